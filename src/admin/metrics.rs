@@ -1,0 +1,156 @@
+//! /metrics. docs/metrics.md lists the same names.
+
+use std::{
+    collections::BTreeSet,
+    fmt,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
+
+use crate::{
+    control::Control,
+    edge::{DEGRADED, Figures, OUTCOMES, STATUSES, Shared},
+    store::{
+        Cause,
+        redis::{Cluster, ERROR_KINDS, Shard},
+    },
+    telemetry::{self, Page, Tally},
+};
+
+pub fn render(control: Arc<Control>) -> Result<String, fmt::Error> {
+    telemetry::render(move |page| {
+        let shared = &control.shared;
+        requests(page, shared)?;
+        strategies(page, shared)?;
+        workers(page, &control)?;
+        loads(page, &control)?;
+        let local_counts = shared.store.local.len() as u64;
+        page.gauge("rta_store_local_counts", "Counts held in this node's memory.")?.value(&[], local_counts)?;
+        shared.store.redis.as_ref().map_or(Ok(()), |cluster| redis(page, cluster))
+    })
+}
+
+fn requests(page: &mut Page, shared: &Shared) -> fmt::Result {
+    let channels =
+        || shared.settings.channels.iter().map(|c| ("channel", c.name.as_str())).zip(&shared.channel_figures);
+    let mut family = page.counter("rta_requests_total", "Requests from the media, each counted once.")?;
+    for (channel, figures) in channels() {
+        for (outcome, outcome_name) in OUTCOMES.into_iter().enumerate() {
+            for (degraded, degraded_name) in DEGRADED.into_iter().enumerate() {
+                let labels = [channel, ("outcome", outcome_name), ("degraded", degraded_name)];
+                family.value(&labels, figures.sum(|each| &each.requests[outcome][degraded]))?;
+            }
+        }
+    }
+    let mut family =
+        page.histogram("rta_request_duration_seconds", "From a request's arrival until its reply is ready.")?;
+    for (channel, figures) in channels() {
+        family.latencies(&[channel], figures.iter().map(|each| &each.duration))?;
+    }
+    let mut family = page.counter("rta_fallbacks_total", "Requests decided without the counts that they needed.")?;
+    for (channel, figures) in channels() {
+        for (cause, name) in Cause::ALL {
+            family.value(&[channel, ("cause", name)], figures.sum(|each| &each.fallbacks[cause as usize]))?;
+        }
+    }
+    let mut family = page.counter("rta_http_errors_total", "Requests refused before they reached a channel.")?;
+    for (place, (status, _)) in STATUSES.into_iter().enumerate() {
+        family.value(&[("status", status)], shared.figures.sum(|each| &each.http_errors[place]))?;
+    }
+    Ok(())
+}
+
+fn strategies(page: &mut Page, shared: &Shared) -> fmt::Result {
+    let snapshot = shared.snapshot.load_full();
+    let strategies = || {
+        snapshot.plan.channels.iter().enumerate().flat_map(|(channel, plan)| {
+            plan.strategies.iter().enumerate().map(move |(place, strategy)| {
+                let name = plan.channel.name.as_str();
+                ([("channel", name), ("tenant", &*strategy.tenant), ("strategy", &strategy.name)], channel, place)
+            })
+        })
+    };
+    let mut family = page.counter("rta_bids_total", "Replies in which a strategy bid.")?;
+    for (labels, channel, place) in strategies() {
+        family.value(&labels, snapshot.bids[channel][place].sum(|tally| tally))?;
+    }
+    let mut family = page.gauge("rta_strategy_paused", "1 while a strategy, its tenant or its channel is paused.")?;
+    for (labels, channel, place) in strategies() {
+        let paused = &snapshot.paused[channel];
+        family.value(&labels, (paused.channel || paused.strategies[place]).into())?;
+    }
+    let mut family = page.gauge("rta_audience_ids", "Ids in each audience that a strategy uses.")?;
+    for columns in snapshot.plan.table.tenants() {
+        for (audience, ids) in columns.audiences() {
+            family.value(&[("tenant", &columns.tenant), ("audience", audience)], *ids)?;
+        }
+    }
+    page.gauge("rta_audience_table_bytes", "Memory of the serving table.")?.value(&[], snapshot.plan.table.bytes())
+}
+
+fn workers(page: &mut Page, control: &Control) -> fmt::Result {
+    type Figure = (&'static str, fn(&Figures) -> &Tally, &'static str);
+    let figures: [Figure; 8] = [
+        ("rta_connections", |each| &each.connections_open, "Open connections from the media."),
+        ("rta_connections_accepted_total", |each| &each.connections_accepted, "Connections accepted."),
+        ("rta_connections_timed_out_total", |each| &each.connections_timed_out, "Connections closed as idle or slow."),
+        ("rta_accept_errors_total", |each| &each.accept_errors, "Failed accepts, as when descriptors run out."),
+        ("rta_waiting_requests", |each| &each.waiting, "Requests that are waiting for the store."),
+        ("rta_hot_cache_hits_total", |each| &each.cache_hits, "Requests that the hot cache kept from the store."),
+        ("rta_hot_cache_misses_total", |each| &each.cache_misses, "Requests that needed the store."),
+        ("rta_hot_cache_entries", |each| &each.cache_entries, "Reached caps that workers remember."),
+    ];
+    for (name, tally, help) in figures {
+        let mut family = if name.ends_with("_total") { page.counter(name, help)? } else { page.gauge(name, help)? };
+        family.value(&[], control.shared.figures.sum(tally))?;
+    }
+    page.gauge("rta_workers", "Worker threads.")?.value(&[], control.drivers.len() as u64)?;
+    let mut family = page.gauge("rta_io_driver_info", "How workers do their I/O.")?;
+    for driver in control.drivers.iter().map(|driver| driver.name()).collect::<BTreeSet<_>>() {
+        family.value(&[("driver", driver)], 1)?;
+    }
+    page.gauge("rta_build_info", "The running version.")?.value(&[("version", env!("CARGO_PKG_VERSION"))], 1)
+}
+
+fn loads(page: &mut Page, control: &Control) -> fmt::Result {
+    let (reloads, loaded) = (&control.reloads, control.state().loaded);
+    let mut family = page.counter("rta_reloads_total", "Reloads; one that refuses any tenant has failed.")?;
+    family.value(&[("result", "ok")], reloads.succeeded.get())?;
+    family.value(&[("result", "failed")], reloads.failed.get())?;
+    page.gauge("rta_last_reload_successful", "1 if the latest load took every tenant.")?
+        .value(&[], reloads.last_was_clean.get())?;
+    page.gauge("rta_last_reload_success_timestamp_seconds", "When a load last took every tenant.")?
+        .value(&[], reloads.last_clean_at.get())?;
+    let mut family = page.gauge("rta_tenant_refused", "1 if the latest load refused the tenant's files.")?;
+    loaded.outcome.applied.iter().try_for_each(|tenant| family.value(&[("tenant", tenant)], 0))?;
+    loaded.outcome.refused.keys().try_for_each(|tenant| family.value(&[("tenant", tenant)], 1))
+}
+
+fn redis(page: &mut Page, cluster: &Cluster) -> fmt::Result {
+    let shards: Vec<_> = cluster.shards().into_iter().map(|shard| (shard.address.to_string(), shard)).collect();
+    type Figure = (&'static str, fn(&Shard) -> u64, &'static str);
+    let figures: [Figure; 4] = [
+        ("rta_store_up", |shard| shard.is_up().into(), "1 while a shard is connected and its breaker is closed."),
+        ("rta_store_queued", |shard| shard.queued() as u64, "Checks and refunds waiting to be sent."),
+        ("rta_store_commands_total", |shard| shard.figures.commands.get(), "Commands sent."),
+        ("rta_store_bucket_fields", |shard| shard.figures.bucket_fields.get(), "Fields in the bucket last sampled."),
+    ];
+    for (name, value, help) in figures {
+        let mut family = if name.ends_with("_total") { page.counter(name, help)? } else { page.gauge(name, help)? };
+        shards.iter().try_for_each(|(address, shard)| family.value(&[("shard", address)], value(shard)))?;
+    }
+    let mut family = page.histogram("rta_store_duration_seconds", "Round trips of batches to a shard.")?;
+    for (address, shard) in &shards {
+        family.latencies(&[("shard", address)], [&shard.figures.batch_latency])?;
+    }
+    let mut family = page.counter("rta_store_errors_total", "Errors and redirections from a shard.")?;
+    for (address, shard) in &shards {
+        for (kind, errors) in ERROR_KINDS.iter().zip(&shard.figures.errors) {
+            family.value(&[("shard", address), ("kind", &kind.to_lowercase())], errors.get())?;
+        }
+    }
+    page.gauge("rta_store_partitions_up", "Of 1,024 equal shares of the devices, those whose shard is up.")?
+        .value(&[], cluster.partitions_up() as u64)?;
+    let mut family = page.counter("rta_store_refunds_total", "Counts given back because their bid was never sent.")?;
+    family.value(&[("result", "made")], cluster.refunds_made.load(Relaxed))?;
+    family.value(&[("result", "lost")], cluster.refunds_lost.load(Relaxed))
+}

@@ -1,0 +1,218 @@
+//! `lapsed and not (active_today or blocked)`: `not` binds tightest, then `and`, then `or`.
+
+use std::{iter::Peekable, vec};
+
+use crate::{limits, text};
+
+/// An expression over audiences, which are names as parsed and bits of a row once compiled.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Expression<A = String> {
+    Audience(A),
+    Not(Box<Self>),
+    And(Vec<Self>),
+    Or(Vec<Self>),
+}
+
+pub fn check_audience_name(name: &str) -> Result<(), String> {
+    text::check_name("an audience", name)?;
+    if ["and", "or", "not"].iter().any(|word| name.eq_ignore_ascii_case(word)) {
+        return Err(format!("`{name}` cannot name an audience: it is a word of expressions"));
+    }
+    Ok(())
+}
+
+impl Expression {
+    pub fn parse(source: &str) -> Result<Self, String> {
+        if source.len() > limits::EXPRESSION_BYTES {
+            return Err(format!("an expression may have at most {} bytes", limits::EXPRESSION_BYTES));
+        }
+        let mut parser = Parser { tokens: tokens(source)?.into_iter().peekable() };
+        let expression = parser.or(0)?;
+        match parser.tokens.next() {
+            None => Ok(expression),
+            Some(")") => Err("a `)` has no `(`".into()),
+            Some(token) => Err(format!("expected `and` or `or` before {}", text::quoted(token))),
+        }
+    }
+}
+
+impl<A> Expression<A> {
+    pub fn holds(&self, is_member: &impl Fn(&A) -> bool) -> bool {
+        match self {
+            Self::Audience(audience) => is_member(audience),
+            Self::Not(inner) => !inner.holds(is_member),
+            Self::And(parts) => parts.iter().all(|part| part.holds(is_member)),
+            Self::Or(parts) => parts.iter().any(|part| part.holds(is_member)),
+        }
+    }
+
+    pub fn audiences(&self) -> Vec<&A> {
+        match self {
+            Self::Audience(audience) => vec![audience],
+            Self::Not(inner) => inner.audiences(),
+            Self::And(parts) | Self::Or(parts) => parts.iter().flat_map(Self::audiences).collect(),
+        }
+    }
+
+    pub fn map<B>(&self, convert: &impl Fn(&A) -> B) -> Expression<B> {
+        match self {
+            Self::Audience(audience) => Expression::Audience(convert(audience)),
+            Self::Not(inner) => Expression::Not(Box::new(inner.map(convert))),
+            Self::And(parts) => Expression::And(parts.iter().map(|part| part.map(convert)).collect()),
+            Self::Or(parts) => Expression::Or(parts.iter().map(|part| part.map(convert)).collect()),
+        }
+    }
+
+    /// Audiences of which a device must be in at least one for the expression to hold, with as few members as
+    /// can be found. `None` if there is no such list, as for `not blocked`.
+    pub fn triggers(&self, size: &impl Fn(&A) -> u64) -> Option<Vec<&A>> {
+        self.triggers_to_be(true, size)
+    }
+
+    fn triggers_to_be(&self, wanted: bool, size: &impl Fn(&A) -> u64) -> Option<Vec<&A>> {
+        match self {
+            Self::Audience(audience) => wanted.then(|| vec![audience]),
+            Self::Not(inner) => inner.triggers_to_be(!wanted, size),
+            Self::And(parts) | Self::Or(parts) => {
+                let each = parts.iter().map(|part| part.triggers_to_be(wanted, size));
+                let every_part_is_needed = matches!(self, Self::And(_)) == wanted;
+                if every_part_is_needed {
+                    each.flatten().min_by_key(|list| list.iter().map(|audience| size(audience)).sum::<u64>())
+                } else {
+                    each.collect::<Option<Vec<_>>>().map(|lists| lists.concat())
+                }
+            }
+        }
+    }
+}
+
+fn tokens(source: &str) -> Result<Vec<&str>, String> {
+    let mut tokens = Vec::new();
+    let mut rest = source.trim_start();
+    while let Some(first) = rest.chars().next() {
+        let length = match first {
+            '(' | ')' => 1,
+            _ if text::is_name_char(first) => rest.find(|c| !text::is_name_char(c)).unwrap_or(rest.len()),
+            _ => {
+                let remedy = match first {
+                    '&' => "write `and`",
+                    '|' | ',' | '，' => "write `or`",
+                    '!' | '！' => "write `not`",
+                    '（' | '）' | '[' | ']' => "write the ASCII brackets `(` and `)`",
+                    _ => "an expression has audience names, `and`, `or`, `not` and brackets",
+                };
+                return Err(format!("unexpected {}; {remedy}", text::quoted(&first.to_string())));
+            }
+        };
+        tokens.push(&rest[..length]);
+        rest = rest[length..].trim_start();
+    }
+    Ok(tokens)
+}
+
+struct Parser<'a> {
+    tokens: Peekable<vec::IntoIter<&'a str>>,
+}
+
+impl Parser<'_> {
+    fn take(&mut self, word: &str) -> bool {
+        self.tokens.next_if(|token| token.eq_ignore_ascii_case(word)).is_some()
+    }
+
+    fn or(&mut self, depth: usize) -> Result<Expression, String> {
+        self.list("or", Expression::Or, |parser| parser.list("and", Expression::And, |parser| parser.operand(depth)))
+    }
+
+    fn list(
+        &mut self,
+        word: &str,
+        join: fn(Vec<Expression>) -> Expression,
+        part: impl Fn(&mut Self) -> Result<Expression, String>,
+    ) -> Result<Expression, String> {
+        let mut parts = vec![part(self)?];
+        while self.take(word) {
+            parts.push(part(self)?);
+        }
+        Ok(if parts.len() == 1 { parts.remove(0) } else { join(parts) })
+    }
+
+    fn operand(&mut self, depth: usize) -> Result<Expression, String> {
+        if depth > limits::EXPRESSION_DEPTH {
+            return Err(format!("brackets and `not` may nest at most {} deep", limits::EXPRESSION_DEPTH));
+        }
+        if self.take("not") {
+            return Ok(Expression::Not(Box::new(self.operand(depth + 1)?)));
+        }
+        if self.take("(") {
+            let inner = self.or(depth + 1)?;
+            return match self.tokens.next() {
+                Some(")") => Ok(inner),
+                Some(token) => Err(format!("expected `and`, `or` or `)` before {}", text::quoted(token))),
+                None => Err("a `(` is never closed".into()),
+            };
+        }
+        match self.tokens.next() {
+            Some(name) if check_audience_name(name).is_ok() => Ok(Expression::Audience(name.into())),
+            Some(token) => Err(format!("expected an audience, found {}", text::quoted(token))),
+            None => Err("expected an audience, found the end".into()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn random(random: &mut fastrand::Rng, depth: u32) -> Expression<u8> {
+        let parts = |rng: &mut fastrand::Rng| (0..rng.u8(2..4)).map(|_| self::random(rng, depth - 1)).collect();
+        match if depth == 0 { 0 } else { random.u8(0..4) } {
+            0 => Expression::Audience(random.u8(0..5)),
+            1 => Expression::Not(Box::new(self::random(random, depth - 1))),
+            2 => Expression::And(parts(random)),
+            _ => Expression::Or(parts(random)),
+        }
+    }
+
+    #[test]
+    fn not_binds_tightest_then_and_then_or() {
+        let parse = |source| Expression::parse(source).unwrap();
+        assert_eq!(parse("a or not b and c"), parse("a or ((not b) and c)"));
+        assert_ne!(parse("a or b and c"), parse("(a or b) and c"));
+        assert_eq!(parse("NOT(流失)AND\n notable"), parse("(not 流失) and notable"));
+    }
+
+    #[test]
+    fn mistakes_are_named() {
+        for (source, message) in [
+            ("", "found the end"),
+            ("a and", "found the end"),
+            ("a b", "expected `and` or `or` before `b`"),
+            ("a not b", "before `not`"),
+            ("a and or b", "found `or`"),
+            ("(a", "never closed"),
+            ("a)", "has no `(`"),
+            ("a && b", "write `and`"),
+            ("（a）", "ASCII brackets"),
+            (&"(".repeat(1000), "nest at most"),
+            (&"a or ".repeat(10_000), "at most 16384 bytes"),
+        ] {
+            let error = Expression::parse(source).unwrap_err();
+            assert!(error.contains(message), "{source}: {error}");
+        }
+    }
+
+    #[test]
+    fn an_expression_never_holds_without_one_of_its_triggers() {
+        let mut with_triggers = 0;
+        for seed in 0..2000 {
+            let expression = random(&mut fastrand::Rng::with_seed(seed), 3);
+            let Some(triggers) = expression.triggers(&|&audience| audience.into()) else { continue };
+            with_triggers += 1;
+            for row in 0..32u8 {
+                let is_member = |audience: &u8| row >> audience & 1 == 1;
+                assert!(!expression.holds(&is_member) || triggers.iter().copied().any(is_member), "seed {seed}");
+            }
+        }
+        assert!(with_triggers > 1000);
+    }
+}

@@ -1,0 +1,234 @@
+//! One tenant's audiences in one file: a sorted dictionary of digests, and for each audience a Roaring bitmap of
+//! ordinals, which are places in the dictionary. docs/formats.md gives the layout.
+//!
+//! A bitmap is stored in segments of ordinals, so that many can be read side by side in little memory. The file
+//! is read with `pread` and never mapped: a file cut short is then an error and not a SIGBUS.
+
+mod update;
+
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    io::{self, BufRead, BufReader, Read},
+    os::unix::fs::{FileExt, MetadataExt},
+    path::{Path, PathBuf},
+};
+
+use roaring::RoaringBitmap;
+use serde::{Deserialize, Serialize};
+pub use update::Update;
+use xxhash_rust::xxh3::{Xxh3, xxh3_64};
+
+use crate::device::DigestKey;
+
+const MAGIC: &[u8; 8] = b"RTAINDEX";
+const VERSION: u32 = 1;
+const HEADER_BYTES: u64 = 12;
+const FOOTER_BYTES: u64 = 16;
+const KEY_BYTES: u64 = 16;
+pub const SEGMENT_BITS: u32 = 20;
+
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {cause}", path.display())]
+pub struct IndexError {
+    path: PathBuf,
+    cause: io::Error,
+}
+
+/// A stretch of the file, with its XXH3.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+struct Section {
+    offset: u64,
+    bytes: u64,
+    checksum: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Members {
+    pub ids: u64,
+    /// Unix time.
+    pub imported_at: i64,
+    bitmap: Section,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Audience {
+    pub current: Members,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+struct Catalog {
+    dictionary: Section,
+    audiences: BTreeMap<String, Audience>,
+}
+
+/// Differs whenever the file was replaced or written to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Stamp {
+    catalog_checksum: u64,
+    inode: u64,
+    modified: (i64, i64),
+}
+
+#[derive(Debug)]
+pub struct Index {
+    path: PathBuf,
+    /// `None` for a tenant that has imported nothing.
+    file: Option<File>,
+    catalog: Catalog,
+    stamp: Stamp,
+}
+
+pub fn path(data_dir: &Path, tenant: &str) -> PathBuf {
+    data_dir.join("audiences").join(format!("{tenant}.index"))
+}
+
+fn damaged(what: &str) -> io::Error {
+    let remedy = "restore it from a copy, or delete it and import the tenant's audiences again";
+    io::Error::new(io::ErrorKind::InvalidData, format!("the index is damaged ({what}); {remedy}"))
+}
+
+impl Index {
+    /// Reads and checks the catalog alone. A missing file is an empty index.
+    pub fn open(path: PathBuf) -> Result<Self, IndexError> {
+        let opened = match File::open(&path) {
+            Ok(file) => read_catalog(&file).map(|(catalog, stamp)| (Some(file), catalog, stamp)),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Default::default()),
+            Err(error) => Err(error),
+        };
+        match opened {
+            Ok((file, catalog, stamp)) => Ok(Self { path, file, catalog, stamp }),
+            Err(cause) => Err(IndexError { path, cause }),
+        }
+    }
+
+    pub fn stamp(&self) -> Stamp {
+        self.stamp
+    }
+
+    pub fn audiences(&self) -> &BTreeMap<String, Audience> {
+        &self.catalog.audiences
+    }
+
+    pub fn ids(&self) -> u64 {
+        self.catalog.dictionary.bytes / KEY_BYTES
+    }
+
+    /// Reads the whole file against its checksums.
+    pub fn verify(&self) -> Result<(), IndexError> {
+        let bitmaps = self.audiences().values().map(|audience| audience.current.bitmap);
+        bitmaps.chain([self.catalog.dictionary]).try_for_each(|section| self.verify_section(section))
+    }
+
+    fn verify_section(&self, section: Section) -> Result<(), IndexError> {
+        let (mut reader, mut hasher) = (self.reader(section), Xxh3::new());
+        loop {
+            let bytes = reader.fill_buf().map_err(|cause| self.error(cause))?;
+            let length = bytes.len();
+            if length == 0 {
+                break;
+            }
+            hasher.update(bytes);
+            reader.consume(length);
+        }
+        let intact = section.bytes == 0 || hasher.digest() == section.checksum;
+        if intact { Ok(()) } else { Err(self.error(damaged("a checksum does not match"))) }
+    }
+
+    /// The dictionary, in order of ordinal.
+    pub fn keys(&self) -> impl Iterator<Item = Result<DigestKey, IndexError>> {
+        let mut reader = self.reader(self.catalog.dictionary);
+        (0..self.ids()).map(move |_| {
+            let mut key = [0; KEY_BYTES as usize];
+            reader.read_exact(&mut key).map_err(|cause| self.error(cause))?;
+            Ok(DigestKey(u128::from_be_bytes(key)))
+        })
+    }
+
+    /// The segments that have members, in order. Each holds whole ordinals.
+    pub fn segments(&self, members: &Members) -> Segments<'_> {
+        Segments { index: self, reader: self.reader(members.bitmap) }
+    }
+
+    fn reader(&self, section: Section) -> BufReader<SectionReader<'_>> {
+        let capacity = section.bytes.clamp(1, 32 << 10) as usize;
+        BufReader::with_capacity(capacity, SectionReader { file: self.file.as_ref(), rest: section })
+    }
+
+    pub fn error(&self, cause: io::Error) -> IndexError {
+        IndexError { path: self.path.clone(), cause }
+    }
+}
+
+pub struct Segments<'a> {
+    index: &'a Index,
+    reader: BufReader<SectionReader<'a>>,
+}
+
+impl Iterator for Segments<'_> {
+    type Item = Result<RoaringBitmap, IndexError>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let segment = match self.reader.fill_buf() {
+            Ok([]) => return None,
+            Ok(_) => RoaringBitmap::deserialize_from(&mut self.reader),
+            Err(error) => Err(error),
+        };
+        let within = |segment: &RoaringBitmap| segment.max().is_some_and(|last| u64::from(last) < self.index.ids());
+        let checked = segment.and_then(|s| if within(&s) { Ok(s) } else { Err(damaged("an ordinal has no id")) });
+        Some(checked.map_err(|cause| self.index.error(cause)))
+    }
+}
+
+struct SectionReader<'a> {
+    file: Option<&'a File>,
+    rest: Section,
+}
+
+impl Read for SectionReader<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.rest.bytes.min(buffer.len() as u64);
+        let Some(file) = self.file else { return Ok(0) };
+        file.read_exact_at(&mut buffer[..length as usize], self.rest.offset).map_err(|error| match error.kind() {
+            io::ErrorKind::UnexpectedEof => damaged("it is cut short"),
+            _ => error,
+        })?;
+        self.rest.offset += length;
+        self.rest.bytes -= length;
+        Ok(length as usize)
+    }
+}
+
+fn read_catalog(file: &File) -> io::Result<(Catalog, Stamp)> {
+    let metadata = file.metadata()?;
+    let Some(body_bytes) = metadata.len().checked_sub(HEADER_BYTES + FOOTER_BYTES) else {
+        return Err(damaged("it is cut short"));
+    };
+    let (mut magic, mut version, mut length, mut checksum) = ([0; 8], [0; 4], [0; 8], [0; 8]);
+    file.read_exact_at(&mut magic, 0)?;
+    file.read_exact_at(&mut version, 8)?;
+    file.read_exact_at(&mut length, metadata.len() - 16)?;
+    file.read_exact_at(&mut checksum, metadata.len() - 8)?;
+    let (version, length, checksum) =
+        (u32::from_be_bytes(version), u64::from_be_bytes(length), u64::from_be_bytes(checksum));
+    if &magic != MAGIC {
+        return Err(damaged("it does not start as an index does"));
+    }
+    if version != VERSION {
+        let message = format!("the index has format {version} and this rta-edge reads {VERSION}; upgrade rta-edge");
+        return Err(io::Error::other(message));
+    }
+    if length > body_bytes {
+        return Err(damaged("it is cut short"));
+    }
+    let mut json = vec![0; length as usize];
+    file.read_exact_at(&mut json, HEADER_BYTES + body_bytes - length)?;
+    if xxh3_64(&json) != checksum {
+        return Err(damaged("the catalog's checksum does not match"));
+    }
+    let modified = (metadata.mtime(), metadata.mtime_nsec());
+    Ok((serde_json::from_slice(&json)?, Stamp { catalog_checksum: checksum, inode: metadata.ino(), modified }))
+}
+
+#[cfg(test)]
+pub mod tests;

@@ -1,0 +1,9 @@
+//! Audiences: from users' files, through a tenant's index, to the table that requests read.
+
+mod expression;
+pub mod import;
+pub mod index;
+mod table;
+
+pub use expression::{Expression, check_audience_name};
+pub use table::{Columns, Row, Table, set_bits};

@@ -1,0 +1,173 @@
+//! The serving table: every audience that a strategy names, of all tenants, transposed into one row of bits per
+//! id. A request then costs one lookup per id however many strategies and tenants there are.
+
+mod records;
+mod sources;
+
+use std::{cmp::Reverse, collections::BinaryHeap, collections::binary_heap::PeekMut, sync::Arc};
+
+use records::{Record, Records};
+use sources::{Carried, Source, Transposed};
+
+use super::index::{Index, Stamp};
+
+/// The audiences of one tenant that have a bit in the row.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Columns {
+    pub tenant: String,
+    stamp: Stamp,
+    /// Sorted by name, with the number of ids in each.
+    audiences: Vec<(String, u64)>,
+    most_ids: u64,
+}
+
+impl Columns {
+    /// Names that the index lacks are left out.
+    pub fn new<'a>(tenant: &str, index: &Index, names: impl IntoIterator<Item = &'a String>) -> Self {
+        let sized = |name: &String| Some((name.clone(), index.audiences().get(name)?.current.ids));
+        let mut audiences: Vec<_> = names.into_iter().filter_map(sized).collect();
+        audiences.sort();
+        audiences.dedup();
+        let most_ids = index.ids().min(audiences.iter().map(|(_, ids)| ids).sum());
+        Self { tenant: tenant.into(), stamp: index.stamp(), audiences, most_ids }
+    }
+
+    pub fn audiences(&self) -> &[(String, u64)] {
+        &self.audiences
+    }
+
+    /// An id has one record for each word of the row in which it has a bit.
+    fn most_records(&self, first_bit: usize) -> u64 {
+        let words = (first_bit % 64 + self.audiences.len()).div_ceil(64) as u64;
+        (self.most_ids * words).min(self.audiences.iter().map(|(_, ids)| ids).sum())
+    }
+}
+
+/// The audiences that one device is in. Reused from request to request.
+#[derive(Debug, Default)]
+pub struct Row(Vec<u64>);
+
+impl Row {
+    pub fn has(&self, bit: u32) -> bool {
+        self.0.get(bit as usize / 64).is_some_and(|word| word >> (bit % 64) & 1 == 1)
+    }
+
+    pub fn bits(&self) -> impl Iterator<Item = usize> {
+        set_bits(&self.0)
+    }
+}
+
+/// The places of the bits that are set, in rising order.
+pub fn set_bits(words: &[u64]) -> impl Iterator<Item = usize> {
+    words.iter().enumerate().flat_map(|(index, &word)| {
+        let rests = std::iter::successors(Some(word), |rest| Some(rest & rest.wrapping_sub(1)));
+        rests.take_while(|&rest| rest != 0).map(move |rest| index * 64 + rest.trailing_zeros() as usize)
+    })
+}
+
+#[derive(Debug)]
+pub struct BuildError {
+    /// `None` if the table as a whole is at fault, as when it is too large.
+    pub tenant: Option<String>,
+    pub reason: String,
+}
+
+pub struct Table {
+    /// Each tenant's columns, and the bit of the first.
+    tenants: Vec<(Columns, usize)>,
+    bits: usize,
+    records: Records,
+}
+
+impl Table {
+    /// Columns that `old` already has are taken from it and not from the index, so a tenant whose files went bad
+    /// keeps its audiences while the others change.
+    pub fn build(wanted: &[(&Columns, &Index)], old: Option<&Arc<Self>>) -> Result<Arc<Self>, BuildError> {
+        if let Some(old) = old.filter(|old| old.tenants.iter().map(|t| &t.0).eq(wanted.iter().map(|w| w.0))) {
+            return Ok(old.clone());
+        }
+        let (mut tenants, mut bits, mut most_records) = (Vec::new(), 0, 0);
+        let mut sources: Vec<(Option<&str>, Box<dyn Source>)> = Vec::new();
+        let mut moves = Vec::new();
+        for &(columns, index) in wanted {
+            let count = columns.audiences.len();
+            match old.and_then(|old| old.tenants.iter().find(|(had, _)| had == columns)) {
+                Some((_, old_bit)) => moves.extend((0..count).map(|column| (old_bit + column, bits + column))),
+                None => {
+                    let refuse = |reason| BuildError { tenant: Some(columns.tenant.clone()), reason };
+                    index.verify().map_err(|error| refuse(error.to_string()))?;
+                    sources.push((Some(&columns.tenant), Box::new(Transposed::new(index, columns, bits))));
+                }
+            }
+            most_records += columns.most_records(bits);
+            tenants.push((columns.clone(), bits));
+            bits += count;
+        }
+        if let Some(old) = old.filter(|_| !moves.is_empty()) {
+            sources.push((None, Box::new(Carried::new(old.records.iter(), &moves))));
+        }
+        let most_ids = wanted.iter().map(|(columns, _)| columns.most_ids).sum();
+        let builder = records::Builder::new(most_ids, most_records, bits);
+        let builder = builder.map_err(|reason| BuildError { tenant: None, reason })?;
+        Ok(Arc::new(Self { tenants, bits, records: merge(sources, builder)? }))
+    }
+
+    /// Sets the row to the audiences that any of the ids is in.
+    pub fn look_up(&self, fingerprints: &[u64], row: &mut Row) {
+        row.0.clear();
+        row.0.resize(self.bits.div_ceil(64), 0);
+        for &fingerprint in fingerprints {
+            self.records.find(fingerprint, &mut row.0);
+        }
+    }
+
+    /// The audience's bit in a row, and its number of ids.
+    pub fn column(&self, tenant: &str, audience: &str) -> Option<(u32, u64)> {
+        let (columns, first_bit) = self.tenants.iter().find(|(columns, _)| columns.tenant == tenant)?;
+        let column = columns.audiences.binary_search_by(|(name, _)| name.as_str().cmp(audience)).ok()?;
+        Some(((first_bit + column) as u32, columns.audiences[column].1))
+    }
+
+    pub fn tenants(&self) -> impl Iterator<Item = &Columns> {
+        self.tenants.iter().map(|(columns, _)| columns)
+    }
+
+    pub fn bits(&self) -> usize {
+        self.bits
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.records.bytes()
+    }
+}
+
+/// Merges the sources, each of which is in order of fingerprint.
+fn merge(
+    mut sources: Vec<(Option<&str>, Box<dyn Source + '_>)>,
+    mut builder: records::Builder,
+) -> Result<Records, BuildError> {
+    let mut batches: Vec<(Vec<Record>, usize)> = vec![Default::default(); sources.len()];
+    let mut heads: BinaryHeap<_> = (0..sources.len()).map(|source| Reverse((0, source))).collect();
+    while let Some(mut head) = heads.peek_mut() {
+        let Reverse((_, source)) = *head;
+        let ((batch, next), (tenant, source_of_batch)) = (&mut batches[source], &mut sources[source]);
+        let refuse = |reason: String| BuildError { tenant: tenant.map(Into::into), reason };
+        if let Some(&record) = batch.get(*next) {
+            builder.push(record).map_err(refuse)?;
+            *next += 1;
+        }
+        if *next == batch.len() {
+            batch.clear();
+            *next = 0;
+            source_of_batch.refill(batch).map_err(|error| refuse(error.to_string()))?;
+        }
+        match batch.get(*next) {
+            Some(record) => *head = Reverse((record.fingerprint, source)),
+            None => drop(PeekMut::pop(head)),
+        }
+    }
+    Ok(builder.finish())
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,167 @@
+//! The table's memory: packed records in order of fingerprint, under a directory of the fingerprints' top bits.
+//!
+//! A record is the rest of a fingerprint, the number of one 64-bit word of the row, and that word. Each part is
+//! only as wide as this table needs, and words that are zero have no record, so an id pays for the tenants that
+//! know it and not for the others. A lookup reads one directory entry and the few records after it.
+
+use memmap2::{Advice, MmapMut, MmapOptions};
+
+use crate::limits;
+
+const IDS_PER_BUCKET: u64 = 8;
+/// Fields are read eight bytes at a time and masked, so the last needs room after it.
+const PADDING: usize = 8;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Record {
+    pub fingerprint: u64,
+    pub word_index: u32,
+    pub word: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Field {
+    offset: usize,
+    mask: u64,
+}
+
+impl Field {
+    fn place(bits: u32, end: &mut usize) -> Self {
+        let (offset, bytes) = (*end, bits.div_ceil(8));
+        *end += bytes as usize;
+        Self { offset, mask: u64::MAX.checked_shr(64 - bytes * 8).unwrap_or(0) }
+    }
+
+    fn read(self, records: &[u8], start: usize) -> u64 {
+        let bytes = records.get(start + self.offset..).and_then(<[u8]>::first_chunk);
+        bytes.map_or(0, |bytes| u64::from_le_bytes(*bytes) & self.mask)
+    }
+
+    fn add(self, records: &mut [u8], start: usize, value: u64) {
+        let bytes = &mut records[start + self.offset..][..8];
+        bytes.iter_mut().zip((value & self.mask).to_le_bytes()).for_each(|(byte, new)| *byte |= new);
+    }
+}
+
+pub struct Records {
+    /// For each bucket the number of records before it, as 32 bits; then the number of all.
+    directory: MmapMut,
+    records: MmapMut,
+    count: usize,
+    shift: u32,
+    width: usize,
+    tag: Field,
+    word_index: Field,
+    word: Field,
+}
+
+impl Records {
+    fn buckets(&self) -> usize {
+        1 << (64 - self.shift)
+    }
+
+    fn starts(&self, bucket: usize) -> impl Iterator<Item = usize> {
+        let before = |bucket| Field { offset: 0, mask: u32::MAX.into() }.read(&self.directory, bucket * 4) as usize;
+        (before(bucket)..before(bucket + 1)).map(|record| record * self.width)
+    }
+
+    /// Adds the id's bits to the row.
+    pub fn find(&self, fingerprint: u64, row: &mut [u64]) {
+        let (records, tag) = (&self.records[..], fingerprint & self.tag.mask);
+        for start in self.starts((fingerprint >> self.shift) as usize) {
+            if self.tag.read(records, start) == tag
+                && let Some(word) = row.get_mut(self.word_index.read(records, start) as usize)
+            {
+                *word |= self.word.read(records, start);
+            }
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Record> {
+        (0..self.buckets()).flat_map(move |bucket| {
+            self.starts(bucket).map(move |start| Record {
+                fingerprint: (bucket as u64) << self.shift | self.tag.read(&self.records, start),
+                word_index: self.word_index.read(&self.records, start) as u32,
+                word: self.word.read(&self.records, start),
+            })
+        })
+    }
+
+    pub fn bytes(&self) -> u64 {
+        (self.directory.len() + self.count * self.width) as u64
+    }
+}
+
+pub struct Builder {
+    table: Records,
+    most_records: usize,
+    next_bucket: usize,
+    /// The last fingerprint pushed, and its first record.
+    last: (u64, usize),
+}
+
+/// Memory of its own, so that dropping a table gives it all back. Pages that are never written cost nothing.
+fn map(bytes: usize) -> Result<MmapMut, String> {
+    let memory = MmapOptions::new().len(bytes + PADDING).map_anon();
+    let memory = memory.map_err(|error| format!("no memory for an audience table of {bytes} bytes: {error}"))?;
+    // Only a hint: without huge pages a lookup is slower, and still right.
+    let _ = memory.advise(Advice::HugePage);
+    Ok(memory)
+}
+
+impl Builder {
+    pub fn new(most_ids: u64, most_records: u64, row_bits: usize) -> Result<Self, String> {
+        if most_records > limits::IDS {
+            return Err(format!("the audiences in use need {most_records} records; the limit is {}", limits::IDS));
+        }
+        let directory_bits = (most_ids / IDS_PER_BUCKET).next_power_of_two().ilog2().max(1);
+        let last_word = row_bits.saturating_sub(1) / 64;
+        let mut width = 0;
+        let tag = Field::place(64 - directory_bits, &mut width);
+        let word_index = Field::place(usize::BITS - last_word.leading_zeros(), &mut width);
+        let word = Field::place(row_bits.min(64) as u32, &mut width);
+        let (directory, records) = (map(((1 << directory_bits) + 1) * 4)?, map(most_records as usize * width)?);
+        let table = Records { directory, records, count: 0, shift: 64 - directory_bits, width, tag, word_index, word };
+        Ok(Self { table, most_records: most_records as usize, next_bucket: 0, last: (0, 0) })
+    }
+
+    pub fn push(&mut self, record: Record) -> Result<(), String> {
+        let changed = || "the index changed while it was read; replace it by renaming, not by writing to it".into();
+        if record.fingerprint < self.last.0 {
+            return Err(changed());
+        }
+        if record.fingerprint > self.last.0 {
+            self.last = (record.fingerprint, self.table.count);
+        }
+        self.open_buckets_through((record.fingerprint >> self.table.shift) as usize);
+
+        let Records { records, count, width, tag, word_index, word, .. } = &mut self.table;
+        // Tenants that share an id and a word share a record.
+        let mut same_id = (self.last.1..*count).map(|record| record * *width);
+        let start = match same_id.find(|&start| word_index.read(records, start) == u64::from(record.word_index)) {
+            Some(start) => start,
+            None if *count == self.most_records => return Err(changed()),
+            None => {
+                let start = *count * *width;
+                *count += 1;
+                tag.add(records, start, record.fingerprint);
+                word_index.add(records, start, record.word_index.into());
+                start
+            }
+        };
+        word.add(records, start, record.word);
+        Ok(())
+    }
+
+    fn open_buckets_through(&mut self, bucket: usize) {
+        while self.next_bucket <= bucket {
+            self.table.directory[self.next_bucket * 4..][..4].copy_from_slice(&(self.table.count as u32).to_le_bytes());
+            self.next_bucket += 1;
+        }
+    }
+
+    pub fn finish(mut self) -> Records {
+        self.open_buckets_through(self.table.buckets());
+        self.table
+    }
+}

@@ -1,0 +1,91 @@
+//! The command line: one file for each command.
+
+mod audience;
+mod check;
+mod client;
+mod demo;
+mod init;
+mod pause;
+mod probe;
+mod reload;
+mod serve;
+
+use std::{io::Write, path::PathBuf, process::ExitCode};
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+use crate::{config::Settings, media};
+
+/// An RTA (Real-Time API) server for advertisers. Start with `rta-edge demo`.
+#[derive(Parser)]
+#[command(name = "rta-edge", version)]
+struct Arguments {
+    /// The settings file
+    #[arg(short, long, global = true, value_name = "FILE", default_value = "rta-edge.toml", display_order = 100)]
+    config: PathBuf,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve sample audiences, and show some requests with their answers
+    Demo(demo::Arguments),
+    /// Write a commented starter folder
+    Init(init::Arguments),
+    /// Check the settings, every tenant's policy and its audiences, as the server would
+    Check,
+    /// Answer the media's requests
+    Serve,
+    /// Have the running server read policies and audiences again
+    Reload(client::Admin),
+    /// Stop bidding for a strategy, a tenant or a channel, at once
+    Pause(pause::Arguments),
+    /// Undo a pause
+    Resume(pause::Arguments),
+    /// Send one request as a medium would, and print the decoded reply
+    Probe(probe::Arguments),
+    /// Work with a tenant's audiences
+    #[command(subcommand)]
+    Audience(audience::Command),
+}
+
+/// Runs the `rta-edge` command line with this process's arguments.
+pub fn run() -> ExitCode {
+    let Arguments { config, command } = Arguments::parse();
+    let settings = || Ok::<_, anyhow::Error>(Settings::load(&config, &media::protocols())?);
+    let outcome = match command {
+        Command::Demo(arguments) => demo::run(arguments),
+        Command::Init(arguments) => init::run(arguments),
+        Command::Check => settings().and_then(check::run),
+        Command::Serve => settings().and_then(|settings| serve::run(settings, |_| Ok(()))),
+        Command::Reload(admin) => reload::run(&config, &admin),
+        Command::Pause(arguments) => pause::run(&config, arguments, true),
+        Command::Resume(arguments) => pause::run(&config, arguments, false),
+        Command::Probe(arguments) => settings().and_then(|settings| probe::run(&settings, arguments)),
+        Command::Audience(command) => settings().and_then(|settings| audience::run(&settings, command)),
+    };
+    outcome.map_or_else(fail, |()| ExitCode::SUCCESS)
+}
+
+fn fail(error: anyhow::Error) -> ExitCode {
+    format!("{error:#}").lines().for_each(|line| note(format!("error: {line}")));
+    ExitCode::FAILURE
+}
+
+/// A line of a command's result. Unlike `println!`, it does not panic when the reader has gone, as `head` does.
+fn say(line: impl std::fmt::Display) {
+    let _ = writeln!(std::io::stdout(), "{line}");
+}
+
+/// A line about a command's work, on standard error.
+fn note(line: impl std::fmt::Display) {
+    let _ = writeln!(std::io::stderr(), "{line}");
+}
+
+fn refuse_if_any<'a>(reasons: impl IntoIterator<Item = &'a String>) -> Result<()> {
+    let reasons: Vec<&str> = reasons.into_iter().map(String::as_str).collect();
+    anyhow::ensure!(reasons.is_empty(), "{}", reasons.join("\n"));
+    Ok(())
+}

@@ -1,0 +1,39 @@
+//! `pause` and `resume`.
+
+use std::path::Path;
+
+use anyhow::Result;
+
+use super::{client::Admin, say};
+use crate::decide::Pause;
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("target").args(["tenant", "channel"]).required(true))]
+pub struct Arguments {
+    /// This tenant, on every channel
+    #[arg(long)]
+    tenant: Option<String>,
+    /// Only this strategy of the tenant
+    #[arg(long, requires = "tenant", conflicts_with = "channel")]
+    strategy: Option<String>,
+    /// This channel, for every tenant. It still answers, with no-bids
+    #[arg(long)]
+    channel: Option<String>,
+    #[command(flatten)]
+    admin: Admin,
+}
+
+pub fn run(config: &Path, arguments: Arguments, paused: bool) -> Result<()> {
+    let Arguments { tenant, strategy, channel, admin } = arguments;
+    let named = [("tenant", tenant), ("strategy", strategy), ("channel", channel)];
+    let mut query = url::form_urlencoded::Serializer::new(String::new());
+    query.extend_pairs(named.into_iter().filter_map(|(key, value)| Some((key, value?))));
+    let route = if paused { "pause" } else { "resume" };
+    let mut reply = admin.post(config, &format!("/v1/{route}?{}", query.finish()))?;
+    let pauses: Vec<Pause> = serde_json::from_value(reply["paused"].take())?;
+    pauses.iter().for_each(|pause| say(format!("paused: {pause}")));
+    if pauses.is_empty() {
+        say("nothing is paused");
+    }
+    Ok(())
+}

@@ -1,0 +1,128 @@
+//! One tenant's caps and strategies, checked.
+
+use std::{fmt, path::PathBuf, time::Duration};
+
+use serde::Deserialize;
+
+use super::Problem;
+use crate::{audience::Expression, device::Os};
+
+#[derive(Debug)]
+pub struct Policy {
+    pub tenant: String,
+    pub file: PathBuf,
+    pub caps: Vec<Cap>,
+    pub strategies: Vec<Strategy>,
+    pub warnings: Vec<Problem>,
+}
+
+impl Policy {
+    /// The audiences that must be in memory, with repeats.
+    pub fn audiences_in_use(&self) -> impl Iterator<Item = &String> {
+        let enabled = self.strategies.iter().filter(|strategy| strategy.enabled);
+        enabled.flat_map(Strategy::conditions).flat_map(|condition| condition.expression.audiences())
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Cap {
+    pub name: String,
+    pub limit: u32,
+    pub per: Period,
+    pub scope: Scope,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Period {
+    Hour,
+    Day,
+    Week,
+}
+
+impl Period {
+    pub fn name(self) -> &'static str {
+        ["hour", "day", "week"][self as usize]
+    }
+
+    pub fn usual_length(self) -> Duration {
+        Duration::from_secs(3600 * [1, 24, 7 * 24][self as usize])
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Scope {
+    #[default]
+    Channel,
+    All,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Fallback {
+    #[default]
+    Skip,
+    Bid,
+}
+
+#[derive(Debug)]
+pub struct Strategy {
+    pub name: String,
+    /// False too if the whole tenant is disabled.
+    pub enabled: bool,
+    pub ids: Vec<Registration>,
+    pub audience: Option<Condition>,
+    /// `None` for any.
+    pub os: Option<Vec<Os>>,
+    /// Places in the policy's caps.
+    pub caps: Vec<usize>,
+    pub fallback: Fallback,
+    pub anonymous: bool,
+    pub price: Price,
+    pub tiers: Vec<(Condition, Price)>,
+    pub second_stage_cpc_fen: Option<u32>,
+}
+
+impl Strategy {
+    pub fn conditions(&self) -> impl Iterator<Item = &Condition> {
+        self.audience.iter().chain(self.tiers.iter().map(|(condition, _)| condition))
+    }
+}
+
+/// The id by which one channel's medium knows a strategy.
+#[derive(Debug)]
+pub struct Registration {
+    pub channel: usize,
+    pub id: MediaId,
+    pub line: usize,
+}
+
+#[derive(Debug)]
+pub struct Condition {
+    pub written: String,
+    pub expression: Expression,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum MediaId {
+    Text(String),
+    Number(i64),
+}
+
+impl fmt::Display for MediaId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Text(text) => text.fmt(f),
+            Self::Number(number) => number.fmt(f),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Price {
+    pub weight: Option<f64>,
+    pub cpa_fen: Option<u32>,
+    pub cpc_fen: Option<u32>,
+    pub cpc_factor: Option<f64>,
+}

@@ -1,0 +1,290 @@
+//! Reads and checks `tenants/NAME.toml`.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    ops::RangeInclusive,
+    path::Path,
+};
+
+use serde::Deserialize;
+use toml::{Spanned, Value};
+
+use super::{
+    Cap, Channel, Condition, Fallback, IdForm, MediaId, Period, Policy, Price, Problems, Scope, Settings, Strategy,
+    policy::Registration, source::Source,
+};
+use crate::{
+    audience::{Expression, index::Index},
+    device::Os,
+    limits,
+    text::{self, quoted},
+};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct PolicyFile {
+    enabled: Option<bool>,
+    max_cpa_fen: Option<u32>,
+    max_cpc_fen: Option<u32>,
+    #[serde(default)]
+    caps: BTreeMap<Spanned<String>, CapFile>,
+    #[serde(default)]
+    strategies: BTreeMap<Spanned<String>, StrategyFile>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [caps.NAME] table")]
+struct CapFile {
+    #[serde(rename = "count")]
+    _count: Counted,
+    limit: Spanned<u32>,
+    per: Period,
+    #[serde(default)]
+    scope: Scope,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Counted {
+    Bid,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [strategies.NAME] table")]
+struct StrategyFile {
+    enabled: Option<bool>,
+    ids: BTreeMap<Spanned<String>, Spanned<Value>>,
+    audience: Option<Spanned<String>>,
+    os: Option<Spanned<Vec<Os>>>,
+    #[serde(default)]
+    caps: Vec<Spanned<String>>,
+    #[serde(default)]
+    fallback: Fallback,
+    anonymous: Option<Spanned<bool>>,
+    #[serde(default)]
+    bid: PriceFile,
+    #[serde(default)]
+    tiers: Vec<TierFile>,
+    second_stage_cpc_fen: Option<Spanned<u32>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [[strategies.NAME.tiers]] table")]
+struct TierFile {
+    audience: Spanned<String>,
+    bid: PriceFile,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table like { weight = 1.2 }")]
+struct PriceFile {
+    weight: Option<Spanned<f64>>,
+    cpa_fen: Option<Spanned<u32>>,
+    cpc_fen: Option<Spanned<u32>>,
+    cpc_factor: Option<Spanned<f64>>,
+}
+
+impl Policy {
+    pub fn load(tenant: &str, path: &Path, settings: &Settings, index: &Index) -> Result<Self, Problems> {
+        let source = Source::read(path)?;
+        let file: PolicyFile = source.parse()?;
+        let mut checker = Checker { source, file: &file, tenant, settings, index, owners: HashMap::new() };
+        let caps = file.caps.iter().enumerate().map(|(place, (name, cap))| checker.cap(place, name, cap)).collect();
+        let strategies = file.strategies.iter().map(|(name, strategy)| checker.strategy(name, strategy)).collect();
+        Ok(Self { tenant: tenant.into(), file: path.into(), caps, strategies, warnings: checker.source.finish()? })
+    }
+}
+
+struct Checker<'a> {
+    source: Source,
+    file: &'a PolicyFile,
+    tenant: &'a str,
+    settings: &'a Settings,
+    index: &'a Index,
+    /// The strategy that has each media id, and the line where it says so.
+    owners: HashMap<(usize, MediaId), (String, usize)>,
+}
+
+impl<'a> Checker<'a> {
+    fn cap(&mut self, place: usize, name: &Spanned<String>, cap: &CapFile) -> Cap {
+        self.source.accept(name, text::check_label("a cap's name", name.get_ref()));
+        if place == limits::CAPS_PER_TENANT {
+            self.source.error(name, format!("a tenant may have at most {} caps", limits::CAPS_PER_TENANT));
+        }
+        if *cap.limit.get_ref() == 0 {
+            self.source.error(&cap.limit, "limit must be at least 1; to stop a strategy, set `enabled = false` on it");
+        }
+        if !self.file.strategies.values().any(|strategy| strategy.caps.contains(name)) {
+            self.source.warn(name, format!("no strategy names cap {}, so it limits nothing", quoted(name.get_ref())));
+        }
+        Cap { name: name.get_ref().clone(), limit: *cap.limit.get_ref(), per: cap.per, scope: cap.scope }
+    }
+
+    fn strategy(&mut self, name: &Spanned<String>, file: &StrategyFile) -> Strategy {
+        self.source.accept(name, text::check_label("a strategy's name", name.get_ref()));
+        if file.ids.is_empty() {
+            self.source.error(name, "ids is empty; give the strategy's id on a channel, as in { tencent = \"abc\" }");
+        }
+        let ids: Vec<_> = file.ids.iter().filter_map(|(channel, id)| self.registration(name, channel, id)).collect();
+        let channels: Vec<&'a Channel> = ids.iter().map(|id| &self.settings.channels[id.channel]).collect();
+
+        let anonymous = file.anonymous.as_ref().filter(|anonymous| *anonymous.get_ref());
+        if let Some(written) = anonymous.filter(|_| !file.caps.is_empty()) {
+            self.source.error(written, "a request with no id cannot be counted; remove `anonymous` or `caps`");
+        }
+        if let Some(written) = file.os.as_ref().filter(|os| os.get_ref().is_empty()) {
+            self.source.error(written, "os is empty, so nothing would match; leave it out to match every system");
+        }
+        let mut caps: Vec<usize> = file.caps.iter().filter_map(|cap| self.named_cap(cap, &channels)).collect();
+        caps.sort_unstable();
+        caps.dedup();
+        let tier = |checker: &mut Self, tier: &TierFile| {
+            let price = checker.price(&tier.bid, &channels);
+            Some((checker.condition(&tier.audience)?, price))
+        };
+        Strategy {
+            name: name.get_ref().clone(),
+            enabled: self.file.enabled.unwrap_or(true) && file.enabled.unwrap_or(true),
+            audience: file.audience.as_ref().and_then(|written| self.condition(written)),
+            os: file.os.clone().map(Spanned::into_inner),
+            caps,
+            fallback: file.fallback,
+            anonymous: anonymous.is_some(),
+            price: self.price(&file.bid, &channels),
+            tiers: file.tiers.iter().filter_map(|written| tier(self, written)).collect(),
+            second_stage_cpc_fen: self.cpc("second_stage_cpc_fen", &file.second_stage_cpc_fen, &channels),
+            ids,
+        }
+    }
+
+    fn registration(
+        &mut self,
+        strategy: &Spanned<String>,
+        channel_name: &Spanned<String>,
+        written: &Spanned<Value>,
+    ) -> Option<Registration> {
+        let channel = self.source.accept(channel_name, self.settings.channel(channel_name.get_ref()))?;
+        let terms = self.settings.channels[channel].terms;
+        let id = match (terms.id_form, written.get_ref()) {
+            (IdForm::Text, Value::String(id)) => text::check_label("the id", id).map(|()| MediaId::Text(id.clone())),
+            (IdForm::Text, Value::Integer(id)) => Ok(MediaId::Text(id.to_string())),
+            (IdForm::Text, _) => Err(format!("{} knows a strategy by a text in quotes", terms.protocol)),
+            (IdForm::Number, id) => (id.as_integer().or_else(|| id.as_str()?.parse().ok()).map(MediaId::Number))
+                .ok_or_else(|| format!("{} knows a strategy by a whole number", terms.protocol)),
+        };
+        let id = self.source.accept(written, id)?;
+        let line = self.source.line(&written.span());
+        if let Some((other, other_line)) = self.owners.insert((channel, id.clone()), (strategy.get_ref().clone(), line))
+        {
+            let (id, channel, other) = (quoted(&id.to_string()), quoted(channel_name.get_ref()), quoted(&other));
+            let message = format!("id {id} is used twice on channel {channel}: also by strategy {other}");
+            self.source.error(written, format!("{message} on line {other_line}; give each strategy its own id"));
+        }
+        Some(Registration { channel, id, line })
+    }
+
+    fn named_cap(&mut self, name: &Spanned<String>, channels: &[&Channel]) -> Option<usize> {
+        let caps = &self.file.caps;
+        let found = caps.iter().enumerate().find(|(_, (known, _))| *known == name).ok_or_else(|| {
+            let suggestion = text::suggestion(name.get_ref(), caps.keys().map(|known| known.get_ref().as_str()));
+            format!("unknown cap {}; {suggestion}", quoted(name.get_ref()))
+        });
+        let (place, (_, cap)) = self.source.accept(name, found)?;
+        for channel in channels {
+            if channel.min_cache_time.saturating_mul(*cap.limit.get_ref()) >= cap.per.usual_length() {
+                let (time, per) = (humantime::format_duration(channel.min_cache_time), cap.per.name());
+                let (name_text, channel, limit) = (quoted(name.get_ref()), &channel.name, cap.limit.get_ref());
+                let message = format!(
+                    "channel `{channel}` caches every answer for {time}, so it does not ask often enough for cap \
+                     {name_text} ({limit} per {per}) to act there; use a longer window or a lower limit"
+                );
+                self.source.warn(name, message);
+            }
+        }
+        Some(place)
+    }
+
+    fn condition(&mut self, written: &Spanned<String>) -> Option<Condition> {
+        let parsed = Expression::parse(written.get_ref()).map_err(|error| format!("in audience: {error}"));
+        let expression = self.source.accept(written, parsed)?;
+        let known = self.index.audiences();
+        // Each suggestion compares a name with all others, and a few errors are enough to go on with.
+        for name in expression.audiences().into_iter().filter(|name| !known.contains_key(*name)).take(5) {
+            let suggestion = text::suggestion(name, known.keys().map(String::as_str));
+            let import = format!("rta-edge audience import --tenant {} {name} FILE", self.tenant);
+            self.source.error(written, format!("unknown audience `{name}`; {suggestion} (to add it: {import})"));
+        }
+        Some(Condition { written: written.get_ref().clone(), expression })
+    }
+
+    fn price(&mut self, file: &PriceFile, channels: &[&Channel]) -> Price {
+        if let Some(factor) = &file.cpc_factor {
+            self.warn_where_unsent("cpc_factor", factor, channels);
+        }
+        Price {
+            weight: self.factor("weight", &file.weight, channels, |channel| channel.terms.weights.as_ref()),
+            cpc_factor: self.factor("cpc_factor", &file.cpc_factor, channels, |channel| {
+                channel.terms.prices.as_ref().map(|prices| &prices.cpc_factors)
+            }),
+            cpa_fen: self.fen("cpa_fen", &file.cpa_fen, ("max_cpa_fen", self.file.max_cpa_fen), channels),
+            cpc_fen: self.cpc("cpc_fen", &file.cpc_fen, channels),
+        }
+    }
+
+    fn factor(
+        &mut self,
+        key: &str,
+        written: &Option<Spanned<f64>>,
+        channels: &[&Channel],
+        range: impl Fn(&Channel) -> Option<&'static RangeInclusive<f64>>,
+    ) -> Option<f64> {
+        let written = written.as_ref()?;
+        let value = *written.get_ref();
+        let ignoring = channels.iter().find_map(|c| Some((c, range(c).filter(|range| !range.contains(&value))?)));
+        if let Some((channel, range)) = ignoring {
+            let (protocol, least, most) = (channel.terms.protocol, range.start(), range.end());
+            self.source.error(written, format!("{protocol} would ignore {key} {value}; use {least} to {most}"));
+        } else if !(value.is_finite() && value > 0.0) {
+            self.source.error(written, format!("{key} must be a number above 0"));
+        }
+        Some(value)
+    }
+
+    fn cpc(&mut self, key: &str, written: &Option<Spanned<u32>>, channels: &[&Channel]) -> Option<u32> {
+        let value = self.fen(key, written, ("max_cpc_fen", self.file.max_cpc_fen), channels)?;
+        for terms in channels.iter().map(|channel| channel.terms) {
+            if let Some(least) = terms.prices.as_ref().map(|prices| prices.min_cpc_fen).filter(|&least| value < least) {
+                let message = format!("{} would ignore {key} {value}; use at least {least}", terms.protocol);
+                self.source.error(written.as_ref()?, message);
+            }
+        }
+        Some(value)
+    }
+
+    fn fen(
+        &mut self,
+        key: &str,
+        written: &Option<Spanned<u32>>,
+        (most_key, most): (&str, Option<u32>),
+        channels: &[&Channel],
+    ) -> Option<u32> {
+        let written = written.as_ref()?;
+        let value = *written.get_ref();
+        if value == 0 {
+            self.source.error(written, format!("{key} is 0; leave it out to use the price set at the medium"));
+            return None;
+        }
+        if let Some(most) = most.filter(|&most| value > most) {
+            self.source.error(written, format!("{key} {value} is above {most_key} {most}; prices are in fen"));
+        }
+        self.warn_where_unsent(key, written, channels);
+        Some(value)
+    }
+
+    fn warn_where_unsent<T>(&mut self, key: &str, written: &Spanned<T>, channels: &[&Channel]) {
+        for channel in channels.iter().filter(|channel| channel.terms.prices.is_none()) {
+            let (name, protocol) = (&channel.name, channel.terms.protocol);
+            self.source.warn(written, format!("{key} does not reach channel `{name}`: {protocol} takes only a weight"));
+        }
+    }
+}

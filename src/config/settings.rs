@@ -1,0 +1,246 @@
+//! `rta-edge.toml`.
+
+use std::{
+    collections::BTreeMap,
+    net::{Ipv4Addr, SocketAddr, ToSocketAddrs},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use jiff::tz::TimeZone;
+use serde::Deserialize;
+use toml::{Spanned, de::DeTable};
+
+use super::{
+    Problem, Problems, StoreSettings, Terms,
+    source::Source,
+    store::{self, StoreFile},
+};
+use crate::{limits, text};
+
+const SERVER_PORT: u16 = 8080;
+const ADMIN_PORT: u16 = 9090;
+/// The media's 60 ms, less 43 ms of network between regions, less a margin.
+const DEADLINE: Duration = Duration::from_millis(15);
+const HOT_CACHE_ENTRIES: u32 = 65_536;
+
+#[derive(Debug)]
+pub struct Settings {
+    pub timezone: TimeZone,
+    pub data_dir: PathBuf,
+    pub tenants_dir: PathBuf,
+    pub listen: SocketAddr,
+    pub workers: usize,
+    pub pin_workers: bool,
+    pub hot_cache_entries: usize,
+    pub admin_listen: SocketAddr,
+    pub store: StoreSettings,
+    /// Sorted by name. A channel's place here is its number everywhere else.
+    pub channels: Vec<Channel>,
+    pub warnings: Vec<Problem>,
+    path: PathBuf,
+    text: String,
+}
+
+#[derive(Clone, Debug)]
+pub struct Channel {
+    pub name: String,
+    pub terms: &'static Terms,
+    pub enabled: bool,
+    pub deadline: Duration,
+    pub min_cache_time: Duration,
+    pub no_bid_cache_time: Option<Duration>,
+    pub bid_cache_time: Option<Duration>,
+    pub echo_id: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct SettingsFile {
+    timezone: Option<Spanned<String>>,
+    data_dir: Option<PathBuf>,
+    tenants_dir: Option<PathBuf>,
+    #[serde(default)]
+    server: ServerFile,
+    #[serde(default)]
+    admin: AdminFile,
+    #[serde(default)]
+    store: StoreFile,
+    #[serde(default)]
+    channels: BTreeMap<Spanned<String>, ChannelFile>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [server] table")]
+struct ServerFile {
+    listen: Option<Spanned<String>>,
+    workers: Option<Spanned<u32>>,
+    pin_workers: Option<bool>,
+    hot_cache_entries: Option<Spanned<u32>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an [admin] table")]
+struct AdminFile {
+    listen: Option<Spanned<String>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [channels.NAME] table")]
+struct ChannelFile {
+    protocol: Spanned<String>,
+    enabled: Option<bool>,
+    deadline: Option<Spanned<String>>,
+    min_cache_time: Option<Spanned<String>>,
+    no_bid_cache_time: Option<Spanned<String>>,
+    bid_cache_time: Option<Spanned<String>>,
+    echo_id: Option<Spanned<bool>>,
+}
+
+impl Settings {
+    pub fn load(path: &Path, protocols: &[&'static Terms]) -> Result<Self, Problems> {
+        let mut source = read(path)?;
+        let file: SettingsFile = source.parse()?;
+        let folder = path.parent().unwrap_or(Path::new(""));
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        Ok(Self {
+            timezone: timezone(&mut source, file.timezone),
+            data_dir: folder.join(file.data_dir.unwrap_or("data".into())),
+            tenants_dir: folder.join(file.tenants_dir.unwrap_or("tenants".into())),
+            listen: listen(&mut source, file.server.listen, SERVER_PORT),
+            workers: within(&mut source, file.server.workers, limits::WORKERS as u32).map_or(cores, |n| n as usize),
+            pin_workers: file.server.pin_workers.unwrap_or(true),
+            hot_cache_entries: within(&mut source, file.server.hot_cache_entries, 1 << 26).unwrap_or(HOT_CACHE_ENTRIES)
+                as usize,
+            admin_listen: listen(&mut source, file.admin.listen, ADMIN_PORT),
+            store: store::check(&mut source, file.store, folder),
+            channels: file.channels.iter().filter_map(|(name, c)| channel(&mut source, name, c, protocols)).collect(),
+            path: path.into(),
+            text: source.text.clone(),
+            warnings: source.finish()?,
+        })
+    }
+
+    /// Says so if the file no longer reads as it did.
+    pub fn change_warning(&self) -> Option<Problem> {
+        let changed = !Source::read(&self.path).is_ok_and(|now| now.text == self.text);
+        changed.then(|| Problem::of_file(&self.path, "this file has changed, and is read only at a restart"))
+    }
+
+    pub fn channel(&self, name: &str) -> Result<usize, String> {
+        self.channels.iter().position(|channel| channel.name == name).ok_or_else(|| {
+            let suggestion = text::suggestion(name, self.channels.iter().map(|channel| channel.name.as_str()));
+            format!("unknown channel {}; {suggestion}", text::quoted(name))
+        })
+    }
+
+    pub fn longest_deadline(&self) -> Duration {
+        self.channels.iter().map(|channel| channel.deadline).max().unwrap_or(DEADLINE)
+    }
+}
+
+/// Finds the admin listener even in a file that is broken elsewhere: bidding must be stoppable at any time.
+pub fn admin_address(path: &Path) -> Result<SocketAddr, Problem> {
+    let source = read(path)?;
+    let (table, errors) = DeTable::parse_recoverable(&source.text);
+    let admin = table.get_ref().get("admin");
+    let unreadable = || Problem::of_file(path, "cannot read `listen` under [admin]; give the address with --admin");
+    match admin.and_then(|admin| admin.get_ref().get("listen")) {
+        Some(listen) => listen.get_ref().as_str().and_then(|text| address(text).ok()).ok_or_else(unreadable),
+        None if source.text.contains("admin") && !errors.is_empty() => Err(unreadable()),
+        None => Ok((Ipv4Addr::LOCALHOST, ADMIN_PORT).into()),
+    }
+}
+
+fn read(path: &Path) -> Result<Source, Problem> {
+    if !path.exists() {
+        let remedy = "name the settings file with -c, or make a starter folder with `rta-edge init DIR`";
+        return Err(Problem::of_file(path, format!("no such file; {remedy}")));
+    }
+    Source::read(path)
+}
+
+fn timezone(source: &mut Source, written: Option<Spanned<String>>) -> TimeZone {
+    let written = written.unwrap_or(Spanned::new(0..0, "Asia/Shanghai".into()));
+    let zone = TimeZone::get(written.get_ref()).map_err(|_| {
+        let known: Vec<String> = jiff::tz::db().available().map(|name| name.to_string()).collect();
+        let suggestion = text::suggestion(written.get_ref(), known.iter().map(String::as_str));
+        format!("unknown time zone {} (China's is `Asia/Shanghai`); {suggestion}", text::quoted(written.get_ref()))
+    });
+    source.accept(&written, zone).unwrap_or(TimeZone::UTC)
+}
+
+fn address(written: &str) -> Result<SocketAddr, String> {
+    let addresses = written.to_socket_addrs().into_iter().flatten();
+    // `localhost` may give ::1 first, where clients that try 127.0.0.1 would not find us.
+    addresses.min_by_key(SocketAddr::is_ipv6).filter(|address| address.port() != 0).ok_or_else(|| {
+        format!("{} is not an address with a port; write one like \"0.0.0.0:8080\"", text::quoted(written))
+    })
+}
+
+fn listen(source: &mut Source, written: Option<Spanned<String>>, port: u16) -> SocketAddr {
+    let given = written.and_then(|written| source.accept(&written, address(written.get_ref())));
+    given.unwrap_or((Ipv4Addr::LOCALHOST, port).into())
+}
+
+pub(super) fn within<T: Copy + Into<u64>>(source: &mut Source, written: Option<Spanned<T>>, most: T) -> Option<T> {
+    let (written, most) = (written?, most.into());
+    let value = *written.get_ref();
+    let checked = if (1..=most).contains(&value.into()) { Ok(value) } else { Err(format!("must be from 1 to {most}")) };
+    source.accept(&written, checked)
+}
+
+fn channel(
+    source: &mut Source,
+    name: &Spanned<String>,
+    file: &ChannelFile,
+    protocols: &[&'static Terms],
+) -> Option<Channel> {
+    source.accept(name, text::check_name("a channel", name.get_ref()));
+    if !name.get_ref().is_ascii() {
+        source.error(name, "a channel's name is part of a URL, and must be ASCII");
+    }
+    let protocol = file.protocol.get_ref();
+    let terms = protocols.iter().find(|terms| terms.protocol == protocol).ok_or_else(|| {
+        let suggestion = text::suggestion(protocol, protocols.iter().map(|terms| terms.protocol));
+        format!("unknown protocol {}; {suggestion}", text::quoted(protocol))
+    });
+    let terms = *source.accept(&file.protocol, terms)?;
+
+    let mut duration = |written: &Option<Spanned<String>>, least: Duration, most: Duration| {
+        let written = written.as_ref()?;
+        let value = source.duration(written)?;
+        let range =
+            format!("must be from {} to {}", humantime::format_duration(least), humantime::format_duration(most));
+        source.accept(written, if (least..=most).contains(&value) { Ok(value) } else { Err(range) })
+    };
+    let deadline = duration(&file.deadline, Duration::from_millis(1), limits::DEADLINE).unwrap_or(DEADLINE);
+    let [min_cache_time, no_bid_cache_time, bid_cache_time] =
+        [&file.min_cache_time, &file.no_bid_cache_time, &file.bid_cache_time]
+            .map(|written| duration(written, Duration::ZERO, terms.max_cache_time));
+    let min_cache_time = min_cache_time.unwrap_or(terms.min_cache_time);
+
+    if let Some(written) = file.min_cache_time.as_ref().filter(|_| min_cache_time < terms.min_cache_time) {
+        let least = humantime::format_duration(terms.min_cache_time);
+        source.warn(written, format!("{protocol} caches every answer for at least {least}"));
+    }
+    for (written, time) in [(&file.no_bid_cache_time, no_bid_cache_time), (&file.bid_cache_time, bid_cache_time)] {
+        if let Some(written) = written.as_ref().filter(|_| time.is_some_and(|time| time <= min_cache_time)) {
+            source.warn(written, "this is no longer than min_cache_time, so it is never sent");
+        }
+    }
+    let unechoed = file.echo_id.as_ref().filter(|echo| !echo.get_ref());
+    if let Some(written) = unechoed.filter(|_| !terms.id_echo_is_optional) {
+        source.warn(written, format!("{protocol} needs the request's id, so it is sent anyway"));
+    }
+    Some(Channel {
+        name: name.get_ref().clone(),
+        terms,
+        enabled: file.enabled.unwrap_or(true),
+        deadline,
+        min_cache_time,
+        no_bid_cache_time,
+        bid_cache_time,
+        echo_id: unechoed.is_none() || !terms.id_echo_is_optional,
+    })
+}

@@ -1,0 +1,142 @@
+//! A TOML file, and problems that point into it.
+
+use std::{
+    fmt,
+    fs::File,
+    io::Read,
+    ops::Range,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use serde::de::DeserializeOwned;
+use toml::Spanned;
+
+use crate::{limits, text};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Problem {
+    pub file: PathBuf,
+    pub line: Option<usize>,
+    pub message: String,
+}
+
+impl Problem {
+    pub fn of_file(file: &Path, message: impl ToString) -> Self {
+        Self { file: file.into(), line: None, message: message.to_string() }
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let line = self.line.map(|line| format!(":{line}")).unwrap_or_default();
+        f.write_str(&text::one_line(&format!("{}{line}: {}", self.file.display(), self.message)))
+    }
+}
+
+/// One or more problems, a line each.
+#[derive(Debug)]
+pub struct Problems(pub Vec<Problem>);
+
+impl fmt::Display for Problems {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.iter().map(Problem::to_string).collect::<Vec<_>>().join("\n"))
+    }
+}
+
+impl std::error::Error for Problems {}
+
+impl From<Problem> for Problems {
+    fn from(problem: Problem) -> Self {
+        Self(vec![problem])
+    }
+}
+
+/// Gathers problems, so that one run names them all.
+pub struct Source {
+    pub path: PathBuf,
+    pub text: String,
+    line_starts: Vec<usize>,
+    errors: Vec<Problem>,
+    warnings: Vec<Problem>,
+}
+
+impl Source {
+    pub fn read(path: &Path) -> Result<Self, Problem> {
+        let mut bytes = Vec::new();
+        File::open(path)
+            .and_then(|file| text::decoded(file).take(limits::SETTINGS_FILE_BYTES + 1).read_to_end(&mut bytes))
+            .map_err(|error| Problem::of_file(path, error))?;
+        if bytes.len() as u64 > limits::SETTINGS_FILE_BYTES {
+            return Err(Problem::of_file(path, format!("larger than {} bytes", limits::SETTINGS_FILE_BYTES)));
+        }
+        let text = String::from_utf8_lossy(&bytes).into_owned();
+        let line_starts = [0].into_iter().chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
+        Ok(Self { path: path.into(), text, line_starts, errors: Vec::new(), warnings: Vec::new() })
+    }
+
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Problem> {
+        toml::from_str(&self.text).map_err(|error| {
+            let line = error.span().map(|span| self.line(&span));
+            let mut message = with_suggestion(error.message());
+            let written = line.and_then(|line| self.text.lines().nth(line - 1)).unwrap_or_default();
+            // A Chinese input method types these in place of the ASCII ones, and they look alike.
+            if let Some(mark) = written.chars().find(|c| "“”‘’＝，【】｛｝\u{3000}\u{a0}".contains(*c)) {
+                message += &format!(" (the line has {mark:?}, where TOML needs its ASCII form)");
+            }
+            Problem { file: self.path.clone(), line, message }
+        })
+    }
+
+    pub fn line(&self, span: &Range<usize>) -> usize {
+        self.line_starts.partition_point(|&start| start <= span.start)
+    }
+
+    fn problem<T>(&self, at: &Spanned<T>, message: impl ToString) -> Problem {
+        Problem { file: self.path.clone(), line: Some(self.line(&at.span())), message: message.to_string() }
+    }
+
+    pub fn error<T>(&mut self, at: &Spanned<T>, message: impl ToString) {
+        self.errors.push(self.problem(at, message));
+    }
+
+    pub fn warn<T>(&mut self, at: &Spanned<T>, message: impl ToString) {
+        self.warnings.push(self.problem(at, message));
+    }
+
+    pub fn accept<T, U>(&mut self, at: &Spanned<T>, checked: Result<U, impl ToString>) -> Option<U> {
+        checked.map_err(|message| self.error(at, message)).ok()
+    }
+
+    pub fn duration(&mut self, written: &Spanned<String>) -> Option<Duration> {
+        let parsed = humantime::parse_duration(written.get_ref()).map_err(|_| {
+            format!("{} is not a duration; write one like \"15ms\", \"6h\" or \"7d\"", text::quoted(written.get_ref()))
+        });
+        self.accept(written, parsed)
+    }
+
+    /// The warnings, if there was no error.
+    pub fn finish(mut self) -> Result<Vec<Problem>, Problems> {
+        for problems in [&mut self.errors, &mut self.warnings] {
+            problems.sort_by_key(|problem| problem.line);
+            problems.dedup();
+        }
+        if self.errors.is_empty() { Ok(self.warnings) } else { Err(Problems(self.errors)) }
+    }
+}
+
+/// Rewrites serde's "unknown field `a`, expected one of `b`, `c`", which is the only place that lists the keys.
+fn with_suggestion(message: &str) -> String {
+    for (prefix, what) in [("unknown field `", "key"), ("unknown variant `", "value")] {
+        if let Some((unknown, known)) = message.strip_prefix(prefix).and_then(|rest| rest.rsplit_once("`, expected")) {
+            let suggestion = text::suggestion(unknown, known.split('`').skip(1).step_by(2));
+            return format!("unknown {what} {}; {suggestion}", text::quoted(unknown));
+        }
+    }
+    let plain =
+        [("missing field", "missing key"), ("u32", "a whole number"), ("u64", "a whole number"), ("f64", "a number")];
+    plain.iter().fold(message.into(), |message, (serde, ours)| match message.strip_suffix(serde) {
+        Some(start) => format!("{start}{ours}"),
+        None => message.strip_prefix(serde).map_or(message.clone(), |rest| format!("{ours}{rest}")),
+    })
+}

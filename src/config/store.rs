@@ -1,0 +1,99 @@
+//! The `[store]` table of `rta-edge.toml`.
+
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+};
+
+use serde::Deserialize;
+use toml::{Spanned, Value};
+use url::Url;
+
+use super::{settings::within, source::Source};
+use crate::text;
+
+const EXPECTED_DEVICES: u64 = 10_000_000;
+const MAX_LOCAL_COUNTS: u64 = 50_000_000;
+
+#[derive(Debug)]
+pub struct StoreSettings {
+    /// `None` for the embedded store.
+    pub redis: Option<RedisSettings>,
+    /// Bounds the embedded store or, with Redis, the table of fallback bids.
+    pub max_local_counts: usize,
+}
+
+#[derive(Clone)]
+pub struct RedisSettings {
+    /// At least one. All have the same scheme, user, password and database.
+    pub seeds: Vec<Url>,
+    pub ca_file: Option<PathBuf>,
+    pub prefix: String,
+    pub expected_devices: u64,
+}
+
+/// Leaves out the URLs, which may hold a password.
+impl fmt::Debug for RedisSettings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RedisSettings").field("prefix", &self.prefix).finish_non_exhaustive()
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [store] table")]
+pub(super) struct StoreFile {
+    url: Option<Spanned<Value>>,
+    ca_file: Option<Spanned<PathBuf>>,
+    prefix: Option<Spanned<String>>,
+    expected_devices: Option<Spanned<u64>>,
+    max_local_counts: Option<Spanned<u64>>,
+}
+
+pub(super) fn check(source: &mut Source, file: StoreFile, folder: &Path) -> StoreSettings {
+    let max_local_counts = within(source, file.max_local_counts, 1 << 34).unwrap_or(MAX_LOCAL_COUNTS) as usize;
+    let expected_devices = within(source, file.expected_devices, 1 << 40).unwrap_or(EXPECTED_DEVICES);
+    if let Some(prefix) = &file.prefix {
+        let checked = prefix.get_ref().split(':').try_for_each(|part| text::check_name("a key prefix", part));
+        source.accept(prefix, checked);
+    }
+    let seeds = file.url.and_then(|written| source.accept(&written, seeds(written.get_ref())));
+    if let Some(ca_file) = &file.ca_file {
+        if seeds.as_ref().is_none_or(|seeds| seeds[0].scheme() != "rediss") {
+            source.error(ca_file, "ca_file needs a rediss:// url");
+        } else if let Err(error) = std::fs::File::open(folder.join(ca_file.get_ref())) {
+            source.error(ca_file, format!("cannot read ca_file: {error}"));
+        }
+    }
+    let redis = seeds.map(|seeds| RedisSettings {
+        seeds,
+        ca_file: file.ca_file.map(|path| folder.join(path.get_ref())),
+        prefix: file.prefix.map_or("rta".into(), Spanned::into_inner),
+        expected_devices,
+    });
+    StoreSettings { redis, max_local_counts }
+}
+
+/// No message repeats the URL, which may hold a password.
+fn seeds(written: &Value) -> Result<Vec<Url>, &'static str> {
+    const FORM: &str = "url must be redis://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE], the same with rediss://, or a \
+                        list of them; write `#`, `/`, `?` and `%` in a password as %23, %2F, %3F and %25";
+    let parse = |value: &Value| {
+        let url = Url::parse(value.as_str()?).ok()?;
+        let database = url.path().trim_start_matches('/');
+        let fits = matches!(url.scheme(), "redis" | "rediss")
+            && url.host_str().is_some_and(|host| !host.is_empty())
+            && (database.is_empty() || database.parse::<u8>().is_ok())
+            && url.query().or(url.fragment()).is_none();
+        fits.then_some(url)
+    };
+    let values = written.as_array().map_or(std::slice::from_ref(written), Vec::as_slice);
+    let seeds: Vec<Url> = values.iter().map(parse).collect::<Option<_>>().ok_or(FORM)?;
+    let first = seeds.first().ok_or(FORM)?;
+    fn access(url: &Url) -> (&str, &str, Option<&str>, &str) {
+        (url.scheme(), url.username(), url.password(), url.path().trim_start_matches('/'))
+    }
+    if seeds.iter().any(|seed| access(seed) != access(first)) {
+        return Err("the seeds of one cluster must have the same scheme, user, password and database");
+    }
+    Ok(seeds)
+}

@@ -1,0 +1,31 @@
+use std::{ops::RangeInclusive, time::Duration};
+
+/// What a medium accepts. Each adapter states its own, and settings and policies are checked against them.
+#[derive(Debug)]
+pub struct Terms {
+    /// The value of a channel's `protocol`.
+    pub protocol: &'static str,
+    pub id_form: IdForm,
+    /// `None` if the medium publishes no range.
+    pub weights: Option<RangeInclusive<f64>>,
+    /// `None` if a weight is the only price that can be sent.
+    pub prices: Option<PriceTerms>,
+    pub min_cache_time: Duration,
+    pub max_cache_time: Duration,
+    /// A cached refusal then holds for strategies that the request did not name, too.
+    pub refusal_is_of_the_device: bool,
+    pub id_echo_is_optional: bool,
+}
+
+/// How the medium names a strategy.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum IdForm {
+    Text,
+    Number,
+}
+
+#[derive(Debug)]
+pub struct PriceTerms {
+    pub cpc_factors: RangeInclusive<f64>,
+    pub min_cpc_fen: u32,
+}

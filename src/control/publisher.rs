@@ -1,0 +1,144 @@
+//! Changes what a running server decides by, one whole snapshot at a time.
+
+use std::{collections::BTreeSet, sync::Arc, thread, time::Duration};
+
+use parking_lot::Mutex;
+
+use super::{Loaded, Outcome, pauses};
+use crate::{
+    decide::Pause,
+    edge::{Driver, Shared, Snapshot},
+    store::unix_now,
+    telemetry::Tally,
+    text::{self, quoted},
+};
+
+pub struct Control {
+    pub shared: Arc<Shared>,
+    pub drivers: Vec<Driver>,
+    /// Held only for a moment, so that a pause never waits for audiences to load.
+    state: Mutex<State>,
+    one_reload_at_a_time: Mutex<()>,
+    pub reloads: ReloadFigures,
+}
+
+#[derive(Clone)]
+pub struct State {
+    pub loaded: Arc<Loaded>,
+    pub pauses: BTreeSet<Pause>,
+}
+
+/// The start counts as a load in the last two.
+#[derive(Default)]
+pub struct ReloadFigures {
+    pub succeeded: Tally,
+    pub failed: Tally,
+    pub last_was_clean: Tally,
+    pub last_clean_at: Tally,
+}
+
+impl ReloadFigures {
+    fn note(&self, clean: bool) {
+        self.last_was_clean.set(clean.into());
+        if clean {
+            self.last_clean_at.set(unix_now() as u64);
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum PauseError {
+    #[error("{0}")]
+    Unknown(String),
+    #[error("this is in force, but a restart will undo it, because it could not be saved in data_dir: {0}")]
+    Unsaved(std::io::Error),
+}
+
+impl Control {
+    pub(super) fn new(shared: Arc<Shared>, drivers: Vec<Driver>, loaded: Loaded, pauses: BTreeSet<Pause>) -> Self {
+        let reloads = ReloadFigures::default();
+        reloads.note(loaded.outcome.refused.is_empty());
+        let state = Mutex::new(State { loaded: Arc::new(loaded), pauses });
+        Self { shared, drivers, state, one_reload_at_a_time: Mutex::new(()), reloads }
+    }
+
+    pub fn state(&self) -> State {
+        self.state.lock().clone()
+    }
+
+    /// Blocks while the files are read. An error means that nothing changed.
+    pub fn reload(&self) -> Result<Outcome, String> {
+        let _turn = self.one_reload_at_a_time.lock();
+        let old = self.state().loaded;
+        let loaded = Loaded::load(&self.shared.settings, Some(&old));
+        let clean = loaded.as_ref().is_ok_and(|loaded| loaded.outcome.refused.is_empty());
+        if clean { &self.reloads.succeeded } else { &self.reloads.failed }.add(1);
+        self.reloads.note(clean);
+        let mut loaded = loaded.inspect_err(|reason| tracing::error!("nothing was reloaded: {reason}"))?;
+        loaded.outcome.warnings.extend(self.shared.settings.change_warning().map(|warning| warning.to_string()));
+        let outcome = loaded.outcome.clone();
+        {
+            let mut state = self.state.lock();
+            state.loaded = Arc::new(loaded);
+            self.publish(&state);
+        }
+        log(&outcome);
+
+        // Be the last to hold the old plan: freeing gigabytes would stall whichever worker did it.
+        let plan = old.plan.clone();
+        drop(old);
+        while Arc::strong_count(&plan) > 1 {
+            thread::sleep(Duration::from_millis(1));
+        }
+        Ok(outcome)
+    }
+
+    /// Returns every pause now in force.
+    pub fn set_paused(&self, target: Pause, paused: bool) -> Result<BTreeSet<Pause>, PauseError> {
+        let mut state = self.state.lock();
+        // What was paused can be resumed even after it has left the files.
+        if !state.pauses.contains(&target) {
+            self.check_exists(&target, &state.loaded).map_err(PauseError::Unknown)?;
+        }
+        tracing::info!("{} {target}", if paused { "paused" } else { "resumed" });
+        if paused {
+            state.pauses.insert(target);
+        } else {
+            state.pauses.remove(&target);
+        }
+        self.publish(&state);
+        pauses::write(&self.shared.settings.data_dir, &state.pauses).map_err(PauseError::Unsaved)?;
+        Ok(state.pauses.clone())
+    }
+
+    fn check_exists(&self, target: &Pause, loaded: &Loaded) -> Result<(), String> {
+        let among = |what: &str, name: &str, known: Vec<&str>| match known.contains(&name) {
+            true => Ok(()),
+            false => Err(format!("unknown {what} {}; {}", quoted(name), text::suggestion(name, known))),
+        };
+        let tenants = loaded.tenants.keys().chain(loaded.outcome.refused.keys()).map(String::as_str).collect();
+        match target {
+            Pause::Channel { channel } => self.shared.settings.channel(channel).map(drop),
+            Pause::Tenant { tenant } => among("tenant", tenant, tenants),
+            Pause::Strategy { tenant, strategy } => {
+                among("tenant", tenant, tenants)?;
+                let strategies = loaded.tenants.get(tenant).into_iter().flat_map(|tenant| &tenant.policy.strategies);
+                among("strategy", strategy, strategies.map(|strategy| strategy.name.as_str()).collect())
+            }
+        }
+    }
+
+    fn publish(&self, state: &State) {
+        let (previous, workers) = (self.shared.snapshot.load_full(), self.shared.settings.workers);
+        let snapshot = Snapshot::new(state.loaded.plan.clone(), &state.pauses, Some(&previous), workers);
+        self.shared.snapshot.store(Arc::new(snapshot));
+    }
+}
+
+pub(super) fn log(outcome: &Outcome) {
+    outcome.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    for (tenant, reason) in &outcome.refused {
+        reason.lines().for_each(|line| tracing::error!("tenant {} is refused: {line}", quoted(tenant)));
+    }
+    tracing::info!("tenants loaded: {}, refused: {}", outcome.applied.len(), outcome.refused.len());
+}

@@ -1,0 +1,101 @@
+//! The hour, day and week that a moment falls in. Weeks start on Monday.
+
+use jiff::{Timestamp, ToSpan, civil::Date, tz::TimeZone};
+
+use crate::config::Period;
+
+/// Unix seconds; the end is the next window's start.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Window {
+    pub start: i64,
+    pub end: i64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Windows {
+    zone: TimeZone,
+    by_period: [Window; 3],
+    now: i64,
+}
+
+impl Windows {
+    pub fn new(zone: TimeZone) -> Self {
+        Self { zone, by_period: Default::default(), now: 0 }
+    }
+
+    /// Costs a few comparisons unless a boundary was crossed, in either direction.
+    pub fn move_to(&mut self, now: i64) -> &Self {
+        self.now = now;
+        if !self.by_period.iter().all(|window| (window.start..window.end).contains(&now)) {
+            // Fails only for a clock set thousands of years off.
+            self.by_period = around(now, &self.zone).unwrap_or([Window { start: now, end: now + 1 }; 3]);
+        }
+        self
+    }
+
+    pub fn now(&self) -> i64 {
+        self.now
+    }
+
+    pub fn of(&self, period: Period) -> Window {
+        self.by_period[period as usize]
+    }
+}
+
+fn around(now: i64, zone: &TimeZone) -> Result<[Window; 3], jiff::Error> {
+    let local = zone.to_datetime(Timestamp::from_second(now)?);
+    let midnight = |date: Date| Ok::<_, jiff::Error>(date.to_zoned_datetime(zone.clone())?.timestamp().as_second());
+    let days = |first: Date, count: i32| {
+        Ok::<_, jiff::Error>(Window { start: midnight(first)?, end: midnight(first.checked_add(count.days())?)? })
+    };
+    let day = days(local.date(), 1)?;
+    let monday = local.date().checked_sub(i32::from(local.weekday().to_monday_zero_offset()).days())?;
+    // Counted from midnight, so that an hour which summer time repeats is two windows.
+    let start = now - (now - day.start).rem_euclid(3600);
+    Ok([Window { start, end: day.end.min(start + 3600) }, day, days(monday, 7)?])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn unix(time: &str) -> i64 {
+        time.parse::<Timestamp>().unwrap().as_second()
+    }
+
+    #[test]
+    fn windows_follow_the_zone_and_weeks_start_on_monday() {
+        let mut windows = Windows::new(TimeZone::get("Asia/Shanghai").unwrap());
+        let monday = unix("2026-12-28T00:00+08:00");
+        assert_eq!(windows.move_to(monday).of(Period::Week), Window { start: monday, end: monday + 7 * 86_400 });
+        windows.move_to(monday - 1);
+        for (period, length) in [(Period::Hour, 3600), (Period::Day, 86_400), (Period::Week, 7 * 86_400)] {
+            assert_eq!(windows.of(period), Window { start: monday - length, end: monday });
+        }
+    }
+
+    #[test]
+    fn a_day_of_summer_time_change_has_its_real_length() {
+        let mut windows = Windows::new(TimeZone::get("Europe/Berlin").unwrap());
+        for (noon, hours) in [("2026-03-29T12:00Z", 23), ("2026-10-25T12:00Z", 25)] {
+            let day = windows.move_to(unix(noon)).of(Period::Day);
+            assert_eq!(day.end - day.start, hours * 3600);
+        }
+    }
+
+    #[test]
+    fn windows_tile_a_year_in_odd_zones() {
+        for zone in ["Asia/Kathmandu", "Australia/Lord_Howe", "America/Santiago", "America/Havana"] {
+            for period in [Period::Hour, Period::Day, Period::Week] {
+                let mut windows = Windows::new(TimeZone::get(zone).unwrap());
+                let mut window = windows.move_to(unix("2026-01-01T00:00Z")).of(period);
+                while window.end < unix("2027-01-01T00:00Z") {
+                    let next = windows.move_to(window.end).of(period);
+                    assert!(next.start == window.end && next.end > next.start, "{zone}: {window:?}, {next:?}");
+                    assert_eq!(around(next.end - 1, &windows.zone).unwrap()[period as usize], next, "{zone}");
+                    window = next;
+                }
+            }
+        }
+    }
+}

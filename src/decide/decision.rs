@@ -1,0 +1,178 @@
+//! One request's decision, as it moves from what memory says to a verdict.
+//!
+//! A strategy is ruled out, bids, or is unknown until its caps' counts arrive. Only the last two are kept.
+
+use smallvec::SmallVec;
+
+use super::{Bid, ChannelPlan, Claim, Count, Kind, Paused, Query, Verdict, Windows};
+use crate::{
+    audience::{Row, Table, set_bits},
+    config::{Fallback, MediaId},
+};
+
+/// Buffers that a worker reuses.
+#[derive(Default)]
+pub struct Scratch {
+    row: Row,
+    in_play: Vec<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum State {
+    Bids,
+    Unknown,
+    /// Not asked about, but it might bid if it were, which forbids caching a refusal of the whole device.
+    Unasked,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Candidate {
+    strategy: u32,
+    tier: u32,
+    state: State,
+}
+
+/// The default is a no-bid that is not to be cached.
+#[derive(Debug, Default)]
+pub struct Decision {
+    candidates: SmallVec<[Candidate; 8]>,
+    /// How long every strategy settled so far is sure to stay as it is.
+    stable_s: u64,
+}
+
+impl Decision {
+    pub fn from_memory(
+        plan: &ChannelPlan,
+        paused: &Paused,
+        table: &Table,
+        query: &Query,
+        scratch: &mut Scratch,
+    ) -> Self {
+        let mut decision = Self::default();
+        if paused.channel || !matches!(query.kind, Kind::Normal | Kind::Test) {
+            return decision;
+        }
+        if plan.complete {
+            decision.stable_s = u64::MAX;
+        }
+        let Scratch { row, in_play } = scratch;
+        table.look_up(query.ids.all(), row);
+        in_play.clone_from(&plan.untriggered);
+        for &strategy in row.bits().flat_map(|bit| &plan.triggered[bit]) {
+            in_play[strategy as usize / 64] |= 1 << (strategy % 64);
+        }
+        for place in set_bits(in_play) {
+            let strategy = &plan.strategies[place];
+            let Ok(tier) = strategy.screen(query, row) else { continue };
+            if paused.strategies[place] {
+                decision.stable_s = 0;
+                continue;
+            }
+            let is_asked = |asked: &Vec<i64>| matches!(strategy.id, MediaId::Number(id) if asked.contains(&id));
+            let state = match query.asked.as_ref().is_none_or(is_asked) {
+                false => State::Unasked,
+                true if strategy.caps.is_empty() => State::Bids,
+                true => State::Unknown,
+            };
+            decision.candidates.push(Candidate { strategy: place as u32, tier: tier as u32, state });
+        }
+        decision
+    }
+
+    pub fn involves_caps(&self, plan: &ChannelPlan) -> bool {
+        self.candidates.iter().any(|candidate| !plan.strategies[candidate.strategy as usize].caps.is_empty())
+    }
+
+    /// Rules out the strategies with a cap that the node already knows to be reached.
+    pub fn refuse_reached(
+        &mut self,
+        plan: &ChannelPlan,
+        windows: &Windows,
+        mut is_reached: impl FnMut(&Count) -> bool,
+    ) {
+        self.candidates.retain(|candidate| {
+            let counts = plan.strategies[candidate.strategy as usize].caps.iter().map(|&cap| count(plan, cap, windows));
+            let refused_until = counts.filter(|count| is_reached(count)).map(|count| count.window.end).max();
+            refused_until.inspect(|&end| shorten(&mut self.stable_s, end, windows)).is_none()
+        });
+    }
+
+    /// What the store must be asked for the strategies still unknown, if there are any.
+    pub fn claim(&self, plan: &ChannelPlan, query: &Query, windows: &Windows) -> Option<Claim> {
+        let unknown = self.candidates.iter().filter(|candidate| candidate.state == State::Unknown);
+        let caps_by_strategy = unknown.map(|candidate| &plan.strategies[candidate.strategy as usize].caps);
+        let mut caps: SmallVec<[u32; 8]> = caps_by_strategy.clone().flatten().copied().collect();
+        caps.sort_unstable();
+        caps.dedup();
+        let place = |cap: &u32| caps.partition_point(|other| other < cap) as u32;
+        Some(Claim {
+            device: query.ids.counted().filter(|_| !caps.is_empty())?,
+            read_only: query.kind == Kind::Test,
+            counts: caps.iter().map(|&cap| count(plan, cap, windows)).collect(),
+            strategies: caps_by_strategy.map(|caps| caps.iter().map(place).collect()).collect(),
+        })
+    }
+
+    /// Applies the counts that a store gave for the latest claim.
+    pub fn settle(&mut self, claim: &Claim, before: &[u32], windows: &Windows) {
+        let mut claimed = claim.strategies.iter();
+        self.candidates.retain(|candidate| {
+            if candidate.state != State::Unknown {
+                return true;
+            }
+            let Some(places) = claimed.next() else { return false };
+            let counts = places.iter().map(|&place| (&claim.counts[place as usize], before.get(place as usize)));
+            let reached = counts.filter(|(count, value)| value.is_none_or(|&value| value >= count.limit));
+            let refused_until = reached.map(|(count, _)| count.window.end).max();
+            // Any other bid may use up the cap of a strategy that bids now.
+            shorten(&mut self.stable_s, refused_until.unwrap_or(i64::MIN), windows);
+            candidate.state = State::Bids;
+            refused_until.is_none()
+        });
+    }
+
+    /// Gives up on the store. The strategies still unknown after this are those whose fallback is to bid: they
+    /// must be claimed from the node's own table, and do not bid until they are.
+    pub fn fall_back(&mut self, plan: &ChannelPlan) {
+        self.stable_s = 0;
+        self.candidates.retain(|candidate| {
+            candidate.state != State::Unknown || plan.strategies[candidate.strategy as usize].fallback == Fallback::Bid
+        });
+    }
+
+    pub fn verdict<'a>(&self, plan: &'a ChannelPlan, paused: &Paused, query: &Query) -> Verdict<'a> {
+        let mut verdict = Verdict::default();
+        if let Kind::SecondStage(ads) = &query.kind {
+            let live = |&&(strategy, _): &&(usize, u32)| !paused.channel && !paused.strategies[strategy];
+            let price = |id: &MediaId| plan.second_stage_prices.get(id).filter(live).map(|&(_, fen)| fen);
+            verdict.ad_prices = ads.iter().map(|ad| price(&ad.strategy)).collect();
+        }
+        for candidate in self.candidates.iter().filter(|candidate| candidate.state == State::Bids) {
+            let (place, strategy) = (candidate.strategy as usize, &plan.strategies[candidate.strategy as usize]);
+            verdict.bids.push(Bid {
+                strategy: place,
+                id: &strategy.id,
+                price: &strategy.prices[candidate.tier as usize],
+            });
+        }
+
+        let channel = &plan.channel;
+        let longest = match verdict.bids.is_empty() {
+            false => channel.bid_cache_time,
+            true if channel.terms.refusal_is_of_the_device && !self.candidates.is_empty() => None,
+            true => channel.no_bid_cache_time,
+        };
+        let time_s = longest.map(|longest| longest.as_secs().min(self.stable_s));
+        verdict.cache_time_s = time_s.filter(|&time| time > channel.min_cache_time.as_secs()).map(|time| time as u32);
+        verdict
+    }
+}
+
+fn count(plan: &ChannelPlan, cap: u32, windows: &Windows) -> Count {
+    let cap = &plan.caps[cap as usize];
+    Count { tenant: cap.tenant.clone(), id: cap.id, per: cap.per, window: windows.of(cap.per), limit: cap.limit }
+}
+
+fn shorten(stable_s: &mut u64, until: i64, windows: &Windows) {
+    *stable_s = (*stable_s).min(until.saturating_sub(windows.now()).try_into().unwrap_or(0));
+}

@@ -1,0 +1,18 @@
+//! Query + policy + facts + time → verdict, or the facts still needed. Nothing here does I/O or reads a clock.
+
+mod calendar;
+mod claim;
+mod decision;
+mod pauses;
+mod plan;
+mod query;
+
+pub use calendar::{Window, Windows};
+pub use claim::{Claim, Count, Counts};
+pub use decision::{Decision, Scratch};
+pub use pauses::{Pause, Paused};
+pub use plan::{ChannelPlan, Plan, Refusal, Strategy};
+pub use query::{Ad, Bid, Kind, Query, Verdict};
+
+#[cfg(test)]
+mod tests;

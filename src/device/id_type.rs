@@ -1,0 +1,87 @@
+//! The kinds of id, and the names that users give them.
+
+use std::{fmt, str::FromStr};
+
+use super::Digest;
+use crate::text;
+
+/// In the order in which a request picks the id that its caps are counted under.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum IdKind {
+    Oaid,
+    Idfa,
+    Imei,
+    AndroidId,
+    Caid,
+    /// Its text is `appid:openid`.
+    Openid,
+    Uid,
+    /// A MAC address, a GAID, or a hashed id of no stated kind.
+    Other,
+}
+
+impl IdKind {
+    pub fn digest(self, raw: &str) -> Digest {
+        match self {
+            Self::Idfa => Digest::of(&raw.to_ascii_uppercase()),
+            Self::Imei => Digest::of(&raw.to_ascii_lowercase()),
+            _ => Digest::of(raw),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IdType {
+    Raw(IdKind),
+    Md5(IdKind),
+}
+
+const NAMES: [(&str, IdType); 13] = [
+    ("md5", IdType::Md5(IdKind::Other)),
+    ("oaid", IdType::Raw(IdKind::Oaid)),
+    ("oaid_md5", IdType::Md5(IdKind::Oaid)),
+    ("idfa", IdType::Raw(IdKind::Idfa)),
+    ("idfa_md5", IdType::Md5(IdKind::Idfa)),
+    ("imei", IdType::Raw(IdKind::Imei)),
+    ("imei_md5", IdType::Md5(IdKind::Imei)),
+    ("android_id", IdType::Raw(IdKind::AndroidId)),
+    ("android_id_md5", IdType::Md5(IdKind::AndroidId)),
+    ("caid", IdType::Raw(IdKind::Caid)),
+    ("caid_md5", IdType::Md5(IdKind::Caid)),
+    ("openid", IdType::Raw(IdKind::Openid)),
+    ("uid", IdType::Raw(IdKind::Uid)),
+];
+
+impl IdType {
+    pub fn kind(self) -> IdKind {
+        let (Self::Raw(kind) | Self::Md5(kind)) = self;
+        kind
+    }
+
+    /// `None` if the type is a hashed one and the text is no MD5.
+    pub fn digest(self, text: &str) -> Option<Digest> {
+        match self {
+            Self::Raw(kind) => Some(kind.digest(text)),
+            Self::Md5(_) => Digest::from_hex(text),
+        }
+    }
+}
+
+impl FromStr for IdType {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        match NAMES.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)) {
+            Some(&(_, id_type)) => Ok(id_type),
+            None => {
+                Err(format!("unknown id type {}; {}", text::quoted(name), text::suggestion(name, NAMES.map(|n| n.0))))
+            }
+        }
+    }
+}
+
+impl fmt::Display for IdType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(NAMES.iter().find(|(_, id_type)| id_type == self).map_or("id", |(name, _)| name))
+    }
+}

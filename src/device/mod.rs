@@ -1,0 +1,103 @@
+//! Who a request is about: ids, their digests, and the operating system.
+
+mod digest;
+mod id_type;
+
+pub use digest::{Digest, DigestKey, mix};
+pub use id_type::{IdKind, IdType};
+use smallvec::SmallVec;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Os {
+    Android,
+    Ios,
+    Harmony,
+    Windows,
+    Mac,
+    /// Not stated, or none of the above.
+    #[default]
+    Unknown,
+}
+
+/// The usable ids of one request, as fingerprints.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Ids {
+    all: SmallVec<[u64; 4]>,
+    counted: Option<(IdKind, u64)>,
+}
+
+impl Ids {
+    pub fn add_raw(&mut self, kind: IdKind, text: &str) {
+        // Most id fields of a request are empty, and hashing is the dear part.
+        if !text.is_empty() {
+            self.add(kind, kind.digest(text));
+        }
+    }
+
+    /// Returns whether the text was an MD5 at all.
+    pub fn add_md5(&mut self, kind: IdKind, hex: &str) -> bool {
+        Digest::from_hex(hex).map(|digest| self.add(kind, digest)).is_some()
+    }
+
+    fn add(&mut self, kind: IdKind, digest: Digest) {
+        if digest.is_junk() {
+            return;
+        }
+        let fingerprint = digest.fingerprint();
+        self.all.push(fingerprint);
+        if self.counted.is_none_or(|(best, _)| kind < best) {
+            self.counted = Some((kind, fingerprint));
+        }
+    }
+
+    pub fn all(&self) -> &[u64] {
+        &self.all
+    }
+
+    /// The id that caps are counted under: of the best kind present, the one added first.
+    pub fn counted(&self) -> Option<u64> {
+        self.counted.map(|(_, fingerprint)| fingerprint)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn raw_ids_hash_to_tencents_published_vectors_whatever_their_case() {
+        for (kind, raw, md5) in [
+            (IdKind::Idfa, "ff1999cd-7177-4937-a474-74937a102630", "2c010ed96aef2fc34983e1e7e9176b7e"),
+            (IdKind::Imei, "A000002C9060F7", "f2d5a650733ca8c27d502b1c08da14e5"),
+            (IdKind::Oaid, "1fe9a970-efbb-29e0-0bdd-f5dbbf751ab5", "83E9158A4FB54C0E1EF0B238639A23AE"),
+        ] {
+            assert_eq!(Some(kind.digest(raw)), Digest::from_hex(md5));
+        }
+        assert_ne!(IdKind::Oaid.digest("ABC"), IdKind::Oaid.digest("abc"));
+    }
+
+    #[test]
+    fn junk_is_dropped_raw_and_hashed_under_every_case_rule() {
+        let mut ids = Ids::default();
+        for junk in ["", "0", "null", "unknown", "1234567890ABCDEF", "00000000-0000-0000-0000-000000000000"] {
+            for kind in [IdKind::Oaid, IdKind::Idfa, IdKind::Imei] {
+                ids.add_raw(kind, junk);
+                ids.add_md5(kind, &kind.digest(junk).to_string());
+                ids.add_md5(kind, junk);
+            }
+        }
+        ids.add_md5(IdKind::Oaid, &"0".repeat(32));
+        assert_eq!(ids, Ids::default());
+    }
+
+    #[test]
+    fn caps_count_under_the_first_id_of_the_best_kind() {
+        let mut ids = Ids::default();
+        for (kind, raw) in [(IdKind::Caid, "c"), (IdKind::Idfa, "I"), (IdKind::Idfa, "J"), (IdKind::Imei, "m")] {
+            ids.add_raw(kind, raw);
+        }
+        assert_eq!(ids.counted(), Some(Digest::of("I").fingerprint()));
+        assert_eq!(ids.all().len(), 4);
+    }
+}

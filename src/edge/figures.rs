@@ -1,0 +1,54 @@
+//! What each worker counts.
+
+use super::http::STATUSES;
+use crate::{
+    store::Cause,
+    telemetry::{Histogram, Tally},
+};
+
+#[derive(Clone, Copy)]
+pub(super) enum Outcome {
+    Bid,
+    NoBid,
+    Ping,
+    Invalid,
+}
+
+pub const OUTCOMES: [&str; 4] = ["bid", "no_bid", "ping", "invalid"];
+pub const DEGRADED: [&str; 3] = ["none", "store", "shed"];
+
+#[derive(Default)]
+pub struct ChannelFigures {
+    /// In the order of `OUTCOMES` and `DEGRADED`.
+    pub requests: [[Tally; DEGRADED.len()]; OUTCOMES.len()],
+    pub fallbacks: [Tally; Cause::ALL.len()],
+    pub duration: Histogram,
+}
+
+impl ChannelFigures {
+    pub(super) fn count(&self, outcome: Outcome, fallback: Option<Cause>) {
+        let degraded = match fallback {
+            None => 0,
+            Some(Cause::QueueFull) => 2,
+            Some(_) => 1,
+        };
+        self.requests[outcome as usize][degraded].add(1);
+        if let Some(cause) = fallback {
+            self.fallbacks[cause as usize].add(1);
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Figures {
+    pub connections_open: Tally,
+    pub connections_accepted: Tally,
+    pub connections_timed_out: Tally,
+    pub accept_errors: Tally,
+    /// In the order of `STATUSES`.
+    pub http_errors: [Tally; STATUSES.len()],
+    pub cache_hits: Tally,
+    pub cache_misses: Tally,
+    pub cache_entries: Tally,
+    pub waiting: Tally,
+}

@@ -1,0 +1,72 @@
+//! Cuts a connection's bytes into requests, wherever the reads happen to split them.
+
+use std::borrow::Cow;
+
+use super::{Refusal, chunked::Chunks, head::Head};
+use crate::limits;
+
+#[derive(Debug, PartialEq)]
+pub enum Event<'a> {
+    Request(Head, Cow<'a, [u8]>),
+    /// The client waits for `100 Continue` before it sends the body.
+    Continue,
+}
+
+#[derive(Default)]
+pub struct Framer {
+    /// The request whose body is awaited.
+    head: Option<Head>,
+    chunks: Option<(Chunks, Vec<u8>)>,
+    /// How much of an unfinished head has been parsed in vain.
+    examined: usize,
+}
+
+impl Framer {
+    /// Takes the next event off the front of `input`. After `None`, call again with what is left and more.
+    /// After an error nothing more can be framed, and the connection must close.
+    pub fn next<'a>(&mut self, input: &mut &'a [u8], channels: &[String]) -> Result<Option<Event<'a>>, Refusal> {
+        let (head, is_new) = match self.head {
+            Some(head) => (head, false),
+            None => match self.take_head(input, channels)? {
+                Some(head) => (head, true),
+                None => return Ok(None),
+            },
+        };
+        let body = match head.body_bytes {
+            Some(length) => input.split_off(..length).map(Cow::Borrowed),
+            None => {
+                let (chunks, body) = self.chunks.get_or_insert((Chunks::Size, Vec::new()));
+                let complete = chunks.advance(input, body)?;
+                self.chunks.take_if(|_| complete).map(|(_, body)| Cow::Owned(body))
+            }
+        };
+        self.head = body.is_none().then_some(head);
+        Ok(match body {
+            Some(body) => Some(Event::Request(head, body)),
+            None => (is_new && head.expects_continue).then_some(Event::Continue),
+        })
+    }
+
+    pub fn is_within_a_request(&self) -> bool {
+        self.head.is_some() || self.examined > 0
+    }
+
+    fn take_head(&mut self, input: &mut &[u8], channels: &[String]) -> Result<Option<Head>, Refusal> {
+        // Some clients end a body with a line break that its length leaves out.
+        while self.examined == 0
+            && let [b'\r' | b'\n', rest @ ..] = *input
+        {
+            *input = rest;
+        }
+        // A head ends with a line, so one that trickles in is not parsed over again for every byte.
+        let examined = std::mem::replace(&mut self.examined, input.len());
+        let news = input.get(examined..).unwrap_or_default();
+        if news.is_empty() || (examined > 0 && input.len() < limits::HEAD_BYTES && !news.contains(&b'\n')) {
+            return Ok(None);
+        }
+        Ok(Head::parse(input, channels)?.map(|(head, length)| {
+            (self.examined, *input) = (0, &input[length..]);
+            head
+        }))
+    }
+}

@@ -1,0 +1,108 @@
+//! The request line and the few headers that decide how a request is framed.
+
+use std::mem::MaybeUninit;
+
+use super::Refusal;
+use crate::limits;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Persistence {
+    /// HTTP/1.1 keeps the connection unless told otherwise.
+    Implied,
+    /// HTTP/1.0 that asked for keep-alive, and must be told that it has it.
+    Stated,
+    Close,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Head {
+    pub channel: Result<usize, Refusal>,
+    pub persistence: Persistence,
+    /// False for HEAD.
+    pub takes_reply_body: bool,
+    pub(super) expects_continue: bool,
+    /// `None` if the body is chunked.
+    pub(super) body_bytes: Option<usize>,
+}
+
+impl Head {
+    /// The head and its length, or `None` if more bytes are needed.
+    pub(super) fn parse(input: &[u8], channels: &[String]) -> Result<Option<(Self, usize)>, Refusal> {
+        let mut headers = [const { MaybeUninit::uninit() }; limits::HEADERS];
+        let mut request = httparse::Request::new(&mut []);
+        let length = match request
+            .parse_with_uninit_headers(&input[..input.len().min(limits::HEAD_BYTES)], &mut headers)
+        {
+            Ok(httparse::Status::Complete(length)) => length,
+            Ok(httparse::Status::Partial) if input.len() < limits::HEAD_BYTES => return Ok(None),
+            Ok(httparse::Status::Partial) | Err(httparse::Error::TooManyHeaders) => return Err(Refusal::HeadTooLarge),
+            Err(httparse::Error::HeaderName | httparse::Error::HeaderValue) => {
+                return Err(Refusal::Malformed("a header is malformed"));
+            }
+            Err(_) => return Err(Refusal::Malformed("this is not plain HTTP/1.0 or HTTP/1.1")),
+        };
+        let is_1_1 = request.version == Some(1);
+        let (mut stated_length, mut chunked, mut close, mut keep_alive, mut expects_continue) =
+            (None, false, false, false, false);
+        for header in request.headers.iter() {
+            let is = |name: &str| header.name.eq_ignore_ascii_case(name);
+            let items = || header.value.split(|&byte| byte == b',').map(<[u8]>::trim_ascii);
+            if is("content-length") {
+                for item in items() {
+                    let length = content_length(item)?;
+                    if stated_length.replace(length).is_some_and(|other| other != length) {
+                        return Err(Refusal::Malformed("the Content-Length values differ"));
+                    }
+                }
+            } else if is("transfer-encoding") {
+                if chunked || !is_1_1 || !header.value.eq_ignore_ascii_case(b"chunked") {
+                    return Err(Refusal::Malformed("the only Transfer-Encoding known is chunked, once, in HTTP/1.1"));
+                }
+                chunked = true;
+            } else if is("connection") {
+                close |= items().any(|item| item.eq_ignore_ascii_case(b"close"));
+                keep_alive |= items().any(|item| item.eq_ignore_ascii_case(b"keep-alive"));
+            } else if is("expect") && is_1_1 && !header.value.is_empty() {
+                if !header.value.eq_ignore_ascii_case(b"100-continue") {
+                    return Err(Refusal::UnknownExpectation);
+                }
+                expects_continue = true;
+            }
+        }
+        if chunked && stated_length.is_some() {
+            return Err(Refusal::Malformed("there is both a Content-Length and a Transfer-Encoding"));
+        }
+        let head = Self {
+            channel: route(request.method.unwrap_or_default(), request.path.unwrap_or_default(), channels),
+            persistence: match (close, is_1_1, keep_alive) {
+                (false, true, _) => Persistence::Implied,
+                (false, false, true) => Persistence::Stated,
+                _ => Persistence::Close,
+            },
+            takes_reply_body: request.method != Some("HEAD"),
+            expects_continue,
+            body_bytes: (!chunked).then(|| stated_length.unwrap_or(0)),
+        };
+        Ok(Some((head, length)))
+    }
+}
+
+fn content_length(digits: &[u8]) -> Result<usize, Refusal> {
+    if digits.is_empty() || !digits.iter().all(u8::is_ascii_digit) {
+        return Err(Refusal::Malformed("Content-Length is not a number"));
+    }
+    let length = digits.iter().fold(0usize, |sum, digit| sum.saturating_mul(10).saturating_add((digit - b'0').into()));
+    if length <= limits::BODY_BYTES { Ok(length) } else { Err(Refusal::BodyTooLarge) }
+}
+
+fn route(method: &str, target: &str, channels: &[String]) -> Result<usize, Refusal> {
+    let mut path = target.split_once('?').map_or(target, |(path, _)| path);
+    // A proxy may send the whole URL.
+    if !path.starts_with('/') {
+        let after_scheme = path.split_once("://").map_or("", |(_, rest)| rest);
+        path = after_scheme.find('/').map_or("", |slash| &after_scheme[slash..]);
+    }
+    let name = path.strip_prefix("/rta/").ok_or(Refusal::NoSuchChannel)?.trim_end_matches('/');
+    let channel = channels.iter().position(|channel| channel == name).ok_or(Refusal::NoSuchChannel)?;
+    if method == "POST" { Ok(channel) } else { Err(Refusal::NotPost) }
+}

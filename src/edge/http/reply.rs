@@ -1,0 +1,75 @@
+use std::io::Write;
+
+use super::Persistence;
+
+pub const CONTINUE: &[u8] = b"HTTP/1.1 100 Continue\r\n\r\n";
+
+pub const STATUSES: [(&str, &str); 6] = [
+    ("400", "Bad Request"),
+    ("404", "Not Found"),
+    ("405", "Method Not Allowed"),
+    ("413", "Content Too Large"),
+    ("417", "Expectation Failed"),
+    ("431", "Request Header Fields Too Large"),
+];
+
+/// Why a request gets a 4xx.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Refusal {
+    Malformed(&'static str),
+    NoSuchChannel,
+    NotPost,
+    BodyTooLarge,
+    UnknownExpectation,
+    HeadTooLarge,
+}
+
+impl Refusal {
+    /// Its place in `STATUSES`.
+    pub fn status(self) -> usize {
+        match self {
+            Self::Malformed(_) => 0,
+            Self::NoSuchChannel => 1,
+            Self::NotPost => 2,
+            Self::BodyTooLarge => 3,
+            Self::UnknownExpectation => 4,
+            Self::HeadTooLarge => 5,
+        }
+    }
+
+    pub fn write(self, persistence: Persistence, with_body: bool, out: &mut Vec<u8>) {
+        use crate::limits::{BODY_BYTES, HEAD_BYTES, HEADERS};
+        let cause = match self {
+            Self::Malformed(cause) => format!("{cause}\n"),
+            Self::NoSuchChannel => "no such channel; requests go to /rta/CHANNEL\n".into(),
+            Self::NotPost => "a channel takes POST\n".into(),
+            Self::BodyTooLarge => format!("a body may have at most {BODY_BYTES} bytes\n"),
+            Self::UnknownExpectation => "the only expectation known is 100-continue\n".into(),
+            Self::HeadTooLarge => format!("a request may have at most {HEADERS} headers, in {HEAD_BYTES} bytes\n"),
+        };
+        let (code, reason) = STATUSES[self.status()];
+        let allow = if self == Self::NotPost { "Allow: POST\r\n" } else { "" };
+        let _ = write!(out, "HTTP/1.1 {code} {reason}\r\n{allow}");
+        end_head(cause.len(), persistence, out);
+        if with_body {
+            out.extend_from_slice(cause.as_bytes());
+        }
+    }
+}
+
+/// The media need no other header, and at their rates every byte is paid for.
+pub fn write_ok(body: &[u8], persistence: Persistence, out: &mut Vec<u8>) {
+    out.extend_from_slice(b"HTTP/1.1 200 OK\r\n");
+    end_head(body.len(), persistence, out);
+    out.extend_from_slice(body);
+}
+
+fn end_head(body_bytes: usize, persistence: Persistence, out: &mut Vec<u8>) {
+    out.extend_from_slice(b"Content-Length: ");
+    out.extend_from_slice(itoa::Buffer::new().format(body_bytes).as_bytes());
+    out.extend_from_slice(match persistence {
+        Persistence::Implied => b"\r\n\r\n",
+        Persistence::Stated => b"\r\nConnection: keep-alive\r\n\r\n",
+        Persistence::Close => b"\r\nConnection: close\r\n\r\n",
+    });
+}

@@ -1,0 +1,93 @@
+use super::*;
+use crate::limits;
+
+type Framed = Vec<Result<(Result<usize, Refusal>, Persistence, Vec<u8>), Refusal>>;
+
+/// Feeds the stream in pieces of the given sizes, as a connection would.
+fn frame(stream: &[u8], mut piece: impl FnMut() -> usize) -> Framed {
+    let channels = ["a".to_string(), "b".to_string()];
+    let (mut framer, mut buffer, mut framed, mut unread) = (Framer::default(), Vec::new(), Vec::new(), stream);
+    while !unread.is_empty() {
+        buffer.extend(unread.split_off(..piece().min(unread.len())).unwrap());
+        let mut input = &buffer[..];
+        loop {
+            match framer.next(&mut input, &channels) {
+                Ok(Some(Event::Request(head, body))) => framed.push(Ok((head.channel, head.persistence, body.into()))),
+                Ok(Some(Event::Continue)) => {}
+                Ok(None) => break,
+                Err(refusal) => return [framed, vec![Err(refusal)]].concat(),
+            }
+        }
+        assert!(input.len() <= limits::HEAD_BYTES.max(limits::BODY_BYTES));
+        buffer = input.to_vec();
+    }
+    framed
+}
+
+const STREAM: &[u8] = b"POST /rta/a HTTP/1.1\r\nContent-Length: 3\r\n\r\none\r\n\
+    POST /rta/b?x=/rta/a HTTP/1.1\r\nTRANSFER-encoding: Chunked\r\nExpect: 100-Continue\r\n\r\n\
+    2;ext=1\r\ntw\r\nA\r\no\r\n0\r\n\r\n..\r\n0\r\nTrailer: t\r\n\r\n\
+    POST http://host:1/rta/b/ HTTP/1.0\r\nconnection: Keep-Alive\r\ncontent-length: 1, 1\r\nContent-Length:  1 \r\n\r\n3\
+    GET /rta/a HTTP/1.1\n\n\
+    POST /rta/c HTTP/1.1\r\nConnection: TE, close\r\nContent-Length: 2\r\n\r\nno\
+    POST /rta/a HTTP/1.0\r\n\r\n";
+
+#[test]
+fn requests_are_the_same_wherever_the_stream_is_split() {
+    let wanted = vec![
+        Ok((Ok(0), Persistence::Implied, b"one".to_vec())),
+        Ok((Ok(1), Persistence::Implied, b"two\r\n0\r\n\r\n..".to_vec())),
+        Ok((Ok(1), Persistence::Stated, b"3".to_vec())),
+        Ok((Err(Refusal::NotPost), Persistence::Implied, vec![])),
+        Ok((Err(Refusal::NoSuchChannel), Persistence::Close, b"no".to_vec())),
+        Ok((Ok(0), Persistence::Close, vec![])),
+    ];
+    for size in 1..=STREAM.len() {
+        assert_eq!(frame(STREAM, || size), wanted, "pieces of {size}");
+    }
+}
+
+#[test]
+fn a_mangled_stream_never_panics_and_frames_alike_in_any_pieces() {
+    for seed in 0..5000 {
+        let (mut random, mut stream) = (fastrand::Rng::with_seed(seed), STREAM.to_vec());
+        for _ in 0..random.u8(1..4) {
+            let at = random.usize(..stream.len());
+            stream[at] = if random.bool() { random.u8(..) } else { random.choice(*b"\r\n 0f:,;").unwrap() };
+        }
+        stream.extend(b"\r\n");
+        assert_eq!(frame(&stream, || random.usize(1..20)), frame(&stream, || usize::MAX), "seed {seed}");
+    }
+}
+
+#[test]
+fn ambiguous_or_oversized_requests_are_refused_before_their_bodies_arrive() {
+    let chunked = |rest: &str| format!("Transfer-Encoding: chunked\r\n\r\n{rest}");
+    let half = format!("20000\r\n{}\r\n", "x".repeat(0x20000));
+    for (rest, status) in [
+        ("Content-Length: 1\r\nContent-Length: 2\r\n\r\n".to_string(), "400"),
+        ("Content-Length: 1, 2\r\n\r\n".into(), "400"),
+        ("Content-Length: +1\r\n\r\n".into(), "400"),
+        ("Content-Length:\r\n\r\n".into(), "400"),
+        ("Content-Length : 1\r\n\r\n".into(), "400"),
+        ("Content-Length: 1\r\nTransfer-Encoding: chunked\r\n\r\n".into(), "400"),
+        ("Transfer-Encoding: gzip, chunked\r\n\r\n".into(), "400"),
+        (chunked("\r\n"), "400"),
+        (chunked("1\r\nab\r\n"), "400"),
+        (chunked(&"1".repeat(2000)), "400"),
+        (format!("Content-Length: {}\r\n\r\n", limits::BODY_BYTES + 1), "413"),
+        (format!("Content-Length: {}\r\n\r\n", "9".repeat(40)), "413"),
+        (chunked("ffffffffffffffff\r\n"), "413"),
+        (chunked(&format!("{half}{half}1\r\n")), "413"),
+        ("Expect: more\r\n\r\n".into(), "417"),
+        ("a: b\r\n".repeat(limits::HEADERS + 1), "431"),
+        (format!("a: {}", "b".repeat(limits::HEAD_BYTES)), "431"),
+        (chunked(&format!("0\r\n{}", "a: b\r\n".repeat(6000))), "431"),
+    ] {
+        for size in [997, usize::MAX] {
+            let framed = frame(format!("POST /rta/a HTTP/1.1\r\n{rest}").as_bytes(), || size);
+            let refused = matches!(framed[..], [Err(refusal)] if STATUSES[refusal.status()].0 == status);
+            assert!(refused, "{:.60?}: {framed:?}", rest);
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! Binds addresses so that a second server cannot share them by mistake.
+
+use std::{
+    io,
+    net::{SocketAddr, TcpListener},
+    os::{linux::net::SocketAddrExt, unix::net},
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, anyhow};
+use socket2::{Domain, Socket, Type};
+
+use crate::limits;
+
+/// The kernel lowers this to `net.core.somaxconn`.
+const BACKLOG: i32 = 65_535;
+
+fn bind(address: SocketAddr, shared: bool) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    socket.set_reuse_address(true)?;
+    socket.set_reuse_port(shared)?;
+    // Accepted sockets inherit it.
+    socket.set_tcp_nodelay(true)?;
+    socket.bind(&address.into())?;
+    Ok(socket)
+}
+
+fn listen(socket: Socket) -> io::Result<TcpListener> {
+    socket.listen(BACKLOG)?;
+    Ok(socket.into())
+}
+
+/// A server that was just stopped may need a moment to let go of its address.
+fn patiently<T>(address: SocketAddr, attempt: impl Fn() -> io::Result<T>) -> Result<T> {
+    let give_up = Instant::now() + limits::START_WAIT;
+    loop {
+        match attempt() {
+            Ok(bound) => return Ok(bound),
+            Err(error) if error.kind() != io::ErrorKind::AddrInUse => {
+                return Err(anyhow!("cannot listen on {address}: {error}"));
+            }
+            Err(_) if Instant::now() < give_up => thread::sleep(Duration::from_millis(50)),
+            Err(_) => {
+                return Err(anyhow!(
+                    "address {address} is already in use; stop what listens there, or change `listen`"
+                ));
+            }
+        }
+    }
+}
+
+pub fn bind_alone(address: SocketAddr) -> Result<TcpListener> {
+    patiently(address, || listen(bind(address, false)?))
+}
+
+pub fn check_free(address: SocketAddr) -> Result<()> {
+    patiently(address, || bind(address, false).map(drop))
+}
+
+/// One listener for each worker, among which the kernel spreads connections.
+pub(super) fn bind_shared(address: SocketAddr, count: usize) -> Result<Vec<TcpListener>> {
+    patiently(address, || {
+        // SO_REUSEPORT would admit us beside another server, so first see that a plain bind works. Holding the
+        // abstract name keeps a server that starts at the same moment out of the gap between the two steps.
+        let name = net::SocketAddr::from_abstract_name(format!("rta-edge/binding/{}", address.port()))?;
+        let _turn = net::UnixListener::bind_addr(&name)?;
+        bind(address, false)?;
+        (0..count).map(|_| listen(bind(address, true)?)).collect()
+    })
+}

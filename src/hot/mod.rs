@@ -1,0 +1,7 @@
+//! What a worker remembers so that a device sent again and again costs the store almost nothing.
+
+mod gate;
+mod lfu;
+
+pub use gate::Gate;
+pub use lfu::Lfu;

@@ -1,0 +1,25 @@
+//! An RTA (Real-Time API) server for advertisers. The product is the `rta-edge` binary; see the README.
+
+// From the top down. Imports never point up this list.
+mod cli;
+
+mod admin;
+mod control;
+
+mod edge;
+
+mod hot;
+mod media;
+mod store;
+
+mod decide;
+
+mod audience;
+mod config;
+
+mod device;
+mod limits;
+mod telemetry;
+mod text;
+
+pub use cli::run;

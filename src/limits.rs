@@ -1,0 +1,46 @@
+//! Every bound in the program. docs/limits.md has the same table for operators.
+
+use std::time::Duration;
+
+// HTTP
+pub const HEAD_BYTES: usize = 32 << 10;
+pub const HEADERS: usize = 256;
+pub const BODY_BYTES: usize = 256 << 10;
+pub const CHUNK_LINE_BYTES: usize = 1 << 10;
+/// A connection is not read while it has this many requests waiting for the store, or this much to send.
+pub const PIPELINED_WAITS: usize = 128;
+pub const UNSENT_BYTES: usize = 64 << 10;
+pub const CONNECTIONS_PER_WORKER: usize = 65_536;
+pub const IDLE_TIME: Duration = Duration::from_secs(15 * 60);
+/// How long the rest of a request may take to arrive, or a reply to be taken.
+pub const TRANSFER_TIME: Duration = Duration::from_secs(10);
+pub const LINGER_TIME: Duration = Duration::from_secs(1);
+pub const ADMIN_CONNECTIONS: usize = 256;
+
+// Settings and policies
+pub const SETTINGS_FILE_BYTES: u64 = 4 << 20;
+pub const NAME_CHARS: usize = 64;
+pub const LABEL_BYTES: usize = 128;
+pub const EXPRESSION_BYTES: usize = 16 << 10;
+pub const EXPRESSION_DEPTH: usize = 32;
+pub const CAPS_PER_TENANT: usize = 256;
+pub const WORKERS: usize = 1024;
+pub const DEADLINE: Duration = Duration::from_secs(10);
+
+// Audiences
+pub const LINE_BYTES: usize = 64 << 10;
+pub const RAW_ID_BYTES: usize = 128;
+/// Ordinals and places in the serving table are 32 bits wide.
+pub const IDS: u64 = 4_000_000_000;
+
+// Store
+pub const WAITS_PER_WORKER: usize = 8192;
+pub const SHARD_QUEUE: usize = 16_384;
+pub const BATCH: usize = 512;
+/// Redirections and retries of one command that Redis has said it did not run.
+pub const ATTEMPTS: u8 = 16;
+pub const CONNECT_TIME: Duration = Duration::from_secs(1);
+
+// Starting and stopping
+pub const START_WAIT: Duration = Duration::from_secs(2);
+pub const STOP_WAIT: Duration = Duration::from_secs(2);

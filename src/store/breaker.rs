@@ -1,0 +1,69 @@
+//! Decides when a shard is not worth asking, so that requests fall back at once and not at their deadline.
+//!
+//! A few failed batches in a row open it, and so does one that stalls. After a pause real requests are let through
+//! again; one more failure then reopens it for twice as long.
+
+use std::time::{Duration, Instant};
+
+const FAILURES_TO_OPEN: u32 = 3;
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_millis(800);
+
+#[derive(Default)]
+pub struct Breaker {
+    failures: u32,
+    open_until: Option<Instant>,
+}
+
+impl Breaker {
+    pub fn succeeded(&mut self) {
+        self.failures = 0;
+    }
+
+    pub fn failed(&mut self, now: Instant) {
+        self.failures = self.failures.saturating_add(1);
+        if let Some(reopenings) = self.failures.checked_sub(FAILURES_TO_OPEN) {
+            self.open_until = Some(now + LONGEST_PAUSE.min(FIRST_PAUSE * (1 << reopenings.min(8))));
+        }
+    }
+
+    pub fn stalled(&mut self, now: Instant) {
+        self.failures = self.failures.max(FAILURES_TO_OPEN - 1);
+        self.failed(now);
+    }
+
+    pub fn open_until(&self, now: Instant) -> Option<Instant> {
+        self.open_until.filter(|&until| now < until)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn scattered_failures_never_open_it() {
+        let (mut breaker, now) = (Breaker::default(), Instant::now());
+        for _ in 0..10 {
+            breaker.failed(now);
+            breaker.failed(now);
+            assert_eq!(breaker.open_until(now), None);
+            breaker.succeeded();
+        }
+    }
+
+    #[test]
+    fn pauses_double_up_to_a_limit_and_one_success_resets_them() {
+        let (mut breaker, mut now) = (Breaker::default(), Instant::now());
+        breaker.stalled(now);
+        for pause_ms in [50, 100, 200, 400, 800, 800, 800, 800, 800, 800, 800] {
+            assert_eq!(breaker.open_until(now), Some(now + Duration::from_millis(pause_ms)));
+            now += Duration::from_millis(pause_ms);
+            assert_eq!(breaker.open_until(now), None);
+            breaker.failed(now);
+        }
+        breaker.succeeded();
+        breaker.stalled(now);
+        assert_eq!(breaker.open_until(now), Some(now + FIRST_PAUSE));
+    }
+}

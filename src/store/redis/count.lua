@@ -1,0 +1,82 @@
+-- Reads one device's counts and changes them, in one atomic step. docs/formats.md describes the buckets.
+-- KEYS: the device's bucket for each tenant and window.
+-- ARGV: the device's field; the change (1, 0 to only read, -1 to refund); the plan; each count's field.
+-- The plan holds, for each key, its time to live, its number of counts and their limits; then, for each
+-- strategy, its number of counts and their numbers. Returns the counts as they were.
+local device, change, plan = ARGV[1], tonumber(ARGV[2]), ARGV[3]
+local ZERO, FULL = 48, 207 -- a count is one byte, from '0' up; what passes FULL goes in a field of its own
+local counts, limits, buckets = {}, {}, {}
+local at, total = 1, 0
+
+for k = 1, #KEYS do
+  local ttl, size
+  ttl, size, at = struct.unpack('>I4I4', plan, at)
+  local row = redis.call('HMGET', KEYS[k], device, unpack(ARGV, total + 4, total + size + 3))
+  local packed = row[1] or ''
+  buckets[k] = { row, total, size, ttl }
+  for i = 1, size do
+    total = total + 1
+    local place = row[i + 1]
+    local count = (place and string.byte(packed, -place) or ZERO) - ZERO
+    if count == FULL then
+      count = count + (redis.call('HGET', KEYS[k], device .. ARGV[total + 3]) or 0)
+    end
+    counts[total] = count
+    limits[total], at = struct.unpack('>I4', plan, at)
+  end
+end
+if change == 0 then
+  return counts
+end
+
+local changed = {}
+if change < 0 then
+  for n = 1, total do
+    changed[n] = counts[n] > 0
+  end
+end
+while at <= #plan do
+  local size, n
+  size, at = struct.unpack('>I4', plan, at)
+  local first, allowed = at, true
+  for _ = 1, size do
+    n, at = struct.unpack('>I4', plan, at)
+    allowed = allowed and counts[n] < limits[n]
+  end
+  while allowed and first < at do
+    n, first = struct.unpack('>I4', plan, first)
+    changed[n] = true
+  end
+end
+
+for k = 1, #KEYS do
+  local row, offset, size, ttl = unpack(buckets[k])
+  local old = row[1] or ''
+  local packed = old
+  for i = 1, size do
+    local n = offset + i
+    if changed[n] then
+      local place = tonumber(row[i + 1])
+      if not place then
+        place = redis.call('HINCRBY', KEYS[k], '#', 1)
+        redis.call('HSET', KEYS[k], ARGV[n + 3], place)
+        if place == 1 then
+          redis.call('EXPIRE', KEYS[k], ttl)
+        end
+      end
+      local count = counts[n] + change
+      if count > FULL or counts[n] > FULL then
+        redis.call('HINCRBY', KEYS[k], device .. ARGV[n + 3], change)
+      elseif place > #packed then
+        packed = string.char(ZERO + count) .. string.rep('0', place - #packed - 1) .. packed
+      else
+        local before = #packed - place
+        packed = string.sub(packed, 1, before) .. string.char(ZERO + count) .. string.sub(packed, before + 2)
+      end
+    end
+  end
+  if packed ~= old then
+    redis.call('HSET', KEYS[k], device, packed)
+  end
+end
+return counts

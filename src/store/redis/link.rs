@@ -1,0 +1,286 @@
+//! The task that serves one shard: it takes what workers queued, sends it as one pipeline, and hands back results.
+//!
+//! One batch is out at a time. Work that arrives meanwhile makes the next batch, so batches grow with the load, and
+//! when the server stalls no more than one batch is in doubt.
+
+use std::{
+    pin::pin,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::{Duration, Instant},
+};
+
+use fred::{
+    error::{Error, ErrorKind},
+    types::Value,
+};
+use tokio::time::{sleep, sleep_until};
+
+use super::{
+    Cluster,
+    connection::{Command, Connection},
+    job::{Agreed, Job, Next, Work},
+    layout::DEVICES_PER_BUCKET,
+    shard::Shard,
+};
+use crate::{
+    limits,
+    store::{Cause, breaker::Breaker, unix_now},
+    telemetry::Throttle,
+    text,
+};
+
+const RECONNECT_PAUSE: Duration = Duration::from_millis(100);
+const TRY_AGAIN_PAUSE: Duration = Duration::from_millis(2);
+/// How long a stalled connection may stay silent once the server answers on a new one.
+const STALL_GRACE: Duration = Duration::from_secs(1);
+/// One bucket's size is read for every so many commands.
+const COMMANDS_PER_SAMPLE: u64 = 4096;
+/// Redis's default `hash-max-listpack-entries`. A hash past it takes about five times the memory.
+const COMPACT_FIELDS: u64 = 128;
+
+pub struct Link {
+    cluster: Arc<Cluster>,
+    shard: Arc<Shard>,
+    breaker: Breaker,
+    agreed: Agreed,
+    next_sample: u64,
+    fault_log: Throttle,
+    overfill_log: Throttle,
+    /// A fault was logged, and the recovery is still to be.
+    in_fault: bool,
+}
+
+impl Link {
+    pub fn new(cluster: Arc<Cluster>, shard: Arc<Shard>) -> Self {
+        let (breaker, agreed) = (Breaker::default(), Agreed::new());
+        let (fault_log, overfill_log) = Default::default();
+        Self {
+            cluster,
+            shard,
+            breaker,
+            agreed,
+            next_sample: COMMANDS_PER_SAMPLE,
+            fault_log,
+            overfill_log,
+            in_fault: false,
+        }
+    }
+
+    pub async fn run(mut self) {
+        while !self.shard.retired.load(Relaxed) {
+            let lost = match self.cluster.dialer.connect(&self.shard.address).await {
+                Ok(mut connection) => self.serve(&mut connection).await.err(),
+                Err(error) => Some(error),
+            };
+            self.shard.up.store(false, Relaxed);
+            if let Some(error) = lost {
+                self.fault(error.details(), "connection");
+                self.turn_away_asks();
+                sleep(RECONNECT_PAUSE).await;
+            }
+        }
+        // A worker may hold the old routes a moment longer, and queue one more job here.
+        loop {
+            let unreachable = Arc::strong_count(&self.shard) == 1;
+            while let Some(job) = self.shard.queue.pop() {
+                self.cluster.resend(job, None);
+            }
+            self.cluster.ring_workers();
+            if unreachable {
+                return;
+            }
+            sleep(RECONNECT_PAUSE).await;
+        }
+    }
+
+    /// Returns when the connection is lost or the shard is retired.
+    async fn serve(&mut self, connection: &mut Connection) -> Result<(), Error> {
+        // The server may have restarted empty.
+        self.agreed = Agreed::new();
+        while !self.shard.retired.load(Relaxed) {
+            if let Some(until) = self.breaker.open_until(Instant::now()) {
+                self.shard.up.store(false, Relaxed);
+                self.turn_away_asks();
+                sleep_until(until.into()).await;
+            }
+            self.shard.up.store(true, Relaxed);
+            let batch = self.take_batch();
+            if batch.is_empty() {
+                tokio::select! {
+                    () = self.shard.wake.notified() => {}
+                    error = connection.closed() => return Err(error),
+                }
+            } else {
+                let exchanged = self.exchange(connection, batch).await;
+                self.cluster.ring_workers();
+                exchanged?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Work past its deadline is dropped here, before it can use up a cap.
+    fn take_batch(&self) -> Vec<Job> {
+        let (now, mut batch, mut dropped) = (Instant::now(), Vec::new(), false);
+        while batch.len() < limits::BATCH
+            && let Some(job) = self.shard.queue.pop()
+        {
+            if matches!(&job.work, Work::Ask(ask) if ask.deadline <= now) {
+                self.cluster.finish(job, Err(Cause::Deadline));
+                dropped = true;
+            } else {
+                batch.push(job);
+            }
+        }
+        if dropped {
+            self.cluster.ring_workers();
+        }
+        batch
+    }
+
+    /// Refunds stay queued: none has been sent, so they are safe to send when the shard is back.
+    fn turn_away_asks(&self) {
+        for job in (0..self.shard.queue.len()).map_while(|_| self.shard.queue.pop()) {
+            let refused = match job.work {
+                Work::Ask(_) => Err(job),
+                Work::Refund(_) => self.shard.queue.push(job),
+            };
+            refused.unwrap_or_else(|job| self.cluster.finish(job, Err(Cause::Unavailable)));
+        }
+        self.cluster.ring_workers();
+    }
+
+    async fn exchange(&mut self, connection: &mut Connection, mut batch: Vec<Job>) -> Result<(), Error> {
+        let (layout, now) = (&self.cluster.layout, unix_now());
+        let mut commands = Vec::with_capacity(batch.len() + 1);
+        batch.iter_mut().for_each(|job| job.write(layout, &self.agreed, now, &mut commands));
+        if self.shard.figures.commands.get() >= self.next_sample
+            && let Some(key) = batch[0].bucket_key(layout)
+        {
+            self.next_sample = self.shard.figures.commands.get() + COMMANDS_PER_SAMPLE;
+            commands.push(("HLEN", vec![key.into()]));
+        }
+        self.shard.figures.commands.add(commands.len() as u64);
+
+        let sent = Instant::now();
+        let mut replies = match self.send(connection, commands).await {
+            Ok(replies) => replies.into_iter(),
+            Err(error) => {
+                // Any of them may have been counted, so none is sent again.
+                batch.into_iter().for_each(|job| self.cluster.finish(job, Err(Cause::Error)));
+                return Err(error);
+            }
+        };
+        let (answered, took) = (Instant::now(), sent.elapsed());
+        self.shard.figures.batch_latency.record(took);
+        let (mut done, mut failed, mut later) = (false, false, Vec::new());
+        for mut job in batch {
+            let next = job.read(&mut replies, &self.shard.address, &mut self.agreed);
+            done |= matches!(next, Next::Done(_));
+            failed |= matches!(next, Next::Failed(_));
+            self.follow(job, next, &mut later);
+        }
+        if !later.is_empty() {
+            let cluster = self.cluster.clone();
+            tokio::spawn(async move {
+                sleep(TRY_AGAIN_PAUSE).await;
+                later.into_iter().for_each(|job| cluster.resend(job, None));
+                cluster.ring_workers();
+            });
+        }
+        if let Some(Ok(Value::Integer(fields))) = replies.next() {
+            self.note_bucket_size(fields as u64);
+        }
+
+        if took >= self.cluster.stall_time {
+            // The breaker has heard of it already.
+        } else if took > self.cluster.longest_deadline || (failed && !done) {
+            self.breaker.failed(answered);
+        } else if done {
+            self.breaker.succeeded();
+            if std::mem::take(&mut self.in_fault) {
+                tracing::info!("Redis at {} answers again", self.shard.address);
+            }
+        }
+        Ok(())
+    }
+
+    fn follow(&mut self, mut job: Job, next: Next, later: &mut Vec<Job>) {
+        let code = match next {
+            Next::Done(counts) => return self.cluster.finish(job, Ok(counts)),
+            Next::Failed(error) => {
+                self.fault(error.details(), "other");
+                return self.cluster.finish(job, Err(Cause::Error));
+            }
+            Next::Proceed => return self.cluster.resend(job, Some(&self.shard)),
+            Next::Retry => "NOSCRIPT",
+            Next::RetryLater => "TRYAGAIN",
+            Next::Redirect { for_good: true, .. } => "MOVED",
+            Next::Redirect { .. } => "ASK",
+        };
+        self.shard.figures.count_error(code, "other");
+        job.attempts += 1;
+        match next {
+            _ if job.attempts >= limits::ATTEMPTS => self.cluster.finish(job, Err(Cause::Error)),
+            Next::RetryLater => later.push(job),
+            Next::Redirect { to, for_good } => {
+                let target = self.cluster.redirected(job.partition(), to, for_good);
+                self.cluster.resend(job, Some(&target));
+            }
+            _ => self.cluster.resend(job, Some(&self.shard)),
+        }
+    }
+
+    /// A stalled batch is waited for as long as it may still be answered, because only its answer tells which of
+    /// its counts must be refunded.
+    async fn send(
+        &mut self,
+        connection: &mut Connection,
+        commands: Vec<Command>,
+    ) -> Result<Vec<Result<Value, Error>>, Error> {
+        let mut replies = pin!(connection.pipeline(commands));
+        if let Ok(replies) = tokio::time::timeout(self.cluster.stall_time, &mut replies).await {
+            return replies;
+        }
+        self.shard.up.store(false, Relaxed);
+        self.breaker.stalled(Instant::now());
+        self.fault(&format!("no answer for {:?}", self.cluster.stall_time), "stall");
+        self.turn_away_asks();
+        let given_up = async {
+            while !self.shard.retired.load(Relaxed) {
+                sleep(STALL_GRACE).await;
+                self.turn_away_asks();
+                if self.cluster.dialer.connect(&self.shard.address).await.is_ok() {
+                    sleep(STALL_GRACE).await;
+                    break;
+                }
+            }
+        };
+        tokio::select! {
+            replies = replies => replies,
+            () = given_up => Err(Error::new(ErrorKind::Timeout, "gave up on a silent connection")),
+        }
+    }
+
+    fn fault(&mut self, message: &str, otherwise: &str) {
+        self.shard.figures.count_error(message, otherwise);
+        // A failover may be what is behind it.
+        self.cluster.recheck.notify_one();
+        if self.fault_log.allows(Instant::now()) {
+            self.in_fault = true;
+            let (address, message) = (&self.shard.address, text::one_line(message));
+            tracing::warn!("Redis at {address}: {message}; capped strategies take their fallback for its devices");
+        }
+    }
+
+    fn note_bucket_size(&mut self, fields: u64) {
+        self.shard.figures.bucket_fields.set(fields);
+        if fields > COMPACT_FIELDS && self.overfill_log.allows(Instant::now()) {
+            tracing::warn!(
+                "a bucket in Redis at {} has {fields} fields, and is sized for {DEVICES_PER_BUCKET}; counts stay right \
+                 but take more memory. Raise [store] expected_devices, which takes effect with the next window",
+                self.shard.address
+            );
+        }
+    }
+}

@@ -1,0 +1,204 @@
+//! Redis, as one server or a cluster: routes each device to its primary's queue.
+
+mod connection;
+mod job;
+mod layout;
+mod link;
+mod shard;
+mod topology;
+
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use arc_swap::ArcSwap;
+use connection::{Address, Dialer};
+use job::{Job, Work};
+use layout::{Layout, PARTITIONS};
+use link::Link;
+use parking_lot::Mutex;
+pub use shard::{ERROR_KINDS, Shard};
+use tokio::{runtime::Handle, sync::Notify};
+use topology::SlotRange;
+
+use super::{Answer, Ask, Cause, Inbox, Refunds};
+use crate::{
+    config::RedisSettings,
+    decide::{Claim, Counts},
+};
+
+/// Shorter silences are common on a busy machine, and say nothing about the server.
+const LEAST_STALL_TIME: Duration = Duration::from_millis(50);
+
+pub struct Cluster {
+    /// For each partition its primary, if it has one.
+    routes: ArcSwap<Vec<Option<Arc<Shard>>>>,
+    /// Also serialises changes to the routes. Workers never take this lock.
+    shards: Mutex<BTreeMap<Address, Arc<Shard>>>,
+    inboxes: Vec<Arc<Inbox>>,
+    refunds: Arc<Refunds>,
+    dialer: Dialer,
+    layout: Layout,
+    recheck: Notify,
+    longest_deadline: Duration,
+    stall_time: Duration,
+    pub refunds_made: AtomicU64,
+    pub refunds_lost: AtomicU64,
+}
+
+/// Shards that a worker has queued work for and not yet woken. Waking once a round is what makes batches.
+#[derive(Default)]
+pub struct Unwoken(Vec<Arc<Shard>>);
+
+impl Unwoken {
+    fn add(&mut self, shard: &Arc<Shard>) {
+        if !self.0.iter().any(|other| Arc::ptr_eq(other, shard)) {
+            self.0.push(shard.clone());
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn wake(&mut self) {
+        self.0.drain(..).for_each(|shard| shard.wake.notify_one());
+    }
+}
+
+impl Cluster {
+    /// Returns at once, and connects in the background.
+    pub fn start(
+        settings: &RedisSettings,
+        longest_deadline: Duration,
+        inboxes: Vec<Arc<Inbox>>,
+        refunds: Arc<Refunds>,
+        runtime: &Handle,
+    ) -> anyhow::Result<Arc<Self>> {
+        let cluster = Arc::new(Self {
+            routes: ArcSwap::from_pointee(vec![None; PARTITIONS]),
+            shards: Mutex::default(),
+            inboxes,
+            refunds,
+            dialer: Dialer::new(settings)?,
+            layout: Layout::new(settings),
+            recheck: Notify::new(),
+            longest_deadline,
+            stall_time: longest_deadline.max(LEAST_STALL_TIME),
+            refunds_made: AtomicU64::new(0),
+            refunds_lost: AtomicU64::new(0),
+        });
+        runtime.spawn(topology::watch(cluster.clone()));
+        Ok(cluster)
+    }
+
+    pub fn is_up_for(&self, device: u64) -> bool {
+        self.routes.load()[layout::partition(device)].as_ref().is_some_and(|shard| shard.is_up())
+    }
+
+    /// Unless this fails, the worker's inbox gets exactly one answer for the ask.
+    pub fn ask(&self, ask: Box<Ask>, unwoken: &mut Unwoken) -> Result<(), Cause> {
+        self.queue(Job::new(Work::Ask(ask)), unwoken)
+    }
+
+    /// Takes one off each of the grant's counts.
+    pub fn refund(&self, grant: Claim, unwoken: &mut Unwoken) {
+        if self.queue(Job::new(Work::Refund(Box::new(grant))), unwoken).is_err() {
+            self.refunds_lost.fetch_add(1, Relaxed);
+        }
+    }
+
+    fn queue(&self, job: Job, unwoken: &mut Unwoken) -> Result<(), Cause> {
+        let routes = self.routes.load();
+        let shard = routes[job.partition()].as_ref().ok_or(Cause::Unavailable)?;
+        shard.queue.push(job).map_err(|_| Cause::QueueFull)?;
+        unwoken.add(shard);
+        Ok(())
+    }
+
+    pub fn shards(&self) -> Vec<Arc<Shard>> {
+        self.shards.lock().values().cloned().collect()
+    }
+
+    /// The number of partitions, out of 1,024, whose primary can be asked.
+    pub fn partitions_up(&self) -> usize {
+        self.routes.load().iter().flatten().filter(|shard| shard.is_up()).count()
+    }
+
+    pub fn is_healthy(&self) -> bool {
+        self.partitions_up() == PARTITIONS
+    }
+
+    /// Queues a job that has not run for the given shard, or else for its partition's primary.
+    fn resend(&self, job: Job, shard: Option<&Arc<Shard>>) {
+        let routes = self.routes.load();
+        let Some(shard) = shard.or(routes[job.partition()].as_ref()) else {
+            return self.finish(job, Err(Cause::Unavailable));
+        };
+        match shard.queue.push(job) {
+            Ok(()) => shard.wake.notify_one(),
+            Err(job) => self.finish(job, Err(Cause::QueueFull)),
+        }
+    }
+
+    /// Follow a run of these with `ring_workers`.
+    fn finish(&self, job: Job, counts: Result<Counts, Cause>) {
+        match job.work {
+            Work::Ask(ask) => self.inboxes[ask.worker].put(Answer { ask, counts }),
+            Work::Refund(grant) => {
+                self.refunds.note(grant.device);
+                if counts.is_ok() { &self.refunds_made } else { &self.refunds_lost }.fetch_add(1, Relaxed);
+            }
+        }
+    }
+
+    fn ring_workers(&self) {
+        self.inboxes.iter().for_each(|inbox| inbox.ring());
+    }
+
+    fn shard_at(self: &Arc<Self>, shards: &mut BTreeMap<Address, Arc<Shard>>, address: Address) -> Arc<Shard> {
+        let start = |address: &Address| {
+            let shard = Arc::new(Shard::new(address.clone()));
+            tokio::spawn(Link::new(self.clone(), shard.clone()).run());
+            shard
+        };
+        shards.entry(address).or_insert_with_key(start).clone()
+    }
+
+    fn redirected(self: &Arc<Self>, partition: usize, to: Address, for_good: bool) -> Arc<Shard> {
+        let mut shards = self.shards.lock();
+        let shard = self.shard_at(&mut shards, to);
+        if for_good {
+            let mut routes = Vec::clone(&self.routes.load());
+            routes[partition] = Some(shard.clone());
+            self.routes.store(routes.into());
+            self.recheck.notify_one();
+        }
+        shard
+    }
+
+    /// Returns whether every partition has a primary.
+    fn adopt(self: &Arc<Self>, ranges: &[SlotRange]) -> bool {
+        let mut shards = self.shards.lock();
+        let primary =
+            |partition| ranges.iter().find(|range| range.slots.contains(&layout::slot(partition)))?.nodes.first();
+        let routes: Vec<_> =
+            (0..PARTITIONS).map(|partition| Some(self.shard_at(&mut shards, primary(partition)?.clone()))).collect();
+        let covered = routes.iter().all(Option::is_some);
+        self.routes.store(routes.into());
+        shards.retain(|address, shard| {
+            let is_primary = ranges.iter().any(|range| range.nodes.first() == Some(address));
+            if !is_primary {
+                shard.retired.store(true, Relaxed);
+                shard.wake.notify_one();
+            }
+            is_primary
+        });
+        covered
+    }
+}

@@ -1,0 +1,84 @@
+//! One primary, as workers see it: a bounded queue, whether it is worth asking, and its figures.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use crossbeam_queue::ArrayQueue;
+use tokio::sync::Notify;
+
+use super::{connection::Address, job::Job};
+use crate::{
+    limits,
+    telemetry::{Histogram, Tally},
+};
+
+/// The `kind` label of errors. Those in capitals here are Redis's own codes.
+pub const ERROR_KINDS: [&str; 15] = [
+    "connection",
+    "stall",
+    "other",
+    "MOVED",
+    "ASK",
+    "TRYAGAIN",
+    "NOSCRIPT",
+    "OOM",
+    "LOADING",
+    "READONLY",
+    "CLUSTERDOWN",
+    "BUSY",
+    "NOPERM",
+    "NOAUTH",
+    "WRONGPASS",
+];
+
+pub struct Shard {
+    pub address: Address,
+    pub(super) queue: ArrayQueue<Job>,
+    pub(super) wake: Notify,
+    /// Connected, with its breaker closed.
+    pub(super) up: AtomicBool,
+    /// No longer a primary.
+    pub(super) retired: AtomicBool,
+    pub figures: Figures,
+}
+
+/// Written by the shard's link alone.
+#[derive(Default)]
+pub struct Figures {
+    pub batch_latency: Histogram,
+    pub commands: Tally,
+    pub errors: [Tally; ERROR_KINDS.len()],
+    pub bucket_fields: Tally,
+}
+
+impl Shard {
+    pub(super) fn new(address: Address) -> Self {
+        Self {
+            address,
+            queue: ArrayQueue::new(limits::SHARD_QUEUE),
+            wake: Notify::new(),
+            up: AtomicBool::new(false),
+            retired: AtomicBool::new(false),
+            figures: Figures::default(),
+        }
+    }
+
+    pub fn is_up(&self) -> bool {
+        self.up.load(Relaxed)
+    }
+
+    pub fn queued(&self) -> usize {
+        self.queue.len()
+    }
+}
+
+impl Figures {
+    /// Files the error under Redis's code, if its message starts with one that we know, or else under `otherwise`.
+    pub(super) fn count_error(&self, message: &str, otherwise: &str) {
+        let place = |kind: &str| ERROR_KINDS.iter().position(|known| *known == kind);
+        // Before Redis 7, an error inside a script has its code after a preamble, with a hyphen before it.
+        let code = message.split([' ', '-']).filter(|word| word.starts_with(char::is_uppercase)).find_map(place);
+        if let Some(place) = code.or(place(otherwise)) {
+            self.errors[place].add(1);
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! Writes values that are summed at scrape time as Prometheus text.
+
+use std::fmt;
+
+use prometheus_client::{
+    collector::Collector,
+    encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet, text},
+    metrics::MetricType,
+    registry::Registry,
+};
+
+use super::{Histogram, histogram::BOUNDS_US};
+
+pub struct Page<'a>(DescriptorEncoder<'a>);
+
+pub struct Family<'a>(MetricEncoder<'a>);
+
+type Labels<'a> = &'a [(&'a str, &'a str)];
+
+impl Page<'_> {
+    /// The name includes `_total`. The library writes OpenMetrics, whose `# TYPE` lines leave that suffix out,
+    /// which `promtool check metrics` rejects; so samples are written under the family's name as it stands.
+    pub fn counter<'s>(&'s mut self, name: &'s str, help: &str) -> Result<Family<'s>, fmt::Error> {
+        self.0.encode_descriptor(name, help, None, MetricType::Counter).map(Family)
+    }
+
+    pub fn gauge<'s>(&'s mut self, name: &'s str, help: &str) -> Result<Family<'s>, fmt::Error> {
+        self.0.encode_descriptor(name, help, None, MetricType::Gauge).map(Family)
+    }
+
+    pub fn histogram<'s>(&'s mut self, name: &'s str, help: &str) -> Result<Family<'s>, fmt::Error> {
+        self.0.encode_descriptor(name, help, None, MetricType::Histogram).map(Family)
+    }
+}
+
+impl Family<'_> {
+    pub fn value(&mut self, labels: Labels, value: u64) -> fmt::Result {
+        let value = i64::try_from(value).unwrap_or(i64::MAX);
+        if labels.is_empty() {
+            self.0.encode_gauge(&value)
+        } else {
+            self.0.encode_family(&labels)?.encode_gauge(&value)
+        }
+    }
+
+    /// Writes the sum of the parts as one series.
+    pub fn latencies<'h>(&mut self, labels: Labels, parts: impl IntoIterator<Item = &'h Histogram>) -> fmt::Result {
+        let bounds = BOUNDS_US.iter().map(|&us| us as f64 / 1e6).chain([f64::MAX]);
+        let mut buckets: Vec<(f64, u64)> = bounds.map(|bound| (bound, 0)).collect();
+        let mut sum_ns = 0;
+        for part in parts {
+            buckets.iter_mut().zip(&part.buckets).for_each(|(bucket, tally)| bucket.1 += tally.get());
+            sum_ns += part.sum_ns.get();
+        }
+        let count = buckets.iter().map(|bucket| bucket.1).sum();
+        self.0.encode_family(&labels)?.encode_histogram::<NoLabelSet>(sum_ns as f64 / 1e9, count, &buckets, None)
+    }
+}
+
+pub fn render(write: impl Fn(&mut Page) -> fmt::Result + Send + Sync + 'static) -> Result<String, fmt::Error> {
+    struct Writer<F>(F);
+
+    impl<F> fmt::Debug for Writer<F> {
+        fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("Writer")
+        }
+    }
+
+    impl<F: Fn(&mut Page) -> fmt::Result + Send + Sync + 'static> Collector for Writer<F> {
+        fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
+            self.0(&mut Page(encoder))
+        }
+    }
+
+    let mut registry = Registry::default();
+    registry.register_collector(Box::new(Writer(write)));
+    let mut page = String::new();
+    text::encode_registry(&mut page, &registry)?;
+    Ok(page)
+}

@@ -1,0 +1,24 @@
+use std::time::Duration;
+
+use super::Tally;
+
+/// Fine where answers from memory fall, and again around the deadline and the media's 60 ms.
+pub(super) const BOUNDS_US: [u64; 16] =
+    [25, 50, 100, 250, 500, 1_000, 2_500, 5_000, 10_000, 15_000, 17_000, 20_000, 30_000, 45_000, 60_000, 100_000];
+
+/// Latencies, with one writer.
+#[derive(Debug, Default)]
+pub struct Histogram {
+    /// Not cumulative. The last is for all that passed the highest bound.
+    pub(super) buckets: [Tally; BOUNDS_US.len() + 1],
+    pub(super) sum_ns: Tally,
+}
+
+impl Histogram {
+    pub fn record(&self, time: Duration) {
+        let ns = time.as_nanos() as u64;
+        let bucket = BOUNDS_US.iter().position(|bound| ns <= bound * 1000).unwrap_or(BOUNDS_US.len());
+        self.buckets[bucket].add(1);
+        self.sum_ns.add(ns);
+    }
+}

@@ -1,0 +1,71 @@
+//! Counters that cost the request path no shared cache line, and their Prometheus text.
+
+mod exposition;
+mod histogram;
+
+use std::{
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    time::{Duration, Instant},
+};
+
+use crossbeam_utils::CachePadded;
+pub use exposition::{Page, render};
+pub use histogram::Histogram;
+
+/// A count with one writer at a time, which therefore needs no locked instruction. Any thread may read it.
+#[derive(Debug, Default)]
+pub struct Tally(AtomicU64);
+
+impl Tally {
+    pub fn add(&self, amount: u64) {
+        self.set(self.get().wrapping_add(amount));
+    }
+
+    pub fn set(&self, value: u64) {
+        self.0.store(value, Relaxed);
+    }
+
+    pub fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+}
+
+/// One `T` for each worker, on cache lines of its own.
+#[derive(Debug)]
+pub struct PerWorker<T>(Box<[CachePadded<T>]>);
+
+impl<T: Default> PerWorker<T> {
+    pub fn new(workers: usize) -> Self {
+        Self((0..workers).map(|_| CachePadded::default()).collect())
+    }
+}
+
+impl<T> PerWorker<T> {
+    pub fn of(&self, worker: usize) -> &T {
+        &self.0[worker]
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        self.0.iter().map(|padded| &**padded)
+    }
+
+    pub fn sum(&self, tally: impl Fn(&T) -> &Tally) -> u64 {
+        self.iter().map(|each| tally(each).get()).sum()
+    }
+}
+
+/// Keeps a fault that repeats from flooding the log.
+#[derive(Default)]
+pub struct Throttle(Option<Instant>);
+
+impl Throttle {
+    const GAP: Duration = Duration::from_secs(10);
+
+    pub fn allows(&mut self, now: Instant) -> bool {
+        let due = self.0.is_none_or(|last| now >= last + Self::GAP);
+        if due {
+            self.0 = Some(now);
+        }
+        due
+    }
+}

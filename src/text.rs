@@ -1,0 +1,96 @@
+//! Users' text: reading it, checking names, and suggesting what was meant.
+
+use std::io::Read;
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
+use crate::limits;
+
+/// UTF-8 from bytes that are UTF-8 or start with a byte order mark. Anything else becomes U+FFFD.
+pub fn decoded(bytes: impl Read) -> impl Read {
+    DecodeReaderBytesBuilder::new().encoding(Some(encoding_rs::UTF_8)).bom_override(true).strip_bom(true).build(bytes)
+}
+
+pub fn is_name_char(c: char) -> bool {
+    c.is_alphanumeric() || matches!(c, '_' | '-' | '.')
+}
+
+/// A name is safe as it stands in a file name, a Redis key and an expression.
+pub fn check_name(what: &str, name: &str) -> Result<(), String> {
+    let fits = (1..=limits::NAME_CHARS).contains(&name.chars().count());
+    if fits && name.chars().all(is_name_char) && !name.starts_with(['.', '-']) {
+        return Ok(());
+    }
+    Err(format!(
+        "{} cannot name {what}: use 1 to {} letters, digits, `_`, `-` and `.`, not starting with `-` or `.`",
+        quoted(name),
+        limits::NAME_CHARS
+    ))
+}
+
+/// A label is free text that fits on one line.
+pub fn check_label(what: &str, label: &str) -> Result<(), String> {
+    if label.contains(char::REPLACEMENT_CHARACTER) {
+        Err(format!("{what} {} is not valid UTF-8; save the file as UTF-8", quoted(label)))
+    } else if label.is_empty() || label.len() > limits::LABEL_BYTES {
+        Err(format!("{what} must have 1 to {} bytes", limits::LABEL_BYTES))
+    } else if label.contains(char::is_control) || label.trim() != label {
+        Err(format!("{what} {} has a control character, or a space at one end", quoted(label)))
+    } else {
+        Ok(())
+    }
+}
+
+/// The text in backticks, shortened, and unable to forge a log line or drive a terminal.
+pub fn quoted(text: &str) -> String {
+    const SHOWN_CHARS: usize = 80;
+    let shown: String = text.chars().take(SHOWN_CHARS).collect();
+    format!("`{}{}`", one_line(&shown), if shown.len() < text.len() { "…" } else { "" })
+}
+
+pub fn one_line(text: &str) -> String {
+    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
+
+/// What to add to a message about an unknown word: the nearest known word, or else a few of them.
+pub fn suggestion<'a>(unknown: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    const LISTED: usize = 12;
+    let known: Vec<&str> = known.into_iter().collect();
+    let wanted: String = unknown.to_lowercase().chars().take(limits::LABEL_BYTES).collect();
+    let likeness = |word: &str| strsim::jaro_winkler(&wanted, &word.to_lowercase());
+    match known.iter().map(|word| (likeness(word), word)).max_by(|a, b| a.0.total_cmp(&b.0)) {
+        Some((likeness, word)) if likeness >= 0.8 => format!("did you mean {}?", quoted(word)),
+        Some(_) => {
+            let listed: Vec<String> = known.iter().take(LISTED).map(|word| quoted(word)).collect();
+            format!("the choices are {}{}", listed.join(", "), if known.len() > LISTED { ", …" } else { "" })
+        }
+        None => "there are none yet".into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_cannot_leave_a_folder_or_change_a_hash_tag() {
+        for bad in ["", "..", "../x", "a/b", "a\\b", "{x}", "a:b", "a b", "a\n", "-f", &"x".repeat(65)] {
+            assert!(check_name("a tenant", bad).is_err(), "{bad:?}");
+        }
+        for good in ["shop", "流失用户", "2026-q1.v2", "_x"] {
+            assert_eq!(check_name("a tenant", good), Ok(()));
+        }
+    }
+
+    #[test]
+    fn a_near_miss_is_suggested_and_a_far_one_gets_the_list() {
+        assert_eq!(suggestion("lapsd", ["vip", "lapsed"]), "did you mean `lapsed`?");
+        assert_eq!(suggestion("VIP", ["vip", "lapsed"]), "did you mean `vip`?");
+        assert_eq!(suggestion("zzz", ["vip", "lapsed"]), "the choices are `vip`, `lapsed`");
+    }
+
+    #[test]
+    fn quoted_text_stays_on_one_line() {
+        assert_eq!(quoted("a\nb\x1b[0m"), "`a\\nb\\u{1b}[0m`");
+    }
+}
