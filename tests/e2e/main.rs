@@ -1,0 +1,15 @@
+//! Drives the real binary over real sockets, against real Redis servers. One crate, because each test binary is
+//! another slow link.
+
+mod support;
+
+mod audiences;
+mod caps;
+mod commands;
+mod http;
+mod media;
+mod metrics;
+mod policies;
+mod redis;
+mod reload;
+mod serving;

@@ -1,0 +1,64 @@
+mod medium;
+mod node;
+mod protobuf;
+mod redis;
+
+use std::{
+    net::TcpListener,
+    process::Child,
+    sync::atomic::{AtomicU32, Ordering},
+    thread,
+    time::{Duration, Instant},
+};
+
+use md5::{Digest, Md5};
+pub use medium::*;
+pub use node::*;
+pub use protobuf::*;
+pub use redis::*;
+pub use rustix::process::Signal;
+
+pub fn md5(text: &str) -> String {
+    faster_hex::hex_string(&Md5::digest(text))
+}
+
+/// Polls until the condition holds. The limit is generous, because it only ends a test that has already failed.
+#[track_caller]
+pub fn wait_for(what: &str, mut condition: impl FnMut() -> bool) {
+    let give_up = Instant::now() + Duration::from_secs(30);
+    while !condition() {
+        assert!(Instant::now() < give_up, "still waiting for {what}");
+        thread::sleep(Duration::from_millis(20));
+    }
+}
+
+/// A port that is free together with its Redis Cluster bus port, both below the ephemeral range.
+pub fn free_port() -> u16 {
+    static TAKEN: AtomicU32 = AtomicU32::new(0);
+    let is_free = |port: u16| TcpListener::bind(("127.0.0.1", port)).is_ok();
+    let next = || (12_000 + (std::process::id() % 9973 * 211 + TAKEN.fetch_add(1, Ordering::Relaxed)) % 10_000) as u16;
+    (0..10_000).map(|_| next()).find(|&port| is_free(port) && is_free(port + 10_000)).expect("no free port")
+}
+
+/// A time zone in which it is now about half past noon, so that no day or week ends during a test.
+pub fn midday_zone() -> String {
+    let utc_hour = jiff::Timestamp::now().as_second() / 3600 % 24;
+    // These names have the sign reversed.
+    format!("Etc/GMT{:+}", utc_hour - 12)
+}
+
+/// A child that is killed when the test ends, however it ends.
+pub struct Process(pub Child);
+
+impl Process {
+    pub fn signal(&self, signal: Signal) {
+        rustix::process::kill_process(rustix::process::Pid::from_child(&self.0), signal).unwrap();
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}

@@ -1,0 +1,152 @@
+//! A folder of settings and data, and the server that runs on it.
+
+use std::{
+    fs::{self, File},
+    path::PathBuf,
+    process::{Command, Stdio},
+    time::Duration,
+};
+
+use tempfile::TempDir;
+
+use super::{Medium, Process, free_port, md5, midday_zone, wait_for};
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_rta-edge");
+
+/// Lines for the tables of rta-edge.toml. There are two channels, named after their protocols.
+#[derive(Clone)]
+pub struct Setup {
+    pub server: String,
+    pub store: String,
+    /// For both channels.
+    pub channels: String,
+}
+
+impl Default for Setup {
+    /// The deadline is long, so that a busy machine does not turn an answer into a fallback.
+    fn default() -> Self {
+        let channels = "deadline = \"10s\"\nno_bid_cache_time = \"6h\"".into();
+        Self { server: "workers = 2".into(), store: String::new(), channels }
+    }
+}
+
+pub struct Node {
+    /// Before the folder, so that it is dropped first.
+    pub process: Option<Process>,
+    pub folder: TempDir,
+    pub port: u16,
+    pub admin_port: u16,
+}
+
+#[derive(Debug)]
+pub struct Ran {
+    pub ok: bool,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Node {
+    /// Not started yet. The policy is tenant `shop`'s.
+    pub fn new(setup: &Setup, policy: &str) -> Self {
+        let node = Self { process: None, folder: TempDir::new().unwrap(), port: free_port(), admin_port: free_port() };
+        node.write_settings(setup);
+        node.write("tenants/shop.toml", policy);
+        node
+    }
+
+    pub fn write_settings(&self, Setup { server, store, channels }: &Setup) {
+        let (zone, port, admin_port) = (midday_zone(), self.port, self.admin_port);
+        let settings = format!(
+            "timezone = \"{zone}\"\n[server]\nlisten = \"127.0.0.1:{port}\"\n{server}\n\
+             [admin]\nlisten = \"127.0.0.1:{admin_port}\"\n[store]\n{store}\n\
+             [channels.tencent]\nprotocol = \"tencent\"\n{channels}\n\
+             [channels.bytedance]\nprotocol = \"bytedance\"\n{channels}\n"
+        );
+        self.write("rta-edge.toml", settings);
+    }
+
+    pub fn path(&self, file: &str) -> PathBuf {
+        self.folder.path().join(file)
+    }
+
+    pub fn write(&self, file: &str, contents: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(file).parent().unwrap()).unwrap();
+        fs::write(self.path(file), contents).unwrap();
+    }
+
+    pub fn command(&self, words: &[&str]) -> Command {
+        let mut command = Command::new(BINARY);
+        command.args(words).current_dir(self.folder.path()).stdin(Stdio::null());
+        command
+    }
+
+    pub fn run(&self, words: &[&str]) -> Ran {
+        let output = self.command(words).output().unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Ran { ok: output.status.success(), stdout: text(output.stdout), stderr: text(output.stderr) }
+    }
+
+    #[track_caller]
+    pub fn run_ok(&self, words: &[&str]) -> Ran {
+        let ran = self.run(words);
+        assert!(ran.ok, "{words:?}: {ran:?}");
+        ran
+    }
+
+    /// Imports the MD5s of these raw ids.
+    #[track_caller]
+    pub fn import(&self, tenant: &str, audience: &str, ids: impl IntoIterator<Item = impl AsRef<str>>) {
+        self.write("ids.txt", ids.into_iter().map(|id| md5(id.as_ref()) + "\n").collect::<String>());
+        self.run_ok(&["audience", "import", "--tenant", tenant, audience, "ids.txt"]);
+    }
+
+    pub fn started(mut self) -> Self {
+        self.start(self.command(&["serve"]));
+        self
+    }
+
+    /// Runs a command that serves, and waits until it is ready.
+    pub fn start(&mut self, mut serve: Command) {
+        self.process = None;
+        let log = File::create(self.path("serve.log")).unwrap();
+        let mut process = Process(serve.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap());
+        wait_for("a ready server", || {
+            assert!(process.0.try_wait().unwrap().is_none(), "the server exited: {}", self.log());
+            self.try_admin("GET", "/readyz", b"").is_ok_and(|(status, _)| status == 200)
+        });
+        self.process = Some(process);
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.path("serve.log")).unwrap()
+    }
+
+    pub fn connect(&self) -> Medium {
+        Medium::connect(self.port)
+    }
+
+    pub fn try_admin(&self, method: &str, path: &str, body: &[u8]) -> Result<(u16, String), ureq::Error> {
+        let options = ureq::Agent::config_builder().proxy(None).http_status_as_error(false);
+        let agent = options.timeout_global(Some(Duration::from_secs(30))).build().new_agent();
+        let url = format!("http://127.0.0.1:{}{path}", self.admin_port);
+        let mut reply = agent.run(ureq::http::Request::builder().method(method).uri(url).body(body)?)?;
+        Ok((reply.status().as_u16(), reply.body_mut().read_to_string()?))
+    }
+
+    pub fn admin(&self, method: &str, path: &str) -> (u16, String) {
+        self.try_admin(method, path, b"").unwrap()
+    }
+
+    /// The sum of the series whose labels include all of these, each written as `name="value"`.
+    #[track_caller]
+    pub fn metric(&self, name: &str, labels: &[&str]) -> u64 {
+        let page = self.admin("GET", "/metrics").1;
+        let is_wanted = |line: &&str| {
+            line.strip_prefix(name).is_some_and(|rest| rest.starts_with(['{', ' ']))
+                && labels.iter().all(|label| line.contains(label))
+        };
+        let values =
+            page.lines().filter(is_wanted).map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap());
+        values.reduce(|a, b| a + b).unwrap_or_else(|| panic!("no series {name} {labels:?}"))
+    }
+}

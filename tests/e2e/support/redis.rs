@@ -1,0 +1,59 @@
+//! Real Redis servers on loopback. REDIS_SERVER names another build to test against, such as Valkey's.
+
+use std::process::{Command, Stdio};
+
+use tempfile::TempDir;
+
+use super::{Process, Setup, free_port, wait_for};
+
+pub struct Redis {
+    pub process: Process,
+    pub port: u16,
+    _folder: TempDir,
+}
+
+impl Redis {
+    pub fn start(options: &[&str]) -> Self {
+        Self::start_on(free_port(), options)
+    }
+
+    pub fn start_on(port: u16, options: &[&str]) -> Self {
+        let folder = TempDir::new().unwrap();
+        let child = Command::new(std::env::var_os("REDIS_SERVER").unwrap_or("redis-server".into()))
+            .args(["--port", &port.to_string(), "--bind", "127.0.0.1", "--save", ""])
+            .args(options)
+            .current_dir(folder.path())
+            .stdout(Stdio::null())
+            .spawn();
+        let redis = Self { process: Process(child.expect("redis-server must be installed")), port, _folder: folder };
+        wait_for("Redis to start", || ["PONG", "NOAUTH"].iter().any(|word| redis.cli(&["ping"]).contains(word)));
+        redis
+    }
+
+    pub fn cli(&self, words: &[&str]) -> String {
+        let output = Command::new("redis-cli").args(["-p", &self.port.to_string()]).args(words).output();
+        String::from_utf8_lossy(&output.expect("redis-cli must be installed").stdout).trim().into()
+    }
+
+    pub fn info(&self, name: &str) -> u64 {
+        let info = self.cli(&["info"]);
+        info.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')?.trim().parse().ok()).unwrap()
+    }
+
+    pub fn setup(&self) -> Setup {
+        Setup { store: format!("url = \"redis://127.0.0.1:{}\"", self.port), ..Setup::default() }
+    }
+}
+
+/// Three primaries.
+pub fn redis_cluster() -> [Redis; 3] {
+    let options = ["--cluster-enabled", "yes", "--cluster-require-full-coverage", "no"];
+    let nodes = [(); 3].map(|()| Redis::start(&options));
+    let addresses = nodes.each_ref().map(|node| format!("127.0.0.1:{}", node.port));
+    nodes[0].cli(&["--cluster", "create", &addresses[0], &addresses[1], &addresses[2], "--cluster-yes"]);
+    wait_for("the cluster to form", || {
+        let is_whole = |info: String| info.contains("cluster_state:ok") && info.contains("cluster_slots_ok:16384");
+        nodes.iter().all(|node| is_whole(node.cli(&["cluster", "info"])))
+    });
+    nodes
+}
