@@ -7,6 +7,8 @@ mod source;
 mod store;
 mod terms;
 
+#[cfg(test)]
+pub use policy::Registration;
 pub use policy::{Cap, Condition, Fallback, MediaId, Period, Policy, Price, Scope, Strategy};
 pub use settings::{Channel, Settings, admin_address};
 pub use source::{Problem, Problems};

@@ -1,1 +1,216 @@
+//! Random policies and requests under virtual time, against a plain restatement of the rules.
 
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+    time::Duration,
+};
+
+use fastrand::Rng;
+
+use super::*;
+use crate::{
+    audience::{
+        Columns, Expression, Table,
+        index::{self, Index, tests::store},
+    },
+    config::{
+        self, Cap, Channel, Condition, Fallback, IdForm, MediaId, Period, Policy, Price, Registration, Scope, Terms,
+    },
+    device::{IdKind, Os},
+};
+
+const DEVICES: u32 = 16;
+const TENANTS: [&str; 2] = ["a", "b"];
+const NO_BID_CACHE_S: i64 = 2 * 86_400;
+const BID_CACHE_S: i64 = 7200;
+const MIN_CACHE_S: i64 = 600;
+
+static TERMS: Terms = Terms {
+    protocol: "test",
+    id_form: IdForm::Number,
+    weights: None,
+    prices: None,
+    min_cache_time: Duration::ZERO,
+    max_cache_time: Duration::MAX,
+    refusal_is_of_the_device: true,
+    id_echo_is_optional: false,
+};
+
+/// Audience `nK` holds the devices with bit K set: in tenant `a` as they are, and in `b` inverted.
+fn is_member(tenant: &str, audience: &str, device: u32) -> bool {
+    (device >> audience[1..].parse::<u32>().unwrap() & 1 == 1) == (tenant == "a")
+}
+
+fn condition(random: &mut Rng) -> Condition {
+    let shape = random.choice(["N", "not N", "N and N", "N or N", "N and not (N or N)", "not N or N and N"]).unwrap();
+    let written: String =
+        shape.chars().map(|c| if c == 'N' { format!("n{}", random.u8(0..4)) } else { c.into() }).collect();
+    Condition { expression: Expression::parse(&written).unwrap(), written }
+}
+
+fn policy(tenant: &str, first_id: i64, random: &mut Rng) -> Policy {
+    let cap = |n: u8, random: &mut Rng| Cap {
+        name: format!("c{n}"),
+        limit: random.u32(1..4),
+        per: random.choice([Period::Hour, Period::Day, Period::Week]).unwrap(),
+        scope: Scope::Channel,
+    };
+    let price = |random: &mut Rng| Price { cpa_fen: Some(random.u32(..)), ..Price::default() };
+    let strategy = |id: i64, random: &mut Rng| {
+        let caps: Vec<usize> = (0..3).filter(|_| random.u8(0..3) == 0).collect();
+        config::Strategy {
+            name: id.to_string(),
+            enabled: random.u8(0..8) > 0,
+            ids: vec![Registration { channel: 0, id: MediaId::Number(id), line: 0 }],
+            audience: (random.u8(0..8) > 0).then(|| condition(random)),
+            os: (random.u8(0..4) == 0).then(|| vec![Os::Ios]),
+            fallback: if random.bool() { Fallback::Bid } else { Fallback::Skip },
+            anonymous: caps.is_empty() && random.bool(),
+            caps,
+            price: price(random),
+            tiers: (0..random.u8(0..3)).map(|_| (condition(random), price(random))).collect(),
+            second_stage_cpc_fen: None,
+        }
+    };
+    // Sometimes more than fit in one word of a mask.
+    let count = if random.u8(0..8) == 0 { 70 } else { random.i64(1..4) };
+    Policy {
+        tenant: tenant.into(),
+        file: Default::default(),
+        caps: (0..3).map(|n| cap(n, random)).collect(),
+        strategies: (first_id..first_id + count).map(|id| strategy(id, random)).collect(),
+        warnings: Vec::new(),
+    }
+}
+
+/// By tenant, cap, device and the start of the window.
+type ModelCounts = HashMap<(String, usize, u32, i64), u32>;
+
+struct Request {
+    /// The first is the one that caps are counted under.
+    devices: Vec<u32>,
+    query: Query,
+    store_is_late: bool,
+}
+
+fn expected(
+    policies: &[Policy],
+    Request { devices, query, store_is_late }: &Request,
+    windows: &Windows,
+    counts: &mut ModelCounts,
+) -> (Vec<(MediaId, Price)>, Option<u32>) {
+    let (mut bids, mut used, mut stable_s, mut others_might_bid) = (Vec::new(), BTreeSet::new(), i64::MAX, false);
+    for policy in policies {
+        let holds = |condition: &Condition| {
+            condition.expression.holds(&|name| devices.iter().any(|&device| is_member(&policy.tenant, name, device)))
+        };
+        for strategy in policy.strategies.iter().filter(|strategy| strategy.enabled) {
+            let matches = (strategy.anonymous || !devices.is_empty())
+                && strategy.os.as_ref().is_none_or(|systems| systems.contains(&query.os))
+                && strategy.audience.as_ref().is_none_or(holds);
+            if !matches {
+                continue;
+            }
+            if query.asked.as_ref().is_some_and(|asked| !asked.contains(&strategy.name.parse().unwrap())) {
+                others_might_bid = true;
+                continue;
+            }
+            let key = |&cap: &usize| (policy.tenant.clone(), cap, devices[0], windows.of(policy.caps[cap].per).start);
+            let reached = strategy.caps.iter().filter(|cap| counts.get(&key(cap)) >= Some(&policy.caps[**cap].limit));
+            let refused_until = reached.map(|&cap| windows.of(policy.caps[cap].per).end).max();
+            if !strategy.caps.is_empty() {
+                stable_s = stable_s.min(refused_until.filter(|_| !store_is_late).map_or(0, |end| end - windows.now()));
+            }
+            if refused_until.is_none()
+                && (strategy.caps.is_empty() || !store_is_late || strategy.fallback == Fallback::Bid)
+            {
+                used.extend(strategy.caps.iter().map(key));
+                let tier = strategy.tiers.iter().find(|(condition, _)| holds(condition));
+                bids.push((strategy.ids[0].id.clone(), tier.map_or(strategy.price, |(_, price)| *price)));
+            }
+        }
+    }
+    for key in used.into_iter().filter(|_| query.kind != Kind::Test) {
+        *counts.entry(key).or_default() += 1;
+    }
+    let longest_s = if !bids.is_empty() { BID_CACHE_S } else { i64::from(!others_might_bid) * NO_BID_CACHE_S };
+    (bids, Some(longest_s.min(stable_s)).filter(|&time| time > MIN_CACHE_S).map(|time| time as u32))
+}
+
+fn request(random: &mut Rng) -> Request {
+    let devices: Vec<u32> = (0..random.choice([0, 1, 1, 1, 2]).unwrap()).map(|_| random.u32(..DEVICES)).collect();
+    let mut query = Query {
+        os: random.choice([Os::Ios, Os::Android]).unwrap(),
+        kind: if random.u8(0..8) == 0 { Kind::Test } else { Kind::Normal },
+        asked: random.bool().then(|| [0, 1, 2, 66, 100, 101, 102, 999].into_iter().filter(|_| random.bool()).collect()),
+        ..Query::default()
+    };
+    devices.iter().for_each(|device| query.ids.add_raw(IdKind::Oaid, &format!("device-{device}")));
+    Request { devices, query, store_is_late: random.u8(0..5) == 0 }
+}
+
+fn plan(policies: &[Policy], indexes: &[Index]) -> Plan {
+    let columns: Vec<_> =
+        policies.iter().zip(indexes).map(|(p, i)| Columns::new(&p.tenant, i, p.audiences_in_use())).collect();
+    let table = Table::build(&Vec::from_iter(columns.iter().zip(indexes)), None).unwrap();
+    let seconds = |seconds: i64| Duration::from_secs(seconds as u64);
+    let channel = Channel {
+        name: "c".into(),
+        terms: &TERMS,
+        enabled: true,
+        deadline: Duration::ZERO,
+        min_cache_time: seconds(MIN_CACHE_S),
+        no_bid_cache_time: Some(seconds(NO_BID_CACHE_S)),
+        bid_cache_time: Some(seconds(BID_CACHE_S)),
+        echo_id: true,
+    };
+    Plan::new(&[channel], &Vec::from_iter(policies), Arc::clone(&table), true)
+}
+
+#[test]
+fn verdicts_and_counts_follow_the_rules_for_any_policy() {
+    let folder = tempfile::tempdir().unwrap();
+    let indexes = TENANTS.map(|tenant| {
+        let path = index::path(folder.path(), tenant);
+        for name in ["n0", "n1", "n2", "n3"] {
+            store(&path, name, (0..DEVICES).filter(|&device| is_member(tenant, name, device)));
+        }
+        Index::open(path).unwrap()
+    });
+    let (mut scratch, mut seen_cache_times) = (Scratch::default(), BTreeSet::new());
+    for seed in 0..150 {
+        let mut random = Rng::with_seed(seed);
+        let policies = [policy("a", 0, &mut random), policy("b", 100, &mut random)];
+        let whole = plan(&policies, &indexes);
+        let (plan, paused) = (&whole.channels[0], &Paused::by_channel(&whole, &BTreeSet::new())[0]);
+        let (mut windows, mut now) = (Windows::new(jiff::tz::TimeZone::UTC), 1_800_000_000);
+        let (mut model_counts, mut stored) = (ModelCounts::new(), HashMap::<u64, u32>::new());
+        for _ in 0..300 {
+            now += if random.u8(0..50) == 0 { random.i64(0..200_000) } else { random.i64(0..30) };
+            let (windows, request) = (windows.move_to(now), request(&mut random));
+            let mut decision = Decision::from_memory(plan, paused, &whole.table, &request.query, &mut scratch);
+            // One table stands for the store and for the node's own, so the counts can be compared throughout.
+            if request.store_is_late && decision.claim(plan, &request.query, windows).is_some() {
+                decision.fall_back(plan);
+            }
+            if let Some(claim) = decision.claim(plan, &request.query, windows) {
+                let keys = claim.counts.iter().map(|count| count.key(claim.device));
+                let before: Vec<u32> = keys.clone().map(|key| stored.get(&key).copied().unwrap_or(0)).collect();
+                keys.zip(claim.additions(&before))
+                    .for_each(|(key, added)| *stored.entry(key).or_default() += u32::from(added));
+                decision.settle(&claim, &before, windows);
+            }
+            let verdict = decision.verdict(plan, paused, &request.query);
+            let bids = verdict.bids.iter().map(|bid| (bid.id.clone(), *bid.price)).collect();
+            assert_eq!(
+                (bids, verdict.cache_time_s),
+                expected(&policies, &request, windows, &mut model_counts),
+                "seed {seed}"
+            );
+            seen_cache_times.insert(verdict.cache_time_s);
+        }
+        assert_eq!(stored.values().sum::<u32>(), model_counts.values().sum::<u32>(), "seed {seed}");
+    }
+    assert!(seen_cache_times.len() > 100, "reached caps must have set some cache times");
+}

@@ -219,8 +219,10 @@ impl Link {
             Next::Redirect { .. } => "ASK",
         };
         self.shard.figures.count_error(code, "other");
-        job.attempts += 1;
+        job.attempts = job.attempts.saturating_add(1);
         match next {
+            // An ask is bounded by its deadline. It starts afresh at the slot's owner.
+            Next::RetryLater if matches!(job.work, Work::Ask(_)) => later.push(Job::new(job.work)),
             _ if job.attempts >= limits::ATTEMPTS => self.cluster.finish(job, Err(Cause::Error)),
             Next::RetryLater => later.push(job),
             Next::Redirect { to, for_good } => {

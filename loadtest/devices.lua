@@ -1,0 +1,75 @@
+-- A wrk script that sends a medium's real protobuf, going round a file of devices with one OAID MD5 a line.
+--
+--   wrk -t1 -c256 -d30s --latency -s loadtest/devices.lua http://127.0.0.1:8080/rta/tencent -- tencent devices.txt
+--   wrk ... http://127.0.0.1:8080/rta/bytedance -- bytedance devices.txt RTA_ID...
+--
+-- Its bids use up real caps, so do not aim it at a server that shares a Redis prefix with production.
+
+local function varint(number)
+  local bytes = ""
+  while number >= 128 do
+    bytes = bytes .. string.char(number % 128 + 128)
+    number = math.floor(number / 128)
+  end
+  return bytes .. string.char(number)
+end
+
+local function number_field(tag, number)
+  return varint(tag * 8) .. varint(number)
+end
+
+local function bytes_field(tag, bytes)
+  return varint(tag * 8 + 2) .. varint(#bytes) .. bytes
+end
+
+local bodies = {
+  tencent = function(request_id, md5)
+    local device = number_field(1, 2) .. bytes_field(6, md5) .. bytes_field(7, "203.0.113.7")
+    return bytes_field(1, request_id) .. bytes_field(5, device)
+  end,
+  bytedance = function(request_id, md5, rta_ids)
+    return number_field(1, 1) .. bytes_field(2, md5) .. number_field(9, 7) .. bytes_field(12, request_id)
+      .. bytes_field(14, rta_ids)
+  end,
+}
+
+local threads = 0
+
+function setup(thread)
+  thread:set("thread_number", threads)
+  threads = threads + 1
+end
+
+-- Requests are made here, ahead of time, so that wrk spends its core on sending them.
+local requests, place = {}, 0
+
+function init(args)
+  local body = assert(bodies[args[1]], "after --, give tencent or bytedance, and then the file of devices")
+  local rta_ids = ""
+  for i = 3, #args do
+    rta_ids = rta_ids .. varint(assert(tonumber(args[i]), "an RTA id is a number"))
+  end
+  assert(args[1] ~= "bytedance" or #rta_ids > 0, "after the file, give the RTA ids to ask about")
+  local line_number = 0
+  for line in io.lines(assert(args[2], "give the file of devices")) do
+    line_number = line_number + 1
+    if line:match("%S") then
+      local md5 = line:match(("%x"):rep(32)) or error(("%s:%d: not an MD5"):format(args[2], line_number))
+      requests[#requests + 1] = wrk.format("POST", nil, nil, body(("%020d"):format(line_number), md5, rta_ids))
+    end
+  end
+  assert(#requests > 0, "the file has no devices")
+  -- Threads start far apart, so that they do not send the same device at the same moment.
+  place = math.floor(thread_number * 0.618 % 1 * #requests)
+end
+
+function request()
+  place = place % #requests + 1
+  return requests[place]
+end
+
+function done(summary, latency)
+  local errors = summary.errors
+  print(("summary: requests=%d duration_us=%d p99_us=%d errors=%d"):format(summary.requests, summary.duration,
+    latency:percentile(99), errors.connect + errors.read + errors.write + errors.status + errors.timeout))
+end
