@@ -50,17 +50,20 @@ function init(args)
     rta_ids = rta_ids .. varint(assert(tonumber(args[i]), "an RTA id is a number"))
   end
   assert(args[1] ~= "bytedance" or #rta_ids > 0, "after the file, give the RTA ids to ask about")
-  local line_number = 0
-  for line in io.lines(assert(args[2], "give the file of devices")) do
+  local file, line_number = assert(args[2], "give the file of devices"), 0
+  for line in io.lines(file) do
     line_number = line_number + 1
     if line:match("%S") then
-      local md5 = line:match(("%x"):rep(32)) or error(("%s:%d: not an MD5"):format(args[2], line_number))
+      local md5 = line:match(("%x"):rep(32)) or error(("%s:%d: not an MD5"):format(file, line_number))
       requests[#requests + 1] = wrk.format("POST", nil, nil, body(("%020d"):format(line_number), md5, rta_ids))
     end
   end
   assert(#requests > 0, "the file has no devices")
   -- Threads start far apart, so that they do not send the same device at the same moment.
   place = math.floor(thread_number * 0.618 % 1 * #requests)
+  -- Sending allocates nothing, and a collection over a million strings would show as the server's latency.
+  collectgarbage()
+  collectgarbage("stop")
 end
 
 function request()
