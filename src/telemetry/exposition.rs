@@ -45,7 +45,7 @@ impl Family<'_> {
 
     /// Writes the sum of the parts as one series.
     pub fn latencies<'h>(&mut self, labels: Labels, parts: impl IntoIterator<Item = &'h Histogram>) -> fmt::Result {
-        let bounds = BOUNDS_US.iter().map(|&us| us as f64 / 1e6).chain([f64::MAX]);
+        let bounds = BOUNDS_US.iter().map(|&us| us as f64 / 1e6).chain([f64::INFINITY]);
         let mut buckets: Vec<(f64, u64)> = bounds.map(|bound| (bound, 0)).collect();
         let mut sum_ns = 0;
         for part in parts {
