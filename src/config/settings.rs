@@ -141,15 +141,25 @@ impl Settings {
 
 /// Finds the admin listener even in a file that is broken elsewhere: bidding must be stoppable at any time.
 pub fn admin_address(path: &Path) -> Result<SocketAddr, Problem> {
-    let source = read(path)?;
-    let (table, errors) = DeTable::parse_recoverable(&source.text);
-    let admin = table.get_ref().get("admin");
     let unreadable = || Problem::of_file(path, "cannot read `listen` under [admin]; give the address with --admin");
-    match admin.and_then(|admin| admin.get_ref().get("listen")) {
-        Some(listen) => listen.get_ref().as_str().and_then(|text| address(text).ok()).ok_or_else(unreadable),
-        None if source.text.contains("admin") && !errors.is_empty() => Err(unreadable()),
-        None => Ok((Ipv4Addr::LOCALHOST, ADMIN_PORT).into()),
+    find_admin_address(&read(path)?.text).ok_or_else(unreadable)
+}
+
+fn find_admin_address(text: &str) -> Option<SocketAddr> {
+    let listen = |text: &str, table: &str| {
+        let (tables, _) = DeTable::parse_recoverable(text);
+        Some(tables.get_ref().get(table)?.get_ref().get("listen")?.get_ref().as_str()?.to_owned())
+    };
+    // An open bracket or quote swallows the tables after it.
+    let from_its_heading = || listen(&text[text.find("\n[admin]")?..], "admin");
+    if let Some(written) = listen(text, "admin").or_else(from_its_heading) {
+        return address(&written).ok();
     }
+    // Another server may be on the default port, so a line that might have meant a different one rules it out.
+    let uncommented = text.lines().filter_map(|line| line.split('#').next());
+    let doubtful = uncommented.filter(|line| line.contains("admin") || line.contains("listen")).count();
+    let is_default = toml::from_str::<SettingsFile>(text).is_ok() || doubtful == listen(text, "server").iter().len();
+    is_default.then(|| (Ipv4Addr::LOCALHOST, ADMIN_PORT).into())
 }
 
 fn read(path: &Path) -> Result<Source, Problem> {
@@ -243,4 +253,23 @@ fn channel(
         bid_cache_time,
         echo_id: unechoed.is_none() || !terms.id_echo_is_optional,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_broken_file_gives_the_default_admin_address_only_if_it_cannot_have_meant_another() {
+        for (text, port) in [
+            ("[admin]\n", Some(ADMIN_PORT)),
+            ("# no admin table\n[server]\nlisten = '127.0.0.1:1'\nworkers =", Some(ADMIN_PORT)),
+            ("[server]\nworkers = [\n[admin]\nlisten = '127.0.0.1:2'", Some(2)),
+            ("[admin]\nlisen = '127.0.0.1:2'", None),
+            ("[amdin]\nlisten = '127.0.0.1:2'", None),
+            ("admin = '127.0.0.1:2'", None),
+        ] {
+            assert_eq!(find_admin_address(text).map(|address| address.port()), port, "{text}");
+        }
+    }
 }
