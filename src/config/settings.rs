@@ -103,16 +103,21 @@ impl Settings {
         let file: SettingsFile = source.parse()?;
         let folder = path.parent().unwrap_or(Path::new(""));
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let admin_listen = listen(&mut source, file.admin.listen.clone(), ADMIN_PORT);
+        let listen = listen(&mut source, file.server.listen.clone(), SERVER_PORT);
+        if let Some(written) = file.admin.listen.or(file.server.listen).filter(|_| overlap(listen, admin_listen)) {
+            source.error(&written, format!("[server] and [admin] both use port {}; give each its own", listen.port()));
+        }
         Ok(Self {
             timezone: timezone(&mut source, file.timezone),
             data_dir: folder.join(file.data_dir.unwrap_or("data".into())),
             tenants_dir: folder.join(file.tenants_dir.unwrap_or("tenants".into())),
-            listen: listen(&mut source, file.server.listen, SERVER_PORT),
+            listen,
             workers: within(&mut source, file.server.workers, limits::WORKERS as u32).map_or(cores, |n| n as usize),
             pin_workers: file.server.pin_workers.unwrap_or(true),
             hot_cache_entries: within(&mut source, file.server.hot_cache_entries, 1 << 26).unwrap_or(HOT_CACHE_ENTRIES)
                 as usize,
-            admin_listen: listen(&mut source, file.admin.listen, ADMIN_PORT),
+            admin_listen,
             store: store::check(&mut source, file.store, folder),
             channels: file.channels.iter().filter_map(|(name, c)| channel(&mut source, name, c, protocols)).collect(),
             path: path.into(),
@@ -193,6 +198,11 @@ fn listen(source: &mut Source, written: Option<Spanned<String>>, port: u16) -> S
     given.unwrap_or((Ipv4Addr::LOCALHOST, port).into())
 }
 
+fn overlap(a: SocketAddr, b: SocketAddr) -> bool {
+    let covers = |a: SocketAddr, b: SocketAddr| a.ip().is_unspecified() && (a.is_ipv6() || b.is_ipv4());
+    a.port() == b.port() && (a.ip() == b.ip() || covers(a, b) || covers(b, a))
+}
+
 pub(super) fn within<T: Copy + Into<u64>>(source: &mut Source, written: Option<Spanned<T>>, most: T) -> Option<T> {
     let (written, most) = (written?, most.into());
     let value = *written.get_ref();
@@ -232,8 +242,9 @@ fn channel(
 
     if let Some(written) = file.min_cache_time.as_ref().filter(|_| min_cache_time < terms.min_cache_time) {
         let least = humantime::format_duration(terms.min_cache_time);
-        source.warn(written, format!("{protocol} caches every answer for at least {least}"));
+        source.warn(written, format!("{protocol} caches every answer for at least {least}, so that is used"));
     }
+    let min_cache_time = min_cache_time.max(terms.min_cache_time);
     for (written, time) in [(&file.no_bid_cache_time, no_bid_cache_time), (&file.bid_cache_time, bid_cache_time)] {
         if let Some(written) = written.as_ref().filter(|_| time.is_some_and(|time| time <= min_cache_time)) {
             source.warn(written, "this is no longer than min_cache_time, so it is never sent");
