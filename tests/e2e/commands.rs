@@ -1,1 +1,98 @@
+//! The commands that a newcomer meets first.
 
+use std::{
+    fs::{self, File},
+    process::Command,
+};
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+#[test]
+fn the_starter_folder_passes_check_and_bids_once_it_is_filled_in() {
+    let mut node = Node::new(&Setup::default(), "");
+    node.run_ok(&["init", "new"]);
+    node.run_ok(&["check", "-c", "new/rta-edge.toml"]);
+    let edit = |file: &str, from: &str, to: &str| {
+        node.write(file, fs::read_to_string(node.path(file)).unwrap().replace(from, to));
+    };
+    edit("new/rta-edge.toml", ":8080", &format!(":{}", node.port));
+    edit("new/rta-edge.toml", ":9090", &format!(":{}", node.admin_port));
+    edit("new/tenants/shop.toml", "enabled = false", "enabled = true");
+    edit("new/tenants/shop.toml", "# audience = \"lapsed\"", "audience = \"lapsed\"");
+    node.write("ids.txt", md5("a"));
+    node.run_ok(&["audience", "import", "-c", "new/rta-edge.toml", "--tenant", "shop", "lapsed", "ids.txt"]);
+    assert!(node.path("new/data").is_dir(), "paths are relative to the settings file");
+    node.start(node.command(&["serve", "-c", "new/rta-edge.toml"]));
+    assert_eq!(["a", "b"].map(|id| node.connect().tencent(id).join(" ")), ["winback", ""]);
+}
+
+#[test]
+fn init_writes_nothing_where_one_of_its_files_exists() {
+    let node = Node::new(&Setup::default(), "");
+    node.write("new/tenants/shop.toml", "mine");
+    node.assert_fails(&["init", "new"], &["shop.toml already exists"]);
+    assert_eq!(fs::read_to_string(node.path("new/tenants/shop.toml")).unwrap(), "mine");
+    assert!(!node.path("new/rta-edge.toml").exists());
+}
+
+#[test]
+fn probe_prints_each_mediums_decoded_reply() {
+    let policy = "[strategies.s]\nids = { tencent = 's', bytedance = 7 }\naudience = 'list'\nbid = { weight = 1.2 }";
+    let node = Node::new(&Setup::default(), policy);
+    node.import("shop", "list", ["a"]);
+    let node = node.started();
+    let probe =
+        |words: &[&str]| -> Value { serde_json::from_str(&node.run_ok(&[&["probe"], words].concat()).stdout).unwrap() };
+    for id in ["oaid=a", "imei=A", "android_id=a", "caid=a", &format!("md5={}", md5("a"))] {
+        assert_eq!(probe(&["tencent", id])["target_infos"], json!([{"out_target_id": "s", "user_weight_factor": 1.2}]));
+        let info = &probe(&["bytedance", id])["user_infos"][0];
+        assert_eq!((&info["rta_id"], &info["is_interested"]), (&json!(7), &json!(true)), "{id}");
+    }
+    assert_eq!(probe(&["tencent", "oaid=b"])["code"], 1);
+    assert_eq!(probe(&["tencent", "--ping"])["code"], 0);
+}
+
+#[test]
+fn common_mistakes_get_their_remedy() {
+    let node = Node::new(&Setup::default(), "");
+    node.assert_fails(&["check", "-c", "absent.toml"], &["absent.toml", "rta-edge init"]);
+    node.assert_fails(&["reload"], &["is `rta-edge serve` running?"]);
+    node.assert_fails(&["probe", "tencent", "oaid=a"], &["is `rta-edge serve` running?"]);
+    node.assert_fails(&["probe", "tencnet", "oaid=a"], &["did you mean `tencent`?"]);
+    node.assert_fails(&["probe", "tencent", "oiad=a"], &["did you mean `oaid`?"]);
+    node.assert_fails(&["probe", "tencent", "oaid_md5=a"], &["not an MD5"]);
+    node.assert_fails(&["pause"], &["--tenant", "--channel"]);
+}
+
+#[test]
+fn the_demo_explains_its_answers_and_the_commands_that_it_prints_work() {
+    let node = Node::new(&Setup::default(), "");
+    let log = File::create(node.path("serve.log")).unwrap();
+    // A space, because the printed commands must quote their paths.
+    let temporary = node.path("a folder");
+    fs::create_dir(&temporary).unwrap();
+    let mut command = node.command(&["demo"]);
+    let mut demo =
+        Process(command.env("TMPDIR", &temporary).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap());
+    wait_for("the demo's commands", || {
+        assert!(demo.0.try_wait().unwrap().is_none(), "{}", node.log());
+        node.log().contains("rta_bids_total")
+    });
+    let log = node.log();
+    assert_mentions(&log, &["tencent asks", "bytedance asks", "bids, because", "reached cap", "no usable id"]);
+
+    let mut printed = String::new();
+    for line in log.lines().skip_while(|line| !line.contains("To try")).filter(|line| line.starts_with("  ")) {
+        let output = Command::new("sh").args(["-c", line]).env("no_proxy", "*").output().unwrap();
+        assert!(output.status.success(), "{line}: {output:?}");
+        printed += &String::from_utf8_lossy(&[output.stderr, output.stdout].concat());
+    }
+    assert_mentions(&printed, &["bid: vip_offer, winback", "paused: ", "no bid", "applied", "rta_bids_total{"]);
+
+    demo.signal(Signal::INT);
+    wait_for("the demo to stop", || demo.0.try_wait().unwrap().is_some());
+    assert!(demo.0.wait().unwrap().success());
+    assert_eq!(fs::read_dir(temporary).unwrap().count(), 0, "the sample files are removed");
+}

@@ -1,1 +1,136 @@
+//! The process: its workers, its I/O driver, its address and its end.
 
+use std::{fs, io, net::TcpStream, os::unix::process::CommandExt, process::Command, thread};
+
+use rustix::thread::{CpuSet, sched_getaffinity};
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
+
+use crate::support::*;
+
+const POLICY: &str = "[strategies.all]\nids = { tencent = 'all' }";
+
+fn allowed_cores() -> Vec<String> {
+    let allowed = sched_getaffinity(None).unwrap();
+    (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).map(|core| core.to_string()).collect()
+}
+
+/// The cores that each worker may run on, as the kernel lists them.
+fn worker_cores(node: &Node) -> Vec<String> {
+    let tasks = fs::read_dir(format!("/proc/{}/task", node.process.as_ref().unwrap().0.id())).unwrap();
+    let statuses = tasks.filter_map(|task| fs::read_to_string(task.unwrap().path().join("status")).ok());
+    let cores =
+        |status: String| status.lines().find_map(|line| Some(line.strip_prefix("Cpus_allowed_list:\t")?.into()));
+    statuses.filter(|status| status.starts_with("Name:\tworker-")).filter_map(cores).collect()
+}
+
+/// As Docker's default seccomp profile does.
+fn serve_with_io_uring_blocked(node: &Node) -> Command {
+    let calls = [libc::SYS_io_uring_setup, libc::SYS_io_uring_enter, libc::SYS_io_uring_register];
+    let (rules, refusal) = (calls.map(|call| (call, vec![])).into(), SeccompAction::Errno(libc::EPERM as u32));
+    let filter = SeccompFilter::new(rules, SeccompAction::Allow, refusal, std::env::consts::ARCH.try_into().unwrap());
+    let program: BpfProgram = filter.unwrap().try_into().unwrap();
+    let mut serve = node.command(&["serve"]);
+    // SAFETY: between fork and exec this makes two system calls, and allocates nothing.
+    unsafe { serve.pre_exec(move || seccompiler::apply_filter(&program).map_err(|_| io::Error::last_os_error())) };
+    serve
+}
+
+fn assert_serves_pipelines(node: &Node) {
+    thread::scope(|scope| {
+        for connection in 0..6 {
+            scope.spawn(move || {
+                let mut medium = node.connect();
+                for round in 0..5 {
+                    let ids = || (0..200).map(|number| format!("{connection}-{round}-{number}"));
+                    let posts = ids().flat_map(|id| http_post("tencent", &tencent_request(&id).encode()));
+                    medium.send(posts.collect::<Vec<u8>>());
+                    for id in ids() {
+                        let reply = medium.receive_message();
+                        assert_eq!((reply.texts(1), tencent_bids(&reply)), (vec![id], vec!["all".into()]));
+                    }
+                }
+            });
+        }
+    });
+}
+
+fn assert_stops_cleanly(mut node: Node, signal: Signal) {
+    let mut idle = node.connect();
+    assert_eq!(idle.tencent("a"), ["all"]);
+    let mut process = node.process.take().unwrap();
+    process.signal(signal);
+    idle.assert_closed();
+    wait_for("the server to exit", || process.0.try_wait().unwrap().is_some());
+    assert_eq!(process.0.wait().unwrap().code(), Some(0), "{}", node.log());
+}
+
+#[test]
+fn each_allowed_core_gets_one_pinned_worker() {
+    let node = Node::new(&Setup { server: String::new(), ..Setup::default() }, POLICY).started();
+    let (mut cores, allowed) = (worker_cores(&node), allowed_cores());
+    cores.sort_by_key(|core| core.parse::<usize>().expect("one core"));
+    // A CPU quota may allow fewer cores than the affinity mask does.
+    assert_eq!(cores, allowed[..thread::available_parallelism().unwrap().get()]);
+}
+
+#[test]
+fn a_server_confined_to_one_core_has_one_worker_there() {
+    let mut node = Node::new(&Setup { server: String::new(), ..Setup::default() }, POLICY);
+    let core = allowed_cores().pop().unwrap();
+    let mut serve = Command::new("taskset");
+    serve.args(["-c", &core, BINARY, "serve"]).current_dir(node.folder.path());
+    node.start(serve);
+    assert_eq!(worker_cores(&node), [core]);
+}
+
+#[test]
+fn a_second_server_on_the_same_address_is_refused() {
+    let first = Node::new(&Setup::default(), POLICY).started();
+    let mut second = Node::new(&Setup::default(), "");
+    second.port = first.port;
+    second.write_settings(&Setup::default());
+    second.assert_fails(&["serve"], &[&format!("127.0.0.1:{}", first.port), "already in use"]);
+    assert_eq!(first.connect().tencent("a"), ["all"]);
+}
+
+#[test]
+fn workers_use_io_uring_by_default() {
+    let node = Node::new(&Setup::default(), POLICY).started();
+    assert!(!node.log().contains("epoll"), "{}", node.log());
+    assert_eq!(node.metric("rta_io_driver_info", &["driver=\"io_uring\""]), 1);
+    assert_serves_pipelines(&node);
+}
+
+#[test]
+fn where_io_uring_is_blocked_it_serves_on_epoll_and_names_the_remedy() {
+    let mut node = Node::new(&Setup::default(), POLICY);
+    node.start(serve_with_io_uring_blocked(&node));
+    assert_mentions(&node.log(), &["io_uring is not available", "epoll", "seccomp", "io_uring_setup"]);
+    assert_eq!(node.metric("rta_io_driver_info", &["driver=\"epoll\""]), 1);
+    assert_serves_pipelines(&node);
+    assert_stops_cleanly(node, Signal::TERM);
+}
+
+#[test]
+fn sigterm_and_sigint_close_connections_and_exit_with_success() {
+    for signal in [Signal::TERM, Signal::INT] {
+        let node = Node::new(&Setup::default(), POLICY).started();
+        // One that never sends a byte must not keep the server alive.
+        let _silent = TcpStream::connect(("127.0.0.1", node.port)).unwrap();
+        assert_stops_cleanly(node, signal);
+    }
+}
+
+#[test]
+fn a_request_that_waits_for_redis_at_sigterm_still_gets_its_answer() {
+    let redis = Redis::start(&[]);
+    let policy = format!("{POLICY}\ncaps = ['daily']\n[caps.daily]\ncount = 'bid'\nlimit = 1\nper = 'day'");
+    let node = Node::new(&Setup { channels: "deadline = '500ms'".into(), ..redis.setup() }, &policy).started();
+    let mut medium = node.connect();
+    assert_eq!(medium.call("tencent", &Message::default().with_number(2, 1)).number(2), Some(0));
+    redis.process.signal(Signal::STOP);
+    medium.send(http_post("tencent", &tencent_request("a").encode()));
+    node.process.as_ref().unwrap().signal(Signal::TERM);
+    assert_eq!(medium.receive_message().texts(1), ["a"]);
+    medium.assert_closed();
+}

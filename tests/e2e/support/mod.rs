@@ -1,3 +1,4 @@
+mod checks;
 mod medium;
 mod node;
 mod protobuf;
@@ -11,6 +12,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+pub use checks::*;
 use md5::{Digest, Md5};
 pub use medium::*;
 pub use node::*;
