@@ -103,16 +103,21 @@ impl Settings {
         let file: SettingsFile = source.parse()?;
         let folder = path.parent().unwrap_or(Path::new(""));
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let admin_listen = listen(&mut source, file.admin.listen.clone(), ADMIN_PORT);
+        let listen = listen(&mut source, file.server.listen.clone(), SERVER_PORT);
+        if let Some(written) = file.admin.listen.or(file.server.listen).filter(|_| overlap(listen, admin_listen)) {
+            source.error(&written, format!("[server] and [admin] both use port {}; give each its own", listen.port()));
+        }
         Ok(Self {
             timezone: timezone(&mut source, file.timezone),
             data_dir: folder.join(file.data_dir.unwrap_or("data".into())),
             tenants_dir: folder.join(file.tenants_dir.unwrap_or("tenants".into())),
-            listen: listen(&mut source, file.server.listen, SERVER_PORT),
+            listen,
             workers: within(&mut source, file.server.workers, limits::WORKERS as u32).map_or(cores, |n| n as usize),
             pin_workers: file.server.pin_workers.unwrap_or(true),
             hot_cache_entries: within(&mut source, file.server.hot_cache_entries, 1 << 26).unwrap_or(HOT_CACHE_ENTRIES)
                 as usize,
-            admin_listen: listen(&mut source, file.admin.listen, ADMIN_PORT),
+            admin_listen,
             store: store::check(&mut source, file.store, folder),
             channels: file.channels.iter().filter_map(|(name, c)| channel(&mut source, name, c, protocols)).collect(),
             path: path.into(),
@@ -141,15 +146,25 @@ impl Settings {
 
 /// Finds the admin listener even in a file that is broken elsewhere: bidding must be stoppable at any time.
 pub fn admin_address(path: &Path) -> Result<SocketAddr, Problem> {
-    let source = read(path)?;
-    let (table, errors) = DeTable::parse_recoverable(&source.text);
-    let admin = table.get_ref().get("admin");
     let unreadable = || Problem::of_file(path, "cannot read `listen` under [admin]; give the address with --admin");
-    match admin.and_then(|admin| admin.get_ref().get("listen")) {
-        Some(listen) => listen.get_ref().as_str().and_then(|text| address(text).ok()).ok_or_else(unreadable),
-        None if source.text.contains("admin") && !errors.is_empty() => Err(unreadable()),
-        None => Ok((Ipv4Addr::LOCALHOST, ADMIN_PORT).into()),
+    find_admin_address(&read(path)?.text).ok_or_else(unreadable)
+}
+
+fn find_admin_address(text: &str) -> Option<SocketAddr> {
+    let listen = |text: &str, table: &str| {
+        let (tables, _) = DeTable::parse_recoverable(text);
+        Some(tables.get_ref().get(table)?.get_ref().get("listen")?.get_ref().as_str()?.to_owned())
+    };
+    // An open bracket or quote swallows the tables after it.
+    let from_its_heading = || listen(&text[text.find("\n[admin]")?..], "admin");
+    if let Some(written) = listen(text, "admin").or_else(from_its_heading) {
+        return address(&written).ok();
     }
+    // Another server may be on the default port, so a line that might have meant a different one rules it out.
+    let uncommented = text.lines().filter_map(|line| line.split('#').next());
+    let doubtful = uncommented.filter(|line| line.contains("admin") || line.contains("listen")).count();
+    let is_default = toml::from_str::<SettingsFile>(text).is_ok() || doubtful == listen(text, "server").iter().len();
+    is_default.then(|| (Ipv4Addr::LOCALHOST, ADMIN_PORT).into())
 }
 
 fn read(path: &Path) -> Result<Source, Problem> {
@@ -181,6 +196,11 @@ fn address(written: &str) -> Result<SocketAddr, String> {
 fn listen(source: &mut Source, written: Option<Spanned<String>>, port: u16) -> SocketAddr {
     let given = written.and_then(|written| source.accept(&written, address(written.get_ref())));
     given.unwrap_or((Ipv4Addr::LOCALHOST, port).into())
+}
+
+fn overlap(a: SocketAddr, b: SocketAddr) -> bool {
+    let covers = |a: SocketAddr, b: SocketAddr| a.ip().is_unspecified() && (a.is_ipv6() || b.is_ipv4());
+    a.port() == b.port() && (a.ip() == b.ip() || covers(a, b) || covers(b, a))
 }
 
 pub(super) fn within<T: Copy + Into<u64>>(source: &mut Source, written: Option<Spanned<T>>, most: T) -> Option<T> {
@@ -222,8 +242,9 @@ fn channel(
 
     if let Some(written) = file.min_cache_time.as_ref().filter(|_| min_cache_time < terms.min_cache_time) {
         let least = humantime::format_duration(terms.min_cache_time);
-        source.warn(written, format!("{protocol} caches every answer for at least {least}"));
+        source.warn(written, format!("{protocol} caches every answer for at least {least}, so that is used"));
     }
+    let min_cache_time = min_cache_time.max(terms.min_cache_time);
     for (written, time) in [(&file.no_bid_cache_time, no_bid_cache_time), (&file.bid_cache_time, bid_cache_time)] {
         if let Some(written) = written.as_ref().filter(|_| time.is_some_and(|time| time <= min_cache_time)) {
             source.warn(written, "this is no longer than min_cache_time, so it is never sent");
@@ -243,4 +264,23 @@ fn channel(
         bid_cache_time,
         echo_id: unechoed.is_none() || !terms.id_echo_is_optional,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_broken_file_gives_the_default_admin_address_only_if_it_cannot_have_meant_another() {
+        for (text, port) in [
+            ("[admin]\n", Some(ADMIN_PORT)),
+            ("# no admin table\n[server]\nlisten = '127.0.0.1:1'\nworkers =", Some(ADMIN_PORT)),
+            ("[server]\nworkers = [\n[admin]\nlisten = '127.0.0.1:2'", Some(2)),
+            ("[admin]\nlisen = '127.0.0.1:2'", None),
+            ("[amdin]\nlisten = '127.0.0.1:2'", None),
+            ("admin = '127.0.0.1:2'", None),
+        ] {
+            assert_eq!(find_admin_address(text).map(|address| address.port()), port, "{text}");
+        }
+    }
 }
