@@ -9,7 +9,7 @@ use std::{
 use anyhow::Result;
 
 use super::{
-    audience::{self, Import},
+    audience::import::{Import, import},
     client, probe, say, serve,
 };
 use crate::{
@@ -57,14 +57,14 @@ pub fn run(arguments: Arguments) -> Result<()> {
     for (name, devices) in AUDIENCES {
         let file = folder.path().join(format!("{name}.txt"));
         fs::write(&file, devices.map(|device| oaid(device) + "\n").collect::<String>())?;
-        let import = Import {
+        let arguments = Import {
             tenant: TENANT.into(),
             id_type: Some(OAID),
             max_bad_percent: 0,
             name: name.into(),
             files: vec![file],
         };
-        say(format!("  audience {name}: {} ids", audience::import(&settings, &import)?.distinct));
+        say(format!("  audience {name}: {} ids", import(&settings, &arguments)?.distinct));
     }
     serve::run(settings, |control| {
         send_samples(control)?;

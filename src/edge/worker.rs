@@ -33,7 +33,8 @@ const HOUSEKEEPING_INTERVAL: Duration = Duration::from_millis(100);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 /// An accept that fails for want of descriptors would fail again at once.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(20);
-/// Ready connections are accepted without a wait under epoll, so a flood of them could starve the open ones.
+/// Under io_uring one task accepts one connection a round, so there are this many. Under epoll one task would
+/// accept a whole flood without a wait, so it yields after this many.
 const ACCEPTS_PER_TURN: u64 = 16;
 
 pub struct Worker {
@@ -82,7 +83,10 @@ pub fn run(
         listener.set_nonblocking(on_epoll)?;
         bell.set_nonblocking(on_epoll)?;
         let outcome = runtime.block_on(async {
-            monoio::spawn(worker.clone().accept(TcpListener::from_std(listener.try_clone()?)?));
+            let accepting = Rc::new(TcpListener::from_std(listener.try_clone()?)?);
+            for _ in 0..if on_epoll { 1 } else { ACCEPTS_PER_TURN } {
+                monoio::spawn(worker.clone().accept(accepting.clone()));
+            }
             monoio::spawn(worker.clone().hear_answers(monoio::net::UnixStream::from_std(bell)?));
             monoio::spawn(worker.clone().end_rounds());
             monoio::spawn(worker.clone().tick());
@@ -156,7 +160,7 @@ impl Worker {
         self.figures().connections_open.set(connections.len() as u64);
     }
 
-    async fn accept(self: Rc<Self>, listener: TcpListener) {
+    async fn accept(self: Rc<Self>, listener: Rc<TcpListener>) {
         while !self.shared.stopping.load(Relaxed) {
             let has_room = self.connections.borrow().len() < limits::CONNECTIONS_PER_WORKER;
             let accepted = if has_room { listener.accept().await.ok() } else { None };

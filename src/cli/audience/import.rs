@@ -2,24 +2,18 @@ use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
 
-use super::{note, say};
 use crate::{
     audience::{
         check_audience_name,
         import::{self, Report},
         index::{self, Update},
     },
+    cli::{note, say},
     config::Settings,
     device::IdType,
     store::unix_now,
     text,
 };
-
-#[derive(clap::Subcommand)]
-pub enum Command {
-    /// Make an audience from text files of one id a line, replacing what it held
-    Import(Import),
-}
 
 #[derive(clap::Args)]
 pub struct Import {
@@ -38,7 +32,7 @@ pub struct Import {
     pub files: Vec<PathBuf>,
 }
 
-pub fn run(settings: &Settings, Command::Import(arguments): Command) -> Result<()> {
+pub fn run(settings: &Settings, arguments: Import) -> Result<()> {
     let report = import(settings, &arguments)?;
     let Import { tenant, name, .. } = arguments;
     say(format!("audience `{name}` of tenant `{tenant}` now has {} ids: {report}", report.distinct));
