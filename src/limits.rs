@@ -33,7 +33,15 @@ pub const RAW_ID_BYTES: usize = 128;
 /// Ordinals and places in the serving table are 32 bits wide.
 pub const IDS: u64 = 4_000_000_000;
 
+// Live audiences
+pub const LIVE_TIME: Duration = Duration::from_secs(400 * 86_400);
+pub const LIVE_BODY_BYTES: usize = 64 << 20;
+pub const LIVE_BODY_TIME: Duration = Duration::from_secs(60);
+pub const LIVE_WRITERS: usize = 8;
+
 // Store
+/// Commands from off the request path that may be with Redis at once.
+pub const ERRANDS: usize = 96;
 pub const WAITS_PER_WORKER: usize = 8192;
 pub const SHARD_QUEUE: usize = 16_384;
 pub const BATCH: usize = 512;

@@ -10,7 +10,7 @@ use crate::{
     control::Control,
     edge::{DEGRADED, Figures, OUTCOMES, STATUSES, Shared},
     store::{
-        Cause,
+        Backend, Cause,
         redis::{Cluster, ERROR_KINDS, Shard},
     },
     telemetry::{self, Page, Tally},
@@ -23,9 +23,7 @@ pub fn render(control: Arc<Control>) -> Result<String, fmt::Error> {
         strategies(page, shared)?;
         workers(page, &control)?;
         loads(page, &control)?;
-        let local_counts = shared.store.local.len() as u64;
-        page.gauge("rta_store_local_counts", "Counts held in this node's memory.")?.value(&[], local_counts)?;
-        shared.store.redis.as_ref().map_or(Ok(()), |cluster| redis(page, cluster))
+        store(page, &control)
     })
 }
 
@@ -46,7 +44,7 @@ fn requests(page: &mut Page, shared: &Shared) -> fmt::Result {
     for (channel, figures) in channels() {
         family.latencies(&[channel], figures.iter().map(|each| &each.duration))?;
     }
-    let mut family = page.counter("rta_fallbacks_total", "Requests decided without the counts that they needed.")?;
+    let mut family = page.counter("rta_fallbacks_total", "Requests decided without facts or counts that they needed.")?;
     for (channel, figures) in channels() {
         for (cause, name) in Cause::ALL {
             family.value(&[channel, ("cause", name)], figures.sum(|each| &each.fallbacks[cause as usize]))?;
@@ -123,6 +121,24 @@ fn loads(page: &mut Page, control: &Control) -> fmt::Result {
     let mut family = page.gauge("rta_tenant_refused", "1 if the latest load refused the tenant's files.")?;
     loaded.outcome.applied.iter().try_for_each(|tenant| family.value(&[("tenant", tenant)], 0))?;
     loaded.outcome.refused.keys().try_for_each(|tenant| family.value(&[("tenant", tenant)], 1))
+}
+
+fn store(page: &mut Page, control: &Control) -> fmt::Result {
+    let store = &control.shared.store;
+    page.gauge("rta_store_local_counts", "Counts held in this node's memory.")?.value(&[], store.local.len() as u64)?;
+    let mut family = page.counter("rta_live_ids_written_total", "Ids in acknowledged writes to live audiences.")?;
+    for (action, ids) in ["remove", "add"].into_iter().zip(&control.live_ids_written) {
+        family.value(&[("action", action)], ids.load(Relaxed))?;
+    }
+    match &store.backend {
+        Backend::Redis(cluster) => redis(page, cluster),
+        Backend::Embedded(embedded) => {
+            page.gauge("rta_store_live_ids", "Members of live audiences in this node's memory.")?
+                .value(&[], embedded.live.len() as u64)?;
+            page.counter("rta_store_save_errors_total", "Failed writes to the embedded store's file.")?
+                .value(&[], embedded.save_errors.get())
+        }
+    }
 }
 
 fn redis(page: &mut Page, cluster: &Cluster) -> fmt::Result {

@@ -1,5 +1,6 @@
 //! The operator's listener: metrics, health, reloading and pausing.
 
+mod live;
 mod metrics;
 mod routes;
 

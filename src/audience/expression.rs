@@ -37,12 +37,37 @@ impl Expression {
 }
 
 impl<A> Expression<A> {
-    pub fn holds(&self, is_member: &impl Fn(&A) -> bool) -> bool {
+    /// `None` is unknown. An unknown part does not matter where the others already decide.
+    pub fn value(&self, is_member: &impl Fn(&A) -> Option<bool>) -> Option<bool> {
         match self {
             Self::Audience(audience) => is_member(audience),
-            Self::Not(inner) => !inner.holds(is_member),
-            Self::And(parts) => parts.iter().all(|part| part.holds(is_member)),
-            Self::Or(parts) => parts.iter().any(|part| part.holds(is_member)),
+            Self::Not(inner) => inner.value(is_member).map(|value| !value),
+            Self::And(parts) | Self::Or(parts) => {
+                let decisive = matches!(self, Self::Or(_));
+                let mut all_known = true;
+                for value in parts.iter().map(|part| part.value(is_member)) {
+                    if value == Some(decisive) {
+                        return value;
+                    }
+                    all_known &= value.is_some();
+                }
+                all_known.then_some(!decisive)
+            }
+        }
+    }
+
+    #[cfg(test)]
+    pub fn holds(&self, is_member: &impl Fn(&A) -> bool) -> bool {
+        self.value(&|audience| Some(is_member(audience))) == Some(true)
+    }
+
+    /// Reports the unknown audiences on which the value still depends.
+    pub fn unknowns(&self, is_member: &impl Fn(&A) -> Option<bool>, report: &mut impl FnMut(&A)) {
+        match self {
+            _ if self.value(is_member).is_some() => {}
+            Self::Audience(audience) => report(audience),
+            Self::Not(inner) => inner.unknowns(is_member, report),
+            Self::And(parts) | Self::Or(parts) => parts.iter().for_each(|part| part.unknowns(is_member, report)),
         }
     }
 
@@ -64,20 +89,20 @@ impl<A> Expression<A> {
     }
 
     /// Audiences of which a device must be in at least one for the expression to hold, with as few members as
-    /// can be found. `None` if there is no such list, as for `not blocked`.
-    pub fn triggers(&self, size: &impl Fn(&A) -> u64) -> Option<Vec<&A>> {
+    /// can be found. `None` if there is no such list, as for `not blocked`. An audience with no size cannot be one.
+    pub fn triggers(&self, size: &impl Fn(&A) -> Option<u64>) -> Option<Vec<&A>> {
         self.triggers_to_be(true, size)
     }
 
-    fn triggers_to_be(&self, wanted: bool, size: &impl Fn(&A) -> u64) -> Option<Vec<&A>> {
+    fn triggers_to_be(&self, wanted: bool, size: &impl Fn(&A) -> Option<u64>) -> Option<Vec<&A>> {
         match self {
-            Self::Audience(audience) => wanted.then(|| vec![audience]),
+            Self::Audience(audience) => size(audience).filter(|_| wanted).map(|_| vec![audience]),
             Self::Not(inner) => inner.triggers_to_be(!wanted, size),
             Self::And(parts) | Self::Or(parts) => {
                 let each = parts.iter().map(|part| part.triggers_to_be(wanted, size));
                 let every_part_is_needed = matches!(self, Self::And(_)) == wanted;
                 if every_part_is_needed {
-                    each.flatten().min_by_key(|list| list.iter().map(|audience| size(audience)).sum::<u64>())
+                    each.flatten().min_by_key(|list| list.iter().filter_map(|audience| size(audience)).sum::<u64>())
                 } else {
                     each.collect::<Option<Vec<_>>>().map(|lists| lists.concat())
                 }
@@ -202,11 +227,25 @@ mod tests {
     }
 
     #[test]
+    fn a_value_is_known_only_if_no_unknown_could_change_it_and_the_unknowns_reported_settle_it() {
+        for seed in 0..3000 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let (expression, row, known) = (random(&mut rng, 3), rng.u8(0..32), rng.u8(0..32));
+            let given = |known: u8| move |audience: &u8| (known >> audience & 1 == 1).then_some(row >> audience & 1 == 1);
+            let truth = expression.value(&given(u8::MAX));
+            assert!(truth.is_some() && [None, truth].contains(&expression.value(&given(known))), "seed {seed}");
+            let mut asked = 0;
+            expression.unknowns(&given(known), &mut |audience| asked |= 1 << audience);
+            assert_eq!((expression.value(&given(known | asked)), asked & known), (truth, 0), "seed {seed}");
+        }
+    }
+
+    #[test]
     fn an_expression_never_holds_without_one_of_its_triggers() {
         let mut with_triggers = 0;
         for seed in 0..2000 {
             let expression = random(&mut fastrand::Rng::with_seed(seed), 3);
-            let Some(triggers) = expression.triggers(&|&audience| audience.into()) else { continue };
+            let Some(triggers) = expression.triggers(&|&audience| Some(audience.into())) else { continue };
             with_triggers += 1;
             for row in 0..32u8 {
                 let is_member = |audience: &u8| row >> audience & 1 == 1;

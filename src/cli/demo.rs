@@ -16,7 +16,7 @@ use crate::{
     audience::Row,
     config::Settings,
     control::{Control, Loaded},
-    decide::{Query, Refusal, Strategy},
+    decide::{Member, Query, Refusal, Strategy},
     device::{IdKind, IdType, Os},
     media::{self, Call, Reply},
 };
@@ -121,12 +121,12 @@ fn reason(strategy: &Strategy, query: &Query, reply: &Reply, loaded: &Loaded) ->
     let audience = written.audience.as_ref().map_or("", |audience| &audience.written);
     let mut row = Row::default();
     loaded.plan.table.look_up(query.ids.all(), &mut row);
-    match strategy.screen(query, &row) {
+    match strategy.screen(query, &|member| if let Member::Bit(bit) = *member { Some(row.has(bit)) } else { None }) {
         Err(Refusal::NoUsableId) => "skips, because the request has no usable id".into(),
         Err(Refusal::OtherOs) => "skips, because it is for other systems".into(),
         Err(Refusal::NotInAudience) => format!("skips, because the device is not in `{audience}`"),
-        Ok(tier) if reply.bids.contains(&strategy.id) => {
-            let tier = written.tiers.get(tier).map(|(tier, _)| format!(", at the price of tier `{}`", tier.written));
+        Ok(matched) if reply.bids.contains(&strategy.id) => {
+            let tier = written.tiers.get(matched.tier as usize).map(|(tier, _)| format!(", at the price of tier `{}`", tier.written));
             format!("bids, because the device is in `{audience}`{}", tier.unwrap_or_default())
         }
         Ok(_) => {

@@ -9,7 +9,7 @@ mod terms;
 
 #[cfg(test)]
 pub use policy::Registration;
-pub use policy::{Cap, Condition, Fallback, MediaId, Period, Policy, Price, Scope, Strategy};
+pub use policy::{Cap, Condition, Expiry, Fallback, MediaId, Period, Policy, Price, Scope, Strategy};
 pub use settings::{Channel, Settings, admin_address};
 pub use source::{Problem, Problems};
 pub use store::{RedisSettings, StoreSettings};

@@ -1,6 +1,6 @@
 //! One tenant's caps and strategies, checked.
 
-use std::{fmt, path::PathBuf, time::Duration};
+use std::{collections::{BTreeMap, BTreeSet}, fmt, path::PathBuf, time::Duration};
 
 use serde::Deserialize;
 
@@ -11,17 +11,27 @@ use crate::{audience::Expression, device::Os};
 pub struct Policy {
     pub tenant: String,
     pub file: PathBuf,
+    pub live: BTreeMap<String, Expiry>,
+    /// The remote audiences that strategies name.
+    pub remote: BTreeSet<String>,
     pub caps: Vec<Cap>,
     pub strategies: Vec<Strategy>,
     pub warnings: Vec<Problem>,
 }
 
 impl Policy {
-    /// The audiences that must be in memory, with repeats.
+    /// The audiences of any kind that enabled strategies name, with repeats.
     pub fn audiences_in_use(&self) -> impl Iterator<Item = &String> {
         let enabled = self.strategies.iter().filter(|strategy| strategy.enabled);
         enabled.flat_map(Strategy::conditions).flat_map(|condition| condition.expression.audiences())
     }
+}
+
+/// When an id leaves a live audience, counted from its latest addition.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Expiry {
+    Midnight,
+    After(Duration),
 }
 
 #[derive(Clone, Debug)]

@@ -1,7 +1,7 @@
 //! Reads and checks `tenants/NAME.toml`.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     ops::RangeInclusive,
     path::Path,
 };
@@ -10,11 +10,11 @@ use serde::Deserialize;
 use toml::{Spanned, Value};
 
 use super::{
-    Cap, Channel, Condition, Fallback, IdForm, MediaId, Period, Policy, Price, Problems, Scope, Settings, Strategy,
+    Cap, Channel, Condition, Expiry, Fallback, IdForm, MediaId, Period, Policy, Price, Problems, Scope, Settings, Strategy,
     policy::Registration, source::Source,
 };
 use crate::{
-    audience::{Expression, index::Index},
+    audience::{Expression, check_audience_name, index::Index},
     device::Os,
     limits,
     text::{self, quoted},
@@ -27,9 +27,17 @@ struct PolicyFile {
     max_cpa_fen: Option<u32>,
     max_cpc_fen: Option<u32>,
     #[serde(default)]
+    live: BTreeMap<Spanned<String>, LiveFile>,
+    #[serde(default)]
     caps: BTreeMap<Spanned<String>, CapFile>,
     #[serde(default)]
     strategies: BTreeMap<Spanned<String>, StrategyFile>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [live.NAME] table")]
+struct LiveFile {
+    expires: Spanned<String>,
 }
 
 #[derive(Deserialize)]
@@ -85,13 +93,27 @@ struct PriceFile {
 }
 
 impl Policy {
-    pub fn load(tenant: &str, path: &Path, settings: &Settings, index: &Index) -> Result<Self, Problems> {
+    /// `remote_names` may have to ask Redis, so it is called only for an audience that is neither imported nor live.
+    pub fn load(
+        tenant: &str,
+        path: &Path,
+        settings: &Settings,
+        index: &Index,
+        remote_names: &dyn Fn() -> Vec<String>,
+    ) -> Result<Self, Problems> {
         let source = Source::read(path)?;
         let file: PolicyFile = source.parse()?;
-        let mut checker = Checker { source, file: &file, tenant, settings, index, owners: HashMap::new() };
-        let caps = file.caps.iter().enumerate().map(|(place, (name, cap))| checker.cap(place, name, cap)).collect();
-        let strategies = file.strategies.iter().map(|(name, strategy)| checker.strategy(name, strategy)).collect();
-        Ok(Self { tenant: tenant.into(), file: path.into(), caps, strategies, warnings: checker.source.finish()? })
+        let (owners, remote) = Default::default();
+        let mut checker = Checker { source, file: &file, tenant, settings, index, remote_names, owners, remote };
+        Ok(Self {
+            tenant: tenant.into(),
+            file: path.into(),
+            live: file.live.iter().filter_map(|(name, live)| checker.live(name, live)).collect(),
+            caps: file.caps.iter().enumerate().map(|(place, (name, cap))| checker.cap(place, name, cap)).collect(),
+            strategies: file.strategies.iter().map(|(name, strategy)| checker.strategy(name, strategy)).collect(),
+            remote: checker.remote,
+            warnings: checker.source.finish()?,
+        })
     }
 }
 
@@ -101,11 +123,30 @@ struct Checker<'a> {
     tenant: &'a str,
     settings: &'a Settings,
     index: &'a Index,
+    remote_names: &'a dyn Fn() -> Vec<String>,
+    remote: BTreeSet<String>,
     /// The strategy that has each media id, and the line where it says so.
     owners: HashMap<(usize, MediaId), (String, usize)>,
 }
 
 impl<'a> Checker<'a> {
+    fn live(&mut self, name: &Spanned<String>, file: &LiveFile) -> Option<(String, Expiry)> {
+        self.source.accept(name, check_audience_name(name.get_ref()))?;
+        if self.index.audiences().contains_key(name.get_ref()) {
+            let message = format!("`{name}` is also an imported audience; rename this one, or delete that one");
+            self.source.error(name, message);
+        }
+        let expiry = match (file.expires.get_ref().as_str(), humantime::parse_duration(file.expires.get_ref())) {
+            ("midnight", _) => Ok(Expiry::Midnight),
+            (_, Ok(time)) if !time.is_zero() && time <= limits::LIVE_TIME => Ok(Expiry::After(time)),
+            _ => Err(format!(
+                "expires must be \"midnight\", or a duration such as \"30m\" or \"7d\" of at most {} days",
+                limits::LIVE_TIME.as_secs() / 86_400
+            )),
+        };
+        Some((name.get_ref().clone(), self.source.accept(&file.expires, expiry)?))
+    }
+
     fn cap(&mut self, place: usize, name: &Spanned<String>, cap: &CapFile) -> Cap {
         self.source.accept(name, text::check_label("a cap's name", name.get_ref()));
         if place == limits::CAPS_PER_TENANT {
@@ -207,10 +248,14 @@ impl<'a> Checker<'a> {
     fn condition(&mut self, written: &Spanned<String>) -> Option<Condition> {
         let parsed = Expression::parse(written.get_ref()).map_err(|error| format!("in audience: {error}"));
         let expression = self.source.accept(written, parsed)?;
-        let known = self.index.audiences();
+        let (imported, live) = (self.index.audiences(), || self.file.live.keys().map(Spanned::get_ref));
+        let mut others = expression.audiences();
+        others.retain(|&name| !imported.contains_key(name) && !live().any(|live| live == name));
+        let remote = if others.is_empty() { Vec::new() } else { (self.remote_names)() };
+        self.remote.extend(others.extract_if(.., |name| remote.contains(name)).cloned());
         // Each suggestion compares a name with all others, and a few errors are enough to go on with.
-        for name in expression.audiences().into_iter().filter(|name| !known.contains_key(*name)).take(5) {
-            let suggestion = text::suggestion(name, known.keys().map(String::as_str));
+        for name in others.into_iter().take(5) {
+            let suggestion = text::suggestion(name, imported.keys().chain(live()).chain(&remote).map(String::as_str));
             let import = format!("rta-edge audience import --tenant {} {name} FILE", self.tenant);
             self.source.error(written, format!("unknown audience `{name}`; {suggestion} (to add it: {import})"));
         }

@@ -13,6 +13,7 @@ use super::{settings::within, source::Source};
 use crate::text;
 
 const EXPECTED_DEVICES: u64 = 10_000_000;
+const MAX_LIVE_IDS: u64 = 50_000_000;
 const MAX_LOCAL_COUNTS: u64 = 50_000_000;
 
 #[derive(Debug)]
@@ -21,6 +22,8 @@ pub struct StoreSettings {
     pub redis: Option<RedisSettings>,
     /// Bounds the embedded store or, with Redis, the table of fallback bids.
     pub max_local_counts: usize,
+    /// Bounds the embedded store's live audiences.
+    pub max_live_ids: usize,
 }
 
 #[derive(Clone)]
@@ -47,10 +50,12 @@ pub(super) struct StoreFile {
     prefix: Option<Spanned<String>>,
     expected_devices: Option<Spanned<u64>>,
     max_local_counts: Option<Spanned<u64>>,
+    max_live_ids: Option<Spanned<u64>>,
 }
 
 pub(super) fn check(source: &mut Source, file: StoreFile, folder: &Path) -> StoreSettings {
     let max_local_counts = within(source, file.max_local_counts, 1 << 34).unwrap_or(MAX_LOCAL_COUNTS) as usize;
+    let max_live_ids = within(source, file.max_live_ids, 1 << 34).unwrap_or(MAX_LIVE_IDS) as usize;
     let expected_devices = within(source, file.expected_devices, 1 << 40).unwrap_or(EXPECTED_DEVICES);
     if let Some(prefix) = &file.prefix {
         let checked = prefix.get_ref().split(':').try_for_each(|part| text::check_name("a key prefix", part));
@@ -70,7 +75,7 @@ pub(super) fn check(source: &mut Source, file: StoreFile, folder: &Path) -> Stor
         prefix: file.prefix.map_or("rta".into(), Spanned::into_inner),
         expected_devices,
     });
-    StoreSettings { redis, max_local_counts }
+    StoreSettings { redis, max_local_counts, max_live_ids }
 }
 
 /// No message repeats the URL, which may hold a password.

@@ -1,6 +1,7 @@
 //! Reads every tenant's policy and audiences into a plan. Each tenant is taken or refused on its own.
 
 use std::{
+    cell::LazyCell,
     collections::{BTreeMap, HashMap},
     fs,
     path::PathBuf,
@@ -14,6 +15,7 @@ use crate::{
     },
     config::{MediaId, Policy, Problem, Problems, Settings},
     decide::Plan,
+    store::redis::Catalog,
     text::{self, quoted},
 };
 
@@ -41,11 +43,16 @@ pub struct Outcome {
 }
 
 impl Loaded {
-    /// An error means that nothing at all could be loaded.
-    pub fn load(settings: &Settings, previous: Option<&Self>) -> Result<Self, String> {
+    pub fn uses_remote_audiences(&self) -> bool {
+        self.tenants.values().any(|tenant| !tenant.policy.remote.is_empty())
+    }
+
+    /// An error means that nothing at all could be loaded. `catalog` is called only if a policy needs it.
+    pub fn load(settings: &Settings, previous: Option<&Self>, catalog: impl FnOnce() -> Catalog) -> Result<Self, String> {
+        let catalog = LazyCell::new(catalog);
         let (mut offered, mut refused) = (Tenants::new(), BTreeMap::new());
         for (name, path) in tenant_files(settings)? {
-            match read_tenant(&name, path, settings) {
+            match read_tenant(&name, path, settings, &catalog) {
                 Ok(tenant) => drop(offered.insert(name, Arc::new(tenant))),
                 Err(reason) => drop(refused.insert(name, reason)),
             }
@@ -92,10 +99,11 @@ fn tenant_files(settings: &Settings) -> Result<Vec<(String, PathBuf)>, String> {
     Ok(entries.into_iter().filter_map(tenant).collect())
 }
 
-fn read_tenant(name: &str, path: PathBuf, settings: &Settings) -> Result<Tenant, String> {
+fn read_tenant(name: &str, path: PathBuf, settings: &Settings, catalog: &LazyCell<Catalog, impl FnOnce() -> Catalog>) -> Result<Tenant, String> {
     text::check_name("a tenant", name).map_err(|message| Problem::of_file(&path, message).to_string())?;
     let index = Index::open(index::path(&settings.data_dir, name)).map_err(|error| error.to_string())?;
-    let policy = Policy::load(name, &path, settings, &index).map_err(|problems: Problems| problems.to_string())?;
+    let remote = || catalog.get(name).into_iter().flat_map(|audiences| audiences.keys().cloned()).collect();
+    let policy = Policy::load(name, &path, settings, &index, &remote).map_err(|problems: Problems| problems.to_string())?;
     let columns = Columns::new(name, &index, policy.audiences_in_use());
     Ok(Tenant { policy, index, columns })
 }
@@ -132,7 +140,8 @@ fn id_conflict(tenants: &Tenants, old: &Tenants, settings: &Settings) -> Option<
 pub fn media_ids(settings: &Settings, channel: usize) -> Vec<MediaId> {
     let mut files = tenant_files(settings).unwrap_or_default();
     files.sort();
-    let tenants = files.into_iter().filter_map(|(name, path)| read_tenant(&name, path, settings).ok());
+    let catalog = LazyCell::new(|| super::saved_catalog(&settings.data_dir));
+    let tenants = files.into_iter().filter_map(|(name, path)| read_tenant(&name, path, settings, &catalog).ok());
     let registrations = tenants.flat_map(|tenant| tenant.policy.strategies).flat_map(|strategy| strategy.ids);
     registrations.filter(|registration| registration.channel == channel).map(|registration| registration.id).collect()
 }

@@ -1,11 +1,14 @@
 //! What happens around the workers: starting and stopping, loading files, and pausing.
 
+mod chores;
 mod load;
-mod pauses;
 mod publisher;
+mod remote;
+mod saved;
 mod server;
 
 pub use load::{Loaded, Outcome, media_ids};
-pub use pauses::read as read_pauses;
+pub use remote::{RedisClient, saved_catalog};
+pub use saved::read_pauses;
 pub use publisher::{Control, PauseError};
 pub use server::Server;

@@ -1,14 +1,14 @@
 //! Changes what a running server decides by, one whole snapshot at a time.
 
-use std::{collections::BTreeSet, sync::Arc, thread, time::Duration};
+use std::{collections::BTreeSet, sync::{Arc, atomic::AtomicU64}, thread, time::Duration};
 
 use parking_lot::Mutex;
 
-use super::{Loaded, Outcome, pauses};
+use super::{Loaded, Outcome, remote, saved};
 use crate::{
     decide::Pause,
     edge::{Driver, Shared, Snapshot},
-    store::unix_now,
+    config::Settings, store::{Store, unix_now},
     telemetry::Tally,
     text::{self, quoted},
 };
@@ -20,6 +20,8 @@ pub struct Control {
     state: Mutex<State>,
     one_reload_at_a_time: Mutex<()>,
     pub reloads: ReloadFigures,
+    /// Removed, and added.
+    pub live_ids_written: [AtomicU64; 2],
 }
 
 #[derive(Clone)]
@@ -59,7 +61,7 @@ impl Control {
         let reloads = ReloadFigures::default();
         reloads.note(loaded.outcome.refused.is_empty());
         let state = Mutex::new(State { loaded: Arc::new(loaded), pauses });
-        Self { shared, drivers, state, one_reload_at_a_time: Mutex::new(()), reloads }
+        Self { shared, drivers, state, one_reload_at_a_time: Mutex::new(()), reloads, live_ids_written: Default::default() }
     }
 
     pub fn state(&self) -> State {
@@ -70,7 +72,7 @@ impl Control {
     pub fn reload(&self) -> Result<Outcome, String> {
         let _turn = self.one_reload_at_a_time.lock();
         let old = self.state().loaded;
-        let loaded = Loaded::load(&self.shared.settings, Some(&old));
+        let loaded = load(&self.shared.settings, &self.shared.store, Some(&old));
         let clean = loaded.as_ref().is_ok_and(|loaded| loaded.outcome.refused.is_empty());
         if clean { &self.reloads.succeeded } else { &self.reloads.failed }.add(1);
         self.reloads.note(clean);
@@ -107,7 +109,7 @@ impl Control {
             state.pauses.remove(&target);
         }
         self.publish(&state);
-        pauses::write(&self.shared.settings.data_dir, &state.pauses).map_err(PauseError::Unsaved)?;
+        saved::write_pauses(&self.shared.settings.data_dir, &state.pauses).map_err(PauseError::Unsaved)?;
         Ok(state.pauses.clone())
     }
 
@@ -133,6 +135,11 @@ impl Control {
         let snapshot = Snapshot::new(state.loaded.plan.clone(), &state.pauses, Some(&previous), workers);
         self.shared.snapshot.store(Arc::new(snapshot));
     }
+}
+
+pub(super) fn load(settings: &Settings, store: &Store, previous: Option<&Loaded>) -> Result<Loaded, String> {
+    let catalog = || store.redis().map(|redis| remote::catalog_for_serving(redis, &settings.data_dir));
+    Loaded::load(settings, previous, || catalog().unwrap_or_default())
 }
 
 pub(super) fn log(outcome: &Outcome) {

@@ -10,21 +10,21 @@ use anyhow::{Result, anyhow, bail};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::Runtime;
 
-use super::{Control, Loaded, pauses, publisher};
+use super::{Control, chores::Chores, publisher, read_pauses};
 use crate::{
     config::Settings,
     edge::{Driver, Shared, Snapshot, Workers},
     limits,
-    store::{Inbox, LocalCounts, Refunds, Store, redis::Cluster, unix_now},
+    store::{Backend, Embedded, Inbox, LocalCounts, Refunds, Store, redis::Cluster, unix_now},
 };
 
 /// One thread runs the Redis clients for this many workers.
 const WORKERS_PER_STORE_THREAD: usize = 4;
-const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 
 pub struct Server {
     pub control: Arc<Control>,
     workers: Workers,
+    chores: Chores,
     runtime: Runtime,
 }
 
@@ -33,14 +33,6 @@ impl Server {
     pub fn start(settings: Arc<Settings>) -> Result<Self> {
         settings.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         raise_open_file_limit();
-        let pauses = pauses::read(&settings.data_dir)?;
-        let loaded = Loaded::load(&settings, None).map_err(|reason| anyhow!(reason))?;
-        if loaded.tenants.is_empty() && !loaded.outcome.refused.is_empty() {
-            bail!("no tenant could be loaded\n{}", Vec::from_iter(loaded.outcome.refused.into_values()).join("\n"));
-        }
-        publisher::log(&loaded.outcome);
-        pauses.iter().for_each(|pause| tracing::warn!("{pause} is paused; `rta-edge resume` restarts it"));
-
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(settings.workers.div_ceil(WORKERS_PER_STORE_THREAD))
             .thread_name("store")
@@ -49,6 +41,15 @@ impl Server {
         let inboxes = (0..settings.workers).map(|_| Inbox::new().map(|(inbox, bell)| (Arc::new(inbox), bell)));
         let inboxes = inboxes.collect::<Result<Vec<_>, _>>()?;
         let store = open_store(&settings, inboxes.iter().map(|(inbox, _)| inbox.clone()).collect(), &runtime)?;
+
+        let pauses = read_pauses(&settings.data_dir)?;
+        let loaded = publisher::load(&settings, &store, None).map_err(|reason| anyhow!(reason))?;
+        if loaded.tenants.is_empty() && !loaded.outcome.refused.is_empty() {
+            bail!("no tenant could be loaded\n{}", Vec::from_iter(loaded.outcome.refused.into_values()).join("\n"));
+        }
+        publisher::log(&loaded.outcome);
+        pauses.iter().for_each(|pause| tracing::warn!("{pause} is paused; `rta-edge resume` restarts it"));
+
         let snapshot = Snapshot::new(loaded.plan.clone(), &pauses, None, settings.workers);
         let shared = Arc::new(Shared::new(settings, snapshot, store));
 
@@ -56,16 +57,20 @@ impl Server {
         if let Some(Driver::Epoll { why }) = workers.drivers.iter().find(|driver| **driver != Driver::IoUring) {
             tracing::warn!("io_uring is not available, so requests go through epoll and cost more CPU: {why}");
         }
-        runtime.spawn(sweep(shared.clone()));
         let control = Arc::new(Control::new(shared, workers.drivers.clone(), loaded, pauses));
-        Ok(Self { control, workers, runtime })
+        Ok(Self { chores: Chores::start(control.clone())?, control, workers, runtime })
     }
 
     pub fn stop(self) {
         self.workers.stop();
-        if let Some(redis) = &self.control.shared.store.redis {
+        self.chores.stop();
+        let store = &self.control.shared.store;
+        match &store.backend {
+            Backend::Embedded(embedded) => embedded.close(&store.local).unwrap_or_else(|error| tracing::error!("{error:#}")),
             // Refunds may still be queued.
-            wait_until(Duration::from_millis(200), || redis.shards().iter().all(|shard| shard.queued() == 0));
+            Backend::Redis(redis) => {
+                wait_until(Duration::from_millis(200), || redis.shards().iter().all(|shard| shard.queued() == 0));
+            }
         }
         self.runtime.shutdown_background();
     }
@@ -73,12 +78,18 @@ impl Server {
 
 fn open_store(settings: &Settings, inboxes: Vec<Arc<Inbox>>, runtime: &Runtime) -> Result<Store> {
     let refunds = Arc::new(Refunds::new());
-    let start = |redis| Cluster::start(redis, settings.longest_deadline(), inboxes, refunds.clone(), runtime.handle());
-    let redis = settings.store.redis.as_ref().map(start).transpose()?;
-    if redis.as_ref().is_some_and(|redis| !wait_until(limits::START_WAIT, || redis.is_healthy())) {
-        tracing::warn!("starting without all of Redis; capped strategies take their fallback until it answers");
-    }
-    Ok(Store { local: LocalCounts::new(settings.store.max_local_counts), refunds, redis })
+    let local = LocalCounts::new(settings.store.max_local_counts, settings.store.redis.is_none());
+    let backend = match &settings.store.redis {
+        Some(redis) => {
+            let redis = Cluster::start(redis, settings.longest_deadline(), inboxes, refunds.clone(), runtime.handle())?;
+            if !wait_until(limits::START_WAIT, || redis.is_healthy()) {
+                tracing::warn!("starting without all of Redis; strategies that need it take their fallback until it answers");
+            }
+            Backend::Redis(redis)
+        }
+        None => Backend::Embedded(Embedded::open(&settings.data_dir, &local, settings.store.max_live_ids, unix_now())?.into()),
+    };
+    Ok(Store { local, refunds, backend })
 }
 
 fn wait_until(longest: Duration, condition: impl Fn() -> bool) -> bool {
@@ -87,14 +98,6 @@ fn wait_until(longest: Duration, condition: impl Fn() -> bool) -> bool {
         thread::sleep(Duration::from_millis(5));
     }
     condition()
-}
-
-async fn sweep(shared: Arc<Shared>) {
-    loop {
-        tokio::time::sleep(SWEEP_INTERVAL).await;
-        let shared = shared.clone();
-        let _ = tokio::task::spawn_blocking(move || shared.store.local.sweep(unix_now())).await;
-    }
 }
 
 /// The usual soft limit of 1,024 is a fifth of the connections that one medium opens.

@@ -2,7 +2,7 @@
 
 use jiff::{Timestamp, ToSpan, civil::Date, tz::TimeZone};
 
-use crate::config::Period;
+use crate::config::{Expiry, Period};
 
 /// Unix seconds; the end is the next window's start.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -31,6 +31,14 @@ impl Windows {
             self.by_period = around(now, &self.zone).unwrap_or([Window { start: now, end: now + 1 }; 3]);
         }
         self
+    }
+
+    /// When an id that is added now leaves its live audience.
+    pub fn expiry_ms(&mut self, expiry: Expiry, now_ms: i64) -> i64 {
+        match expiry {
+            Expiry::Midnight => self.move_to(now_ms / 1000).of(Period::Day).end * 1000,
+            Expiry::After(time) => now_ms + time.as_millis() as i64,
+        }
     }
 
     pub fn now(&self) -> i64 {
@@ -68,6 +76,7 @@ mod tests {
         let mut windows = Windows::new(TimeZone::get("Asia/Shanghai").unwrap());
         let monday = unix("2026-12-28T00:00+08:00");
         assert_eq!(windows.move_to(monday).of(Period::Week), Window { start: monday, end: monday + 7 * 86_400 });
+        assert_eq!(windows.expiry_ms(Expiry::Midnight, monday * 1000 - 1), monday * 1000);
         windows.move_to(monday - 1);
         for (period, length) in [(Period::Hour, 3600), (Period::Day, 86_400), (Period::Week, 7 * 86_400)] {
             assert_eq!(windows.of(period), Window { start: monday - length, end: monday });

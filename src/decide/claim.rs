@@ -20,9 +20,10 @@ pub struct Count {
 }
 
 impl Count {
-    /// Names this count of one device in the tables on the node.
+    /// Names this count of one device in the tables on the node. Its top 12 bits are the device's, which keeps a
+    /// device's counts in one shard. The embedded store saves it, so it can never change.
     pub fn key(&self, device: u64) -> u64 {
-        mix(device ^ mix(self.id ^ self.window.start as u64))
+        device >> 52 << 52 | mix(device ^ mix(self.id ^ self.window.start as u64)) >> 12
     }
 }
 

@@ -1,10 +1,11 @@
 //! One request's decision, as it moves from what memory says to a verdict.
 //!
-//! A strategy is ruled out, bids, or is unknown until its caps' counts arrive. Only the last two are kept.
+//! A strategy is ruled out, or it is a candidate. A candidate may wait for facts about live and remote audiences,
+//! for its caps' counts, or for both.
 
 use smallvec::SmallVec;
 
-use super::{Bid, ChannelPlan, Claim, Count, Kind, Paused, Query, Verdict, Windows};
+use super::{Bid, ChannelPlan, Claim, Count, Kind, Lookup, Member, Paused, Query, Verdict, Windows, facts::Facts, strategy::Match};
 use crate::{
     audience::{Row, Table, set_bits},
     config::{Fallback, MediaId},
@@ -20,7 +21,7 @@ pub struct Scratch {
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum State {
     Bids,
-    Unknown,
+    Uncounted,
     /// Not asked about, but it might bid if it were, which forbids caching a refusal of the whole device.
     Unasked,
 }
@@ -28,8 +29,14 @@ enum State {
 #[derive(Clone, Copy, Debug)]
 struct Candidate {
     strategy: u32,
-    tier: u32,
+    matched: Match,
     state: State,
+}
+
+impl Candidate {
+    fn waits_for_facts(&self) -> bool {
+        self.state != State::Unasked && !self.matched.is_known()
+    }
 }
 
 /// The default is a no-bid that is not to be cached.
@@ -38,6 +45,8 @@ pub struct Decision {
     candidates: SmallVec<[Candidate; 8]>,
     /// How long every strategy settled so far is sure to stay as it is.
     stable_s: u64,
+    /// Only while some candidate waits for facts.
+    facts: Option<Box<Facts>>,
 }
 
 impl Decision {
@@ -61,9 +70,13 @@ impl Decision {
         for &strategy in row.bits().flat_map(|bit| &plan.triggered[bit]) {
             in_play[strategy as usize / 64] |= 1 << (strategy % 64);
         }
+        let in_memory = |member: &Member| match *member {
+            Member::Bit(bit) => Some(row.has(bit)),
+            Member::Stored(_) => query.ids.all().is_empty().then_some(false),
+        };
         for place in set_bits(in_play) {
             let strategy = &plan.strategies[place];
-            let Ok(tier) = strategy.screen(query, row) else { continue };
+            let Ok(matched) = strategy.screen(query, &in_memory) else { continue };
             if paused.strategies[place] {
                 decision.stable_s = 0;
                 continue;
@@ -72,11 +85,64 @@ impl Decision {
             let state = match query.asked.as_ref().is_none_or(is_asked) {
                 false => State::Unasked,
                 true if strategy.caps.is_empty() => State::Bids,
-                true => State::Unknown,
+                true => State::Uncounted,
             };
-            decision.candidates.push(Candidate { strategy: place as u32, tier: tier as u32, state });
+            if state != State::Unasked && !matched.is_known() && decision.facts.is_none() {
+                decision.facts = Some(Box::new(Facts::new(row.clone())));
+            }
+            decision.candidates.push(Candidate { strategy: place as u32, matched, state });
         }
         decision
+    }
+
+    pub fn waits_for_facts(&self) -> bool {
+        self.facts.is_some()
+    }
+
+    /// What the store must be asked about audiences. Call once, after `refuse_reached`.
+    pub fn lookups(&mut self, plan: &ChannelPlan, query: &Query) -> Vec<Lookup> {
+        let Some(facts) = &mut self.facts else { return Vec::new() };
+        let mut wanted = Vec::new();
+        for candidate in self.candidates.iter().filter(|candidate| candidate.waits_for_facts()) {
+            plan.strategies[candidate.strategy as usize].unknowns(&|&member| facts.value(member), &mut wanted);
+        }
+        if wanted.iter().any(|&audience| plan.stored[audience as usize].is_live) {
+            self.stable_s = 0;
+        }
+        facts.ask(wanted, &plan.stored, query.ids.all())
+    }
+
+    /// If not, the claim can go to the store together with the lookups.
+    pub fn claim_depends_on_facts(&self) -> bool {
+        let is_in_doubt = |c: &Candidate| c.state == State::Uncounted && !c.matched.audience_is_known;
+        self.candidates.iter().any(is_in_doubt)
+    }
+
+    pub fn learn(&mut self, lookup: &Lookup, answers: &[u32]) {
+        if let Some(facts) = &mut self.facts {
+            facts.learn(lookup, answers);
+        }
+    }
+
+    /// Applies the facts learnt, and returns whether they were enough. If not, a strategy whose audience is still
+    /// unknown takes its fallback, and an unknown tier is the cheapest still possible.
+    pub fn close_facts(&mut self, plan: &ChannelPlan, query: &Query) -> bool {
+        let Some(facts) = self.facts.take() else { return true };
+        let mut were_enough = true;
+        self.candidates.retain(|candidate| {
+            if !candidate.waits_for_facts() {
+                return true;
+            }
+            let strategy = &plan.strategies[candidate.strategy as usize];
+            let Ok(matched) = strategy.screen(query, &|&member| facts.value(member)) else { return false };
+            were_enough &= matched.is_known();
+            candidate.matched = matched;
+            matched.audience_is_known || strategy.fallback == Fallback::Bid
+        });
+        if !were_enough {
+            self.stable_s = 0;
+        }
+        were_enough
     }
 
     pub fn involves_caps(&self, plan: &ChannelPlan) -> bool {
@@ -97,9 +163,9 @@ impl Decision {
         });
     }
 
-    /// What the store must be asked for the strategies still unknown, if there are any.
+    /// What the store must be asked for the strategies still uncounted, if there are any.
     pub fn claim(&self, plan: &ChannelPlan, query: &Query, windows: &Windows) -> Option<Claim> {
-        let unknown = self.candidates.iter().filter(|candidate| candidate.state == State::Unknown);
+        let unknown = self.candidates.iter().filter(|candidate| candidate.state == State::Uncounted);
         let caps_by_strategy = unknown.map(|candidate| &plan.strategies[candidate.strategy as usize].caps);
         let mut caps: SmallVec<[u32; 8]> = caps_by_strategy.clone().flatten().copied().collect();
         caps.sort_unstable();
@@ -117,7 +183,7 @@ impl Decision {
     pub fn settle(&mut self, claim: &Claim, before: &[u32], windows: &Windows) {
         let mut claimed = claim.strategies.iter();
         self.candidates.retain(|candidate| {
-            if candidate.state != State::Unknown {
+            if candidate.state != State::Uncounted {
                 return true;
             }
             let Some(places) = claimed.next() else { return false };
@@ -131,12 +197,16 @@ impl Decision {
         });
     }
 
-    /// Gives up on the store. The strategies still unknown after this are those whose fallback is to bid: they
+    pub fn waits_for_counts(&self) -> bool {
+        self.candidates.iter().any(|candidate| candidate.state == State::Uncounted)
+    }
+
+    /// Gives up on the counts. The strategies still uncounted after this are those whose fallback is to bid: they
     /// must be claimed from the node's own table, and do not bid until they are.
     pub fn fall_back(&mut self, plan: &ChannelPlan) {
         self.stable_s = 0;
         self.candidates.retain(|candidate| {
-            candidate.state != State::Unknown || plan.strategies[candidate.strategy as usize].fallback == Fallback::Bid
+            candidate.state != State::Uncounted || plan.strategies[candidate.strategy as usize].fallback == Fallback::Bid
         });
     }
 
@@ -152,7 +222,7 @@ impl Decision {
             verdict.bids.push(Bid {
                 strategy: place,
                 id: &strategy.id,
-                price: &strategy.prices[candidate.tier as usize],
+                price: &strategy.prices[candidate.matched.tier as usize],
             });
         }
 

@@ -3,15 +3,19 @@
 mod calendar;
 mod claim;
 mod decision;
+mod facts;
 mod pauses;
 mod plan;
 mod query;
+mod strategy;
 
 pub use calendar::{Window, Windows};
 pub use claim::{Claim, Count, Counts};
 pub use decision::{Decision, Scratch};
 pub use pauses::{Pause, Paused};
-pub use plan::{ChannelPlan, Plan, Refusal, Strategy};
+pub use facts::{Lookup, Member, audience_id};
+pub use plan::{ChannelPlan, Plan};
+pub use strategy::{Refusal, Strategy};
 pub use query::{Ad, Bid, Kind, Query, Verdict};
 
 #[cfg(test)]

@@ -8,10 +8,13 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::Query;
+use super::{
+    Member, Strategy, audience_id,
+    facts::StoredAudience,
+};
 use crate::{
-    audience::{Expression, Row, Table},
-    config::{self, Cap, Channel, Condition, Fallback, MediaId, Period, Policy, Price, Scope},
+    audience::Table,
+    config::{Cap, Channel, MediaId, Period, Policy, Scope},
 };
 
 pub struct Plan {
@@ -25,6 +28,8 @@ pub struct ChannelPlan {
     pub strategies: Vec<Strategy>,
     /// Sorted by tenant and period.
     pub(super) caps: Vec<ChannelCap>,
+    /// Live and remote audiences. The live ones of a tenant are next to each other.
+    pub(super) stored: Vec<StoredAudience>,
     /// For each bit of a row, the strategies that it may bring into play.
     pub(super) triggered: Vec<Vec<u32>>,
     /// A bit for each strategy that can match a device in no audience.
@@ -41,54 +46,15 @@ pub(super) struct ChannelCap {
     pub limit: u32,
 }
 
-pub struct Strategy {
-    pub tenant: Arc<str>,
-    pub name: String,
-    pub id: MediaId,
-    audience: Option<Expression<u32>>,
-    /// A bit for each `Os`.
-    systems: u8,
-    anonymous: bool,
-    pub(super) fallback: Fallback,
-    /// Places in the channel's caps.
-    pub(super) caps: Vec<u32>,
-    tiers: Vec<Expression<u32>>,
-    /// One for each tier, then the strategy's own.
-    pub(super) prices: Vec<Price>,
-}
-
-/// Why memory alone rules a strategy out.
-#[derive(Debug, PartialEq)]
-pub enum Refusal {
-    NoUsableId,
-    OtherOs,
-    NotInAudience,
-}
-
-impl Strategy {
-    /// The first tier that matches, or the number of tiers.
-    pub fn screen(&self, query: &Query, row: &Row) -> Result<usize, Refusal> {
-        let holds = |expression: &Expression<u32>| expression.holds(&|&bit| row.has(bit));
-        if !self.anonymous && query.ids.all().is_empty() {
-            Err(Refusal::NoUsableId)
-        } else if self.systems >> query.os as u8 & 1 == 0 {
-            Err(Refusal::OtherOs)
-        } else if !self.audience.as_ref().is_none_or(holds) {
-            Err(Refusal::NotInAudience)
-        } else {
-            Ok(self.tiers.iter().position(holds).unwrap_or(self.tiers.len()))
-        }
-    }
-}
-
 impl Plan {
-    /// The table must hold every audience that the policies use.
+    /// The table must hold every imported audience that the policies use.
     pub fn new(channels: &[Channel], policies: &[&Policy], table: Arc<Table>, complete: bool) -> Self {
         let compile = |(number, channel): (usize, &Channel)| {
             let mut plan = ChannelPlan {
                 channel: channel.clone(),
                 strategies: Vec::new(),
                 caps: Vec::new(),
+                stored: Vec::new(),
                 triggered: vec![Vec::new(); table.bits()],
                 untriggered: Vec::new(),
                 second_stage_prices: HashMap::new(),
@@ -113,45 +79,30 @@ impl ChannelPlan {
             let id = count_id(&tenant, cap, &self.channel.name);
             self.caps.push(ChannelCap { tenant: tenant.clone(), id, per: cap.per, limit: cap.limit });
         }
-        for strategy in policy.strategies.iter().filter(|strategy| strategy.enabled) {
-            if let Some(registration) = strategy.ids.iter().find(|registration| registration.channel == channel) {
-                let caps = strategy.caps.iter().map(|&cap| places[cap]).collect();
-                self.add_strategy(&tenant, strategy, &registration.id, caps, table);
-            }
+        let mut stored = HashMap::new();
+        for (name, is_live) in policy.live.keys().map(|name| (name, true)).chain(policy.remote.iter().map(|name| (name, false))) {
+            stored.insert(name, Member::Stored(self.stored.len() as u32));
+            self.stored.push(StoredAudience { tenant: tenant.clone(), id: audience_id(&tenant, name), is_live });
         }
-    }
+        let column = |name: &String| table.column(&tenant, name);
+        let member = |name: &String| column(name).map_or_else(|| stored[name], |(bit, _)| Member::Bit(bit));
 
-    fn add_strategy(
-        &mut self,
-        tenant: &Arc<str>,
-        written: &config::Strategy,
-        id: &MediaId,
-        caps: Vec<u32>,
-        table: &Table,
-    ) {
-        let column = |name: &String| table.column(tenant, name).expect("the table holds every audience in use");
-        let compile = |condition: &Condition| condition.expression.map(&|name| column(name).0);
-        let place = self.strategies.len();
-        self.untriggered.resize(place / 64 + 1, 0);
-        match written.audience.as_ref().and_then(|audience| audience.expression.triggers(&|name| column(name).1)) {
-            Some(names) => names.iter().for_each(|name| self.triggered[column(name).0 as usize].push(place as u32)),
-            None => self.untriggered[place / 64] |= 1 << (place % 64),
+        for written in policy.strategies.iter().filter(|strategy| strategy.enabled) {
+            let Some(registration) = written.ids.iter().find(|id| id.channel == channel) else { continue };
+            let place = self.strategies.len();
+            self.untriggered.resize(place / 64 + 1, 0);
+            match written.audience.as_ref().and_then(|audience| audience.expression.triggers(&|name| Some(column(name)?.1))) {
+                Some(names) => {
+                    names.into_iter().filter_map(column).for_each(|(bit, _)| self.triggered[bit as usize].push(place as u32));
+                }
+                None => self.untriggered[place / 64] |= 1 << (place % 64),
+            }
+            if let Some(fen) = written.second_stage_cpc_fen {
+                self.second_stage_prices.insert(registration.id.clone(), (place, fen));
+            }
+            let caps = written.caps.iter().map(|&cap| places[cap]).collect();
+            self.strategies.push(Strategy::new(tenant.clone(), written, registration.id.clone(), caps, &member));
         }
-        if let Some(fen) = written.second_stage_cpc_fen {
-            self.second_stage_prices.insert(id.clone(), (place, fen));
-        }
-        self.strategies.push(Strategy {
-            tenant: tenant.clone(),
-            name: written.name.clone(),
-            id: id.clone(),
-            audience: written.audience.as_ref().map(compile),
-            systems: written.os.as_ref().map_or(u8::MAX, |all| all.iter().fold(0, |bits, &os| bits | 1 << os as u8)),
-            anonymous: written.anonymous,
-            fallback: written.fallback,
-            caps,
-            tiers: written.tiers.iter().map(|(condition, _)| compile(condition)).collect(),
-            prices: written.tiers.iter().map(|(_, price)| *price).chain([written.price]).collect(),
-        });
     }
 }
 

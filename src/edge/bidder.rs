@@ -1,11 +1,11 @@
 //! Takes one worker's requests from body to reply. Most are answered on the spot. The rest get a ticket, which is
-//! settled by Redis's answer or by the wheel, whichever comes first.
+//! settled by Redis's answers or by the wheel, whichever comes first.
+//!
+//! A request sends all its lookups at once, and its claim with them unless the claim depends on their answers.
 
 use std::{
-    cell::{Cell, RefCell},
     rc::Rc,
     sync::Arc,
-    task::{Context, Poll, Waker},
     time::{Duration, Instant},
 };
 
@@ -13,17 +13,18 @@ use arc_swap::Guard;
 use slab::Slab;
 
 use super::{
-    Shared, Snapshot,
+    Shared,
     caps::{Caps, Grant, Version},
     figures::Outcome,
-    wheel::{TimerKey, Wheel},
+    ticket::{Counting, Request, Ticket},
+    wheel::Wheel,
 };
 use crate::{
-    decide::{Claim, Decision, Kind, Query, Scratch},
+    decide::{Claim, Counts, Decision, Kind, Lookup, Scratch},
     hot::Gate,
     limits,
     media::{self, Adapter},
-    store::{Answer, Ask, Cause, Inbox},
+    store::{Answer, Ask, Backend, Cause, Inbox, Question, unix_now_ms},
 };
 
 /// In a long round of requests, shards are woken this often and not only at its end.
@@ -35,46 +36,6 @@ pub enum Handled {
     /// The reply's body is in the caller's buffer.
     Answered(Option<Box<Grant>>),
     Waiting(Rc<Ticket>),
-}
-
-/// A reply's body, and what it used up.
-type Reply = (Vec<u8>, Option<Box<Grant>>);
-
-#[derive(Default)]
-pub struct Ticket {
-    /// Until it is settled.
-    request: Cell<Option<Request>>,
-    timer: Cell<Option<TimerKey>>,
-    /// The keys of the counts under which its fallback bid, for when Redis's answer comes after all.
-    fallback_keys: Cell<Vec<u64>>,
-    reply: RefCell<Option<Reply>>,
-    waker: Cell<Option<Waker>>,
-}
-
-impl Ticket {
-    pub fn poll_reply(&self, context: &Context) -> Poll<Reply> {
-        self.reply.take().map(Poll::Ready).unwrap_or_else(|| {
-            self.waker.set(Some(context.waker().clone()));
-            Poll::Pending
-        })
-    }
-}
-
-struct Request {
-    snapshot: Guard<Arc<Snapshot>>,
-    channel: usize,
-    arrived: Instant,
-    is_valid: bool,
-    query: Query,
-    decision: Decision,
-    fallback: Option<Cause>,
-    grant: Option<Box<Grant>>,
-}
-
-impl Request {
-    fn deadline(&self) -> Instant {
-        self.arrived + self.snapshot.plan.channels[self.channel].channel.deadline
-    }
 }
 
 pub struct Bidder {
@@ -116,20 +77,32 @@ impl Bidder {
             true => Decision::from_memory(plan, paused, &snapshot.plan.table, &query, &mut self.scratch),
             false => Decision::default(),
         };
-        let mut request =
-            Request { snapshot, channel, arrived, is_valid, query, decision, fallback: None, grant: None };
+        let mut request = Request {
+            snapshot,
+            channel,
+            arrived,
+            is_valid,
+            query,
+            decision,
+            lookups_out: 0,
+            lookup_failure: None,
+            counting: Counting::NotYet,
+            fallback: None,
+            grant: None,
+        };
+        let lookups = self.look_up_on_the_node(&mut request);
+        let claim_can_go = lookups.is_empty() || !request.decision.claim_depends_on_facts();
+        let claim = if claim_can_go { self.count_on_the_node(&mut request) } else { None };
 
-        let mut claim = self.settle_on_the_node(&mut request);
-        if claim.is_some() && self.wheel.len() >= limits::WAITS_PER_WORKER {
-            claim = None;
-            self.fall_back(&mut request, Cause::QueueFull);
-        }
-        let (handled, now) = match claim {
-            Some(claim) => (Handled::Waiting(self.wait(request, claim)), Instant::now()),
-            None => {
-                let now = self.conclude(&request, reply);
-                (Handled::Answered(request.grant), now)
+        let must_wait = !lookups.is_empty() || claim.is_some();
+        let (handled, now) = if must_wait && self.wheel.len() < limits::WAITS_PER_WORKER {
+            (Handled::Waiting(self.wait(request, lookups, claim)), Instant::now())
+        } else {
+            if must_wait {
+                self.give_up(&mut request, Cause::QueueFull);
             }
+            let now = self.conclude(&request, reply);
+            (Handled::Answered(request.grant), now)
         };
         // monoio's own timers fire only when a worker has nothing else to run.
         if self.is_busy() {
@@ -153,7 +126,7 @@ impl Bidder {
             if let Some(device) = request.query.ids.counted() {
                 self.gate.withdraw(device, |held| Rc::ptr_eq(held, &ticket));
             }
-            self.fall_back(&mut request, Cause::Deadline);
+            self.give_up(&mut request, Cause::Deadline);
             ticket.fallback_keys.set(request.grant.as_ref().map(|grant| grant.count_keys()).unwrap_or_default());
             self.deliver(&ticket, request);
         }
@@ -186,13 +159,56 @@ impl Bidder {
         self.caps.refund(grant);
     }
 
-    /// Returns what Redis must be asked, if the node cannot settle the request and Redis is worth asking.
-    fn settle_on_the_node(&mut self, request: &mut Request) -> Option<Claim> {
-        let (plan, generation) = (&request.snapshot.plan.channels[request.channel], request.snapshot.generation);
-        let claim = self.caps.recall(&mut request.decision, plan, &request.query, generation)?;
-        let version = self.caps.version(generation, claim.device);
-        match &self.shared.store.redis {
-            Some(redis) if redis.is_up_for(claim.device) => return Some(claim),
+    fn recall(&mut self, request: &mut Request) {
+        let Request { snapshot, decision, query, .. } = request;
+        self.caps.recall(decision, &snapshot.plan.channels[request.channel], query, snapshot.generation);
+    }
+
+    /// Returns the lookups that need Redis, and that it is worth sending there.
+    fn look_up_on_the_node(&mut self, request: &mut Request) -> Vec<Question> {
+        self.recall(request);
+        let mut questions = Vec::new();
+        if !request.decision.waits_for_facts() {
+            return questions;
+        }
+        let lookups = request.decision.lookups(&request.snapshot.plan.channels[request.channel], &request.query);
+        match &self.shared.store.backend {
+            Backend::Embedded(embedded) => {
+                let now_ms = unix_now_ms();
+                lookups.iter().for_each(|lookup| request.decision.learn(lookup, &embedded.live.look_up(lookup, now_ms)));
+            }
+            Backend::Redis(redis) => {
+                // Read once, so that all of the device's ids are looked up in the same generation.
+                let generations = redis.generations.load();
+                let question = |lookup: Lookup| match generations.get(&lookup.audiences[0].1) {
+                    _ if lookup.is_live => Ok(Question::Live(lookup)),
+                    Some(&generation) => Ok(Question::Remote(lookup, generation)),
+                    None => Err(Cause::AudienceMissing),
+                };
+                for question in lookups.into_iter().map(question) {
+                    match question {
+                        Ok(question) if redis.is_up_for(&question) => questions.push(question),
+                        unsent => request.lookup_failure = unsent.err().or(Some(Cause::Unavailable)),
+                    }
+                }
+            }
+        }
+        if questions.is_empty() {
+            request.close_facts();
+        }
+        questions
+    }
+
+    /// Returns the claim, if the node cannot settle it and Redis is worth asking.
+    fn count_on_the_node(&mut self, request: &mut Request) -> Option<Claim> {
+        request.counting = Counting::Done;
+        let claim = self.caps.claim(&request.decision, &request.snapshot.plan.channels[request.channel], &request.query)?;
+        let version = self.caps.version(request.snapshot.generation, claim.device);
+        match self.shared.store.redis() {
+            Some(redis) if redis.is_up_for_device(claim.device) => {
+                request.counting = Counting::Waiting;
+                return Some(claim);
+            }
             Some(_) => self.fall_back(request, Cause::Unavailable),
             None => match self.shared.store.local.claim(&claim) {
                 Some(before) => request.grant = self.caps.settle(&mut request.decision, claim, &before, version),
@@ -202,59 +218,109 @@ impl Bidder {
         None
     }
 
+    /// Settles the counts without the store.
     fn fall_back(&mut self, request: &mut Request, cause: Cause) {
         let plan = &request.snapshot.plan.channels[request.channel];
         request.grant = self.caps.fall_back(&mut request.decision, plan, &request.query);
-        request.fallback = Some(cause);
+        (request.fallback, request.counting) = (Some(cause), Counting::Done);
     }
 
-    fn wait(&mut self, mut request: Request, claim: Claim) -> Rc<Ticket> {
+    /// Settles all that is still open without the store.
+    fn give_up(&mut self, request: &mut Request, cause: Cause) {
+        request.lookup_failure.get_or_insert(cause);
+        request.close_facts();
+        if request.counting != Counting::Done && request.decision.waits_for_counts() {
+            self.fall_back(request, cause);
+        }
+    }
+
+    fn wait(&mut self, mut request: Request, lookups: Vec<Question>, claim: Option<Claim>) -> Rc<Ticket> {
         // A thread has only a few of arc-swap's cheap guards, and the requests that do not wait need them.
         request.snapshot = Guard::from_inner(Guard::into_inner(request.snapshot));
         let ticket = Rc::new(Ticket::default());
         ticket.timer.set(Some(self.wheel.arm(request.deadline(), ticket.clone())));
-        if self.gate.is_closed(claim.device) {
-            ticket.request.set(Some(request));
-            self.gate.hold(claim.device, ticket.clone());
-        } else {
-            self.ask(&ticket, request, claim);
+        for lookup in lookups {
+            match self.ask(&ticket, &request, lookup) {
+                Ok(()) => request.lookups_out += 1,
+                Err(cause) => request.lookup_failure = Some(cause),
+            }
         }
+        if let Some(claim) = claim {
+            self.send_or_hold(&ticket, &mut request, claim);
+        }
+        self.proceed(&ticket, request);
         ticket
     }
 
-    /// Returns false if the ask could not be queued, and the ticket has its fallback.
-    fn ask(&mut self, ticket: &Rc<Ticket>, mut request: Request, claim: Claim) -> bool {
-        let device = claim.device;
-        let version = self.caps.version(request.snapshot.generation, device);
-        let ask = Ask { claim, deadline: request.deadline(), worker: self.worker, token: self.asks.vacant_key() };
-        let redis = self.shared.store.redis.as_ref().filter(|_| self.asks.len() < limits::WAITS_PER_WORKER);
-        match redis.ok_or(Cause::QueueFull).and_then(|redis| redis.ask(Box::new(ask), &mut self.caps.unwoken)) {
-            Ok(()) => {
-                ticket.request.set(Some(request));
-                self.asks.insert((ticket.clone(), version));
-                self.gate.sent(device);
-                true
+    /// Takes a waiting request as far as it can go now.
+    fn proceed(&mut self, ticket: &Rc<Ticket>, mut request: Request) {
+        if request.lookups_out == 0 {
+            request.close_facts();
+            if request.counting == Counting::NotYet
+                && let Some(claim) = self.count_on_the_node(&mut request)
+            {
+                self.send_or_hold(ticket, &mut request, claim);
             }
-            Err(cause) => {
-                self.fall_back(&mut request, cause);
-                self.deliver(ticket, request);
-                false
+            if request.counting == Counting::Done {
+                return self.deliver(ticket, request);
+            }
+        }
+        ticket.request.set(Some(request));
+    }
+
+    fn send_or_hold(&mut self, ticket: &Rc<Ticket>, request: &mut Request, claim: Claim) {
+        if self.gate.is_closed(claim.device) {
+            self.gate.hold(claim.device, ticket.clone());
+        } else {
+            self.send(ticket, request, claim);
+        }
+    }
+
+    fn send(&mut self, ticket: &Rc<Ticket>, request: &mut Request, claim: Claim) {
+        let device = claim.device;
+        match self.ask(ticket, request, Question::Claim(claim)) {
+            Ok(()) => self.gate.sent(device),
+            Err(cause) => self.fall_back(request, cause),
+        }
+    }
+
+    fn ask(&mut self, ticket: &Rc<Ticket>, request: &Request, question: Question) -> Result<(), Cause> {
+        let version = self.caps.version(request.snapshot.generation, request.query.ids.counted().unwrap_or(0));
+        let ask = Ask { question, deadline: request.deadline(), worker: self.worker, token: self.asks.vacant_key() };
+        let redis = self.shared.store.redis().filter(|_| self.asks.len() < limits::WAITS_PER_WORKER);
+        redis.ok_or(Cause::QueueFull)?.ask(Box::new(ask), &mut self.caps.unwoken)?;
+        self.asks.insert((ticket.clone(), version));
+        Ok(())
+    }
+
+    fn take_answer(&mut self, Answer { ask, numbers }: Answer) {
+        let Some((ticket, version)) = self.asks.try_remove(ask.token) else { return };
+        match ask.question {
+            Question::Claim(claim) => self.take_counts(&ticket, claim, numbers, version),
+            Question::Live(lookup) | Question::Remote(lookup, _) => {
+                let Some(mut request) = ticket.request.take() else { return };
+                match numbers {
+                    Ok(answers) => request.decision.learn(&lookup, &answers),
+                    Err(cause) => request.lookup_failure = Some(cause),
+                }
+                request.lookups_out -= 1;
+                self.proceed(&ticket, request);
             }
         }
     }
 
-    fn take_answer(&mut self, Answer { ask, counts }: Answer) {
-        let Some((ticket, version)) = self.asks.try_remove(ask.token) else { return };
-        let device = ask.claim.device;
+    fn take_counts(&mut self, ticket: &Rc<Ticket>, claim: Claim, counts: Result<Counts, Cause>, version: Version) {
+        let device = claim.device;
         match (ticket.request.take(), counts) {
             (Some(mut request), counts) => {
+                request.counting = Counting::Done;
                 match counts {
-                    Ok(before) => request.grant = self.caps.settle(&mut request.decision, ask.claim, &before, version),
+                    Ok(before) => request.grant = self.caps.settle(&mut request.decision, claim, &before, version),
                     Err(cause) => self.fall_back(&mut request, cause),
                 }
-                self.deliver(&ticket, request);
+                self.proceed(ticket, request);
             }
-            (None, Ok(before)) => self.caps.settle_late(ask.claim, &before, version, &ticket.fallback_keys.take()),
+            (None, Ok(before)) => self.caps.settle_late(claim, &before, version, &ticket.fallback_keys.take()),
             (None, Err(_)) => {}
         }
 
@@ -263,10 +329,12 @@ impl Bidder {
             && let Some(held) = self.gate.release(device)
         {
             let Some(mut request) = held.request.take() else { continue };
-            match self.settle_on_the_node(&mut request) {
-                Some(claim) => released += usize::from(self.ask(&held, request, claim)),
-                None => self.deliver(&held, request),
+            self.recall(&mut request);
+            if let Some(claim) = self.count_on_the_node(&mut request) {
+                self.send(&held, &mut request, claim);
             }
+            released += usize::from(request.counting == Counting::Waiting);
+            self.proceed(&held, request);
         }
         self.gate.answered(device);
     }
@@ -277,10 +345,7 @@ impl Bidder {
         }
         let mut body = Vec::with_capacity(128);
         self.conclude(&request, &mut body);
-        ticket.reply.replace(Some((body, request.grant)));
-        if let Some(waker) = ticket.waker.take() {
-            waker.wake();
-        }
+        ticket.set_reply((body, request.grant));
     }
 
     /// Encodes the reply and counts the request. Returns the time.

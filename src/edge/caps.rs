@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use super::Shared;
 use crate::{
-    decide::{ChannelPlan, Claim, Decision, Query, Windows},
+    decide::{ChannelPlan, Claim, Count, Decision, Query, Windows},
     hot::Lfu,
-    store::{redis::Unwoken, unix_now},
+    store::{Store, redis::Unwoken, unix_now},
 };
 
 /// Counts that were raised for a reply, to be lowered again if it is never sent.
@@ -53,37 +53,30 @@ impl Caps {
         Version { policy: generation, refunds: self.shared.store.refunds.version(device) }
     }
 
-    /// Settles what the node knows already, and returns what the store must still be asked.
-    pub fn recall(
-        &mut self,
-        decision: &mut Decision,
-        plan: &ChannelPlan,
-        query: &Query,
-        generation: u32,
-    ) -> Option<Claim> {
-        let device = query.ids.counted().filter(|_| decision.involves_caps(plan))?;
+    /// Rules out the strategies whose caps the node knows to be reached.
+    pub fn recall(&mut self, decision: &mut Decision, plan: &ChannelPlan, query: &Query, generation: u32) {
+        let Some(device) = query.ids.counted().filter(|_| decision.involves_caps(plan)) else { return };
         if generation > self.generation {
             self.generation = generation;
             self.reached.clear();
         }
-        let version = self.version(generation, device);
-        let (store, windows) = (&self.shared.store, self.windows.move_to(unix_now()));
-        // Fallback bids that Redis has not heard of use up the cap too.
-        let fallback_bids = |count: &_| if store.redis.is_some() { store.local.get(device, count) } else { 0 };
-        let mut hit = false;
-        decision.refuse_reached(plan, windows, |count| {
+        let (version, store, mut hit) = (self.version(generation, device), &self.shared.store, false);
+        decision.refuse_reached(plan, self.windows.move_to(unix_now()), |count| {
             let cached = self.reached.get(count.key(device)) == Some(&version);
             hit |= cached;
-            cached || fallback_bids(count) >= count.limit
+            cached || fallback_bids(store, device, count) >= count.limit
         });
-        let mut claim = decision.claim(plan, query, windows);
-        for count in claim.iter_mut().flat_map(|claim| &mut claim.counts) {
-            count.limit = count.limit.saturating_sub(fallback_bids(count));
+        self.shared.figures.of(self.worker).cache_hits.add((hit && !decision.waits_for_counts()).into());
+    }
+
+    /// What the store must still be asked, after `recall`.
+    pub fn claim(&self, decision: &Decision, plan: &ChannelPlan, query: &Query) -> Option<Claim> {
+        let mut claim = decision.waits_for_counts().then(|| decision.claim(plan, query, &self.windows))??;
+        for count in &mut claim.counts {
+            count.limit = count.limit.saturating_sub(fallback_bids(&self.shared.store, claim.device, count));
         }
-        let figures = self.shared.figures.of(self.worker);
-        figures.cache_hits.add((hit && claim.is_none()).into());
-        figures.cache_misses.add(claim.is_some().into());
-        claim
+        self.shared.figures.of(self.worker).cache_misses.add(1);
+        Some(claim)
     }
 
     /// Applies the store's answer.
@@ -96,7 +89,7 @@ impl Caps {
     ) -> Option<Box<Grant>> {
         decision.settle(&claim, before, self.windows.move_to(unix_now()));
         self.learn(&claim, before, version);
-        Grant::new(claim, before, self.shared.store.redis.is_some())
+        Grant::new(claim, before, self.shared.store.redis().is_some())
     }
 
     fn learn(&mut self, claim: &Claim, before: &[u32], version: Version) {
@@ -135,7 +128,7 @@ impl Caps {
 
     pub fn refund(&mut self, grant: Grant) {
         let store = &self.shared.store;
-        match store.redis.as_ref().filter(|_| grant.in_redis) {
+        match store.redis().filter(|_| grant.in_redis) {
             Some(redis) => redis.refund(grant.claim, &mut self.unwoken),
             None => {
                 store.local.take_back(grant.claim.device, &grant.claim.counts);
@@ -143,4 +136,9 @@ impl Caps {
             }
         }
     }
+}
+
+/// Fallback bids that Redis has not heard of use up the cap too.
+fn fallback_bids(store: &Store, device: u64, count: &Count) -> u32 {
+    if store.redis().is_some() { store.local.get(device, count) } else { 0 }
 }

@@ -11,6 +11,7 @@ mod listener;
 mod outbox;
 mod signal;
 mod snapshot;
+mod ticket;
 mod wheel;
 mod worker;
 

@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{
-    bidder::Ticket,
+    ticket::Ticket,
     caps::Grant,
     http::{self, Persistence},
 };

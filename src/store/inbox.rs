@@ -13,7 +13,8 @@ use crate::{decide::Counts, limits};
 
 pub struct Answer {
     pub ask: Box<Ask>,
-    pub counts: Result<Counts, Cause>,
+    /// A claim's counts, or 1 or 0 for each audience of a lookup.
+    pub numbers: Result<Counts, Cause>,
 }
 
 pub struct Inbox {

@@ -1,6 +1,7 @@
-//! Where caps are counted: on the node, or in Redis.
+//! Where counts, live audiences and remote audiences are: on the node, or in Redis.
 
 mod breaker;
+mod embedded;
 mod inbox;
 mod local;
 pub mod redis;
@@ -8,27 +9,92 @@ mod refunds;
 
 use std::{sync::Arc, time::Instant};
 
+use anyhow::{Result, anyhow};
+pub use embedded::Embedded;
 pub use inbox::{Answer, Inbox};
 pub use local::LocalCounts;
 pub use refunds::Refunds;
 
-use crate::decide::Claim;
+use crate::{
+    decide::{Claim, Lookup, audience_id},
+    device::mix,
+};
 
 pub struct Store {
     /// All counts for the embedded store; with Redis, those of fallback bids.
     pub local: LocalCounts,
     pub refunds: Arc<Refunds>,
-    pub redis: Option<Arc<redis::Cluster>>,
+    pub backend: Backend,
 }
 
-/// A claim on its way to Redis and back.
+pub enum Backend {
+    Embedded(Box<Embedded>),
+    Redis(Arc<redis::Cluster>),
+}
+
+/// Ids to add to one live audience, or to remove from it.
+pub struct LiveWrite<'a> {
+    pub tenant: &'a str,
+    pub audience: &'a str,
+    /// Sorted and distinct.
+    pub fingerprints: &'a [u64],
+    /// Unix time. `None` removes them.
+    pub expiry_ms: Option<i64>,
+}
+
+impl Store {
+    pub fn redis(&self) -> Option<&Arc<redis::Cluster>> {
+        if let Backend::Redis(cluster) = &self.backend { Some(cluster) } else { None }
+    }
+
+    pub fn embedded(&self) -> Option<&Embedded> {
+        if let Backend::Embedded(embedded) = &self.backend { Some(embedded) } else { None }
+    }
+
+    /// Blocks until Redis has the write, or it is on disk. After an error it is safe to send it again.
+    pub fn write_live(&self, write: &LiveWrite) -> Result<()> {
+        let embedded = match &self.backend {
+            Backend::Redis(cluster) => return cluster.write_live(write),
+            Backend::Embedded(embedded) => embedded,
+        };
+        let audience = audience_id(write.tenant, write.audience);
+        let members: Vec<u64> = write.fingerprints.iter().map(|&id| live_member(audience, id)).collect();
+        match write.expiry_ms {
+            Some(expiry_ms) => embedded.live.add(&members, expiry_ms, unix_now_ms()).map_err(|full| anyhow!(full))?,
+            None => embedded.live.remove(&members),
+        }
+        embedded.save(&self.local)
+    }
+
+    /// Frees what has expired.
+    pub fn sweep(&self, now: i64) {
+        self.local.table.sweep(now);
+        if let Some(embedded) = self.embedded() {
+            embedded.live.table.sweep(now);
+        }
+    }
+}
+
+/// Names one id in one live audience. Both stores keep it, so it can never change.
+fn live_member(audience_id: u64, fingerprint: u64) -> u64 {
+    mix(fingerprint ^ audience_id)
+}
+
+/// A question on its way to Redis and back.
 #[derive(Debug)]
 pub struct Ask {
-    pub claim: Claim,
+    pub question: Question,
     pub deadline: Instant,
     pub worker: usize,
     /// The worker's own name for it.
     pub token: usize,
+}
+
+#[derive(Debug)]
+pub enum Question {
+    Claim(Claim),
+    Live(Lookup),
+    Remote(Lookup, redis::Generation),
 }
 
 /// Why a request took its fallback.
@@ -44,18 +110,25 @@ pub enum Cause {
     QueueFull,
     /// The embedded store holds `max_local_counts`.
     StoreFull,
+    /// Redis has lost a remote audience, or part of it.
+    AudienceMissing,
 }
 
 impl Cause {
-    pub const ALL: [(Self, &str); 5] = [
+    pub const ALL: [(Self, &str); 6] = [
         (Self::Deadline, "deadline"),
         (Self::Unavailable, "unavailable"),
         (Self::Error, "error"),
         (Self::QueueFull, "queue_full"),
         (Self::StoreFull, "store_full"),
+        (Self::AudienceMissing, "audience_missing"),
     ];
 }
 
 pub fn unix_now() -> i64 {
     jiff::Timestamp::now().as_second()
+}
+
+pub fn unix_now_ms() -> i64 {
+    jiff::Timestamp::now().as_millisecond()
 }

@@ -10,7 +10,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use cell::Cell;
+pub use cell::Cell;
 pub use report::Report;
 
 use crate::{

@@ -44,7 +44,7 @@ impl Columns {
 }
 
 /// The audiences that one device is in. Reused from request to request.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Row(Vec<u64>);
 
 impl Row {

@@ -1,19 +1,39 @@
 -- Reads one device's counts and changes them, in one atomic step. docs/formats.md describes the buckets.
--- KEYS: the device's bucket for each tenant and window.
+-- KEYS: the size key of each window that the caller has not had confirmed; then the device's bucket for each
+-- tenant and window.
 -- ARGV: the device's field; the change (1, 0 to only read, -1 to refund); the plan; each count's field.
--- The plan holds, for each key, its time to live, its number of counts and their limits; then, for each
--- strategy, its number of counts and their numbers. Returns the counts as they were.
+-- The plan holds the number of size keys, and for each the size assumed and a time to live; then, for each bucket,
+-- its time to live, its number of counts and their limits; then, for each strategy, its number of counts and their
+-- numbers. Returns the counts as they were or, if an assumed size was wrong, -1 and the sizes.
 local device, change, plan = ARGV[1], tonumber(ARGV[2]), ARGV[3]
 local ZERO, FULL = 48, 207 -- a count is one byte, from '0' up; what passes FULL goes in a field of its own
 local counts, limits, buckets = {}, {}, {}
-local at, total = 1, 0
+local total, windows, at = 0, struct.unpack('>I4', plan)
 
-for k = 1, #KEYS do
+if windows > 0 then
+  local sizes, wrong = { -1 }, false
+  for k = 1, windows do
+    local assumed, ttl
+    assumed, ttl, at = struct.unpack('>I4I4', plan, at)
+    local size = tonumber(redis.call('GET', KEYS[k]))
+    if not size then
+      size = assumed
+      redis.call('SET', KEYS[k], size, 'EX', ttl)
+    end
+    sizes[k + 1] = size
+    wrong = wrong or size ~= assumed
+  end
+  if wrong then
+    return sizes
+  end
+end
+
+for k = windows + 1, #KEYS do
   local ttl, size
   ttl, size, at = struct.unpack('>I4I4', plan, at)
   local row = redis.call('HMGET', KEYS[k], device, unpack(ARGV, total + 4, total + size + 3))
   local packed = row[1] or ''
-  buckets[k] = { row, total, size, ttl }
+  buckets[k - windows] = { row, total, size, ttl }
   for i = 1, size do
     total = total + 1
     local place = row[i + 1]
@@ -49,8 +69,8 @@ while at <= #plan do
   end
 end
 
-for k = 1, #KEYS do
-  local row, offset, size, ttl = unpack(buckets[k])
+for k = windows + 1, #KEYS do
+  local row, offset, size, ttl = unpack(buckets[k - windows])
   local old = row[1] or ''
   local packed = old
   for i = 1, size do

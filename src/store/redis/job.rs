@@ -1,21 +1,24 @@
-//! One claim or refund, from its first command to its result.
+//! One piece of work for Redis, from its first command to its result.
 
 use bytes::Bytes;
 use fred::{error::Error, types::Value};
-use smallvec::SmallVec;
 
 use super::{
+    call::{self, Call, PARTITIONS, Script},
     connection::{Address, Command},
-    layout::{self, Buckets, Layout, PARTITIONS},
+    counts::{Buckets, Layout, unconfirmed},
+    errand::Errand,
+    live, remote,
 };
 use crate::{
-    decide::{Claim, Count, Counts},
-    store::Ask,
+    decide::{Claim, Counts},
+    store::{Ask, Cause, Question},
 };
 
 pub enum Work {
     Ask(Box<Ask>),
     Refund(Box<Claim>),
+    Errand(Box<Errand>),
 }
 
 pub struct Job {
@@ -28,27 +31,67 @@ pub struct Job {
     buckets: Buckets,
 }
 
-/// What to do with a job after a reply. Only replies that prove the script did not run lead to another try.
+/// What to do with a job after a reply. Only replies that prove that nothing was counted lead to another try.
 pub enum Next {
-    Done(Counts),
-    /// The number of buckets is now known.
-    Proceed,
+    Done(Value),
+    /// Another node has sized the window differently, and the job now knows how.
+    Resized,
     Retry,
     RetryLater,
-    Redirect {
-        to: Address,
-        for_good: bool,
-    },
+    Redirect { to: Address, for_good: bool },
     Failed(Error),
 }
 
-/// For each partition and period, the latest window seen and its agreed number of buckets.
-pub struct Agreed(Vec<[Option<(i64, u32)>; 3]>);
+/// What one connection has learnt. A server may have restarted empty before the next.
+pub struct Session {
+    /// For each partition and period, the start of the latest window seen and its number of buckets.
+    buckets: Vec<[Option<(i64, u32)>; 3]>,
+    scripts_sent: Vec<&'static Script>,
+}
 
-impl Agreed {
+impl Session {
     pub fn new() -> Self {
-        Self(vec![[None; 3]; PARTITIONS])
+        Self { buckets: vec![[None; 3]; PARTITIONS], scripts_sent: Vec::new() }
     }
+
+    fn is_first_use(&mut self, script: &'static Script) -> bool {
+        let is_first = !self.scripts_sent.iter().any(|sent| std::ptr::eq(*sent, script));
+        self.scripts_sent.extend(is_first.then_some(script));
+        is_first
+    }
+}
+
+impl Work {
+    fn claim(&self) -> Option<&Claim> {
+        match self {
+            Self::Ask(ask) => if let Question::Claim(claim) = &ask.question { Some(claim) } else { None },
+            Self::Refund(grant) => Some(grant),
+            Self::Errand(_) => None,
+        }
+    }
+}
+
+impl Question {
+    pub(super) fn partition(&self) -> usize {
+        match self {
+            Self::Claim(claim) => call::partition(claim.device),
+            Self::Live(lookup) => call::partition(lookup.fingerprint),
+            Self::Remote(lookup, generation) => remote::partition(generation.bucket(lookup.fingerprint)),
+        }
+    }
+
+    pub(super) fn answer(&self, reply: &Value) -> Result<Counts, Cause> {
+        let Value::Array(values) = reply else { return Err(Cause::Error) };
+        match self {
+            Self::Claim(claim) => numbers(values).filter(|counts| counts.len() == claim.counts.len()).ok_or(Cause::Error),
+            Self::Live(_) => Ok(live::memberships(values)),
+            Self::Remote(..) => remote::membership(values).ok_or(Cause::AudienceMissing),
+        }
+    }
+}
+
+fn numbers(values: &[Value]) -> Option<Counts> {
+    values.iter().map(|value| value.as_u64()?.try_into().ok()).collect()
 }
 
 impl Job {
@@ -56,44 +99,42 @@ impl Job {
         Self { work, attempts: 0, asking: false, with_source: false, buckets: [None; 3] }
     }
 
-    pub fn claim(&self) -> &Claim {
-        match &self.work {
-            Work::Ask(ask) => &ask.claim,
-            Work::Refund(grant) => grant,
-        }
-    }
-
     pub fn partition(&self) -> usize {
-        layout::partition(self.claim().device)
-    }
-
-    /// One count for each window whose number of buckets is still unknown.
-    fn unagreed(&self) -> SmallVec<[&Count; 3]> {
-        let first_of = |period: usize| self.claim().counts.iter().find(|count| count.per as usize == period);
-        (0..3).filter(|&period| self.buckets[period].is_none()).filter_map(first_of).collect()
+        match &self.work {
+            Work::Ask(ask) => ask.question.partition(),
+            Work::Refund(grant) => call::partition(grant.device),
+            Work::Errand(errand) => errand.partition,
+        }
     }
 
     /// Appends the job's next command, and ASKING before it where that is due.
-    pub fn write(&mut self, layout: &Layout, agreed: &Agreed, now: i64, commands: &mut Vec<Command>) {
-        let mut buckets = self.buckets;
-        for count in self.unagreed() {
-            let known = agreed.0[self.partition()][count.per as usize];
-            buckets[count.per as usize] = known.filter(|(start, _)| *start == count.window.start).map(|known| known.1);
+    pub fn write(&mut self, layout: &Layout, session: &mut Session, now: i64, commands: &mut Vec<Command>) {
+        let known = session.buckets[self.partition()];
+        for count in self.work.claim().map(|claim| unconfirmed(claim, &self.buckets)).unwrap_or_default() {
+            let same_window = known[count.per as usize].filter(|(start, _)| *start == count.window.start);
+            self.buckets[count.per as usize] = same_window.map(|(_, buckets)| buckets);
         }
-        self.buckets = buckets;
-        let mut call = match &self.unagreed()[..] {
-            [] => layout.count(self.claim(), matches!(self.work, Work::Refund(_)), &self.buckets, now),
-            counts => layout.agree(self.claim().device, counts, now),
+        let call = match &self.work {
+            Work::Ask(ask) => match &ask.question {
+                Question::Claim(claim) => layout.call(claim, false, &self.buckets, now),
+                Question::Live(lookup) => live::look_up(&layout.prefix, lookup),
+                Question::Remote(lookup, generation) => remote::look_up(&layout.prefix, lookup, generation),
+            },
+            Work::Refund(grant) => layout.call(grant, true, &self.buckets, now),
+            Work::Errand(errand) => errand.call.clone(),
         };
         if self.asking {
             commands.push(("ASKING", Vec::new()));
         }
-        let (name, script) = match std::mem::take(&mut self.with_source) {
-            true => ("EVAL", Bytes::from_static(call.script.source.as_bytes())),
-            false => ("EVALSHA", Bytes::from_static(&call.script.sha1)),
-        };
-        call.words.insert(0, Value::Bytes(script));
-        commands.push((name, call.words));
+        commands.push(match call {
+            Call::Command(name, words) => (name, words),
+            Call::Script(script, mut words) => {
+                let with_source = session.is_first_use(script) | std::mem::take(&mut self.with_source);
+                let (name, text) = if with_source { ("EVAL", script.source) } else { ("EVALSHA", script.sha1.as_str()) };
+                words.insert(0, Value::Bytes(Bytes::from_static(text.as_bytes())));
+                (name, words)
+            }
+        });
     }
 
     /// Takes the replies to what `write` appended.
@@ -101,27 +142,26 @@ impl Job {
         &mut self,
         replies: &mut impl Iterator<Item = Result<Value, Error>>,
         from: &Address,
-        agreed: &mut Agreed,
+        layout: &Layout,
+        session: &mut Session,
     ) -> Next {
-        let reply = replies.nth(self.asking.into()).unwrap_or_else(|| Err(Error::new_canceled()));
-        let numbers = match reply {
-            Ok(Value::Array(values)) => values.iter().map(|value| value.as_u64()?.try_into().ok()).collect(),
-            Ok(_) => None,
+        let reply = match replies.nth(self.asking.into()).unwrap_or_else(|| Err(Error::new_canceled())) {
+            Ok(reply) => reply,
             Err(error) => return self.after_error(error, from),
         };
-        let windows: SmallVec<[_; 3]> = self.unagreed().iter().map(|c| (c.per as usize, c.window.start)).collect();
-        let expected = if windows.is_empty() { self.claim().counts.len() } else { windows.len() };
-        let Some::<Counts>(numbers) = numbers.filter(|numbers: &Counts| numbers.len() == expected) else {
-            return Next::Failed(Error::new(fred::error::ErrorKind::Protocol, "a key under our prefix is not ours"));
+        let resized = match &reply {
+            Value::Array(values) if self.work.claim().is_some() && values.first() == Some(&(-1).into()) => {
+                numbers(&values[1..])
+            }
+            _ => None,
         };
-        if windows.is_empty() {
-            return Next::Done(numbers);
+        let windows = self.work.claim().map(|claim| unconfirmed(claim, &self.buckets)).unwrap_or_default();
+        for (place, count) in windows.into_iter().enumerate() {
+            let buckets = resized.as_ref().and_then(|sizes| sizes.get(place)).unwrap_or(&layout.proposed_buckets);
+            self.buckets[count.per as usize] = Some(*buckets);
+            session.buckets[self.partition()][count.per as usize] = Some((count.window.start, *buckets));
         }
-        for ((period, start), buckets) in windows.into_iter().zip(numbers) {
-            self.buckets[period] = Some(buckets);
-            agreed.0[self.partition()][period] = Some((start, buckets));
-        }
-        Next::Proceed
+        if resized.is_some() { Next::Resized } else { Next::Done(reply) }
     }
 
     fn after_error(&mut self, error: Error, from: &Address) -> Next {
@@ -148,9 +188,9 @@ impl Job {
         }
     }
 
-    /// The key of one of the job's buckets, once that is known.
-    pub fn bucket_key(&self, layout: &Layout) -> Option<String> {
-        let count = self.claim().counts.first().filter(|_| self.unagreed().is_empty())?;
-        Some(layout.bucket_key(self.claim().device, count, &self.buckets))
+    /// The key of one of the job's buckets of counts, if it has any.
+    pub fn bucket_key(&self, layout: &Layout) -> Option<Value> {
+        let claim = self.work.claim()?;
+        Some(layout.bucket_key(claim.device, claim.counts.first()?, &self.buckets))
     }
 }

@@ -18,8 +18,8 @@ use tokio::time::{sleep, sleep_until};
 use super::{
     Cluster,
     connection::{Command, Connection},
-    job::{Agreed, Job, Next, Work},
-    layout::DEVICES_PER_BUCKET,
+    job::{Job, Next, Session, Work},
+    counts::DEVICES_PER_BUCKET,
     shard::Shard,
 };
 use crate::{
@@ -42,7 +42,7 @@ pub struct Link {
     cluster: Arc<Cluster>,
     shard: Arc<Shard>,
     breaker: Breaker,
-    agreed: Agreed,
+    session: Session,
     next_sample: u64,
     fault_log: Throttle,
     overfill_log: Throttle,
@@ -52,13 +52,13 @@ pub struct Link {
 
 impl Link {
     pub fn new(cluster: Arc<Cluster>, shard: Arc<Shard>) -> Self {
-        let (breaker, agreed) = (Breaker::default(), Agreed::new());
+        let (breaker, session) = (Breaker::default(), Session::new());
         let (fault_log, overfill_log) = Default::default();
         Self {
             cluster,
             shard,
             breaker,
-            agreed,
+            session,
             next_sample: COMMANDS_PER_SAMPLE,
             fault_log,
             overfill_log,
@@ -95,8 +95,7 @@ impl Link {
 
     /// Returns when the connection is lost or the shard is retired.
     async fn serve(&mut self, connection: &mut Connection) -> Result<(), Error> {
-        // The server may have restarted empty.
-        self.agreed = Agreed::new();
+        self.session = Session::new();
         while !self.shard.retired.load(Relaxed) {
             if let Some(until) = self.breaker.open_until(Instant::now()) {
                 self.shard.up.store(false, Relaxed);
@@ -125,7 +124,12 @@ impl Link {
         while batch.len() < limits::BATCH
             && let Some(job) = self.shard.queue.pop()
         {
-            if matches!(&job.work, Work::Ask(ask) if ask.deadline <= now) {
+            let is_late = match &job.work {
+                Work::Ask(ask) => ask.deadline <= now,
+                Work::Errand(errand) => errand.reply.is_closed(),
+                Work::Refund(_) => false,
+            };
+            if is_late {
                 self.cluster.finish(job, Err(Cause::Deadline));
                 dropped = true;
             } else {
@@ -142,7 +146,7 @@ impl Link {
     fn turn_away_asks(&self) {
         for job in (0..self.shard.queue.len()).map_while(|_| self.shard.queue.pop()) {
             let refused = match job.work {
-                Work::Ask(_) => Err(job),
+                Work::Ask(_) | Work::Errand(_) => Err(job),
                 Work::Refund(_) => self.shard.queue.push(job),
             };
             refused.unwrap_or_else(|job| self.cluster.finish(job, Err(Cause::Unavailable)));
@@ -153,12 +157,12 @@ impl Link {
     async fn exchange(&mut self, connection: &mut Connection, mut batch: Vec<Job>) -> Result<(), Error> {
         let (layout, now) = (&self.cluster.layout, unix_now());
         let mut commands = Vec::with_capacity(batch.len() + 1);
-        batch.iter_mut().for_each(|job| job.write(layout, &self.agreed, now, &mut commands));
+        batch.iter_mut().for_each(|job| job.write(layout, &mut self.session, now, &mut commands));
         if self.shard.figures.commands.get() >= self.next_sample
             && let Some(key) = batch[0].bucket_key(layout)
         {
             self.next_sample = self.shard.figures.commands.get() + COMMANDS_PER_SAMPLE;
-            commands.push(("HLEN", vec![key.into()]));
+            commands.push(("HLEN", vec![key]));
         }
         self.shard.figures.commands.add(commands.len() as u64);
 
@@ -175,7 +179,7 @@ impl Link {
         self.shard.figures.batch_latency.record(took);
         let (mut done, mut failed, mut later) = (false, false, Vec::new());
         for mut job in batch {
-            let next = job.read(&mut replies, &self.shard.address, &mut self.agreed);
+            let next = job.read(&mut replies, &self.shard.address, &self.cluster.layout, &mut self.session);
             done |= matches!(next, Next::Done(_));
             failed |= matches!(next, Next::Failed(_));
             self.follow(job, next, &mut later);
@@ -207,12 +211,15 @@ impl Link {
 
     fn follow(&mut self, mut job: Job, next: Next, later: &mut Vec<Job>) {
         let code = match next {
-            Next::Done(counts) => return self.cluster.finish(job, Ok(counts)),
+            Next::Done(reply) => return self.cluster.finish(job, Ok(reply)),
             Next::Failed(error) => {
                 self.fault(error.details(), "other");
-                return self.cluster.finish(job, Err(Cause::Error));
+                return match job.work {
+                    Work::Errand(errand) => drop(errand.reply.send(Err(Some(error.details().into())))),
+                    _ => self.cluster.finish(job, Err(Cause::Error)),
+                };
             }
-            Next::Proceed => return self.cluster.resend(job, Some(&self.shard)),
+            Next::Resized => return self.cluster.resend(job, Some(&self.shard)),
             Next::Retry => "NOSCRIPT",
             Next::RetryLater => "TRYAGAIN",
             Next::Redirect { for_good: true, .. } => "MOVED",
@@ -266,12 +273,13 @@ impl Link {
 
     fn fault(&mut self, message: &str, otherwise: &str) {
         self.shard.figures.count_error(message, otherwise);
+        self.cluster.note_fault(&self.shard.address, message);
         // A failover may be what is behind it.
         self.cluster.recheck.notify_one();
         if self.fault_log.allows(Instant::now()) {
             self.in_fault = true;
             let (address, message) = (&self.shard.address, text::one_line(message));
-            tracing::warn!("Redis at {address}: {message}; capped strategies take their fallback for its devices");
+            tracing::warn!("Redis at {address}: {message}; strategies that need it take their fallback");
         }
     }
 

@@ -1,9 +1,13 @@
 //! Redis, as one server or a cluster: routes each device to its primary's queue.
 
+mod call;
 mod connection;
+mod counts;
+mod errand;
 mod job;
-mod layout;
 mod link;
+mod live;
+mod remote;
 mod shard;
 mod topology;
 
@@ -19,17 +23,21 @@ use std::{
 use arc_swap::ArcSwap;
 use connection::{Address, Dialer};
 use job::{Job, Work};
-use layout::{Layout, PARTITIONS};
+use call::PARTITIONS;
+use counts::Layout;
+use fred::types::Value;
+use hashbrown::HashMap;
+pub use remote::{Catalog, Generation, Loader, REFRESH_INTERVAL, Spill};
 use link::Link;
 use parking_lot::Mutex;
 pub use shard::{ERROR_KINDS, Shard};
-use tokio::{runtime::Handle, sync::Notify};
+use tokio::{runtime::Handle, sync::{Notify, Semaphore}};
 use topology::SlotRange;
 
-use super::{Answer, Ask, Cause, Inbox, Refunds};
+use super::{Answer, Ask, Cause, Inbox, Question, Refunds};
 use crate::{
     config::RedisSettings,
-    decide::{Claim, Counts},
+    decide::Claim, limits, text,
 };
 
 /// Shorter silences are common on a busy machine, and say nothing about the server.
@@ -40,6 +48,12 @@ pub struct Cluster {
     routes: ArcSwap<Vec<Option<Arc<Shard>>>>,
     /// Also serialises changes to the routes. Workers never take this lock.
     shards: Mutex<BTreeMap<Address, Arc<Shard>>>,
+    /// The generation in force of each remote audience, by its id.
+    pub generations: ArcSwap<HashMap<u64, Generation>>,
+    runtime: Handle,
+    errand_places: Semaphore,
+    /// To end an errand's error message with.
+    last_fault: Mutex<String>,
     inboxes: Vec<Arc<Inbox>>,
     refunds: Arc<Refunds>,
     dialer: Dialer,
@@ -83,6 +97,10 @@ impl Cluster {
         let cluster = Arc::new(Self {
             routes: ArcSwap::from_pointee(vec![None; PARTITIONS]),
             shards: Mutex::default(),
+            generations: ArcSwap::default(),
+            runtime: runtime.clone(),
+            errand_places: Semaphore::new(limits::ERRANDS),
+            last_fault: Mutex::default(),
             inboxes,
             refunds,
             dialer: Dialer::new(settings)?,
@@ -97,8 +115,16 @@ impl Cluster {
         Ok(cluster)
     }
 
-    pub fn is_up_for(&self, device: u64) -> bool {
-        self.routes.load()[layout::partition(device)].as_ref().is_some_and(|shard| shard.is_up())
+    pub fn is_up_for(&self, question: &Question) -> bool {
+        self.is_up(question.partition())
+    }
+
+    pub fn is_up_for_device(&self, device: u64) -> bool {
+        self.is_up(call::partition(device))
+    }
+
+    fn is_up(&self, partition: usize) -> bool {
+        self.routes.load()[partition].as_ref().is_some_and(|shard| shard.is_up())
     }
 
     /// Unless this fails, the worker's inbox gets exactly one answer for the ask.
@@ -147,14 +173,22 @@ impl Cluster {
     }
 
     /// Follow a run of these with `ring_workers`.
-    fn finish(&self, job: Job, counts: Result<Counts, Cause>) {
+    fn finish(&self, job: Job, reply: Result<Value, Cause>) {
         match job.work {
-            Work::Ask(ask) => self.inboxes[ask.worker].put(Answer { ask, counts }),
+            Work::Ask(ask) => {
+                let numbers = reply.and_then(|reply| ask.question.answer(&reply));
+                self.inboxes[ask.worker].put(Answer { ask, numbers });
+            }
             Work::Refund(grant) => {
                 self.refunds.note(grant.device);
-                if counts.is_ok() { &self.refunds_made } else { &self.refunds_lost }.fetch_add(1, Relaxed);
+                if reply.is_ok() { &self.refunds_made } else { &self.refunds_lost }.fetch_add(1, Relaxed);
             }
+            Work::Errand(errand) => drop(errand.reply.send(reply.map_err(|_| None))),
         }
+    }
+
+    fn note_fault(&self, address: &Address, message: &str) {
+        *self.last_fault.lock() = format!(" (the last fault was at {address}: {})", text::one_line(message));
     }
 
     fn ring_workers(&self) {
@@ -186,7 +220,7 @@ impl Cluster {
     fn adopt(self: &Arc<Self>, ranges: &[SlotRange]) -> bool {
         let mut shards = self.shards.lock();
         let primary =
-            |partition| ranges.iter().find(|range| range.slots.contains(&layout::slot(partition)))?.nodes.first();
+            |partition| ranges.iter().find(|range| range.slots.contains(&call::slot(partition)))?.nodes.first();
         let routes: Vec<_> =
             (0..PARTITIONS).map(|partition| Some(self.shard_at(&mut shards, primary(partition)?.clone()))).collect();
         let covered = routes.iter().all(Option::is_some);

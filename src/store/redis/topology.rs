@@ -40,11 +40,13 @@ pub async fn watch(cluster: Arc<Cluster>) {
                     tracing::warn!("some Redis Cluster slots have no primary; their devices take the fallback");
                 }
             }
-            Err((address, error)) if log.allows(Instant::now()) => {
-                let cause = text::one_line(error.details());
-                tracing::warn!("cannot reach Redis at {address}: {cause}; check [store] url. Trying again");
+            Err((address, error)) => {
+                cluster.note_fault(&address, error.details());
+                if log.allows(Instant::now()) {
+                    let cause = text::one_line(error.details());
+                    tracing::warn!("cannot reach Redis at {address}: {cause}; check [store] url. Trying again");
+                }
             }
-            Err(_) => {}
         }
         sleep(TROUBLED_PAUSE).await;
         if cluster.is_healthy() {

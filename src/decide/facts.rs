@@ -1,0 +1,109 @@
+//! Whether a device is in the live and remote audiences that its strategies depend on. Each such fact is unknown
+//! until the store has said yes for one of the device's ids, or no for all of them.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::audience::Row;
+
+/// An audience in a compiled expression.
+#[derive(Clone, Copy, Debug)]
+pub enum Member {
+    /// Imported: a bit of the row.
+    Bit(u32),
+    /// In the store: a place in the channel's stored audiences.
+    Stored(u32),
+}
+
+#[derive(Debug)]
+pub struct StoredAudience {
+    pub tenant: Arc<str>,
+    pub id: u64,
+    /// Otherwise it is remote.
+    pub is_live: bool,
+}
+
+/// Stored members are filed under this, so it can never change.
+pub fn audience_id(tenant: &str, name: &str) -> u64 {
+    xxh3_64(format!("{tenant}\n{name}").as_bytes())
+}
+
+/// One question to the store: is this id in these live audiences of one tenant, or in this one remote audience?
+#[derive(Clone, Debug)]
+pub struct Lookup {
+    pub fingerprint: u64,
+    pub tenant: Arc<str>,
+    pub is_live: bool,
+    /// Each audience's place in the channel, and its id.
+    pub audiences: SmallVec<[(u32, u64); 2]>,
+}
+
+#[derive(Debug)]
+pub struct Facts {
+    row: Row,
+    /// Sorted by audience.
+    asked: Vec<Fact>,
+}
+
+#[derive(Debug)]
+struct Fact {
+    audience: u32,
+    ids_unanswered: usize,
+    found: bool,
+}
+
+impl Facts {
+    pub fn new(row: Row) -> Self {
+        Self { row, asked: Vec::new() }
+    }
+
+    pub fn value(&self, member: Member) -> Option<bool> {
+        match member {
+            Member::Bit(bit) => Some(self.row.has(bit)),
+            Member::Stored(audience) => {
+                let fact = &self.asked[self.place(audience)?];
+                (fact.found || fact.ids_unanswered == 0).then_some(fact.found)
+            }
+        }
+    }
+
+    fn place(&self, audience: u32) -> Option<usize> {
+        self.asked.binary_search_by_key(&audience, |fact| fact.audience).ok()
+    }
+
+    /// The lookups that settle these audiences. They are independent, so they can all be sent at once.
+    pub fn ask(&mut self, mut wanted: Vec<u32>, stored: &[StoredAudience], fingerprints: &[u64]) -> Vec<Lookup> {
+        wanted.sort_unstable();
+        wanted.dedup();
+        let fact = |&audience: &u32| Fact { audience, ids_unanswered: fingerprints.len(), found: false };
+        self.asked = wanted.iter().map(fact).collect();
+        let go_together = |&a: &u32, &b: &u32| {
+            let (a, b) = (&stored[a as usize], &stored[b as usize]);
+            a.is_live && b.is_live && a.tenant == b.tenant
+        };
+        let mut lookups = Vec::new();
+        for group in wanted.chunk_by(go_together) {
+            let StoredAudience { tenant, is_live, .. } = &stored[group[0] as usize];
+            lookups.extend(fingerprints.iter().map(|&fingerprint| Lookup {
+                fingerprint,
+                tenant: tenant.clone(),
+                is_live: *is_live,
+                audiences: group.iter().map(|&audience| (audience, stored[audience as usize].id)).collect(),
+            }));
+        }
+        lookups
+    }
+
+    /// Takes the answer to a lookup: 1 or 0 for each of its audiences.
+    pub fn learn(&mut self, lookup: &Lookup, answers: &[u32]) {
+        for (&(audience, _), &answer) in lookup.audiences.iter().zip(answers) {
+            if let Some(place) = self.place(audience) {
+                let fact = &mut self.asked[place];
+                fact.found |= answer != 0;
+                fact.ids_unanswered = fact.ids_unanswered.saturating_sub(1);
+            }
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! One strategy on one channel, compiled, and what it makes of a device.
+
+use std::sync::Arc;
+
+use super::{Query, facts::Member};
+use crate::{
+    audience::Expression,
+    config::{self, Condition, Fallback, MediaId, Price},
+};
+
+pub struct Strategy {
+    pub tenant: Arc<str>,
+    pub name: String,
+    pub id: MediaId,
+    audience: Option<Expression<Member>>,
+    /// A bit for each `Os`.
+    systems: u8,
+    anonymous: bool,
+    pub(super) fallback: Fallback,
+    /// Places in the channel's caps.
+    pub(super) caps: Vec<u32>,
+    tiers: Vec<Expression<Member>>,
+    /// One for each tier, then the strategy's own.
+    pub(super) prices: Vec<Price>,
+    /// For each price, how many of the others are lower.
+    price_ranks: Vec<usize>,
+}
+
+/// Why a strategy is ruled out, whatever its caps say.
+#[derive(Debug, PartialEq)]
+pub enum Refusal {
+    NoUsableId,
+    OtherOs,
+    NotInAudience,
+}
+
+/// A strategy that is not ruled out.
+#[derive(Clone, Copy, Debug)]
+pub struct Match {
+    pub audience_is_known: bool,
+    /// The first tier that matches, or the number of tiers. While that is unknown, the cheapest still possible.
+    pub tier: u32,
+    pub tier_is_known: bool,
+}
+
+impl Match {
+    pub fn is_known(self) -> bool {
+        self.audience_is_known && self.tier_is_known
+    }
+}
+
+impl Strategy {
+    pub(super) fn new(
+        tenant: Arc<str>,
+        written: &config::Strategy,
+        id: MediaId,
+        caps: Vec<u32>,
+        member: &impl Fn(&String) -> Member,
+    ) -> Self {
+        let compile = |condition: &Condition| condition.expression.map(member);
+        let prices: Vec<Price> = written.tiers.iter().map(|(_, price)| *price).chain([written.price]).collect();
+        Self {
+            tenant,
+            name: written.name.clone(),
+            id,
+            audience: written.audience.as_ref().map(compile),
+            systems: written.os.as_ref().map_or(u8::MAX, |all| all.iter().fold(0, |bits, &os| bits | 1 << os as u8)),
+            anonymous: written.anonymous,
+            fallback: written.fallback,
+            caps,
+            tiers: written.tiers.iter().map(|(condition, _)| compile(condition)).collect(),
+            price_ranks: ranks(&prices),
+            prices,
+        }
+    }
+
+    pub fn screen(&self, query: &Query, is_member: &impl Fn(&Member) -> Option<bool>) -> Result<Match, Refusal> {
+        if !self.anonymous && query.ids.all().is_empty() {
+            return Err(Refusal::NoUsableId);
+        }
+        if self.systems >> query.os as u8 & 1 == 0 {
+            return Err(Refusal::OtherOs);
+        }
+        let in_audience = self.audience.as_ref().map_or(Some(true), |audience| audience.value(is_member));
+        if in_audience == Some(false) {
+            return Err(Refusal::NotInAudience);
+        }
+        let (mut cheapest, mut tier_is_known) = (None::<usize>, true);
+        for tier in 0..self.prices.len() {
+            let matches = self.tiers.get(tier).map_or(Some(true), |condition| condition.value(is_member));
+            if matches != Some(false) && cheapest.is_none_or(|other| self.price_ranks[tier] < self.price_ranks[other]) {
+                cheapest = Some(tier);
+            }
+            tier_is_known &= matches.is_some();
+            if matches == Some(true) {
+                break;
+            }
+        }
+        Ok(Match { audience_is_known: in_audience.is_some(), tier: cheapest.unwrap_or(0) as u32, tier_is_known })
+    }
+
+    /// Adds the stored audiences on which the answer or the price still depends.
+    pub(super) fn unknowns(&self, is_member: &impl Fn(&Member) -> Option<bool>, wanted: &mut Vec<u32>) {
+        let possible_tiers = self.tiers.iter().take_while(|tier| tier.value(is_member) != Some(true));
+        for expression in self.audience.iter().chain(possible_tiers) {
+            expression.unknowns(is_member, &mut |member| {
+                if let Member::Stored(audience) = member {
+                    wanted.push(*audience);
+                }
+            });
+        }
+    }
+}
+
+/// A price that is left out is the medium's own, which we don't know. So prices in fen are weighed in only where
+/// every tier has one; otherwise the factors decide, and the prices break ties.
+fn ranks(prices: &[Price]) -> Vec<usize> {
+    let all_have = |fen: fn(&Price) -> Option<u32>| prices.iter().all(|price| fen(price).is_some()).then_some(fen);
+    let common = all_have(|price| price.cpa_fen).or(all_have(|price| price.cpc_fen));
+    let level = |price: &Price| {
+        let fen = common.and_then(|fen| fen(price)).unwrap_or(1);
+        (price.weight.unwrap_or(1.0) * price.cpc_factor.unwrap_or(1.0) * f64::from(fen), price.cpa_fen, price.cpc_fen)
+    };
+    prices.iter().map(|price| prices.iter().filter(|other| level(other) < level(price)).count()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn prices_rank_by_what_they_would_spend() {
+        let price = |weight, cpa_fen| Price { weight, cpa_fen, ..Price::default() };
+        assert_eq!(ranks(&[price(Some(2.0), Some(10)), price(None, None), price(Some(0.5), None)]), [2, 1, 0]);
+        assert_eq!(ranks(&[price(Some(1.5), Some(100)), price(None, Some(200))]), [0, 1]);
+        assert_eq!(ranks(&[price(None, Some(9)), price(None, Some(8)), price(None, None)]), [2, 1, 0]);
+    }
+}

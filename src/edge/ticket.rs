@@ -1,0 +1,83 @@
+//! A request in the making, and what its connection holds while it waits for the store.
+
+use std::{
+    cell::Cell,
+    sync::Arc,
+    task::{Context, Poll, Waker},
+    time::Instant,
+};
+
+use arc_swap::Guard;
+
+use super::{Snapshot, caps::Grant, wheel::TimerKey};
+use crate::{
+    decide::{Decision, Query},
+    store::Cause,
+};
+
+pub struct Request {
+    pub snapshot: Guard<Arc<Snapshot>>,
+    pub channel: usize,
+    pub arrived: Instant,
+    pub is_valid: bool,
+    pub query: Query,
+    pub decision: Decision,
+    pub lookups_out: usize,
+    /// Why a lookup went unanswered. The request falls back only if the answer turns out to matter.
+    pub lookup_failure: Option<Cause>,
+    pub counting: Counting,
+    pub fallback: Option<Cause>,
+    pub grant: Option<Box<Grant>>,
+}
+
+/// A request makes at most one claim.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Counting {
+    NotYet,
+    /// With Redis, or held back behind another of the same device.
+    Waiting,
+    Done,
+}
+
+impl Request {
+    pub fn deadline(&self) -> Instant {
+        self.arrived + self.snapshot.plan.channels[self.channel].channel.deadline
+    }
+
+    /// Applies the facts that have arrived. Strategies that still lack one take their fallback.
+    pub fn close_facts(&mut self) {
+        if !self.decision.close_facts(&self.snapshot.plan.channels[self.channel], &self.query) {
+            self.fallback = self.lookup_failure.or(Some(Cause::Deadline));
+        }
+    }
+}
+
+/// A reply's body, and what it used up.
+type Reply = (Vec<u8>, Option<Box<Grant>>);
+
+#[derive(Default)]
+pub struct Ticket {
+    /// Until it is settled.
+    pub request: Cell<Option<Request>>,
+    pub timer: Cell<Option<TimerKey>>,
+    /// The keys of the counts under which its fallback bid, for when Redis's answer comes after all.
+    pub fallback_keys: Cell<Vec<u64>>,
+    reply: Cell<Option<Reply>>,
+    waker: Cell<Option<Waker>>,
+}
+
+impl Ticket {
+    pub fn set_reply(&self, reply: Reply) {
+        self.reply.set(Some(reply));
+        if let Some(waker) = self.waker.take() {
+            waker.wake();
+        }
+    }
+
+    pub fn poll_reply(&self, context: &Context) -> Poll<Reply> {
+        self.reply.take().map(Poll::Ready).unwrap_or_else(|| {
+            self.waker.set(Some(context.waker().clone()));
+            Poll::Pending
+        })
+    }
+}

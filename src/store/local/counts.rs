@@ -1,0 +1,97 @@
+//! Counts in the node's own memory. All of a device's are in one shard, so a claim is atomic under its lock.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use super::table::{Entry, Table};
+use crate::decide::{Claim, Count, Counts};
+
+/// Keeps a window's counts through a small step back of the clock.
+const GRACE_S: i64 = 300;
+
+pub struct LocalCounts {
+    pub(in crate::store) table: Table,
+    shard_entries: usize,
+    /// With Redis this table stays unused until the first fallback bid, and until then it costs no lock.
+    used: AtomicBool,
+}
+
+impl LocalCounts {
+    pub fn new(most_entries: usize, is_journalled: bool) -> Self {
+        let table = Table::new(most_entries, is_journalled);
+        Self { shard_entries: most_entries / table.shard_count(), table, used: AtomicBool::new(is_journalled) }
+    }
+
+    /// Checks and counts in one step. `None`, with nothing counted, if there is no room for a new count.
+    pub fn claim(&self, claim: &Claim) -> Option<Counts> {
+        let mut shard = self.table.shard_of(claim.device);
+        let value = |count: &Count| shard.get(count.key(claim.device)).map_or(0, |entry| entry.value);
+        let before: Counts = claim.counts.iter().map(value).collect();
+        let additions = claim.additions(&before);
+        let added = || claim.counts.iter().zip(&before).zip(&additions).filter(|(_, added)| **added).map(|(c, _)| c);
+        let new = added().filter(|(_, before)| **before == 0).count();
+        if new > 0 && shard.len() + new > self.shard_entries {
+            return None;
+        }
+        for (count, before) in added() {
+            let expires = (count.window.end + GRACE_S) as u32;
+            shard.set(Entry { key: count.key(claim.device), value: before + 1, expires });
+        }
+        if !self.used.load(Relaxed) {
+            self.used.store(true, Relaxed);
+        }
+        Some(before)
+    }
+
+    pub fn get(&self, device: u64, count: &Count) -> u32 {
+        let entry = self.used.load(Relaxed).then(|| self.table.shard_of(device).get(count.key(device)));
+        entry.flatten().map_or(0, |entry| entry.value)
+    }
+
+    pub fn take_back(&self, device: u64, counts: &[Count]) {
+        let mut shard = self.table.shard_of(device);
+        for count in counts {
+            if let Some(entry) = shard.get(count.key(device)) {
+                shard.set(Entry { value: entry.value - 1, ..entry });
+            }
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.table.len()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use smallvec::smallvec;
+
+    use super::*;
+    use crate::{config::Period, decide::Window, device::mix};
+
+    fn claim(device: u64, window_end: i64) -> Claim {
+        let window = Window { start: window_end - 3600, end: window_end };
+        let count = Count { tenant: "t".into(), id: 1, per: Period::Hour, window, limit: 3 };
+        Claim { device: mix(device), read_only: false, counts: smallvec![count], strategies: smallvec![smallvec![0]] }
+    }
+
+    #[test]
+    fn a_full_table_still_counts_known_devices_and_a_sweep_makes_room() {
+        let table = LocalCounts::new(10, false);
+        assert_eq!((0..20).filter(|&device| table.claim(&claim(device, 3600)).is_some()).count(), 10);
+        assert_eq!(table.claim(&claim(0, 3600)), Some(smallvec![1]));
+        table.table.sweep(3600);
+        assert_eq!(table.len(), 10);
+        table.table.sweep(3600 + GRACE_S);
+        assert_eq!(table.claim(&claim(0, 7200)), Some(smallvec![0]));
+        assert_eq!(table.len(), 1);
+    }
+
+    #[test]
+    fn taking_a_count_back_makes_room_for_exactly_one_more() {
+        let (table, claim) = (LocalCounts::new(10, false), claim(1, 3600));
+        let bids = || (0..5).filter(|_| table.claim(&claim).unwrap()[0] < 3).count();
+        assert_eq!(bids(), 3);
+        table.take_back(claim.device, &claim.counts);
+        assert_eq!(bids(), 1);
+    }
+}

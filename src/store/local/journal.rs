@@ -1,0 +1,233 @@
+//! Saves the embedded store's tables in a redb file, off the request path. docs/formats.md gives the layout.
+//!
+//! A hundred thousand scattered updates a second would rewrite most of a B-tree at every commit. So each save
+//! appends the entries that changed, as a few large records, and loading replays them in order. When the records
+//! outgrow the table, its shards are appended whole, a few with each save; once the last is in, all earlier
+//! records are deleted, and expired entries with them.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use redb::{Database, DatabaseError, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction};
+
+use super::table::{Entry, Table};
+
+const FILE: &str = "store.redb";
+const VERSION: u32 = 1;
+const META: TableDefinition<&str, u32> = TableDefinition::new("meta");
+const LOGS: [TableDefinition<u64, &[u8]>; 2] = [TableDefinition::new("counts"), TableDefinition::new("live")];
+const ENTRY_BYTES: usize = 16;
+/// Just under 256 KiB, since redb rounds a page up to a power of two.
+const RECORD_ENTRIES: usize = 16_000;
+const REWRITTEN_PER_SAVE: usize = 256_000;
+/// A log this short is not worth rewriting, unless its table is empty.
+const SLACK_ENTRIES: usize = 50_000;
+const CACHE_BYTES: usize = 16 << 20;
+
+pub struct Journal {
+    path: PathBuf,
+    /// `None` after a failed write: redb must then be opened again.
+    database: Option<Database>,
+    logs: [Log; 2],
+}
+
+#[derive(Clone, Copy, Default)]
+struct Log {
+    next_record: u64,
+    entries: usize,
+    rewrite: Option<Rewrite>,
+}
+
+#[derive(Clone, Copy)]
+struct Rewrite {
+    first_record: u64,
+    entries_before: usize,
+    next_shard: usize,
+}
+
+fn open(path: &Path) -> Result<Database, DatabaseError> {
+    Database::builder().set_cache_size(CACHE_BYTES).set_check_integrity_on_open(true).create(path)
+}
+
+impl Journal {
+    /// Fills the tables, the counts and then the live audiences, from the file.
+    pub fn open(data_dir: &Path, tables: [&Table; 2], now: i64) -> Result<Self> {
+        std::fs::create_dir_all(data_dir).with_context(|| data_dir.display().to_string())?;
+        let path = data_dir.join(FILE);
+        let remedy = "if it is damaged, delete it: counts and live audiences then start empty";
+        let database = open(&path).map_err(|error| match error {
+            DatabaseError::DatabaseAlreadyOpen => {
+                anyhow!("{} is in use by another server; give each its own data_dir", path.display())
+            }
+            error => anyhow!("cannot open {}: {error}; {remedy}", path.display()),
+        })?;
+        let logs = load(&database, tables, now).with_context(|| format!("cannot read {}", path.display()))?;
+        Ok(Self { path, database: Some(database), logs })
+    }
+
+    /// When this returns, all changes so far are on disk. After an error they are kept for the next try.
+    pub fn save(&mut self, tables: [&Table; 2]) -> Result<()> {
+        let changes = tables.map(|table| Vec::from_iter(table.shards_from(0).flat_map(|mut shard| shard.take_changes())));
+        let is_due = |n: usize| !changes[n].is_empty() || self.logs[n].wants_rewrite(tables[n]);
+        if !is_due(0) && !is_due(1) {
+            return Ok(());
+        }
+        let saved = self.commit(tables, &changes);
+        if saved.is_err() {
+            for (table, changes) in tables.iter().zip(changes) {
+                changes.into_iter().for_each(|change| table.shard_of(change.key).return_change(change));
+            }
+            // The failed commit may be on disk after all, so its record numbers are not used again.
+            self.logs.iter_mut().for_each(|log| log.next_record += 1 << 24);
+        }
+        saved.with_context(|| format!("cannot write {}", self.path.display()))
+    }
+
+    fn commit(&mut self, tables: [&Table; 2], changes: &[Vec<Entry>; 2]) -> Result<()> {
+        let database = self.database.take().map_or_else(|| open(&self.path), Ok)?;
+        let (transaction, mut logs) = (database.begin_write()?, self.logs);
+        for (n, log) in logs.iter_mut().enumerate() {
+            log.append(&transaction, LOGS[n], &changes[n])?;
+            log.rewrite_some(&transaction, LOGS[n], tables[n])?;
+        }
+        transaction.commit()?;
+        (self.logs, self.database) = (logs, Some(database));
+        Ok(())
+    }
+
+    /// Spares the next start a recovery.
+    pub fn close(&mut self) {
+        self.database = None;
+    }
+}
+
+impl Log {
+    fn wants_rewrite(&self, table: &Table) -> bool {
+        let is_bloated = |kept: usize| kept == 0 || self.entries > 2 * kept + SLACK_ENTRIES;
+        self.rewrite.is_some() || (self.entries > 0 && is_bloated(table.len()))
+    }
+
+    fn append(&mut self, transaction: &WriteTransaction, log: TableDefinition<u64, &[u8]>, entries: &[Entry]) -> Result<()> {
+        let mut records = transaction.open_table(log)?;
+        for entries in entries.chunks(RECORD_ENTRIES) {
+            let bytes: Vec<u8> = entries.iter().flat_map(|&entry| encode(entry)).collect();
+            records.insert(self.next_record, &bytes[..])?;
+            self.next_record += 1;
+        }
+        self.entries += entries.len();
+        Ok(())
+    }
+
+    fn rewrite_some(&mut self, transaction: &WriteTransaction, log: TableDefinition<u64, &[u8]>, table: &Table) -> Result<()> {
+        if !self.wants_rewrite(table) {
+            return Ok(());
+        }
+        let start = Rewrite { first_record: self.next_record, entries_before: self.entries, next_shard: 0 };
+        let (mut rewrite, mut entries) = (self.rewrite.take().unwrap_or(start), Vec::new());
+        let mut shards = table.shards_from(rewrite.next_shard);
+        while entries.len() < REWRITTEN_PER_SAVE
+            && let Some(shard) = shards.next()
+        {
+            entries.extend(shard.entries());
+            rewrite.next_shard += 1;
+        }
+        self.append(transaction, log, &entries)?;
+        if rewrite.next_shard < table.shard_count() {
+            self.rewrite = Some(rewrite);
+        } else {
+            transaction.open_table(log)?.retain_in(..rewrite.first_record, |_, _| false)?;
+            self.entries -= rewrite.entries_before;
+        }
+        Ok(())
+    }
+}
+
+fn load(database: &Database, tables: [&Table; 2], now: i64) -> Result<[Log; 2]> {
+    let transaction = database.begin_write()?;
+    let version = transaction.open_table(META)?.insert("version", VERSION)?.map_or(VERSION, |stored| stored.value());
+    ensure!(version == VERSION, "it has format {version} and this rta-edge reads {VERSION}; upgrade rta-edge");
+    LOGS.into_iter().try_for_each(|log| transaction.open_table(log).map(drop))?;
+    transaction.commit()?;
+
+    let (transaction, mut logs) = (database.begin_read()?, [Log::default(); 2]);
+    for ((log, definition), table) in logs.iter_mut().zip(LOGS).zip(tables) {
+        for record in transaction.open_table(definition)?.iter()? {
+            let (number, bytes) = record?;
+            for entry in bytes.value().as_chunks().0.iter().map(decode) {
+                let value = if i64::from(entry.expires) > now { entry.value } else { 0 };
+                table.shard_of(entry.key).restore(Entry { value, ..entry });
+            }
+            log.next_record = number.value() + 1;
+            log.entries += bytes.value().len() / ENTRY_BYTES;
+        }
+    }
+    Ok(logs)
+}
+
+fn encode(entry: Entry) -> [u8; ENTRY_BYTES] {
+    (u128::from(entry.key) << 64 | u128::from(entry.value) << 32 | u128::from(entry.expires)).to_be_bytes()
+}
+
+fn decode(bytes: &[u8; ENTRY_BYTES]) -> Entry {
+    let bits = u128::from_be_bytes(*bytes);
+    Entry { key: (bits >> 64) as u64, value: (bits >> 32) as u32, expires: bits as u32 }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+    use crate::device::mix;
+
+    fn contents(table: &Table) -> BTreeMap<u64, (u32, u32)> {
+        let entries = table.shards_from(0).flat_map(|shard| Vec::from_iter(shard.entries()));
+        entries.map(|entry| (entry.key, (entry.value, entry.expires))).collect()
+    }
+
+    fn reopen(folder: &Path, most_entries: usize, now: i64) -> (Journal, [Table; 2]) {
+        let tables = [(); 2].map(|()| Table::new(most_entries, true));
+        (Journal::open(folder, tables.each_ref(), now).unwrap(), tables)
+    }
+
+    #[test]
+    fn saved_tables_come_back_whole_through_rewrites_expiry_and_other_sizes() {
+        let (folder, mut random, mut now) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(3), 0);
+        let (mut journal, mut tables) = reopen(folder.path(), 1 << 16, now);
+        for round in 0..80 {
+            now += 1;
+            for _ in 0..4000 {
+                let (key, value) = (mix(random.u64(0..3000)), random.u32(0..4));
+                tables[random.usize(0..2)].shard_of(key).set(Entry { key, value, expires: now as u32 + random.u32(1..6) });
+            }
+            journal.save(tables.each_ref()).unwrap();
+            tables.iter().for_each(|table| table.sweep(now));
+            assert!(journal.logs.iter().all(|log| log.entries < SLACK_ENTRIES + 10_000), "round {round}");
+            if round % 7 == 0 {
+                let before = tables.each_ref().map(contents);
+                drop(journal);
+                (journal, tables) = reopen(folder.path(), 1 << random.u8(10..20), now);
+                assert_eq!(tables.each_ref().map(contents), before, "round {round}");
+            }
+        }
+        tables.iter().for_each(|table| table.sweep(now + 10));
+        journal.save(tables.each_ref()).unwrap();
+        drop(journal);
+        assert_eq!(reopen(folder.path(), 1, 0).0.logs.map(|log| log.entries), [0, 0]);
+    }
+
+    #[test]
+    fn a_stop_in_the_middle_of_a_rewrite_loses_nothing() {
+        let folder = tempfile::tempdir().unwrap();
+        let (mut journal, tables) = reopen(folder.path(), 1 << 20, 0);
+        for value in 1..=3 {
+            for key in (0..REWRITTEN_PER_SAVE as u64 + 20_000).map(mix) {
+                tables[0].shard_of(key).set(Entry { key, value, expires: 9 });
+            }
+            journal.save(tables.each_ref()).unwrap();
+        }
+        assert!(journal.logs[0].rewrite.is_some());
+        drop(journal);
+        assert!(contents(&reopen(folder.path(), 1 << 20, 0).1[0]) == contents(&tables[0]));
+    }
+}

@@ -1,0 +1,81 @@
+//! Live audiences on the embedded store.
+
+use parking_lot::Mutex;
+
+use super::table::{Entry, Table};
+use crate::{
+    decide::{Counts, Lookup},
+    store::live_member,
+};
+
+pub struct LocalLive {
+    pub(in crate::store) table: Table,
+    most_ids: usize,
+    /// So that two batches cannot both take the last of the room.
+    one_writer: Mutex<()>,
+}
+
+impl LocalLive {
+    pub fn new(most_ids: usize) -> Self {
+        Self { table: Table::new(most_ids, true), most_ids, one_writer: Mutex::new(()) }
+    }
+
+    pub fn look_up(&self, lookup: &Lookup, now_ms: i64) -> Counts {
+        let is_member = |&(_, audience): &(u32, u64)| {
+            let key = live_member(audience, lookup.fingerprint);
+            self.table.shard_of(key).get(key).is_some_and(|entry| expiry_ms(entry) > now_ms).into()
+        };
+        lookup.audiences.iter().map(is_member).collect()
+    }
+
+    /// Adds all of the members, which are distinct, or none if they don't fit.
+    pub fn add(&self, members: &[u64], expiry_ms: i64, now_ms: i64) -> Result<(), String> {
+        let _turn = self.one_writer.lock();
+        let new = || members.iter().filter(|&&key| self.table.shard_of(key).get(key).is_none()).count();
+        if self.table.len() + members.len() > self.most_ids {
+            self.table.sweep(now_ms / 1000);
+            if self.table.len() + new() > self.most_ids {
+                return Err(format!("live audiences would pass [store] max_live_ids ({}); nothing was added", self.most_ids));
+            }
+        }
+        // An entry expires on a whole second; its value says how many milliseconds earlier the member does.
+        let expires = (expiry_ms as u64).div_ceil(1000);
+        let value = (expires * 1000 - expiry_ms as u64) as u32 + 1;
+        members.iter().for_each(|&key| self.table.shard_of(key).set(Entry { key, value, expires: expires as u32 }));
+        Ok(())
+    }
+
+    pub fn remove(&self, members: &[u64]) {
+        for &key in members {
+            let mut shard = self.table.shard_of(key);
+            if let Some(entry) = shard.get(key) {
+                shard.set(Entry { value: 0, ..entry });
+            }
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.table.len()
+    }
+}
+
+fn expiry_ms(entry: Entry) -> i64 {
+    i64::from(entry.expires) * 1000 - i64::from(entry.value - 1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn members_last_to_their_millisecond_and_expired_ones_make_room() {
+        let live = LocalLive::new(2);
+        let lookup = Lookup { fingerprint: 1, tenant: "t".into(), is_live: true, audiences: [(0, 7), (1, 8)].into() };
+        live.add(&[live_member(7, 1), live_member(7, 2)], 5_250, 0).unwrap();
+        assert_eq!([5_249, 5_250].map(|now| live.look_up(&lookup, now).to_vec()), [[1, 0], [0, 0]]);
+        assert!(live.add(&[live_member(8, 1)], 9_000, 5_000).unwrap_err().contains("max_live_ids"));
+        live.add(&[live_member(7, 1)], 7_000, 5_000).unwrap();
+        live.add(&[live_member(8, 1)], 9_000, 6_000).unwrap();
+        assert_eq!([6_999, 7_000].map(|now| live.look_up(&lookup, now).to_vec()), [[1, 1], [0, 1]]);
+    }
+}

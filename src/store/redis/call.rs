@@ -1,0 +1,85 @@
+//! A command or script, with the partition that its keys are in.
+//!
+//! There is a fixed number of partitions. Each has a hash tag of its own, and so a slot.
+
+use std::sync::LazyLock;
+
+use bytes::Bytes;
+use fred::{types::Value, util::redis_keyslot};
+
+pub const PARTITIONS: usize = 1024;
+const SLOTS_PER_PARTITION: u16 = 16;
+
+/// For each partition, the lowest number whose slot is in the partition's own run of slots, and that slot. Equal
+/// shares of the slots are then equal shares of the devices.
+static TAGS: LazyLock<Vec<(u32, u16)>> = LazyLock::new(|| {
+    let (mut tags, mut missing) = (vec![None; PARTITIONS], PARTITIONS);
+    for tag in 0u32.. {
+        let slot = redis_keyslot(tag.to_string().as_bytes());
+        tags[usize::from(slot / SLOTS_PER_PARTITION)].get_or_insert_with(|| {
+            missing -= 1;
+            (tag, slot)
+        });
+        if missing == 0 {
+            break;
+        }
+    }
+    tags.into_iter().flatten().collect()
+});
+
+pub fn partition(fingerprint: u64) -> usize {
+    (fingerprint >> (64 - PARTITIONS.ilog2())) as usize
+}
+
+pub fn slot(partition: usize) -> u16 {
+    TAGS[partition].1
+}
+
+/// `format` names the kind of key and its version.
+pub fn key(prefix: &str, format: &str, partition: usize, rest: std::fmt::Arguments) -> Value {
+    format!("{prefix}:{format}:{{{}}}:{rest}", TAGS[partition].0).into()
+}
+
+/// The low bytes of a hash, least first.
+pub fn field(hash: u64, length: usize) -> Value {
+    Value::Bytes(Bytes::copy_from_slice(&hash.to_le_bytes()[..length]))
+}
+
+pub struct Script {
+    pub source: &'static str,
+    pub sha1: LazyLock<String>,
+}
+
+macro_rules! script {
+    ($file:literal) => {
+        Script {
+            source: include_str!($file),
+            sha1: LazyLock::new(|| sha1_smol::Sha1::from(include_str!($file)).digest().to_string()),
+        }
+    };
+}
+
+pub static COUNT: Script = script!("count.lua");
+pub static LIVE: Script = script!("live.lua");
+pub static SWAP: Script = script!("swap.lua");
+
+#[derive(Clone)]
+pub enum Call {
+    Command(&'static str, Vec<Value>),
+    /// With what follows the script in EVAL: the number of keys, the keys, and the arguments.
+    Script(&'static Script, Vec<Value>),
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_hashes_to_its_partitions_slot_and_partitions_cover_the_slots_evenly() {
+        for partition in 0..PARTITIONS {
+            let key = key("a:b", "c1", partition, format_args!("rest"));
+            assert_eq!(redis_keyslot(key.as_bytes().unwrap()), slot(partition));
+            assert_eq!(usize::from(slot(partition) / SLOTS_PER_PARTITION), partition);
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! Where a device's counts are in Redis, and the script call that reaches them. docs/formats.md describes both.
+//!
+//! A device's fingerprint picks a partition, which holds all its keys, and a bucket within it. Each partition
+//! records its own number of buckets for a window, so no shard needs another to be up. Each bucket records where
+//! its caps' counts stand, so policies can change freely.
+
+use fred::types::Value;
+use smallvec::SmallVec;
+
+use super::call::{self, COUNT, Call, PARTITIONS, field, partition};
+use crate::{
+    config::RedisSettings,
+    decide::{Claim, Count},
+    device::mix,
+};
+
+/// Few enough to scan quickly and to double within Redis's compact encoding; many enough to spread a key's cost.
+pub const DEVICES_PER_BUCKET: u64 = 56;
+const FORMAT: &str = "c1";
+/// Keys outlive their window by this much, for nodes whose clocks are behind, and by up to `JITTER_S` more, so that
+/// they do not all expire at once.
+const GRACE_S: i64 = 300;
+const JITTER_S: u64 = 600;
+
+/// The number of buckets in the hour, day and week of one claim, where Redis has confirmed it.
+pub type Buckets = [Option<u32>; 3];
+
+pub struct Layout {
+    pub prefix: String,
+    pub proposed_buckets: u32,
+}
+
+/// One count for each window whose number of buckets is not confirmed.
+pub fn unconfirmed<'a>(claim: &'a Claim, buckets: &Buckets) -> SmallVec<[&'a Count; 3]> {
+    let first_of = |period: usize| claim.counts.iter().find(|count| count.per as usize == period);
+    (0..3).filter(|&period| buckets[period].is_none()).filter_map(first_of).collect()
+}
+
+impl Layout {
+    pub fn new(settings: &RedisSettings) -> Self {
+        let proposed_buckets = settings.expected_devices.div_ceil(PARTITIONS as u64 * DEVICES_PER_BUCKET) as u32;
+        Self { prefix: settings.prefix.clone(), proposed_buckets }
+    }
+
+    fn key(&self, device: u64, count: &Count, rest: std::fmt::Arguments) -> Value {
+        let (period, start) = (&count.per.name()[..1], count.window.start);
+        call::key(&self.prefix, FORMAT, partition(device), format_args!("{period}{start}{rest}"))
+    }
+
+    pub fn bucket_key(&self, device: u64, count: &Count, buckets: &Buckets) -> Value {
+        let buckets = buckets[count.per as usize].unwrap_or(self.proposed_buckets);
+        // Mixed again, so that sharing a bucket says nothing about the bits that tell devices in it apart.
+        let bucket = ((mix(device) >> 32) * u64::from(buckets)) >> 32;
+        self.key(device, count, format_args!(":{}:{bucket}", count.tenant))
+    }
+
+    /// Checks and counts a claim or, for a refund, takes one off each of its counts. A window that is not
+    /// confirmed is assumed to have our own number of buckets, and the script checks that first.
+    pub fn call(&self, claim: &Claim, is_refund: bool, buckets: &Buckets, now: i64) -> Call {
+        let by_bucket = || claim.counts.chunk_by(|a, b| a.per == b.per && a.tenant == b.tenant);
+        let windows = unconfirmed(claim, buckets);
+        let mut words = Vec::with_capacity(5 + windows.len() + 2 * claim.counts.len());
+        words.push(Value::from((windows.len() + by_bucket().count()) as u32));
+        let mut plan = Vec::with_capacity(64);
+        let mut put = |number: u32| plan.extend(number.to_be_bytes());
+        put(windows.len() as u32);
+        for count in windows {
+            words.push(self.key(claim.device, count, format_args!("")));
+            put(self.proposed_buckets);
+            put(time_to_live_s(count, now, JITTER_S));
+        }
+        for counts in by_bucket() {
+            words.push(self.bucket_key(claim.device, &counts[0], buckets));
+            put(time_to_live_s(&counts[0], now, claim.device % JITTER_S));
+            put(counts.len() as u32);
+            counts.iter().for_each(|count| put(count.limit));
+        }
+        for places in &claim.strategies {
+            put(places.len() as u32);
+            places.iter().for_each(|place| put(place + 1));
+        }
+        let change = if is_refund { -1 } else { i64::from(!claim.read_only) };
+        // A device's field and a count's differ in length, so they cannot be taken for each other.
+        words.extend([field(claim.device, 5), change.into(), Value::Bytes(plan.into())]);
+        words.extend(claim.counts.iter().map(|count| field(count.id, 6)));
+        Call::Script(&COUNT, words)
+    }
+}
+
+fn time_to_live_s(count: &Count, now: i64, jitter_s: u64) -> u32 {
+    ((count.window.end - now).max(0) + GRACE_S) as u32 + jitter_s as u32
+}

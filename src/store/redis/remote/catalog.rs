@@ -1,0 +1,79 @@
+//! The one hash that says which generation of each remote audience is in force.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use fred::types::Value;
+use serde::{Deserialize, Serialize};
+
+use super::{FORMAT, Generation};
+use crate::{
+    decide::audience_id,
+    store::redis::{
+        Cluster,
+        call::{self, Call, SWAP},
+    },
+};
+
+const PARTITION: usize = 0;
+
+/// The generations in force, by tenant and audience.
+pub type Catalog = BTreeMap<String, BTreeMap<String, Generation>>;
+
+/// One audience's field. A generation is listed before its first key is written and until its last is deleted, so
+/// whatever an interrupted import left can be found and cleared.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Record {
+    pub current: Option<Generation>,
+    pub loading: Option<Generation>,
+    pub stale: Vec<Generation>,
+}
+
+/// A record as it was read, so that it can be replaced only if nobody else has changed it.
+pub(super) struct Seen {
+    pub record: Record,
+    text: String,
+}
+
+impl Cluster {
+    fn catalog_key(&self) -> Value {
+        call::key(&self.layout.prefix, FORMAT, PARTITION, format_args!("catalog"))
+    }
+
+    pub fn read_catalog(&self, patience: Duration) -> Result<Catalog> {
+        let reply = self.run(PARTITION, Call::Command("HGETALL", vec![self.catalog_key()]), patience)?;
+        let mut catalog = Catalog::new();
+        for [name, text] in reply.convert::<Vec<String>>()?.as_chunks().0 {
+            if let (Some((tenant, audience)), Some(current)) = (name.split_once('/'), parse(text)?.current) {
+                catalog.entry(tenant.into()).or_default().insert(audience.into(), current);
+            }
+        }
+        Ok(catalog)
+    }
+
+    /// Has requests read these generations from now on.
+    pub fn use_catalog(&self, catalog: &Catalog) {
+        let audiences = catalog.iter().flat_map(|(tenant, audiences)| audiences.iter().map(move |named| (tenant, named)));
+        let by_id = audiences.map(|(tenant, (name, generation))| (audience_id(tenant, name), *generation));
+        self.generations.store(Arc::new(by_id.collect()));
+    }
+
+    pub(super) fn read_record(&self, field: &str, patience: Duration) -> Result<Seen> {
+        let reply = self.run(PARTITION, Call::Command("HGET", vec![self.catalog_key(), field.into()]), patience)?;
+        let text = reply.as_string().unwrap_or_default();
+        Ok(Seen { record: if text.is_empty() { Record::default() } else { parse(&text)? }, text })
+    }
+
+    pub(super) fn swap_record(&self, field: &str, seen: &mut Seen, record: Record, patience: Duration) -> Result<()> {
+        let text = if record == Record::default() { String::new() } else { serde_json::to_string(&record)? };
+        let words = vec![1.into(), self.catalog_key(), field.into(), seen.text.as_str().into(), text.as_str().into()];
+        let swapped = self.run(PARTITION, Call::Script(&SWAP, words), patience)? == Value::Integer(1);
+        ensure!(swapped, "another import or deletion of this audience has taken over");
+        *seen = Seen { record, text };
+        Ok(())
+    }
+}
+
+fn parse(text: &str) -> Result<Record> {
+    serde_json::from_str(text).context("the catalog of remote audiences in Redis is damaged")
+}

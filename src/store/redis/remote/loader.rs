@@ -1,0 +1,181 @@
+//! Writes a new generation of one remote audience at a set pace, switches to it, and clears the old one.
+
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use fred::types::Value;
+
+use super::{
+    Generation, IDS_PER_BUCKET, MARKER, Spill,
+    catalog::{Record, Seen},
+    partition,
+    spill::Sorted,
+};
+use crate::{
+    audience::index::{Change, Mode, check_shrink},
+    store::{
+        redis::{
+            Cluster,
+            call::{Call, field},
+        },
+        unix_now,
+    },
+};
+
+/// How often a node whose policies use remote audiences reads the catalog.
+pub const REFRESH_INTERVAL: Duration = Duration::from_millis(500);
+/// An old generation stays this long after the switch, for nodes that have not read the catalog yet.
+const GRACE: Duration = Duration::from_secs(2);
+/// Long enough for a failover.
+const PATIENCE: Duration = Duration::from_secs(30);
+const FIRST_PATIENCE: Duration = Duration::from_secs(3);
+/// Redis spends about a millisecond on this many, which is the most that a request then waits behind a load.
+const BUCKETS_PER_STEP: usize = 12;
+/// Reading or deleting a bucket costs Redis a small part of writing it.
+const CHEAP_STEP_SPEEDUP: u32 = 4;
+const STEPS_PER_CHECK: u64 = 256;
+
+pub struct Loader<'a> {
+    cluster: &'a Cluster,
+    tenant: &'a str,
+    name: &'a str,
+    field: String,
+    seen: Seen,
+    step_time: Duration,
+    next_step: Instant,
+}
+
+impl<'a> Loader<'a> {
+    pub fn begin(cluster: &'a Cluster, tenant: &'a str, name: &'a str, ids_per_second: u32) -> Result<Self> {
+        let field = format!("{tenant}/{name}");
+        let seen = cluster.read_record(&field, FIRST_PATIENCE)?;
+        let step_time = Duration::from_secs(IDS_PER_BUCKET * BUCKETS_PER_STEP as u64) / ids_per_second.max(1);
+        Ok(Self { cluster, tenant, name, field, seen, step_time, next_step: Instant::now() })
+    }
+
+    /// Returns the change, and how many of the given ids were distinct. `progress` gets the ids written, and of
+    /// how many.
+    pub fn import(mut self, ids: Spill, mode: Mode, force: bool, progress: impl Fn(u64, u64)) -> Result<(Change, u64)> {
+        let mut old = ids.another()?;
+        match (self.seen.record.current, mode) {
+            (None, Mode::Remove) => bail!("there is no remote audience `{}` to remove from", self.name),
+            (Some(current), Mode::Add | Mode::Remove) => self.read_back(current, &mut old)?,
+            _ => {}
+        }
+        let (members, distinct) = ids.apply_to(old, mode).context("cannot sort the ids in data_dir")?;
+        let before = self.seen.record.current.map_or(0, |current| current.ids);
+        let change = Change { name: self.name.into(), before, after: members.len };
+        if matches!(mode, Mode::Replace) && !force {
+            check_shrink(self.name, change.before, change.after).map_err(|reason| anyhow::anyhow!("{reason}"))?;
+        }
+
+        let generation = Generation::new(members.len, unix_now());
+        self.edit(|record| record.stale.extend(record.loading.replace(generation)))?;
+        self.clear_stale()?;
+        if let Err(error) = self.write(generation, members, progress) {
+            // If this fails too, the next import clears it.
+            let _ = self.clear(generation, Duration::from_secs(1));
+            return Err(error.context("the load stopped, and the audience is as it was"));
+        }
+        self.switch(Some(generation))?;
+        Ok((change, distinct))
+    }
+
+    pub fn exists(&self) -> bool {
+        self.seen.record != Record::default()
+    }
+
+    pub fn delete(mut self) -> Result<()> {
+        self.edit(|record| record.stale.extend(record.loading.take()))?;
+        self.switch(None)
+    }
+
+    fn edit(&mut self, change: impl FnOnce(&mut Record)) -> Result<()> {
+        let mut record = self.seen.record.clone();
+        change(&mut record);
+        self.cluster.swap_record(&self.field, &mut self.seen, record, PATIENCE)
+    }
+
+    fn switch(&mut self, to: Option<Generation>) -> Result<()> {
+        let old = self.seen.record.current;
+        self.edit(|record| {
+            (record.current, record.loading) = (to, None);
+            record.stale.extend(old);
+        })?;
+        if old.is_some() {
+            thread::sleep(GRACE);
+        }
+        self.clear_stale().context("the change is in force, but old keys remain until the next import or deletion")
+    }
+
+    fn clear_stale(&mut self) -> Result<()> {
+        for generation in self.seen.record.stale.clone() {
+            self.clear(generation, PATIENCE)?;
+            self.edit(|record| record.stale.retain(|stale| *stale != generation))?;
+        }
+        Ok(())
+    }
+
+    fn step(&mut self, calls: Vec<(usize, Call)>, time: Duration, patience: Duration) -> Result<Vec<Value>> {
+        thread::sleep(self.next_step.saturating_duration_since(Instant::now()));
+        // Time lost to a slow shard is not made up with a burst.
+        self.next_step = (self.next_step + time).max(Instant::now());
+        self.cluster.run_all(calls, patience)
+    }
+
+    fn for_each_bucket(
+        &mut self,
+        generation: Generation,
+        (command, patience): (&'static str, Duration),
+        mut take: impl FnMut(Value) -> Result<()>,
+    ) -> Result<()> {
+        for first in (0..generation.buckets).step_by(BUCKETS_PER_STEP) {
+            let call = |bucket| {
+                let key = generation.key(&self.cluster.layout.prefix, self.tenant, bucket);
+                (partition(bucket), Call::Command(command, vec![key]))
+            };
+            let calls = (first..generation.buckets).take(BUCKETS_PER_STEP).map(call).collect();
+            self.step(calls, self.step_time / CHEAP_STEP_SPEEDUP, patience)?.into_iter().try_for_each(&mut take)?;
+        }
+        Ok(())
+    }
+
+    fn clear(&mut self, generation: Generation, patience: Duration) -> Result<()> {
+        self.for_each_bucket(generation, ("DEL", patience), |_| Ok(()))
+    }
+
+    fn read_back(&mut self, generation: Generation, into: &mut Spill) -> Result<()> {
+        self.for_each_bucket(generation, ("HKEYS", PATIENCE), |fields| {
+            let fields = fields.into_array();
+            ensure!(!fields.is_empty(), "Redis has lost part of the audience; import it whole, with --mode replace");
+            let members = fields.iter().filter_map(|field| field.as_bytes()?.try_into().ok());
+            members.for_each(|bytes| into.add(u64::from_le_bytes(bytes)));
+            Ok(())
+        })
+    }
+
+    fn write(&mut self, generation: Generation, members: Sorted, progress: impl Fn(u64, u64)) -> Result<()> {
+        let (mut members, mut written) = (members.into_iter().peekable(), 0);
+        for (step, first) in (0..).zip((0..generation.buckets).step_by(BUCKETS_PER_STEP)) {
+            let mut calls = Vec::new();
+            for bucket in (first..generation.buckets).take(BUCKETS_PER_STEP) {
+                let mut words = vec![generation.key(&self.cluster.layout.prefix, self.tenant, bucket), MARKER.into(), 1.into()];
+                while let Some(id) = members.next_if(|id| id.as_ref().map_or(true, |&id| generation.bucket(id) == bucket)) {
+                    words.extend([field(id?, 8), 1.into()]);
+                    written += 1;
+                }
+                calls.push((partition(bucket), Call::Command("HSET", words)));
+            }
+            self.step(calls, self.step_time, PATIENCE)?;
+            progress(written, generation.ids);
+            if step % STEPS_PER_CHECK == 0 || first + BUCKETS_PER_STEP as u64 >= generation.buckets {
+                let is_ours = self.cluster.read_record(&self.field, PATIENCE)?.record.loading == Some(generation);
+                ensure!(is_ours, "another import or deletion of this audience has taken over");
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,63 @@
+//! Remote audiences: sets too large for a node's memory, in small hashes in Redis. docs/formats.md gives the keys.
+//!
+//! Each import is a new generation under keys of its own, and one write to the catalog puts it in force. Every
+//! bucket of a generation exists, even an empty one, so a bucket that Redis has lost reads as unknown and never as
+//! "not a member": on an exclusion list that would mean a bid.
+
+mod catalog;
+mod loader;
+mod spill;
+
+pub use catalog::Catalog;
+use fred::types::Value;
+pub use loader::{Loader, REFRESH_INTERVAL};
+use serde::{Deserialize, Serialize};
+pub use spill::Spill;
+
+use super::call::{self, Call, field};
+use crate::decide::{Counts, Lookup};
+
+const FORMAT: &str = "r1";
+/// Half of what Redis keeps compact.
+const IDS_PER_BUCKET: u64 = 64;
+const MARKER: &str = "#";
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Generation {
+    /// Random.
+    number: u64,
+    buckets: u64,
+    pub ids: u64,
+    /// Unix time.
+    pub imported_at: i64,
+}
+
+impl Generation {
+    fn new(ids: u64, now: i64) -> Self {
+        Self { number: fastrand::u64(..1 << 48), buckets: ids.div_ceil(IDS_PER_BUCKET).max(1), ids, imported_at: now }
+    }
+
+    /// Rises with the fingerprint, so sorted ids fill one bucket after another.
+    pub(super) fn bucket(&self, fingerprint: u64) -> u64 {
+        ((u128::from(fingerprint) * u128::from(self.buckets)) >> 64) as u64
+    }
+
+    fn key(&self, prefix: &str, tenant: &str, bucket: u64) -> Value {
+        call::key(prefix, FORMAT, partition(bucket), format_args!("{tenant}:{:x}:{bucket}", self.number))
+    }
+}
+
+/// The low bits, reversed: neighbouring buckets are on different shards, so a load never leans on one.
+pub(super) fn partition(bucket: u64) -> usize {
+    call::partition(bucket.reverse_bits())
+}
+
+pub(super) fn look_up(prefix: &str, lookup: &Lookup, generation: &Generation) -> Call {
+    let key = generation.key(prefix, &lookup.tenant, generation.bucket(lookup.fingerprint));
+    Call::Command("HMGET", vec![key, MARKER.into(), field(lookup.fingerprint, 8)])
+}
+
+pub(super) fn membership(reply: &[Value]) -> Option<Counts> {
+    let [marker, member] = reply else { return None };
+    (!marker.is_null()).then(|| Counts::from_slice(&[(!member.is_null()).into()]))
+}

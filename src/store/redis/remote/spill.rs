@@ -1,0 +1,92 @@
+//! Sorts more fingerprints than fit in memory, through temporary files of one range each.
+
+use std::{
+    fs::File,
+    io::{self, BufReader, BufWriter, Read, Seek, Write},
+    path::{Path, PathBuf},
+};
+
+use crate::audience::index::Mode;
+
+/// A billion ids then take 125 MB at a time.
+const RANGE_BITS: u32 = 6;
+
+pub struct Spill {
+    folder: PathBuf,
+    ranges: Vec<BufWriter<File>>,
+    /// The first, kept so that `add` can be called where no error can be returned.
+    error: Option<io::Error>,
+}
+
+/// Distinct fingerprints, in order.
+pub(super) struct Sorted {
+    file: BufReader<File>,
+    pub len: u64,
+}
+
+impl Spill {
+    /// The files have no names, so nothing is left behind by a kill.
+    pub fn new(folder: &Path) -> io::Result<Self> {
+        std::fs::create_dir_all(folder)?;
+        let ranges = (0..1 << RANGE_BITS).map(|_| tempfile::tempfile_in(folder).map(BufWriter::new));
+        Ok(Self { folder: folder.into(), ranges: ranges.collect::<Result<_, _>>()?, error: None })
+    }
+
+    pub(super) fn another(&self) -> io::Result<Self> {
+        Self::new(&self.folder)
+    }
+
+    pub fn add(&mut self, fingerprint: u64) {
+        if self.error.is_none() {
+            self.error = self.ranges[(fingerprint >> (64 - RANGE_BITS)) as usize].write_all(&fingerprint.to_le_bytes()).err();
+        }
+    }
+
+    /// Applies these ids to the old ones. Also returns how many of these were distinct.
+    pub(super) fn apply_to(self, old: Self, mode: Mode) -> io::Result<(Sorted, u64)> {
+        if let Some(error) = self.error.or(old.error) {
+            return Err(error);
+        }
+        let (mut out, mut len, mut distinct) = (BufWriter::new(tempfile::tempfile_in(&self.folder)?), 0, 0);
+        for (new, old) in self.ranges.into_iter().zip(old.ranges) {
+            let (new, mut members) = (sorted(read(new)?), read(old)?);
+            distinct += new.len() as u64;
+            match mode {
+                Mode::Replace => members = new,
+                Mode::Add => members.extend(new),
+                Mode::Remove => members.retain(|member| new.binary_search(member).is_err()),
+            }
+            for member in sorted(members) {
+                out.write_all(&member.to_le_bytes())?;
+                len += 1;
+            }
+        }
+        Ok((Sorted { file: BufReader::new(rewound(out)?), len }, distinct))
+    }
+}
+
+impl Sorted {
+    pub fn into_iter(mut self) -> impl Iterator<Item = io::Result<u64>> {
+        (0..self.len).map(move |_| {
+            let mut bytes = [0; 8];
+            self.file.read_exact(&mut bytes).map(|()| u64::from_le_bytes(bytes))
+        })
+    }
+}
+
+fn rewound(writer: BufWriter<File>) -> io::Result<File> {
+    let mut file = writer.into_inner().map_err(io::IntoInnerError::into_error)?;
+    file.rewind().map(|()| file)
+}
+
+fn read(range: BufWriter<File>) -> io::Result<Vec<u64>> {
+    let mut bytes = Vec::new();
+    rewound(range)?.read_to_end(&mut bytes)?;
+    Ok(bytes.as_chunks().0.iter().map(|bytes| u64::from_le_bytes(*bytes)).collect())
+}
+
+fn sorted(mut fingerprints: Vec<u64>) -> Vec<u64> {
+    fingerprints.sort_unstable();
+    fingerprints.dedup();
+    fingerprints
+}
