@@ -32,6 +32,10 @@ pub const LINE_BYTES: usize = 64 << 10;
 pub const RAW_ID_BYTES: usize = 128;
 /// Ordinals and places in the serving table are 32 bits wide.
 pub const IDS: u64 = 4_000_000_000;
+/// A replacement that loses more of an audience than this needs `--force`.
+pub const SHRINKAGE_PERCENT: u64 = 30;
+/// Of the audiences that make one import fail, this many are named.
+pub const REASONS_LISTED: usize = 10;
 
 // Store
 pub const WAITS_PER_WORKER: usize = 8192;

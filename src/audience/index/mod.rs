@@ -4,7 +4,10 @@
 //! A bitmap is stored in segments of ordinals, so that many can be read side by side in little memory. The file
 //! is read with `pread` and never mapped: a file cut short is then an error and not a SIGBUS.
 
+mod change;
+mod rewrite;
 mod update;
+mod writer;
 
 use std::{
     collections::BTreeMap,
@@ -14,12 +17,13 @@ use std::{
     path::{Path, PathBuf},
 };
 
+pub use change::{Change, Incoming, Mode, check_shrinkage};
 use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 pub use update::Update;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
-use crate::device::DigestKey;
+use crate::{device::DigestKey, text};
 
 const MAGIC: &[u8; 8] = b"RTAINDEX";
 const VERSION: u32 = 1;
@@ -35,6 +39,13 @@ pub struct IndexError {
     cause: io::Error,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("unknown audience {}; {suggestion}", text::quoted(name))]
+pub struct UnknownAudience {
+    pub name: String,
+    suggestion: String,
+}
+
 /// A stretch of the file, with its XXH3.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 struct Section {
@@ -43,23 +54,32 @@ struct Section {
     checksum: u64,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Members {
     pub ids: u64,
     /// Unix time.
     pub imported_at: i64,
     bitmap: Section,
+    /// Where each segment of a large bitmap is, by number, so that one can be read and checked alone.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    segments: Vec<(u32, Section)>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Audience {
     pub current: Members,
+    /// What it held before its last change.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub previous: Option<Box<Members>>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 struct Catalog {
     dictionary: Section,
     audiences: BTreeMap<String, Audience>,
+    /// The ids that no audience has now, and that are kept only for a rollback.
+    #[serde(default)]
+    retired: Members,
 }
 
 /// Differs whenever the file was replaced or written to.
@@ -110,13 +130,22 @@ impl Index {
         &self.catalog.audiences
     }
 
+    pub fn audience(&self, name: &str) -> Result<&Audience, UnknownAudience> {
+        self.audiences().get(name).ok_or_else(|| {
+            let suggestion = text::suggestion(name, self.audiences().keys().map(String::as_str));
+            UnknownAudience { name: name.into(), suggestion }
+        })
+    }
+
+    /// The size of the dictionary, which counts the ids kept for a rollback too.
     pub fn ids(&self) -> u64 {
         self.catalog.dictionary.bytes / KEY_BYTES
     }
 
     /// Reads the whole file against its checksums.
     pub fn verify(&self) -> Result<(), IndexError> {
-        let bitmaps = self.audiences().values().map(|audience| audience.current.bitmap);
+        let members = self.audiences().values().flat_map(|it| [Some(&it.current), it.previous.as_deref()]).flatten();
+        let bitmaps = members.chain([&self.catalog.retired]).map(|members| members.bitmap);
         bitmaps.chain([self.catalog.dictionary]).try_for_each(|section| self.verify_section(section))
     }
 

@@ -9,7 +9,8 @@ pub fn digest(id: u32) -> Digest {
 
 pub fn store(path: &Path, name: &str, ids: impl IntoIterator<Item = u32>) {
     let keys: BTreeSet<DigestKey> = ids.into_iter().map(|id| digest(id).key()).collect();
-    Update::begin(path.into()).unwrap().replace(name, &Vec::from_iter(keys), 0).unwrap();
+    let incoming = Incoming::single(name, Vec::from_iter(keys));
+    Update::begin(path.into()).unwrap().import(&incoming, Mode::Replace, true, 0).unwrap();
 }
 
 fn members(index: &Index, name: &str) -> BTreeSet<DigestKey> {
@@ -34,7 +35,11 @@ fn replacing_one_audience_keeps_the_others_and_drops_unused_ids() {
             index.verify().unwrap();
             let stored = index.audiences().keys().map(|name| (name.clone(), members(&index, name))).collect();
             assert_eq!(model, stored, "seed {seed}");
-            assert_eq!(index.ids(), model.values().flatten().collect::<BTreeSet<_>>().len() as u64, "seed {seed}");
+            assert_eq!(
+                index.ids() - index.catalog.retired.ids,
+                model.values().flatten().collect::<BTreeSet<_>>().len() as u64,
+                "seed {seed}"
+            );
         }
     }
 }

@@ -1,16 +1,27 @@
-//! Writes a tenant's next index beside the present one, and puts it in place with one rename.
+//! Changes a tenant's index: writes the next one beside it, and puts that in place with one rename.
 
 use std::{
+    collections::BTreeMap,
     fs::{self, File, TryLockError},
-    io::{self, BufWriter, Write},
+    io,
     path::PathBuf,
 };
 
-use roaring::RoaringBitmap;
-use xxhash_rust::xxh3::{Xxh3, xxh3_64};
-
-use super::{Audience, Catalog, Index, IndexError, MAGIC, Members, SEGMENT_BITS, Section, VERSION};
+use super::{
+    Change, Incoming, Index, IndexError, Mode, UnknownAudience, check_shrinkage,
+    rewrite::{self, Next, Planned},
+};
 use crate::{device::DigestKey, limits};
+
+#[derive(Debug, thiserror::Error)]
+pub enum UpdateError {
+    #[error(transparent)]
+    Index(#[from] IndexError),
+    #[error(transparent)]
+    Unknown(#[from] UnknownAudience),
+    #[error("{0}")]
+    Refused(String),
+}
 
 /// The sole right to change one tenant's index. The system takes it back if the process dies.
 pub struct Update {
@@ -36,160 +47,80 @@ impl Update {
         Ok(Self { old, _lock: lock })
     }
 
-    /// Makes `keys`, which are sorted and distinct, the whole of one audience.
-    pub fn replace(self, name: &str, keys: &[DigestKey], now: i64) -> Result<(), IndexError> {
+    /// Changes all of the incoming audiences or none. Each keeps the members it had, for `rollback`.
+    pub fn import(self, incoming: &Incoming, mode: Mode, force: bool, now: i64) -> Result<Vec<Change>, UpdateError> {
+        let mut plan = self.unchanged();
+        let mut shrinking = Vec::new();
+        for (name, places) in &incoming.audiences {
+            let previous = match mode {
+                Mode::Remove => Some(&self.old.audience(name)?.current),
+                Mode::Replace | Mode::Add => self.old.audiences().get(name).map(|audience| &audience.current),
+            };
+            if let Some(previous) = previous.filter(|_| mode == Mode::Replace && !force) {
+                shrinking.extend(check_shrinkage(name, previous.ids, places.len()).err());
+            }
+            plan.insert(name, Planned { current: Next::Imported { places, mode, now }, previous });
+        }
+        refuse_if_any(shrinking)?;
+        let sizes = self.commit(&plan, &incoming.keys)?;
+        let change = |name: &String| {
+            let before = self.old.audiences().get(name).map_or(0, |audience| audience.current.ids);
+            Change { name: name.clone(), before, after: sizes[name] }
+        };
+        Ok(incoming.audiences.keys().map(change).collect())
+    }
+
+    /// Swaps an audience's members with those it had before its last change, so a second rollback undoes the first.
+    pub fn rollback(self, name: &str) -> Result<Change, UpdateError> {
+        let audience = self.old.audience(name)?;
+        let previous = audience.previous.as_deref().ok_or_else(|| {
+            UpdateError::Refused(format!(
+                "audience `{name}` has not changed since its first import, so there is nothing to go back to"
+            ))
+        })?;
+        let mut plan = self.unchanged();
+        plan.insert(name, Planned { current: Next::Stored(previous), previous: Some(&audience.current) });
+        self.commit(&plan, &[])?;
+        Ok(Change { name: name.into(), before: audience.current.ids, after: previous.ids })
+    }
+
+    /// Leaves nothing of the audience in the file, not even for `rollback`.
+    pub fn delete(self, name: &str) -> Result<Change, UpdateError> {
+        let before = self.old.audience(name)?.current.ids;
+        let mut plan = self.unchanged();
+        plan.remove(name);
+        self.commit(&plan, &[])?;
+        Ok(Change { name: name.into(), before, after: 0 })
+    }
+
+    fn unchanged(&self) -> BTreeMap<&str, Planned<'_>> {
+        let planned = self.old.audiences().iter().map(|(name, audience)| {
+            let (current, previous) = (Next::Stored(&audience.current), audience.previous.as_deref());
+            (name.as_str(), Planned { current, previous })
+        });
+        planned.collect()
+    }
+
+    /// Returns the number of ids that each audience now has.
+    fn commit(&self, plan: &BTreeMap<&str, Planned>, keys: &[DigestKey]) -> Result<BTreeMap<String, u64>, IndexError> {
         let draft = self.old.path.with_extension("draft");
-        let written = self.write(&draft, name, keys, now).and_then(|()| {
+        let written = rewrite::write(&draft, &self.old, plan, keys).and_then(|catalog| {
             fs::rename(&draft, &self.old.path)?;
-            self.old.path.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())
+            self.old.path.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())?;
+            Ok(catalog.audiences.into_iter().map(|(name, audience)| (name, audience.current.ids)).collect())
         });
         written.map_err(|cause| {
             let _ = fs::remove_file(&draft);
             self.old.error(cause)
         })
     }
-
-    fn write(&self, draft: &std::path::Path, name: &str, keys: &[DigestKey], now: i64) -> io::Result<()> {
-        let kept = || self.old.audiences().iter().filter(|(other, _)| *other != name);
-        let mut in_use = RoaringBitmap::new();
-        for (_, audience) in kept() {
-            for segment in self.old.segments(&audience.current) {
-                in_use |= segment.map_err(|error| error.cause)?;
-            }
-        }
-
-        let mut out = Writer::create(draft)?;
-        let (moved, added) = self.merge_dictionary(&mut out, &in_use, keys)?;
-        let mut catalog = Catalog { dictionary: out.end_section()?, ..Catalog::default() };
-        for (name, audience) in kept() {
-            for segment in self.old.segments(&audience.current) {
-                out.ordinals(segment.map_err(|error| error.cause)?.iter().map(|old| moved[old as usize]))?;
-            }
-            let current = Members { bitmap: out.end_section()?, ..audience.current };
-            catalog.audiences.insert(name.clone(), Audience { current });
-        }
-        out.ordinals(added)?;
-        let current = Members { ids: keys.len() as u64, imported_at: now, bitmap: out.end_section()? };
-        catalog.audiences.insert(name.into(), Audience { current });
-        out.finish(&catalog)
-    }
-
-    /// Writes the old keys that are in use and the new ones. Returns the new ordinals of each.
-    fn merge_dictionary(
-        &self,
-        out: &mut Writer,
-        in_use: &RoaringBitmap,
-        new: &[DigestKey],
-    ) -> io::Result<(Vec<u32>, Vec<u32>)> {
-        let mut moved = vec![0; self.old.ids() as usize];
-        let mut added = Vec::with_capacity(new.len());
-        let mut new = new.iter().copied().peekable();
-        let mut in_use = in_use.iter().peekable();
-        for (ordinal, key) in (0..).zip(self.old.keys()) {
-            let key = key.map_err(|error| error.cause)?;
-            if in_use.next_if_eq(&ordinal).is_none() {
-                continue;
-            }
-            while let Some(earlier) = new.next_if(|new| *new < key) {
-                added.push(out.key(earlier)?);
-            }
-            moved[ordinal as usize] = out.key(key)?;
-            if new.next_if_eq(&key).is_some() {
-                added.push(moved[ordinal as usize]);
-            }
-        }
-        for key in new {
-            added.push(out.key(key)?);
-        }
-        Ok((moved, added))
-    }
 }
 
-/// Hashes what passes through it, in the large pieces that a `BufWriter` hands on.
-struct Hashed {
-    file: File,
-    hasher: Xxh3,
-    position: u64,
-}
-
-impl Write for Hashed {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let length = self.file.write(bytes)?;
-        self.hasher.update(&bytes[..length]);
-        self.position += length as u64;
-        Ok(length)
+fn refuse_if_any(mut reasons: Vec<String>) -> Result<(), UpdateError> {
+    let unlisted = reasons.len().saturating_sub(limits::REASONS_LISTED);
+    reasons.truncate(limits::REASONS_LISTED);
+    if unlisted > 0 {
+        reasons.push(format!("and so would {unlisted} more"));
     }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-struct Writer {
-    out: BufWriter<Hashed>,
-    section_start: u64,
-    keys: u32,
-    /// The ordinals of the segment being gathered.
-    segment: Vec<u32>,
-}
-
-impl Writer {
-    fn create(path: &std::path::Path) -> io::Result<Self> {
-        let hashed = Hashed { file: File::create(path)?, hasher: Xxh3::new(), position: 0 };
-        let out = BufWriter::with_capacity(1 << 20, hashed);
-        let mut writer = Self { out, section_start: 0, keys: 0, segment: Vec::new() };
-        writer.out.write_all(MAGIC)?;
-        writer.out.write_all(&VERSION.to_be_bytes())?;
-        writer.end_section()?;
-        Ok(writer)
-    }
-
-    /// Returns the key's ordinal.
-    fn key(&mut self, key: DigestKey) -> io::Result<u32> {
-        if u64::from(self.keys) == limits::IDS {
-            return Err(io::Error::other(format!("a tenant can hold at most {} ids", limits::IDS)));
-        }
-        self.out.write_all(&key.0.to_be_bytes())?;
-        self.keys += 1;
-        Ok(self.keys - 1)
-    }
-
-    /// Takes a bitmap's members in rising order, over one call or several.
-    fn ordinals(&mut self, ordinals: impl IntoIterator<Item = u32>) -> io::Result<()> {
-        for ordinal in ordinals {
-            if self.segment.first().is_some_and(|first| first >> SEGMENT_BITS != ordinal >> SEGMENT_BITS) {
-                self.end_segment()?;
-            }
-            self.segment.push(ordinal);
-        }
-        Ok(())
-    }
-
-    fn end_segment(&mut self) -> io::Result<()> {
-        if self.segment.is_empty() {
-            return Ok(());
-        }
-        let mut bitmap = RoaringBitmap::from_sorted_iter(self.segment.drain(..)).map_err(io::Error::other)?;
-        bitmap.optimize();
-        bitmap.serialize_into(&mut self.out)
-    }
-
-    fn end_section(&mut self) -> io::Result<Section> {
-        self.end_segment()?;
-        self.out.flush()?;
-        let hashed = self.out.get_mut();
-        let offset = std::mem::replace(&mut self.section_start, hashed.position);
-        let section = Section { offset, bytes: hashed.position - offset, checksum: hashed.hasher.digest() };
-        hashed.hasher.reset();
-        Ok(section)
-    }
-
-    fn finish(mut self, catalog: &Catalog) -> io::Result<()> {
-        let json = serde_json::to_vec(catalog)?;
-        self.out.write_all(&json)?;
-        self.out.write_all(&(json.len() as u64).to_be_bytes())?;
-        self.out.write_all(&xxh3_64(&json).to_be_bytes())?;
-        self.out.flush()?;
-        self.out.get_ref().file.sync_all()
-    }
+    if reasons.is_empty() { Ok(()) } else { Err(UpdateError::Refused(reasons.join("\n"))) }
 }

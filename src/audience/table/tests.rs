@@ -3,7 +3,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::*;
 use crate::{
     audience::index::{
-        self, SEGMENT_BITS, Update,
+        self, Incoming, Mode, SEGMENT_BITS, Update,
         tests::{digest, store},
     },
     device::DigestKey,
@@ -57,7 +57,8 @@ fn audiences_that_skip_whole_segments_are_transposed_rightly() {
     let audiences = [("all", (0..ids).collect()), ("early", vec![0, 9_000]), ("late", vec![edge, ids - 1])];
     for (name, ordinals) in &audiences {
         let keys: Vec<_> = ordinals.iter().map(|&ordinal| DigestKey(u128::from(fingerprint(ordinal)) << 64)).collect();
-        Update::begin(index::path(folder.path(), "t")).unwrap().replace(name, &keys, 0).unwrap();
+        let update = Update::begin(index::path(folder.path(), "t")).unwrap();
+        update.import(&Incoming::single(name, keys), Mode::Replace, false, 0).unwrap();
     }
     let table = build(&[open(folder.path(), "t", &audiences.map(|(name, _)| name.into()))], None);
     let mut row = Row::default();

@@ -52,6 +52,6 @@ pub fn import(settings: &Settings, arguments: &Import) -> Result<Report> {
     let keys = import::read(&arguments.files, arguments.id_type, &mut report)?;
     let checked = report.check(arguments.max_bad_percent.into());
     checked.map_err(|reason| anyhow!("{reason}\nnothing was imported, and audience `{name}` is as it was"))?;
-    update.replace(name, &keys, unix_now())?;
+    update.import(&index::Incoming::single(name, keys), index::Mode::Replace, true, unix_now())?;
     Ok(report)
 }

@@ -1,0 +1,56 @@
+//! What an import brings, how it joins what is there, and what came of it.
+
+use std::collections::BTreeMap;
+
+use roaring::RoaringBitmap;
+
+use crate::{device::DigestKey, limits};
+
+#[derive(Debug, Default)]
+pub struct Incoming {
+    /// Sorted and distinct.
+    pub keys: Vec<DigestKey>,
+    /// Each audience's members, as places in `keys`.
+    pub audiences: BTreeMap<String, RoaringBitmap>,
+}
+
+impl Incoming {
+    /// One audience that has all of the keys.
+    pub fn single(name: &str, keys: Vec<DigestKey>) -> Self {
+        let mut places = RoaringBitmap::new();
+        // The update refuses more keys than ordinals can number.
+        places.insert_range(..u32::try_from(keys.len()).unwrap_or(u32::MAX));
+        Self { keys, audiences: [(name.into(), places)].into() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Mode {
+    /// The ids become the whole audience
+    #[default]
+    Replace,
+    /// The ids join the audience, which is made if need be
+    Add,
+    /// The ids leave the audience
+    Remove,
+}
+
+/// An audience's number of ids before and after. One that did not exist had 0.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Change {
+    pub name: String,
+    pub before: u64,
+    pub after: u64,
+}
+
+/// Refuses a replacement that looks half delivered: with an exclusion list, that would mean bidding on everyone.
+pub fn check_shrinkage(name: &str, before: u64, after: u64) -> Result<(), String> {
+    if before.saturating_sub(after) * 100 <= before * limits::SHRINKAGE_PERCENT {
+        return Ok(());
+    }
+    Err(format!(
+        "audience `{name}` would shrink from {before} to {after} ids, by more than {}%; \
+         check that the files are complete, and if they are, add --force",
+        limits::SHRINKAGE_PERCENT
+    ))
+}
