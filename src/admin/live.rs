@@ -17,7 +17,7 @@ use crate::{
     decide::Windows,
     device::IdType,
     limits,
-    store::{LiveWrite, unix_now_ms},
+    store::{LiveFull, LiveWrite, unix_now_ms},
     text::{self, quoted},
 };
 
@@ -45,13 +45,17 @@ pub async fn write(
             Windows::new(control.shared.settings.timezone.clone()).expiry_ms(expiry, now_ms)
         });
         let write = LiveWrite { tenant: &tenant, audience: &audience, fingerprints: &fingerprints, expiry_ms };
-        control.shared.store.write_live(&write).map_err(|error| {
-            (StatusCode::SERVICE_UNAVAILABLE, format!("{error:#}; it is safe to send the same batch again"))
+        control.shared.store.write_live(&write).map_err(|error| match error.is::<LiveFull>() {
+            true => (StatusCode::INSUFFICIENT_STORAGE, error.to_string()),
+            false => (StatusCode::SERVICE_UNAVAILABLE, format!("{error:#}; it is safe to send the same batch again")),
         })?;
-        control.live_ids_written[usize::from(is_add)].fetch_add(fingerprints.len() as u64, std::sync::atomic::Ordering::Relaxed);
+        control.live_ids_written[usize::from(is_add)]
+            .fetch_add(fingerprints.len() as u64, std::sync::atomic::Ordering::Relaxed);
         Ok(json!({"ids": fingerprints.len(), "junk": junk}))
     };
-    tokio::task::spawn_blocking(work).await.map_err(|failure| (StatusCode::INTERNAL_SERVER_ERROR, failure.to_string()))?
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|failure| (StatusCode::INTERNAL_SERVER_ERROR, failure.to_string()))?
 }
 
 async fn read_body(body: Incoming) -> Result<bytes::Bytes, Refusal> {

@@ -44,7 +44,8 @@ fn requests(page: &mut Page, shared: &Shared) -> fmt::Result {
     for (channel, figures) in channels() {
         family.latencies(&[channel], figures.iter().map(|each| &each.duration))?;
     }
-    let mut family = page.counter("rta_fallbacks_total", "Requests decided without facts or counts that they needed.")?;
+    let mut family =
+        page.counter("rta_fallbacks_total", "Requests decided without facts or counts that they needed.")?;
     for (channel, figures) in channels() {
         for (cause, name) in Cause::ALL {
             family.value(&[channel, ("cause", name)], figures.sum(|each| &each.fallbacks[cause as usize]))?;

@@ -231,7 +231,8 @@ mod tests {
         for seed in 0..3000 {
             let mut rng = fastrand::Rng::with_seed(seed);
             let (expression, row, known) = (random(&mut rng, 3), rng.u8(0..32), rng.u8(0..32));
-            let given = |known: u8| move |audience: &u8| (known >> audience & 1 == 1).then_some(row >> audience & 1 == 1);
+            let given =
+                |known: u8| move |audience: &u8| (known >> audience & 1 == 1).then_some(row >> audience & 1 == 1);
             let truth = expression.value(&given(u8::MAX));
             assert!(truth.is_some() && [None, truth].contains(&expression.value(&given(known))), "seed {seed}");
             let mut asked = 0;

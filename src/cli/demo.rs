@@ -126,7 +126,10 @@ fn reason(strategy: &Strategy, query: &Query, reply: &Reply, loaded: &Loaded) ->
         Err(Refusal::OtherOs) => "skips, because it is for other systems".into(),
         Err(Refusal::NotInAudience) => format!("skips, because the device is not in `{audience}`"),
         Ok(matched) if reply.bids.contains(&strategy.id) => {
-            let tier = written.tiers.get(matched.tier as usize).map(|(tier, _)| format!(", at the price of tier `{}`", tier.written));
+            let tier = written
+                .tiers
+                .get(matched.tier as usize)
+                .map(|(tier, _)| format!(", at the price of tier `{}`", tier.written));
             format!("bids, because the device is in `{audience}`{}", tier.unwrap_or_default())
         }
         Ok(_) => {

@@ -1,6 +1,11 @@
 //! One tenant's caps and strategies, checked.
 
-use std::{collections::{BTreeMap, BTreeSet}, fmt, path::PathBuf, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    path::PathBuf,
+    time::Duration,
+};
 
 use serde::Deserialize;
 

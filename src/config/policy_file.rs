@@ -10,8 +10,8 @@ use serde::Deserialize;
 use toml::{Spanned, Value};
 
 use super::{
-    Cap, Channel, Condition, Expiry, Fallback, IdForm, MediaId, Period, Policy, Price, Problems, Scope, Settings, Strategy,
-    policy::Registration, source::Source,
+    Cap, Channel, Condition, Expiry, Fallback, IdForm, MediaId, Period, Policy, Price, Problems, Scope, Settings,
+    Strategy, policy::Registration, source::Source,
 };
 use crate::{
     audience::{Expression, check_audience_name, index::Index},

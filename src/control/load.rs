@@ -48,7 +48,11 @@ impl Loaded {
     }
 
     /// An error means that nothing at all could be loaded. `catalog` is called only if a policy needs it.
-    pub fn load(settings: &Settings, previous: Option<&Self>, catalog: impl FnOnce() -> Catalog) -> Result<Self, String> {
+    pub fn load(
+        settings: &Settings,
+        previous: Option<&Self>,
+        catalog: impl FnOnce() -> Catalog,
+    ) -> Result<Self, String> {
         let catalog = LazyCell::new(catalog);
         let (mut offered, mut refused) = (Tenants::new(), BTreeMap::new());
         for (name, path) in tenant_files(settings)? {
@@ -99,11 +103,17 @@ fn tenant_files(settings: &Settings) -> Result<Vec<(String, PathBuf)>, String> {
     Ok(entries.into_iter().filter_map(tenant).collect())
 }
 
-fn read_tenant(name: &str, path: PathBuf, settings: &Settings, catalog: &LazyCell<Catalog, impl FnOnce() -> Catalog>) -> Result<Tenant, String> {
+fn read_tenant(
+    name: &str,
+    path: PathBuf,
+    settings: &Settings,
+    catalog: &LazyCell<Catalog, impl FnOnce() -> Catalog>,
+) -> Result<Tenant, String> {
     text::check_name("a tenant", name).map_err(|message| Problem::of_file(&path, message).to_string())?;
     let index = Index::open(index::path(&settings.data_dir, name)).map_err(|error| error.to_string())?;
     let remote = || catalog.get(name).into_iter().flat_map(|audiences| audiences.keys().cloned()).collect();
-    let policy = Policy::load(name, &path, settings, &index, &remote).map_err(|problems: Problems| problems.to_string())?;
+    let policy =
+        Policy::load(name, &path, settings, &index, &remote).map_err(|problems: Problems| problems.to_string())?;
     let columns = Columns::new(name, &index, policy.audiences_in_use());
     Ok(Tenant { policy, index, columns })
 }

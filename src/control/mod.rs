@@ -8,7 +8,7 @@ mod saved;
 mod server;
 
 pub use load::{Loaded, Outcome, media_ids};
+pub use publisher::{Control, PauseError};
 pub use remote::{RedisClient, saved_catalog};
 pub use saved::read_pauses;
-pub use publisher::{Control, PauseError};
 pub use server::Server;

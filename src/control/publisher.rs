@@ -1,14 +1,20 @@
 //! Changes what a running server decides by, one whole snapshot at a time.
 
-use std::{collections::BTreeSet, sync::{Arc, atomic::AtomicU64}, thread, time::Duration};
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, atomic::AtomicU64},
+    thread,
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 
 use super::{Loaded, Outcome, remote, saved};
 use crate::{
+    config::Settings,
     decide::Pause,
     edge::{Driver, Shared, Snapshot},
-    config::Settings, store::{Store, unix_now},
+    store::{Store, unix_now},
     telemetry::Tally,
     text::{self, quoted},
 };
@@ -61,7 +67,14 @@ impl Control {
         let reloads = ReloadFigures::default();
         reloads.note(loaded.outcome.refused.is_empty());
         let state = Mutex::new(State { loaded: Arc::new(loaded), pauses });
-        Self { shared, drivers, state, one_reload_at_a_time: Mutex::new(()), reloads, live_ids_written: Default::default() }
+        Self {
+            shared,
+            drivers,
+            state,
+            one_reload_at_a_time: Mutex::new(()),
+            reloads,
+            live_ids_written: Default::default(),
+        }
     }
 
     pub fn state(&self) -> State {

@@ -39,8 +39,8 @@ pub(super) fn catalog_for_serving(cluster: &Cluster, data_dir: &Path) -> Catalog
         tracing::warn!("cannot read which remote audiences there are, so the last list seen is used: {error:#}");
         let catalog = saved_catalog(data_dir);
         if cluster.generations.load().is_empty() {
- cluster.use_catalog(&catalog);
-}
+            cluster.use_catalog(&catalog);
+        }
         catalog
     })
 }

@@ -46,7 +46,8 @@ pub(super) fn write(path: &Path, data: &impl Serialize) -> io::Result<()> {
 /// Pauses are kept so that a restart does not start bidding again.
 pub fn read_pauses(data_dir: &Path) -> Result<BTreeSet<Pause>> {
     let path = data_dir.join(PAUSES);
-    let pauses = read(&path).with_context(|| format!("cannot read {}; deleting it resumes everything", path.display()))?;
+    let pauses =
+        read(&path).with_context(|| format!("cannot read {}; deleting it resumes everything", path.display()))?;
     Ok(pauses.unwrap_or_default())
 }
 

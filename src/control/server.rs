@@ -66,7 +66,9 @@ impl Server {
         self.chores.stop();
         let store = &self.control.shared.store;
         match &store.backend {
-            Backend::Embedded(embedded) => embedded.close(&store.local).unwrap_or_else(|error| tracing::error!("{error:#}")),
+            Backend::Embedded(embedded) => {
+                embedded.close(&store.local).unwrap_or_else(|error| tracing::error!("{error:#}"))
+            }
             // Refunds may still be queued.
             Backend::Redis(redis) => {
                 wait_until(Duration::from_millis(200), || redis.shards().iter().all(|shard| shard.queued() == 0));
@@ -83,11 +85,15 @@ fn open_store(settings: &Settings, inboxes: Vec<Arc<Inbox>>, runtime: &Runtime) 
         Some(redis) => {
             let redis = Cluster::start(redis, settings.longest_deadline(), inboxes, refunds.clone(), runtime.handle())?;
             if !wait_until(limits::START_WAIT, || redis.is_healthy()) {
-                tracing::warn!("starting without all of Redis; strategies that need it take their fallback until it answers");
+                tracing::warn!(
+                    "starting without all of Redis; strategies that need it take their fallback until it answers"
+                );
             }
             Backend::Redis(redis)
         }
-        None => Backend::Embedded(Embedded::open(&settings.data_dir, &local, settings.store.max_live_ids, unix_now())?.into()),
+        None => Backend::Embedded(
+            Embedded::open(&settings.data_dir, &local, settings.store.max_live_ids, unix_now())?.into(),
+        ),
     };
     Ok(Store { local, refunds, backend })
 }

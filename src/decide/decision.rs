@@ -5,7 +5,10 @@
 
 use smallvec::SmallVec;
 
-use super::{Bid, ChannelPlan, Claim, Count, Kind, Lookup, Member, Paused, Query, Verdict, Windows, facts::Facts, strategy::Match};
+use super::{
+    Bid, ChannelPlan, Claim, Count, Kind, Lookup, Member, Paused, Query, Verdict, Windows, facts::Facts,
+    strategy::Match,
+};
 use crate::{
     audience::{Row, Table, set_bits},
     config::{Fallback, MediaId},
@@ -206,7 +209,8 @@ impl Decision {
     pub fn fall_back(&mut self, plan: &ChannelPlan) {
         self.stable_s = 0;
         self.candidates.retain(|candidate| {
-            candidate.state != State::Uncounted || plan.strategies[candidate.strategy as usize].fallback == Fallback::Bid
+            candidate.state != State::Uncounted
+                || plan.strategies[candidate.strategy as usize].fallback == Fallback::Bid
         });
     }
 

@@ -12,11 +12,11 @@ mod strategy;
 pub use calendar::{Window, Windows};
 pub use claim::{Claim, Count, Counts};
 pub use decision::{Decision, Scratch};
-pub use pauses::{Pause, Paused};
 pub use facts::{Lookup, Member, audience_id};
+pub use pauses::{Pause, Paused};
 pub use plan::{ChannelPlan, Plan};
-pub use strategy::{Refusal, Strategy};
 pub use query::{Ad, Bid, Kind, Query, Verdict};
+pub use strategy::{Refusal, Strategy};
 
 #[cfg(test)]
 mod tests;

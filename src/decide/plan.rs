@@ -8,10 +8,7 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{
-    Member, Strategy, audience_id,
-    facts::StoredAudience,
-};
+use super::{Member, Strategy, audience_id, facts::StoredAudience};
 use crate::{
     audience::Table,
     config::{Cap, Channel, MediaId, Period, Policy, Scope},
@@ -80,7 +77,9 @@ impl ChannelPlan {
             self.caps.push(ChannelCap { tenant: tenant.clone(), id, per: cap.per, limit: cap.limit });
         }
         let mut stored = HashMap::new();
-        for (name, is_live) in policy.live.keys().map(|name| (name, true)).chain(policy.remote.iter().map(|name| (name, false))) {
+        for (name, is_live) in
+            policy.live.keys().map(|name| (name, true)).chain(policy.remote.iter().map(|name| (name, false)))
+        {
             stored.insert(name, Member::Stored(self.stored.len() as u32));
             self.stored.push(StoredAudience { tenant: tenant.clone(), id: audience_id(&tenant, name), is_live });
         }
@@ -91,9 +90,16 @@ impl ChannelPlan {
             let Some(registration) = written.ids.iter().find(|id| id.channel == channel) else { continue };
             let place = self.strategies.len();
             self.untriggered.resize(place / 64 + 1, 0);
-            match written.audience.as_ref().and_then(|audience| audience.expression.triggers(&|name| Some(column(name)?.1))) {
+            match written
+                .audience
+                .as_ref()
+                .and_then(|audience| audience.expression.triggers(&|name| Some(column(name)?.1)))
+            {
                 Some(names) => {
-                    names.into_iter().filter_map(column).for_each(|(bit, _)| self.triggered[bit as usize].push(place as u32));
+                    names
+                        .into_iter()
+                        .filter_map(column)
+                        .for_each(|(bit, _)| self.triggered[bit as usize].push(place as u32));
                 }
                 None => self.untriggered[place / 64] |= 1 << (place % 64),
             }

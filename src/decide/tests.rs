@@ -12,7 +12,7 @@ use super::*;
 use crate::{
     audience::{
         Columns, Expression, Table,
-        index::{self, Index, tests::store},
+        index::{self, Index, tests::{digest, store}},
     },
     config::{
         self, Cap, Channel, Condition, Fallback, IdForm, MediaId, Period, Policy, Price, Registration, Scope, Terms,
@@ -22,6 +22,9 @@ use crate::{
 
 const DEVICES: u32 = 16;
 const TENANTS: [&str; 2] = ["a", "b"];
+const IMPORTED: [&str; 2] = ["n0", "n1"];
+const LIVE: &str = "n2";
+const REMOTE: &str = "n3";
 const NO_BID_CACHE_S: i64 = 2 * 86_400;
 const BID_CACHE_S: i64 = 7200;
 const MIN_CACHE_S: i64 = 600;
@@ -78,6 +81,8 @@ fn policy(tenant: &str, first_id: i64, random: &mut Rng) -> Policy {
     Policy {
         tenant: tenant.into(),
         file: Default::default(),
+        live: [(LIVE.into(), config::Expiry::Midnight)].into(),
+        remote: [REMOTE.into()].into(),
         caps: (0..3).map(|n| cap(n, random)).collect(),
         strategies: (first_id..first_id + count).map(|id| strategy(id, random)).collect(),
         warnings: Vec::new(),
@@ -91,29 +96,46 @@ struct Request {
     /// The first is the one that caps are counted under.
     devices: Vec<u32>,
     query: Query,
+    facts_are_late: bool,
     store_is_late: bool,
 }
 
 fn expected(
     policies: &[Policy],
-    Request { devices, query, store_is_late }: &Request,
+    Request { devices, query, facts_are_late, store_is_late }: &Request,
     windows: &Windows,
     counts: &mut ModelCounts,
 ) -> (Vec<(MediaId, Price)>, Option<u32>) {
     let (mut bids, mut used, mut stable_s, mut others_might_bid) = (Vec::new(), BTreeSet::new(), i64::MAX, false);
     for policy in policies {
-        let holds = |condition: &Condition| {
-            condition.expression.holds(&|name| devices.iter().any(|&device| is_member(&policy.tenant, name, device)))
+        let value = |condition: &Condition, in_memory: bool| {
+            condition.expression.value(&|name| {
+                let is_known = !in_memory || devices.is_empty() || IMPORTED.contains(&name.as_str());
+                is_known.then(|| devices.iter().any(|&device| is_member(&policy.tenant, name, device)))
+            })
         };
         for strategy in policy.strategies.iter().filter(|strategy| strategy.enabled) {
-            let matches = (strategy.anonymous || !devices.is_empty())
+            let in_audience = |in_memory| strategy.audience.as_ref().map_or(Some(true), |c| value(c, in_memory));
+            let might_match = (strategy.anonymous || !devices.is_empty())
                 && strategy.os.as_ref().is_none_or(|systems| systems.contains(&query.os))
-                && strategy.audience.as_ref().is_none_or(holds);
-            if !matches {
+                && in_audience(true) != Some(false);
+            if !might_match {
                 continue;
             }
             if query.asked.as_ref().is_some_and(|asked| !asked.contains(&strategy.name.parse().unwrap())) {
                 others_might_bid = true;
+                continue;
+            }
+            let possible_prices = |in_memory| {
+                let sure = strategy.tiers.iter().position(|(condition, _)| value(condition, in_memory) == Some(true));
+                let earlier = strategy.tiers[..sure.unwrap_or(strategy.tiers.len())].iter();
+                let unknown = earlier.filter(|(condition, _)| value(condition, in_memory).is_none()).map(|tier| tier.1);
+                Vec::from_iter(unknown.chain([sure.map_or(strategy.price, |tier| strategy.tiers[tier].1)]))
+            };
+            if *facts_are_late && (in_audience(true).is_none() || possible_prices(true).len() > 1) {
+                stable_s = 0;
+            }
+            if !in_audience(*facts_are_late).unwrap_or(strategy.fallback == Fallback::Bid) {
                 continue;
             }
             let key = |&cap: &usize| (policy.tenant.clone(), cap, devices[0], windows.of(policy.caps[cap].per).start);
@@ -126,8 +148,8 @@ fn expected(
                 && (strategy.caps.is_empty() || !store_is_late || strategy.fallback == Fallback::Bid)
             {
                 used.extend(strategy.caps.iter().map(key));
-                let tier = strategy.tiers.iter().find(|(condition, _)| holds(condition));
-                bids.push((strategy.ids[0].id.clone(), tier.map_or(strategy.price, |(_, price)| *price)));
+                let cheapest = possible_prices(*facts_are_late).into_iter().min_by_key(|price| price.cpa_fen);
+                bids.push((strategy.ids[0].id.clone(), cheapest.unwrap()));
             }
         }
     }
@@ -147,7 +169,7 @@ fn request(random: &mut Rng) -> Request {
         ..Query::default()
     };
     devices.iter().for_each(|device| query.ids.add_raw(IdKind::Oaid, &format!("device-{device}")));
-    Request { devices, query, store_is_late: random.u8(0..5) == 0 }
+    Request { devices, query, facts_are_late: random.u8(0..5) == 0, store_is_late: random.u8(0..5) == 0 }
 }
 
 fn plan(policies: &[Policy], indexes: &[Index]) -> Plan {
@@ -173,7 +195,7 @@ fn verdicts_and_counts_follow_the_rules_for_any_policy() {
     let folder = tempfile::tempdir().unwrap();
     let indexes = TENANTS.map(|tenant| {
         let path = index::path(folder.path(), tenant);
-        for name in ["n0", "n1", "n2", "n3"] {
+        for name in IMPORTED {
             store(&path, name, (0..DEVICES).filter(|&device| is_member(tenant, name, device)));
         }
         Index::open(path).unwrap()
@@ -190,6 +212,14 @@ fn verdicts_and_counts_follow_the_rules_for_any_policy() {
             now += if random.u8(0..50) == 0 { random.i64(0..200_000) } else { random.i64(0..30) };
             let (windows, request) = (windows.move_to(now), request(&mut random));
             let mut decision = Decision::from_memory(plan, paused, &whole.table, &request.query, &mut scratch);
+            let lookups = decision.lookups(plan, &request.query);
+            for lookup in lookups.iter().filter(|_| !request.facts_are_late) {
+                let device = (0..DEVICES).find(|&device| digest(device).fingerprint() == lookup.fingerprint).unwrap();
+                let name = if lookup.is_live { LIVE } else { REMOTE };
+                assert_eq!(lookup.audiences[0].1, audience_id(&lookup.tenant, name));
+                decision.learn(lookup, &[is_member(&lookup.tenant, name, device).into()]);
+            }
+            assert_eq!(decision.close_facts(plan, &request.query), lookups.is_empty() || !request.facts_are_late);
             // One table stands for the store and for the node's own, so the counts can be compared throughout.
             if request.store_is_late && decision.claim(plan, &request.query, windows).is_some() {
                 decision.fall_back(plan);
@@ -203,11 +233,9 @@ fn verdicts_and_counts_follow_the_rules_for_any_policy() {
             }
             let verdict = decision.verdict(plan, paused, &request.query);
             let bids = verdict.bids.iter().map(|bid| (bid.id.clone(), *bid.price)).collect();
-            assert_eq!(
-                (bids, verdict.cache_time_s),
-                expected(&policies, &request, windows, &mut model_counts),
-                "seed {seed}"
-            );
+            let (wanted, cache_time_s) = expected(&policies, &request, windows, &mut model_counts);
+            let cache_time_s = cache_time_s.filter(|_| !lookups.iter().any(|lookup| lookup.is_live));
+            assert_eq!((bids, verdict.cache_time_s), (wanted, cache_time_s), "seed {seed}");
             seen_cache_times.insert(verdict.cache_time_s);
         }
         assert_eq!(stored.values().sum::<u32>(), model_counts.values().sum::<u32>(), "seed {seed}");

@@ -175,7 +175,9 @@ impl Bidder {
         match &self.shared.store.backend {
             Backend::Embedded(embedded) => {
                 let now_ms = unix_now_ms();
-                lookups.iter().for_each(|lookup| request.decision.learn(lookup, &embedded.live.look_up(lookup, now_ms)));
+                lookups
+                    .iter()
+                    .for_each(|lookup| request.decision.learn(lookup, &embedded.live.look_up(lookup, now_ms)));
             }
             Backend::Redis(redis) => {
                 // Read once, so that all of the device's ids are looked up in the same generation.
@@ -202,7 +204,8 @@ impl Bidder {
     /// Returns the claim, if the node cannot settle it and Redis is worth asking.
     fn count_on_the_node(&mut self, request: &mut Request) -> Option<Claim> {
         request.counting = Counting::Done;
-        let claim = self.caps.claim(&request.decision, &request.snapshot.plan.channels[request.channel], &request.query)?;
+        let claim =
+            self.caps.claim(&request.decision, &request.snapshot.plan.channels[request.channel], &request.query)?;
         let version = self.caps.version(request.snapshot.generation, claim.device);
         match self.shared.store.redis() {
             Some(redis) if redis.is_up_for_device(claim.device) => {

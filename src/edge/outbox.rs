@@ -7,9 +7,9 @@ use std::{
 };
 
 use super::{
-    ticket::Ticket,
     caps::Grant,
     http::{self, Persistence},
+    ticket::Ticket,
 };
 use crate::limits;
 

@@ -9,10 +9,10 @@ mod refunds;
 
 use std::{sync::Arc, time::Instant};
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 pub use embedded::Embedded;
 pub use inbox::{Answer, Inbox};
-pub use local::LocalCounts;
+pub use local::{LiveFull, LocalCounts};
 pub use refunds::Refunds;
 
 use crate::{
@@ -60,7 +60,7 @@ impl Store {
         let audience = audience_id(write.tenant, write.audience);
         let members: Vec<u64> = write.fingerprints.iter().map(|&id| live_member(audience, id)).collect();
         match write.expiry_ms {
-            Some(expiry_ms) => embedded.live.add(&members, expiry_ms, unix_now_ms()).map_err(|full| anyhow!(full))?,
+            Some(expiry_ms) => embedded.live.add(&members, expiry_ms, unix_now_ms())?,
             None => embedded.live.remove(&members),
         }
         embedded.save(&self.local)

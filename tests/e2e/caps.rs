@@ -17,26 +17,7 @@ fn reload(node: &Node, tenant: &str, policy: &str) {
     node.run_ok(&["reload"]);
 }
 
-macro_rules! on_both_stores {
-    ($($case:ident),* $(,)?) => {
-        mod embedded {
-            $(#[test]
-            fn $case() {
-                super::$case(&crate::support::Setup::default());
-            })*
-        }
-
-        mod cluster {
-            $(#[test]
-            fn $case() {
-                let cluster = crate::support::redis_cluster();
-                super::$case(&cluster[0].setup());
-            })*
-        }
-    };
-}
-
-on_both_stores!(
+crate::on_both_stores!(
     racing_connections_get_exactly_the_limit,
     a_refusal_by_one_cap_uses_up_no_other,
     counts_survive_changes_to_the_policy,

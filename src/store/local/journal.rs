@@ -67,7 +67,8 @@ impl Journal {
 
     /// When this returns, all changes so far are on disk. After an error they are kept for the next try.
     pub fn save(&mut self, tables: [&Table; 2]) -> Result<()> {
-        let changes = tables.map(|table| Vec::from_iter(table.shards_from(0).flat_map(|mut shard| shard.take_changes())));
+        let changes =
+            tables.map(|table| Vec::from_iter(table.shards_from(0).flat_map(|mut shard| shard.take_changes())));
         let is_due = |n: usize| !changes[n].is_empty() || self.logs[n].wants_rewrite(tables[n]);
         if !is_due(0) && !is_due(1) {
             return Ok(());
@@ -107,7 +108,12 @@ impl Log {
         self.rewrite.is_some() || (self.entries > 0 && is_bloated(table.len()))
     }
 
-    fn append(&mut self, transaction: &WriteTransaction, log: TableDefinition<u64, &[u8]>, entries: &[Entry]) -> Result<()> {
+    fn append(
+        &mut self,
+        transaction: &WriteTransaction,
+        log: TableDefinition<u64, &[u8]>,
+        entries: &[Entry],
+    ) -> Result<()> {
         let mut records = transaction.open_table(log)?;
         for entries in entries.chunks(RECORD_ENTRIES) {
             let bytes: Vec<u8> = entries.iter().flat_map(|&entry| encode(entry)).collect();
@@ -118,7 +124,12 @@ impl Log {
         Ok(())
     }
 
-    fn rewrite_some(&mut self, transaction: &WriteTransaction, log: TableDefinition<u64, &[u8]>, table: &Table) -> Result<()> {
+    fn rewrite_some(
+        &mut self,
+        transaction: &WriteTransaction,
+        log: TableDefinition<u64, &[u8]>,
+        table: &Table,
+    ) -> Result<()> {
         if !self.wants_rewrite(table) {
             return Ok(());
         }
@@ -198,7 +209,11 @@ mod tests {
             now += 1;
             for _ in 0..4000 {
                 let (key, value) = (mix(random.u64(0..3000)), random.u32(0..4));
-                tables[random.usize(0..2)].shard_of(key).set(Entry { key, value, expires: now as u32 + random.u32(1..6) });
+                tables[random.usize(0..2)].shard_of(key).set(Entry {
+                    key,
+                    value,
+                    expires: now as u32 + random.u32(1..6),
+                });
             }
             journal.save(tables.each_ref()).unwrap();
             tables.iter().for_each(|table| table.sweep(now));

@@ -8,6 +8,10 @@ use crate::{
     store::live_member,
 };
 
+#[derive(Debug, thiserror::Error)]
+#[error("live audiences would pass [store] max_live_ids ({0}); nothing was added")]
+pub struct LiveFull(usize);
+
 pub struct LocalLive {
     pub(in crate::store) table: Table,
     most_ids: usize,
@@ -29,13 +33,13 @@ impl LocalLive {
     }
 
     /// Adds all of the members, which are distinct, or none if they don't fit.
-    pub fn add(&self, members: &[u64], expiry_ms: i64, now_ms: i64) -> Result<(), String> {
+    pub fn add(&self, members: &[u64], expiry_ms: i64, now_ms: i64) -> Result<(), LiveFull> {
         let _turn = self.one_writer.lock();
         let new = || members.iter().filter(|&&key| self.table.shard_of(key).get(key).is_none()).count();
         if self.table.len() + members.len() > self.most_ids {
             self.table.sweep(now_ms / 1000);
             if self.table.len() + new() > self.most_ids {
-                return Err(format!("live audiences would pass [store] max_live_ids ({}); nothing was added", self.most_ids));
+                return Err(LiveFull(self.most_ids));
             }
         }
         // An entry expires on a whole second; its value says how many milliseconds earlier the member does.
@@ -73,7 +77,7 @@ mod tests {
         let lookup = Lookup { fingerprint: 1, tenant: "t".into(), is_live: true, audiences: [(0, 7), (1, 8)].into() };
         live.add(&[live_member(7, 1), live_member(7, 2)], 5_250, 0).unwrap();
         assert_eq!([5_249, 5_250].map(|now| live.look_up(&lookup, now).to_vec()), [[1, 0], [0, 0]]);
-        assert!(live.add(&[live_member(8, 1)], 9_000, 5_000).unwrap_err().contains("max_live_ids"));
+        assert!(live.add(&[live_member(8, 1)], 9_000, 5_000).is_err());
         live.add(&[live_member(7, 1)], 7_000, 5_000).unwrap();
         live.add(&[live_member(8, 1)], 9_000, 6_000).unwrap();
         assert_eq!([6_999, 7_000].map(|now| live.look_up(&lookup, now).to_vec()), [[1, 1], [0, 1]]);

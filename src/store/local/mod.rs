@@ -7,4 +7,4 @@ mod table;
 
 pub use counts::LocalCounts;
 pub use journal::Journal;
-pub use live::LocalLive;
+pub use live::{LiveFull, LocalLive};

@@ -76,7 +76,8 @@ pub struct Table {
 impl Table {
     pub fn new(most_entries: usize, is_journalled: bool) -> Self {
         let shards = 1 << (most_entries / LEAST_SHARD_ENTRIES).clamp(1, MOST_SHARDS).ilog2();
-        let shard = |_| Mutex::new(Shard { entries: HashTable::new(), changes: is_journalled.then(HashMap::new) }).into();
+        let shard =
+            |_| Mutex::new(Shard { entries: HashTable::new(), changes: is_journalled.then(HashMap::new) }).into();
         Self { shards: (0..shards).map(shard).collect() }
     }
 

@@ -38,7 +38,10 @@ pub enum Next {
     Resized,
     Retry,
     RetryLater,
-    Redirect { to: Address, for_good: bool },
+    Redirect {
+        to: Address,
+        for_good: bool,
+    },
     Failed(Error),
 }
 
@@ -64,7 +67,13 @@ impl Session {
 impl Work {
     fn claim(&self) -> Option<&Claim> {
         match self {
-            Self::Ask(ask) => if let Question::Claim(claim) = &ask.question { Some(claim) } else { None },
+            Self::Ask(ask) => {
+                if let Question::Claim(claim) = &ask.question {
+                    Some(claim)
+                } else {
+                    None
+                }
+            }
             Self::Refund(grant) => Some(grant),
             Self::Errand(_) => None,
         }
@@ -83,7 +92,9 @@ impl Question {
     pub(super) fn answer(&self, reply: &Value) -> Result<Counts, Cause> {
         let Value::Array(values) = reply else { return Err(Cause::Error) };
         match self {
-            Self::Claim(claim) => numbers(values).filter(|counts| counts.len() == claim.counts.len()).ok_or(Cause::Error),
+            Self::Claim(claim) => {
+                numbers(values).filter(|counts| counts.len() == claim.counts.len()).ok_or(Cause::Error)
+            }
             Self::Live(_) => Ok(live::memberships(values)),
             Self::Remote(..) => remote::membership(values).ok_or(Cause::AudienceMissing),
         }
@@ -130,7 +141,8 @@ impl Job {
             Call::Command(name, words) => (name, words),
             Call::Script(script, mut words) => {
                 let with_source = session.is_first_use(script) | std::mem::take(&mut self.with_source);
-                let (name, text) = if with_source { ("EVAL", script.source) } else { ("EVALSHA", script.sha1.as_str()) };
+                let (name, text) =
+                    if with_source { ("EVAL", script.source) } else { ("EVALSHA", script.sha1.as_str()) };
                 words.insert(0, Value::Bytes(Bytes::from_static(text.as_bytes())));
                 (name, words)
             }

@@ -18,8 +18,8 @@ use tokio::time::{sleep, sleep_until};
 use super::{
     Cluster,
     connection::{Command, Connection},
-    job::{Job, Next, Session, Work},
     counts::DEVICES_PER_BUCKET,
+    job::{Job, Next, Session, Work},
     shard::Shard,
 };
 use crate::{

@@ -21,24 +21,24 @@ use std::{
 };
 
 use arc_swap::ArcSwap;
-use connection::{Address, Dialer};
-use job::{Job, Work};
 use call::PARTITIONS;
+use connection::{Address, Dialer};
 use counts::Layout;
 use fred::types::Value;
 use hashbrown::HashMap;
-pub use remote::{Catalog, Generation, Loader, REFRESH_INTERVAL, Spill};
+use job::{Job, Work};
 use link::Link;
 use parking_lot::Mutex;
+pub use remote::{Catalog, Generation, Loader, REFRESH_INTERVAL, Spill};
 pub use shard::{ERROR_KINDS, Shard};
-use tokio::{runtime::Handle, sync::{Notify, Semaphore}};
+use tokio::{
+    runtime::Handle,
+    sync::{Notify, Semaphore},
+};
 use topology::SlotRange;
 
 use super::{Answer, Ask, Cause, Inbox, Question, Refunds};
-use crate::{
-    config::RedisSettings,
-    decide::Claim, limits, text,
-};
+use crate::{config::RedisSettings, decide::Claim, limits, text};
 
 /// Shorter silences are common on a busy machine, and say nothing about the server.
 const LEAST_STALL_TIME: Duration = Duration::from_millis(50);

@@ -5,6 +5,8 @@ mod faults;
 mod hot_keys;
 mod layout;
 mod migration;
+mod remote;
+mod stored_audiences;
 
 use crate::support::*;
 

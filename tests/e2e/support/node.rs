@@ -100,6 +100,14 @@ impl Node {
         self.run_ok(&["audience", "import", "--tenant", tenant, audience, "ids.txt"]);
     }
 
+    /// Sends the MD5s of these raw ids to a route such as `today/add`.
+    #[track_caller]
+    pub fn write_live(&self, tenant: &str, route: &str, ids: impl IntoIterator<Item = impl AsRef<str>>) {
+        let body: String = ids.into_iter().map(|id| md5(id.as_ref()) + "\n").collect();
+        let reply = self.try_admin("POST", &format!("/v1/tenants/{tenant}/live/{route}"), body.as_bytes()).unwrap();
+        assert_eq!(reply.0, 200, "{reply:?}");
+    }
+
     pub fn started(mut self) -> Self {
         self.start(self.command(&["serve"]));
         self

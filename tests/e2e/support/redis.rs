@@ -57,3 +57,24 @@ pub fn redis_cluster() -> [Redis; 3] {
     });
     nodes
 }
+
+/// Makes two tests of each function that takes a `Setup`.
+#[macro_export]
+macro_rules! on_both_stores {
+    ($($case:ident),* $(,)?) => {
+        mod embedded {
+            $(#[test]
+            fn $case() {
+                super::$case(&$crate::support::Setup::default());
+            })*
+        }
+
+        mod cluster {
+            $(#[test]
+            fn $case() {
+                let cluster = $crate::support::redis_cluster();
+                super::$case(&cluster[0].setup());
+            })*
+        }
+    };
+}

@@ -53,7 +53,8 @@ impl Cluster {
 
     /// Has requests read these generations from now on.
     pub fn use_catalog(&self, catalog: &Catalog) {
-        let audiences = catalog.iter().flat_map(|(tenant, audiences)| audiences.iter().map(move |named| (tenant, named)));
+        let audiences =
+            catalog.iter().flat_map(|(tenant, audiences)| audiences.iter().map(move |named| (tenant, named)));
         let by_id = audiences.map(|(tenant, (name, generation))| (audience_id(tenant, name), *generation));
         self.generations.store(Arc::new(by_id.collect()));
     }

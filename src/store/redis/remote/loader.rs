@@ -162,8 +162,11 @@ impl<'a> Loader<'a> {
         for (step, first) in (0..).zip((0..generation.buckets).step_by(BUCKETS_PER_STEP)) {
             let mut calls = Vec::new();
             for bucket in (first..generation.buckets).take(BUCKETS_PER_STEP) {
-                let mut words = vec![generation.key(&self.cluster.layout.prefix, self.tenant, bucket), MARKER.into(), 1.into()];
-                while let Some(id) = members.next_if(|id| id.as_ref().map_or(true, |&id| generation.bucket(id) == bucket)) {
+                let mut words =
+                    vec![generation.key(&self.cluster.layout.prefix, self.tenant, bucket), MARKER.into(), 1.into()];
+                while let Some(id) =
+                    members.next_if(|id| id.as_ref().map_or(true, |&id| generation.bucket(id) == bucket))
+                {
                     words.extend([field(id?, 8), 1.into()]);
                     written += 1;
                 }

@@ -38,7 +38,8 @@ impl Spill {
 
     pub fn add(&mut self, fingerprint: u64) {
         if self.error.is_none() {
-            self.error = self.ranges[(fingerprint >> (64 - RANGE_BITS)) as usize].write_all(&fingerprint.to_le_bytes()).err();
+            self.error =
+                self.ranges[(fingerprint >> (64 - RANGE_BITS)) as usize].write_all(&fingerprint.to_le_bytes()).err();
         }
     }
 

@@ -1,0 +1,103 @@
+//! Remote audiences.
+
+use super::*;
+
+const POLICY: &str = "[strategies.s]\nids = { tencent = 's' }\naudience = 'big'\n\
+    [strategies.rest]\nids = { tencent = 'rest' }\naudience = 'not big'";
+
+fn import_words<'a>(node: &Node, devices: std::ops::Range<u32>, flags: &[&'a str]) -> Vec<&'a str> {
+    node.write("remote.txt", devices.map(|n| md5(&format!("d{n}")) + "\n").collect::<String>());
+    [&["audience", "import", "--tenant", "shop", "--remote"], flags, &["big", "remote.txt"]].concat()
+}
+
+fn import(node: &Node, devices: std::ops::Range<u32>, flags: &[&str]) {
+    node.run_ok(&import_words(node, devices, flags));
+}
+
+/// Which of every thousandth device are members.
+fn members(node: &Node) -> Vec<u32> {
+    let mut medium = node.connect();
+    (0..30).filter(|n| medium.tencent(&format!("d{}", n * 1000)) == ["s"]).collect()
+}
+
+fn keys(servers: &[Redis]) -> usize {
+    servers.iter().map(|redis| redis.cli(&["dbsize"]).parse::<usize>().unwrap()).sum()
+}
+
+#[test]
+fn every_node_follows_each_generation_with_no_reload_and_old_ones_are_cleared() {
+    let cluster = redis_cluster();
+    let loader = Node::new(&cluster[0].setup(), POLICY);
+    import(&loader, 0..6400, &[]);
+    assert_eq!(keys(&cluster), 100 + 1, "buckets of 64, and the catalog");
+    loader.run_ok(&["check"]);
+    let node = Node::new(&cluster[1].setup(), POLICY).started();
+    assert_eq!(members(&node), Vec::from_iter(0..7));
+
+    let mut replacing = Process(loader.command(&import_words(&loader, 5000..17_800, &["--rate", "10000"])).spawn().unwrap());
+    let (mut medium, mut has_switched) = (node.connect(), false);
+    while replacing.0.try_wait().unwrap().is_none() {
+        assert_eq!(medium.tencent("d6000"), ["s"], "a member of both generations");
+        let (old, new) = (medium.tencent("d0") == ["s"], medium.tencent("d17000") == ["s"]);
+        assert!((old || new) && !(has_switched && old), "one switch, from the whole of one to the whole of the other");
+        has_switched |= new;
+    }
+    assert_eq!((members(&node), keys(&cluster)), (Vec::from_iter(5..18), 200 + 1));
+
+    import(&loader, 17_000..20_001, &["--mode", "add"]);
+    import(&loader, 0..8000, &["--mode", "remove"]);
+    assert_eq!(members(&node), Vec::from_iter(8..21));
+    let refusal = loader.run(&import_words(&loader, 0..10, &[]));
+    assert!(!refusal.ok && refusal.stderr.contains("from 12001 to 10 ids"), "{refusal:?}");
+    assert_eq!(loader.run_ok(&["audience", "count", "--tenant", "shop", "big"]).stdout, "12001\n");
+    assert!(loader.run_ok(&["audience", "list", "--tenant", "shop"]).stdout.contains("remote"));
+    assert!(node.admin("GET", "/v1/tenants/shop/audiences").1.contains("\"ids\":12001"));
+    assert_eq!(node.metric("rta_fallbacks_total", &[]), 0);
+
+    let delete = ["audience", "delete", "--tenant", "shop", "big"];
+    assert!(!loader.run(&delete).ok, "a strategy names it");
+    loader.write("tenants/shop.toml", "");
+    loader.run_ok(&delete);
+    assert_eq!(keys(&cluster), 0);
+}
+
+#[test]
+fn a_killed_load_changes_no_answer_and_the_next_clears_what_it_left() {
+    let redis = [Redis::start(&[])];
+    let node = Node::new(&redis[0].setup(), POLICY);
+    import(&node, 0..6400, &[]);
+    let node = node.started();
+    let slow = Process(node.command(&import_words(&node, 10_000..30_000, &["--rate", "500"])).spawn().unwrap());
+    wait_for("part of the load", || keys(&redis) > 101);
+    assert!(keys(&redis) < 300, "the rate holds it back");
+    drop(slow);
+    node.run_ok(&["reload"]);
+    assert_eq!(members(&node), Vec::from_iter(0..7));
+    import(&node, 20_000..26_400, &[]);
+    assert_eq!((members(&node), keys(&redis)), (Vec::from_iter(20..27), 101));
+}
+
+#[test]
+fn an_audience_that_redis_lost_or_cannot_serve_is_unknown_and_never_empty() {
+    let redis = Redis::start(&[]);
+    let node = Node::new(&redis.setup(), POLICY);
+    import(&node, 0..10, &[]);
+    let mut node = node.started();
+    assert_eq!(node.connect().tencent("stranger"), ["rest"]);
+    let bucket = redis.cli(&["keys", "rta:r1:{*}:shop:*:0"]);
+    assert_eq!(redis.cli(&["del", &bucket]), "1");
+    assert!(node.connect().tencent("d1").is_empty());
+    assert_eq!(node.metric("rta_fallbacks_total", &["audience_missing"]), 1);
+
+    drop(redis);
+    node.start(node.command(&["serve"]));
+    assert!(node.connect().tencent("d1").is_empty());
+    assert_eq!(node.metric("rta_tenant_refused", &[]), 0, "the node remembers that the audience exists");
+}
+
+#[test]
+fn a_remote_import_without_redis_says_what_it_needs() {
+    let node = Node::new(&Setup::default(), "");
+    let refusal = node.run(&import_words(&node, 0..10, &[]));
+    assert!(!refusal.ok && refusal.stderr.contains("[store] url"), "{refusal:?}");
+}
