@@ -1,6 +1,8 @@
 //! The operator's listener: metrics, health, reloading and pausing.
 
+mod audiences;
 mod metrics;
+mod paths;
 mod routes;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};

@@ -9,13 +9,13 @@ use hyper::{
 };
 use serde_json::{Value, json};
 
-use super::{Ready, metrics};
+use super::{Ready, audiences, metrics, paths};
 use crate::{
     control::{Control, PauseError},
     decide::Pause,
 };
 
-type Response = hyper::Response<Full<Bytes>>;
+pub type Response = hyper::Response<Full<Bytes>>;
 
 #[derive(Clone, Copy)]
 enum Route {
@@ -25,9 +25,11 @@ enum Route {
     Status,
     Reload,
     SetPaused(bool),
+    ListAudiences,
+    CountAudiences,
 }
 
-const ROUTES: [(&str, Method, Route); 7] = [
+const ROUTES: [(&str, Method, Route); 9] = [
     ("/healthz", Method::GET, Route::Alive),
     ("/readyz", Method::GET, Route::Ready),
     ("/metrics", Method::GET, Route::Metrics),
@@ -35,10 +37,12 @@ const ROUTES: [(&str, Method, Route); 7] = [
     ("/v1/reload", Method::POST, Route::Reload),
     ("/v1/pause", Method::POST, Route::SetPaused(true)),
     ("/v1/resume", Method::POST, Route::SetPaused(false)),
+    ("/v1/tenants/T/audiences", Method::GET, Route::ListAudiences),
+    ("/v1/tenants/T/audiences/count", Method::GET, Route::CountAudiences),
 ];
 
 pub async fn answer(request: Request<Incoming>, ready: &Ready) -> Response {
-    let Some((_, method, route)) = ROUTES.into_iter().find(|(path, ..)| *path == request.uri().path()) else {
+    let Some((_, method, route)) = ROUTES.into_iter().find(|(path, ..)| paths::fits(path, request.uri().path())) else {
         let routes = ROUTES.map(|(path, method, _)| format!("{method} {path}")).join(", ");
         return error(StatusCode::NOT_FOUND, format!("no such route; there are {routes}"));
     };
@@ -54,14 +58,14 @@ pub async fn answer(request: Request<Incoming>, ready: &Ready) -> Response {
         (Route::Alive, _) | (Route::Ready, Some(_)) => reply(StatusCode::OK, "text/plain", "ok\n".into()),
         (_, None) => error(StatusCode::SERVICE_UNAVAILABLE, "the server is starting or stopping"),
         (_, Some(control)) => {
-            let answered = tokio::task::spawn_blocking(move || act(route, &query, control)).await;
+            let answered = tokio::task::spawn_blocking(move || act(route, request.uri().path(), &query, control)).await;
             answered.unwrap_or_else(|failure| error(StatusCode::INTERNAL_SERVER_ERROR, failure))
         }
     }
 }
 
 /// The routes that may block.
-fn act(route: Route, query: &str, control: Arc<Control>) -> Response {
+fn act(route: Route, path: &str, query: &str, control: Arc<Control>) -> Response {
     match route {
         Route::Reload => match control.reload() {
             Ok(outcome) if outcome.refused.is_empty() => data(StatusCode::OK, json!(outcome)),
@@ -73,6 +77,8 @@ fn act(route: Route, query: &str, control: Arc<Control>) -> Response {
             }
         },
         Route::SetPaused(paused) => set_paused(query, paused, &control),
+        Route::ListAudiences => audiences::list(path, &control),
+        Route::CountAudiences => audiences::count(path, query, &control),
         Route::Metrics => match metrics::render(control) {
             Ok(page) => reply(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", page),
             Err(failure) => error(StatusCode::INTERNAL_SERVER_ERROR, failure),
@@ -101,11 +107,11 @@ fn set_paused(query: &str, paused: bool, control: &Control) -> Response {
     }
 }
 
-fn error(status: StatusCode, message: impl ToString) -> Response {
+pub fn error(status: StatusCode, message: impl ToString) -> Response {
     data(status, json!({"error": message.to_string()}))
 }
 
-fn data(status: StatusCode, body: Value) -> Response {
+pub fn data(status: StatusCode, body: Value) -> Response {
     reply(status, "application/json", format!("{body}\n"))
 }
 

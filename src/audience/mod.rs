@@ -3,7 +3,11 @@
 mod expression;
 pub mod import;
 pub mod index;
+mod listing;
+mod selection;
 mod table;
 
 pub use expression::{Expression, check_audience_name};
+pub use listing::{Listed, list};
+pub use selection::{Selection, SelectionError};
 pub use table::{Columns, Row, Table, set_bits};

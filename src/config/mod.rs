@@ -1,5 +1,6 @@
 //! From users' TOML files to checked settings, so that the request path validates nothing.
 
+mod mentions;
 mod policy;
 mod policy_file;
 mod settings;
@@ -7,6 +8,7 @@ mod source;
 mod store;
 mod terms;
 
+pub use mentions::mentions;
 #[cfg(test)]
 pub use policy::Registration;
 pub use policy::{Cap, Condition, Fallback, MediaId, Period, Policy, Price, Scope, Strategy};

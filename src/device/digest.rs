@@ -51,6 +51,13 @@ impl Digest {
         faster_hex::hex_decode_array(hex.as_bytes()).ok().map(|bytes| Self(u128::from_be_bytes(bytes)))
     }
 
+    /// In lower case, as the media write it.
+    pub fn hex(self) -> [u8; 32] {
+        let mut hex = [0; 32];
+        faster_hex::hex_encode(&self.0.to_be_bytes(), &mut hex).expect("16 bytes are 32 digits");
+        hex
+    }
+
     pub fn is_junk(self) -> bool {
         JUNK_DIGESTS.contains(&self.0)
     }
@@ -69,6 +76,12 @@ impl DigestKey {
     pub fn fingerprint(self) -> u64 {
         (self.0 >> 64) as u64
     }
+
+    /// The inverse of `Digest::key`.
+    pub fn digest(self) -> Digest {
+        let low = self.0 as u64;
+        Digest(u128::from(unmix(self.fingerprint()) ^ mix(low)) << 64 | u128::from(low))
+    }
 }
 
 impl fmt::Display for Digest {
@@ -82,4 +95,25 @@ pub fn mix(mut x: u64) -> u64 {
     x = (x ^ x >> 33).wrapping_mul(0xff51_afd7_ed55_8ccd);
     x = (x ^ x >> 33).wrapping_mul(0xc4ce_b9fe_1a85_ec53);
     x ^ x >> 33
+}
+
+/// The inverse of `mix`: each shift undoes itself, and the factors are the inverses of its own modulo 2⁶⁴.
+fn unmix(mut x: u64) -> u64 {
+    x = (x ^ x >> 33).wrapping_mul(0x9cb4_b2f8_1293_37db);
+    x = (x ^ x >> 33).wrapping_mul(0x4f74_430c_22a5_4005);
+    x ^ x >> 33
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_gives_back_its_digest() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for digest in [0, 1, 1 << 64, u128::MAX].into_iter().chain((0..1000).map(|_| random.u128(..))).map(Digest) {
+            assert_eq!(digest.key().digest(), digest);
+            assert_eq!(digest.hex(), digest.to_string().as_bytes());
+        }
+    }
 }

@@ -10,6 +10,7 @@ mod http;
 mod media;
 mod metrics;
 mod policies;
+mod queries;
 mod redis;
 mod reload;
 mod serving;

@@ -5,6 +5,7 @@
 //! is read with `pread` and never mapped: a file cut short is then an error and not a SIGBUS.
 
 mod change;
+mod random_access;
 mod rewrite;
 mod update;
 mod writer;
@@ -15,9 +16,11 @@ use std::{
     io::{self, BufRead, BufReader, Read},
     os::unix::fs::{FileExt, MetadataExt},
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 pub use change::{Change, Incoming, Mode, check_shrinkage};
+pub use random_access::Bitmap;
 use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 pub use update::Update;
@@ -84,19 +87,26 @@ struct Catalog {
 
 /// Differs whenever the file was replaced or written to.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Stamp {
+struct Stamp {
     catalog_checksum: u64,
     inode: u64,
     modified: (i64, i64),
 }
 
-#[derive(Debug)]
+/// The file as it was when opened, whatever is renamed over it later. Clones share it.
+#[derive(Clone, Debug)]
 pub struct Index {
     path: PathBuf,
     /// `None` for a tenant that has imported nothing.
-    file: Option<File>,
-    catalog: Catalog,
+    file: Option<Arc<File>>,
+    catalog: Arc<Catalog>,
     stamp: Stamp,
+}
+
+impl PartialEq for Index {
+    fn eq(&self, other: &Self) -> bool {
+        self.stamp == other.stamp
+    }
 }
 
 pub fn path(data_dir: &Path, tenant: &str) -> PathBuf {
@@ -112,7 +122,7 @@ impl Index {
     /// Reads and checks the catalog alone. A missing file is an empty index.
     pub fn open(path: PathBuf) -> Result<Self, IndexError> {
         let opened = match File::open(&path) {
-            Ok(file) => read_catalog(&file).map(|(catalog, stamp)| (Some(file), catalog, stamp)),
+            Ok(file) => read_catalog(&file).map(|(catalog, stamp)| (Some(file.into()), catalog.into(), stamp)),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Default::default()),
             Err(error) => Err(error),
         };
@@ -120,10 +130,6 @@ impl Index {
             Ok((file, catalog, stamp)) => Ok(Self { path, file, catalog, stamp }),
             Err(cause) => Err(IndexError { path, cause }),
         }
-    }
-
-    pub fn stamp(&self) -> Stamp {
-        self.stamp
     }
 
     pub fn audiences(&self) -> &BTreeMap<String, Audience> {
@@ -142,11 +148,25 @@ impl Index {
         self.catalog.dictionary.bytes / KEY_BYTES
     }
 
+    /// The number of ids that some audience has now.
+    pub fn current_ids(&self) -> u64 {
+        self.ids() - self.retired().ids
+    }
+
+    /// The ids that only a rollback would bring back into an audience.
+    pub fn retired(&self) -> &Members {
+        &self.catalog.retired
+    }
+
     /// Reads the whole file against its checksums.
     pub fn verify(&self) -> Result<(), IndexError> {
         let members = self.audiences().values().flat_map(|it| [Some(&it.current), it.previous.as_deref()]).flatten();
         let bitmaps = members.chain([&self.catalog.retired]).map(|members| members.bitmap);
         bitmaps.chain([self.catalog.dictionary]).try_for_each(|section| self.verify_section(section))
+    }
+
+    pub fn verify_dictionary(&self) -> Result<(), IndexError> {
+        self.verify_section(self.catalog.dictionary)
     }
 
     fn verify_section(&self, section: Section) -> Result<(), IndexError> {
@@ -181,7 +201,22 @@ impl Index {
 
     fn reader(&self, section: Section) -> BufReader<SectionReader<'_>> {
         let capacity = section.bytes.clamp(1, 32 << 10) as usize;
-        BufReader::with_capacity(capacity, SectionReader { file: self.file.as_ref(), rest: section })
+        BufReader::with_capacity(capacity, SectionReader { index: self, rest: section })
+    }
+
+    fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        // An index without a file has only empty sections.
+        let Some(file) = &self.file else { return Ok(()) };
+        file.read_exact_at(buffer, offset).map_err(|error| match error.kind() {
+            io::ErrorKind::UnexpectedEof => damaged("it is cut short"),
+            _ => error,
+        })
+    }
+
+    fn check_segment(&self, segment: io::Result<RoaringBitmap>) -> Result<RoaringBitmap, IndexError> {
+        let within = |segment: &RoaringBitmap| segment.max().is_some_and(|last| u64::from(last) < self.ids());
+        let checked = segment.and_then(|s| if within(&s) { Ok(s) } else { Err(damaged("an ordinal has no id")) });
+        checked.map_err(|cause| self.error(cause))
     }
 
     pub fn error(&self, cause: io::Error) -> IndexError {
@@ -203,25 +238,19 @@ impl Iterator for Segments<'_> {
             Ok(_) => RoaringBitmap::deserialize_from(&mut self.reader),
             Err(error) => Err(error),
         };
-        let within = |segment: &RoaringBitmap| segment.max().is_some_and(|last| u64::from(last) < self.index.ids());
-        let checked = segment.and_then(|s| if within(&s) { Ok(s) } else { Err(damaged("an ordinal has no id")) });
-        Some(checked.map_err(|cause| self.index.error(cause)))
+        Some(self.index.check_segment(segment))
     }
 }
 
 struct SectionReader<'a> {
-    file: Option<&'a File>,
+    index: &'a Index,
     rest: Section,
 }
 
 impl Read for SectionReader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let length = self.rest.bytes.min(buffer.len() as u64);
-        let Some(file) = self.file else { return Ok(0) };
-        file.read_exact_at(&mut buffer[..length as usize], self.rest.offset).map_err(|error| match error.kind() {
-            io::ErrorKind::UnexpectedEof => damaged("it is cut short"),
-            _ => error,
-        })?;
+        self.index.read_exact_at(&mut buffer[..length as usize], self.rest.offset)?;
         self.rest.offset += length;
         self.rest.bytes -= length;
         Ok(length as usize)

@@ -9,13 +9,13 @@ use std::{cmp::Reverse, collections::BinaryHeap, collections::binary_heap::PeekM
 use records::{Record, Records};
 use sources::{Carried, Source, Transposed};
 
-use super::index::{Index, Stamp};
+use super::index::Index;
 
 /// The audiences of one tenant that have a bit in the row.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Columns {
     pub tenant: String,
-    stamp: Stamp,
+    index: Index,
     /// Sorted by name, with the number of ids in each.
     audiences: Vec<(String, u64)>,
     most_ids: u64,
@@ -28,8 +28,13 @@ impl Columns {
         let mut audiences: Vec<_> = names.into_iter().filter_map(sized).collect();
         audiences.sort();
         audiences.dedup();
-        let most_ids = index.ids().min(audiences.iter().map(|(_, ids)| ids).sum());
-        Self { tenant: tenant.into(), stamp: index.stamp(), audiences, most_ids }
+        let most_ids = index.current_ids().min(audiences.iter().map(|(_, ids)| ids).sum());
+        Self { tenant: tenant.into(), index: index.clone(), audiences, most_ids }
+    }
+
+    /// All of the tenant's audiences, in use or not, as they were at the load.
+    pub fn index(&self) -> &Index {
+        &self.index
     }
 
     pub fn audiences(&self) -> &[(String, u64)] {

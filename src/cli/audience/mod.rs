@@ -1,6 +1,12 @@
 //! `rta-edge audience …`
 
+mod count;
+mod delete;
+mod export;
 pub mod import;
+mod list;
+mod rollback;
+mod tenant;
 
 use anyhow::Result;
 
@@ -10,10 +16,25 @@ use crate::config::Settings;
 pub enum Command {
     /// Make an audience from text files of one id a line, replacing what it held
     Import(import::Import),
+    /// Show a tenant's audiences and their sizes
+    List(list::List),
+    /// Print the number of ids for which an expression holds
+    Count(count::Count),
+    /// Print the ids for which an expression holds, one MD5 a line
+    Export(export::Export),
+    /// Bring back what an audience held before its last change
+    Rollback(rollback::Rollback),
+    /// Remove an audience that no strategy names, for good
+    Delete(delete::Delete),
 }
 
 pub fn run(settings: &Settings, command: Command) -> Result<()> {
     match command {
         Command::Import(arguments) => import::run(settings, arguments),
+        Command::List(arguments) => list::run(settings, arguments),
+        Command::Count(arguments) => count::run(settings, arguments),
+        Command::Export(arguments) => export::run(settings, arguments),
+        Command::Rollback(arguments) => rollback::run(settings, arguments),
+        Command::Delete(arguments) => delete::run(settings, arguments),
     }
 }

@@ -1,0 +1,166 @@
+//! What `bench/audiences` cannot do in the shell: make ids quickly, and time the bare Roaring operations.
+
+use std::{
+    fs::File,
+    hint::black_box,
+    io::{self, BufWriter, Write},
+    os::unix::fs::FileExt,
+    path::{Path, PathBuf},
+    time::Instant,
+};
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+use roaring::{MultiOps, RoaringBitmap};
+use serde_json::Value;
+use xxhash_rust::xxh3::xxh3_128;
+
+#[derive(Parser)]
+enum Command {
+    /// Print the ids numbered from FIRST, one MD5 a line
+    Ids { first: u64, ids: u64 },
+    /// Print the names of the audiences that `tags` makes
+    Names,
+    /// Print a table that puts the first IDS ids into 63 audiences, each chosen independently
+    Tags { ids: u64 },
+    /// Print a table that puts the first IDS ids into AUDIENCES audiences of equal size
+    SmallTags { ids: u64, audiences: u64 },
+    /// Print the name of each count, and its median milliseconds through the admin API and in bare Roaring
+    Counts { index: PathBuf, count_url: String },
+}
+
+const ROUNDS: usize = 31;
+const TAGGED_AT_ONCE: u64 = 1 << 16;
+
+fn main() -> Result<()> {
+    let mut out = BufWriter::with_capacity(1 << 20, io::stdout().lock());
+    match Command::parse() {
+        Command::Ids { first, ids } => (first..first + ids).try_for_each(|id| write_line(&mut out, id, ""))?,
+        Command::Names => shares().iter().try_for_each(|(name, _)| writeln!(out, "{name}"))?,
+        Command::Tags { ids } => write_tags(&mut out, ids)?,
+        Command::SmallTags { ids, audiences } => {
+            writeln!(out, "md5\ttags")?;
+            (0..ids).try_for_each(|id| write_line(&mut out, id, &format!("\ttiny{}", id % audiences)))?;
+        }
+        Command::Counts { index, count_url } => time_counts(&mut out, &index, &count_url)?,
+    }
+    Ok(out.flush()?)
+}
+
+fn write_line(out: &mut impl Write, id: u64, rest: &str) -> io::Result<()> {
+    let mut hex = [0; 32];
+    faster_hex::hex_encode(&xxh3_128(&id.to_le_bytes()).to_le_bytes(), &mut hex).expect("16 bytes are 32 digits");
+    [&hex, rest.as_bytes(), b"\n"].iter().try_for_each(|part| out.write_all(part))
+}
+
+/// The share of all ids in each audience: 3 large, 12 from 10% down to 1%, and 48 from 0.5% down to 0.01%.
+fn shares() -> Vec<(String, f64)> {
+    let falling = |name: &'static str, count: u32, most: f64, least: f64| {
+        let share = move |step| most * (least / most).powf(f64::from(step) / f64::from(count - 1));
+        (0..count).map(move |step| (format!("{name}{}", step + 1), share(step)))
+    };
+    let large = [("large1", 0.5), ("large2", 0.3), ("large3", 0.2)].map(|(name, share)| (name.into(), share));
+    large.into_iter().chain(falling("medium", 12, 0.1, 0.01)).chain(falling("small", 48, 0.005, 0.0001)).collect()
+}
+
+fn write_tags(out: &mut impl Write, ids: u64) -> io::Result<()> {
+    let (shares, mut random, mut tags) = (shares(), fastrand::Rng::with_seed(1), String::new());
+    writeln!(out, "md5\ttags")?;
+    for first in (0..ids).step_by(TAGGED_AT_ONCE as usize) {
+        let mut rows = vec![0u64; TAGGED_AT_ONCE.min(ids - first) as usize];
+        for (bit, (_, share)) in shares.iter().enumerate() {
+            // Drawing the gaps between members takes far fewer numbers than a draw for each id.
+            let log_of_miss = (1.0 - share).ln();
+            let mut gap = || ((1.0 - random.f64()).ln() / log_of_miss) as usize;
+            let mut member = gap();
+            while let Some(row) = rows.get_mut(member) {
+                *row |= 1 << bit;
+                member += 1 + gap();
+            }
+        }
+        for (id, mut row) in (first..).zip(rows).filter(|&(_, row)| row != 0) {
+            tags.clear();
+            while row != 0 {
+                tags.push(if tags.is_empty() { '\t' } else { ',' });
+                tags.push_str(&shares[row.trailing_zeros() as usize].0);
+                row &= row - 1;
+            }
+            write_line(out, id, &tags)?;
+        }
+    }
+    Ok(())
+}
+
+/// An audience of the index as one bitmap in memory, read as docs/formats.md describes.
+fn read_bitmap(index: &Path, name: &str) -> Result<RoaringBitmap> {
+    let file = File::open(index)?;
+    let read = |offset: u64, length: u64| {
+        let mut bytes = vec![0; length as usize];
+        file.read_exact_at(&mut bytes, offset).map(|()| bytes)
+    };
+    let footer = file.metadata()?.len() - 16;
+    let length = u64::from_be_bytes(read(footer, 8)?[..].try_into()?);
+    let catalog: Value = serde_json::from_slice(&read(footer - length, length)?)?;
+    let number = |key| catalog["audiences"][name]["current"]["bitmap"][key].as_u64().context("no such audience");
+    let bytes = read(number("offset")?, number("bytes")?)?;
+    let (mut rest, mut whole) = (&bytes[..], RoaringBitmap::new());
+    while !rest.is_empty() {
+        whole |= RoaringBitmap::deserialize_from(&mut rest)?;
+    }
+    Ok(whole)
+}
+
+struct Count {
+    name: &'static str,
+    expression: &'static str,
+    /// Takes the audiences in the order of the expression.
+    bare: fn(&[RoaringBitmap]) -> u64,
+}
+
+const COUNTS: [Count; 3] = [
+    Count {
+        name: "mixed",
+        expression: "(large1 or medium1 or medium6 or small1 or small20) and (large2 or large3 or medium3) \
+                     and not (medium9 or small5)",
+        bare: |of| (of[..5].union() & of[5..8].union()).difference_len(&of[8..].union()),
+    },
+    Count {
+        name: "or",
+        expression: "large1 or large2 or large3 or medium1 or medium3 or medium6 or medium9 or small1 or small5 \
+                     or small20",
+        bare: |of| of.union().len(),
+    },
+    Count {
+        name: "and",
+        expression: "medium7 and medium6 and medium5 and medium4 and medium3 and medium2 and medium1 and large3 \
+                     and large2 and large1",
+        bare: |of| of.intersection().len(),
+    },
+];
+
+fn time_counts(out: &mut impl Write, index: &Path, count_url: &str) -> Result<()> {
+    let agent = ureq::Agent::config_builder().proxy(None).build().new_agent();
+    for Count { name, expression, bare } in COUNTS {
+        let words = expression.split([' ', '(', ')']).filter(|word| !["", "and", "or", "not"].contains(word));
+        let bitmaps = words.map(|audience| read_bitmap(index, audience)).collect::<Result<Vec<_>>>()?;
+        let (mut ours_ms, mut bare_ms) = (Vec::new(), Vec::new());
+        // In turns, so that a slow spell of the machine falls on both.
+        for _ in 0..ROUNDS {
+            let start = Instant::now();
+            let reply = agent.get(count_url).query("expression", expression).call()?.body_mut().read_to_vec()?;
+            ours_ms.push(start.elapsed().as_secs_f64() * 1e3);
+            let start = Instant::now();
+            let expected = bare(black_box(&bitmaps));
+            bare_ms.push(start.elapsed().as_secs_f64() * 1e3);
+            let answer = &serde_json::from_slice::<Value>(&reply)?["count"];
+            ensure!(*answer == expected, "{expression}: the server counts {answer}, and Roaring {expected}");
+        }
+        writeln!(out, "{name} {:.3} {:.3}", median(ours_ms), median(bare_ms))?;
+    }
+    Ok(())
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}

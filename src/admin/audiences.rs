@@ -1,0 +1,59 @@
+//! Lists and counts the audiences in force: those of the last load, whatever has been imported since.
+
+use hyper::StatusCode;
+use serde_json::{Value, json};
+
+use super::{
+    paths,
+    routes::{Response, data, error},
+};
+use crate::{
+    audience::{self, Expression, Selection, SelectionError, index::Index},
+    control::Control,
+    text::{self, quoted},
+};
+
+type Refusal = (StatusCode, String);
+
+pub fn list(path: &str, control: &Control) -> Response {
+    respond(index_in_force(path, control).map(|index| json!({"audiences": audience::list(&index)})))
+}
+
+pub fn count(path: &str, query: &str, control: &Control) -> Response {
+    respond(index_in_force(path, control).and_then(|index| {
+        let expression = expression(query).map_err(|reason| (StatusCode::BAD_REQUEST, reason))?;
+        match Selection::new(&index, &expression).and_then(|selection| Ok(selection.count()?)) {
+            Ok(count) => Ok(json!({"count": count})),
+            Err(failure @ SelectionError::Unknown(_)) => Err((StatusCode::NOT_FOUND, failure.to_string())),
+            Err(failure @ SelectionError::Index(_)) => Err((StatusCode::INTERNAL_SERVER_ERROR, failure.to_string())),
+        }
+    }))
+}
+
+fn respond(outcome: Result<Value, Refusal>) -> Response {
+    outcome.map_or_else(|(status, reason)| error(status, reason), |body| data(StatusCode::OK, body))
+}
+
+fn expression(query: &str) -> Result<Expression, String> {
+    match &Vec::from_iter(url::form_urlencoded::parse(query.as_bytes()))[..] {
+        [(key, written)] if key == "expression" => Expression::parse(written),
+        _ => Err("give ?expression=EXPR, URL-encoded, and no other parameter".into()),
+    }
+}
+
+/// A handle of its own, so that a long count does not keep the old table alive through a reload.
+fn index_in_force(path: &str, control: &Control) -> Result<Index, Refusal> {
+    let tenant = paths::name("a tenant", path, 2).map_err(|reason| (StatusCode::BAD_REQUEST, reason))?;
+    let loaded = control.state().loaded;
+    let columns = loaded.plan.table.tenants().find(|columns| columns.tenant == tenant);
+    columns.map(|columns| columns.index().clone()).ok_or_else(|| {
+        let reason = match loaded.outcome.refused.get(&tenant) {
+            Some(reason) => format!("tenant {} is not loaded: {reason}", quoted(&tenant)),
+            None => {
+                let suggestion = text::suggestion(&tenant, loaded.tenants.keys().map(String::as_str));
+                format!("unknown tenant {}; {suggestion}", quoted(&tenant))
+            }
+        };
+        (StatusCode::NOT_FOUND, reason)
+    })
+}

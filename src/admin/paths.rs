@@ -1,0 +1,18 @@
+//! Routes with names in their paths, such as `/v1/tenants/T/audiences`.
+
+use percent_encoding::percent_decode_str;
+
+use crate::text;
+
+/// A part of the pattern that is in capitals stands for any one name.
+pub fn fits(pattern: &str, path: &str) -> bool {
+    let is_name = |part: &str| part.starts_with(|c: char| c.is_ascii_uppercase());
+    pattern.split('/').count() == path.split('/').count()
+        && pattern.split('/').zip(path.split('/')).all(|(wanted, part)| wanted == part || is_name(wanted))
+}
+
+/// The decoded and checked name in one part of a path. Parts count from 0, which is `v1`.
+pub fn name(what: &str, path: &str, part: usize) -> Result<String, String> {
+    let name = percent_decode_str(path.split('/').nth(part + 1).unwrap_or_default()).decode_utf8_lossy();
+    text::check_name(what, &name).map(|()| name.into())
+}

@@ -1,0 +1,23 @@
+use anyhow::{Result, anyhow};
+
+use super::tenant::Tenant;
+use crate::{
+    audience::{Expression, Selection},
+    cli::say,
+    config::Settings,
+};
+
+#[derive(clap::Args)]
+pub struct Count {
+    #[command(flatten)]
+    tenant: Tenant,
+    /// As in a strategy: 'lapsed and not blocked'. `not` is relative to the ids of all the tenant's audiences
+    #[arg(value_name = "EXPR")]
+    expression: String,
+}
+
+pub fn run(settings: &Settings, Count { tenant, expression }: Count) -> Result<()> {
+    let expression = Expression::parse(&expression).map_err(|reason| anyhow!(reason))?;
+    say(Selection::new(&tenant.open_index(settings)?, &expression)?.count()?);
+    Ok(())
+}

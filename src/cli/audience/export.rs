@@ -1,0 +1,70 @@
+use std::{
+    fs::{self, File, Permissions},
+    io::{self, BufWriter, Write},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, anyhow};
+
+use super::tenant::Tenant;
+use crate::{
+    audience::{Expression, Selection},
+    cli::note,
+    config::Settings,
+};
+
+#[derive(clap::Args)]
+pub struct Export {
+    #[command(flatten)]
+    tenant: Tenant,
+    /// Write this file, whole or not at all, in place of standard output
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// As in a strategy: 'lapsed and not blocked'. `not` is relative to the ids of all the tenant's audiences
+    #[arg(value_name = "EXPR")]
+    expression: String,
+}
+
+pub fn run(settings: &Settings, Export { tenant, output, expression }: Export) -> Result<()> {
+    let expression = Expression::parse(&expression).map_err(|reason| anyhow!(reason))?;
+    let index = tenant.open_index(settings)?;
+    let selection = Selection::new(&index, &expression)?;
+    let written = match output.filter(|file| file != Path::new("-")) {
+        None => write_lines(&selection, io::stdout().lock()).map(drop),
+        Some(file) => write_file(&selection, &file)
+            .map(|ids| note(format!("Wrote {ids} ids to {}.", file.display())))
+            .with_context(|| format!("cannot export to {}", file.display())),
+    };
+    let reader_has_gone = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
+    written.or_else(|error| if error.downcast_ref().is_some_and(reader_has_gone) { Ok(()) } else { Err(error) })
+}
+
+/// A list cut short looks like a whole one, so the file gets its name only when it is complete.
+fn write_file(selection: &Selection, file: &Path) -> Result<u64> {
+    let existing = fs::metadata(file).ok();
+    // A pipe or a device must be written to, not replaced.
+    if existing.as_ref().is_some_and(|existing| !existing.is_file()) {
+        return write_lines(selection, File::create(file)?);
+    }
+    let file = file.canonicalize().or_else(|_| std::path::absolute(file))?;
+    // The umask narrows this, as for any new file.
+    let permissions = existing.map_or(Permissions::from_mode(0o666), |existing| existing.permissions());
+    let folder = file.parent().unwrap_or(&file);
+    let draft = tempfile::Builder::new().prefix(".export-").permissions(permissions).tempfile_in(folder)?;
+    let ids = write_lines(selection, draft.as_file())?;
+    draft.as_file().sync_all()?;
+    draft.persist(&file)?;
+    Ok(ids)
+}
+
+fn write_lines(selection: &Selection, out: impl Write) -> Result<u64> {
+    let (mut out, mut ids) = (BufWriter::with_capacity(1 << 16, out), 0);
+    selection.for_each(|digest| {
+        ids += 1;
+        out.write_all(&digest.hex())?;
+        anyhow::Ok(out.write_all(b"\n")?)
+    })?;
+    out.flush()?;
+    Ok(ids)
+}

@@ -1,0 +1,52 @@
+//! The `--tenant` of commands that work on audiences already there.
+
+use std::{
+    collections::BTreeSet,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Result, anyhow, bail};
+
+use crate::{
+    audience::index::{self, Index},
+    config::Settings,
+    text::{self, quoted},
+};
+
+#[derive(clap::Args)]
+pub struct Tenant {
+    /// The tenant that owns the audiences
+    #[arg(id = "tenant", long, value_name = "TENANT")]
+    pub name: String,
+}
+
+impl Tenant {
+    /// A tenant exists once it has a policy or an index. A mistyped one must not pass for one with no audiences.
+    pub fn index_path(&self, settings: &Settings) -> Result<PathBuf> {
+        text::check_name("a tenant", &self.name).map_err(|reason| anyhow!(reason))?;
+        let (index, policy) = (index::path(&settings.data_dir, &self.name), self.policy_path(settings));
+        // A file that cannot be looked at may well be there, and opening it will say what is wrong.
+        if [&index, &policy].iter().all(|file| matches!(file.try_exists(), Ok(false))) {
+            let known: BTreeSet<String> = names_beside(&index).chain(names_beside(&policy)).collect();
+            let suggestion = text::suggestion(&self.name, known.iter().map(String::as_str));
+            bail!("unknown tenant {}; {suggestion}", quoted(&self.name));
+        }
+        Ok(index)
+    }
+
+    pub fn open_index(&self, settings: &Settings) -> Result<Index> {
+        Ok(Index::open(self.index_path(settings)?)?)
+    }
+
+    pub fn policy_path(&self, settings: &Settings) -> PathBuf {
+        settings.tenants_dir.join(format!("{}.toml", self.name))
+    }
+}
+
+/// The stems of the files that have this one's folder and extension.
+fn names_beside(file: &Path) -> impl Iterator<Item = String> {
+    let entries = file.parent().and_then(|folder| fs::read_dir(folder).ok()).into_iter().flatten().flatten();
+    let alike = entries.map(|entry| entry.path()).filter(|other| other.extension() == file.extension());
+    alike.filter_map(|other| Some(other.file_stem()?.to_str()?.to_owned())).filter(|name| !name.starts_with('.'))
+}
