@@ -28,7 +28,20 @@ pub const WORKERS: usize = 1024;
 pub const DEADLINE: Duration = Duration::from_secs(10);
 
 // Audiences
-pub const LINE_BYTES: usize = 64 << 10;
+/// One line of a ByteDance package may hold thousands of ids.
+pub const LINE_BYTES: usize = 4 << 20;
+/// How much of a file's start is studied to learn its form.
+pub const SAMPLE_LINES: usize = 200;
+pub const SAMPLE_BYTES: usize = 256 << 10;
+pub const TITLE_LINES: usize = 20;
+pub const COLUMNS: usize = 4096;
+pub const KEY_BYTES: usize = 1 << 10;
+pub const FILES_PER_IMPORT: usize = 1_000_000;
+pub const AUDIENCES_PER_IMPORT: usize = 1_000_000;
+pub const FOLDER_DEPTH: usize = 32;
+pub const ARCHIVE_DEPTH: usize = 4;
+/// A zip is read from its end, so one that comes from a pipe or another archive is copied to a temporary file.
+pub const COPIED_ZIP_BYTES: u64 = 64 << 30;
 pub const RAW_ID_BYTES: usize = 128;
 /// Ordinals and places in the serving table are 32 bits wide.
 pub const IDS: u64 = 4_000_000_000;

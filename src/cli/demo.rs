@@ -13,7 +13,7 @@ use super::{
     client, probe, say, serve,
 };
 use crate::{
-    audience::Row,
+    audience::{Row, import::Report},
     config::Settings,
     control::{Control, Loaded},
     decide::{Query, Refusal, Strategy},
@@ -60,11 +60,12 @@ pub fn run(arguments: Arguments) -> Result<()> {
         let arguments = Import {
             tenant: TENANT.into(),
             id_type: Some(OAID),
-            max_bad_percent: 0,
-            name: name.into(),
-            files: vec![file],
+            name_and_files: vec![name.into(), file],
+            ..Import::default()
         };
-        say(format!("  audience {name}: {} ids", import(&settings, &arguments)?.distinct));
+        for change in import(&settings, &arguments, &mut Report::default())? {
+            say(format!("  audience {name}: {} ids", change.after));
+        }
     }
     serve::run(settings, |control| {
         send_samples(control)?;

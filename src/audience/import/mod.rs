@@ -1,59 +1,93 @@
 //! Reads users' id files.
+//!
+//! `files` and `unpack` turn paths into streams of bytes; `lines` turns those into lines; `table`, `json` and
+//! `package` find the ids in them; `rows` counts what they find and hands it on; `collect` gathers it for the index.
 
 mod cell;
+mod collect;
+mod columns;
+mod files;
+mod json;
+mod layout;
+mod lines;
+mod manifest;
+mod memberships;
+mod package;
+pub mod progress;
+mod records;
 mod report;
+mod rows;
+mod shape;
+mod table;
+mod tags;
+mod unpack;
 
-use std::{
-    fs::File,
-    io::{BufRead, BufReader, Read},
-    path::{Path, PathBuf},
-};
+use std::{io::Read, path::PathBuf};
 
-use anyhow::{Context, Result, ensure};
-use cell::Cell;
+use anyhow::{Result, bail, ensure};
+pub use cell::Cell;
+pub use collect::{from_files, from_manifest, from_tags};
+pub use columns::{Column, Mapping};
+use files::Input;
+use indicatif::ProgressBar;
+use lines::Lines;
 pub use report::Report;
+use rows::Rows;
 
-use crate::{
-    device::{DigestKey, IdType},
-    limits, text,
-};
+use crate::device::{Digest, IdType};
 
-/// The distinct ids of the files, sorted.
-pub fn read(files: &[PathBuf], id_type: Option<IdType>, report: &mut Report) -> Result<Vec<DigestKey>> {
-    let mut keys = Vec::new();
-    for file in files {
-        read_lines(file, id_type, &mut keys, report).with_context(|| file.display().to_string())?;
-    }
-    keys.sort_unstable();
-    keys.dedup();
-    report.distinct = keys.len() as u64;
-    Ok(keys)
+/// What the user says about the files.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    pub id_type: Option<IdType>,
+    pub columns: Vec<Mapping>,
+    /// The column that names each row's audiences.
+    pub tags: Option<Column>,
+    pub max_bad_percent: u8,
 }
 
-fn read_lines(file: &Path, id_type: Option<IdType>, keys: &mut Vec<DigestKey>, report: &mut Report) -> Result<()> {
-    let mut reader = BufReader::with_capacity(1 << 16, text::decoded(File::open(file)?));
-    let (mut line, mut filled_lines) = (String::new(), 0);
-    for number in 1.. {
-        line.clear();
-        if (&mut reader).take(limits::LINE_BYTES as u64).read_line(&mut line)? == 0 {
-            break;
-        }
-        ensure!(line.len() < limits::LINE_BYTES, "line {number} is longer than {} bytes", limits::LINE_BYTES);
-        match Cell::read(&line, id_type) {
-            Cell::Blank => continue,
-            Cell::Id(digest) => {
-                report.ids += 1;
-                keys.push(digest.key());
-            }
-            Cell::Junk => report.junk.note(file, number, || None),
-            Cell::Bad(_) if filled_lines == 0 && !line.contains(|c: char| c.is_ascii_digit()) => {}
-            Cell::Heading => {}
-            Cell::Bad(cause) => {
-                report.bad.note(file, number, || Some(format!("{} {cause}", text::quoted(line.trim()))))
-            }
-        }
-        filled_lines += 1;
+/// Hands every usable id of the files, folders and `-` to `take`, duplicates too, in bounded memory.
+///
+/// Damage and too many bad lines show only at the end, so nothing taken may be put to use until this returns `Ok`.
+pub fn stream(
+    paths: &[PathBuf],
+    options: &Options,
+    report: &mut Report,
+    mut take: impl FnMut(Digest) -> Result<()>,
+) -> Result<()> {
+    let inputs = files::list(paths, report)?;
+    let mut take = |id, _: &[u32]| take(id);
+    read(&inputs, options, &progress::reading(&inputs), &mut Rows::new(report, &mut take))
+}
+
+/// Reads inputs that stand or fall together.
+fn read(inputs: &[Input], options: &Options, bar: &ProgressBar, rows: &mut Rows) -> Result<()> {
+    let before = rows.report.totals();
+    for input in inputs {
+        unpack::each_file(input, bar, rows, &mut |file, bytes, rows| {
+            let rows_before = rows.report.rows;
+            rows.begin_file(&file.name);
+            read_text(bytes, options, rows)?;
+            rows.end_file();
+            ensure!(file.may_be_empty || rows.report.rows > rows_before, "the file is empty, or has only a header");
+            Ok(())
+        })?;
     }
-    ensure!(filled_lines > 0, "the file is empty");
-    Ok(())
+    rows.report.check_since(before, options.max_bad_percent)
+}
+
+fn read_text(bytes: &mut dyn Read, options: &Options, rows: &mut Rows) -> Result<()> {
+    let (sample, lines) = Lines::sampled(bytes)?;
+    let first_lines = || sample.lines().map(cell::trimmed).filter(|line| !line.is_empty()).take(5);
+    if sample.contains('\0') {
+        bail!("this is a binary file, or UTF-16 with no byte order mark; save it as UTF-8 text")
+    } else if first_lines().any(json::is_object) {
+        json::read(lines, options, rows)
+    } else if first_lines().next().is_some_and(json::starts_document) {
+        bail!("this is JSON, but not JSON Lines, which has one object a line; `jq -c '.[]'` converts an array")
+    } else if first_lines().any(package::is_line) {
+        package::read(lines, options, rows)
+    } else {
+        table::read(&sample, lines, options, rows)
+    }
 }

@@ -1,53 +1,128 @@
 //! What an import read, and whether that is good enough to serve from.
 
-use std::{fmt, path::Path};
+use std::fmt;
+
+use anyhow::{Result, ensure};
+
+use super::columns::Role;
 
 const LISTED_LINES: usize = 5;
+const LISTED_WARNINGS: usize = 20;
+pub const LISTED_COLUMNS: usize = 40;
 
 #[derive(Debug, Default)]
 pub struct Report {
     pub ids: u64,
-    pub distinct: u64,
-    pub junk: Lines,
-    pub bad: Lines,
+    /// Known only to whoever keeps the ids.
+    pub duplicates: Option<u64>,
+    /// For standard error: what was imported, but may not be what the user meant.
+    pub warnings: Vec<String>,
+    pub(super) files: u64,
+    /// Not blank, and not a title or header.
+    pub(super) rows: u64,
+    pub(super) rows_without_id: u64,
+    pub(super) rows_without_tag: u64,
+    pub(super) junk: Places,
+    pub(super) bad: Places,
+    pub(super) headings: Places,
+    pub(super) hidden: Places,
+    used_columns: Vec<String>,
+    ignored_columns: Vec<String>,
 }
 
-/// How many lines had a fault, and where the first few are.
+/// How often something was met, and where the first few are.
 #[derive(Debug, Default)]
-pub struct Lines {
+pub struct Places {
     count: u64,
     first: Vec<String>,
 }
 
-impl Lines {
-    pub fn note(&mut self, file: &Path, line: u64, cause: impl FnOnce() -> Option<String>) {
+#[derive(Clone, Copy)]
+pub struct Totals {
+    ids: u64,
+    rows: u64,
+    bad: u64,
+}
+
+impl Places {
+    pub fn add(&mut self, place: impl FnOnce() -> String) {
         self.count += 1;
         if self.first.len() < LISTED_LINES {
-            let cause = cause().map(|cause| format!(": {cause}")).unwrap_or_default();
-            self.first.push(format!("{}:{line}{cause}", file.display()));
+            self.first.push(place());
         }
+    }
+
+    pub fn note(&mut self, file: &str, line: u64, cause: impl FnOnce() -> Option<String>) {
+        self.add(|| format!("{file}:{line}{}", cause().map(|cause| format!(": {cause}")).unwrap_or_default()));
     }
 }
 
 impl Report {
-    pub fn check(&self, max_bad_percent: f64) -> Result<(), String> {
-        let lines = self.ids + self.junk.count + self.bad.count;
-        if self.bad.count as f64 * 100.0 > lines as f64 * max_bad_percent {
-            let (bad, first) = (self.bad.count, &self.bad.first[0]);
-            return Err(format!("{bad} of {lines} lines are bad, and --max-bad-percent is {max_bad_percent}; {first}"));
-        }
-        if self.ids == 0 {
-            return Err("there is no usable id".into());
-        }
+    pub(super) fn warn(&mut self, warning: String) {
+        list_once(&mut self.warnings, warning, LISTED_WARNINGS);
+    }
+
+    pub(super) fn note_column(&mut self, label: &str, role: Role) {
+        let (list, entry) = match role {
+            Role::Ids(source) => {
+                let id_type = source.id_type.map_or("md5".into(), |id_type| id_type.to_string());
+                (&mut self.used_columns, format!("{label} as {id_type}"))
+            }
+            Role::Tags => (&mut self.used_columns, format!("{label} as tags")),
+            Role::Ignored => (&mut self.ignored_columns, label.into()),
+        };
+        list_once(list, entry, LISTED_COLUMNS);
+    }
+
+    pub(super) fn totals(&self) -> Totals {
+        Totals { ids: self.ids, rows: self.rows, bad: self.bad.count }
+    }
+
+    pub(super) fn check_since(&self, before: Totals, max_bad_percent: u8) -> Result<()> {
+        let (bad, rows) = (self.bad.count - before.bad, self.rows - before.rows);
+        let first = self.bad.first.get(before.bad as usize).map(|first| format!("; {first}")).unwrap_or_default();
+        let is_tolerable = bad * 100 <= rows * u64::from(max_bad_percent);
+        ensure!(is_tolerable, "{bad} of {rows} lines are bad, and --max-bad-percent is {max_bad_percent}{first}");
+        ensure!(self.ids > before.ids, "there is no usable id{first}");
         Ok(())
+    }
+
+    pub fn has_rows(&self) -> bool {
+        self.rows > 0
+    }
+}
+
+fn list_once(list: &mut Vec<String>, entry: String, most: usize) {
+    if list.len() <= most && !list.contains(&entry) {
+        list.push(if list.len() < most { entry } else { "and more".into() });
     }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { ids, distinct, junk, bad } = self;
-        write!(f, "{ids} ids read, {} duplicates, {} junk, {} bad lines", ids - distinct, junk.count, bad.count)?;
-        junk.first.iter().try_for_each(|line| write!(f, "\n  junk: {line}"))?;
-        bad.first.iter().try_for_each(|line| write!(f, "\n  bad: {line}"))
+        write!(f, "{} ids read", self.ids)?;
+        if self.files > 1 {
+            write!(f, " from {} files", self.files)?;
+        }
+        if let Some(duplicates) = self.duplicates {
+            write!(f, ", {duplicates} duplicates")?;
+        }
+        write!(f, ", {} junk, {} bad lines", self.junk.count, self.bad.count)?;
+        for (count, lack) in [(self.rows_without_id, "id"), (self.rows_without_tag, "tag")] {
+            if count > 0 {
+                write!(f, ", {count} rows with no {lack}")?;
+            }
+        }
+        for (fate, columns) in [("used", &self.used_columns), ("ignored", &self.ignored_columns)] {
+            if !columns.is_empty() {
+                write!(f, "\n  columns {fate}: {}", columns.join(", "))?;
+            }
+        }
+        for (what, places) in
+            [("hidden, not read", &self.hidden), ("heading", &self.headings), ("junk", &self.junk), ("bad", &self.bad)]
+        {
+            places.first.iter().try_for_each(|place| write!(f, "\n  {what}: {place}"))?;
+        }
+        Ok(())
     }
 }

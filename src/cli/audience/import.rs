@@ -1,12 +1,12 @@
 use std::path::PathBuf;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Error, Result, anyhow, ensure};
 
 use crate::{
     audience::{
         check_audience_name,
-        import::{self, Report},
-        index::{self, Update},
+        import::{self, Column, Mapping, Options, Report, progress},
+        index::{self, Change, Incoming, Mode, Update},
     },
     cli::{note, say},
     config::Settings,
@@ -15,27 +15,83 @@ use crate::{
     text,
 };
 
-#[derive(clap::Args)]
+const LISTED_AUDIENCES: usize = 100;
+
+#[derive(clap::Args, Default)]
+#[command(override_usage = "rta-edge audience import --tenant <TENANT> [OPTIONS] <NAME> <FILE>...
+       rta-edge audience import --tenant <TENANT> [OPTIONS] --tags <COLUMN> <FILE>...
+       rta-edge audience import --tenant <TENANT> [OPTIONS] --manifest <FILE>")]
 pub struct Import {
     /// The tenant that owns the audience
     #[arg(long)]
     pub tenant: String,
-    /// Needed for raw ids: oaid, idfa, imei, android_id, caid, openid or uid. MD5s need none
+    /// For raw ids that no header names: oaid, idfa, imei, android_id, caid, openid or uid. MD5s need none
     #[arg(long, value_name = "TYPE")]
     pub id_type: Option<IdType>,
+    /// What a column holds: an id type, or `ignore`. Numbers start at 1. May be repeated
+    #[arg(long = "column", value_name = "NAME_OR_NUMBER=TYPE")]
+    pub columns: Vec<Mapping>,
+    /// Import many audiences: this column lists the ones that each row's ids belong to
+    #[arg(long, value_name = "COLUMN")]
+    pub tags: Option<Column>,
+    /// Import many audiences: each line of this file is AUDIENCE,FILE or AUDIENCE,FILE,ID_TYPE
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["tags", "name_and_files"])]
+    pub manifest: Option<PathBuf>,
+    #[arg(long, value_enum, default_value_t)]
+    pub mode: Mode,
+    /// Replace an audience even if it shrinks by more than 30%
+    #[arg(long)]
+    pub force: bool,
     /// Refuse the import if more of its lines than this are bad
     #[arg(long, value_name = "PERCENT", default_value_t = 5, value_parser = clap::value_parser!(u8).range(..=100))]
     pub max_bad_percent: u8,
-    /// The audience's name, as strategies write it
-    pub name: String,
-    #[arg(required = true, value_name = "FILE")]
-    pub files: Vec<PathBuf>,
+    /// The audience's name (not with --tags), then files, folders, archives, or `-` for standard input
+    #[arg(required_unless_present = "manifest", value_name = "NAME FILE")]
+    pub name_and_files: Vec<PathBuf>,
+}
+
+impl Import {
+    fn options(&self) -> Options {
+        let Self { id_type, max_bad_percent, .. } = *self;
+        Options { id_type, columns: self.columns.clone(), tags: self.tags.clone(), max_bad_percent }
+    }
+
+    /// For an import of one audience.
+    fn name_and_files(&self) -> Result<(&str, &[PathBuf])> {
+        ensure!(self.name_and_files.len() > 1, "give the audience's name, then its files, or `-` for standard input");
+        let name = self.name_and_files[0].to_str().ok_or_else(|| anyhow!("the audience's name is not UTF-8"))?;
+        check_audience_name(name).map_err(Error::msg)?;
+        Ok((name, &self.name_and_files[1..]))
+    }
+
+    fn read(&self, report: &mut Report) -> Result<Incoming> {
+        match (&self.manifest, &self.tags) {
+            (Some(manifest), _) => import::from_manifest(manifest, &self.options(), report),
+            (None, Some(_)) => import::from_tags(&self.name_and_files, &self.options(), report),
+            (None, None) => {
+                let (name, files) = self.name_and_files()?;
+                import::from_files(name, files, &self.options(), report)
+            }
+        }
+    }
 }
 
 pub fn run(settings: &Settings, arguments: Import) -> Result<()> {
-    let report = import(settings, &arguments)?;
-    let Import { tenant, name, .. } = arguments;
-    say(format!("audience `{name}` of tenant `{tenant}` now has {} ids: {report}", report.distinct));
+    let mut report = Report::default();
+    let imported = import(settings, &arguments, &mut report);
+    report.warnings.iter().for_each(|warning| note(format!("warning: {warning}")));
+    if imported.is_err() && report.has_rows() {
+        note(&report);
+    }
+    let (changes, tenant) = (imported?, &arguments.tenant);
+    for Change { name, before, after } in changes.iter().take(LISTED_AUDIENCES) {
+        let earlier = if *before > 0 { format!(" (it had {before})") } else { String::new() };
+        say(format!("audience `{name}` of tenant `{tenant}` now has {after} ids{earlier}"));
+    }
+    if changes.len() > LISTED_AUDIENCES {
+        say(format!("and {} more audiences; `rta-edge audience list` shows all", changes.len() - LISTED_AUDIENCES));
+    }
+    say(report);
     let policy = settings.tenants_dir.join(format!("{tenant}.toml"));
     match policy.exists() {
         true => note("A running server takes it up at the next `rta-edge reload`."),
@@ -44,14 +100,12 @@ pub fn run(settings: &Settings, arguments: Import) -> Result<()> {
     Ok(())
 }
 
-pub fn import(settings: &Settings, arguments: &Import) -> Result<Report> {
-    let Import { tenant, name, .. } = arguments;
-    text::check_name("a tenant", tenant).and(check_audience_name(name)).map_err(|reason| anyhow!(reason))?;
-    let update = Update::begin(index::path(&settings.data_dir, tenant))?;
-    let mut report = Report::default();
-    let keys = import::read(&arguments.files, arguments.id_type, &mut report)?;
-    let checked = report.check(arguments.max_bad_percent.into());
-    checked.map_err(|reason| anyhow!("{reason}\nnothing was imported, and audience `{name}` is as it was"))?;
-    update.import(&index::Incoming::single(name, keys), index::Mode::Replace, true, unix_now())?;
-    Ok(report)
+pub fn import(settings: &Settings, arguments: &Import, report: &mut Report) -> Result<Vec<Change>> {
+    text::check_name("a tenant", &arguments.tenant).map_err(Error::msg)?;
+    // Before the reading, so that a second import is refused at once and not after minutes.
+    let update = Update::begin(index::path(&settings.data_dir, &arguments.tenant))?;
+    let refused = |error| anyhow!("{error:#}\nnothing was imported, and every audience is as it was");
+    let incoming = arguments.read(report).map_err(refused)?;
+    let _writing = progress::working("writing the index");
+    Ok(update.import(&incoming, arguments.mode, arguments.force, unix_now())?)
 }

@@ -1,0 +1,97 @@
+//! JSON Lines: an object a line, whose keys are columns. Nested objects and arrays are searched too.
+
+use anyhow::{Result, ensure};
+use hashbrown::HashMap;
+use serde_json::{Map, Value};
+
+use super::{Cell, Options, cell::trimmed, columns::Role, lines::Lines, rows::Rows};
+use crate::{limits, text};
+
+pub fn is_object(line: &str) -> bool {
+    line.starts_with('{') && serde_json::from_str::<Map<_, _>>(line).is_ok()
+}
+
+pub fn starts_document(line: &str) -> bool {
+    matches!(line, "[" | "{") || line.strip_prefix('[').is_some_and(|rest| rest.trim_start().starts_with(['{', '"']))
+}
+
+pub fn read(mut lines: Lines, options: &Options, rows: &mut Rows) -> Result<()> {
+    let mut keys = Keys { options, roles: HashMap::new(), path: String::new() };
+    while lines.advance()? {
+        let line = trimmed(lines.line());
+        if line.is_empty() {
+            continue;
+        }
+        rows.begin_row(lines.number());
+        match serde_json::from_str(line) {
+            Ok(object @ Value::Object(_)) => keys.read(&object, rows)?,
+            _ => rows.fault(line, "is not a JSON object"),
+        }
+        rows.end_row()?;
+    }
+    let known = || keys.roles.keys().map(String::as_str);
+    for column in options.stated_columns() {
+        let is_there = known().any(|key| column.is(None, key));
+        ensure!(is_there, "no line has the key {column}; {}", text::suggestion(&column.to_string(), known()));
+    }
+    ensure!(
+        keys.roles.values().any(|role| matches!(role, Role::Ids(_))),
+        "no key is the name of an id type; say which holds ids with --column KEY=TYPE"
+    );
+    Ok(())
+}
+
+struct Keys<'a> {
+    options: &'a Options,
+    roles: HashMap<String, Role>,
+    /// Of the value being read, such as `device.oaid`.
+    path: String,
+}
+
+impl Keys<'_> {
+    fn read(&mut self, value: &Value, rows: &mut Rows) -> Result<()> {
+        match value {
+            Value::Object(object) => object.iter().try_for_each(|(key, value)| {
+                let outer = self.path.len();
+                self.path.extend([if outer > 0 { "." } else { "" }, key]);
+                self.read(value, rows)?;
+                self.path.truncate(outer);
+                Ok(())
+            }),
+            Value::Array(values) => values.iter().try_for_each(|value| self.read(value, rows)),
+            Value::Null => self.role(rows).map(drop),
+            scalar => {
+                let role = self.role(rows)?;
+                let written =
+                    if scalar.is_string() || role == Role::Ignored { String::new() } else { scalar.to_string() };
+                let value = trimmed(scalar.as_str().unwrap_or(&written));
+                match role {
+                    Role::Ids(_) if scalar.is_boolean() => rows.fault(value, "is not an id"),
+                    Role::Ids(_) if scalar.is_f64() => rows.fault(
+                        value,
+                        "is an id that a spreadsheet or a data frame turned into a number; export it as text",
+                    ),
+                    Role::Ids(source) => match rows.read(value, source) {
+                        Cell::Heading => rows.fault(value, "is not an id"),
+                        cell => rows.cell(cell, value),
+                    },
+                    Role::Tags => rows.tag_list(value)?,
+                    Role::Ignored => {}
+                }
+                Ok(())
+            }
+        }
+    }
+
+    fn role(&mut self, rows: &mut Rows) -> Result<Role> {
+        if let Some(&role) = self.roles.get(&self.path) {
+            return Ok(role);
+        }
+        ensure!(self.roles.len() < limits::COLUMNS, "there are more than {} different keys", limits::COLUMNS);
+        ensure!(self.path.len() <= limits::KEY_BYTES, "a key is longer than {} bytes", limits::KEY_BYTES);
+        let role = self.options.role(None, &self.path).unwrap_or(Role::Ignored);
+        rows.report.note_column(&text::quoted(&self.path), role);
+        self.roles.insert(self.path.clone(), role);
+        Ok(role)
+    }
+}

@@ -1,0 +1,68 @@
+//! ByteDance's audience packages: a base64 protobuf message a line, whose items state their own types.
+
+use anyhow::{Result, ensure};
+use base64::{Engine, engine::general_purpose::STANDARD_NO_PAD};
+use prost::Message;
+use wire::item::Type;
+
+use super::{Options, cell::trimmed, columns::Source, lines::Lines, rows::Rows};
+use crate::device::{IdKind, IdType};
+
+mod wire {
+    include!(concat!(env!("OUT_DIR"), "/bytedance.audience.rs"));
+}
+
+pub fn is_line(line: &str) -> bool {
+    // The key of field 1 begins with this letter in base64, which saves decoding other files.
+    line.starts_with('C') && decode(line).is_some()
+}
+
+fn decode(line: &str) -> Option<wire::Line> {
+    let bytes = STANDARD_NO_PAD.decode(line.trim_end_matches('=')).ok()?;
+    wire::Line::decode(&bytes[..]).ok().filter(|line| line.items.iter().any(|item| item.id.is_some()))
+}
+
+pub fn read(mut lines: Lines, options: &Options, rows: &mut Rows) -> Result<()> {
+    ensure!(options.columns.is_empty(), "this is a ByteDance package, which has no columns; leave --column out");
+    while lines.advance()? {
+        let line = trimmed(lines.line());
+        if line.is_empty() {
+            continue;
+        }
+        let Some(decoded) = decode(line) else {
+            rows.begin_row(lines.number());
+            rows.fault(line, "is not a line of a ByteDance package");
+            rows.end_row()?;
+            continue;
+        };
+        // Each item is a row, because each has its own tags.
+        for item in decoded.items {
+            rows.begin_row(lines.number());
+            match id_type(item.r#type.unwrap_or_default()) {
+                Ok(id_type) => {
+                    let cell = rows.read(item.id(), Source::stated(Some(id_type)));
+                    rows.cell(cell, item.id());
+                }
+                Err(cause) => rows.fault(item.id(), cause),
+            }
+            if options.tags.is_some() {
+                item.tags.iter().try_for_each(|tag| rows.tag_list(tag))?;
+            }
+            rows.end_row()?;
+        }
+    }
+    Ok(())
+}
+
+fn id_type(number: i32) -> Result<IdType, &'static str> {
+    match Type::try_from(number).map_err(|_| "has a type that ByteDance's packages are not known to have")? {
+        Type::Imei => Ok(IdType::Raw(IdKind::Imei)),
+        Type::Idfa => Ok(IdType::Raw(IdKind::Idfa)),
+        Type::Oaid => Ok(IdType::Raw(IdKind::Oaid)),
+        Type::ImeiMd5 => Ok(IdType::Md5(IdKind::Imei)),
+        Type::IdfaMd5 => Ok(IdType::Md5(IdKind::Idfa)),
+        Type::OaidMd5 => Ok(IdType::Md5(IdKind::Oaid)),
+        Type::Uid => Err("is one of ByteDance's own user ids, which no request carries"),
+        Type::PhoneSha256 => Err("is a hashed phone number, which no request carries"),
+    }
+}

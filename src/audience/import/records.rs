@@ -1,0 +1,116 @@
+//! Splits lines into cells. Only a line with a quote in it pays for the CSV parser.
+
+use std::io::{self, Read};
+
+use anyhow::{Result, ensure};
+use csv::StringRecord;
+
+use super::{cell, lines::Lines, shape};
+use crate::limits;
+
+/// The earlier wins a tie. The last is Hive's default.
+const DELIMITERS: [u8; 5] = *b"\t,;|\x01";
+
+pub struct Records<'a> {
+    parser: csv::Reader<Feed<'a>>,
+    delimiter: u8,
+    record: StringRecord,
+}
+
+/// A row of a file's sample, trimmed.
+pub struct SampleRow {
+    pub line: u64,
+    pub cells: Vec<String>,
+}
+
+impl<'a> Records<'a> {
+    pub fn new(lines: Lines<'a>, delimiter: u8) -> Self {
+        let mut builder = csv::ReaderBuilder::new();
+        builder.delimiter(delimiter).has_headers(false).flexible(true);
+        let parser = builder.from_reader(Feed { lines, given: 0, record_bytes: 0, ran_out: false });
+        Self { parser, delimiter, record: StringRecord::new() }
+    }
+
+    pub fn lines(&mut self) -> &mut Lines<'a> {
+        &mut self.parser.get_mut().lines
+    }
+
+    /// The cells of the record that starts on the present line.
+    pub fn split(&mut self) -> Result<&StringRecord> {
+        let feed = self.parser.get_mut();
+        let (first_line, delimiter) = (feed.lines.number(), char::from(self.delimiter));
+        if feed.lines.line().contains('"') {
+            (feed.given, feed.record_bytes) = (0, 0);
+            self.parser.read_record(&mut self.record)?;
+            let feed = self.parser.get_ref();
+            // A stray quote would otherwise hide every row up to the next one.
+            let hides_rows =
+                feed.lines.number() > first_line && self.record.iter().any(|cell| holds_rows(cell, delimiter));
+            ensure!(!feed.ran_out && !hides_rows, "line {first_line} opens a quote and does not close it");
+        } else {
+            self.record.clear();
+            // An array searches faster than a `char` does in text this short.
+            feed.lines.line().split([delimiter]).for_each(|cell| self.record.push_field(cell));
+        }
+        ensure!(self.record.len() <= limits::COLUMNS, "line {first_line} has more than {} columns", limits::COLUMNS);
+        Ok(&self.record)
+    }
+}
+
+fn holds_rows(cell: &str, delimiter: char) -> bool {
+    cell.contains('\n') && cell.split([delimiter, '\n']).any(|piece| shape::is_device_id(cell::trimmed(piece)))
+}
+
+/// The delimiter that sets free the most cells we can recognise, and the sample's filled rows under it.
+pub fn split_sample(sample: &str, is_known_name: impl Fn(&str) -> bool) -> (u8, Vec<SampleRow>) {
+    let score = |rows: &[SampleRow]| {
+        let cells = rows.iter().flat_map(|row| &row.cells);
+        let known = cells.filter(|cell| shape::is_device_id(cell) || is_known_name(cell)).count();
+        (known, rows.iter().filter(|row| row.cells.len() > 1).count())
+    };
+    // Tabs are always tried: where there are none, that is the reading as a single column.
+    let candidates = DELIMITERS.into_iter().filter(|&byte| byte == b'\t' || sample.as_bytes().contains(&byte));
+    let readings = candidates.rev().map(|delimiter| (delimiter, sample_rows(sample, delimiter)));
+    readings.max_by_key(|(_, rows)| score(rows)).unwrap_or((b'\t', Vec::new()))
+}
+
+fn sample_rows(sample: &str, delimiter: u8) -> Vec<SampleRow> {
+    let mut records = Records::new(Lines::over(sample.as_bytes()), delimiter);
+    let mut rows = Vec::new();
+    while records.lines().advance().unwrap_or(false) {
+        let line = records.lines().number();
+        // The sample may end inside a quoted cell. A real fault is met again when the file is read.
+        let Ok(record) = records.split() else { break };
+        let cells: Vec<String> = record.iter().map(|cell| cell::trimmed(cell).into()).collect();
+        if cells.iter().any(|cell| !cell.is_empty()) {
+            rows.push(SampleRow { line, cells });
+        }
+    }
+    rows
+}
+
+/// Gives the parser the present line, and further lines only when an open quote makes it ask.
+struct Feed<'a> {
+    lines: Lines<'a>,
+    /// Of the present line and its line feed.
+    given: usize,
+    record_bytes: usize,
+    ran_out: bool,
+}
+
+impl Read for Feed<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.given > self.lines.line().len() {
+            self.ran_out = self.record_bytes > limits::LINE_BYTES || !self.lines.advance()?;
+            if self.ran_out {
+                return Ok(0);
+            }
+            self.given = 0;
+        }
+        let rest = &self.lines.line().as_bytes()[self.given..];
+        let length = rest.chain(&b"\n"[..]).read(buffer)?;
+        self.given += length;
+        self.record_bytes += length;
+        Ok(length)
+    }
+}

@@ -1,0 +1,41 @@
+//! The names of the audiences of one import, numbered in the order in which they come.
+
+use anyhow::{Result, ensure};
+use hashbrown::HashMap;
+
+use super::shape;
+use crate::{audience::check_audience_name, limits};
+
+#[derive(Default)]
+pub struct Tags(HashMap<String, u32>);
+
+impl Tags {
+    /// The names in `a,b`, `a;b`, `a|b`, or an array as a warehouse prints it: `["a","b"]` or `{a,b}`.
+    pub fn split(list: &str) -> impl Iterator<Item = &str> {
+        let is_wrapping = |c: char| c.is_whitespace() || matches!(c, '"' | '\'' | '[' | ']' | '{' | '}');
+        // Only the whole cell can be a missing value: a region may well be called `NA`.
+        let list = if shape::is_missing(list) && list != "NA" { "" } else { list };
+        let names = list.split([',', ';', '|', '，', '\u{2}']).map(move |name| name.trim_matches(is_wrapping));
+        names.filter(|name| !name.is_empty() && !name.eq_ignore_ascii_case("null"))
+    }
+
+    /// `None` if no audience can have the name.
+    pub fn number(&mut self, name: &str) -> Result<Option<u32>> {
+        if let Some(&number) = self.0.get(name) {
+            return Ok(Some(number));
+        }
+        if check_audience_name(name).is_err() {
+            return Ok(None);
+        }
+        let number = self.0.len();
+        ensure!(number < limits::AUDIENCES_PER_IMPORT, "one import can make at most {number} audiences");
+        self.0.insert(name.into(), number as u32);
+        Ok(Some(number as u32))
+    }
+
+    pub fn into_names(self) -> Vec<String> {
+        let mut names = vec![String::new(); self.0.len()];
+        self.0.into_iter().for_each(|(name, number)| names[number as usize] = name);
+        names
+    }
+}
