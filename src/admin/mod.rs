@@ -1,7 +1,9 @@
 //! The operator's listener: metrics, health, reloading and pausing.
 
 mod live;
+mod audiences;
 mod metrics;
+mod paths;
 mod routes;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};

@@ -12,6 +12,7 @@ mod live;
 mod media;
 mod metrics;
 mod policies;
+mod queries;
 mod redis;
 mod reload;
 mod serving;
