@@ -1,37 +1,36 @@
 //! Lists and counts the audiences in force: those of the last load, whatever has been imported since.
 
 use hyper::StatusCode;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{
     paths,
-    routes::{Response, data, error},
+    routes::{Refusal, Response, respond},
 };
 use crate::{
-    audience::{self, Expression, Selection, SelectionError, index::Index},
+    audience::{self, Expression, NotImported, Selection, SelectionError, index::Index},
     control::Control,
     text::{self, quoted},
 };
 
-type Refusal = (StatusCode, String);
-
 pub fn list(path: &str, control: &Control) -> Response {
-    respond(index_in_force(path, control).map(|index| json!({"audiences": audience::list(&index)})))
+    let list = |(tenant, index): (String, Index)| audience::list(&index, control.stored_audiences(&tenant));
+    respond(index_in_force(path, control).map(|found| json!({"audiences": list(found)})))
 }
 
 pub fn count(path: &str, query: &str, control: &Control) -> Response {
-    respond(index_in_force(path, control).and_then(|index| {
+    respond(index_in_force(path, control).and_then(|(tenant, index)| {
         let expression = expression(query).map_err(|reason| (StatusCode::BAD_REQUEST, reason))?;
+        if let Some(stored) = NotImported::find(&expression, &index, || control.stored_audiences(&tenant)) {
+            let count = stored.count(&expression).map_err(|reason| (StatusCode::BAD_REQUEST, reason.to_string()))?;
+            return Ok(json!({"count": count}));
+        }
         match Selection::new(&index, &expression).and_then(|selection| Ok(selection.count()?)) {
             Ok(count) => Ok(json!({"count": count})),
             Err(failure @ SelectionError::Unknown(_)) => Err((StatusCode::NOT_FOUND, failure.to_string())),
             Err(failure @ SelectionError::Index(_)) => Err((StatusCode::INTERNAL_SERVER_ERROR, failure.to_string())),
         }
     }))
-}
-
-fn respond(outcome: Result<Value, Refusal>) -> Response {
-    outcome.map_or_else(|(status, reason)| error(status, reason), |body| data(StatusCode::OK, body))
 }
 
 fn expression(query: &str) -> Result<Expression, String> {
@@ -42,11 +41,11 @@ fn expression(query: &str) -> Result<Expression, String> {
 }
 
 /// A handle of its own, so that a long count does not keep the old table alive through a reload.
-fn index_in_force(path: &str, control: &Control) -> Result<Index, Refusal> {
+fn index_in_force(path: &str, control: &Control) -> Result<(String, Index), Refusal> {
     let tenant = paths::name("a tenant", path, 2).map_err(|reason| (StatusCode::BAD_REQUEST, reason))?;
     let loaded = control.state().loaded;
     let columns = loaded.plan.table.tenants().find(|columns| columns.tenant == tenant);
-    columns.map(|columns| columns.index().clone()).ok_or_else(|| {
+    columns.map(|columns| (tenant.clone(), columns.index().clone())).ok_or_else(|| {
         let reason = match loaded.outcome.refused.get(&tenant) {
             Some(reason) => format!("tenant {} is not loaded: {reason}", quoted(&tenant)),
             None => {

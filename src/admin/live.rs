@@ -10,6 +10,7 @@ use hyper::{
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
+use super::{paths, routes::Refusal};
 use crate::{
     audience::import::Cell,
     config::Expiry,
@@ -21,18 +22,14 @@ use crate::{
     text::{self, quoted},
 };
 
-type Refusal = (StatusCode, String);
-
 /// Bounds the memory of bodies. Further writes wait their turn.
 static WRITERS: Semaphore = Semaphore::const_new(limits::LIVE_WRITERS);
 
-pub async fn write(
-    request: Request<Incoming>,
-    control: Arc<Control>,
-    [tenant, audience]: [String; 2],
-    is_add: bool,
-) -> Result<Value, Refusal> {
+pub async fn write(request: Request<Incoming>, control: Arc<Control>, is_add: bool) -> Result<Value, Refusal> {
     let query = request.uri().query().unwrap_or_default().to_owned();
+    let name =
+        |what, part| paths::name(what, request.uri().path(), part).map_err(|reason| (StatusCode::BAD_REQUEST, reason));
+    let (tenant, audience) = (name("a tenant", 2)?, name("an audience", 4)?);
     let _turn = WRITERS.acquire().await;
     // Read first: a client that is still sending would see a reset in place of any refusal.
     let body = read_body(request.into_body()).await?;

@@ -1,7 +1,7 @@
 //! The operator's listener: metrics, health, reloading and pausing.
 
-mod live;
 mod audiences;
+mod live;
 mod metrics;
 mod paths;
 mod routes;

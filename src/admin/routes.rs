@@ -9,13 +9,15 @@ use hyper::{
 };
 use serde_json::{Value, json};
 
-use super::{Ready, audiences, metrics, paths};
+use super::{Ready, audiences, live, metrics, paths};
 use crate::{
     control::{Control, PauseError},
     decide::Pause,
 };
 
 pub type Response = hyper::Response<Full<Bytes>>;
+
+pub type Refusal = (StatusCode, String);
 
 #[derive(Clone, Copy)]
 enum Route {
@@ -27,9 +29,10 @@ enum Route {
     SetPaused(bool),
     ListAudiences,
     CountAudiences,
+    WriteLive { is_add: bool },
 }
 
-const ROUTES: [(&str, Method, Route); 9] = [
+const ROUTES: [(&str, Method, Route); 11] = [
     ("/healthz", Method::GET, Route::Alive),
     ("/readyz", Method::GET, Route::Ready),
     ("/metrics", Method::GET, Route::Metrics),
@@ -39,6 +42,8 @@ const ROUTES: [(&str, Method, Route); 9] = [
     ("/v1/resume", Method::POST, Route::SetPaused(false)),
     ("/v1/tenants/T/audiences", Method::GET, Route::ListAudiences),
     ("/v1/tenants/T/audiences/count", Method::GET, Route::CountAudiences),
+    ("/v1/tenants/T/live/NAME/add", Method::POST, Route::WriteLive { is_add: true }),
+    ("/v1/tenants/T/live/NAME/remove", Method::POST, Route::WriteLive { is_add: false }),
 ];
 
 pub async fn answer(request: Request<Incoming>, ready: &Ready) -> Response {
@@ -57,6 +62,7 @@ pub async fn answer(request: Request<Incoming>, ready: &Ready) -> Response {
     match (route, ready.load_full()) {
         (Route::Alive, _) | (Route::Ready, Some(_)) => reply(StatusCode::OK, "text/plain", "ok\n".into()),
         (_, None) => error(StatusCode::SERVICE_UNAVAILABLE, "the server is starting or stopping"),
+        (Route::WriteLive { is_add }, Some(control)) => respond(live::write(request, control, is_add).await),
         (_, Some(control)) => {
             let answered = tokio::task::spawn_blocking(move || act(route, request.uri().path(), &query, control)).await;
             answered.unwrap_or_else(|failure| error(StatusCode::INTERNAL_SERVER_ERROR, failure))
@@ -83,7 +89,7 @@ fn act(route: Route, path: &str, query: &str, control: Arc<Control>) -> Response
             Ok(page) => reply(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", page),
             Err(failure) => error(StatusCode::INTERNAL_SERVER_ERROR, failure),
         },
-        Route::Status | Route::Alive | Route::Ready => {
+        Route::Status | Route::Alive | Route::Ready | Route::WriteLive { .. } => {
             let state = control.state();
             let (tenants, refused) = (Vec::from_iter(state.loaded.tenants.keys()), &state.loaded.outcome.refused);
             let version = env!("CARGO_PKG_VERSION");
@@ -107,11 +113,15 @@ fn set_paused(query: &str, paused: bool, control: &Control) -> Response {
     }
 }
 
-pub fn error(status: StatusCode, message: impl ToString) -> Response {
+pub fn respond(outcome: Result<Value, Refusal>) -> Response {
+    outcome.map_or_else(|(status, reason)| error(status, reason), |body| data(StatusCode::OK, body))
+}
+
+fn error(status: StatusCode, message: impl ToString) -> Response {
     data(status, json!({"error": message.to_string()}))
 }
 
-pub fn data(status: StatusCode, body: Value) -> Response {
+fn data(status: StatusCode, body: Value) -> Response {
     reply(status, "application/json", format!("{body}\n"))
 }
 

@@ -8,6 +8,6 @@ mod selection;
 mod table;
 
 pub use expression::{Expression, check_audience_name};
-pub use listing::{Listed, list};
+pub use listing::{Listed, NotImported, list};
 pub use selection::{Selection, SelectionError};
 pub use table::{Columns, Row, Table, set_bits};

@@ -1,21 +1,15 @@
 use anyhow::{Result, anyhow};
 
-use super::{note, refuse_if_any, say};
+use super::{catalog_or_last_seen, note, refuse_if_any, say};
 use crate::{
     config::Settings,
-    control::{Loaded, RedisClient, read_pauses, saved_catalog},
+    control::{Loaded, read_pauses},
 };
 
 pub fn run(settings: Settings) -> Result<()> {
     let warn = |warning: &dyn std::fmt::Display| note(format!("warning: {warning}"));
     settings.warnings.iter().for_each(|warning| warn(warning));
-    let catalog = || {
-        RedisClient::catalog(&settings).unwrap_or_else(|error| {
-            warn(&format!("cannot read which remote audiences there are, so the last list seen is used: {error:#}"));
-            saved_catalog(&settings.data_dir)
-        })
-    };
-    let loaded = Loaded::load(&settings, None, catalog).map_err(|reason| anyhow!(reason))?;
+    let loaded = Loaded::load(&settings, None, || catalog_or_last_seen(&settings)).map_err(|reason| anyhow!(reason))?;
     loaded.outcome.warnings.iter().for_each(|warning| warn(warning));
     read_pauses(&settings.data_dir)?.iter().for_each(|pause| warn(&format!("{pause} is paused")));
     if loaded.plan.channels.iter().all(|channel| channel.strategies.is_empty()) && loaded.outcome.refused.is_empty() {

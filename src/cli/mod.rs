@@ -15,7 +15,12 @@ use std::{io::Write, path::PathBuf, process::ExitCode};
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 
-use crate::{config::Settings, media};
+use crate::{
+    config::Settings,
+    control::{RedisClient, saved_catalog},
+    media,
+    store::redis::Catalog,
+};
 
 /// An RTA (Real-Time API) server for advertisers. Start with `rta-edge demo`.
 #[derive(Parser)]
@@ -82,6 +87,15 @@ fn say(line: impl std::fmt::Display) {
 /// A line about a command's work, on standard error.
 fn note(line: impl std::fmt::Display) {
     let _ = writeln!(std::io::stderr(), "{line}");
+}
+
+fn catalog_or_last_seen(settings: &Settings) -> Catalog {
+    RedisClient::catalog(settings).unwrap_or_else(|error| {
+        note(format!(
+            "warning: cannot read which remote audiences there are, so the last list seen is used: {error:#}"
+        ));
+        saved_catalog(&settings.data_dir)
+    })
 }
 
 fn refuse_if_any<'a>(reasons: impl IntoIterator<Item = &'a String>) -> Result<()> {

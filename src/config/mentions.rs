@@ -43,6 +43,14 @@ pub fn mentions(file: &Path, audience: &str) -> Result<Vec<Problem>, Problem> {
     Ok(found)
 }
 
+/// The live audiences that the file declares, as far as it can be read.
+pub fn live_names(file: &Path) -> Vec<String> {
+    let text = Source::read(file).map(|source| source.text).unwrap_or_default();
+    let (document, _) = DeTable::parse_recoverable(&text);
+    let live = document.get_ref().get("live").and_then(|live| live.get_ref().as_table());
+    live.into_iter().flatten().map(|(name, _)| name.get_ref().to_string()).collect()
+}
+
 fn looks_like_audience(key: &str) -> bool {
     strsim::damerau_levenshtein(&key.to_lowercase(), "audience") <= 2
 }

@@ -8,7 +8,7 @@ mod source;
 mod store;
 mod terms;
 
-pub use mentions::mentions;
+pub use mentions::{live_names, mentions};
 #[cfg(test)]
 pub use policy::Registration;
 pub use policy::{Cap, Condition, Expiry, Fallback, MediaId, Period, Policy, Price, Scope, Strategy};

@@ -9,6 +9,6 @@ mod server;
 
 pub use load::{Loaded, Outcome, media_ids};
 pub use publisher::{Control, PauseError};
-pub use remote::{RedisClient, saved_catalog};
+pub use remote::{RedisClient, saved_catalog, stored_audiences};
 pub use saved::read_pauses;
 pub use server::Server;

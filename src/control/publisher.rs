@@ -11,10 +11,11 @@ use parking_lot::Mutex;
 
 use super::{Loaded, Outcome, remote, saved};
 use crate::{
+    audience::Listed,
     config::Settings,
     decide::Pause,
     edge::{Driver, Shared, Snapshot},
-    store::{Store, unix_now},
+    store::{Store, redis::Catalog, unix_now},
     telemetry::Tally,
     text::{self, quoted},
 };
@@ -79,6 +80,13 @@ impl Control {
 
     pub fn state(&self) -> State {
         self.state.lock().clone()
+    }
+
+    /// May block on Redis.
+    pub fn stored_audiences(&self, tenant: &str) -> Vec<Listed> {
+        let (catalog, loaded) = (catalog(&self.shared.settings, &self.shared.store), self.state().loaded);
+        let live = loaded.tenants.get(tenant).into_iter().flat_map(|tenant| tenant.policy.live.keys());
+        remote::stored_audiences(tenant, live, &catalog)
     }
 
     /// Blocks while the files are read. An error means that nothing changed.
@@ -151,8 +159,11 @@ impl Control {
 }
 
 pub(super) fn load(settings: &Settings, store: &Store, previous: Option<&Loaded>) -> Result<Loaded, String> {
-    let catalog = || store.redis().map(|redis| remote::catalog_for_serving(redis, &settings.data_dir));
-    Loaded::load(settings, previous, || catalog().unwrap_or_default())
+    Loaded::load(settings, previous, || catalog(settings, store))
+}
+
+fn catalog(settings: &Settings, store: &Store) -> Catalog {
+    store.redis().map(|redis| remote::catalog_for_serving(redis, &settings.data_dir)).unwrap_or_default()
 }
 
 pub(super) fn log(outcome: &Outcome) {

@@ -7,6 +7,7 @@ use tokio::runtime::Runtime;
 
 use super::saved;
 use crate::{
+    audience::Listed,
     config::Settings,
     limits,
     store::{
@@ -20,6 +21,17 @@ const FILE: &str = "remote.json";
 /// The copy is only a stand-in, so a missing or damaged one is an empty one.
 pub fn saved_catalog(data_dir: &Path) -> Catalog {
     saved::read(&data_dir.join(FILE)).ok().flatten().unwrap_or_default()
+}
+
+/// One tenant's live and remote audiences, for a list.
+pub fn stored_audiences<'a>(
+    tenant: &str,
+    live: impl IntoIterator<Item = &'a String>,
+    catalog: &Catalog,
+) -> Vec<Listed> {
+    let remote = catalog.get(tenant).into_iter().flatten();
+    let remote = remote.map(|(name, generation)| Listed::remote(name, generation.ids, generation.imported_at));
+    live.into_iter().map(|name| Listed::live(name)).chain(remote).collect()
 }
 
 /// Reads the catalog from Redis, and puts it in force.

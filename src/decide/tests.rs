@@ -12,7 +12,10 @@ use super::*;
 use crate::{
     audience::{
         Columns, Expression, Table,
-        index::{self, Index, tests::{digest, store}},
+        index::{
+            self, Index,
+            tests::{digest, store},
+        },
     },
     config::{
         self, Cap, Channel, Condition, Fallback, IdForm, MediaId, Period, Policy, Price, Registration, Scope, Terms,

@@ -69,11 +69,15 @@ fn a_damaged_file_and_a_second_server_on_the_same_file_are_refused() {
     process.0.wait().unwrap();
     let good = fs::read(node.path("data/store.redb")).unwrap();
     let mut changed = good.clone();
-    let member = changed.chunks(4096).position(|page| page.iter().filter(|&&byte| byte != 0 && byte != 255).count() > 2800);
+    let member =
+        changed.chunks(4096).position(|page| page.iter().filter(|&&byte| byte != 0 && byte != 255).count() > 2800);
     changed[member.unwrap() * 4096 + 100] ^= 1;
     for bad in [&changed[..], &good[..good.len() / 2], b"not a database"] {
         node.write("data/store.redb", bad);
         let refusal = node.run(&["serve"]);
-        assert!(!refusal.ok && refusal.stderr.contains("store.redb") && refusal.stderr.contains("delete it"), "{refusal:?}");
+        assert!(
+            !refusal.ok && refusal.stderr.contains("store.redb") && refusal.stderr.contains("delete it"),
+            "{refusal:?}"
+        );
     }
 }

@@ -56,7 +56,10 @@ fn a_write_changes_the_next_answer_even_for_a_hot_device(setup: &Setup) {
 
 fn any_of_a_devices_ids_puts_it_in_and_other_tenants_are_apart(setup: &Setup) {
     let node = shop(setup);
-    node.write("tenants/other.toml", "[live.today]\nexpires = '1h'\n[strategies.s]\nids = { bytedance = 3 }\naudience = 'today'");
+    node.write(
+        "tenants/other.toml",
+        "[live.today]\nexpires = '1h'\n[strategies.s]\nids = { bytedance = 3 }\naudience = 'today'",
+    );
     node.run_ok(&["reload"]);
     let idfa = "ff1999cd-7177-4937-a474-74937a102630";
     let body = format!("\u{feff}idfa\r\n\r\n {idfa} \r\n00000000-0000-0000-0000-000000000000\r\n");
@@ -118,5 +121,8 @@ fn bad_declarations_are_refused_with_their_line() {
     let node = Node::new(&Setup::default(), "[live.a]\nexpires = 'tomorrow'\n[live.lapsed]\nexpires = '1h'");
     node.import("shop", "lapsed", ["a"]);
     let refusal = node.run(&["check"]).stderr;
-    assert!(refusal.contains("shop.toml:2: expires must be") && refusal.contains("shop.toml:3: `lapsed` is also"), "{refusal}");
+    assert!(
+        refusal.contains("shop.toml:2: expires must be") && refusal.contains("shop.toml:3: `lapsed` is also"),
+        "{refusal}"
+    );
 }

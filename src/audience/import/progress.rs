@@ -13,6 +13,11 @@ pub(super) fn reading<'a>(inputs: impl IntoIterator<Item = &'a Input>) -> Progre
     }
 }
 
+/// Its length is set once the ids are sorted.
+pub fn loading() -> ProgressBar {
+    shown(ProgressBar::no_length(), "loading into Redis {wide_bar} {human_pos} of {human_len} ids, {eta} left")
+}
+
 /// For a step whose length is not known.
 pub fn working(step: &str) -> ProgressBar {
     shown(ProgressBar::no_length(), &format!("{step} {{spinner}} {{elapsed}}"))

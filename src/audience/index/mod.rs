@@ -23,7 +23,7 @@ pub use change::{Change, Incoming, Mode, check_shrinkage};
 pub use random_access::Bitmap;
 use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
-pub use update::Update;
+pub use update::{Update, lock};
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use crate::{device::DigestKey, text};

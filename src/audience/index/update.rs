@@ -29,18 +29,20 @@ pub struct Update {
     _lock: File,
 }
 
+/// Held until the file is dropped, or the process dies.
+pub fn lock(path: &std::path::Path) -> io::Result<File> {
+    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    let lock = File::options().create(true).append(true).open(path)?;
+    lock.try_lock().map_err(|error| match error {
+        TryLockError::WouldBlock => io::Error::other("another import is changing it; try again when that ends"),
+        TryLockError::Error(error) => error,
+    })?;
+    Ok(lock)
+}
+
 impl Update {
     pub fn begin(path: PathBuf) -> Result<Self, IndexError> {
-        let lock = || {
-            path.parent().map_or(Ok(()), fs::create_dir_all)?;
-            let lock = File::options().create(true).append(true).open(path.with_extension("lock"))?;
-            lock.try_lock().map_err(|error| match error {
-                TryLockError::WouldBlock => io::Error::other("another import is changing it; try again when that ends"),
-                TryLockError::Error(error) => error,
-            })?;
-            Ok(lock)
-        };
-        let lock = lock().map_err(|cause| IndexError { path: path.clone(), cause })?;
+        let lock = lock(&path.with_extension("lock")).map_err(|cause| IndexError { path: path.clone(), cause })?;
         let old = Index::open(path)?;
         // Otherwise damage would be copied into the new file under a good checksum.
         old.verify()?;

@@ -18,6 +18,10 @@ pub struct Count {
 
 pub fn run(settings: &Settings, Count { tenant, expression }: Count) -> Result<()> {
     let expression = Expression::parse(&expression).map_err(|reason| anyhow!(reason))?;
-    say(Selection::new(&tenant.open_index(settings)?, &expression)?.count()?);
+    let index = tenant.open_index(settings)?;
+    say(match tenant.find_not_imported(settings, &expression, &index) {
+        Some(stored) => stored.count(&expression)?,
+        None => Selection::new(&index, &expression)?.count()?,
+    });
     Ok(())
 }

@@ -1,11 +1,8 @@
 use anyhow::{Result, anyhow, bail};
 
-use super::tenant::Tenant;
+use super::{remote, tenant::Tenant};
 use crate::{
-    audience::{
-        check_audience_name,
-        index::{Change, Update},
-    },
+    audience::{check_audience_name, index::Update},
     cli::say,
     config::{self, Problems, Settings},
 };
@@ -20,9 +17,16 @@ pub struct Delete {
 
 pub fn run(settings: &Settings, Delete { tenant, name }: Delete) -> Result<()> {
     check_audience_name(&name).map_err(|reason| anyhow!(reason))?;
-    let update = Update::begin(tenant.index_path(settings)?)?;
+    let is_imported = tenant.open_index(settings)?.audiences().contains_key(&name);
     check_unused(settings, &tenant, &name)?;
-    let Change { name, before, .. } = update.delete(&name)?;
+    if !is_imported && config::live_names(&tenant.policy_path(settings)).contains(&name) {
+        bail!("`{name}` is a live audience; take [live.{name}] out of the tenant's file, and its members will expire");
+    }
+    let may_be_remote = !is_imported && settings.store.redis.is_some();
+    let before = match may_be_remote.then(|| remote::delete(settings, &tenant.name, &name)).transpose()?.flatten() {
+        Some(ids) => ids,
+        None => Update::begin(tenant.index_path(settings)?)?.delete(&name)?.before,
+    };
     say(format!("audience `{name}` of tenant `{}` is deleted; it had {before} ids", tenant.name));
     Ok(())
 }

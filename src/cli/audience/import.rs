@@ -2,6 +2,7 @@ use std::path::PathBuf;
 
 use anyhow::{Error, Result, anyhow, ensure};
 
+use super::remote;
 use crate::{
     audience::{
         check_audience_name,
@@ -9,7 +10,7 @@ use crate::{
         index::{self, Change, Incoming, Mode, Update},
     },
     cli::{note, say},
-    config::Settings,
+    config::{self, Settings},
     device::IdType,
     store::unix_now,
     text,
@@ -42,6 +43,12 @@ pub struct Import {
     /// Replace an audience even if it shrinks by more than 30%
     #[arg(long)]
     pub force: bool,
+    /// Load it into Redis and not into each node's memory, for an audience larger than that
+    #[arg(long, conflicts_with_all = ["tags", "manifest"])]
+    pub remote: bool,
+    /// With --remote: the most ids a second to write [default: 100000]
+    #[arg(long, value_name = "IDS", requires = "remote", value_parser = clap::value_parser!(u32).range(100..))]
+    pub rate: Option<u32>,
     /// Refuse the import if more of its lines than this are bad
     #[arg(long, value_name = "PERCENT", default_value_t = 5, value_parser = clap::value_parser!(u8).range(..=100))]
     pub max_bad_percent: u8,
@@ -94,6 +101,7 @@ pub fn run(settings: &Settings, arguments: Import) -> Result<()> {
     say(report);
     let policy = settings.tenants_dir.join(format!("{tenant}.toml"));
     match policy.exists() {
+        true if arguments.remote => note("Servers whose policies use it have switched to it."),
         true => note("A running server takes it up at the next `rta-edge reload`."),
         false => note(format!("Nothing uses it yet: there is no {}.", policy.display())),
     }
@@ -102,10 +110,21 @@ pub fn run(settings: &Settings, arguments: Import) -> Result<()> {
 
 pub fn import(settings: &Settings, arguments: &Import, report: &mut Report) -> Result<Vec<Change>> {
     text::check_name("a tenant", &arguments.tenant).map_err(Error::msg)?;
+    let live = config::live_names(&settings.tenants_dir.join(format!("{}.toml", arguments.tenant)));
+    let check_not_live = |name: &str| {
+        ensure!(!live.iter().any(|live| live == name), "`{name}` is a live audience, written through the admin API");
+        Ok(())
+    };
+    if arguments.remote {
+        let (name, files) = arguments.name_and_files()?;
+        check_not_live(name)?;
+        return Ok(vec![remote::import(settings, arguments, (name, files), &arguments.options(), report)?]);
+    }
     // Before the reading, so that a second import is refused at once and not after minutes.
     let update = Update::begin(index::path(&settings.data_dir, &arguments.tenant))?;
     let refused = |error| anyhow!("{error:#}\nnothing was imported, and every audience is as it was");
     let incoming = arguments.read(report).map_err(refused)?;
+    incoming.audiences.keys().try_for_each(|name| check_not_live(name))?;
     let _writing = progress::working("writing the index");
     Ok(update.import(&incoming, arguments.mode, arguments.force, unix_now())?)
 }

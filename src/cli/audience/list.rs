@@ -19,7 +19,7 @@ pub struct List {
 
 pub fn run(settings: &Settings, List { tenant, json }: List) -> Result<()> {
     let index = tenant.open_index(settings)?;
-    let audiences = audience::list(&index);
+    let audiences = audience::list(&index, tenant.stored_audiences(settings));
     if json {
         say(serde_json::json!({"audiences": audiences}));
     } else if audiences.is_empty() {
@@ -32,12 +32,14 @@ pub fn run(settings: &Settings, List { tenant, json }: List) -> Result<()> {
 }
 
 fn cells(row: &Listed, settings: &Settings) -> [String; 5] {
-    let time = Timestamp::from_second(row.imported_at).map(|time| time.to_zoned_datetime(settings.timezone.clone()));
+    let time = row.imported_at.and_then(|unix| Timestamp::from_second(unix).ok());
+    let time = time.map(|time| time.to_zoned_datetime(settings.timezone.clone()));
+    let number = |ids: Option<u64>| ids.map_or("-".into(), |ids| ids.to_string());
     [
-        row.name.into(),
-        row.kind.into(),
-        row.ids.to_string(),
-        row.previous_ids.map_or("-".into(), |ids| ids.to_string()),
+        row.name.clone(),
+        row.kind.name().into(),
+        number(row.ids),
+        number(row.previous_ids),
         time.map_or("-".into(), |time| time.strftime("%Y-%m-%dT%H:%M:%S%:z").to_string()),
     ]
 }

@@ -5,6 +5,7 @@ mod delete;
 mod export;
 pub mod import;
 mod list;
+mod remote;
 mod rollback;
 mod tenant;
 

@@ -2,7 +2,10 @@ use anyhow::Result;
 
 use super::tenant::Tenant;
 use crate::{
-    audience::index::{Change, Update},
+    audience::{
+        Expression,
+        index::{Change, Update},
+    },
     cli::{note, say},
     config::Settings,
 };
@@ -16,6 +19,8 @@ pub struct Rollback {
 }
 
 pub fn run(settings: &Settings, Rollback { tenant, name }: Rollback) -> Result<()> {
+    let (named, index) = (Expression::Audience(name.clone()), tenant.open_index(settings)?);
+    tenant.find_not_imported(settings, &named, &index).map_or(Ok(()), Err)?;
     let Change { name, before, after } = Update::begin(tenant.index_path(settings)?)?.rollback(&name)?;
     say(format!("audience `{name}` of tenant `{}` is rolled back from {before} to {after} ids", tenant.name));
     note("A running server takes it up at the next `rta-edge reload`. A second rollback undoes this one.");

@@ -9,8 +9,13 @@ use std::{
 use anyhow::{Result, anyhow, bail};
 
 use crate::{
-    audience::index::{self, Index},
-    config::Settings,
+    audience::{
+        Expression, Listed, NotImported,
+        index::{self, Index},
+    },
+    cli::catalog_or_last_seen,
+    config::{self, Settings},
+    control,
     text::{self, quoted},
 };
 
@@ -37,6 +42,21 @@ impl Tenant {
 
     pub fn open_index(&self, settings: &Settings) -> Result<Index> {
         Ok(Index::open(self.index_path(settings)?)?)
+    }
+
+    /// The live audiences in its file, and the remote ones in Redis.
+    pub fn stored_audiences(&self, settings: &Settings) -> Vec<Listed> {
+        let live = config::live_names(&self.policy_path(settings));
+        control::stored_audiences(&self.name, &live, &catalog_or_last_seen(settings))
+    }
+
+    pub fn find_not_imported(
+        &self,
+        settings: &Settings,
+        expression: &Expression,
+        index: &Index,
+    ) -> Option<NotImported> {
+        NotImported::find(expression, index, || self.stored_audiences(settings))
     }
 
     pub fn policy_path(&self, settings: &Settings) -> PathBuf {

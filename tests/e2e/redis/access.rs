@@ -12,8 +12,7 @@ fn assert_counts_in_redis(node: Node, device: &str) {
 
 #[test]
 fn a_password_a_database_and_a_user_with_the_documented_rights_all_work() {
-    let user =
-        "--user rta on >pw ~rta:* +ping +eval +evalsha +asking +get +set +hget +hmget +hset +hincrby +hlen +expire +zmscore +zadd +zrem +zremrangebyscore +pttl +pexpire +hgetall +hkeys +hdel +del";
+    let user = "--user rta on >pw ~rta:* +ping +eval +evalsha +asking +get +set +hget +hmget +hset +hincrby +hlen +expire +zmscore +zadd +zrem +zremrangebyscore +pttl +pexpire +hgetall +hkeys +hdel +del";
     let redis = Redis::start(&Vec::from_iter(["--requirepass", "p@ss/word#"].into_iter().chain(user.split(' '))));
     let port = redis.port;
     assert_counts_in_redis(node_at(&format!("\"redis://:p%40ss%2Fword%23@127.0.0.1:{port}/2\""), ""), "d");

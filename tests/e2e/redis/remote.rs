@@ -34,7 +34,8 @@ fn every_node_follows_each_generation_with_no_reload_and_old_ones_are_cleared() 
     let node = Node::new(&cluster[1].setup(), POLICY).started();
     assert_eq!(members(&node), Vec::from_iter(0..7));
 
-    let mut replacing = Process(loader.command(&import_words(&loader, 5000..17_800, &["--rate", "10000"])).spawn().unwrap());
+    let mut replacing =
+        Process(loader.command(&import_words(&loader, 5000..17_800, &["--rate", "10000"])).spawn().unwrap());
     let (mut medium, mut has_switched) = (node.connect(), false);
     while replacing.0.try_wait().unwrap().is_none() {
         assert_eq!(medium.tencent("d6000"), ["s"], "a member of both generations");

@@ -91,7 +91,8 @@ fn counting_proxy(redis_port: u16) -> (u16, Arc<AtomicUsize>) {
     thread::spawn(move || {
         for mut client in listener.incoming().take(20).map(Result::unwrap) {
             let Ok(mut server) = TcpStream::connect(("127.0.0.1", redis_port)) else { return };
-            let (mut from, mut to, counted) = (client.try_clone().unwrap(), server.try_clone().unwrap(), counted.clone());
+            let (mut from, mut to, counted) =
+                (client.try_clone().unwrap(), server.try_clone().unwrap(), counted.clone());
             thread::spawn(move || std::io::copy(&mut from, &mut to).and_then(|_| to.shutdown(Shutdown::Both)));
             thread::spawn(move || {
                 let mut bytes = [0; 4096];
@@ -114,10 +115,15 @@ fn a_request_takes_one_round_trip_or_two_when_a_cap_depends_on_the_answer() {
     let node = shop(&Setup { store: format!("url = \"redis://127.0.0.1:{port}\""), ..Setup::default() });
     wait_for("the shard", || node.metric("rta_store_partitions_up", &[]) == 1024);
     let mut medium = node.connect();
-    for (device, asked, trips) in [("d0", &[4][..], 1), ("d1", &[1, 2, 3], 1), ("d2", &[1, 2, 3, 4], 1), ("d3", &[1, 4, 5], 2)] {
+    for (device, asked, trips) in
+        [("d0", &[4][..], 1), ("d1", &[1, 2, 3], 1), ("d2", &[1, 2, 3, 4], 1), ("d3", &[1, 4, 5], 2)]
+    {
         let ids = Message::default().with_bytes(1, md5("imei")).with_bytes(2, md5("android")).with_bytes(6, "caid");
         let before = flights.load(SeqCst);
-        assert_eq!(bytedance_bids(&medium.call("bytedance", &bytedance_request(device, asked).with_message(17, ids))), asked);
+        assert_eq!(
+            bytedance_bids(&medium.call("bytedance", &bytedance_request(device, asked).with_message(17, ids))),
+            asked
+        );
         assert_eq!(flights.load(SeqCst) - before, trips, "{asked:?}");
     }
 }
@@ -132,7 +138,8 @@ fn live_keys_have_the_documented_form_and_midnight_is_the_zones() {
     let midnight = now.in_tz(&midday_zone()).unwrap().start_of_day().unwrap().timestamp().as_millisecond() + 86_400_000;
     let key = redis.cli(&["keys", "*"]);
     assert_eq!(key, "rta:l1:{428}:shop:56431");
-    let score = redis.cli(&["eval", "return redis.call('zscore', KEYS[1], '\\128\\67\\169\\131\\235\\217\\1\\93')", "1", &key]);
+    let score =
+        redis.cli(&["eval", "return redis.call('zscore', KEYS[1], '\\128\\67\\169\\131\\235\\217\\1\\93')", "1", &key]);
     assert_eq!(score, midnight.to_string());
     let key_end = now.as_millisecond() + redis.cli(&["pttl", &key]).parse::<i64>().unwrap();
     assert!((-10_000..=600_000).contains(&(key_end - midnight)));

@@ -68,7 +68,9 @@ impl Medium {
         let mut lines = (&mut self.0).lines().map(Result::unwrap).take_while(|line| !line.is_empty());
         let status = lines.next().expect("the server closed the connection")[9..12].parse().unwrap();
         let headers: Vec<String> = lines.collect();
-        let length = headers.iter().find_map(|line| line.strip_prefix("Content-Length: ").or(line.strip_prefix("content-length: ")));
+        let length = headers
+            .iter()
+            .find_map(|line| line.strip_prefix("Content-Length: ").or(line.strip_prefix("content-length: ")));
         let mut body = vec![0; length.map_or(0, |length| length.parse().unwrap())];
         self.0.read_exact(&mut body).unwrap();
         HttpReply { status, headers, body }

@@ -15,7 +15,7 @@ use super::{
     spill::Sorted,
 };
 use crate::{
-    audience::index::{Change, Mode, check_shrink},
+    audience::index::{Change, Mode, check_shrinkage},
     store::{
         redis::{
             Cluster,
@@ -68,8 +68,8 @@ impl<'a> Loader<'a> {
         let (members, distinct) = ids.apply_to(old, mode).context("cannot sort the ids in data_dir")?;
         let before = self.seen.record.current.map_or(0, |current| current.ids);
         let change = Change { name: self.name.into(), before, after: members.len };
-        if matches!(mode, Mode::Replace) && !force {
-            check_shrink(self.name, change.before, change.after).map_err(|reason| anyhow::anyhow!("{reason}"))?;
+        if mode == Mode::Replace && !force {
+            check_shrinkage(self.name, change.before, change.after).map_err(anyhow::Error::msg)?;
         }
 
         let generation = Generation::new(members.len, unix_now());
@@ -84,13 +84,14 @@ impl<'a> Loader<'a> {
         Ok((change, distinct))
     }
 
-    pub fn exists(&self) -> bool {
-        self.seen.record != Record::default()
-    }
-
-    pub fn delete(mut self) -> Result<()> {
+    /// Returns how many ids it had, or `None` if there was nothing of it.
+    pub fn delete(mut self) -> Result<Option<u64>> {
+        if self.seen.record == Record::default() {
+            return Ok(None);
+        }
+        let ids = self.seen.record.current.map_or(0, |current| current.ids);
         self.edit(|record| record.stale.extend(record.loading.take()))?;
-        self.switch(None)
+        self.switch(None).map(|()| Some(ids))
     }
 
     fn edit(&mut self, change: impl FnOnce(&mut Record)) -> Result<()> {
@@ -152,8 +153,7 @@ impl<'a> Loader<'a> {
             let fields = fields.into_array();
             ensure!(!fields.is_empty(), "Redis has lost part of the audience; import it whole, with --mode replace");
             let members = fields.iter().filter_map(|field| field.as_bytes()?.try_into().ok());
-            members.for_each(|bytes| into.add(u64::from_le_bytes(bytes)));
-            Ok(())
+            members.map(u64::from_le_bytes).try_for_each(|member| into.add(member))
         })
     }
 

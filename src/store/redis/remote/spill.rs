@@ -6,6 +6,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use anyhow::Context;
+
 use crate::audience::index::Mode;
 
 /// A billion ids then take 125 MB at a time.
@@ -14,8 +16,6 @@ const RANGE_BITS: u32 = 6;
 pub struct Spill {
     folder: PathBuf,
     ranges: Vec<BufWriter<File>>,
-    /// The first, kept so that `add` can be called where no error can be returned.
-    error: Option<io::Error>,
 }
 
 /// Distinct fingerprints, in order.
@@ -29,25 +29,20 @@ impl Spill {
     pub fn new(folder: &Path) -> io::Result<Self> {
         std::fs::create_dir_all(folder)?;
         let ranges = (0..1 << RANGE_BITS).map(|_| tempfile::tempfile_in(folder).map(BufWriter::new));
-        Ok(Self { folder: folder.into(), ranges: ranges.collect::<Result<_, _>>()?, error: None })
+        Ok(Self { folder: folder.into(), ranges: ranges.collect::<Result<_, _>>()? })
     }
 
     pub(super) fn another(&self) -> io::Result<Self> {
         Self::new(&self.folder)
     }
 
-    pub fn add(&mut self, fingerprint: u64) {
-        if self.error.is_none() {
-            self.error =
-                self.ranges[(fingerprint >> (64 - RANGE_BITS)) as usize].write_all(&fingerprint.to_le_bytes()).err();
-        }
+    pub fn add(&mut self, fingerprint: u64) -> anyhow::Result<()> {
+        let written = self.ranges[(fingerprint >> (64 - RANGE_BITS)) as usize].write_all(&fingerprint.to_le_bytes());
+        written.with_context(|| format!("cannot keep the ids in {}", self.folder.display()))
     }
 
     /// Applies these ids to the old ones. Also returns how many of these were distinct.
     pub(super) fn apply_to(self, old: Self, mode: Mode) -> io::Result<(Sorted, u64)> {
-        if let Some(error) = self.error.or(old.error) {
-            return Err(error);
-        }
         let (mut out, mut len, mut distinct) = (BufWriter::new(tempfile::tempfile_in(&self.folder)?), 0, 0);
         for (new, old) in self.ranges.into_iter().zip(old.ranges) {
             let (new, mut members) = (sorted(read(new)?), read(old)?);

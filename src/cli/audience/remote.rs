@@ -1,0 +1,57 @@
+//! `audience import --remote`, and deleting what it made.
+
+use std::{fs::File, path::PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use super::import::Import;
+use crate::{
+    audience::{
+        import::{self, Options, Report, progress},
+        index::{self, Change, Index},
+    },
+    config::Settings,
+    control::RedisClient,
+    store::redis::{Loader, Spill},
+};
+
+/// Ids a second. At this pace a load takes about a sixth of one Redis core.
+pub const RATE: u32 = 100_000;
+
+pub fn import(
+    settings: &Settings,
+    arguments: &Import,
+    (name, files): (&str, &[PathBuf]),
+    options: &Options,
+    report: &mut Report,
+) -> Result<Change> {
+    let tenant = &arguments.tenant;
+    let is_imported = Index::open(index::path(&settings.data_dir, tenant))?.audiences().contains_key(name);
+    ensure!(!is_imported, "`{name}` is an audience in memory; delete it, or give the remote one another name");
+    let client = RedisClient::start(settings)?;
+    let _lock = lock(settings, tenant, name)?;
+    let loader = Loader::begin(&client.cluster, tenant, name, arguments.rate.unwrap_or(RATE))?;
+
+    let mut ids = Spill::new(&settings.data_dir).with_context(|| settings.data_dir.display().to_string())?;
+    import::stream(files, options, report, |digest| ids.add(digest.fingerprint()))?;
+    let bar = progress::loading();
+    let (change, distinct) = loader.import(ids, arguments.mode, arguments.force, |written, all| {
+        bar.set_length(all);
+        bar.set_position(written);
+    })?;
+    report.duplicates = Some(report.ids - distinct);
+    Ok(change)
+}
+
+/// Returns how many ids it had, or `None` if there is no such remote audience.
+pub fn delete(settings: &Settings, tenant: &str, name: &str) -> Result<Option<u64>> {
+    let client = RedisClient::start(settings)?;
+    let _lock = lock(settings, tenant, name)?;
+    Loader::begin(&client.cluster, tenant, name, RATE)?.delete()
+}
+
+/// Refuses a second change from this machine. One from another machine takes over, and the first then stops.
+fn lock(settings: &Settings, tenant: &str, name: &str) -> Result<File> {
+    let path = settings.data_dir.join("locks").join(tenant).join(format!("{name}.lock"));
+    index::lock(&path).with_context(|| format!("remote audience `{name}`"))
+}
