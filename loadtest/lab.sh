@@ -12,7 +12,8 @@ redis_pids=()
 
 stop_all() {
     for pid in $server_pid "${redis_pids[@]}"; do
-        kill "$pid" 2>/dev/null && wait "$pid" 2>/dev/null || true
+        kill "$pid" 2>/dev/null || true
+        wait "$pid" 2>/dev/null || true
     done
     server_pid=
     redis_pids=()
@@ -65,6 +66,7 @@ write_settings() {
 
 # Usage: start_server BINARY
 start_server() {
+    : >"$lab/serve.log"
     taskset -c "$server_core" "$1" -c "$lab/rta-edge.toml" serve 2>"$lab/serve.log" &
     server_pid=$!
     wait_for grep -qE 'ready on|error' "$lab/serve.log"

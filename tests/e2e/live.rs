@@ -118,11 +118,25 @@ fn a_bad_write_is_refused_whole_with_its_cause() {
 
 #[test]
 fn bad_declarations_are_refused_with_their_line() {
-    let node = Node::new(&Setup::default(), "[live.a]\nexpires = 'tomorrow'\n[live.lapsed]\nexpires = '1h'");
+    let node = Node::new(&Setup::default(), "");
     node.import("shop", "lapsed", ["a"]);
-    let refusal = node.run(&["check"]).stderr;
-    assert!(
-        refusal.contains("shop.toml:2: expires must be") && refusal.contains("shop.toml:3: `lapsed` is also"),
-        "{refusal}"
+    node.write("tenants/shop.toml", "[live.a]\nexpires = 'tomorrow'\n[live.lapsed]\nexpires = '1h'");
+    node.assert_fails(&["check"], &["shop.toml:2: expires must be", "shop.toml:3: `lapsed` is also"]);
+}
+
+#[test]
+fn commands_for_imported_audiences_say_that_a_live_one_is_not() {
+    let node = shop(&Setup::default());
+    for words in [
+        &["import", "today", "ids.txt"][..],
+        &["count", "lapsed and today"],
+        &["export", "today"],
+        &["rollback", "today"],
+    ] {
+        node.assert_fails(&[&["audience"], words, &["--tenant", "shop"]].concat(), &["`today` is a live audience"]);
+    }
+    assert_mentions(
+        &node.run_ok(&["audience", "list", "--tenant", "shop"]).stdout,
+        &["today   live", "lapsed  imported"],
     );
 }

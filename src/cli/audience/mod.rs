@@ -15,7 +15,7 @@ use crate::config::Settings;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Make an audience from text files of one id a line, replacing what it held
+    /// Make or change audiences from id files: text, tables, JSON Lines or archives
     Import(import::Import),
     /// Show a tenant's audiences and their sizes
     List(list::List),

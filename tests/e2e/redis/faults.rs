@@ -123,7 +123,7 @@ fn lost_scripts_are_sent_again_and_a_full_server_means_fallback_with_its_cause()
         assert_eq!(medium.tencent("d"), DECIDED);
     }
     assert_eq!(medium.tencent("d"), ["free"]);
-    assert!(node.metric("rta_store_errors_total", &["noscript"]) >= 3);
+    assert_eq!(node.metric("rta_store_errors_total", &["noscript"]), 2, "the first call carries the script");
 
     redis.cli(&["config", "set", "maxmemory", "1"]);
     assert_eq!(medium.tencent("new"), FALLBACK);

@@ -99,7 +99,8 @@ fn counting_proxy(redis_port: u16) -> (u16, Arc<AtomicUsize>) {
                 while let Ok(1..) = server.peek(&mut bytes) {
                     thread::sleep(Duration::from_millis(100));
                     let length = server.read(&mut bytes).unwrap_or(0);
-                    counted.fetch_add(1, SeqCst);
+                    // Only answers to requests are arrays; the rest is connecting.
+                    counted.fetch_add((bytes[0] == b'*').into(), SeqCst);
                     let _ = client.write_all(&bytes[..length]);
                 }
             });
