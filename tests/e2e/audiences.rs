@@ -28,7 +28,7 @@ fn raw_and_hashed_files_are_read_in_the_encodings_that_editors_save() {
         ("imei", imei.to_uppercase().into(), &[imei]),
     ] {
         node.write("list.txt", contents);
-        node.run_ok(&[&IMPORT[..], &["--id-type", id_type]].concat());
+        node.run_ok(&[&IMPORT[..], &["--force", "--id-type", id_type]].concat());
         node.run_ok(&["reload"]);
         assert_eq!(members(&node, &all), expected);
     }

@@ -7,6 +7,7 @@ mod audiences;
 mod caps;
 mod commands;
 mod http;
+mod import;
 mod media;
 mod metrics;
 mod policies;

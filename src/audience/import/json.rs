@@ -19,7 +19,7 @@ pub fn read(mut lines: Lines, options: &Options, rows: &mut Rows) -> Result<()> 
     let mut keys = Keys { options, roles: HashMap::new(), path: String::new() };
     while lines.advance()? {
         let line = trimmed(lines.line());
-        if line.is_empty() {
+        if line.is_empty() || !line.contains('{') && rows.skip_title(lines.number(), line) {
             continue;
         }
         rows.begin_row(lines.number());

@@ -64,6 +64,7 @@ fn usual_width(rows: &[SampleRow]) -> usize {
 fn body_start(sample: &[SampleRow], options: &Options) -> usize {
     let has = |row: &SampleRow, test: fn(&str) -> bool| row.cells.iter().any(|cell| test(cell));
     let is_plain = |cell: &str| cell.bytes().all(|byte| byte.is_ascii_graphic());
+    let is_unix_time = |cell: &str| matches!(cell.len(), 10 | 13) && shape::is_number(cell);
     let later = &sample[sample.len() / 2..];
     let stated_types = || options.columns.iter().map(|mapping| mapping.id_type).chain([options.id_type]);
     let has_free_form_ids = stated_types().any(|id_type| matches!(id_type, Some(IdType::Raw(IdKind::Uid))))
@@ -77,6 +78,7 @@ fn body_start(sample: &[SampleRow], options: &Options) -> usize {
     let is_data = |row: &SampleRow| {
         known_names(row, options) == 0
             && (has(row, |cell| cell == "\\N")
+                || width > 1 && row.cells.len() == width && has(row, is_unix_time)
                 || row.cells.iter().all(|cell| shape::is_number(cell))
                 || has_free_form_ids && is_free_form_data(row))
     };
@@ -127,10 +129,23 @@ impl Table<'_> {
             );
         }
         for (at, role) in roles.iter().enumerate() {
+            if role.is_none()
+                && let Some(stated @ IdType::Raw(_)) = options.id_type
+            {
+                // A table of `type,id`: each type has its own rule of case, so one flag cannot serve them all.
+                let other = self.values(at).filter_map(columns::id_type_named).find(|&named| named != stated);
+                if let Some(other) = other {
+                    bail!(
+                        "--id-type is {stated}, but column {} has {other} too; give each type its own file",
+                        self.label(at)
+                    );
+                }
+            }
             if role.is_none() && self.holds_device_ids(at) && !columns::names_no_device(self.name(at)) {
                 report.warn(format!("column {} looks like ids, but was ignored; --column can map it", self.label(at)));
             }
-            if width > 1 && (role.is_some() || self.is_filled(at) || !self.name(at).is_empty()) {
+            let is_bare_list = width == 1 && self.header.is_empty();
+            if !is_bare_list && (role.is_some() || self.is_filled(at) || !self.name(at).is_empty()) {
                 report.note_column(&self.label(at), role.unwrap_or(Role::Ignored));
             }
         }
@@ -146,18 +161,21 @@ impl Table<'_> {
         let is_uid = options.id_type == Some(IdType::Raw(IdKind::Uid));
         let is_doubtful = |at| !is_uid && columns::names_no_device(self.name(at));
         let (at, is_guess) = match (&filled[..], &untimed[..], &likely[..]) {
-            (&[at], _, _) => (at, is_doubtful(at)),
+            (&[at], _, _) if open.iter().all(|&other| other == at || self.name(other).is_empty()) => {
+                (at, is_doubtful(at))
+            }
             (_, &[at], _) if !is_doubtful(at) => (at, false),
             (_, _, &[at]) if !is_uid => (at, true),
             _ => bail!(
                 "cannot tell which of the columns {} hold device ids; say so with --column NAME_OR_NUMBER=TYPE",
-                self.list(open.into_iter())
+                self.list(open.iter().copied())
             ),
         };
-        if is_guess {
+        if is_guess || open.len() > 1 && !is_uid && !self.holds_device_ids(at) {
             let label = self.label(at);
-            report
-                .warn(format!("column {label} was taken for device ids by its values alone; --column can confirm it"));
+            report.warn(format!(
+                "column {label} was taken for device ids, though no name says so; --column can confirm it"
+            ));
         }
         Ok(at)
     }

@@ -65,11 +65,10 @@ fn read(inputs: &[Input], options: &Options, bar: &ProgressBar, rows: &mut Rows)
     let before = rows.report.totals();
     for input in inputs {
         unpack::each_file(input, bar, rows, &mut |file, bytes, rows| {
-            let rows_before = rows.report.rows;
             rows.begin_file(&file.name);
             read_text(bytes, options, rows)?;
             rows.end_file();
-            ensure!(file.may_be_empty || rows.report.rows > rows_before, "the file is empty, or has only a header");
+            ensure!(file.may_be_empty || rows.file_has_rows(), "the file is empty, or has only a header");
             Ok(())
         })?;
     }
@@ -79,7 +78,8 @@ fn read(inputs: &[Input], options: &Options, bar: &ProgressBar, rows: &mut Rows)
 fn read_text(bytes: &mut dyn Read, options: &Options, rows: &mut Rows) -> Result<()> {
     let (sample, lines) = Lines::sampled(bytes)?;
     let first_lines = || sample.lines().map(cell::trimmed).filter(|line| !line.is_empty()).take(5);
-    if sample.contains('\0') {
+    // A stray NUL in somebody's nickname does not make a table binary.
+    if sample.matches('\0').count() * 1000 > sample.len() {
         bail!("this is a binary file, or UTF-16 with no byte order mark; save it as UTF-8 text")
     } else if first_lines().any(json::is_object) {
         json::read(lines, options, rows)

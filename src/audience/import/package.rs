@@ -17,6 +17,10 @@ pub fn is_line(line: &str) -> bool {
     line.starts_with('C') && decode(line).is_some()
 }
 
+fn looks_encoded(line: &str) -> bool {
+    line.len() >= 16 && line.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+/=".contains(&byte))
+}
+
 fn decode(line: &str) -> Option<wire::Line> {
     let bytes = STANDARD_NO_PAD.decode(line.trim_end_matches('=')).ok()?;
     wire::Line::decode(&bytes[..]).ok().filter(|line| line.items.iter().any(|item| item.id.is_some()))
@@ -26,7 +30,7 @@ pub fn read(mut lines: Lines, options: &Options, rows: &mut Rows) -> Result<()> 
     ensure!(options.columns.is_empty(), "this is a ByteDance package, which has no columns; leave --column out");
     while lines.advance()? {
         let line = trimmed(lines.line());
-        if line.is_empty() {
+        if line.is_empty() || !looks_encoded(line) && rows.skip_title(lines.number(), line) {
             continue;
         }
         let Some(decoded) = decode(line) else {

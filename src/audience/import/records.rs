@@ -44,8 +44,8 @@ impl<'a> Records<'a> {
             self.parser.read_record(&mut self.record)?;
             let feed = self.parser.get_ref();
             // A stray quote would otherwise hide every row up to the next one.
-            let hides_rows =
-                feed.lines.number() > first_line && self.record.iter().any(|cell| holds_rows(cell, delimiter));
+            let hides_rows = feed.lines.number() > first_line
+                && self.record.iter().any(|cell| holds_rows(cell, delimiter, self.record.len()));
             ensure!(!feed.ran_out && !hides_rows, "line {first_line} opens a quote and does not close it");
         } else {
             self.record.clear();
@@ -57,21 +57,25 @@ impl<'a> Records<'a> {
     }
 }
 
-fn holds_rows(cell: &str, delimiter: char) -> bool {
-    cell.contains('\n') && cell.split([delimiter, '\n']).any(|piece| shape::is_device_id(cell::trimmed(piece)))
+fn holds_rows(cell: &str, delimiter: char, width: usize) -> bool {
+    let breaks = cell.matches('\n').count();
+    let has_device_id = || cell.split([delimiter, '\n']).any(|piece| shape::is_device_id(cell::trimmed(piece)));
+    breaks > 0 && has_device_id() || breaks > 1 && cell.matches(delimiter).count() == breaks * (width - 1)
 }
 
 /// The delimiter that sets free the most cells we can recognise, and the sample's filled rows under it.
 pub fn split_sample(sample: &str, is_known_name: impl Fn(&str) -> bool) -> (u8, Vec<SampleRow>) {
-    let score = |rows: &[SampleRow]| {
+    let score = |delimiter: u8, rows: &[SampleRow]| {
         let cells = rows.iter().flat_map(|row| &row.cells);
         let known = cells.filter(|cell| shape::is_device_id(cell) || is_known_name(cell)).count();
-        (known, rows.iter().filter(|row| row.cells.len() > 1).count())
+        let divided = rows.iter().filter(|row| row.cells.iter().filter(|cell| !cell.is_empty()).count() > 1).count();
+        let is_padding = delimiter == b'\t' && rows.iter().any(|row| row.cells.len() == 1);
+        (known, divided, !is_padding)
     };
-    // Tabs are always tried: where there are none, that is the reading as a single column.
-    let candidates = DELIMITERS.into_iter().filter(|&byte| byte == b'\t' || sample.as_bytes().contains(&byte));
+    // Commas are always tried: where there are none, that is the reading as a single column.
+    let candidates = DELIMITERS.into_iter().filter(|&byte| byte == b',' || sample.as_bytes().contains(&byte));
     let readings = candidates.rev().map(|delimiter| (delimiter, sample_rows(sample, delimiter)));
-    readings.max_by_key(|(_, rows)| score(rows)).unwrap_or((b'\t', Vec::new()))
+    readings.max_by_key(|(delimiter, rows)| score(*delimiter, rows)).unwrap_or((b',', Vec::new()))
 }
 
 fn sample_rows(sample: &str, delimiter: u8) -> Vec<SampleRow> {

@@ -21,6 +21,7 @@ pub struct Rows<'a> {
     pub tags: Option<Tags>,
     take: Take<'a>,
     row: Row,
+    rows_before_file: u64,
     /// For each of `AMBIGUOUS`, the present file's raw ids and how many of them look like MD5s.
     hashed: [(u64, u64); 2],
 }
@@ -37,12 +38,21 @@ struct Row {
 
 impl<'a> Rows<'a> {
     pub fn new(report: &'a mut Report, take: Take<'a>) -> Self {
-        Self { report, file: String::new(), tags: None, take, row: Row::default(), hashed: Default::default() }
+        Self {
+            report,
+            file: String::new(),
+            tags: None,
+            take,
+            row: Row::default(),
+            rows_before_file: 0,
+            hashed: Default::default(),
+        }
     }
 
     pub fn begin_file(&mut self, name: &str) {
         name.clone_into(&mut self.file);
         self.report.files += 1;
+        self.rows_before_file = self.report.rows;
     }
 
     pub fn end_file(&mut self) {
@@ -57,6 +67,19 @@ impl<'a> Rows<'a> {
                 ));
             }
         }
+    }
+
+    /// For formats that have no header. Returns whether the line was passed over as a title.
+    pub fn skip_title(&mut self, line: u64, title: &str) -> bool {
+        let is_at_top = !self.file_has_rows();
+        if is_at_top {
+            self.report.headings.note(&self.file, line, || Some(text::quoted(title)));
+        }
+        is_at_top
+    }
+
+    pub fn file_has_rows(&self) -> bool {
+        self.report.rows > self.rows_before_file
     }
 
     pub fn begin_row(&mut self, line: u64) {

@@ -42,6 +42,9 @@ pub fn is_time(text: &str) -> bool {
     if is_number(text) {
         return matches!((text.len(), text.as_bytes()[0]), (10 | 13, b'1' | b'2')) || is_compact_date(text);
     }
+    if is_mangled_number(text) {
+        return ["+09", "+9", "+12"].iter().any(|exponent| text.ends_with(exponent));
+    }
     let is_date_char = |c: char| c.is_ascii_digit() || "-/.:+ TZAPM年月日".contains(c);
     (8..=35).contains(&text.len()) && has_digit(text) && text.chars().all(is_date_char)
 }
