@@ -11,6 +11,7 @@ mod import;
 mod media;
 mod metrics;
 mod policies;
+mod queries;
 mod redis;
 mod reload;
 mod serving;
