@@ -91,6 +91,8 @@ fn untidy_lists_give_the_same_audience_as_a_clean_one() {
         "sep=;\n\"Gerät\";\"Zeit\"\n;\n\"<a>\";01.02.2026\n\"<b>\";01.02.2026\n",
         "OAID (MD5),,\n<a>,,\n,,\n<b>,,\n",
         "imei\n<a>\n<b>\n",
+        "oaid\n<a>\n<b>\n",
+        "<a> 1767225600\n<b> 1767225601\n",
         "<a>,1.76723E+12\n<b>,1.76723E+12\n",
         "Export\n{\"md5\": \"<a>\"}\n{\"md5\": \"<b>\"}\n",
     ];
@@ -134,6 +136,8 @@ fn a_doubtful_reading_comes_with_a_warning() {
     let node = serving();
     for (contents, arguments, expected, warning) in [
         ("city,phone_hash,key\nXi'an,<b>,<a>\n", "list ids", &["a"], "`key` was taken for device ids"),
+        ("user_id,oaid\n7,<a>\n", "list ids", &["a"], "`oaid` was read as MD5s"),
+        ("list\n", "--id-type oaid list ids", &["list"], "words and not ids"),
         ("oaid,other\n<oaid>,<a>\n", "list ids", &[OAID], "`other` looks like ids, but was ignored"),
     ] {
         node.write("ids", filled(contents));

@@ -128,7 +128,10 @@ impl Table<'_> {
                 at + 1
             );
         }
-        for (at, role) in roles.iter().enumerate() {
+        for (at, role) in roles.iter_mut().enumerate() {
+            if let Some(Role::Ids(source)) = role {
+                self.check_against_values(at, source, options, report);
+            }
             if role.is_none()
                 && let Some(stated @ IdType::Raw(_)) = options.id_type
             {
@@ -150,6 +153,26 @@ impl Table<'_> {
             }
         }
         Ok(roles.into_iter().map(|role| role.unwrap_or(Role::Ignored)).collect())
+    }
+
+    fn check_against_values(&self, at: usize, source: &mut Source, options: &Options, report: &mut Report) {
+        let Some(IdType::Raw(kind @ (IdKind::Oaid | IdKind::AndroidId | IdKind::Caid))) = source.id_type else {
+            return;
+        };
+        let is_mapped = options.columns.iter().any(|mapping| mapping.column.is(Some(at + 1), self.name(at)));
+        let label = self.label(at);
+        // Some makers' raw OAIDs have 32 hex digits, but no real audience has only those.
+        if kind == IdKind::Oaid
+            && !is_mapped
+            && options.id_type != source.id_type
+            && self.share(at, shape::is_md5) == 1.0
+        {
+            source.id_type = Some(IdType::Md5(kind));
+            report
+                .warn(format!("column {label} was read as MD5s; if it holds raw OAIDs, use --column {}=oaid", at + 1));
+        } else if self.share(at, |value| !shape::has_digit(value) && !shape::is_macro(value)) == 1.0 {
+            report.warn(format!("column {label} has no digits, so it may hold words and not ids"));
+        }
     }
 
     fn only_id_column(&self, open: Vec<usize>, options: &Options, report: &mut Report) -> Result<usize> {

@@ -75,7 +75,11 @@ pub fn split_sample(sample: &str, is_known_name: impl Fn(&str) -> bool) -> (u8, 
     // Commas are always tried: where there are none, that is the reading as a single column.
     let candidates = DELIMITERS.into_iter().filter(|&byte| byte == b',' || sample.as_bytes().contains(&byte));
     let readings = candidates.rev().map(|delimiter| (delimiter, sample_rows(sample, delimiter)));
-    readings.max_by_key(|(delimiter, rows)| score(*delimiter, rows)).unwrap_or((b',', Vec::new()))
+    let best = readings.max_by_key(|(delimiter, rows)| score(*delimiter, rows)).unwrap_or((b',', Vec::new()));
+    // Spaces are mostly padding or part of a title, so they divide only where nothing else finds an id.
+    let finds_id = |rows: &[SampleRow]| rows.iter().flat_map(|row| &row.cells).any(|cell| shape::is_device_id(cell));
+    let is_undivided = best.1.iter().all(|row| row.cells.len() == 1) && !finds_id(&best.1);
+    is_undivided.then(|| (b' ', sample_rows(sample, b' '))).filter(|(_, rows)| finds_id(rows)).unwrap_or(best)
 }
 
 fn sample_rows(sample: &str, delimiter: u8) -> Vec<SampleRow> {
