@@ -8,6 +8,7 @@ mod caps;
 mod commands;
 mod embedded;
 mod http;
+mod import;
 mod live;
 mod media;
 mod metrics;
