@@ -114,7 +114,10 @@ impl Table {
         let most_ids = wanted.iter().map(|(columns, _)| columns.most_ids).sum();
         let builder = records::Builder::new(most_ids, most_records, bits);
         let builder = builder.map_err(|reason| BuildError { tenant: None, reason })?;
-        Ok(Arc::new(Self { tenants, bits, records: merge(sources, builder)? }))
+        let records = merge(sources, builder)?;
+        // The allocator would keep the bitmaps and buffers of the load until this thread next had work.
+        mimalloc::collect(true);
+        Ok(Arc::new(Self { tenants, bits, records }))
     }
 
     /// Sets the row to the audiences that any of the ids is in.

@@ -1,7 +1,7 @@
 //! The table's memory: packed records in order of fingerprint, under a directory of the fingerprints' top bits.
 //!
 //! A record is the rest of a fingerprint, the number of one 64-bit word of the row, and that word. Each part is
-//! only as wide as this table needs, and words that are zero have no record, so an id pays for the tenants that
+//! only as many bits as this table needs, and words that are zero have no record, so an id pays for the tenants that
 //! know it and not for the others. A lookup reads one directory entry and the few records after it.
 
 use memmap2::{Advice, MmapMut, MmapOptions};
@@ -9,8 +9,8 @@ use memmap2::{Advice, MmapMut, MmapOptions};
 use crate::limits;
 
 const IDS_PER_BUCKET: u64 = 8;
-/// Fields are read eight bytes at a time and masked, so the last needs room after it.
-const PADDING: usize = 8;
+/// Fields are read 16 bytes at a time and masked, so the last needs room after it.
+const PADDING: usize = 16;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Record {
@@ -19,6 +19,7 @@ pub struct Record {
     pub word: u64,
 }
 
+/// Part of a record. Offsets and widths are in bits.
 #[derive(Clone, Copy)]
 struct Field {
     offset: usize,
@@ -27,19 +28,25 @@ struct Field {
 
 impl Field {
     fn place(bits: u32, end: &mut usize) -> Self {
-        let (offset, bytes) = (*end, bits.div_ceil(8));
-        *end += bytes as usize;
-        Self { offset, mask: u64::MAX.checked_shr(64 - bytes * 8).unwrap_or(0) }
+        let offset = *end;
+        *end += bits as usize;
+        Self { offset, mask: u64::MAX.checked_shr(64 - bits).unwrap_or(0) }
     }
 
     fn read(self, records: &[u8], start: usize) -> u64 {
-        let bytes = records.get(start + self.offset..).and_then(<[u8]>::first_chunk);
-        bytes.map_or(0, |bytes| u64::from_le_bytes(*bytes) & self.mask)
+        let bit = start + self.offset;
+        let bytes = records.get(bit / 8..).and_then(<[u8]>::first_chunk);
+        bytes.map_or(0, |bytes| (u128::from_le_bytes(*bytes) >> (bit % 8)) as u64 & self.mask)
     }
 
+    /// Goes by aligned words, because reading across the edge of a recent write stalls the processor.
     fn add(self, records: &mut [u8], start: usize, value: u64) {
-        let bytes = &mut records[start + self.offset..][..8];
-        bytes.iter_mut().zip((value & self.mask).to_le_bytes()).for_each(|(byte, new)| *byte |= new);
+        let bit = start + self.offset;
+        let shifted = u128::from(value & self.mask) << (bit % 64);
+        let words = &mut records.as_chunks_mut().0[bit / 64..][..2];
+        for (word, new) in words.iter_mut().zip([shifted as u64, (shifted >> 64) as u64]) {
+            *word = (u64::from_le_bytes(*word) | new).to_le_bytes();
+        }
     }
 }
 
@@ -49,6 +56,7 @@ pub struct Records {
     records: MmapMut,
     count: usize,
     shift: u32,
+    /// Of a record, in bits.
     width: usize,
     tag: Field,
     word_index: Field,
@@ -61,7 +69,7 @@ impl Records {
     }
 
     fn starts(&self, bucket: usize) -> impl Iterator<Item = usize> {
-        let before = |bucket| Field { offset: 0, mask: u32::MAX.into() }.read(&self.directory, bucket * 4) as usize;
+        let before = |bucket| Field { offset: 0, mask: u32::MAX.into() }.read(&self.directory, bucket * 32) as usize;
         (before(bucket)..before(bucket + 1)).map(|record| record * self.width)
     }
 
@@ -88,7 +96,7 @@ impl Records {
     }
 
     pub fn bytes(&self) -> u64 {
-        (self.directory.len() + self.count * self.width) as u64
+        (self.directory.len() + (self.count * self.width).div_ceil(8)) as u64
     }
 }
 
@@ -120,7 +128,8 @@ impl Builder {
         let tag = Field::place(64 - directory_bits, &mut width);
         let word_index = Field::place(usize::BITS - last_word.leading_zeros(), &mut width);
         let word = Field::place(row_bits.min(64) as u32, &mut width);
-        let (directory, records) = (map(((1 << directory_bits) + 1) * 4)?, map(most_records as usize * width)?);
+        let directory = map(((1 << directory_bits) + 1) * 4)?;
+        let records = map((most_records as usize * width).div_ceil(8))?;
         let table = Records { directory, records, count: 0, shift: 64 - directory_bits, width, tag, word_index, word };
         Ok(Self { table, most_records: most_records as usize, next_bucket: 0, last: (0, 0) })
     }
