@@ -30,10 +30,12 @@ pub async fn write(request: Request<Incoming>, control: Arc<Control>, is_add: bo
     let name =
         |what, part| paths::name(what, request.uri().path(), part).map_err(|reason| (StatusCode::BAD_REQUEST, reason));
     let (tenant, audience) = (name("a tenant", 2)?, name("an audience", 4)?);
-    let _turn = WRITERS.acquire().await;
+    let turn = WRITERS.acquire().await;
     // Read first: a client that is still sending would see a reset in place of any refusal.
     let body = read_body(request.into_body()).await?;
     let work = move || {
+        // The work goes on if its client leaves, so the turn must go with it.
+        let _turn = turn;
         let expiry = declared(&control, &tenant, &audience).map_err(|reason| (StatusCode::NOT_FOUND, reason))?;
         let parsed = id_type(&query).and_then(|id_type| parse(&body, id_type));
         let (fingerprints, junk) = parsed.map_err(|reason| (StatusCode::BAD_REQUEST, reason))?;

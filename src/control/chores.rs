@@ -29,14 +29,14 @@ impl Chores {
     pub fn start(control: Arc<Control>) -> std::io::Result<Self> {
         let (stop, stopped) = mpsc::channel();
         let work = move || {
-            let (store, data_dir) = (&control.shared.store, &control.shared.settings.data_dir);
+            let (store, settings) = (&control.shared.store, &control.shared.settings);
             let interval = if store.redis().is_some() { REFRESH_INTERVAL } else { SAVE_INTERVAL };
             let (mut log, mut next_sweep) = (Throttle::default(), Instant::now() + SWEEP_INTERVAL);
             while stopped.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
                 let done = match &store.backend {
                     Backend::Embedded(embedded) => embedded.save(&store.local),
                     Backend::Redis(cluster) if control.state().loaded.uses_remote_audiences() => {
-                        let refreshed = remote::refresh(cluster, data_dir, remote::REFRESH_PATIENCE);
+                        let refreshed = remote::refresh(cluster, settings);
                         refreshed.map(drop).map_err(|error| error.context("cannot follow changes to remote audiences"))
                     }
                     Backend::Redis(_) => Ok(()),

@@ -163,7 +163,7 @@ pub(super) fn load(settings: &Settings, store: &Store, previous: Option<&Loaded>
 }
 
 fn catalog(settings: &Settings, store: &Store) -> Catalog {
-    store.redis().map(|redis| remote::catalog_for_serving(redis, &settings.data_dir)).unwrap_or_default()
+    store.redis().map(|redis| remote::catalog_for_serving(redis, settings)).unwrap_or_default()
 }
 
 pub(super) fn log(outcome: &Outcome) {

@@ -8,15 +8,16 @@ use tokio::runtime::Runtime;
 use super::saved;
 use crate::{
     audience::Listed,
-    config::Settings,
+    config::{self, Settings},
     limits,
     store::{
-        Refunds,
+        Versions,
         redis::{Catalog, Cluster},
     },
 };
 
 const FILE: &str = "remote.json";
+const REFRESH_PATIENCE: Duration = Duration::from_millis(500);
 
 /// The copy is only a stand-in, so a missing or damaged one is an empty one.
 pub fn saved_catalog(data_dir: &Path) -> Catalog {
@@ -35,29 +36,43 @@ pub fn stored_audiences<'a>(
 }
 
 /// Reads the catalog from Redis, and puts it in force.
-pub(super) fn refresh(cluster: &Cluster, data_dir: &Path, patience: Duration) -> Result<Catalog> {
-    let catalog = cluster.read_catalog(patience)?;
+pub(super) fn refresh(cluster: &Cluster, settings: &Settings) -> Result<Catalog> {
+    let (mut catalog, data_dir) = (cluster.read_catalog(REFRESH_PATIENCE)?, &settings.data_dir);
+    let saved = saved_catalog(data_dir);
+    keep_lost(&mut catalog, &saved, settings);
     cluster.use_catalog(&catalog);
-    if catalog != saved_catalog(data_dir) {
+    if catalog != saved {
         // Serving does not depend on the copy.
         let _ = saved::write(&data_dir.join(FILE), &catalog);
     }
     Ok(catalog)
 }
 
+/// An audience that a policy still names cannot have been deleted, so if the catalog lacks it, Redis has lost that.
+/// Its last generation then stays in force: what is left of it still answers, and the tenant still loads.
+fn keep_lost(catalog: &mut Catalog, saved: &Catalog, settings: &Settings) {
+    for (tenant, audiences) in saved {
+        let policy = settings.tenants_dir.join(format!("{tenant}.toml"));
+        for (name, generation) in audiences {
+            let is_listed = catalog.get(tenant).is_some_and(|listed| listed.contains_key(name));
+            if !is_listed && !config::mentions(&policy, name).is_ok_and(|mentions| mentions.is_empty()) {
+                catalog.entry(tenant.clone()).or_default().insert(name.clone(), *generation);
+            }
+        }
+    }
+}
+
 /// For a load in a server. Falls back on the copy.
-pub(super) fn catalog_for_serving(cluster: &Cluster, data_dir: &Path) -> Catalog {
-    refresh(cluster, data_dir, REFRESH_PATIENCE).unwrap_or_else(|error| {
+pub(super) fn catalog_for_serving(cluster: &Cluster, settings: &Settings) -> Catalog {
+    refresh(cluster, settings).unwrap_or_else(|error| {
         tracing::warn!("cannot read which remote audiences there are, so the last list seen is used: {error:#}");
-        let catalog = saved_catalog(data_dir);
+        let catalog = saved_catalog(&settings.data_dir);
         if cluster.generations.load().is_empty() {
             cluster.use_catalog(&catalog);
         }
         catalog
     })
 }
-
-pub(super) const REFRESH_PATIENCE: Duration = Duration::from_millis(500);
 
 /// Redis, for a command that runs apart from any server.
 pub struct RedisClient {
@@ -69,7 +84,7 @@ impl RedisClient {
     pub fn start(settings: &Settings) -> Result<Self> {
         let redis = settings.store.redis.as_ref().context("remote audiences need Redis; set [store] url")?;
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-        let cluster = Cluster::start(redis, limits::DEADLINE, Vec::new(), Refunds::new().into(), runtime.handle())?;
+        let cluster = Cluster::start(redis, limits::DEADLINE, Vec::new(), Versions::new().into(), runtime.handle())?;
         Ok(Self { cluster, _runtime: runtime })
     }
 

@@ -15,7 +15,7 @@ use crate::{
     config::Settings,
     edge::{Driver, Shared, Snapshot, Workers},
     limits,
-    store::{Backend, Embedded, Inbox, LocalCounts, Refunds, Store, redis::Cluster, unix_now},
+    store::{Backend, Embedded, Inbox, LocalCounts, Store, Versions, redis::Cluster, unix_now},
 };
 
 /// One thread runs the Redis clients for this many workers.
@@ -74,16 +74,18 @@ impl Server {
                 wait_until(Duration::from_millis(200), || redis.shards().iter().all(|shard| shard.queued() == 0));
             }
         }
-        self.runtime.shutdown_background();
+        // A live write may still be waiting on its timers, and the process is about to end.
+        std::mem::forget(self.runtime);
     }
 }
 
 fn open_store(settings: &Settings, inboxes: Vec<Arc<Inbox>>, runtime: &Runtime) -> Result<Store> {
-    let refunds = Arc::new(Refunds::new());
+    let versions = Arc::new(Versions::new());
     let local = LocalCounts::new(settings.store.max_local_counts, settings.store.redis.is_none());
     let backend = match &settings.store.redis {
         Some(redis) => {
-            let redis = Cluster::start(redis, settings.longest_deadline(), inboxes, refunds.clone(), runtime.handle())?;
+            let redis =
+                Cluster::start(redis, settings.longest_deadline(), inboxes, versions.clone(), runtime.handle())?;
             if !wait_until(limits::START_WAIT, || redis.is_healthy()) {
                 tracing::warn!(
                     "starting without all of Redis; strategies that need it take their fallback until it answers"
@@ -95,7 +97,7 @@ fn open_store(settings: &Settings, inboxes: Vec<Arc<Inbox>>, runtime: &Runtime) 
             Embedded::open(&settings.data_dir, &local, settings.store.max_live_ids, unix_now())?.into(),
         ),
     };
-    Ok(Store { local, refunds, backend })
+    Ok(Store { local, count_versions: versions, live_versions: Versions::new(), backend })
 }
 
 fn wait_until(longest: Duration, condition: impl Fn() -> bool) -> bool {

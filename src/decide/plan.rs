@@ -107,7 +107,14 @@ impl ChannelPlan {
                 self.second_stage_prices.insert(registration.id.clone(), (place, fen));
             }
             let caps = written.caps.iter().map(|&cap| places[cap]).collect();
-            self.strategies.push(Strategy::new(tenant.clone(), written, registration.id.clone(), caps, &member));
+            self.strategies.push(Strategy::new(
+                tenant.clone(),
+                written,
+                registration.id.clone(),
+                caps,
+                self.channel.terms,
+                &member,
+            ));
         }
     }
 }

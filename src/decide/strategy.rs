@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Query, facts::Member};
 use crate::{
     audience::Expression,
-    config::{self, Condition, Fallback, MediaId, Price},
+    config::{self, Condition, Fallback, MediaId, Price, Terms},
 };
 
 pub struct Strategy {
@@ -55,10 +55,15 @@ impl Strategy {
         written: &config::Strategy,
         id: MediaId,
         caps: Vec<u32>,
+        terms: &Terms,
         member: &impl Fn(&String) -> Member,
     ) -> Self {
         let compile = |condition: &Condition| condition.expression.map(member);
         let prices: Vec<Price> = written.tiers.iter().map(|(_, price)| *price).chain([written.price]).collect();
+        // Only what this medium is sent can make one tier dearer than another.
+        let sent = |price: &Price| {
+            if terms.prices.is_some() { *price } else { Price { weight: price.weight, ..Price::default() } }
+        };
         Self {
             tenant,
             name: written.name.clone(),
@@ -69,7 +74,7 @@ impl Strategy {
             fallback: written.fallback,
             caps,
             tiers: written.tiers.iter().map(|(condition, _)| compile(condition)).collect(),
-            price_ranks: ranks(&prices),
+            price_ranks: ranks(&Vec::from_iter(prices.iter().map(sent))),
             prices,
         }
     }

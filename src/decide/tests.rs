@@ -36,7 +36,7 @@ static TERMS: Terms = Terms {
     protocol: "test",
     id_form: IdForm::Number,
     weights: None,
-    prices: None,
+    prices: Some(config::PriceTerms { cpc_factors: 0.0..=1.0, min_cpc_fen: 0 }),
     min_cache_time: Duration::ZERO,
     max_cache_time: Duration::MAX,
     refusal_is_of_the_device: true,

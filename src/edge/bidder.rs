@@ -15,20 +15,24 @@ use slab::Slab;
 use super::{
     Shared,
     caps::{Caps, Grant, Version},
+    facts::Facts,
     figures::Outcome,
     ticket::{Counting, Request, Ticket},
     wheel::Wheel,
 };
 use crate::{
-    decide::{Claim, Counts, Decision, Kind, Lookup, Scratch},
+    decide::{Claim, Counts, Decision, Kind, Scratch},
     hot::Gate,
     limits,
     media::{self, Adapter},
-    store::{Answer, Ask, Backend, Cause, Inbox, Question, unix_now_ms},
+    store::{Answer, Ask, Cause, Inbox, Question},
 };
 
 /// In a long round of requests, shards are woken this often and not only at its end.
 const WAKE_INTERVAL: Duration = Duration::from_micros(500);
+/// An answer is used if the worker comes to it this soon after the deadline. Later than that, as after a stall, the
+/// medium has probably stopped listening, and the grant is refunded.
+const ANSWER_GRACE: Duration = Duration::from_millis(5);
 /// Held requests of one device that each answer lets through to the store.
 const RELEASED_PER_ANSWER: usize = 2;
 
@@ -38,6 +42,13 @@ pub enum Handled {
     Waiting(Rc<Ticket>),
 }
 
+/// A question with Redis, and the versions as they were when it left.
+struct Asked {
+    ticket: Rc<Ticket>,
+    counts_version: Version,
+    live_version: u32,
+}
+
 pub struct Bidder {
     shared: Arc<Shared>,
     worker: usize,
@@ -45,10 +56,11 @@ pub struct Bidder {
     adapters: Vec<&'static dyn Adapter>,
     scratch: Scratch,
     caps: Caps,
+    facts: Facts,
     wheel: Wheel<Rc<Ticket>>,
     gate: Gate<Rc<Ticket>>,
     /// Asks that Redis has not answered. They outlive their deadline, since a late grant must be refunded.
-    asks: Slab<(Rc<Ticket>, Version)>,
+    asks: Slab<Asked>,
     next_wake: Instant,
 }
 
@@ -57,6 +69,7 @@ impl Bidder {
         Self {
             adapters: shared.settings.channels.iter().map(|channel| media::adapter(channel.terms)).collect(),
             caps: Caps::new(shared.clone(), worker),
+            facts: Facts::new(shared.clone()),
             shared,
             worker,
             inbox,
@@ -114,10 +127,19 @@ impl Bidder {
     /// Takes in Redis's answers, then lets the deadlines that have passed fire.
     pub fn catch_up(&mut self, now: Instant) {
         if self.inbox.check() {
+            self.expire(now.checked_sub(ANSWER_GRACE).unwrap_or(now));
             while let Some(answer) = self.inbox.take() {
                 self.take_answer(answer);
             }
         }
+        self.expire(now);
+        if !self.caps.unwoken.is_empty() && now >= self.next_wake {
+            self.wake_shards(now);
+        }
+        self.shared.figures.of(self.worker).waiting.set(self.wheel.len() as u64);
+    }
+
+    fn expire(&mut self, now: Instant) {
         let mut late = Vec::new();
         self.wheel.turn(now, &mut late);
         for ticket in late {
@@ -130,10 +152,6 @@ impl Bidder {
             ticket.fallback_keys.set(request.grant.as_ref().map(|grant| grant.count_keys()).unwrap_or_default());
             self.deliver(&ticket, request);
         }
-        if !self.caps.unwoken.is_empty() && now >= self.next_wake {
-            self.wake_shards(now);
-        }
-        self.shared.figures.of(self.worker).waiting.set(self.wheel.len() as u64);
     }
 
     pub fn wake_shards(&mut self, now: Instant) {
@@ -167,34 +185,10 @@ impl Bidder {
     /// Returns the lookups that need Redis, and that it is worth sending there.
     fn look_up_on_the_node(&mut self, request: &mut Request) -> Vec<Question> {
         self.recall(request);
-        let mut questions = Vec::new();
         if !request.decision.waits_for_facts() {
-            return questions;
+            return Vec::new();
         }
-        let lookups = request.decision.lookups(&request.snapshot.plan.channels[request.channel], &request.query);
-        match &self.shared.store.backend {
-            Backend::Embedded(embedded) => {
-                let now_ms = unix_now_ms();
-                lookups
-                    .iter()
-                    .for_each(|lookup| request.decision.learn(lookup, &embedded.live.look_up(lookup, now_ms)));
-            }
-            Backend::Redis(redis) => {
-                // Read once, so that all of the device's ids are looked up in the same generation.
-                let generations = redis.generations.load();
-                let question = |lookup: Lookup| match generations.get(&lookup.audiences[0].1) {
-                    _ if lookup.is_live => Ok(Question::Live(lookup)),
-                    Some(&generation) => Ok(Question::Remote(lookup, generation)),
-                    None => Err(Cause::AudienceMissing),
-                };
-                for question in lookups.into_iter().map(question) {
-                    match question {
-                        Ok(question) if redis.is_up_for(&question) => questions.push(question),
-                        unsent => request.lookup_failure = unsent.err().or(Some(Cause::Unavailable)),
-                    }
-                }
-            }
-        }
+        let questions = self.facts.look_up(request);
         if questions.is_empty() {
             request.close_facts();
         }
@@ -288,22 +282,24 @@ impl Bidder {
     }
 
     fn ask(&mut self, ticket: &Rc<Ticket>, request: &Request, question: Question) -> Result<(), Cause> {
-        let version = self.caps.version(request.snapshot.generation, request.query.ids.counted().unwrap_or(0));
+        let id = question.fingerprint();
+        let counts_version = self.caps.version(request.snapshot.generation, id);
+        let live_version = self.shared.store.live_versions.get(id);
         let ask = Ask { question, deadline: request.deadline(), worker: self.worker, token: self.asks.vacant_key() };
         let redis = self.shared.store.redis().filter(|_| self.asks.len() < limits::WAITS_PER_WORKER);
         redis.ok_or(Cause::QueueFull)?.ask(Box::new(ask), &mut self.caps.unwoken)?;
-        self.asks.insert((ticket.clone(), version));
+        self.asks.insert(Asked { ticket: ticket.clone(), counts_version, live_version });
         Ok(())
     }
 
     fn take_answer(&mut self, Answer { ask, numbers }: Answer) {
-        let Some((ticket, version)) = self.asks.try_remove(ask.token) else { return };
+        let Some(Asked { ticket, counts_version, live_version }) = self.asks.try_remove(ask.token) else { return };
         match ask.question {
-            Question::Claim(claim) => self.take_counts(&ticket, claim, numbers, version),
-            Question::Live(lookup) | Question::Remote(lookup, _) => {
+            Question::Claim(claim) => self.take_counts(&ticket, claim, numbers, counts_version),
+            lookup => {
                 let Some(mut request) = ticket.request.take() else { return };
                 match numbers {
-                    Ok(answers) => request.decision.learn(&lookup, &answers),
+                    Ok(answers) => self.facts.learn(&mut request, &lookup, &answers, live_version),
                     Err(cause) => request.lookup_failure = Some(cause),
                 }
                 request.lookups_out -= 1;

@@ -50,7 +50,7 @@ impl Caps {
     }
 
     pub fn version(&self, generation: u32, device: u64) -> Version {
-        Version { policy: generation, refunds: self.shared.store.refunds.version(device) }
+        Version { policy: generation, refunds: self.shared.store.count_versions.get(device) }
     }
 
     /// Rules out the strategies whose caps the node knows to be reached.
@@ -120,6 +120,8 @@ impl Caps {
         // Where the fallback did bid, the count in Redis is right, and every node can see it there.
         let used: Vec<_> = unused.counts.iter().filter(|c| fallback_keys.contains(&c.key(device))).cloned().collect();
         self.shared.store.local.take_back(device, &used);
+        // Until now another worker may have seen that bid in both places.
+        self.shared.store.count_versions.raise(device);
         unused.counts.retain(|count| !fallback_keys.contains(&count.key(device)));
         if !unused.counts.is_empty() {
             self.refund(Grant { claim: unused, in_redis: true });
@@ -132,7 +134,7 @@ impl Caps {
             Some(redis) => redis.refund(grant.claim, &mut self.unwoken),
             None => {
                 store.local.take_back(grant.claim.device, &grant.claim.counts);
-                store.refunds.note(grant.claim.device);
+                store.count_versions.raise(grant.claim.device);
             }
         }
     }

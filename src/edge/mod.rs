@@ -5,6 +5,7 @@ mod bidder;
 mod caps;
 mod connection;
 mod driver;
+mod facts;
 mod figures;
 mod http;
 mod listener;

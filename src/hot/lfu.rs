@@ -32,6 +32,11 @@ impl<V> Lfu<V> {
         self.values.get(&key)
     }
 
+    /// About how often the key was asked for of late, up to 15.
+    pub fn frequency(&self, key: u64) -> u64 {
+        self.sketch.estimate(key)
+    }
+
     pub fn offer(&mut self, key: u64, value: V) {
         if let Entry::Occupied(mut resident) = self.values.entry(key) {
             resident.insert(value);

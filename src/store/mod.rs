@@ -5,7 +5,7 @@ mod embedded;
 mod inbox;
 mod local;
 pub mod redis;
-mod refunds;
+mod versions;
 
 use std::{sync::Arc, time::Instant};
 
@@ -13,7 +13,7 @@ use anyhow::Result;
 pub use embedded::Embedded;
 pub use inbox::{Answer, Inbox};
 pub use local::{LiveFull, LocalCounts};
-pub use refunds::Refunds;
+pub use versions::Versions;
 
 use crate::{
     decide::{Claim, Lookup, audience_id},
@@ -23,7 +23,10 @@ use crate::{
 pub struct Store {
     /// All counts for the embedded store; with Redis, those of fallback bids.
     pub local: LocalCounts,
-    pub refunds: Arc<Refunds>,
+    /// Raised by refunds.
+    pub count_versions: Arc<Versions>,
+    /// Raised by this node's writes to live audiences.
+    pub live_versions: Versions,
     pub backend: Backend,
 }
 
@@ -54,7 +57,11 @@ impl Store {
     /// Blocks until Redis has the write, or it is on disk. After an error it is safe to send it again.
     pub fn write_live(&self, write: &LiveWrite) -> Result<()> {
         let embedded = match &self.backend {
-            Backend::Redis(cluster) => return cluster.write_live(write),
+            Backend::Redis(cluster) => {
+                let written = cluster.write_live(write);
+                write.fingerprints.iter().for_each(|&id| self.live_versions.raise(id));
+                return written;
+            }
             Backend::Embedded(embedded) => embedded,
         };
         let audience = audience_id(write.tenant, write.audience);
@@ -95,6 +102,16 @@ pub enum Question {
     Claim(Claim),
     Live(Lookup),
     Remote(Lookup, redis::Generation),
+}
+
+impl Question {
+    /// The id that it is about.
+    pub fn fingerprint(&self) -> u64 {
+        match self {
+            Self::Claim(claim) => claim.device,
+            Self::Live(lookup) | Self::Remote(lookup, _) => lookup.fingerprint,
+        }
+    }
 }
 
 /// Why a request took its fallback.

@@ -28,6 +28,8 @@ ids = { bytedance = 2 }
 audience = "brief"
 "#;
 
+const PROMISED: std::time::Duration = std::time::Duration::from_secs(1);
+
 fn shop(setup: &Setup) -> Node {
     let node = Node::new(setup, POLICY);
     node.import("shop", "lapsed", ["a", "b", "c"]);
@@ -35,22 +37,24 @@ fn shop(setup: &Setup) -> Node {
 }
 
 crate::on_both_stores!(
-    a_write_changes_the_next_answer_even_for_a_hot_device,
+    a_write_changes_answers_within_a_second_even_for_a_hot_device,
     any_of_a_devices_ids_puts_it_in_and_other_tenants_are_apart,
     members_expire_and_adding_again_renews_them,
     a_large_batch_is_written_whole,
 );
 
-fn a_write_changes_the_next_answer_even_for_a_hot_device(setup: &Setup) {
+fn a_write_changes_answers_within_a_second_even_for_a_hot_device(setup: &Setup) {
     let node = shop(setup);
     let other = (!setup.store.is_empty()).then(|| shop(setup));
     let mut medium = other.as_ref().unwrap_or(&node).connect();
     assert_eq!(medium.count_bids("a", "winback", 200), 200);
     node.write_live("shop", "today/add", ["a"]);
+    std::thread::sleep(PROMISED);
     assert_eq!([(); 3].map(|()| medium.tencent("a")), [&["capped"][..], &["capped"], &[]]);
     assert_eq!(medium.call("tencent", &tencent_request("a")).number(7), None, "it may leave at any moment");
     assert_eq!(medium.tencent("b"), ["winback"]);
     node.write_live("shop", "today/remove", ["a", "never added"]);
+    std::thread::sleep(PROMISED);
     assert_eq!(medium.tencent("a"), ["winback"]);
 }
 

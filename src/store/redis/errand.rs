@@ -1,14 +1,17 @@
 //! Commands from off the request path. They share the shards' queues, and so their redirections, with requests.
 //! Every one of them is safe to send twice.
 
-use std::time::{Duration, Instant};
+use std::{
+    cell::RefCell,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Result, bail};
 use fred::types::Value;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::{
     sync::oneshot,
-    time::{sleep, timeout_at},
+    time::{sleep, timeout},
 };
 
 use super::{
@@ -34,22 +37,41 @@ impl Cluster {
         self.runtime.block_on(replies.buffered(limits::ERRANDS).try_collect())
     }
 
+    /// Like `run_all`, but a shard that is down keeps no other from getting its calls.
+    pub(super) fn run_what_can_be(&self, mut calls: Vec<(usize, Call)>, patience: Duration) -> Result<()> {
+        calls.sort_by_cached_key(|&(partition, _)| !self.is_up(partition));
+        let failure = RefCell::new(None);
+        let run = async |(partition, call)| {
+            let is_hopeless = failure.borrow().is_some() && !self.is_up(partition);
+            if !is_hopeless && let Err(error) = self.run_errand(partition, call, patience).await {
+                failure.borrow_mut().get_or_insert(error);
+            }
+        };
+        self.runtime.block_on(stream::iter(calls).for_each_concurrent(limits::ERRANDS, run));
+        failure.take().map_or(Ok(()), Err)
+    }
+
     pub(super) fn run(&self, partition: usize, call: Call, patience: Duration) -> Result<Value> {
         self.runtime.block_on(self.run_errand(partition, call, patience))
     }
 
     async fn run_errand(&self, partition: usize, call: Call, patience: Duration) -> Result<Value> {
-        // However many writers there are, a request never finds more than this many errands ahead of it.
-        let _place = self.errand_places.acquire().await?;
         let give_up = Instant::now() + patience;
         while Instant::now() < give_up {
-            let (reply, replied) = oneshot::channel();
-            self.resend(Job::new(Work::Errand(Box::new(Errand { partition, call: call.clone(), reply }))), None);
-            match timeout_at(give_up.into(), replied).await {
-                Ok(Ok(Ok(value))) => return Ok(value),
-                Ok(Ok(Err(Some(refusal)))) if !passes(&refusal) => bail!("Redis refused: {}", text::one_line(&refusal)),
-                _ => sleep(RETRY_PAUSE).await,
+            if self.is_up(partition) {
+                // However many writers there are, a request never finds more than this many errands ahead of it.
+                let _place = self.errand_places.acquire().await?;
+                let (reply, replied) = oneshot::channel();
+                self.resend(Job::new(Work::Errand(Box::new(Errand { partition, call: call.clone(), reply }))), None);
+                match timeout(patience, replied).await {
+                    Ok(Ok(Ok(value))) => return Ok(value),
+                    Ok(Ok(Err(Some(refusal)))) if !passes(&refusal) => {
+                        bail!("Redis refused: {}", text::one_line(&refusal))
+                    }
+                    _ => {}
+                }
             }
+            sleep(RETRY_PAUSE).await;
         }
         bail!("Redis did not answer within {patience:?}{}", self.last_fault.lock())
     }

@@ -181,7 +181,8 @@ impl Link {
         for mut job in batch {
             let next = job.read(&mut replies, &self.shard.address, &self.cluster.layout, &mut self.session);
             done |= matches!(next, Next::Done(_));
-            failed |= matches!(next, Next::Failed(_));
+            // A server that refuses an errand may still serve requests.
+            failed |= matches!(next, Next::Failed(_)) && !matches!(job.work, Work::Errand(_));
             self.follow(job, next, &mut later);
         }
         if !later.is_empty() {

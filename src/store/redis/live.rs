@@ -57,6 +57,6 @@ impl Cluster {
             };
             (partition(ids[0]), call)
         });
-        self.run_all(calls.collect(), PATIENCE).map(drop)
+        self.run_what_can_be(calls.collect(), PATIENCE)
     }
 }

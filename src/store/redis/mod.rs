@@ -37,7 +37,7 @@ use tokio::{
 };
 use topology::SlotRange;
 
-use super::{Answer, Ask, Cause, Inbox, Question, Refunds};
+use super::{Answer, Ask, Cause, Inbox, Question, Versions};
 use crate::{config::RedisSettings, decide::Claim, limits, text};
 
 /// Shorter silences are common on a busy machine, and say nothing about the server.
@@ -55,7 +55,7 @@ pub struct Cluster {
     /// To end an errand's error message with.
     last_fault: Mutex<String>,
     inboxes: Vec<Arc<Inbox>>,
-    refunds: Arc<Refunds>,
+    versions: Arc<Versions>,
     dialer: Dialer,
     layout: Layout,
     recheck: Notify,
@@ -91,7 +91,7 @@ impl Cluster {
         settings: &RedisSettings,
         longest_deadline: Duration,
         inboxes: Vec<Arc<Inbox>>,
-        refunds: Arc<Refunds>,
+        versions: Arc<Versions>,
         runtime: &Handle,
     ) -> anyhow::Result<Arc<Self>> {
         let cluster = Arc::new(Self {
@@ -102,7 +102,7 @@ impl Cluster {
             errand_places: Semaphore::new(limits::ERRANDS),
             last_fault: Mutex::default(),
             inboxes,
-            refunds,
+            versions,
             dialer: Dialer::new(settings)?,
             layout: Layout::new(settings),
             recheck: Notify::new(),
@@ -180,7 +180,7 @@ impl Cluster {
                 self.inboxes[ask.worker].put(Answer { ask, numbers });
             }
             Work::Refund(grant) => {
-                self.refunds.note(grant.device);
+                self.versions.raise(grant.device);
                 if reply.is_ok() { &self.refunds_made } else { &self.refunds_lost }.fetch_add(1, Relaxed);
             }
             Work::Errand(errand) => drop(errand.reply.send(reply.map_err(|_| None))),

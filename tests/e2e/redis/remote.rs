@@ -1,5 +1,7 @@
 //! Remote audiences.
 
+use std::process::Stdio;
+
 use super::*;
 
 const POLICY: &str = "[strategies.s]\nids = { tencent = 's' }\naudience = 'big'\n\
@@ -34,8 +36,14 @@ fn every_node_follows_each_generation_with_no_reload_and_old_ones_are_cleared() 
     let node = Node::new(&cluster[1].setup(), POLICY).started();
     assert_eq!(members(&node), Vec::from_iter(0..7));
 
-    let mut replacing =
-        Process(loader.command(&import_words(&loader, 5000..17_800, &["--rate", "10000"])).spawn().unwrap());
+    let mut replacing = Process(
+        loader
+            .command(&import_words(&loader, 5000..17_800, &["--rate", "10000"]))
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap(),
+    );
     let (mut medium, mut has_switched) = (node.connect(), false);
     while replacing.0.try_wait().unwrap().is_none() {
         assert_eq!(medium.tencent("d6000"), ["s"], "a member of both generations");
@@ -90,10 +98,33 @@ fn an_audience_that_redis_lost_or_cannot_serve_is_unknown_and_never_empty() {
     assert!(node.connect().tencent("d1").is_empty());
     assert_eq!(node.metric("rta_fallbacks_total", &["audience_missing"]), 1);
 
+    redis.cli(&["flushall"]);
+    node.run_ok(&["reload"]);
+    node.start(node.command(&["serve"]));
+    assert!(node.connect().tencent("d1").is_empty());
+
     drop(redis);
     node.start(node.command(&["serve"]));
     assert!(node.connect().tencent("d1").is_empty());
     assert_eq!(node.metric("rta_tenant_refused", &[]), 0, "the node remembers that the audience exists");
+}
+
+#[test]
+fn a_load_of_which_redis_loses_part_is_not_put_in_force() {
+    let redis = [Redis::start(&[])];
+    let node = Node::new(&redis[0].setup(), POLICY);
+    import(&node, 0..6400, &[]);
+    let (node, old_keys) = (node.started(), redis[0].cli(&["keys", "*"]));
+    let load =
+        node.command(&import_words(&node, 10_000..16_400, &["--rate", "1500"])).stderr(Stdio::piped()).spawn().unwrap();
+    wait_for("part of the load", || keys(&redis) > 101);
+    let now = redis[0].cli(&["keys", "*"]);
+    redis[0].cli(&["del", now.lines().find(|key| !old_keys.lines().any(|old| old == *key)).unwrap()]);
+    assert_mentions(
+        &String::from_utf8(load.wait_with_output().unwrap().stderr).unwrap(),
+        &["Redis lost part", "as it was"],
+    );
+    assert_eq!((members(&node), keys(&redis)), (Vec::from_iter(0..7), 101));
 }
 
 #[test]

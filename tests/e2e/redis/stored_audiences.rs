@@ -36,8 +36,8 @@ audience = "known and not a"
 [strategies.tiered]
 ids = { bytedance = 3 }
 audience = "known or a"
-bid = { weight = 1.5 }
-tiers = [{ audience = "a", bid = { weight = 3.0 } }, { audience = "b and known", bid = { weight = 0.5 } }]
+bid = { weight = 1.5, cpa_fen = 900 } # ByteDance is sent the weight alone
+tiers = [{ audience = "a", bid = { weight = 3.0, cpa_fen = 10 } }, { audience = "b and known", bid = { weight = 0.5, cpa_fen = 900 } }]
 
 [strategies.capped]
 ids = { bytedance = 4 }
@@ -144,4 +144,41 @@ fn live_keys_have_the_documented_form_and_midnight_is_the_zones() {
     assert_eq!(score, midnight.to_string());
     let key_end = now.as_millisecond() + redis.cli(&["pttl", &key]).parse::<i64>().unwrap();
     assert!((-10_000..=600_000).contains(&(key_end - midnight)));
+}
+
+#[test]
+fn a_hot_device_is_seldom_looked_up_and_still_follows_writes() {
+    let redis = Redis::start(&[]);
+    let (node, other) = (shop(&redis.setup()), shop(&redis.setup()));
+    let mut medium = node.connect();
+    assert_eq!((0..2000).flat_map(|_| medium.bytedance("d0", &[2])).count(), 2000);
+    assert!(node.metric("rta_store_commands_total", &[]) < 200);
+    node.write_live("shop", "a/add", ["d0"]);
+    assert!(medium.bytedance("d0", &[2]).is_empty(), "this node's own write shows at once");
+    other.write_live("shop", "a/remove", ["d0"]);
+    thread::sleep(Duration::from_secs(1));
+    assert_eq!(medium.bytedance("d0", &[2]), [2]);
+}
+
+#[test]
+fn a_write_reaches_the_shards_that_are_up_though_one_is_down() {
+    let [dead, first, second] = redis_cluster();
+    let node = shop(&first.setup());
+    drop(dead);
+    let body: String = (0..3000).map(|n| md5(&n.to_string()) + "\n").collect();
+    assert_eq!(node.try_admin("POST", "/v1/tenants/shop/live/a/add", body.as_bytes()).unwrap().0, 503);
+    for redis in [first, second] {
+        assert!(redis.cli(&["dbsize"]).parse::<u32>().unwrap() > 900);
+    }
+}
+
+#[test]
+fn writes_that_a_full_redis_refuses_do_not_stop_lookups() {
+    let redis = Redis::start(&["--maxmemory", "1"]);
+    let node = shop(&redis.setup());
+    for _ in 0..8 {
+        let (status, reason) = node.try_admin("POST", "/v1/tenants/shop/live/a/add", md5("d0").as_bytes()).unwrap();
+        assert!(status == 503 && reason.contains("OOM"), "{reason}");
+        assert_eq!(node.connect().bytedance("d0", &[2]), [2]);
+    }
 }

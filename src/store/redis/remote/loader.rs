@@ -75,7 +75,7 @@ impl<'a> Loader<'a> {
         let generation = Generation::new(members.len, unix_now());
         self.edit(|record| record.stale.extend(record.loading.replace(generation)))?;
         self.clear_stale()?;
-        if let Err(error) = self.write(generation, members, progress) {
+        if let Err(error) = self.write(generation, members, progress).and_then(|()| self.verify(generation)) {
             // If this fails too, the next import clears it.
             let _ = self.clear(generation, Duration::from_secs(1));
             return Err(error.context("the load stopped, and the audience is as it was"));
@@ -108,6 +108,9 @@ impl<'a> Loader<'a> {
         })?;
         if old.is_some() {
             thread::sleep(GRACE);
+            // A failover can undo the switch, and the old keys would then be the ones in force.
+            let held = self.cluster.read_record(&self.field, PATIENCE)?.record.current == to;
+            ensure!(held, "the change did not hold in Redis, as after a failover; run this again");
         }
         self.clear_stale().context("the change is in force, but old keys remain until the next import or deletion")
     }
@@ -146,6 +149,18 @@ impl<'a> Loader<'a> {
 
     fn clear(&mut self, generation: Generation, patience: Duration) -> Result<()> {
         self.for_each_bucket(generation, ("DEL", patience), |_| Ok(()))
+    }
+
+    /// A failover loses the writes that had not reached the replica, although they were acknowledged.
+    fn verify(&mut self, generation: Generation) -> Result<()> {
+        let mut fields = 0;
+        self.for_each_bucket(generation, ("HLEN", PATIENCE), |length| {
+            fields += length.as_u64().unwrap_or(0);
+            Ok(())
+        })?;
+        let is_whole = fields == generation.ids + generation.buckets;
+        ensure!(is_whole, "Redis lost part of what was written, as in a failover or by eviction; run this again");
+        Ok(())
     }
 
     fn read_back(&mut self, generation: Generation, into: &mut Spill) -> Result<()> {

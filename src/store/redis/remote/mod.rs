@@ -25,7 +25,7 @@ const MARKER: &str = "#";
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Generation {
     /// Random.
-    number: u64,
+    pub number: u64,
     buckets: u64,
     pub ids: u64,
     /// Unix time.

@@ -1,0 +1,25 @@
+use std::sync::atomic::{AtomicU32, Ordering};
+
+const GROUPS: usize = 4096;
+
+/// Tells workers' caches that this node has changed what they may know of an id, without a message to each: a count
+/// was refunded, or a live audience was written to.
+///
+/// A worker notes an id's version before it asks the store, and trusts what it learnt only while the version
+/// stands. Ids share versions, which at worst costs one more question to the store.
+pub struct Versions(Box<[AtomicU32]>);
+
+impl Versions {
+    pub fn new() -> Self {
+        Self((0..GROUPS).map(|_| AtomicU32::new(0)).collect())
+    }
+
+    pub fn get(&self, fingerprint: u64) -> u32 {
+        self.0[fingerprint as usize % GROUPS].load(Ordering::Acquire)
+    }
+
+    /// Call once the change has taken effect.
+    pub fn raise(&self, fingerprint: u64) {
+        self.0[fingerprint as usize % GROUPS].fetch_add(1, Ordering::Release);
+    }
+}
