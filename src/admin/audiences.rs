@@ -1,6 +1,9 @@
 //! Lists and counts the audiences in force: those of the last load, whatever has been imported since.
 
+use std::sync::LazyLock;
+
 use hyper::StatusCode;
+use rayon::{ThreadPool, ThreadPoolBuildError, ThreadPoolBuilder};
 use serde_json::{Value, json};
 
 use super::{
@@ -15,6 +18,14 @@ use crate::{
 
 type Refusal = (StatusCode, String);
 
+/// A count takes every core, so its threads give way to the workers, whose requests have deadlines.
+static COUNTING_THREADS: LazyLock<Result<ThreadPool, ThreadPoolBuildError>> = LazyLock::new(|| {
+    const NICENESS: i32 = 10;
+    // On Linux this is of the calling thread alone. If it fails, counts are still right.
+    let give_way = |_| _ = rustix::process::nice(NICENESS);
+    ThreadPoolBuilder::new().thread_name(|_| "count".into()).start_handler(give_way).build()
+});
+
 pub fn list(path: &str, control: &Control) -> Response {
     respond(index_in_force(path, control).map(|index| json!({"audiences": audience::list(&index)})))
 }
@@ -22,7 +33,9 @@ pub fn list(path: &str, control: &Control) -> Response {
 pub fn count(path: &str, query: &str, control: &Control) -> Response {
     respond(index_in_force(path, control).and_then(|index| {
         let expression = expression(query).map_err(|reason| (StatusCode::BAD_REQUEST, reason))?;
-        match Selection::new(&index, &expression).and_then(|selection| Ok(selection.count()?)) {
+        let threads = COUNTING_THREADS.as_ref();
+        let threads = threads.map_err(|cause| (StatusCode::INTERNAL_SERVER_ERROR, format!("cannot count: {cause}")))?;
+        match threads.install(|| Ok(Selection::new(&index, &expression)?.count()?)) {
             Ok(count) => Ok(json!({"count": count})),
             Err(failure @ SelectionError::Unknown(_)) => Err((StatusCode::NOT_FOUND, failure.to_string())),
             Err(failure @ SelectionError::Index(_)) => Err((StatusCode::INTERNAL_SERVER_ERROR, failure.to_string())),

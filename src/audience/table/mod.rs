@@ -81,7 +81,7 @@ pub struct Table {
     /// Each tenant's columns, and the bit of the first.
     tenants: Vec<(Columns, usize)>,
     bits: usize,
-    records: Records,
+    records: Arc<Records>,
 }
 
 impl Table {
@@ -89,7 +89,9 @@ impl Table {
     /// keeps its audiences while the others change.
     pub fn build(wanted: &[(&Columns, &Index)], old: Option<&Arc<Self>>) -> Result<Arc<Self>, BuildError> {
         if let Some(old) = old.filter(|old| old.tenants.iter().map(|t| &t.0).eq(wanted.iter().map(|w| w.0))) {
-            return Ok(old.clone());
+            // With the new columns, so that two copies of each catalog are not kept.
+            let tenants = wanted.iter().zip(&old.tenants).map(|(new, old)| (new.0.clone(), old.1)).collect();
+            return Ok(Arc::new(Self { tenants, bits: old.bits, records: old.records.clone() }));
         }
         let (mut tenants, mut bits, mut most_records) = (Vec::new(), 0, 0);
         let mut sources: Vec<(Option<&str>, Box<dyn Source>)> = Vec::new();
@@ -114,7 +116,7 @@ impl Table {
         let most_ids = wanted.iter().map(|(columns, _)| columns.most_ids).sum();
         let builder = records::Builder::new(most_ids, most_records, bits);
         let builder = builder.map_err(|reason| BuildError { tenant: None, reason })?;
-        let records = merge(sources, builder)?;
+        let records = Arc::new(merge(sources, builder)?);
         // The allocator would keep the bitmaps and buffers of the load until this thread next had work.
         mimalloc::collect(true);
         Ok(Arc::new(Self { tenants, bits, records }))
