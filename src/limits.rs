@@ -50,7 +50,15 @@ pub const SHRINKAGE_PERCENT: u64 = 30;
 /// Of the audiences that make one import fail, this many are named.
 pub const REASONS_LISTED: usize = 10;
 
+// Live audiences
+pub const LIVE_TIME: Duration = Duration::from_secs(400 * 86_400);
+pub const LIVE_BODY_BYTES: usize = 64 << 20;
+pub const LIVE_BODY_TIME: Duration = Duration::from_secs(60);
+pub const LIVE_WRITERS: usize = 8;
+
 // Store
+/// Commands from off the request path that may be with Redis at once.
+pub const ERRANDS: usize = 96;
 pub const WAITS_PER_WORKER: usize = 8192;
 pub const SHARD_QUEUE: usize = 16_384;
 pub const BATCH: usize = 512;

@@ -4,19 +4,17 @@ use std::sync::LazyLock;
 
 use hyper::StatusCode;
 use rayon::{ThreadPool, ThreadPoolBuildError, ThreadPoolBuilder};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{
     paths,
-    routes::{Response, data, error},
+    routes::{Refusal, Response, respond},
 };
 use crate::{
-    audience::{self, Expression, Selection, SelectionError, index::Index},
+    audience::{self, Expression, NotImported, Selection, SelectionError, index::Index},
     control::Control,
     text::{self, quoted},
 };
-
-type Refusal = (StatusCode, String);
 
 /// A count takes every core, so its threads give way to the workers, whose requests have deadlines.
 static COUNTING_THREADS: LazyLock<Result<ThreadPool, ThreadPoolBuildError>> = LazyLock::new(|| {
@@ -27,12 +25,17 @@ static COUNTING_THREADS: LazyLock<Result<ThreadPool, ThreadPoolBuildError>> = La
 });
 
 pub fn list(path: &str, control: &Control) -> Response {
-    respond(index_in_force(path, control).map(|index| json!({"audiences": audience::list(&index)})))
+    let list = |(tenant, index): (String, Index)| audience::list(&index, control.stored_audiences(&tenant));
+    respond(index_in_force(path, control).map(|found| json!({"audiences": list(found)})))
 }
 
 pub fn count(path: &str, query: &str, control: &Control) -> Response {
-    respond(index_in_force(path, control).and_then(|index| {
+    respond(index_in_force(path, control).and_then(|(tenant, index)| {
         let expression = expression(query).map_err(|reason| (StatusCode::BAD_REQUEST, reason))?;
+        if let Some(stored) = NotImported::find(&expression, &index, || control.stored_audiences(&tenant)) {
+            let count = stored.count(&expression).map_err(|reason| (StatusCode::BAD_REQUEST, reason.to_string()))?;
+            return Ok(json!({"count": count}));
+        }
         let threads = COUNTING_THREADS.as_ref();
         let threads = threads.map_err(|cause| (StatusCode::INTERNAL_SERVER_ERROR, format!("cannot count: {cause}")))?;
         match threads.install(|| Ok(Selection::new(&index, &expression)?.count()?)) {
@@ -43,10 +46,6 @@ pub fn count(path: &str, query: &str, control: &Control) -> Response {
     }))
 }
 
-fn respond(outcome: Result<Value, Refusal>) -> Response {
-    outcome.map_or_else(|(status, reason)| error(status, reason), |body| data(StatusCode::OK, body))
-}
-
 fn expression(query: &str) -> Result<Expression, String> {
     match &Vec::from_iter(url::form_urlencoded::parse(query.as_bytes()))[..] {
         [(key, written)] if key == "expression" => Expression::parse(written),
@@ -55,11 +54,11 @@ fn expression(query: &str) -> Result<Expression, String> {
 }
 
 /// A handle of its own, so that a long count does not keep the old table alive through a reload.
-fn index_in_force(path: &str, control: &Control) -> Result<Index, Refusal> {
+fn index_in_force(path: &str, control: &Control) -> Result<(String, Index), Refusal> {
     let tenant = paths::name("a tenant", path, 2).map_err(|reason| (StatusCode::BAD_REQUEST, reason))?;
     let loaded = control.state().loaded;
     let columns = loaded.plan.table.tenants().find(|columns| columns.tenant == tenant);
-    columns.map(|columns| columns.index().clone()).ok_or_else(|| {
+    columns.map(|columns| (tenant.clone(), columns.index().clone())).ok_or_else(|| {
         let reason = match loaded.outcome.refused.get(&tenant) {
             Some(reason) => format!("tenant {} is not loaded: {reason}", quoted(&tenant)),
             None => {

@@ -1,6 +1,6 @@
 use anyhow::{Result, anyhow};
 
-use super::{note, refuse_if_any, say};
+use super::{catalog_or_last_seen, note, refuse_if_any, say};
 use crate::{
     config::Settings,
     control::{Loaded, read_pauses},
@@ -9,7 +9,7 @@ use crate::{
 pub fn run(settings: Settings) -> Result<()> {
     let warn = |warning: &dyn std::fmt::Display| note(format!("warning: {warning}"));
     settings.warnings.iter().for_each(|warning| warn(warning));
-    let loaded = Loaded::load(&settings, None).map_err(|reason| anyhow!(reason))?;
+    let loaded = Loaded::load(&settings, None, || catalog_or_last_seen(&settings)).map_err(|reason| anyhow!(reason))?;
     loaded.outcome.warnings.iter().for_each(|warning| warn(warning));
     read_pauses(&settings.data_dir)?.iter().for_each(|pause| warn(&format!("{pause} is paused")));
     if loaded.plan.channels.iter().all(|channel| channel.strategies.is_empty()) && loaded.outcome.refused.is_empty() {

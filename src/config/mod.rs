@@ -8,10 +8,10 @@ mod source;
 mod store;
 mod terms;
 
-pub use mentions::mentions;
+pub use mentions::{live_names, mentions};
 #[cfg(test)]
 pub use policy::Registration;
-pub use policy::{Cap, Condition, Fallback, MediaId, Period, Policy, Price, Scope, Strategy};
+pub use policy::{Cap, Condition, Expiry, Fallback, MediaId, Period, Policy, Price, Scope, Strategy};
 pub use settings::{Channel, Settings, admin_address};
 pub use source::{Problem, Problems};
 pub use store::{RedisSettings, StoreSettings};

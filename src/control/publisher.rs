@@ -1,14 +1,21 @@
 //! Changes what a running server decides by, one whole snapshot at a time.
 
-use std::{collections::BTreeSet, sync::Arc, thread, time::Duration};
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, atomic::AtomicU64},
+    thread,
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 
-use super::{Loaded, Outcome, pauses};
+use super::{Loaded, Outcome, remote, saved};
 use crate::{
+    audience::Listed,
+    config::Settings,
     decide::Pause,
     edge::{Driver, Shared, Snapshot},
-    store::unix_now,
+    store::{Store, redis::Catalog, unix_now},
     telemetry::Tally,
     text::{self, quoted},
 };
@@ -20,6 +27,8 @@ pub struct Control {
     state: Mutex<State>,
     one_reload_at_a_time: Mutex<()>,
     pub reloads: ReloadFigures,
+    /// Removed, and added.
+    pub live_ids_written: [AtomicU64; 2],
 }
 
 #[derive(Clone)]
@@ -59,18 +68,32 @@ impl Control {
         let reloads = ReloadFigures::default();
         reloads.note(loaded.outcome.refused.is_empty());
         let state = Mutex::new(State { loaded: Arc::new(loaded), pauses });
-        Self { shared, drivers, state, one_reload_at_a_time: Mutex::new(()), reloads }
+        Self {
+            shared,
+            drivers,
+            state,
+            one_reload_at_a_time: Mutex::new(()),
+            reloads,
+            live_ids_written: Default::default(),
+        }
     }
 
     pub fn state(&self) -> State {
         self.state.lock().clone()
     }
 
+    /// May block on Redis.
+    pub fn stored_audiences(&self, tenant: &str) -> Vec<Listed> {
+        let (catalog, loaded) = (catalog(&self.shared.settings, &self.shared.store), self.state().loaded);
+        let live = loaded.tenants.get(tenant).into_iter().flat_map(|tenant| tenant.policy.live.keys());
+        remote::stored_audiences(tenant, live, &catalog)
+    }
+
     /// Blocks while the files are read. An error means that nothing changed.
     pub fn reload(&self) -> Result<Outcome, String> {
         let _turn = self.one_reload_at_a_time.lock();
         let old = self.state().loaded;
-        let loaded = Loaded::load(&self.shared.settings, Some(&old));
+        let loaded = load(&self.shared.settings, &self.shared.store, Some(&old));
         let clean = loaded.as_ref().is_ok_and(|loaded| loaded.outcome.refused.is_empty());
         if clean { &self.reloads.succeeded } else { &self.reloads.failed }.add(1);
         self.reloads.note(clean);
@@ -107,7 +130,7 @@ impl Control {
             state.pauses.remove(&target);
         }
         self.publish(&state);
-        pauses::write(&self.shared.settings.data_dir, &state.pauses).map_err(PauseError::Unsaved)?;
+        saved::write_pauses(&self.shared.settings.data_dir, &state.pauses).map_err(PauseError::Unsaved)?;
         Ok(state.pauses.clone())
     }
 
@@ -133,6 +156,14 @@ impl Control {
         let snapshot = Snapshot::new(state.loaded.plan.clone(), &state.pauses, Some(&previous), workers);
         self.shared.snapshot.store(Arc::new(snapshot));
     }
+}
+
+pub(super) fn load(settings: &Settings, store: &Store, previous: Option<&Loaded>) -> Result<Loaded, String> {
+    Loaded::load(settings, previous, || catalog(settings, store))
+}
+
+fn catalog(settings: &Settings, store: &Store) -> Catalog {
+    store.redis().map(|redis| remote::catalog_for_serving(redis, &settings.data_dir)).unwrap_or_default()
 }
 
 pub(super) fn log(outcome: &Outcome) {
