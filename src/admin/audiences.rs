@@ -1,13 +1,10 @@
 //! Lists and counts the audiences in force: those of the last load, whatever has been imported since.
 
-use std::sync::LazyLock;
-
 use hyper::StatusCode;
-use rayon::{ThreadPool, ThreadPoolBuildError, ThreadPoolBuilder};
 use serde_json::json;
 
 use super::{
-    paths,
+    counting, paths,
     routes::{Refusal, Response, respond},
 };
 use crate::{
@@ -15,14 +12,6 @@ use crate::{
     control::Control,
     text::{self, quoted},
 };
-
-/// A count takes every core, so its threads give way to the workers, whose requests have deadlines.
-static COUNTING_THREADS: LazyLock<Result<ThreadPool, ThreadPoolBuildError>> = LazyLock::new(|| {
-    const NICENESS: i32 = 10;
-    // On Linux this is of the calling thread alone. If it fails, counts are still right.
-    let give_way = |_| _ = rustix::process::nice(NICENESS);
-    ThreadPoolBuilder::new().thread_name(|_| "count".into()).start_handler(give_way).build()
-});
 
 pub fn list(path: &str, control: &Control) -> Response {
     let list = |(tenant, index): (String, Index)| audience::list(&index, control.stored_audiences(&tenant));
@@ -36,9 +25,8 @@ pub fn count(path: &str, query: &str, control: &Control) -> Response {
             let count = stored.count(&expression).map_err(|reason| (StatusCode::BAD_REQUEST, reason.to_string()))?;
             return Ok(json!({"count": count}));
         }
-        let threads = COUNTING_THREADS.as_ref();
-        let threads = threads.map_err(|cause| (StatusCode::INTERNAL_SERVER_ERROR, format!("cannot count: {cause}")))?;
-        match threads.install(|| Ok(Selection::new(&index, &expression)?.count()?)) {
+        let counted = counting::run(|| Ok(Selection::new(&index, &expression)?.count()?));
+        match counted.map_err(|reason| (StatusCode::INTERNAL_SERVER_ERROR, reason))? {
             Ok(count) => Ok(json!({"count": count})),
             Err(failure @ SelectionError::Unknown(_)) => Err((StatusCode::NOT_FOUND, failure.to_string())),
             Err(failure @ SelectionError::Index(_)) => Err((StatusCode::INTERNAL_SERVER_ERROR, failure.to_string())),

@@ -1,6 +1,7 @@
 //! The operator's listener: metrics, health, reloading and pausing.
 
 mod audiences;
+mod counting;
 mod live;
 mod metrics;
 mod paths;

@@ -5,6 +5,7 @@ use std::{
     io::{self, BufWriter, Write},
     mem,
     path::Path,
+    thread::{self, JoinHandle},
 };
 
 use roaring::RoaringBitmap;
@@ -16,10 +17,14 @@ use crate::{device::DigestKey, limits};
 /// A smaller bitmap is quick to read whole, and listing its segments would only swell the catalog.
 const LISTED_BITMAP_BYTES: u64 = 64 << 10;
 const KEYS_PER_WRITE: usize = 1 << 16;
+const BYTES_PER_SYNC: u64 = 64 << 20;
 
 pub struct Writer {
     file: BufWriter<File>,
     position: u64,
+    /// The sync that was started last, and the position then.
+    syncing: Option<JoinHandle<io::Result<()>>>,
+    synced_position: u64,
     section_start: u64,
     section_hasher: Xxh3,
     /// The part of the section that is not hashed or written yet.
@@ -39,6 +44,8 @@ impl Writer {
         Ok(Self {
             file,
             position: HEADER_BYTES,
+            syncing: None,
+            synced_position: 0,
             section_start: HEADER_BYTES,
             section_hasher: Xxh3::new(),
             pending: Vec::new(),
@@ -110,7 +117,24 @@ impl Writer {
         self.file.write_all(&self.pending)?;
         self.position += self.pending.len() as u64;
         self.pending.clear();
+        self.sync_in_background()
+    }
+
+    /// Keeps the disk busy while the rest is worked out, so that little is left for the last sync to wait for.
+    fn sync_in_background(&mut self) -> io::Result<()> {
+        let is_due = self.position - self.synced_position >= BYTES_PER_SYNC;
+        if is_due && self.syncing.as_ref().is_none_or(JoinHandle::is_finished) {
+            self.await_sync()?;
+            let file = self.file.get_ref().try_clone()?;
+            self.syncing = Some(thread::Builder::new().spawn(move || file.sync_data())?);
+            self.synced_position = self.position;
+        }
         Ok(())
+    }
+
+    /// The system reports a failed write to one sync only, so no outcome may be dropped.
+    fn await_sync(&mut self) -> io::Result<()> {
+        self.syncing.take().map_or(Ok(()), |sync| sync.join().expect("a sync does not panic"))
     }
 
     pub fn finish(mut self, catalog: &Catalog) -> io::Result<()> {
@@ -119,6 +143,7 @@ impl Writer {
         self.file.write_all(&(json.len() as u64).to_be_bytes())?;
         self.file.write_all(&xxh3_64(&json).to_be_bytes())?;
         self.file.flush()?;
+        self.await_sync()?;
         self.file.get_ref().sync_all()
     }
 }

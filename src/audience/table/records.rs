@@ -8,7 +8,8 @@ use memmap2::{Advice, MmapMut, MmapOptions};
 
 use crate::limits;
 
-const IDS_PER_BUCKET: u64 = 8;
+/// At most, on average; at least half of it. More would lengthen a lookup, and fewer would swell the directory.
+const IDS_PER_BUCKET: u64 = 10;
 /// Fields are read 16 bytes at a time and masked, so the last needs room after it.
 const PADDING: usize = 16;
 

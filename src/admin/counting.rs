@@ -1,0 +1,38 @@
+//! The threads on which a server counts audiences. They take neither time nor, for long, memory from serving.
+
+use std::{
+    sync::{
+        LazyLock,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use rayon::{ThreadPool, ThreadPoolBuildError, ThreadPoolBuilder};
+
+/// A count takes every core, so its threads give way to the workers, whose requests have deadlines.
+const NICENESS: i32 = 10;
+/// Counts that follow closer than this reuse each other's memory.
+const IDLE_TIME: Duration = Duration::from_secs(1);
+
+static THREADS: LazyLock<Result<ThreadPool, ThreadPoolBuildError>> = LazyLock::new(|| {
+    // On Linux this is of the calling thread alone. If it fails, counts are still right.
+    let give_way = |_| _ = rustix::process::nice(NICENESS);
+    ThreadPoolBuilder::new().thread_name(|_| "count".into()).start_handler(give_way).build()
+});
+static COUNTS_ENDED: AtomicU64 = AtomicU64::new(0);
+
+/// Blocks until the count ends. Call it within the admin listener's runtime.
+pub fn run<T: Send>(count: impl FnOnce() -> T + Send) -> Result<T, String> {
+    let threads = THREADS.as_ref().map_err(|cause| format!("cannot start threads to count on: {cause}"))?;
+    let outcome = threads.install(count);
+    let ended = COUNTS_ENDED.fetch_add(1, Ordering::Relaxed) + 1;
+    tokio::spawn(async move {
+        tokio::time::sleep(IDLE_TIME).await;
+        // The allocator gives back a thread's freed memory only when that thread runs.
+        if COUNTS_ENDED.load(Ordering::Relaxed) == ended {
+            threads.spawn_broadcast(|_| mimalloc::collect(true));
+        }
+    });
+    Ok(outcome)
+}
