@@ -4,7 +4,7 @@ use hyper::StatusCode;
 use serde_json::json;
 
 use super::{
-    paths,
+    counting, paths,
     routes::{Refusal, Response, respond},
 };
 use crate::{
@@ -25,7 +25,8 @@ pub fn count(path: &str, query: &str, control: &Control) -> Response {
             let count = stored.count(&expression).map_err(|reason| (StatusCode::BAD_REQUEST, reason.to_string()))?;
             return Ok(json!({"count": count}));
         }
-        match Selection::new(&index, &expression).and_then(|selection| Ok(selection.count()?)) {
+        let counted = counting::run(|| Ok(Selection::new(&index, &expression)?.count()?));
+        match counted.map_err(|reason| (StatusCode::INTERNAL_SERVER_ERROR, reason))? {
             Ok(count) => Ok(json!({"count": count})),
             Err(failure @ SelectionError::Unknown(_)) => Err((StatusCode::NOT_FOUND, failure.to_string())),
             Err(failure @ SelectionError::Index(_)) => Err((StatusCode::INTERNAL_SERVER_ERROR, failure.to_string())),
