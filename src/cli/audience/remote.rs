@@ -15,7 +15,7 @@ use crate::{
     store::redis::{Loader, Spill},
 };
 
-/// Ids a second. At this pace a load takes about a sixth of one Redis core.
+/// Ids a second.
 pub const RATE: u32 = 100_000;
 
 pub fn import(

@@ -32,7 +32,7 @@ const GRACE: Duration = Duration::from_secs(2);
 /// Long enough for a failover.
 const PATIENCE: Duration = Duration::from_secs(30);
 const FIRST_PATIENCE: Duration = Duration::from_secs(3);
-/// Redis spends about a millisecond on this many, which is the most that a request then waits behind a load.
+/// Few, because a request may have to wait behind a whole step.
 const BUCKETS_PER_STEP: usize = 12;
 /// Reading or deleting a bucket costs Redis a small part of writing it.
 const CHEAP_STEP_SPEEDUP: u32 = 4;
