@@ -133,3 +133,14 @@ fn a_remote_import_without_redis_says_what_it_needs() {
     let refusal = node.run(&import_words(&node, 0..10, &[]));
     assert!(!refusal.ok && refusal.stderr.contains("[store] url"), "{refusal:?}");
 }
+
+/// What a released version stored must be found by every later one. These keys follow docs/formats.md.
+#[test]
+fn keys_of_version_r1_are_read() {
+    let redis = Redis::start(&[]);
+    let record = r#"{"current":{"number":171,"buckets":5000,"ids":1,"imported_at":0},"loading":null,"stale":[]}"#;
+    redis.cli(&["hset", "rta:r1:{460}:catalog", "shop/big", record]);
+    let add_member = "redis.call('hset', KEYS[1], '#', 1, '\\142\\254\\40\\190\\115\\208\\27\\55', 1)";
+    redis.cli(&["eval", add_member, "1", "rta:r1:{1540}:shop:ab:1076"]);
+    assert_eq!(Node::new(&redis.setup(), POLICY).started().connect().tencent("d"), ["s"]);
+}
