@@ -7,7 +7,10 @@ mod redis;
 use std::{
     net::TcpListener,
     process::Child,
-    sync::atomic::{AtomicU32, Ordering},
+    sync::{
+        LazyLock,
+        atomic::{AtomicU32, Ordering},
+    },
     thread,
     time::{Duration, Instant},
 };
@@ -42,9 +45,10 @@ pub fn free_port() -> u16 {
     (0..10_000).map(|_| next()).find(|&port| is_free(port) && is_free(port + 10_000)).expect("no free port")
 }
 
-/// A time zone in which it is now about half past noon, so that no day or week ends during a test.
+/// A time zone in which it is now between noon and one, so that no day or week ends during a test.
 pub fn midday_zone() -> String {
-    let utc_hour = jiff::Timestamp::now().as_second() / 3600 % 24;
+    static FIRST_CALL: LazyLock<jiff::Timestamp> = LazyLock::new(jiff::Timestamp::now);
+    let utc_hour = FIRST_CALL.as_second() / 3600 % 24;
     // These names have the sign reversed.
     format!("Etc/GMT{:+}", utc_hour - 12)
 }
