@@ -52,6 +52,11 @@ pub fn one_line(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
 }
 
+/// The whole message about an unknown word.
+pub fn unknown<'a>(what: &str, word: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    format!("unknown {what} {}; {}", quoted(word), suggestion(word, known))
+}
+
 /// What to add to a message about an unknown word: the nearest known word, or else a few of them.
 pub fn suggestion<'a>(unknown: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     const LISTED: usize = 12;

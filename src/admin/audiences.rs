@@ -49,10 +49,7 @@ fn index_in_force(path: &str, control: &Control) -> Result<(String, Index), Refu
     columns.map(|columns| (tenant.clone(), columns.index().clone())).ok_or_else(|| {
         let reason = match loaded.outcome.refused.get(&tenant) {
             Some(reason) => format!("tenant {} is not loaded: {reason}", quoted(&tenant)),
-            None => {
-                let suggestion = text::suggestion(&tenant, loaded.tenants.keys().map(String::as_str));
-                format!("unknown tenant {}; {suggestion}", quoted(&tenant))
-            }
+            None => text::unknown("tenant", &tenant, loaded.tenants.keys().map(String::as_str)),
         };
         (StatusCode::NOT_FOUND, reason)
     })

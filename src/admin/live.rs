@@ -74,8 +74,7 @@ async fn read_body(body: Incoming) -> Result<bytes::Bytes, Refusal> {
 fn declared(control: &Control, tenant: &str, audience: &str) -> Result<Expiry, String> {
     let loaded = control.state().loaded;
     let Some(live) = loaded.tenants.get(tenant).map(|tenant| &tenant.policy.live) else {
-        let suggestion = text::suggestion(tenant, loaded.tenants.keys().map(String::as_str));
-        return Err(format!("unknown tenant {}; {suggestion}", quoted(tenant)));
+        return Err(text::unknown("tenant", tenant, loaded.tenants.keys().map(String::as_str)));
     };
     live.get(audience).copied().ok_or_else(|| {
         let suggestion = text::suggestion(audience, live.keys().map(String::as_str));

@@ -51,7 +51,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
     fs::write(&config, format!("[server]\nlisten = \"{listen}\"\n\n[admin]\nlisten = \"{admin}\"\n{channels}"))?;
     let settings = Settings::load(&config, &media::protocols())?;
     fs::create_dir(&settings.tenants_dir)?;
-    fs::write(settings.tenants_dir.join(format!("{TENANT}.toml")), include_str!("templates/demo.toml"))?;
+    fs::write(settings.policy_path(TENANT), include_str!("templates/demo.toml"))?;
 
     say(format!("Sample files, removed when the demo stops: {}", folder.path().display()));
     for (name, devices) in AUDIENCES {

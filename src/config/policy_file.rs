@@ -226,10 +226,11 @@ impl<'a> Checker<'a> {
 
     fn named_cap(&mut self, name: &Spanned<String>, channels: &[&Channel]) -> Option<usize> {
         let caps = &self.file.caps;
-        let found = caps.iter().enumerate().find(|(_, (known, _))| *known == name).ok_or_else(|| {
-            let suggestion = text::suggestion(name.get_ref(), caps.keys().map(|known| known.get_ref().as_str()));
-            format!("unknown cap {}; {suggestion}", quoted(name.get_ref()))
-        });
+        let found = caps
+            .iter()
+            .enumerate()
+            .find(|(_, (known, _))| *known == name)
+            .ok_or_else(|| text::unknown("cap", name.get_ref(), caps.keys().map(|known| known.get_ref().as_str())));
         let (place, (_, cap)) = self.source.accept(name, found)?;
         for channel in channels {
             if channel.min_cache_time.saturating_mul(*cap.limit.get_ref()) >= cap.per.usual_length() {

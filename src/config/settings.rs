@@ -133,10 +133,14 @@ impl Settings {
     }
 
     pub fn channel(&self, name: &str) -> Result<usize, String> {
-        self.channels.iter().position(|channel| channel.name == name).ok_or_else(|| {
-            let suggestion = text::suggestion(name, self.channels.iter().map(|channel| channel.name.as_str()));
-            format!("unknown channel {}; {suggestion}", text::quoted(name))
-        })
+        self.channels
+            .iter()
+            .position(|channel| channel.name == name)
+            .ok_or_else(|| text::unknown("channel", name, self.channels.iter().map(|channel| channel.name.as_str())))
+    }
+
+    pub fn policy_path(&self, tenant: &str) -> PathBuf {
+        self.tenants_dir.join(format!("{tenant}.toml"))
     }
 
     pub fn longest_deadline(&self) -> Duration {
@@ -221,10 +225,10 @@ fn channel(
         source.error(name, "a channel's name is part of a URL, and must be ASCII");
     }
     let protocol = file.protocol.get_ref();
-    let terms = protocols.iter().find(|terms| terms.protocol == protocol).ok_or_else(|| {
-        let suggestion = text::suggestion(protocol, protocols.iter().map(|terms| terms.protocol));
-        format!("unknown protocol {}; {suggestion}", text::quoted(protocol))
-    });
+    let terms = protocols
+        .iter()
+        .find(|terms| terms.protocol == protocol)
+        .ok_or_else(|| text::unknown("protocol", protocol, protocols.iter().map(|terms| terms.protocol)));
     let terms = *source.accept(&file.protocol, terms)?;
 
     let mut duration = |written: &Option<Spanned<String>>, least: Duration, most: Duration| {

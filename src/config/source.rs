@@ -129,8 +129,7 @@ impl Source {
 fn with_suggestion(message: &str) -> String {
     for (prefix, what) in [("unknown field `", "key"), ("unknown variant `", "value")] {
         if let Some((unknown, known)) = message.strip_prefix(prefix).and_then(|rest| rest.rsplit_once("`, expected")) {
-            let suggestion = text::suggestion(unknown, known.split('`').skip(1).step_by(2));
-            return format!("unknown {what} {}; {suggestion}", text::quoted(unknown));
+            return text::unknown(what, unknown, known.split('`').skip(1).step_by(2));
         }
     }
     let plain =

@@ -137,7 +137,7 @@ impl Control {
     fn check_exists(&self, target: &Pause, loaded: &Loaded) -> Result<(), String> {
         let among = |what: &str, name: &str, known: Vec<&str>| match known.contains(&name) {
             true => Ok(()),
-            false => Err(format!("unknown {what} {}; {}", quoted(name), text::suggestion(name, known))),
+            false => Err(text::unknown(what, name, known)),
         };
         let tenants = loaded.tenants.keys().chain(loaded.outcome.refused.keys()).map(String::as_str).collect();
         match target {

@@ -52,7 +52,7 @@ pub(super) fn refresh(cluster: &Cluster, settings: &Settings) -> Result<Catalog>
 /// Its last generation then stays in force: what is left of it still answers, and the tenant still loads.
 fn keep_lost(catalog: &mut Catalog, saved: &Catalog, settings: &Settings) {
     for (tenant, audiences) in saved {
-        let policy = settings.tenants_dir.join(format!("{tenant}.toml"));
+        let policy = settings.policy_path(tenant);
         for (name, generation) in audiences {
             let is_listed = catalog.get(tenant).is_some_and(|listed| listed.contains_key(name));
             if !is_listed && !config::mentions(&policy, name).is_ok_and(|mentions| mentions.is_empty()) {

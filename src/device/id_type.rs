@@ -73,9 +73,7 @@ impl FromStr for IdType {
     fn from_str(name: &str) -> Result<Self, String> {
         match NAMES.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)) {
             Some(&(_, id_type)) => Ok(id_type),
-            None => {
-                Err(format!("unknown id type {}; {}", text::quoted(name), text::suggestion(name, NAMES.map(|n| n.0))))
-            }
+            None => Err(text::unknown("id type", name, NAMES.map(|n| n.0))),
         }
     }
 }

@@ -19,7 +19,7 @@ pub fn run(settings: &Settings, Delete { tenant, name }: Delete) -> Result<()> {
     check_audience_name(&name).map_err(|reason| anyhow!(reason))?;
     let is_imported = tenant.open_index(settings)?.audiences().contains_key(&name);
     check_unused(settings, &tenant, &name)?;
-    if !is_imported && config::live_names(&tenant.policy_path(settings)).contains(&name) {
+    if !is_imported && config::live_names(&settings.policy_path(&tenant.name)).contains(&name) {
         bail!("`{name}` is a live audience; take [live.{name}] out of the tenant's file, and its members will expire");
     }
     let may_be_remote = !is_imported && settings.store.redis.is_some();
@@ -32,7 +32,7 @@ pub fn run(settings: &Settings, Delete { tenant, name }: Delete) -> Result<()> {
 }
 
 fn check_unused(settings: &Settings, tenant: &Tenant, name: &str) -> Result<()> {
-    match config::mentions(&tenant.policy_path(settings), name) {
+    match config::mentions(&settings.policy_path(&tenant.name), name) {
         Ok(mentions) if mentions.is_empty() => Ok(()),
         Ok(mentions) => {
             bail!("{}\naudience `{name}` is not deleted; first take it out of every strategy", Problems(mentions))

@@ -99,7 +99,7 @@ pub fn run(settings: &Settings, arguments: Import) -> Result<()> {
         say(format!("and {} more audiences; `rta-edge audience list` shows all", changes.len() - LISTED_AUDIENCES));
     }
     say(report);
-    let policy = settings.tenants_dir.join(format!("{tenant}.toml"));
+    let policy = settings.policy_path(tenant);
     match policy.exists() {
         true if arguments.remote => note("Servers whose policies use it have switched to it."),
         true => note("A running server takes it up at the next `rta-edge reload`."),
@@ -110,7 +110,7 @@ pub fn run(settings: &Settings, arguments: Import) -> Result<()> {
 
 pub fn import(settings: &Settings, arguments: &Import, report: &mut Report) -> Result<Vec<Change>> {
     text::check_name("a tenant", &arguments.tenant).map_err(Error::msg)?;
-    let live = config::live_names(&settings.tenants_dir.join(format!("{}.toml", arguments.tenant)));
+    let live = config::live_names(&settings.policy_path(&arguments.tenant));
     let check_not_live = |name: &str| {
         ensure!(!live.iter().any(|live| live == name), "`{name}` is a live audience, written through the admin API");
         Ok(())

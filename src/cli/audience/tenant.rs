@@ -15,8 +15,7 @@ use crate::{
     },
     cli::catalog_or_last_seen,
     config::{self, Settings},
-    control,
-    text::{self, quoted},
+    control, text,
 };
 
 #[derive(clap::Args)]
@@ -30,12 +29,11 @@ impl Tenant {
     /// A tenant exists once it has a policy or an index. A mistyped one must not pass for one with no audiences.
     pub fn index_path(&self, settings: &Settings) -> Result<PathBuf> {
         text::check_name("a tenant", &self.name).map_err(|reason| anyhow!(reason))?;
-        let (index, policy) = (index::path(&settings.data_dir, &self.name), self.policy_path(settings));
+        let (index, policy) = (index::path(&settings.data_dir, &self.name), settings.policy_path(&self.name));
         // A file that cannot be looked at may well be there, and opening it will say what is wrong.
         if [&index, &policy].iter().all(|file| matches!(file.try_exists(), Ok(false))) {
             let known: BTreeSet<String> = names_beside(&index).chain(names_beside(&policy)).collect();
-            let suggestion = text::suggestion(&self.name, known.iter().map(String::as_str));
-            bail!("unknown tenant {}; {suggestion}", quoted(&self.name));
+            bail!(text::unknown("tenant", &self.name, known.iter().map(String::as_str)));
         }
         Ok(index)
     }
@@ -46,7 +44,7 @@ impl Tenant {
 
     /// The live audiences in its file, and the remote ones in Redis.
     pub fn stored_audiences(&self, settings: &Settings) -> Vec<Listed> {
-        let live = config::live_names(&self.policy_path(settings));
+        let live = config::live_names(&settings.policy_path(&self.name));
         control::stored_audiences(&self.name, &live, &catalog_or_last_seen(settings))
     }
 
@@ -57,10 +55,6 @@ impl Tenant {
         index: &Index,
     ) -> Option<NotImported> {
         NotImported::find(expression, index, || self.stored_audiences(settings))
-    }
-
-    pub fn policy_path(&self, settings: &Settings) -> PathBuf {
-        settings.tenants_dir.join(format!("{}.toml", self.name))
     }
 }
 
