@@ -1,0 +1,46 @@
+//! The medium's side of the exchange, for the commands that play it.
+
+use crate::{
+    config::MediaId,
+    device::{IdType, Os},
+};
+
+pub trait Caller {
+    fn write_request(&self, call: &Call) -> Result<Vec<u8>, String>;
+
+    fn read_reply(&self, body: &[u8]) -> Result<Reply, prost::DecodeError>;
+}
+
+#[derive(Debug, Default)]
+pub struct Call {
+    pub request_id: String,
+    pub ids: Vec<(IdType, String)>,
+    pub os: Os,
+    /// For a medium that names the strategies it asks about.
+    pub strategies: Vec<MediaId>,
+    pub is_test: bool,
+    pub is_ping: bool,
+}
+
+#[derive(Debug)]
+pub struct Reply {
+    /// The strategies that bid.
+    pub bids: Vec<MediaId>,
+    /// The whole message, under the medium's own field names.
+    pub fields: serde_json::Value,
+}
+
+/// A reply's fields as JSON, without those that it does not carry.
+pub(super) fn fields(message: &impl serde::Serialize) -> serde_json::Value {
+    fn prune(value: &mut serde_json::Value) {
+        if let Some(object) = value.as_object_mut() {
+            object.retain(|_, field| !field.is_null() && field.as_array().is_none_or(|list| !list.is_empty()));
+            object.values_mut().for_each(prune);
+        }
+        value.as_array_mut().into_iter().flatten().for_each(prune);
+    }
+    // By way of text, so that a 32-bit 1.2 stays 1.2 and does not widen to 1.2000000476837158.
+    let mut value = serde_json::to_string(message).and_then(|text| serde_json::from_str(&text)).unwrap_or_default();
+    prune(&mut value);
+    value
+}
