@@ -19,6 +19,7 @@ mod config;
 
 mod device;
 mod limits;
+mod net;
 mod telemetry;
 mod text;
 

@@ -2,6 +2,11 @@
 
 use std::time::Duration;
 
+// Sockets
+/// One thread's sockets share these. The odd size keeps their first bytes from competing for the same cache sets.
+pub const RECEIVE_BUFFERS: usize = 512;
+pub const RECEIVE_BUFFER_BYTES: usize = 1088;
+
 // HTTP
 pub const HEAD_BYTES: usize = 32 << 10;
 pub const HEADERS: usize = 256;

@@ -35,8 +35,8 @@ pub(super) fn build() -> io::Result<(Runtime, Driver)> {
     Ok((RuntimeBuilder::<LegacyDriver>::new().enable_timer().build()?.into(), Driver::Epoll { why }))
 }
 
-fn ring(set: impl Fn(&mut io_uring::Builder) -> &mut io_uring::Builder) -> io::Result<Runtime> {
-    let mut flags = io_uring::IoUring::builder();
+fn ring(set: impl Fn(&mut old_uring::Builder) -> &mut old_uring::Builder) -> io::Result<Runtime> {
+    let mut flags = old_uring::IoUring::builder();
     set(flags.setup_cqsize(COMPLETIONS));
     let builder = RuntimeBuilder::<IoUringDriver>::new().with_entries(SUBMISSIONS).uring_builder(flags);
     Ok(builder.enable_timer().build()?.into())

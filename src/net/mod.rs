@@ -1,0 +1,129 @@
+//! The stream sockets of one thread, on io_uring or, where that is blocked, on epoll.
+//!
+//! There are no tasks. The owner calls `wait`, handles the events that it gives, and calls it again. Bytes arrive in
+//! buffers that all sockets share, so an idle socket holds none.
+
+mod epoll;
+mod ring;
+
+use std::{
+    io,
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    time::Duration,
+};
+
+pub use rustix::net::Shutdown;
+
+/// A small number that names a socket. Once the socket is closed, a later round may give it to another.
+pub type Key = usize;
+
+#[derive(Debug)]
+pub enum Event {
+    Received(Key, Chunk),
+    /// Nothing more will be received: the peer has finished, or the connection is broken.
+    Ended(Key, io::Result<()>),
+    /// Gives back the buffer, with the number of its bytes that were sent. Fewer than all means a broken connection.
+    Sent(Key, Vec<u8>, usize),
+    /// The watched listener has a connection to accept.
+    Acceptable,
+}
+
+/// Received bytes, which `Sockets::bytes` shows until the next wait.
+#[derive(Clone, Copy, Debug)]
+pub struct Chunk {
+    start: usize,
+    length: usize,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Driver {
+    IoUring,
+    /// The reason ends with its remedy.
+    Epoll {
+        why: String,
+    },
+}
+
+impl Driver {
+    pub fn name(&self) -> &'static str {
+        if *self == Self::IoUring { "io_uring" } else { "epoll" }
+    }
+}
+
+/// Must stay on the thread that made it.
+pub struct Sockets(Backend);
+
+enum Backend {
+    Ring(Box<ring::Ring>),
+    Epoll(epoll::Epoll),
+}
+
+macro_rules! on_backend {
+    ($backend:expr, $call:ident($($argument:expr),*)) => {
+        match $backend {
+            Backend::Ring(ring) => ring.$call($($argument),*),
+            Backend::Epoll(epoll) => epoll.$call($($argument),*),
+        }
+    };
+}
+
+impl Sockets {
+    pub fn new() -> io::Result<(Self, Driver)> {
+        Ok(match ring::Ring::new() {
+            Ok(ring) => (Self(Backend::Ring(ring.into())), Driver::IoUring),
+            Err(error) => {
+                let why = format!("{error}. {}", ring::remedy(&error));
+                (Self(Backend::Epoll(epoll::Epoll::new()?)), Driver::Epoll { why })
+            }
+        })
+    }
+
+    /// Starts to receive. The socket may still be connecting.
+    pub fn add(&mut self, socket: OwnedFd) -> Key {
+        on_backend!(&mut self.0, add(socket))
+    }
+
+    /// Asks for one `Acceptable`. There can be one listener, and it must stay open until this is dropped.
+    pub fn watch(&mut self, listener: &impl AsFd) -> io::Result<()> {
+        on_backend!(&mut self.0, watch(listener.as_fd()))
+    }
+
+    /// Turning it off takes a round or two, in which more may arrive.
+    pub fn set_receiving(&mut self, key: Key, is_wanted: bool) {
+        on_backend!(&mut self.0, set_receiving(key, is_wanted))
+    }
+
+    /// One buffer at a time: wait for its `Sent` before sending another on the same socket.
+    pub fn send(&mut self, key: Key, bytes: Vec<u8>) {
+        on_backend!(&mut self.0, send(key, bytes))
+    }
+
+    pub fn shut_down(&self, key: Key, how: Shutdown) {
+        let socket: BorrowedFd = on_backend!(&self.0, socket(key));
+        // It fails only if the connection is broken already.
+        let _ = rustix::net::shutdown(socket, how);
+    }
+
+    /// Later waits give no event for the socket. The caller must skip those that it already has.
+    pub fn close(&mut self, key: Key) {
+        on_backend!(&mut self.0, close(key))
+    }
+
+    pub fn bytes(&self, chunk: Chunk) -> &[u8] {
+        on_backend!(&self.0, bytes(chunk))
+    }
+
+    /// Starts the sends, and appends what has happened. It returns at the first event, or with none at the timeout.
+    ///
+    /// With `gather`, io_uring sleeps through the first few events for a moment. Falling asleep and waking cost more
+    /// than a request does, so a busy thread should not do it for each one.
+    pub fn wait(&mut self, timeout: Duration, gather: bool, events: &mut Vec<Event>) -> io::Result<()> {
+        match &mut self.0 {
+            Backend::Ring(ring) => ring.wait(timeout, gather, events),
+            Backend::Epoll(epoll) => epoll.wait(timeout, events),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,62 @@
+//! The buffers that the kernel receives into, and the ring through which they are lent to it.
+
+use std::io;
+
+use io_uring::{IoUring, types::BufRingEntry};
+use memmap2::MmapRaw;
+
+use crate::{
+    limits::{RECEIVE_BUFFER_BYTES, RECEIVE_BUFFERS},
+    net::Chunk,
+};
+
+pub const GROUP: u16 = 0;
+
+pub struct Buffers {
+    entries: MmapRaw,
+    memory: MmapRaw,
+    tail: u16,
+    /// Filled in this round, so not the kernel's to write.
+    taken: Vec<u16>,
+}
+
+impl Buffers {
+    /// # Safety
+    /// The ring must have no receive in flight when this is dropped.
+    pub unsafe fn new(ring: &IoUring) -> io::Result<Self> {
+        let map = |bytes| memmap2::MmapMut::map_anon(bytes).map(MmapRaw::from);
+        let entries = map(RECEIVE_BUFFERS * size_of::<BufRingEntry>())?;
+        let (address, count) = (entries.as_ptr() as u64, RECEIVE_BUFFERS as u16);
+        // SAFETY: the mapping is aligned to a page, has room for `count` entries, and lasts while they are used.
+        unsafe { ring.submitter().register_buf_ring_with_flags(address, count, GROUP, 0) }?;
+        let memory = map(RECEIVE_BUFFERS * RECEIVE_BUFFER_BYTES)?;
+        Ok(Self { entries, memory, tail: 0, taken: (0..count).collect() })
+    }
+
+    pub fn take(&mut self, buffer: u16, length: usize) -> Chunk {
+        self.taken.push(buffer);
+        Chunk { start: usize::from(buffer) * RECEIVE_BUFFER_BYTES, length }
+    }
+
+    pub fn bytes(&self, chunk: Chunk) -> &[u8] {
+        assert!(chunk.start + chunk.length <= self.memory.len());
+        // SAFETY: it is within the mapping. The kernel writes a buffer again only after `lend_all`, which ends
+        // this borrow.
+        unsafe { std::slice::from_raw_parts(self.memory.as_ptr().add(chunk.start), chunk.length) }
+    }
+
+    pub fn lend_all(&mut self) {
+        let entries = self.entries.as_mut_ptr().cast::<BufRingEntry>();
+        for buffer in self.taken.drain(..) {
+            // SAFETY: the place is within the mapping, and the kernel has used its entry, since there are no more
+            // buffers than entries.
+            let entry = unsafe { &mut *entries.add(usize::from(self.tail) % RECEIVE_BUFFERS) };
+            entry.set_addr(self.memory.as_ptr() as u64 + u64::from(buffer) * RECEIVE_BUFFER_BYTES as u64);
+            entry.set_len(RECEIVE_BUFFER_BYTES as u32);
+            entry.set_bid(buffer);
+            self.tail = self.tail.wrapping_add(1);
+        }
+        // SAFETY: `entries` is the start of the registered ring.
+        unsafe { BufRingEntry::publish_tail(entries, self.tail) };
+    }
+}

@@ -1,0 +1,263 @@
+//! Sockets on io_uring. Each has one multishot receive, armed once, so a round of any size costs one system call.
+
+mod buffers;
+
+use std::{
+    collections::VecDeque,
+    io,
+    os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
+    time::Duration,
+};
+
+use buffers::Buffers;
+use io_uring::{
+    IoUring, cqueue, opcode, squeue,
+    types::{CancelBuilder, Fd, SubmitArgs, Timespec},
+};
+use rustix::{event::PollFlags, io::Errno, net::SendFlags};
+use slab::Slab;
+
+use super::{Chunk, Event, Key};
+use crate::limits::RECEIVE_BUFFERS;
+
+const SUBMISSIONS: u32 = 1024;
+const COMPLETIONS: u32 = 8192;
+/// A gathering wait ends at this many events, or after this long.
+const GATHERED_EVENTS: usize = 32;
+const GATHER_TIME: Duration = Duration::from_micros(250);
+
+/// The low bits of an operation's `user_data`. The rest are the socket's key.
+const RECEIVE: u64 = 0;
+const SEND: u64 = 1;
+const WATCH: u64 = 2;
+const CANCEL: u64 = 3;
+
+fn tag(key: Key, operation: u64) -> u64 {
+    (key as u64) << 2 | operation
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Receive {
+    Off,
+    /// In line to be armed.
+    Queued,
+    Armed,
+    Ended,
+}
+
+struct Socket {
+    fd: OwnedFd,
+    receive: Receive,
+    wants_to_receive: bool,
+    /// The kernel reads it until the send completes.
+    sending: Option<Vec<u8>>,
+    is_closed: bool,
+}
+
+pub struct Ring {
+    ring: IoUring,
+    buffers: Buffers,
+    sockets: Slab<Socket>,
+    /// Sockets wait their turn here when they are new, and when a round has used up the buffers.
+    to_arm: VecDeque<Key>,
+    /// They keep their key and descriptor until the kernel has let go of them.
+    closed: Vec<Key>,
+    /// Operations that found the submission queue full. A socket has few at a time.
+    unsubmitted: VecDeque<squeue::Entry>,
+    new_sends: usize,
+}
+
+impl Ring {
+    pub fn new() -> io::Result<Self> {
+        // SINGLE_ISSUER came with multishot receive, in Linux 6.0, so an older kernel is refused here.
+        let mut flags = IoUring::builder();
+        flags.setup_cqsize(COMPLETIONS).setup_single_issuer().setup_submit_all();
+        // Deferring the kernel's work to our own calls saves interrupts, and needs Linux 6.1.
+        let deferring = flags.clone().setup_defer_taskrun().build(SUBMISSIONS);
+        let ring = deferring.or_else(|_| flags.setup_coop_taskrun().build(SUBMISSIONS))?;
+        // SAFETY: `drop` cancels every receive.
+        let buffers = unsafe { Buffers::new(&ring) }?;
+        let (to_arm, closed, unsubmitted) = Default::default();
+        let mut ring = Self { ring, buffers, sockets: Slab::new(), to_arm, closed, unsubmitted, new_sends: 0 };
+        // A seccomp profile may allow a ring to be made and not to be used.
+        ring.wait(Duration::ZERO, false, &mut Vec::new())?;
+        Ok(ring)
+    }
+
+    pub fn add(&mut self, fd: OwnedFd) -> Key {
+        let socket = Socket { fd, receive: Receive::Queued, wants_to_receive: true, sending: None, is_closed: false };
+        let key = self.sockets.insert(socket);
+        self.to_arm.push_back(key);
+        key
+    }
+
+    pub fn watch(&mut self, listener: BorrowedFd) -> io::Result<()> {
+        let poll = opcode::PollAdd::new(Fd(listener.as_raw_fd()), PollFlags::IN.bits().into());
+        self.push(poll.build().user_data(WATCH));
+        Ok(())
+    }
+
+    pub fn set_receiving(&mut self, key: Key, is_wanted: bool) {
+        let socket = &mut self.sockets[key];
+        let was_wanted = std::mem::replace(&mut socket.wants_to_receive, is_wanted);
+        match socket.receive {
+            Receive::Armed if was_wanted && !is_wanted => self.cancel(tag(key, RECEIVE)),
+            Receive::Off if is_wanted => {
+                socket.receive = Receive::Queued;
+                self.to_arm.push_back(key);
+            }
+            _ => {}
+        }
+    }
+
+    pub fn send(&mut self, key: Key, bytes: Vec<u8>) {
+        let socket = &mut self.sockets[key];
+        assert!(socket.sending.is_none(), "a socket sends one buffer at a time");
+        // With WAITALL the kernel goes on after a partial send.
+        let flags = SendFlags::NOSIGNAL.bits() | rustix::net::RecvFlags::WAITALL.bits();
+        let send = opcode::Send::new(Fd(socket.fd.as_raw_fd()), bytes.as_ptr(), bytes.len() as u32).flags(flags as i32);
+        socket.sending = Some(bytes);
+        self.new_sends += 1;
+        self.push(send.build().user_data(tag(key, SEND)));
+    }
+
+    pub fn socket(&self, key: Key) -> BorrowedFd<'_> {
+        self.sockets[key].fd.as_fd()
+    }
+
+    pub fn close(&mut self, key: Key) {
+        self.set_receiving(key, false);
+        if self.sockets[key].sending.is_some() {
+            self.cancel(tag(key, SEND));
+        }
+        self.sockets[key].is_closed = true;
+        self.closed.push(key);
+    }
+
+    pub fn bytes(&self, chunk: Chunk) -> &[u8] {
+        self.buffers.bytes(chunk)
+    }
+
+    pub fn wait(&mut self, timeout: Duration, gather: bool, events: &mut Vec<Event>) -> io::Result<()> {
+        self.buffers.lend_all();
+        self.arm_receives();
+        self.free_closed();
+        while !self.unsubmitted.is_empty() && tolerate(self.ring.submit())? > 0 {
+            std::mem::take(&mut self.unsubmitted).into_iter().for_each(|operation| self.push(operation));
+        }
+        // Nearly every send completes as it is submitted, and counts as an event.
+        let sends = std::mem::take(&mut self.new_sends);
+        let (wanted, timeout) = match gather {
+            _ if !self.to_arm.is_empty() || !self.unsubmitted.is_empty() => (1, Duration::ZERO),
+            true => (sends + GATHERED_EVENTS, timeout.min(GATHER_TIME)),
+            false => (1, timeout),
+        };
+        tolerate(
+            self.ring.submitter().submit_with_args(wanted, &SubmitArgs::new().timespec(&Timespec::from(timeout))),
+        )?;
+
+        let Self { ring, buffers, sockets, to_arm, .. } = self;
+        for completion in ring.completion() {
+            let key = (completion.user_data() >> 2) as Key;
+            match completion.user_data() & 3 {
+                RECEIVE => {
+                    let socket = &mut sockets[key];
+                    events.extend(socket.take_receipt(key, &completion, buffers).filter(|_| !socket.is_closed));
+                    if socket.receive == Receive::Queued {
+                        to_arm.push_back(key);
+                    }
+                }
+                SEND => {
+                    let socket = &mut sockets[key];
+                    let bytes = socket.sending.take().filter(|_| !socket.is_closed);
+                    events.extend(bytes.map(|bytes| Event::Sent(key, bytes, completion.result().max(0) as usize)));
+                }
+                WATCH => events.push(Event::Acceptable),
+                _ => {}
+            }
+        }
+        // A peer should not have to wait for our next round to see the end.
+        self.free_closed();
+        Ok(())
+    }
+
+    /// Leaves buffers for the sockets that are armed already.
+    fn arm_receives(&mut self) {
+        for _ in 0..RECEIVE_BUFFERS / 2 {
+            let Some(key) = self.to_arm.pop_front() else { return };
+            let socket = &mut self.sockets[key];
+            socket.receive = if socket.wants_to_receive { Receive::Armed } else { Receive::Off };
+            if socket.wants_to_receive {
+                let receive = opcode::RecvMulti::new(Fd(socket.fd.as_raw_fd()), buffers::GROUP);
+                self.push(receive.build().user_data(tag(key, RECEIVE)));
+            }
+        }
+    }
+
+    fn free_closed(&mut self) {
+        self.closed.retain(|&key| {
+            let socket = &self.sockets[key];
+            let is_in_use = matches!(socket.receive, Receive::Armed | Receive::Queued) || socket.sending.is_some();
+            if !is_in_use {
+                self.sockets.remove(key);
+            }
+            is_in_use
+        });
+    }
+
+    fn cancel(&mut self, operation: u64) {
+        self.push(opcode::AsyncCancel::new(operation).build().user_data(CANCEL));
+    }
+
+    fn push(&mut self, operation: squeue::Entry) {
+        // SAFETY: a socket keeps its descriptor and the bytes that it is sending until its operations complete.
+        if !self.unsubmitted.is_empty() || unsafe { self.ring.submission().push(&operation) }.is_err() {
+            self.unsubmitted.push_back(operation);
+        }
+    }
+}
+
+impl Socket {
+    fn take_receipt(&mut self, key: Key, completion: &cqueue::Entry, buffers: &mut Buffers) -> Option<Event> {
+        let (result, flags) = (completion.result(), completion.flags());
+        let chunk = cqueue::buffer_select(flags).map(|buffer| buffers.take(buffer, result.max(0) as usize));
+        if !cqueue::more(flags) {
+            self.receive = if self.wants_to_receive { Receive::Queued } else { Receive::Off };
+        }
+        let ending = match result {
+            1.. => return chunk.map(|chunk| Event::Received(key, chunk)),
+            0 => Ok(()),
+            _ => match Errno::from_raw_os_error(-result) {
+                Errno::NOBUFS | Errno::CANCELED => return None,
+                error => Err(error.into()),
+            },
+        };
+        self.receive = Receive::Ended;
+        Some(Event::Ended(key, ending))
+    }
+}
+
+impl Drop for Ring {
+    /// The kernel takes a ring down in the background, and until then it could still use our memory.
+    fn drop(&mut self) {
+        let _ = self.ring.submitter().register_sync_cancel(None, CancelBuilder::any());
+    }
+}
+
+/// A timeout, a signal, or a kernel that first wants its completions read, only ends the call early.
+fn tolerate(submitted: io::Result<usize>) -> io::Result<usize> {
+    submitted.or_else(|error| match Errno::from_io_error(&error) {
+        Some(Errno::TIME | Errno::INTR | Errno::BUSY | Errno::AGAIN) => Ok(0),
+        _ => Err(error),
+    })
+}
+
+pub fn remedy(error: &io::Error) -> &'static str {
+    match Errno::from_io_error(error) {
+        Some(Errno::NOMEM) => "Raise the locked-memory limit: `ulimit -l`, or LimitMEMLOCK in a systemd unit",
+        _ => {
+            "It needs Linux 6.0 or later, the sysctl kernel.io_uring_disabled=0, and a seccomp profile that allows \
+             io_uring_setup, io_uring_enter and io_uring_register, which Docker's default does not"
+        }
+    }
+}

@@ -1,0 +1,124 @@
+use std::{
+    io::{Read, Write},
+    net::{TcpListener, TcpStream},
+    os::unix::net::UnixStream,
+    thread,
+    time::Instant,
+};
+
+use super::*;
+use crate::limits::RECEIVE_BUFFERS;
+
+fn both_drivers() -> [Sockets; 2] {
+    [Sockets(Backend::Ring(ring::Ring::new().unwrap().into())), Sockets(Backend::Epoll(epoll::Epoll::new().unwrap()))]
+}
+
+/// Hands each event over until the handler returns true.
+fn run(sockets: &mut Sockets, mut handle: impl FnMut(&mut Sockets, Event) -> bool) {
+    let (give_up, mut events, mut is_done) = (Instant::now() + Duration::from_secs(30), Vec::new(), false);
+    for round in 0.. {
+        sockets.wait(Duration::from_millis(100), round % 2 == 0, &mut events).unwrap();
+        events.drain(..).for_each(|event| is_done |= handle(sockets, event));
+        assert!(Instant::now() < give_up);
+        if is_done {
+            return;
+        }
+    }
+}
+
+fn pair(sockets: &mut Sockets) -> (Key, UnixStream) {
+    let (ours, theirs) = UnixStream::pair().unwrap();
+    (sockets.add(ours.into()), theirs)
+}
+
+#[test]
+fn more_than_the_buffers_hold_arrives_whole_and_in_order_through_pauses() {
+    for mut sockets in both_drivers() {
+        let stream = |key: Key| Vec::from_iter((0..RECEIVE_BUFFERS * 100).map(|place| (place / 7 + key) as u8));
+        let mut received = vec![Vec::new(); 40];
+        for _ in 0..received.len() {
+            let (key, mut peer) = pair(&mut sockets);
+            thread::spawn(move || peer.write_all(&stream(key)).unwrap());
+        }
+        let (mut open, mut random) = (received.len(), fastrand::Rng::with_seed(1));
+        run(&mut sockets, |sockets, event| {
+            match event {
+                Event::Received(key, chunk) => {
+                    received[key].extend_from_slice(sockets.bytes(chunk));
+                    sockets.set_receiving(key, random.u8(..) > 20);
+                    sockets.set_receiving(key, true);
+                }
+                Event::Ended(_, Ok(())) => open -= 1,
+                other => panic!("{other:?}"),
+            }
+            open == 0
+        });
+        assert!(received.iter().enumerate().all(|(key, bytes)| *bytes == stream(key)));
+    }
+}
+
+#[test]
+fn a_send_reports_once_when_all_has_gone_or_the_peer_has() {
+    for mut sockets in both_drivers() {
+        let ((whole, mut reader), (cut, quitter)) = (pair(&mut sockets), pair(&mut sockets));
+        let bytes = Vec::from_iter((0..4 << 20).map(|place: u32| (place / 3) as u8));
+        sockets.send(whole, bytes.clone());
+        sockets.send(cut, bytes.clone());
+        let reader = thread::spawn(move || {
+            std::io::copy(&mut quitter.take(1000), &mut std::io::sink()).unwrap();
+            let mut all = Vec::new();
+            reader.read_to_end(&mut all).map(|_| all).unwrap()
+        });
+        let mut sent = [None; 2];
+        run(&mut sockets, |_, event| {
+            if let Event::Sent(key, returned, length) = event {
+                assert!(returned == bytes && sent[key].replace(length).is_none());
+            }
+            !sent.contains(&None)
+        });
+        assert!(sent[whole] == Some(bytes.len()) && (1000..bytes.len()).contains(&sent[cut].unwrap()), "{sent:?}");
+        sockets.shut_down(whole, Shutdown::Write);
+        assert!(reader.join().unwrap() == bytes);
+    }
+}
+
+#[test]
+fn a_paused_socket_and_a_closed_one_are_silent() {
+    for mut sockets in both_drivers() {
+        let ((paused, mut paused_peer), (closed, mut closed_peer)) = (pair(&mut sockets), pair(&mut sockets));
+        let mut events = Vec::new();
+        let mut settle = |sockets: &mut Sockets| {
+            (0..4).for_each(|_| sockets.wait(Duration::from_millis(5), false, &mut events).unwrap());
+            assert!(events.is_empty(), "{events:?}");
+        };
+        sockets.send(closed, vec![0; 4 << 20]);
+        settle(&mut sockets);
+        sockets.set_receiving(paused, false);
+        sockets.close(closed);
+        settle(&mut sockets);
+        assert!(closed_peer.read_to_end(&mut Vec::new()).unwrap() < 4 << 20);
+        paused_peer.write_all(b"late").unwrap();
+        drop(paused_peer);
+        settle(&mut sockets);
+        sockets.set_receiving(paused, true);
+        run(
+            &mut sockets,
+            |sockets, event| matches!(event, Event::Received(_, chunk) if sockets.bytes(chunk) == b"late"),
+        );
+    }
+}
+
+#[test]
+fn a_listener_reports_once_for_each_watch() {
+    for mut sockets in both_drivers() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let _peer = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        for _ in 0..2 {
+            sockets.watch(&listener).unwrap();
+            run(&mut sockets, |_, event| matches!(event, Event::Acceptable));
+            let mut events = Vec::new();
+            sockets.wait(Duration::from_millis(5), false, &mut events).unwrap();
+            assert!(events.is_empty());
+        }
+    }
+}
