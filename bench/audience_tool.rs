@@ -1,5 +1,7 @@
 //! What `bench/audiences` cannot do in the shell: make ids quickly, and time the bare Roaring operations.
 
+mod ids;
+
 use std::{
     fs::File,
     hint::black_box,
@@ -11,9 +13,9 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
+use ids::write_line;
 use roaring::{MultiOps, RoaringBitmap};
 use serde_json::Value;
-use xxhash_rust::xxh3::xxh3_128;
 
 #[derive(Parser)]
 enum Command {
@@ -35,22 +37,16 @@ const TAGGED_AT_ONCE: u64 = 1 << 16;
 fn main() -> Result<()> {
     let mut out = BufWriter::with_capacity(1 << 20, io::stdout().lock());
     match Command::parse() {
-        Command::Ids { first, ids } => (first..first + ids).try_for_each(|id| write_line(&mut out, id, ""))?,
+        Command::Ids { first, ids } => (first..first + ids).try_for_each(|id| write_line(&mut out, id, b""))?,
         Command::Names => shares().iter().try_for_each(|(name, _)| writeln!(out, "{name}"))?,
         Command::Tags { ids } => write_tags(&mut out, ids)?,
         Command::SmallTags { ids, audiences } => {
             writeln!(out, "md5\ttags")?;
-            (0..ids).try_for_each(|id| write_line(&mut out, id, &format!("\ttiny{}", id % audiences)))?;
+            (0..ids).try_for_each(|id| write_line(&mut out, id, format!("\ttiny{}", id % audiences).as_bytes()))?;
         }
         Command::Counts { index, count_url } => time_counts(&mut out, &index, &count_url)?,
     }
     Ok(out.flush()?)
-}
-
-fn write_line(out: &mut impl Write, id: u64, rest: &str) -> io::Result<()> {
-    let mut hex = [0; 32];
-    faster_hex::hex_encode(&xxh3_128(&id.to_le_bytes()).to_le_bytes(), &mut hex).expect("16 bytes are 32 digits");
-    [&hex, rest.as_bytes(), b"\n"].iter().try_for_each(|part| out.write_all(part))
 }
 
 /// The share of all ids in each audience: 3 large, 12 from 10% down to 1%, and 48 from 0.5% down to 0.01%.
@@ -85,7 +81,7 @@ fn write_tags(out: &mut impl Write, ids: u64) -> io::Result<()> {
                 tags.push_str(&shares[row.trailing_zeros() as usize].0);
                 row &= row - 1;
             }
-            write_line(out, id, &tags)?;
+            write_line(out, id, tags.as_bytes())?;
         }
     }
     Ok(())

@@ -9,14 +9,16 @@ redis_ports=($((port + 2)) $((port + 3)) $((port + 4)))
 lab=$(mktemp -d)
 server_pid=
 redis_pids=()
+other_pids=()
 
 stop_all() {
-    for pid in $server_pid "${redis_pids[@]}"; do
+    for pid in $server_pid "${other_pids[@]}" "${redis_pids[@]}"; do
         kill "$pid" 2>/dev/null || true
         wait "$pid" 2>/dev/null || true
     done
     server_pid=
     redis_pids=()
+    other_pids=()
 }
 trap 'stop_all; rm -rf "$lab"' EXIT
 
@@ -24,6 +26,8 @@ fail() {
     echo "error: $*" >&2
     exit 1
 }
+
+median() { printf '%s\n' "$@" | sort -g | sed -n "$((($# + 1) / 2))p"; }
 
 wait_for() {
     for _ in $(seq 600); do

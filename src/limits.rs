@@ -15,12 +15,16 @@ pub const CHUNK_LINE_BYTES: usize = 1 << 10;
 /// A connection is not read while it has this many requests waiting for the store, or this much to send.
 pub const PIPELINED_WAITS: usize = 128;
 pub const UNSENT_BYTES: usize = 64 << 10;
+/// Reply buffers that a worker keeps for reuse.
+pub const SPARE_BUFFERS: usize = 512;
+pub const SPARE_BUFFER_BYTES: usize = 2 << 10;
 pub const CONNECTIONS_PER_WORKER: usize = 65_536;
 pub const IDLE_TIME: Duration = Duration::from_secs(15 * 60);
 /// How long the rest of a request may take to arrive, or a reply to be taken.
 pub const TRANSFER_TIME: Duration = Duration::from_secs(10);
 pub const LINGER_TIME: Duration = Duration::from_secs(1);
 pub const ADMIN_CONNECTIONS: usize = 256;
+pub const PROTOBUF_GROUP_DEPTH: usize = 64;
 
 // Settings and policies
 pub const SETTINGS_FILE_BYTES: u64 = 4 << 20;

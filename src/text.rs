@@ -1,14 +1,24 @@
 //! Users' text: reading it, checking names, and suggesting what was meant.
 
-use std::io::Read;
+use std::{collections::BTreeSet, io::Read};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use parking_lot::Mutex;
 
 use crate::limits;
 
 /// UTF-8 from bytes that are UTF-8 or start with a byte order mark. Anything else becomes U+FFFD.
 pub fn decoded(bytes: impl Read) -> impl Read {
     DecodeReaderBytesBuilder::new().encoding(Some(encoding_rs::UTF_8)).bom_override(true).strip_bom(true).build(bytes)
+}
+
+/// One copy of a name, kept for good. Requests can then carry it without counting references across cores.
+pub fn intern(name: &str) -> &'static str {
+    static NAMES: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
+    let mut names = NAMES.lock();
+    let kept = names.get(name).copied().unwrap_or_else(|| name.to_string().leak());
+    names.insert(kept);
+    kept
 }
 
 pub fn is_name_char(c: char) -> bool {

@@ -64,7 +64,7 @@ fn strategies(page: &mut Page, shared: &Shared) -> fmt::Result {
         snapshot.plan.channels.iter().enumerate().flat_map(|(channel, plan)| {
             plan.strategies.iter().enumerate().map(move |(place, strategy)| {
                 let name = plan.channel.name.as_str();
-                ([("channel", name), ("tenant", &*strategy.tenant), ("strategy", &strategy.name)], channel, place)
+                ([("channel", name), ("tenant", strategy.tenant), ("strategy", &strategy.name)], channel, place)
             })
         })
     };

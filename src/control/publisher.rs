@@ -14,7 +14,8 @@ use crate::{
     audience::Listed,
     config::Settings,
     decide::Pause,
-    edge::{Driver, Shared, Snapshot},
+    edge::{Shared, Snapshot},
+    net::Driver,
     store::{Store, redis::Catalog, unix_now},
     telemetry::Tally,
     text::{self, quoted},
@@ -154,7 +155,7 @@ impl Control {
     fn publish(&self, state: &State) {
         let (previous, workers) = (self.shared.snapshot.load_full(), self.shared.settings.workers);
         let snapshot = Snapshot::new(state.loaded.plan.clone(), &state.pauses, Some(&previous), workers);
-        self.shared.snapshot.store(Arc::new(snapshot));
+        self.shared.publish(snapshot);
     }
 }
 

@@ -13,8 +13,9 @@ use tokio::runtime::Runtime;
 use super::{Control, chores::Chores, publisher, read_pauses};
 use crate::{
     config::Settings,
-    edge::{Driver, Shared, Snapshot, Workers},
+    edge::{Shared, Snapshot, Workers},
     limits,
+    net::Driver,
     store::{Backend, Embedded, Inbox, LocalCounts, Store, Versions, redis::Cluster, unix_now},
 };
 
@@ -39,8 +40,8 @@ impl Server {
             .enable_all()
             .build()?;
         let inboxes = (0..settings.workers).map(|_| Inbox::new().map(|(inbox, bell)| (Arc::new(inbox), bell)));
-        let inboxes = inboxes.collect::<Result<Vec<_>, _>>()?;
-        let store = open_store(&settings, inboxes.iter().map(|(inbox, _)| inbox.clone()).collect(), &runtime)?;
+        let (inboxes, bells): (Vec<_>, Vec<_>) = inboxes.collect::<Result<_, _>>()?;
+        let store = open_store(&settings, inboxes.clone(), &runtime)?;
 
         let pauses = read_pauses(&settings.data_dir)?;
         let loaded = publisher::load(&settings, &store, None).map_err(|reason| anyhow!(reason))?;
@@ -51,9 +52,9 @@ impl Server {
         pauses.iter().for_each(|pause| tracing::warn!("{pause} is paused; `rta-edge resume` restarts it"));
 
         let snapshot = Snapshot::new(loaded.plan.clone(), &pauses, None, settings.workers);
-        let shared = Arc::new(Shared::new(settings, snapshot, store));
+        let shared = Arc::new(Shared::new(settings, snapshot, store, inboxes));
 
-        let workers = Workers::start(&shared, inboxes)?;
+        let workers = Workers::start(&shared, bells)?;
         if let Some(Driver::Epoll { why }) = workers.drivers.iter().find(|driver| **driver != Driver::IoUring) {
             tracing::warn!("io_uring is not available, so requests go through epoll and cost more CPU: {why}");
         }

@@ -1,17 +1,15 @@
 //! What one request needs of a store: to read some counts of one device and, in the same step, to add one to
 //! those of the strategies that may bid.
 
-use std::sync::Arc;
-
 use smallvec::SmallVec;
 
 use super::Window;
 use crate::{config::Period, device::mix};
 
 /// One cap's count in one window.
-#[derive(Clone, Debug)]
+#[derive(Clone, Copy, Debug)]
 pub struct Count {
-    pub tenant: Arc<str>,
+    pub tenant: &'static str,
     /// A hash of all that identifies a cap's count. The limit is no part of it.
     pub id: u64,
     pub per: Period,

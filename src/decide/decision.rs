@@ -6,7 +6,7 @@
 use smallvec::SmallVec;
 
 use super::{
-    Bid, ChannelPlan, Claim, Count, Kind, Lookup, Member, Paused, Query, Verdict, Windows, facts::Facts,
+    AskedIds, Bid, ChannelPlan, Claim, Count, Kind, Lookup, Member, Paused, Query, Verdict, Windows, facts::Facts,
     strategy::Match,
 };
 use crate::{
@@ -84,7 +84,7 @@ impl Decision {
                 decision.stable_s = 0;
                 continue;
             }
-            let is_asked = |asked: &Vec<i64>| matches!(strategy.id, MediaId::Number(id) if asked.contains(&id));
+            let is_asked = |asked: &AskedIds| matches!(strategy.id, MediaId::Number(id) if asked.contains(&id));
             let state = match query.asked.as_ref().is_none_or(is_asked) {
                 false => State::Unasked,
                 true if strategy.caps.is_empty() => State::Bids,
@@ -244,7 +244,7 @@ impl Decision {
 
 fn count(plan: &ChannelPlan, cap: u32, windows: &Windows) -> Count {
     let cap = &plan.caps[cap as usize];
-    Count { tenant: cap.tenant.clone(), id: cap.id, per: cap.per, window: windows.of(cap.per), limit: cap.limit }
+    Count { tenant: cap.tenant, id: cap.id, per: cap.per, window: windows.of(cap.per), limit: cap.limit }
 }
 
 fn shorten(stable_s: &mut u64, until: i64, windows: &Windows) {

@@ -1,8 +1,6 @@
 //! Whether a device is in the live and remote audiences that its strategies depend on. Each such fact is unknown
 //! until the store has said yes for one of the device's ids, or no for all of them.
 
-use std::sync::Arc;
-
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -19,7 +17,7 @@ pub enum Member {
 
 #[derive(Debug)]
 pub struct StoredAudience {
-    pub tenant: Arc<str>,
+    pub tenant: &'static str,
     pub id: u64,
     /// Otherwise it is remote.
     pub is_live: bool,
@@ -34,7 +32,7 @@ pub fn audience_id(tenant: &str, name: &str) -> u64 {
 #[derive(Clone, Debug)]
 pub struct Lookup {
     pub fingerprint: u64,
-    pub tenant: Arc<str>,
+    pub tenant: &'static str,
     pub is_live: bool,
     /// Each audience's place in the channel, and its id.
     pub audiences: SmallVec<[(u32, u64); 2]>,
@@ -85,11 +83,11 @@ impl Facts {
         };
         let mut lookups = Vec::new();
         for group in wanted.chunk_by(go_together) {
-            let StoredAudience { tenant, is_live, .. } = &stored[group[0] as usize];
+            let StoredAudience { tenant, is_live, .. } = stored[group[0] as usize];
             lookups.extend(fingerprints.iter().map(|&fingerprint| Lookup {
                 fingerprint,
-                tenant: tenant.clone(),
-                is_live: *is_live,
+                tenant,
+                is_live,
                 audiences: group.iter().map(|&audience| (audience, stored[audience as usize].id)).collect(),
             }));
         }

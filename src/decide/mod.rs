@@ -15,7 +15,7 @@ pub use decision::{Decision, Scratch};
 pub use facts::{Lookup, Member, audience_id};
 pub use pauses::{Pause, Paused};
 pub use plan::{ChannelPlan, Plan};
-pub use query::{Ad, Bid, Kind, Query, Verdict};
+pub use query::{Ad, AskedIds, Bid, Kind, Query, Verdict};
 pub use strategy::{Refusal, Strategy};
 
 #[cfg(test)]

@@ -50,7 +50,7 @@ impl Paused {
         let paused = plan.channels.iter().map(|plan| Self {
             channel: !plan.channel.enabled || pauses.contains(&Pause::Channel { channel: plan.channel.name.clone() }),
             strategies: (plan.strategies.iter())
-                .map(|strategy| pauses.iter().any(|pause| pause.stops(&strategy.tenant, &strategy.name)))
+                .map(|strategy| pauses.iter().any(|pause| pause.stops(strategy.tenant, &strategy.name)))
                 .collect(),
         });
         paused.collect()

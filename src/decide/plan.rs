@@ -12,6 +12,7 @@ use super::{Member, Strategy, audience_id, facts::StoredAudience};
 use crate::{
     audience::Table,
     config::{Cap, Channel, MediaId, Period, Policy, Scope},
+    text,
 };
 
 pub struct Plan {
@@ -37,7 +38,7 @@ pub struct ChannelPlan {
 }
 
 pub(super) struct ChannelCap {
-    pub tenant: Arc<str>,
+    pub tenant: &'static str,
     pub id: u64,
     pub per: Period,
     pub limit: u32,
@@ -67,23 +68,23 @@ impl Plan {
 
 impl ChannelPlan {
     fn add_tenant(&mut self, policy: &Policy, channel: usize, table: &Table) {
-        let tenant: Arc<str> = policy.tenant.as_str().into();
+        let tenant = text::intern(&policy.tenant);
         let mut by_period: Vec<(usize, &Cap)> = policy.caps.iter().enumerate().collect();
         by_period.sort_by_key(|(_, cap)| cap.per);
         let mut places = vec![0; policy.caps.len()];
         for (written_place, cap) in by_period {
             places[written_place] = self.caps.len() as u32;
-            let id = count_id(&tenant, cap, &self.channel.name);
-            self.caps.push(ChannelCap { tenant: tenant.clone(), id, per: cap.per, limit: cap.limit });
+            let id = count_id(tenant, cap, &self.channel.name);
+            self.caps.push(ChannelCap { tenant, id, per: cap.per, limit: cap.limit });
         }
         let mut stored = HashMap::new();
         for (name, is_live) in
             policy.live.keys().map(|name| (name, true)).chain(policy.remote.iter().map(|name| (name, false)))
         {
             stored.insert(name, Member::Stored(self.stored.len() as u32));
-            self.stored.push(StoredAudience { tenant: tenant.clone(), id: audience_id(&tenant, name), is_live });
+            self.stored.push(StoredAudience { tenant, id: audience_id(tenant, name), is_live });
         }
-        let column = |name: &String| table.column(&tenant, name);
+        let column = |name: &String| table.column(tenant, name);
         let member = |name: &String| column(name).map_or_else(|| stored[name], |(bit, _)| Member::Bit(bit));
 
         for written in policy.strategies.iter().filter(|strategy| strategy.enabled) {
@@ -108,7 +109,7 @@ impl ChannelPlan {
             }
             let caps = written.caps.iter().map(|&cap| places[cap]).collect();
             self.strategies.push(Strategy::new(
-                tenant.clone(),
+                tenant,
                 written,
                 registration.id.clone(),
                 caps,

@@ -10,13 +10,15 @@ use crate::{
 #[derive(Debug, Default, PartialEq)]
 pub struct Query {
     /// The medium's id for the request.
-    pub id: String,
+    pub id: SmallVec<[u8; 64]>,
     pub kind: Kind,
     pub ids: Ids,
     pub os: Os,
     /// The strategies that the medium asks about, each once. `None` asks about all of the channel's.
-    pub asked: Option<Vec<i64>>,
+    pub asked: Option<AskedIds>,
 }
+
+pub type AskedIds = SmallVec<[i64; 16]>;
 
 #[derive(Debug, Default, PartialEq)]
 pub enum Kind {

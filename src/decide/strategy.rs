@@ -1,7 +1,5 @@
 //! One strategy on one channel, compiled, and what it makes of a device.
 
-use std::sync::Arc;
-
 use super::{Query, facts::Member};
 use crate::{
     audience::Expression,
@@ -9,7 +7,7 @@ use crate::{
 };
 
 pub struct Strategy {
-    pub tenant: Arc<str>,
+    pub tenant: &'static str,
     pub name: String,
     pub id: MediaId,
     audience: Option<Expression<Member>>,
@@ -51,7 +49,7 @@ impl Match {
 
 impl Strategy {
     pub(super) fn new(
-        tenant: Arc<str>,
+        tenant: &'static str,
         written: &config::Strategy,
         id: MediaId,
         caps: Vec<u32>,

@@ -219,8 +219,8 @@ fn verdicts_and_counts_follow_the_rules_for_any_policy() {
             for lookup in lookups.iter().filter(|_| !request.facts_are_late) {
                 let device = (0..DEVICES).find(|&device| digest(device).fingerprint() == lookup.fingerprint).unwrap();
                 let name = if lookup.is_live { LIVE } else { REMOTE };
-                assert_eq!(lookup.audiences[0].1, audience_id(&lookup.tenant, name));
-                decision.learn(lookup, &[is_member(&lookup.tenant, name, device).into()]);
+                assert_eq!(lookup.audiences[0].1, audience_id(lookup.tenant, name));
+                decision.learn(lookup, &[is_member(lookup.tenant, name, device).into()]);
             }
             assert_eq!(decision.close_facts(plan, &request.query), lookups.is_empty() || !request.facts_are_late);
             // One table stands for the store and for the node's own, so the counts can be compared throughout.

@@ -34,13 +34,13 @@ const JUNK: [&str; 15] = [
 
 /// In both cases, because IDFAs are hashed in upper case and IMEIs in lower.
 static JUNK_DIGESTS: LazyLock<hashbrown::HashSet<u128>> = LazyLock::new(|| {
-    let hashed = JUNK.iter().flat_map(|junk| [Digest::of(junk).0, Digest::of(&junk.to_uppercase()).0]);
+    let hashed = JUNK.iter().flat_map(|junk| [Digest::of(junk).0, Digest::of(junk.to_uppercase()).0]);
     // 32 zeros also read as an MD5.
     hashed.chain([0]).collect()
 });
 
 impl Digest {
-    pub fn of(text: &str) -> Self {
+    pub fn of(text: impl AsRef<[u8]>) -> Self {
         Self(u128::from_be_bytes(Md5::digest(text).into()))
     }
 

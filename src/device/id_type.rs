@@ -2,6 +2,8 @@
 
 use std::{fmt, str::FromStr};
 
+use smallvec::SmallVec;
+
 use super::Digest;
 use crate::text;
 
@@ -22,11 +24,14 @@ pub enum IdKind {
 
 impl IdKind {
     pub fn digest(self, raw: &str) -> Digest {
-        match self {
-            Self::Idfa => Digest::of(&raw.to_ascii_uppercase()),
-            Self::Imei => Digest::of(&raw.to_ascii_lowercase()),
-            _ => Digest::of(raw),
-        }
+        let set_case = match self {
+            Self::Idfa => <[u8]>::make_ascii_uppercase,
+            Self::Imei => <[u8]>::make_ascii_lowercase,
+            _ => return Digest::of(raw),
+        };
+        let mut text = SmallVec::<[u8; 64]>::from_slice(raw.as_bytes());
+        set_case(&mut text);
+        Digest::of(text)
     }
 }
 

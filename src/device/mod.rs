@@ -40,6 +40,14 @@ impl Ids {
         Digest::from_hex(hex).map(|digest| self.add(kind, digest)).is_some()
     }
 
+    pub fn add_openid(&mut self, app: &str, user: &str) {
+        // The app's id would otherwise hide that the user's is junk.
+        if !Digest::of(user).is_junk() {
+            let text: SmallVec<[u8; 64]> = app.bytes().chain(*b":").chain(user.bytes()).collect();
+            self.add(IdKind::Openid, Digest::of(text));
+        }
+    }
+
     fn add(&mut self, kind: IdKind, digest: Digest) {
         if digest.is_junk() {
             return;

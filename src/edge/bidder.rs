@@ -9,32 +9,39 @@ use std::{
     time::{Duration, Instant},
 };
 
-use arc_swap::Guard;
 use slab::Slab;
+use smallvec::SmallVec;
 
 use super::{
-    Shared,
+    Shared, Snapshot,
     caps::{Caps, Grant, Version},
     facts::Facts,
     figures::Outcome,
-    ticket::{Counting, Request, Ticket},
+    ticket::{Counting, HeldSnapshot, Request, Ticket},
     wheel::Wheel,
 };
 use crate::{
-    decide::{Claim, Counts, Decision, Kind, Scratch},
+    decide::{Claim, Counts, Decision, Kind, Query, Scratch},
     hot::Gate,
     limits,
     media::{self, Adapter},
+    net::Key,
     store::{Answer, Ask, Cause, Inbox, Question},
 };
 
-/// In a long round of requests, shards are woken this often and not only at its end.
-const WAKE_INTERVAL: Duration = Duration::from_micros(500);
 /// An answer is used if the worker comes to it this soon after the deadline. Later than that, as after a stall, the
 /// medium has probably stopped listening, and the grant is refunded.
 const ANSWER_GRACE: Duration = Duration::from_millis(5);
 /// Held requests of one device that each answer lets through to the store.
 const RELEASED_PER_ANSWER: usize = 2;
+
+/// A request that has been read and not yet decided.
+pub struct Arrival {
+    pub connection: Key,
+    pub channel: usize,
+    /// `None` if the body is not a request.
+    query: Option<Query>,
+}
 
 pub enum Handled {
     /// The reply's body is in the caller's buffer.
@@ -54,48 +61,80 @@ pub struct Bidder {
     worker: usize,
     inbox: Arc<Inbox>,
     adapters: Vec<&'static dyn Adapter>,
+    snapshot: HeldSnapshot,
     scratch: Scratch,
+    fingerprints: Vec<u64>,
+    reply: Vec<u8>,
     caps: Caps,
     facts: Facts,
     wheel: Wheel<Rc<Ticket>>,
     gate: Gate<Rc<Ticket>>,
     /// Asks that Redis has not answered. They outlive their deadline, since a late grant must be refunded.
     asks: Slab<Asked>,
-    next_wake: Instant,
+    /// The connections whose tickets have got their replies. The caller empties it.
+    pub settled: Vec<Key>,
+    /// As of the latest call that gave the time.
+    now: Instant,
 }
 
 impl Bidder {
-    pub fn new(shared: Arc<Shared>, worker: usize, inbox: Arc<Inbox>, now: Instant) -> Self {
+    pub fn new(shared: Arc<Shared>, worker: usize, now: Instant) -> Self {
         Self {
             adapters: shared.settings.channels.iter().map(|channel| media::adapter(channel.terms)).collect(),
             caps: Caps::new(shared.clone(), worker),
             facts: Facts::new(shared.clone()),
+            inbox: shared.inboxes[worker].clone(),
+            snapshot: shared.snapshot.load_full().into(),
             shared,
             worker,
-            inbox,
             scratch: Scratch::default(),
+            fingerprints: Vec::new(),
+            reply: Vec::new(),
             wheel: Wheel::new(now),
             gate: Gate::new(),
             asks: Slab::new(),
-            next_wake: now,
+            settled: Vec::new(),
+            now,
         }
     }
 
-    pub fn handle(&mut self, channel: usize, body: &[u8], arrived: Instant, reply: &mut Vec<u8>) -> Handled {
-        let snapshot = self.shared.snapshot.load();
-        let query = self.adapters[channel].decode(body);
-        let (is_valid, query) = (query.is_some(), query.unwrap_or_default());
+    pub fn take_newest_snapshot(&mut self) {
+        let newest = self.shared.snapshot.load();
+        if !Arc::ptr_eq(&newest, &self.snapshot) {
+            self.snapshot = Arc::clone(&newest).into();
+        }
+    }
+
+    pub fn read(&self, connection: Key, channel: usize, body: &[u8]) -> Arrival {
+        Arrival { connection, channel, query: self.adapters[channel].decode(body) }
+    }
+
+    /// Makes `handle` quicker for these requests.
+    pub fn warm<'a>(&mut self, arrivals: impl Iterator<Item = &'a Arrival>) {
+        self.fingerprints.clear();
+        arrivals.flat_map(|arrival| &arrival.query).for_each(|query| self.fingerprints.extend(query.ids.all()));
+        self.snapshot.plan.table.warm(&self.fingerprints);
+    }
+
+    pub fn handle(&mut self, arrival: &mut Arrival, arrived: Instant, reply: &mut Vec<u8>) -> Handled {
+        let (channel, snapshot) = (arrival.channel, &self.snapshot);
         let (plan, paused) = (&snapshot.plan.channels[channel], &snapshot.paused[channel]);
-        let decision = match is_valid {
-            true => Decision::from_memory(plan, paused, &snapshot.plan.table, &query, &mut self.scratch),
-            false => Decision::default(),
+        let Some(query) = &mut arrival.query else {
+            self.adapters[channel].encode(&Query::default(), &Default::default(), plan.channel.echo_id, reply);
+            self.shared.channel_figures[channel].of(self.worker).count(Outcome::Invalid, None);
+            return Handled::Answered(None);
         };
+        let decision = Decision::from_memory(plan, paused, &snapshot.plan.table, query, &mut self.scratch);
+        if !decision.waits_for_facts() && !decision.involves_caps(plan) {
+            self.conclude(snapshot, channel, query, &decision, None, reply);
+            return Handled::Answered(None);
+        }
+        self.now = arrived;
         let mut request = Request {
-            snapshot,
+            snapshot: snapshot.clone(),
             channel,
             arrived,
-            is_valid,
-            query,
+            query: std::mem::take(query),
             decision,
             lookups_out: 0,
             lookup_failure: None,
@@ -108,24 +147,19 @@ impl Bidder {
         let claim = if claim_can_go { self.count_on_the_node(&mut request) } else { None };
 
         let must_wait = !lookups.is_empty() || claim.is_some();
-        let (handled, now) = if must_wait && self.wheel.len() < limits::WAITS_PER_WORKER {
-            (Handled::Waiting(self.wait(request, lookups, claim)), Instant::now())
-        } else {
-            if must_wait {
-                self.give_up(&mut request, Cause::QueueFull);
-            }
-            let now = self.conclude(&request, reply);
-            (Handled::Answered(request.grant), now)
-        };
-        // monoio's own timers fire only when a worker has nothing else to run.
-        if self.is_busy() {
-            self.catch_up(now);
+        if must_wait && self.wheel.len() < limits::WAITS_PER_WORKER {
+            return Handled::Waiting(self.wait(arrival.connection, request, lookups, claim));
         }
-        handled
+        if must_wait {
+            self.give_up(&mut request, Cause::QueueFull);
+        }
+        self.conclude(&request.snapshot, channel, &request.query, &request.decision, request.fallback, reply);
+        Handled::Answered(request.grant)
     }
 
     /// Takes in Redis's answers, then lets the deadlines that have passed fire.
     pub fn catch_up(&mut self, now: Instant) {
+        self.now = now;
         if self.inbox.check() {
             self.expire(now.checked_sub(ANSWER_GRACE).unwrap_or(now));
             while let Some(answer) = self.inbox.take() {
@@ -133,9 +167,6 @@ impl Bidder {
             }
         }
         self.expire(now);
-        if !self.caps.unwoken.is_empty() && now >= self.next_wake {
-            self.wake_shards(now);
-        }
         self.shared.figures.of(self.worker).waiting.set(self.wheel.len() as u64);
     }
 
@@ -154,23 +185,18 @@ impl Bidder {
         }
     }
 
-    pub fn wake_shards(&mut self, now: Instant) {
+    /// Once a round, which is what makes batches.
+    pub fn wake_shards(&mut self) {
         self.caps.unwoken.wake();
-        self.next_wake = now + WAKE_INTERVAL;
-    }
-
-    /// Call when a round of requests starts, so that its first ask does not go out alone.
-    pub fn start_round(&mut self, now: Instant) {
-        self.next_wake = now + WAKE_INTERVAL;
     }
 
     pub fn next_tick(&self) -> Option<Instant> {
         (self.wheel.len() > 0).then(|| self.wheel.next_tick())
     }
 
-    /// Whether anything is waiting for the store, or to be sent to it.
+    /// Whether anything is waiting for the store.
     pub fn is_busy(&self) -> bool {
-        self.wheel.len() > 0 || !self.asks.is_empty() || !self.caps.unwoken.is_empty()
+        self.wheel.len() > 0 || !self.asks.is_empty()
     }
 
     pub fn refund(&mut self, grant: Grant) {
@@ -231,10 +257,14 @@ impl Bidder {
         }
     }
 
-    fn wait(&mut self, mut request: Request, lookups: Vec<Question>, claim: Option<Claim>) -> Rc<Ticket> {
-        // A thread has only a few of arc-swap's cheap guards, and the requests that do not wait need them.
-        request.snapshot = Guard::from_inner(Guard::into_inner(request.snapshot));
-        let ticket = Rc::new(Ticket::default());
+    fn wait(
+        &mut self,
+        connection: Key,
+        mut request: Request,
+        lookups: Vec<Question>,
+        claim: Option<Claim>,
+    ) -> Rc<Ticket> {
+        let ticket = Rc::new(Ticket { connection, ..Ticket::default() });
         ticket.timer.set(Some(self.wheel.arm(request.deadline(), ticket.clone())));
         for lookup in lookups {
             match self.ask(&ticket, &request, lookup) {
@@ -342,30 +372,38 @@ impl Bidder {
         if let Some(timer) = ticket.timer.take() {
             self.wheel.cancel(timer);
         }
-        let mut body = Vec::with_capacity(128);
-        self.conclude(&request, &mut body);
-        ticket.set_reply((body, request.grant));
+        let Request { snapshot, channel, arrived, query, decision, fallback, grant, .. } = request;
+        let mut body = std::mem::take(&mut self.reply);
+        body.clear();
+        self.conclude(&snapshot, channel, &query, &decision, fallback, &mut body);
+        ticket.reply.set(Some((SmallVec::from_slice(&body), grant)));
+        self.reply = body;
+        self.settled.push(ticket.connection);
+        self.shared.channel_figures[channel].of(self.worker).duration.record(self.now - arrived);
     }
 
-    /// Encodes the reply and counts the request. Returns the time.
-    fn conclude(&self, request: &Request, reply: &mut Vec<u8>) -> Instant {
-        let Request { snapshot, channel, query, .. } = request;
-        let plan = &snapshot.plan.channels[*channel];
-        let verdict = request.decision.verdict(plan, &snapshot.paused[*channel], query);
-        self.adapters[*channel].encode(query, &verdict, plan.channel.echo_id, reply);
+    /// Encodes the reply and counts the request.
+    fn conclude(
+        &self,
+        snapshot: &Snapshot,
+        channel: usize,
+        query: &Query,
+        decision: &Decision,
+        fallback: Option<Cause>,
+        reply: &mut Vec<u8>,
+    ) {
+        let plan = &snapshot.plan.channels[channel];
+        let verdict = decision.verdict(plan, &snapshot.paused[channel], query);
+        self.adapters[channel].encode(query, &verdict, plan.channel.echo_id, reply);
 
         for bid in &verdict.bids {
-            snapshot.bids[*channel][bid.strategy].of(self.worker).add(1);
+            snapshot.bids[channel][bid.strategy].of(self.worker).add(1);
         }
         let outcome = match query.kind {
-            _ if !request.is_valid => Outcome::Invalid,
             Kind::Ping => Outcome::Ping,
             _ if verdict.bids.is_empty() && verdict.ad_prices.iter().all(Option::is_none) => Outcome::NoBid,
             _ => Outcome::Bid,
         };
-        let (figures, now) = (self.shared.channel_figures[*channel].of(self.worker), Instant::now());
-        figures.count(outcome, request.fallback);
-        figures.duration.record(now.saturating_duration_since(request.arrived));
-        now
+        self.shared.channel_figures[channel].of(self.worker).count(outcome, fallback);
     }
 }

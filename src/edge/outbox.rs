@@ -1,10 +1,6 @@
 //! A connection's replies, kept in the order of its requests although some wait for the store and some do not.
 
-use std::{
-    collections::VecDeque,
-    rc::Rc,
-    task::{Context, Poll},
-};
+use std::{collections::VecDeque, rc::Rc};
 
 use super::{
     caps::Grant,
@@ -13,18 +9,44 @@ use super::{
 };
 use crate::limits;
 
+/// Each with the place where its reply ends.
+pub type Grants = Vec<(usize, Box<Grant>)>;
+
 /// Replies that follow one another with no gap.
 #[derive(Default)]
 pub struct Run {
     pub bytes: Vec<u8>,
-    /// Each with the place in `bytes` where its reply ends.
-    pub grants: Vec<(usize, Box<Grant>)>,
+    pub grants: Grants,
 }
 
 impl Run {
-    fn add(&mut self, body: &[u8], grant: Option<Box<Grant>>, persistence: Persistence) {
-        http::write_ok(body, persistence, &mut self.bytes);
-        self.grants.extend(grant.map(|grant| (self.bytes.len(), grant)));
+    fn end(&mut self, spares: &mut Spares) -> &mut Vec<u8> {
+        if self.bytes.capacity() == 0 {
+            self.bytes = spares.0.pop().unwrap_or_else(|| Vec::with_capacity(Spares::USUAL_BYTES));
+        }
+        &mut self.bytes
+    }
+
+    fn add(&mut self, body: &[u8], grant: Option<Box<Grant>>, persistence: Persistence, spares: &mut Spares) {
+        http::write_ok(body, persistence, self.end(spares));
+        if let Some(grant) = grant {
+            self.grants.push((self.bytes.len(), grant));
+        }
+    }
+}
+
+/// Buffers that have been sent. The last one back is the next one out, so it is still in the processor's cache.
+#[derive(Default)]
+pub struct Spares(Vec<Vec<u8>>);
+
+impl Spares {
+    const USUAL_BYTES: usize = 256;
+
+    pub fn keep(&mut self, mut bytes: Vec<u8>) {
+        if self.0.len() < limits::SPARE_BUFFERS && (1..=limits::SPARE_BUFFER_BYTES).contains(&bytes.capacity()) {
+            bytes.clear();
+            self.0.push(bytes);
+        }
     }
 }
 
@@ -43,43 +65,48 @@ impl Outbox {
     }
 
     /// Where to append a reply that has no grant.
-    pub fn end(&mut self) -> &mut Vec<u8> {
-        &mut self.last_run().bytes
+    pub fn end(&mut self, spares: &mut Spares) -> &mut Vec<u8> {
+        self.last_run().end(spares)
     }
 
-    pub fn add(&mut self, body: &[u8], grant: Option<Box<Grant>>, persistence: Persistence) {
-        self.last_run().add(body, grant, persistence);
+    pub fn add(&mut self, body: &[u8], grant: Option<Box<Grant>>, persistence: Persistence, spares: &mut Spares) {
+        self.last_run().add(body, grant, persistence, spares);
     }
 
     pub fn add_waiting(&mut self, ticket: Rc<Ticket>, persistence: Persistence) {
-        self.earlier_bytes += self.end().len();
+        self.earlier_bytes += self.last_run().bytes.len();
         self.waiting.push_back((ticket, persistence, Run::default()));
     }
 
-    pub fn has_room(&mut self) -> bool {
-        self.waiting.len() < limits::PIPELINED_WAITS && self.earlier_bytes + self.end().len() < limits::UNSENT_BYTES
+    /// Whether one more request may be taken, after `undecided` others that may all come to wait here.
+    pub fn has_room(&mut self, undecided: usize) -> bool {
+        self.waiting.len() + undecided < limits::PIPELINED_WAITS
+            && self.earlier_bytes + self.last_run().bytes.len() < limits::UNSENT_BYTES
     }
 
     pub fn is_empty(&self) -> bool {
         self.waiting.is_empty() && self.ready.bytes.is_empty()
     }
 
-    /// Swaps all that can be sent now for the caller's empty run. Returns false if there is nothing yet.
-    pub fn take(&mut self, empty: &mut Run, context: &Context) -> bool {
-        if self.waiting.is_empty() {
-            std::mem::swap(&mut self.ready, empty);
-            return !empty.bytes.is_empty();
-        }
-        while let Some(Poll::Ready((body, grant))) = self.waiting.front().map(|(ticket, ..)| ticket.poll_reply(context))
+    /// All that can be sent now.
+    pub fn take(&mut self, spares: &mut Spares) -> Option<Run> {
+        while let Some((body, grant)) = self.waiting.front().and_then(|(ticket, ..)| ticket.reply.take())
             && let Some((_, persistence, behind)) = self.waiting.pop_front()
         {
-            self.ready.add(&body, grant, persistence);
+            self.ready.add(&body, grant, persistence, spares);
             let offset = self.ready.bytes.len();
-            self.ready.bytes.extend(behind.bytes);
+            self.ready.bytes.extend_from_slice(&behind.bytes);
             self.ready.grants.extend(behind.grants.into_iter().map(|(end, grant)| (offset + end, grant)));
+            spares.keep(behind.bytes);
         }
-        std::mem::swap(&mut self.ready, empty);
+        if self.ready.bytes.is_empty() {
+            return None;
+        }
         self.earlier_bytes = self.waiting.iter().rev().skip(1).map(|(_, _, run)| run.bytes.len()).sum();
-        !empty.bytes.is_empty()
+        if self.waiting.is_empty() {
+            // A deep pipeline's room would stay with the connection for as long as it idles.
+            self.waiting.shrink_to(4);
+        }
+        Some(std::mem::take(&mut self.ready))
     }
 }

@@ -1,25 +1,23 @@
 //! A request in the making, and what its connection holds while it waits for the store.
 
-use std::{
-    cell::Cell,
-    sync::Arc,
-    task::{Context, Poll, Waker},
-    time::Instant,
-};
+use std::{cell::Cell, rc::Rc, sync::Arc, time::Instant};
 
-use arc_swap::Guard;
+use smallvec::SmallVec;
 
 use super::{Snapshot, caps::Grant, wheel::TimerKey};
 use crate::{
     decide::{Decision, Query},
+    net::Key,
     store::Cause,
 };
 
+/// A worker's requests share one hold on a snapshot, so that they do not all write to its count, which every core has.
+pub type HeldSnapshot = Rc<Arc<Snapshot>>;
+
 pub struct Request {
-    pub snapshot: Guard<Arc<Snapshot>>,
+    pub snapshot: HeldSnapshot,
     pub channel: usize,
     pub arrived: Instant,
-    pub is_valid: bool,
     pub query: Query,
     pub decision: Decision,
     pub lookups_out: usize,
@@ -53,31 +51,15 @@ impl Request {
 }
 
 /// A reply's body, and what it used up.
-type Reply = (Vec<u8>, Option<Box<Grant>>);
+type Reply = (SmallVec<[u8; 128]>, Option<Box<Grant>>);
 
 #[derive(Default)]
 pub struct Ticket {
+    pub connection: Key,
     /// Until it is settled.
     pub request: Cell<Option<Request>>,
     pub timer: Cell<Option<TimerKey>>,
     /// The keys of the counts under which its fallback bid, for when Redis's answer comes after all.
     pub fallback_keys: Cell<Vec<u64>>,
-    reply: Cell<Option<Reply>>,
-    waker: Cell<Option<Waker>>,
-}
-
-impl Ticket {
-    pub fn set_reply(&self, reply: Reply) {
-        self.reply.set(Some(reply));
-        if let Some(waker) = self.waker.take() {
-            waker.wake();
-        }
-    }
-
-    pub fn poll_reply(&self, context: &Context) -> Poll<Reply> {
-        self.reply.take().map(Poll::Ready).unwrap_or_else(|| {
-            self.waker.set(Some(context.waker().clone()));
-            Poll::Pending
-        })
-    }
+    pub reply: Cell<Option<Reply>>,
 }

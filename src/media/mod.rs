@@ -2,6 +2,7 @@
 
 mod bytedance;
 mod caller;
+mod protobuf;
 mod tencent;
 
 pub use caller::*;
@@ -33,32 +34,4 @@ pub fn adapter(terms: &Terms) -> &'static dyn Adapter {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::{
-        config::MediaId,
-        device::{IdKind, IdType},
-    };
-
-    #[test]
-    fn no_mangled_request_panics_or_draws_a_bid_from_an_empty_verdict() {
-        for adapter in ADAPTERS {
-            let ids = vec![(IdType::Raw(IdKind::Oaid), "a".into()), (IdType::Raw(IdKind::Caid), "b".into())];
-            let call = Call { ids, strategies: vec![MediaId::Number(7)], request_id: "r".into(), ..Call::default() };
-            let good = adapter.write_request(&call).unwrap();
-            let (mut random, mut decoded) = (fastrand::Rng::with_seed(1), 0);
-            for _ in 0..20_000 {
-                let mut body = good[..random.usize(good.len() / 2..=good.len())].to_vec();
-                for _ in 0..random.u8(0..3) {
-                    let at = random.usize(..body.len());
-                    body[at] = random.u8(..);
-                }
-                let query = adapter.decode(&body).inspect(|_| decoded += 1).unwrap_or_default();
-                let mut reply = Vec::new();
-                adapter.encode(&query, &Verdict::default(), true, &mut reply);
-                assert!(!reply.is_empty() && adapter.read_reply(&reply).unwrap().bids.is_empty(), "{body:?}");
-            }
-            assert!(decoded > 100);
-        }
-    }
-}
+mod tests;

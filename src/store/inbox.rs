@@ -39,9 +39,14 @@ impl Inbox {
     /// Call once after a batch of `put`s.
     pub(super) fn ring(&self) {
         if !self.answers.is_empty() && !self.rung.swap(true, Ordering::AcqRel) {
-            // A full socket is readable already.
-            let _ = (&self.bell).write(&[0]);
+            self.wake();
         }
+    }
+
+    /// Ends the worker's wait.
+    pub fn wake(&self) {
+        // A full socket is readable already.
+        let _ = (&self.bell).write(&[0]);
     }
 
     /// Whether the bell has rung since the last call. If so, take answers until there are none.

@@ -122,6 +122,12 @@ impl Table {
         Ok(Arc::new(Self { tenants, bits, records }))
     }
 
+    /// Brings what `look_up` will read into the processor's cache. A large table costs each id two reads from main
+    /// memory, and here those of all the ids overlap.
+    pub fn warm(&self, fingerprints: &[u64]) {
+        self.records.warm(fingerprints);
+    }
+
     /// Sets the row to the audiences that any of the ids is in.
     pub fn look_up(&self, fingerprints: &[u64], row: &mut Row) {
         row.0.clear();

@@ -4,6 +4,8 @@
 //! only as many bits as this table needs, and words that are zero have no record, so an id pays for the tenants that
 //! know it and not for the others. A lookup reads one directory entry and the few records after it.
 
+use std::hint::black_box;
+
 use memmap2::{Advice, MmapMut, MmapOptions};
 
 use crate::limits;
@@ -69,9 +71,23 @@ impl Records {
         1 << (64 - self.shift)
     }
 
+    fn records_before(&self, bucket: usize) -> usize {
+        self.directory.as_chunks().0.get(bucket).map_or(0, |count| u32::from_le_bytes(*count) as usize)
+    }
+
     fn starts(&self, bucket: usize) -> impl Iterator<Item = usize> {
-        let before = |bucket| Field { offset: 0, mask: u32::MAX.into() }.read(&self.directory, bucket * 32) as usize;
-        (before(bucket)..before(bucket + 1)).map(|record| record * self.width)
+        (self.records_before(bucket)..self.records_before(bucket + 1)).map(|record| record * self.width)
+    }
+
+    /// Neither loop branches on what it reads, so the processor runs ahead and has many reads under way at once.
+    pub fn warm(&self, fingerprints: &[u64]) {
+        let buckets = fingerprints.iter().map(|fingerprint| (fingerprint >> self.shift) as usize);
+        black_box(buckets.clone().fold(0, |sum, bucket| sum ^ self.records_before(bucket)));
+        let byte = |place: usize| self.records.get(place).copied().unwrap_or(0);
+        black_box(buckets.fold(0, |sum, bucket| {
+            let [first, last] = [bucket, bucket + 1].map(|bucket| self.records_before(bucket) * self.width / 8);
+            sum ^ byte(first) ^ byte(first.midpoint(last)) ^ byte(last)
+        }));
     }
 
     /// Adds the id's bits to the row.

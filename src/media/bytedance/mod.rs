@@ -1,25 +1,24 @@
 //! ByteDance (Ocean Engine). Its request names the strategies, and the reply answers for each.
 
 mod caller;
+mod request;
 
 use std::time::Duration;
 
-use prost::Message;
-use wire::{DidType, Platform, UserType};
+use wire::{DidType, UserType};
 
-use super::Adapter;
+use super::{Adapter, protobuf::Writer};
 use crate::{
     config::{IdForm, MediaId, Terms},
     decide::{Query, Verdict},
-    device::{IdKind, IdType, Ids, Os},
+    device::{IdKind, IdType},
 };
 
 mod wire {
     include!(concat!(env!("OUT_DIR"), "/bytedance.rta.rs"));
 }
 
-const BID: i32 = 0;
-const NO_BID: i32 = 1;
+const NO_BID: u32 = 1;
 
 const DID_TYPES: [(DidType, IdType); 10] = [
     (DidType::Oaid, IdType::Raw(IdKind::Oaid)),
@@ -53,59 +52,35 @@ impl Adapter for ByteDance {
     }
 
     fn decode(&self, body: &[u8]) -> Option<Query> {
-        let request = wire::Req::decode(body).ok()?;
-        let os = match request.platform() {
-            Platform::Android => Os::Android,
-            Platform::Ios => Os::Ios,
-            Platform::Unknown => Os::Unknown,
-        };
-        let ids = ids(&request);
-        let mut asked = request.rta_ids;
-        if !asked.is_sorted_by(|a, b| a < b) {
-            let mut seen = hashbrown::HashSet::with_capacity(asked.len());
-            asked.retain(|&id| seen.insert(id));
-        }
-        Some(Query { id: request.req_id, os, ids, asked: Some(asked), ..Query::default() })
+        request::read(body)
     }
 
+    /// The field numbers are those of `Rsp` in proto/bytedance.proto, which leaves out zeros, `status_code` among them.
     fn encode(&self, query: &Query, verdict: &Verdict, _echo_id: bool, out: &mut Vec<u8>) {
-        let answer = |&rta_id: &i64| {
-            let bid = verdict.bids.iter().find(|bid| *bid.id == MediaId::Number(rta_id));
-            let score = |quality| wire::UserQuality { user_type: UserType::PriceCoefficient.into(), quality };
-            let user_scores = bid.and_then(|bid| bid.price.weight).map(score).into_iter().collect();
-            wire::UserInfo { is_interested: bid.is_some(), user_scores, rta_id }
-        };
-        let reply = wire::Rsp {
-            status_code: 0,
-            req_id: query.id.clone(),
-            user_infos: query.asked.iter().flatten().map(answer).collect(),
-            bid_type: Some(if verdict.bids.is_empty() { NO_BID } else { BID }),
-            cache_time_secs: verdict.cache_time_s.map_or(0, |seconds| seconds as i32),
-        };
-        reply.encode_raw(out);
+        let mut reply = Writer(out);
+        if !query.id.is_empty() {
+            reply.bytes(6, &query.id);
+        }
+        for &rta_id in query.asked.iter().flatten() {
+            let bid = verdict.bids.iter().find(|bid| matches!(*bid.id, MediaId::Number(id) if id == rta_id));
+            reply.message(7, |info| {
+                info.number(1, bid.map(|_| true));
+                if let Some(weight) = bid.and_then(|bid| bid.price.weight) {
+                    info.message(2, |score| {
+                        score.number(1, Some(UserType::PriceCoefficient as u64));
+                        if weight != 0.0 {
+                            score.double(2, weight);
+                        }
+                    });
+                }
+                info.number(3, (rta_id != 0).then_some(rta_id as u64));
+            });
+        }
+        // An empty wrapper is `bid_type` 0, a bid.
+        reply.message(9, |bid_type| bid_type.number(1, verdict.bids.is_empty().then_some(NO_BID)));
+        reply.number(10, verdict.cache_time_s);
     }
 }
 
-fn ids(request: &wire::Req) -> Ids {
-    let mut ids = Ids::default();
-    if let Some(device) = &request.device {
-        ids.add_raw(IdKind::Oaid, &device.oaid);
-        ids.add_raw(IdKind::Idfa, &device.idfa);
-        ids.add_md5(IdKind::Imei, &device.imei_md5);
-        ids.add_md5(IdKind::AndroidId, &device.android_id_md5);
-        // Versions are numbers, such as dates, written as text.
-        let (first, second) = (&device.caid1_version, &device.caid2_version);
-        let mut caids = [&device.caid1, &device.caid2];
-        if (second.len(), second) > (first.len(), first) {
-            caids.reverse();
-        }
-        caids.iter().for_each(|caid| ids.add_raw(IdKind::Caid, caid));
-    }
-    // Not prost's getter, which would read a type that it does not know as a raw IMEI.
-    match DID_TYPES.iter().find(|&&(theirs, _)| request.did_type == i32::from(theirs)) {
-        Some(&(_, IdType::Raw(kind))) => ids.add_raw(kind, &request.did),
-        Some(&(_, IdType::Md5(kind))) => drop(ids.add_md5(kind, &request.did)),
-        None => {}
-    }
-    ids
-}
+#[cfg(test)]
+mod tests;

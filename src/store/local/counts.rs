@@ -70,7 +70,7 @@ mod tests {
 
     fn claim(device: u64, window_end: i64) -> Claim {
         let window = Window { start: window_end - 3600, end: window_end };
-        let count = Count { tenant: "t".into(), id: 1, per: Period::Hour, window, limit: 3 };
+        let count = Count { tenant: "t", id: 1, per: Period::Hour, window, limit: 3 };
         Claim { device: mix(device), read_only: false, counts: smallvec![count], strategies: smallvec![smallvec![0]] }
     }
 

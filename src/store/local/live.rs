@@ -74,7 +74,7 @@ mod tests {
     #[test]
     fn members_last_to_their_millisecond_and_expired_ones_make_room() {
         let live = LocalLive::new(2);
-        let lookup = Lookup { fingerprint: 1, tenant: "t".into(), is_live: true, audiences: [(0, 7), (1, 8)].into() };
+        let lookup = Lookup { fingerprint: 1, tenant: "t", is_live: true, audiences: [(0, 7), (1, 8)].into() };
         live.add(&[live_member(7, 1), live_member(7, 2)], 5_250, 0).unwrap();
         assert_eq!([5_249, 5_250].map(|now| live.look_up(&lookup, now).to_vec()), [[1, 0], [0, 0]]);
         assert!(live.add(&[live_member(8, 1)], 9_000, 5_000).is_err());

@@ -33,7 +33,7 @@ fn key(prefix: &str, tenant: &str, fingerprint: u64) -> Value {
 
 pub(super) fn look_up(prefix: &str, lookup: &Lookup) -> Call {
     let members = lookup.audiences.iter().map(|&(_, audience)| field(live_member(audience, lookup.fingerprint), 8));
-    Call::Command("ZMSCORE", [key(prefix, &lookup.tenant, lookup.fingerprint)].into_iter().chain(members).collect())
+    Call::Command("ZMSCORE", [key(prefix, lookup.tenant, lookup.fingerprint)].into_iter().chain(members).collect())
 }
 
 pub(super) fn memberships(scores: &[Value]) -> Counts {

@@ -76,10 +76,6 @@ impl Unwoken {
         }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
     pub fn wake(&mut self) {
         self.0.drain(..).for_each(|shard| shard.wake.notify_one());
     }

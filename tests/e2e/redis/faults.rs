@@ -82,10 +82,7 @@ fn deadlines_fire_in_order_on_a_worker_that_never_idles() {
     let redis = Redis::start(&[]);
     let setup = Setup { server: "workers = 1".into(), ..with_deadline(redis.setup(), "200ms") };
     let mut node = Node::new(&setup, POLICY);
-    // Under epoll a flood keeps the run queue full, which is when the runtime's own timers starve.
-    let mut serve = node.command(&["serve"]);
-    serve.env("MONOIO_FORCE_LEGACY_DRIVER", "1");
-    node.start(serve);
+    node.start(serve_with_io_uring_blocked(&node));
     redis.process.signal(Signal::STOP);
 
     let pings = http_post("tencent", &Message::default().with_number(2, 1).encode()).repeat(500);

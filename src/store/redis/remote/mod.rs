@@ -53,7 +53,7 @@ pub(super) fn partition(bucket: u64) -> usize {
 }
 
 pub(super) fn look_up(prefix: &str, lookup: &Lookup, generation: &Generation) -> Call {
-    let key = generation.key(prefix, &lookup.tenant, generation.bucket(lookup.fingerprint));
+    let key = generation.key(prefix, lookup.tenant, generation.bucket(lookup.fingerprint));
     Call::Command("HMGET", vec![key, MARKER.into(), field(lookup.fingerprint, 8)])
 }
 

@@ -1,0 +1,71 @@
+//! What `bench/run` cannot do in the shell: two of the baselines, the workload, and the report.
+
+mod chart;
+mod fixed;
+mod floor;
+mod idle;
+#[path = "../ids.rs"]
+mod ids;
+mod report;
+mod workload;
+
+use std::{
+    io::{self, BufWriter, Write},
+    net::{Ipv4Addr, SocketAddr, TcpListener},
+    path::PathBuf,
+};
+
+use anyhow::Result;
+use clap::Parser;
+use socket2::{Domain, Socket, Type};
+
+#[derive(Parser)]
+enum Command {
+    /// Serve a fixed reply on bare io_uring
+    Floor {
+        port: u16,
+        #[arg(long)]
+        gather: bool,
+    },
+    /// Serve a fixed reply with hyper on Tokio
+    Hyper { port: u16 },
+    /// Print the first IDS ids, one MD5 a line
+    Ids { ids: u64 },
+    /// Print a table that puts the first IDS ids into audiences
+    Tags { ids: u64 },
+    /// Print a policy of 16, 64 or 256 strategies over those audiences
+    Policy {
+        strategies: u32,
+        #[arg(long)]
+        capped: bool,
+    },
+    /// Print how many bytes each of CONNECTIONS idle connections adds to the process
+    Idle { port: u16, pid: u32, connections: usize },
+    /// Print the medians and ratios of the runs in a file, and draw them
+    Report { runs: PathBuf, chart: PathBuf },
+}
+
+fn main() -> Result<()> {
+    let mut out = BufWriter::with_capacity(1 << 20, io::stdout().lock());
+    match Command::parse() {
+        Command::Floor { port, gather } => floor::serve(&listen(port)?, gather)?,
+        Command::Hyper { port } => fixed::serve(listen(port)?)?,
+        Command::Ids { ids } => (0..ids).try_for_each(|id| ids::write_line(&mut out, id, b""))?,
+        Command::Tags { ids } => workload::write_tags(&mut out, ids)?,
+        Command::Policy { strategies, capped } => workload::write_policy(&mut out, strategies, capped)?,
+        Command::Idle { port, pid, connections } => {
+            writeln!(out, "{:.0}", idle::bytes_per_connection(port, pid, connections)?)?;
+        }
+        Command::Report { runs, chart } => report::write(&mut out, &runs, &chart)?,
+    }
+    Ok(out.flush()?)
+}
+
+fn listen(port: u16) -> io::Result<TcpListener> {
+    let socket = Socket::new(Domain::IPV4, Type::STREAM, None)?;
+    socket.set_reuse_address(true)?;
+    socket.set_tcp_nodelay(true)?;
+    socket.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, port)).into())?;
+    socket.listen(65_535)?;
+    Ok(socket.into())
+}

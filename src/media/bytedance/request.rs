@@ -1,0 +1,96 @@
+//! Reads a `Req`. The field numbers are those of proto/bytedance.proto.
+
+use smallvec::SmallVec;
+
+use super::{DID_TYPES, wire::Platform};
+use crate::{
+    decide::{AskedIds, Query},
+    device::{IdKind, IdType, Ids, Os},
+    media::protobuf::each_field,
+};
+
+pub fn read(body: &[u8]) -> Option<Query> {
+    let (mut id, mut platform, mut did, mut did_type) = ("", 0, "", 0);
+    let (mut device, mut asked) = (Device::default(), AskedIds::new());
+    each_field(body, |number, value| {
+        match number {
+            1 => platform = value.number()? as i32,
+            2 => did = value.text()?,
+            3 | 10 => _ = value.number()?,
+            6 | 7 | 13 => _ = value.bytes()?,
+            9 => did_type = value.number()? as i32,
+            12 => id = value.text()?,
+            14 => value.each_number(|rta_id| asked.push(rta_id as i64))?,
+            17 => device.merge(value.bytes()?)?,
+            24 => value.each_number(drop)?,
+            _ => {}
+        }
+        Some(())
+    })?;
+    let os = match Platform::try_from(platform) {
+        Ok(Platform::Android) => Os::Android,
+        Ok(Platform::Ios) => Os::Ios,
+        _ => Os::Unknown,
+    };
+    let mut ids = device.ids();
+    match DID_TYPES.iter().find(|&&(theirs, _)| did_type == theirs as i32) {
+        Some(&(_, IdType::Raw(kind))) => ids.add_raw(kind, did),
+        Some(&(_, IdType::Md5(kind))) => _ = ids.add_md5(kind, did),
+        None => {}
+    }
+    drop_repeats(&mut asked);
+    Some(Query { id: SmallVec::from_slice(id.as_bytes()), os, ids, asked: Some(asked), ..Query::default() })
+}
+
+fn drop_repeats(asked: &mut AskedIds) {
+    let is_short_and_distinct = || !asked.spilled() && (1..asked.len()).all(|at| !asked[..at].contains(&asked[at]));
+    if !asked.is_sorted_by(|a, b| a < b) && !is_short_and_distinct() {
+        let mut seen = hashbrown::HashSet::with_capacity(asked.len());
+        asked.retain(|id| seen.insert(*id));
+    }
+}
+
+#[derive(Default)]
+struct Device<'a> {
+    imei_md5: &'a str,
+    android_id_md5: &'a str,
+    oaid: &'a str,
+    idfa: &'a str,
+    caids: [&'a str; 2],
+    caid_versions: [&'a str; 2],
+}
+
+impl<'a> Device<'a> {
+    fn merge(&mut self, message: &'a [u8]) -> Option<()> {
+        each_field(message, |number, value| {
+            match number {
+                1 => self.imei_md5 = value.text()?,
+                2 => self.android_id_md5 = value.text()?,
+                3 => self.oaid = value.text()?,
+                4 => self.idfa = value.text()?,
+                6 => self.caids[0] = value.text()?,
+                7 => self.caids[1] = value.text()?,
+                17 | 18 => _ = value.bytes()?,
+                31 => self.caid_versions[0] = value.text()?,
+                32 => self.caid_versions[1] = value.text()?,
+                _ => {}
+            }
+            Some(())
+        })
+    }
+
+    fn ids(mut self) -> Ids {
+        let mut ids = Ids::default();
+        ids.add_raw(IdKind::Oaid, self.oaid);
+        ids.add_raw(IdKind::Idfa, self.idfa);
+        ids.add_md5(IdKind::Imei, self.imei_md5);
+        ids.add_md5(IdKind::AndroidId, self.android_id_md5);
+        // Versions are numbers, such as dates, written as text.
+        let [first, second] = self.caid_versions;
+        if (second.len(), second) > (first.len(), first) {
+            self.caids.reverse();
+        }
+        self.caids.iter().for_each(|caid| ids.add_raw(IdKind::Caid, caid));
+        ids
+    }
+}

@@ -1,0 +1,98 @@
+//! The adapter as it would be on prost's own types, which is the reference for ours.
+
+use prost::Message as _;
+
+use super::{wire::Platform, *};
+use crate::{
+    device::{Ids, Os},
+    media::tests::{
+        Shape::{self, *},
+        assert_equal_to_prost,
+    },
+};
+
+const DEVICE: Shape = Message(&[
+    (1, Text),
+    (2, Text),
+    (3, Text),
+    (4, Text),
+    (6, Text),
+    (7, Text),
+    (17, Text),
+    (18, Text),
+    (31, Text),
+    (32, Text),
+]);
+const REQUEST: &[(u32, Shape)] = &[
+    (1, Number),
+    (2, Text),
+    (3, Number),
+    (6, Text),
+    (7, Text),
+    (9, Number),
+    (10, Number),
+    (12, Text),
+    (13, Text),
+    (14, Numbers),
+    (17, DEVICE),
+    (24, Numbers),
+];
+
+#[test]
+fn any_request_is_read_and_any_verdict_written_as_prost_would() {
+    assert_equal_to_prost(&ByteDance, REQUEST, decode, encode);
+}
+
+fn decode(body: &[u8]) -> Option<Query> {
+    let request = wire::Req::decode(body).ok()?;
+    let os = match request.platform() {
+        Platform::Android => Os::Android,
+        Platform::Ios => Os::Ios,
+        Platform::Unknown => Os::Unknown,
+    };
+    let ids = ids(&request);
+    let mut asked = request.rta_ids;
+    let mut seen = hashbrown::HashSet::new();
+    asked.retain(|&id| seen.insert(id));
+    Some(Query { id: request.req_id.into_bytes().into(), os, ids, asked: Some(asked.into()), ..Query::default() })
+}
+
+fn encode(query: &Query, verdict: &Verdict, _echo_id: bool) -> Vec<u8> {
+    let answer = |&rta_id: &i64| {
+        let bid = verdict.bids.iter().find(|bid| *bid.id == MediaId::Number(rta_id));
+        let score = |quality| wire::UserQuality { user_type: UserType::PriceCoefficient.into(), quality };
+        let user_scores = bid.and_then(|bid| bid.price.weight).map(score).into_iter().collect();
+        wire::UserInfo { is_interested: bid.is_some(), user_scores, rta_id }
+    };
+    let reply = wire::Rsp {
+        status_code: 0,
+        req_id: String::from_utf8(query.id.to_vec()).unwrap(),
+        user_infos: query.asked.iter().flatten().map(answer).collect(),
+        bid_type: Some(verdict.bids.is_empty().into()),
+        cache_time_secs: verdict.cache_time_s.map_or(0, |seconds| seconds as i32),
+    };
+    reply.encode_to_vec()
+}
+
+fn ids(request: &wire::Req) -> Ids {
+    let mut ids = Ids::default();
+    if let Some(device) = &request.device {
+        ids.add_raw(IdKind::Oaid, &device.oaid);
+        ids.add_raw(IdKind::Idfa, &device.idfa);
+        ids.add_md5(IdKind::Imei, &device.imei_md5);
+        ids.add_md5(IdKind::AndroidId, &device.android_id_md5);
+        let (first, second) = (&device.caid1_version, &device.caid2_version);
+        let mut caids = [&device.caid1, &device.caid2];
+        if (second.len(), second) > (first.len(), first) {
+            caids.reverse();
+        }
+        caids.iter().for_each(|caid| ids.add_raw(IdKind::Caid, caid));
+    }
+    // Not prost's getter, which would read a type that it does not know as a raw IMEI.
+    match DID_TYPES.iter().find(|&&(theirs, _)| request.did_type == i32::from(theirs)) {
+        Some(&(_, IdType::Raw(kind))) => ids.add_raw(kind, &request.did),
+        Some(&(_, IdType::Md5(kind))) => drop(ids.add_md5(kind, &request.did)),
+        None => {}
+    }
+    ids
+}

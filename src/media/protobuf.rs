@@ -1,0 +1,170 @@
+//! Protobuf's wire format, read in place and written straight into the reply.
+//!
+//! prost would copy every string of a request, which costs more than the decision does. Each adapter's tests hold
+//! what it reads and writes equal to prost's.
+
+use crate::limits;
+
+const VARINT: u32 = 0;
+const FIXED_64: u32 = 1;
+const DELIMITED: u32 = 2;
+const GROUP_START: u32 = 3;
+const GROUP_END: u32 = 4;
+const FIXED_32: u32 = 5;
+
+/// A field's value. Its methods give `None` for a value of another type, which makes the message invalid.
+#[derive(Clone, Copy)]
+pub enum Value<'a> {
+    Varint(u64),
+    Delimited(&'a [u8]),
+    /// No request has a field of these types that we know.
+    Other,
+}
+
+impl<'a> Value<'a> {
+    pub fn number(self) -> Option<u64> {
+        if let Self::Varint(number) = self { Some(number) } else { None }
+    }
+
+    pub fn bytes(self) -> Option<&'a [u8]> {
+        if let Self::Delimited(bytes) = self { Some(bytes) } else { None }
+    }
+
+    pub fn text(self) -> Option<&'a str> {
+        str::from_utf8(self.bytes()?).ok()
+    }
+
+    /// A repeated number may come packed or one by one.
+    pub fn each_number(self, mut take: impl FnMut(u64)) -> Option<()> {
+        let Some(mut packed) = self.bytes() else { return self.number().map(take) };
+        while !packed.is_empty() {
+            take(varint(&mut packed)?);
+        }
+        Some(())
+    }
+}
+
+/// Hands over each field of a message with its number. `None`, from here or from `take`, means that it is invalid.
+#[inline]
+pub fn each_field<'a>(mut message: &'a [u8], mut take: impl FnMut(u32, Value<'a>) -> Option<()>) -> Option<()> {
+    while !message.is_empty() {
+        let (number, wire_type) = key(&mut message)?;
+        take(number, value(&mut message, number, wire_type, 0)?)?;
+    }
+    Some(())
+}
+
+#[inline]
+fn key(input: &mut &[u8]) -> Option<(u32, u32)> {
+    let key = u32::try_from(varint(input)?).ok().filter(|key| key >> 3 > 0)?;
+    Some((key >> 3, key & 7))
+}
+
+#[inline]
+fn value<'a>(input: &mut &'a [u8], number: u32, wire_type: u32, depth: usize) -> Option<Value<'a>> {
+    match wire_type {
+        VARINT => varint(input).map(Value::Varint),
+        DELIMITED => {
+            let length = usize::try_from(varint(input)?).ok()?;
+            input.split_off(..length).map(Value::Delimited)
+        }
+        _ => skip(input, number, wire_type, depth).map(|()| Value::Other),
+    }
+}
+
+#[cold]
+fn skip(input: &mut &[u8], number: u32, wire_type: u32, depth: usize) -> Option<()> {
+    match wire_type {
+        FIXED_64 => input.split_off(..8).map(drop),
+        FIXED_32 => input.split_off(..4).map(drop),
+        GROUP_START if depth < limits::PROTOBUF_GROUP_DEPTH => loop {
+            match key(input)? {
+                (inner, GROUP_END) => return (inner == number).then_some(()),
+                (inner, wire_type) => value(input, inner, wire_type, depth + 1)?,
+            };
+        },
+        _ => None,
+    }
+}
+
+#[inline]
+fn varint(input: &mut &[u8]) -> Option<u64> {
+    let mut number = 0;
+    for shift in (0..64).step_by(7) {
+        let byte = *input.split_off_first()?;
+        number |= u64::from(byte & 0x7f) << shift;
+        if byte < 0x80 {
+            return (shift < 63 || byte < 2).then_some(number);
+        }
+    }
+    None
+}
+
+/// Appends fields to a message.
+pub struct Writer<'a>(pub &'a mut Vec<u8>);
+
+impl Writer<'_> {
+    #[inline]
+    fn varint(&mut self, mut number: u64) {
+        while number >= 0x80 {
+            self.0.push(number as u8 | 0x80);
+            number >>= 7;
+        }
+        self.0.push(number as u8);
+    }
+
+    #[inline]
+    fn key(&mut self, field: u32, wire_type: u32) {
+        self.varint((field << 3 | wire_type).into());
+    }
+
+    /// Leaves out `None`.
+    #[inline]
+    pub fn number(&mut self, field: u32, number: Option<impl Into<u64>>) {
+        if let Some(number) = number {
+            self.key(field, VARINT);
+            self.varint(number.into());
+        }
+    }
+
+    /// Leaves out `None`.
+    #[inline]
+    pub fn float(&mut self, field: u32, number: Option<f64>) {
+        if let Some(number) = number {
+            self.key(field, FIXED_32);
+            self.0.extend_from_slice(&(number as f32).to_le_bytes());
+        }
+    }
+
+    #[inline]
+    pub fn double(&mut self, field: u32, number: f64) {
+        self.key(field, FIXED_64);
+        self.0.extend_from_slice(&number.to_le_bytes());
+    }
+
+    #[inline]
+    pub fn bytes(&mut self, field: u32, bytes: &[u8]) {
+        self.key(field, DELIMITED);
+        self.varint(bytes.len() as u64);
+        self.0.extend_from_slice(bytes);
+    }
+
+    #[inline]
+    pub fn message(&mut self, field: u32, write: impl FnOnce(&mut Self)) {
+        self.key(field, DELIMITED);
+        // Nearly every length fits this one byte.
+        let place = self.0.len();
+        self.0.push(0);
+        write(self);
+        let end = self.0.len();
+        match end - place - 1 {
+            length @ ..0x80 => self.0[place] = length as u8,
+            length => {
+                self.varint(length as u64);
+                let length_bytes = self.0.len() - end;
+                self.0.remove(place);
+                self.0[place..].rotate_right(length_bytes);
+            }
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! Reads an `RtaRequest`. The field numbers are those of proto/tencent.proto.
+
+use std::cmp::Reverse;
+
+use smallvec::SmallVec;
+
+use super::{
+    SYSTEMS,
+    wire::{DoubtfulId, RequestType},
+};
+use crate::{
+    config::MediaId,
+    decide::{Ad, Kind, Query},
+    device::{IdKind, Ids, Os},
+    media::protobuf::each_field,
+};
+
+pub fn read(body: &[u8]) -> Option<Query> {
+    let (mut id, mut is_ping, mut is_test, mut request_type) = ("", false, false, 0);
+    let (mut device, mut ads) = (Device::default(), Vec::new());
+    each_field(body, |number, value| {
+        match number {
+            1 => id = value.text()?,
+            2 => is_ping = value.number()? != 0,
+            3 => is_test = value.number()? != 0,
+            5 => device.merge(value.bytes()?)?,
+            8 => merge_first_number(value.bytes()?, &mut request_type)?,
+            9 => merge_first_number(value.bytes()?, &mut 0)?,
+            11 => ads.push(ad(value.bytes()?)?),
+            _ => {}
+        }
+        Some(())
+    })?;
+    let kind = match () {
+        () if is_ping => Kind::Ping,
+        () if request_type == RequestType::SecondStage as i32 => Kind::SecondStage(ads),
+        () if is_test => Kind::Test,
+        () => Kind::Normal,
+    };
+    let os = SYSTEMS.iter().find(|(theirs, _)| *theirs as i32 == device.os).map_or(Os::Unknown, |&(_, ours)| ours);
+    Some(Query { id: SmallVec::from_slice(id.as_bytes()), kind, os, ids: device.ids(), asked: None })
+}
+
+/// For `RequestInfo` and `Experiment`, of which we know field 1 alone.
+fn merge_first_number(message: &[u8], first: &mut i32) -> Option<()> {
+    each_field(message, |number, value| {
+        if number == 1 {
+            *first = value.number()? as i32;
+        }
+        Some(())
+    })
+}
+
+fn ad(message: &[u8]) -> Option<Ad> {
+    let (mut id, mut strategy) = (0, "");
+    each_field(message, |number, value| {
+        match number {
+            1 => id = value.number()?,
+            4 => _ = value.number()?,
+            5 => strategy = value.text()?,
+            _ => {}
+        }
+        Some(())
+    })?;
+    Some(Ad { id, strategy: MediaId::Text(strategy.into()) })
+}
+
+#[derive(Default)]
+struct Device<'a> {
+    os: i32,
+    idfa: &'a str,
+    imei: &'a str,
+    android_id: &'a str,
+    mac: &'a str,
+    oaid: &'a str,
+    /// A bit for each `DoubtfulId`.
+    doubtful: u32,
+    qaids: SmallVec<[Qaid<'a>; 2]>,
+    /// The app's id and the user's.
+    openids: SmallVec<[(&'a str, &'a str); 2]>,
+}
+
+#[derive(Default)]
+struct Qaid<'a> {
+    version: Option<u32>,
+    raw: &'a str,
+    md5: &'a str,
+}
+
+impl<'a> Device<'a> {
+    fn merge(&mut self, message: &'a [u8]) -> Option<()> {
+        each_field(message, |number, value| {
+            match number {
+                1 => self.os = value.number()? as i32,
+                2 => self.idfa = value.text()?,
+                3 => self.imei = value.text()?,
+                4 => self.android_id = value.text()?,
+                5 => self.mac = value.text()?,
+                6 => self.oaid = value.text()?,
+                7 => _ = value.bytes()?,
+                9 => value.each_number(|id| self.doubtful |= 1u32.checked_shl(id as u32).unwrap_or(0))?,
+                10 => _ = value.number()?,
+                13 => self.qaids.push(qaid(value.bytes()?)?),
+                14 => self.openids.push(openid(value.bytes()?)?),
+                _ => {}
+            }
+            Some(())
+        })
+    }
+
+    fn ids(&mut self) -> Ids {
+        let mut ids = Ids::default();
+        let trusted = |id: DoubtfulId| self.doubtful >> id as u32 & 1 == 0;
+        for (kind, md5, is_trusted) in [
+            (IdKind::Oaid, self.oaid, trusted(DoubtfulId::OaidMd5) && trusted(DoubtfulId::Oaid)),
+            (IdKind::Idfa, self.idfa, trusted(DoubtfulId::IdfaMd5)),
+            (IdKind::Imei, self.imei, trusted(DoubtfulId::ImeiMd5)),
+            (IdKind::AndroidId, self.android_id, trusted(DoubtfulId::AndroidIdMd5)),
+            (IdKind::Other, self.mac, trusted(DoubtfulId::MacMd5)),
+        ] {
+            if is_trusted && !md5.is_empty() {
+                ids.add_md5(kind, md5);
+            }
+        }
+        if trusted(DoubtfulId::Qaid) {
+            self.qaids.sort_by_key(|qaid| Reverse(qaid.version));
+            for qaid in &self.qaids {
+                if !ids.add_md5(IdKind::Caid, qaid.md5) {
+                    ids.add_raw(IdKind::Caid, qaid.raw);
+                }
+            }
+        }
+        self.openids.iter().for_each(|(app, user)| ids.add_openid(app, user));
+        ids
+    }
+}
+
+fn qaid(message: &[u8]) -> Option<Qaid<'_>> {
+    let mut qaid = Qaid::default();
+    each_field(message, |number, value| {
+        match number {
+            1 => qaid.version = Some(value.number()? as u32),
+            2 => qaid.raw = value.text()?,
+            3 => _ = value.bytes()?,
+            4 => qaid.md5 = value.text()?,
+            _ => {}
+        }
+        Some(())
+    })?;
+    Some(qaid)
+}
+
+fn openid(message: &[u8]) -> Option<(&str, &str)> {
+    let (mut app, mut user) = ("", "");
+    each_field(message, |number, value| {
+        match number {
+            1 => app = value.text()?,
+            2 => user = value.text()?,
+            _ => {}
+        }
+        Some(())
+    })?;
+    Some((app, user))
+}

@@ -1,0 +1,123 @@
+//! The adapter as it would be on prost's own types, which is the reference for ours.
+
+use std::cmp::Reverse;
+
+use prost::Message as _;
+
+use super::{
+    wire::{DoubtfulId, RequestType},
+    *,
+};
+use crate::{
+    decide::Ad,
+    device::{IdKind, Ids},
+    media::tests::{
+        Shape::{self, *},
+        assert_equal_to_prost,
+    },
+};
+
+const DEVICE: Shape = Message(&[
+    (1, Number),
+    (2, Text),
+    (3, Text),
+    (4, Text),
+    (5, Text),
+    (6, Text),
+    (7, Text),
+    (9, Numbers),
+    (10, Number),
+    (13, Message(&[(1, Number), (2, Text), (3, Text), (4, Text)])),
+    (14, Message(&[(1, Text), (2, Text)])),
+]);
+const REQUEST: &[(u32, Shape)] = &[
+    (1, Text),
+    (2, Number),
+    (3, Number),
+    (5, DEVICE),
+    (8, Message(&[(1, Number)])),
+    (9, Message(&[(1, Number)])),
+    (11, Message(&[(1, Number), (4, Number), (5, Text)])),
+];
+
+#[test]
+fn any_request_is_read_and_any_verdict_written_as_prost_would() {
+    assert_equal_to_prost(&Tencent, REQUEST, decode, encode);
+}
+
+fn decode(body: &[u8]) -> Option<Query> {
+    let request = wire::RtaRequest::decode(body).ok()?;
+    let kind = if request.is_ping() {
+        Kind::Ping
+    } else if request.request_info.is_some_and(|info| info.request_type() == RequestType::SecondStage) {
+        let ad = |ad: wire::AdInfo| Ad {
+            id: ad.adgroup_id(),
+            strategy: MediaId::Text(ad.out_target_id.unwrap_or_default()),
+        };
+        Kind::SecondStage(request.ad_infos.into_iter().map(ad).collect())
+    } else if request.is_test() {
+        Kind::Test
+    } else {
+        Kind::Normal
+    };
+    let device = request.device.unwrap_or_default();
+    let os = SYSTEMS.iter().find(|(theirs, _)| *theirs == device.os()).map_or(Os::Unknown, |&(_, ours)| ours);
+    Some(Query { id: request.id.unwrap_or_default().into_bytes().into(), kind, os, ids: ids(device), asked: None })
+}
+
+fn encode(query: &Query, verdict: &Verdict, echo_id: bool) -> Vec<u8> {
+    let mut reply = wire::RtaResponse { response_cache_time: verdict.cache_time_s, ..Default::default() };
+    if (echo_id || query.kind == Kind::Ping) && !query.id.is_empty() {
+        reply.request_id = Some(String::from_utf8(query.id.to_vec()).unwrap());
+    }
+    for bid in &verdict.bids {
+        reply.out_target_id.push(bid.id.to_string());
+        if *bid.price != Price::default() {
+            reply.target_infos.push(wire::TargetInfo {
+                out_target_id: Some(bid.id.to_string()),
+                cpc_price: bid.price.cpc_fen,
+                cpa_price: bid.price.cpa_fen,
+                user_weight_factor: bid.price.weight.map(|weight| weight as f32),
+                cpc_factor: bid.price.cpc_factor.map(|factor| factor as f32),
+                ..Default::default()
+            });
+        }
+    }
+    if let Kind::SecondStage(ads) = &query.kind {
+        reply.ad_results.extend(ads.iter().zip(&verdict.ad_prices).map(|(ad, &cpc_price)| wire::AdResult {
+            adgroup_id: Some(ad.id),
+            cpc_price,
+            ignore: cpc_price.is_none().then_some(true),
+            cpa_price: None,
+        }));
+    }
+    let lists_something = !reply.out_target_id.is_empty() || !reply.ad_results.is_empty();
+    reply.code = Some(if lists_something || query.kind == Kind::Ping { BID } else { NO_BID });
+    reply.encode_to_vec()
+}
+
+fn ids(mut device: wire::Device) -> Ids {
+    let mut ids = Ids::default();
+    device.qaid_infos.sort_by_key(|info| Reverse(info.version));
+    let trusted = |flags: &[DoubtfulId]| !flags.iter().any(|&flag| device.doubtful_ids_list.contains(&flag.into()));
+    for (kind, md5, flags) in [
+        (IdKind::Oaid, device.oaid_md5sum(), &[DoubtfulId::OaidMd5, DoubtfulId::Oaid][..]),
+        (IdKind::Idfa, device.idfa_md5sum(), &[DoubtfulId::IdfaMd5]),
+        (IdKind::Imei, device.imei_md5sum(), &[DoubtfulId::ImeiMd5]),
+        (IdKind::AndroidId, device.android_id_md5sum(), &[DoubtfulId::AndroidIdMd5]),
+        (IdKind::Other, device.mac_md5sum(), &[DoubtfulId::MacMd5]),
+    ] {
+        if trusted(flags) {
+            ids.add_md5(kind, md5);
+        }
+    }
+    for info in device.qaid_infos.iter().filter(|_| trusted(&[DoubtfulId::Qaid])) {
+        if !ids.add_md5(IdKind::Caid, info.qaid_md5sum()) {
+            ids.add_raw(IdKind::Caid, info.qaid());
+        }
+    }
+    for user in device.wx_openid.iter().filter(|user| !IdKind::Openid.digest(user.openid()).is_junk()) {
+        ids.add_raw(IdKind::Openid, &format!("{}:{}", user.appid(), user.openid()));
+    }
+    ids
+}
