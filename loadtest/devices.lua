@@ -5,6 +5,9 @@
 --
 -- Its bids use up real caps, so do not aim it at a server that shares a Redis prefix with production.
 
+package.path = (debug.getinfo(1, "S").source:match("^@(.*/)") or "") .. "?.lua;" .. package.path
+local common = require("common")
+
 local function varint(number)
   local bytes = ""
   while number >= 128 do
@@ -33,17 +36,8 @@ local bodies = {
   end,
 }
 
-local threads = 0
-
-function setup(thread)
-  thread:set("thread_number", threads)
-  threads = threads + 1
-end
-
--- Requests are made here, ahead of time, so that wrk spends its core on sending them.
-local requests, place = {}, 0
-
-function init(args)
+common.go_round(function(args)
+  local requests = {}
   local body = assert(bodies[args[1]], "after --, give tencent or bytedance, and then the file of devices")
   local rta_ids = ""
   for i = 3, #args do
@@ -59,20 +53,7 @@ function init(args)
     end
   end
   assert(#requests > 0, "the file has no devices")
-  -- Threads start far apart, so that they do not send the same device at the same moment.
-  place = math.floor(thread_number * 0.618 % 1 * #requests)
-  -- Sending allocates nothing, and a collection over a million strings would show as the server's latency.
-  collectgarbage()
-  collectgarbage("stop")
-end
+  return requests
+end)
 
-function request()
-  place = place % #requests + 1
-  return requests[place]
-end
-
-function done(summary, latency)
-  local errors = summary.errors
-  print(("summary: requests=%d duration_us=%d p99_us=%d errors=%d"):format(summary.requests, summary.duration,
-    latency:percentile(99), errors.connect + errors.read + errors.write + errors.status + errors.timeout))
-end
+common.summarise({ { "p99", 99 } })

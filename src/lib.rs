@@ -5,6 +5,7 @@ mod cli;
 
 mod admin;
 mod control;
+mod loadtest;
 
 mod edge;
 

@@ -71,6 +71,20 @@ pub const BATCH: usize = 512;
 pub const ATTEMPTS: u8 = 16;
 pub const CONNECT_TIME: Duration = Duration::from_secs(1);
 
+// Load tests
+pub const LOAD_RATE: u64 = 100_000_000;
+pub const LOAD_TIME: Duration = Duration::from_secs(7 * 86_400);
+pub const LOAD_TIMEOUT: Duration = Duration::from_secs(60);
+pub const LOAD_CONNECTIONS: u64 = 1_000_000;
+/// Connections that one thread is opening at once, so that a small backlog at the server is not overrun.
+pub const LOAD_DIALS: usize = 128;
+pub const LOAD_CONNECT_TIME: Duration = Duration::from_secs(5);
+pub const LOAD_DEVICES: u64 = 100_000_000;
+pub const LOAD_POOL_BYTES: usize = 16 << 30;
+pub const LOAD_FILE_REQUESTS: u64 = 100_000_000;
+/// Head and body together, as they are on the wire.
+pub const LOAD_REPLY_BYTES: usize = 256 << 10;
+
 // Starting and stopping
 pub const START_WAIT: Duration = Duration::from_secs(2);
 pub const STOP_WAIT: Duration = Duration::from_secs(2);

@@ -48,7 +48,8 @@ pub fn run(settings: &Settings, arguments: Arguments) -> Result<()> {
         false => arguments.strategy.into_iter().map(MediaId::Text).collect(),
     };
     let Arguments { ids, os, test: is_test, ping: is_ping, .. } = arguments;
-    let call = Call { request_id: format!("probe-{:08x}", fastrand::u32(..)), ids, os, strategies, is_test, is_ping };
+    let request_id = format!("probe-{:08x}", fastrand::u32(..));
+    let call = Call { request_id, ids, os, ip: None, strategies, is_test, is_ping };
     let channel = &settings.channels[number];
     let started = Instant::now();
     let reply = send(&arguments.url.unwrap_or_else(|| url(settings, channel)), channel, &call)?;

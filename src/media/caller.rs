@@ -1,14 +1,34 @@
 //! The medium's side of the exchange, for the commands that play it.
 
+use std::net::Ipv4Addr;
+
 use crate::{
     config::MediaId,
     device::{IdType, Os},
 };
 
 pub trait Caller {
+    /// Whether a request lists the strategies that it asks about.
+    fn names_strategies(&self) -> bool;
+
     fn write_request(&self, call: &Call) -> Result<Vec<u8>, String>;
 
     fn read_reply(&self, body: &[u8]) -> Result<Reply, prost::DecodeError>;
+
+    /// Judges the reply to a first-stage request as the medium would, and says whether it bids.
+    ///
+    /// `asked` holds no id twice. A load test calls this for every reply, so it allocates only to decode.
+    fn check_reply(&self, body: &[u8], request_id: &[u8], asked: &[MediaId]) -> Result<bool, Fault>;
+}
+
+/// What is wrong with a reply. A fixed text, so that equal faults can be counted together.
+pub type Fault = &'static str;
+
+pub(super) const UNDECODABLE: Fault = "the body does not decode";
+pub(super) const WRONG_ID: Fault = "the request's id is not echoed";
+
+pub(super) fn require(rule_holds: bool, fault: Fault) -> Result<(), Fault> {
+    if rule_holds { Ok(()) } else { Err(fault) }
 }
 
 #[derive(Debug, Default)]
@@ -16,6 +36,7 @@ pub struct Call {
     pub request_id: String,
     pub ids: Vec<(IdType, String)>,
     pub os: Os,
+    pub ip: Option<Ipv4Addr>,
     /// For a medium that names the strategies it asks about.
     pub strategies: Vec<MediaId>,
     pub is_test: bool,

@@ -3,21 +3,28 @@
 use prost::Message;
 
 use super::{
-    ByteDance,
+    BID, ByteDance, NO_BID,
     wire::{self, DidType, Platform},
 };
 use crate::{
     config::MediaId,
     device::{IdKind, IdType, Os},
-    media::caller::{Call, Caller, Reply, fields},
+    media::caller::{Call, Caller, Fault, Reply, UNDECODABLE, WRONG_ID, fields, require},
 };
 
 impl Caller for ByteDance {
+    fn names_strategies(&self) -> bool {
+        true
+    }
+
     fn write_request(&self, call: &Call) -> Result<Vec<u8>, String> {
         if call.is_ping || call.is_test {
             return Err("bytedance has no ping or test requests".into());
         }
-        let number = |id: &MediaId| id.to_string().parse().map_err(|_| "bytedance's strategy ids are whole numbers");
+        let number = |id: &MediaId| match id {
+            MediaId::Number(number) => Ok(*number),
+            MediaId::Text(text) => text.parse().map_err(|_| "bytedance's strategy ids are whole numbers"),
+        };
         let mut request = wire::Req {
             req_id: call.request_id.clone(),
             rta_ids: call.strategies.iter().map(number).collect::<Result<_, _>>()?,
@@ -28,7 +35,8 @@ impl Caller for ByteDance {
             Os::Ios => Platform::Ios,
             _ => Platform::Unknown,
         });
-        let mut device = wire::Device::default();
+        let mut device =
+            wire::Device { ip: call.ip.map(|ip| ip.to_string().into()).unwrap_or_default(), ..Default::default() };
         for &(id_type, ref id) in &call.ids {
             let md5 = id_type.digest(id).map(|digest| digest.to_string()).unwrap_or_default();
             match (id_type, id_type.kind()) {
@@ -53,5 +61,21 @@ impl Caller for ByteDance {
         let reply = wire::Rsp::decode(body)?;
         let bids = reply.user_infos.iter().filter(|info| info.is_interested).map(|info| MediaId::Number(info.rta_id));
         Ok(Reply { bids: bids.collect(), fields: fields(&reply) })
+    }
+
+    fn check_reply(&self, body: &[u8], request_id: &[u8], asked: &[MediaId]) -> Result<bool, Fault> {
+        let reply = wire::Rsp::decode(body).map_err(|_| UNDECODABLE)?;
+        require(reply.status_code == 0, "a status_code other than 0")?;
+        require(reply.req_id.as_bytes() == request_id, WRONG_ID)?;
+        let answered = || reply.user_infos.iter().map(|info| MediaId::Number(info.rta_id));
+        // Any order is allowed, but the request's is usual, and takes one pass to check.
+        if !answered().eq(asked.iter().cloned()) {
+            require(asked.iter().all(|id| answered().any(|other| other == *id)), "no entry for an asked strategy")?;
+            require(reply.user_infos.len() == asked.len(), "an entry that is repeated, or was not asked for")?;
+        }
+        let bids = reply.user_infos.iter().any(|info| info.is_interested);
+        let bid_type = reply.bid_type.ok_or("no bid_type")?;
+        require(bid_type == if bids { BID } else { NO_BID }, "a bid_type that contradicts the entries")?;
+        Ok(bids)
     }
 }

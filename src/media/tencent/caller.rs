@@ -2,17 +2,23 @@
 
 use prost::Message;
 
-use super::{SYSTEMS, Tencent, wire};
+use super::{BID, NO_BID, SYSTEMS, TERMS, Tencent, wire};
 use crate::{
     config::MediaId,
     device::{IdKind, IdType},
-    media::caller::{Call, Caller, Reply, fields},
+    media::caller::{Call, Caller, Fault, Reply, UNDECODABLE, WRONG_ID, fields, require},
 };
 
+const TAG_BYTES: usize = 20;
+
 impl Caller for Tencent {
+    fn names_strategies(&self) -> bool {
+        false
+    }
+
     fn write_request(&self, call: &Call) -> Result<Vec<u8>, String> {
         let os = SYSTEMS.iter().find(|(_, ours)| *ours == call.os).map(|&(theirs, _)| theirs.into());
-        let mut device = wire::Device { os, ..Default::default() };
+        let mut device = wire::Device { os, ip: call.ip.map(|ip| ip.to_string().into()), ..Default::default() };
         for (id_type, id) in &call.ids {
             let md5 = id_type.digest(id).map(|digest| digest.to_string());
             match (id_type.kind(), id.split_once(':')) {
@@ -45,5 +51,25 @@ impl Caller for Tencent {
     fn read_reply(&self, body: &[u8]) -> Result<Reply, prost::DecodeError> {
         let reply = wire::RtaResponse::decode(body)?;
         Ok(Reply { fields: fields(&reply), bids: reply.out_target_id.into_iter().map(MediaId::Text).collect() })
+    }
+
+    fn check_reply(&self, body: &[u8], request_id: &[u8], _asked: &[MediaId]) -> Result<bool, Fault> {
+        let reply = wire::RtaResponse::decode(body).map_err(|_| UNDECODABLE)?;
+        require(reply.request_id.as_ref().is_none_or(|id| id.as_bytes() == request_id), WRONG_ID)?;
+        let bids = !reply.out_target_id.is_empty();
+        match reply.code {
+            None => Err("no code, which runs every ad"),
+            Some(BID) => require(bids, "code 0 with no strategy, which runs every ad"),
+            Some(NO_BID) => require(!bids, "code 1 with a strategy"),
+            Some(_) => Err("a code other than 0 and 1"),
+        }?;
+        let cache_times = TERMS.min_cache_time.as_secs()..=TERMS.max_cache_time.as_secs();
+        let may_be_cached = reply.response_cache_time.is_none_or(|seconds| cache_times.contains(&seconds.into()));
+        require(may_be_cached, "a cache time outside 1 hour to 7 days")?;
+        let is_listed = |info: &wire::TargetInfo| reply.out_target_id.iter().any(|id| id == info.out_target_id());
+        require(reply.target_infos.iter().all(is_listed), "a price for a strategy that does not bid")?;
+        let mut tags = reply.target_infos.iter().map(|info| info.dsp_tag_str()).chain([reply.dsp_tag_str()]);
+        require(tags.all(|tag| tag.len() <= TAG_BYTES), "a dsp_tag_str of more than 20 bytes")?;
+        Ok(bids)
     }
 }

@@ -1,0 +1,42 @@
+//! What is shown while a test runs.
+
+use std::time::Duration;
+
+use super::{Schedule, tally::Counts};
+
+/// A run so far, its ramp included.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Progress {
+    /// `None` while the connections are first being opened.
+    pub elapsed: Option<Duration>,
+    pub counts: Counts,
+    pub open: usize,
+    /// Due, and not yet answered or given up.
+    pub waiting: u64,
+}
+
+impl Progress {
+    pub fn plus(mut self, other: Self) -> Self {
+        self.elapsed = self.elapsed.max(other.elapsed);
+        self.counts.add(other.counts);
+        self.open += other.open;
+        self.waiting += other.waiting;
+        self
+    }
+
+    /// What has happened since the last line.
+    pub fn line(&self, last: Self, schedule: Schedule) -> String {
+        let Self { counts, open, waiting, .. } = self;
+        let Some(elapsed) = self.elapsed else { return format!("connecting: {open} open") };
+        let interval_s = (elapsed - last.elapsed.unwrap_or_default()).as_secs_f64().max(0.001);
+        format!(
+            "{:.0} of {:.0} s{}: {:.0} replies/s, {} late, {} wrong, {waiting} waiting, {open} connections",
+            elapsed.as_secs_f64(),
+            (schedule.ramp + schedule.duration).as_secs_f64(),
+            if elapsed < schedule.ramp { " (ramp)" } else { "" },
+            (counts.replies - last.counts.replies) as f64 / interval_s,
+            counts.late - last.counts.late,
+            counts.wrong - last.counts.wrong,
+        )
+    }
+}

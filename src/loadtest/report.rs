@@ -1,0 +1,222 @@
+//! A run's figures and its verdict, as text and as JSON.
+
+use std::{collections::BTreeMap, fmt, time::Duration};
+
+use serde::Serialize;
+
+use super::{
+    Load,
+    generator::{Outcome, TOLERATED_LAG},
+};
+use crate::net::Driver;
+
+/// What both media allow for an answer, the network included.
+pub const MEDIA_DEADLINE: Duration = Duration::from_millis(60);
+/// The generator was the limit if it lagged for this share of the requests, or was busy for this share of the time.
+const LIMITING_LAG_SHARE: f64 = 0.01;
+const LIMITING_BUSY_SHARE: f64 = 0.95;
+
+#[derive(Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Verdict {
+    Pass,
+    Fail,
+}
+
+/// The field names are the JSON's keys, which docs/loadtest.md lists.
+#[derive(Debug, Serialize)]
+pub struct Report {
+    verdict: Verdict,
+    reason: String,
+    interrupted: bool,
+    url: String,
+    protocol: &'static str,
+    rate: u64,
+    ramp_s: f64,
+    duration_s: f64,
+    network_ms: f64,
+    late_after_ms: f64,
+    tolerance: f64,
+    requests: u64,
+    replies: u64,
+    achieved_rate: f64,
+    bid_share: f64,
+    late_share: f64,
+    wrong_share: f64,
+    unanswered: u64,
+    unsent: u64,
+    faults: BTreeMap<String, u64>,
+    latency_ms: Latency,
+    connections: Connections,
+    generator_limited: bool,
+    generator: Generator,
+}
+
+#[derive(Debug, Serialize)]
+struct Latency {
+    p50: f64,
+    p90: f64,
+    p99: f64,
+    p99_9: f64,
+    max: f64,
+}
+
+#[derive(Debug, Serialize)]
+struct Connections {
+    wanted: usize,
+    most_open: usize,
+    opened: u64,
+    closed: u64,
+    failed: u64,
+    first_failure: Option<String>,
+}
+
+#[derive(Debug, Serialize)]
+struct Generator {
+    threads: usize,
+    driver: Option<&'static str>,
+    cpu_share: f64,
+    cpu_wait_share: f64,
+    lagged_share: f64,
+    max_lag_ms: f64,
+    limits: Vec<String>,
+}
+
+fn milliseconds(time: Duration) -> f64 {
+    time.as_micros() as f64 / 1000.0
+}
+
+fn share(part: u64, whole: u64) -> f64 {
+    part as f64 / whole.max(1) as f64
+}
+
+fn percent(share: f64) -> String {
+    if share > 0.0 && share < 0.0001 { "under 0.01%".into() } else { format!("{:.2}%", share * 100.0) }
+}
+
+impl Report {
+    /// A run passes if less than `tolerance` of its requests are late or wrong.
+    pub fn new(load: &Load, protocol: &'static str, tolerance: f64, outcome: Outcome) -> Self {
+        let (verdict, reason) = judge(load, tolerance, &outcome);
+        let generator = Generator::new(load, &outcome);
+        let Outcome { tally, connections, elapsed, .. } = outcome;
+        let counts = tally.counts;
+        let quantile = |quantile| tally.latency_us.value_at_quantile(quantile) as f64 / 1000.0;
+        let [p50, p90, p99, p99_9, max] = [0.5, 0.9, 0.99, 0.999, 1.0].map(quantile);
+        Self {
+            verdict,
+            reason,
+            interrupted: outcome.is_interrupted,
+            url: load.target.url.to_string(),
+            protocol,
+            rate: load.schedule.rate,
+            ramp_s: load.schedule.ramp.as_secs_f64(),
+            duration_s: elapsed.as_secs_f64(),
+            network_ms: milliseconds(load.network),
+            late_after_ms: milliseconds(MEDIA_DEADLINE.saturating_sub(load.network)),
+            tolerance,
+            requests: counts.requests,
+            replies: counts.replies,
+            achieved_rate: if elapsed.is_zero() { 0.0 } else { counts.replies as f64 / elapsed.as_secs_f64() },
+            bid_share: share(counts.bids, counts.requests),
+            late_share: share(counts.late, counts.requests),
+            wrong_share: share(counts.wrong, counts.requests),
+            unanswered: tally.unanswered,
+            unsent: tally.unsent,
+            faults: tally.faults.iter().map(|(wrong, &count)| (wrong.to_string(), count)).collect(),
+            latency_ms: Latency { p50, p90, p99, p99_9, max },
+            connections: Connections {
+                wanted: load.connections,
+                most_open: connections.most_open,
+                opened: connections.opened,
+                closed: connections.closed,
+                failed: connections.failed,
+                first_failure: connections.first_failure,
+            },
+            generator_limited: !generator.limits.is_empty(),
+            generator,
+        }
+    }
+
+    pub fn passes(&self) -> bool {
+        self.verdict == Verdict::Pass
+    }
+}
+
+fn judge(load: &Load, tolerance: f64, outcome: &Outcome) -> (Verdict, String) {
+    let (counts, connections) = (outcome.tally.counts, &outcome.connections);
+    let missed = share(counts.late + counts.wrong, counts.requests);
+    let figure = format!("{} late or wrong, where it must stay under {}", percent(missed), percent(tolerance));
+    match &connections.first_failure {
+        Some(failure) if connections.opened == 0 => {
+            (Verdict::Fail, format!("cannot connect to {}: {failure}", load.target.url))
+        }
+        _ if outcome.is_interrupted => (Verdict::Fail, format!("interrupted; until then, {figure}")),
+        _ if missed >= tolerance => (Verdict::Fail, figure),
+        _ if connections.most_open < load.connections => {
+            (Verdict::Fail, format!("only {} of {} connections opened", connections.most_open, load.connections))
+        }
+        _ => (Verdict::Pass, figure),
+    }
+}
+
+impl Generator {
+    fn new(load: &Load, outcome: &Outcome) -> Self {
+        let (lagged_share, time) = (share(outcome.lagged, outcome.tally.counts.requests), outcome.time);
+        let mut limits = Vec::from_iter(outcome.connections.local_remedy.map(String::from));
+        if lagged_share >= LIMITING_LAG_SHARE {
+            limits.push(format!("it got to {} of the requests over {TOLERATED_LAG:?} late", percent(lagged_share)));
+        }
+        if time.busy() >= LIMITING_BUSY_SHARE {
+            limits
+                .push(format!("a thread ran, or waited for a core, {:.0}% of the time", time.busy().min(1.0) * 100.0));
+        }
+        Self {
+            threads: load.threads,
+            driver: outcome.driver.as_ref().map(Driver::name),
+            cpu_share: time.running,
+            cpu_wait_share: time.queued,
+            lagged_share,
+            max_lag_ms: milliseconds(outcome.longest_lag),
+            limits,
+        }
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { requests, duration_s, achieved_rate, rate, unanswered, unsent, connections, generator, .. } = self;
+        let ramp = if self.ramp_s > 0.0 { format!(", not counting the {} s ramp", self.ramp_s) } else { String::new() };
+        writeln!(f, "requests     {requests} in {duration_s:.1} s{ramp}")?;
+        writeln!(f, "rate         {achieved_rate:.0} replies a second, of {rate} asked for")?;
+        let Latency { p50, p90, p99, p99_9, max } = self.latency_ms;
+        writeln!(f, "latency, ms  p50 {p50:.2}, p90 {p90:.2}, p99 {p99:.2}, p99.9 {p99_9:.2}, max {max:.2}")?;
+        writeln!(f, "bids         {}", percent(self.bid_share))?;
+        let (late, limit, network) = (percent(self.late_share), self.late_after_ms, self.network_ms);
+        writeln!(f, "late         {late} took over {limit} ms, which leaves {network} ms for the network")?;
+        for (count, fate) in [(unanswered, "never answered"), (unsent, "never sent, as no connection was free")] {
+            if *count > 0 {
+                writeln!(f, "               {count}: {fate}")?;
+            }
+        }
+        writeln!(f, "wrong        {}", percent(self.wrong_share))?;
+        self.faults.iter().try_for_each(|(fault, count)| writeln!(f, "               {count}: {fault}"))?;
+        let Connections { wanted, most_open, closed, failed, .. } = connections;
+        writeln!(f, "connections  {most_open} of {wanted} open at once, {closed} closed on the way")?;
+        if let Some(failure) = &connections.first_failure {
+            writeln!(f, "               {failed}: failed to open; the first: {failure}")?;
+        }
+        if let Some(driver) = generator.driver {
+            let (cpu, lag) = (generator.cpu_share * 100.0, generator.max_lag_ms);
+            writeln!(
+                f,
+                "generator    {cpu:.0}% of a core in its busiest thread, at most {lag:.1} ms behind, on {driver}"
+            )?;
+        }
+        if self.generator_limited {
+            writeln!(f, "The generator itself was the limit: {}.", generator.limits.join("; "))?;
+            writeln!(f, "The server may be better than these figures. Give the generator idle cores, and --threads.")?;
+        }
+        write!(f, "{}: {}", if self.passes() { "PASS" } else { "FAIL" }, self.reason)
+    }
+}

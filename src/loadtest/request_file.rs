@@ -1,0 +1,22 @@
+//! The file of request bodies that loadtest/requests.lua reads. docs/loadtest.md gives its format.
+
+use std::io::{self, Write};
+
+use super::pool::{Pool, request_id};
+
+const VERSION: u32 = 1;
+
+pub fn write(pool: &Pool, requests: u64, seed: u64, mut out: impl Write) -> io::Result<()> {
+    writeln!(out, "rta-edge-requests {VERSION} {} {requests}", pool.protocol())?;
+    let (mut record, mut checksum) = (Vec::new(), adler2::Adler32::new());
+    for request in 0..requests {
+        let body = pool.body(request);
+        record.clear();
+        record.extend((body.length() as u32).to_be_bytes());
+        body.write(&request_id(seed, request), &mut record);
+        checksum.write_slice(&record);
+        out.write_all(&record)?;
+    }
+    out.write_all(&checksum.checksum().to_be_bytes())?;
+    out.flush()
+}

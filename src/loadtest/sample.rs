@@ -1,0 +1,67 @@
+//! A random sample of distinct ids from a stream of any length, in memory bounded by the sample's size.
+//!
+//! It keeps the ids whose seeded hashes are lowest, so neither the order of the files nor duplicates change it.
+
+use crate::device::{Digest, DigestKey, mix};
+
+pub struct Sample {
+    size: usize,
+    seed: u64,
+    kept: Vec<(u64, DigestKey)>,
+    /// A hash above this can no longer be among the lowest.
+    bar: u64,
+}
+
+impl Sample {
+    pub fn new(size: usize, seed: u64) -> Self {
+        Self { size, seed: mix(seed), kept: Vec::new(), bar: u64::MAX }
+    }
+
+    pub fn offer(&mut self, id: Digest) {
+        let key = id.key();
+        let hash = mix(key.fingerprint() ^ self.seed);
+        if hash <= self.bar {
+            self.kept.push((hash, key));
+            if self.kept.len() > 2 * self.size {
+                self.trim();
+            }
+        }
+    }
+
+    pub fn finish(mut self) -> Vec<Digest> {
+        self.trim();
+        self.kept.iter().map(|(_, key)| key.digest()).collect()
+    }
+
+    fn trim(&mut self) {
+        self.kept.sort_unstable();
+        self.kept.dedup();
+        if let Some(&(hash, _)) = self.kept.get(self.size) {
+            self.bar = hash;
+            self.kept.truncate(self.size);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sample(size: usize, seed: u64, numbers: impl Iterator<Item = u32>) -> Vec<Digest> {
+        let mut sample = Sample::new(size, seed);
+        for number in numbers {
+            sample.offer(Digest::of(&number.to_string()));
+            assert!(sample.kept.len() <= 2 * size);
+        }
+        sample.finish()
+    }
+
+    #[test]
+    fn the_seed_decides_the_sample_and_order_and_duplicates_do_not() {
+        let plain = sample(50, 1, 0..1000);
+        assert_eq!(plain.len(), 50);
+        assert_eq!(plain, sample(50, 1, (0..1000).rev().chain(0..500)));
+        assert_ne!(plain, sample(50, 2, 0..1000));
+        assert_eq!(sample(50, 1, (0..3).cycle().take(1000)).len(), 3);
+    }
+}

@@ -1,0 +1,60 @@
+//! The URL under test: where to connect, and the HTTP around a request's body.
+
+use std::{
+    io,
+    net::{SocketAddr, TcpStream},
+    str::FromStr,
+};
+
+use url::{Position, Url};
+
+use super::pool::{Body, RequestId};
+use crate::limits;
+
+#[derive(Clone, Debug)]
+pub struct Target {
+    pub url: Url,
+    /// Up to the value of `Content-Length`.
+    head: String,
+}
+
+impl FromStr for Target {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        const FORM: &str = "write it as http://HOST:PORT/rta/CHANNEL";
+        let url = Url::parse(text).map_err(|error| format!("{error}; {FORM}"))?;
+        match url.scheme() {
+            "http" if url.username().is_empty() && url.password().is_none() => {}
+            "http" => return Err("the media send no user name or password; leave them out".into()),
+            "https" => return Err("a load test speaks plain HTTP; aim it at the server behind the TLS proxy".into()),
+            _ => return Err(FORM.into()),
+        }
+        let path = &url[Position::BeforePath..Position::AfterQuery];
+        let host = &url[Position::BeforeHost..Position::AfterPort];
+        let head =
+            format!("POST {path} HTTP/1.1\r\nHost: {host}\r\nContent-Type: application/x-protobuf\r\nContent-Length: ");
+        Ok(Self { url, head })
+    }
+}
+
+impl Target {
+    /// The first of the host's addresses that takes a connection: `localhost` has two, and a server may be on either.
+    pub fn reach(&self) -> io::Result<SocketAddr> {
+        let mut failure = io::Error::other("the host has no address");
+        for address in self.url.socket_addrs(|| None)? {
+            match TcpStream::connect_timeout(&address, limits::LOAD_CONNECT_TIME) {
+                Ok(_) => return Ok(address),
+                Err(error) => failure = error,
+            }
+        }
+        Err(failure)
+    }
+
+    pub fn write_request(&self, body: &Body, id: &RequestId, out: &mut Vec<u8>) {
+        out.extend_from_slice(self.head.as_bytes());
+        out.extend_from_slice(itoa::Buffer::new().format(body.length()).as_bytes());
+        out.extend_from_slice(b"\r\n\r\n");
+        body.write(id, out);
+    }
+}

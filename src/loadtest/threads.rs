@@ -1,0 +1,73 @@
+//! Starts the generators together, and adds up what they find.
+
+use std::{
+    panic,
+    sync::{Barrier, OnceLock, atomic::AtomicBool},
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, ensure};
+use crossbeam_utils::CachePadded;
+use parking_lot::Mutex;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use super::{
+    Load, Pool, Progress,
+    generator::{Generator, Outcome, Run},
+};
+
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Raises this process's limit on open files as far as it may.
+pub fn allow_open_files(load: &Load) -> Result<()> {
+    let needed = (load.connections + 2 * load.threads + 16) as u64;
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    // If this fails, the check below says whether it matters.
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    let allowed = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    ensure!(
+        allowed >= needed,
+        "{} connections need {needed} open files, and the limit is {allowed}; lower --connections, or raise the hard \
+         limit: `ulimit -Hn {needed}` as root, `nofile` in /etc/security/limits.conf, or Docker's `--ulimit nofile`",
+        load.connections
+    );
+    Ok(())
+}
+
+/// Calls `show` once a second. A server that cannot be reached is an outcome, and not an error.
+pub fn run(load: &Load, pool: &Pool, is_interrupted: &AtomicBool, mut show: impl FnMut(Progress)) -> Result<Outcome> {
+    let mut outcome = Outcome::new(load);
+    let address = match load.target.reach() {
+        Ok(address) => address,
+        Err(error) => {
+            outcome.connections.note_failure(&error);
+            outcome.tally.not_sent(load.timeout, load.schedule.total() - load.schedule.first_measured());
+            return Ok(outcome);
+        }
+    };
+    let run = Run { load, pool, address, id: fastrand::u64(..), is_interrupted };
+    let progress: Vec<CachePadded<Mutex<Progress>>> = (0..load.threads).map(|_| Default::default()).collect();
+    let (all_connected, start) = (Barrier::new(load.threads), OnceLock::new());
+    let generate = |number: usize| {
+        let generator = Generator::connect(run, number, &progress[number]);
+        all_connected.wait();
+        generator?.run(*start.get_or_init(Instant::now))
+    };
+    thread::scope(|scope| {
+        let threads: Vec<_> = (0..load.threads).map(|number| scope.spawn(move || generate(number))).collect();
+        let mut shown = Instant::now();
+        while !threads.iter().all(|thread| thread.is_finished()) {
+            thread::sleep(PROGRESS_INTERVAL / 20);
+            if shown.elapsed() >= PROGRESS_INTERVAL {
+                shown += PROGRESS_INTERVAL * shown.elapsed().as_secs() as u32;
+                show(progress.iter().map(|part| *part.lock()).fold(Progress::default(), Progress::plus));
+            }
+        }
+        for thread in threads {
+            let part = thread.join().unwrap_or_else(|panic| panic::resume_unwind(panic));
+            outcome.add(part.context("the generator's sockets failed")?);
+        }
+        Ok(outcome)
+    })
+}
