@@ -4,7 +4,7 @@
 //! costs no memory.
 
 use std::{
-    io,
+    io, mem,
     net::SocketAddr,
     ops::Range,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
@@ -136,7 +136,7 @@ impl<'a> Generator<'a> {
     }
 
     /// Ends at most two timeouts after the schedule does.
-    pub fn run(mut self, start: Instant) -> io::Result<Outcome> {
+    pub fn run(&mut self, start: Instant) -> io::Result<Outcome> {
         let Schedule { ramp, duration, .. } = self.run.load.schedule;
         let (mut next_chores, mut thread_time, mut last_due) = (start, None, ramp + duration);
         loop {
@@ -163,7 +163,8 @@ impl<'a> Generator<'a> {
         }
         let elapsed = self.outcome.elapsed.max(last_due.saturating_sub(ramp));
         let time = thread_time.map(ThreadTime::shares_since).unwrap_or_default();
-        Ok(Outcome { connections: self.connections.counts, elapsed, time, ..self.outcome })
+        let connections = mem::take(&mut self.connections.counts);
+        Ok(Outcome { connections, elapsed, time, ..mem::replace(&mut self.outcome, Outcome::new(self.run.load)) })
     }
 
     /// The loop wakes for a request even when no connection is free, so any delay in noticing one is its own.

@@ -48,11 +48,14 @@ pub fn run(load: &Load, pool: &Pool, is_interrupted: &AtomicBool, mut show: impl
     };
     let run = Run { load, pool, address, id: fastrand::u64(..), is_interrupted };
     let progress: Vec<CachePadded<Mutex<Progress>>> = (0..load.threads).map(|_| Default::default()).collect();
-    let (all_connected, start) = (Barrier::new(load.threads), OnceLock::new());
+    let (all_threads, start) = (Barrier::new(load.threads), OnceLock::new());
     let generate = |number: usize| {
-        let generator = Generator::connect(run, number, &progress[number]);
-        all_connected.wait();
-        generator?.run(*start.get_or_init(Instant::now))
+        let mut generator = Generator::connect(run, number, &progress[number]);
+        all_threads.wait();
+        let outcome = generator.as_mut().ok().map(|generator| generator.run(*start.get_or_init(Instant::now)));
+        // Closing thousands of connections would delay the last requests of the other threads.
+        all_threads.wait();
+        generator.and_then(|_| outcome.expect("a generator that connected has run"))
     };
     thread::scope(|scope| {
         let threads: Vec<_> = (0..load.threads).map(|number| scope.spawn(move || generate(number))).collect();
