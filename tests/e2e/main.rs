@@ -10,6 +10,7 @@ mod embedded;
 mod http;
 mod import;
 mod live;
+mod loadtest;
 mod media;
 mod metrics;
 mod policies;
