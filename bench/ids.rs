@@ -4,8 +4,12 @@ use std::io::{self, Write};
 
 use xxhash_rust::xxh3::xxh3_128;
 
-pub fn write_line(out: &mut impl Write, id: u64, rest: &[u8]) -> io::Result<()> {
+pub fn md5(id: u64) -> [u8; 32] {
     let mut hex = [0; 32];
     faster_hex::hex_encode(&xxh3_128(&id.to_le_bytes()).to_le_bytes(), &mut hex).expect("16 bytes are 32 digits");
-    [&hex, rest, b"\n"].iter().try_for_each(|part| out.write_all(part))
+    hex
+}
+
+pub fn write_line(out: &mut impl Write, id: u64, rest: &[u8]) -> io::Result<()> {
+    [&md5(id), rest, b"\n"].iter().try_for_each(|part| out.write_all(part))
 }

@@ -17,7 +17,8 @@ const SEND: u64 = u64::MAX - 1;
 
 /// With `gather`, it sleeps through the first few requests as rta-edge does under load.
 pub fn serve(listener: &TcpListener, gather: bool) -> io::Result<()> {
-    let mut ring = IoUring::builder().setup_single_issuer().setup_defer_taskrun().setup_cqsize(16_384).build(8192)?;
+    let mut ring: IoUring =
+        IoUring::builder().setup_single_issuer().setup_defer_taskrun().setup_cqsize(16_384).build(8192)?;
     let mut lent = memmap2::MmapMut::map_anon(usize::from(BUFFERS) * size_of::<BufRingEntry>())?;
     let (entries, mut tail) = (lent.as_mut_ptr().cast::<BufRingEntry>(), 0u16);
     let memory = vec![0u8; usize::from(BUFFERS) * BUFFER_BYTES].leak().as_mut_ptr() as u64;

@@ -7,6 +7,7 @@ mod idle;
 #[path = "../ids.rs"]
 mod ids;
 mod report;
+#[path = "../workload.rs"]
 mod workload;
 
 use std::{

@@ -18,7 +18,8 @@ mod wire {
     include!(concat!(env!("OUT_DIR"), "/bytedance.rta.rs"));
 }
 
-const NO_BID: u32 = 1;
+const BID: i32 = 0;
+const NO_BID: i32 = 1;
 
 const DID_TYPES: [(DidType, IdType); 10] = [
     (DidType::Oaid, IdType::Raw(IdKind::Oaid)),
@@ -76,8 +77,8 @@ impl Adapter for ByteDance {
                 info.number(3, (rta_id != 0).then_some(rta_id as u64));
             });
         }
-        // An empty wrapper is `bid_type` 0, a bid.
-        reply.message(9, |bid_type| bid_type.number(1, verdict.bids.is_empty().then_some(NO_BID)));
+        let bid_type = if verdict.bids.is_empty() { NO_BID } else { BID };
+        reply.message(9, |wrapper| wrapper.number(1, (bid_type != BID).then_some(bid_type as u64)));
         reply.number(10, verdict.cache_time_s);
     }
 }

@@ -1,0 +1,83 @@
+//! Requests, and plans over a table that is larger than the processor's cache.
+
+use std::{collections::BTreeMap, fs};
+
+use roaring::RoaringBitmap;
+use tempfile::TempDir;
+
+use crate::{
+    audience::{
+        Columns, Table,
+        index::{self, Incoming, Index, Mode, Update},
+    },
+    config::{MediaId, Policy, Settings},
+    decide::Plan,
+    device::{Digest, IdKind, IdType, Os},
+    ids,
+    media::{self, Adapter, Call},
+    workload,
+};
+
+const IDS: u64 = 4_000_000;
+
+pub fn adapter(protocol: &str) -> &'static dyn Adapter {
+    media::adapter(media::protocols().into_iter().find(|terms| terms.protocol == protocol).unwrap())
+}
+
+/// A request with two ids. Every third device is in the audiences.
+pub fn body(protocol: &str, device: u64) -> Vec<u8> {
+    let id = |kind, number| (IdType::Md5(kind), String::from_utf8(ids::md5(number).into()).unwrap());
+    let first = if device.is_multiple_of(3) { device } else { IDS + device };
+    let call = Call {
+        request_id: format!("{device:032}"),
+        ids: vec![id(IdKind::Oaid, first), id(IdKind::AndroidId, 2 * IDS + device)],
+        os: Os::Android,
+        ip: Some([203, 0, 113, 7].into()),
+        strategies: (1..=8).map(MediaId::Number).collect(),
+        ..Call::default()
+    };
+    adapter(protocol).write_request(&call).unwrap()
+}
+
+pub fn post(body: &[u8]) -> Vec<u8> {
+    let head = "POST /rta/tencent HTTP/1.1\r\nHost: rta.example.com\r\nContent-Type: application/x-protobuf";
+    [format!("{head}\r\nContent-Length: {}\r\n\r\n", body.len()).as_bytes(), body].concat()
+}
+
+pub struct Fixture {
+    folder: TempDir,
+    settings: Settings,
+    index: Index,
+}
+
+impl Fixture {
+    pub fn new() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let file = folder.path().join("rta-edge.toml");
+        fs::write(&file, "[channels.tencent]\nprotocol = \"tencent\"").unwrap();
+        let settings = Settings::load(&file, &media::protocols()).unwrap();
+        let path = index::path(&settings.data_dir, "shop");
+        Update::begin(path.clone()).unwrap().import(&audiences(), Mode::Replace, true, 0).unwrap();
+        Self { folder, settings, index: Index::open(path).unwrap() }
+    }
+
+    pub fn plan(&self, strategies: u32) -> Plan {
+        let file = self.folder.path().join("shop.toml");
+        workload::write_policy(&mut fs::File::create(&file).unwrap(), strategies, false).unwrap();
+        let policy = Policy::load("shop", &file, &self.settings, &self.index, &Vec::new).unwrap();
+        let columns = Columns::new("shop", &self.index, policy.audiences_in_use());
+        Plan::new(&self.settings.channels, &[&policy], Table::build(&[(&columns, &self.index)], None).unwrap(), true)
+    }
+}
+
+fn audiences() -> Incoming {
+    let mut table = Vec::new();
+    workload::write_tags(&mut table, IDS).unwrap();
+    let rows = str::from_utf8(&table).unwrap().lines().skip(1).map(|line| line.split_once('\t').unwrap());
+    let rows = BTreeMap::from_iter(rows.map(|(md5, tags)| (Digest::from_hex(md5).unwrap().key(), tags)));
+    let mut audiences = BTreeMap::<String, RoaringBitmap>::new();
+    for (place, tags) in (0..).zip(rows.values()) {
+        tags.split(',').for_each(|tag| _ = audiences.entry(tag.into()).or_default().insert(place));
+    }
+    Incoming { keys: rows.into_keys().collect(), audiences }
+}

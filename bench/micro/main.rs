@@ -1,0 +1,166 @@
+//! Criterion benchmarks of each step of a request, and a count of its allocations: `cargo bench`.
+//!
+//! The steps are private to the library, so their source is compiled in here.
+
+#![allow(dead_code, unused_imports, reason = "only part of each module is measured")]
+
+#[path = "../../src/audience/mod.rs"]
+mod audience;
+#[path = "../../src/config/mod.rs"]
+mod config;
+#[path = "../../src/decide/mod.rs"]
+mod decide;
+#[path = "../../src/device/mod.rs"]
+mod device;
+#[path = "../../src/hot/mod.rs"]
+mod hot;
+#[path = "../../src/edge/http/mod.rs"]
+mod http;
+#[path = "../../src/limits.rs"]
+mod limits;
+#[path = "../../src/media/mod.rs"]
+mod media;
+#[path = "../../src/text.rs"]
+mod text;
+#[path = "../../src/edge/wheel.rs"]
+mod wheel;
+
+mod fixture;
+#[path = "../ids.rs"]
+mod ids;
+#[path = "../workload.rs"]
+mod workload;
+
+use std::{
+    alloc::System,
+    collections::VecDeque,
+    hint::black_box,
+    time::{Duration, Instant},
+};
+
+use criterion::{Criterion, Throughput, criterion_group, criterion_main};
+use decide::{Decision, Paused, Plan, Query, Scratch};
+use fixture::Fixture;
+use http::{Event, Framer};
+use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
+
+#[global_allocator]
+static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
+
+/// As many as a worker decides at a time.
+const BATCH: usize = 16;
+
+fn framing(criterion: &mut Criterion) {
+    let (request, channels) = (fixture::post(&fixture::body("tencent", 0)), ["tencent".into()]);
+    criterion.bench_function("framing", |bench| {
+        bench.iter(|| Framer::default().next(&mut black_box(&request[..]), &channels).unwrap().unwrap());
+    });
+}
+
+fn decoding(criterion: &mut Criterion) {
+    for terms in media::protocols() {
+        let (adapter, body) = (media::adapter(terms), fixture::body(terms.protocol, 0));
+        criterion.bench_function(&format!("decoding/{}", terms.protocol), |bench| {
+            bench.iter(|| adapter.decode(black_box(&body)).unwrap());
+        });
+    }
+}
+
+struct Decider {
+    plan: Plan,
+    paused: Paused,
+    scratch: Scratch,
+    reply: Vec<u8>,
+}
+
+impl Decider {
+    fn new(plan: Plan) -> Self {
+        let paused = Paused::by_channel(&plan, &Default::default()).remove(0);
+        Self { plan, paused, scratch: Scratch::default(), reply: Vec::with_capacity(1024) }
+    }
+
+    /// Decides and encodes.
+    fn answer(&mut self, query: &Query) -> &[u8] {
+        let Self { plan: Plan { table, channels }, paused, scratch, reply } = self;
+        let verdict = Decision::from_memory(&channels[0], paused, table, query, scratch).verdict(&channels[0], paused, query);
+        reply.clear();
+        media::adapter(channels[0].channel.terms).encode(query, &verdict, true, reply);
+        reply
+    }
+}
+
+fn deciding(criterion: &mut Criterion) {
+    let (fixture, adapter) = (Fixture::new(), fixture::adapter("tencent"));
+    let bodies = Vec::from_iter((0..200_000).map(|device| fixture::body("tencent", device)));
+    let mut group = criterion.benchmark_group("deciding");
+    group.throughput(Throughput::Elements(BATCH as u64));
+    let queries = Vec::from_iter(bodies.iter().map(|body| adapter.decode(body).unwrap()));
+    for (strategies, warms) in [(16, true), (64, true), (256, true), (64, false)] {
+        let (mut decider, mut batches, mut ids) = (Decider::new(fixture.plan(strategies)), queries.chunks(BATCH).cycle(), Vec::new());
+        let name = format!("{strategies} strategies{}", if warms { "" } else { ", table not warmed" });
+        group.bench_function(name, |bench| {
+            bench.iter(|| {
+                let batch = batches.next().unwrap();
+                ids.clear();
+                ids.extend(batch.iter().filter(|_| warms).flat_map(|query| query.ids.all()));
+                decider.plan.table.warm(&ids);
+                batch.iter().for_each(|query| _ = black_box(decider.answer(query)));
+            });
+        });
+    }
+    group.finish();
+    assert_nothing_is_allocated(Decider::new(fixture.plan(64)), &bodies[..10_000]);
+}
+
+fn assert_nothing_is_allocated(mut decider: Decider, bodies: &[Vec<u8>]) {
+    let (requests, channels) = (Vec::from_iter(bodies.iter().map(|body| fixture::post(body))), ["tencent".into()]);
+    let (adapter, mut out) = (fixture::adapter("tencent"), Vec::with_capacity(1024));
+    let mut serve = |mut request: &[u8]| {
+        let Ok(Some(Event::Request(head, body))) = Framer::default().next(&mut request, &channels) else { panic!() };
+        out.clear();
+        http::write_ok(decider.answer(&adapter.decode(&body).unwrap()), head.persistence, &mut out);
+    };
+    // The first request sizes the buffers that the others reuse.
+    serve(&requests[0]);
+    let region = Region::new(ALLOCATOR);
+    requests.iter().for_each(|request| serve(request));
+    let allocations = region.change().allocations + region.change().reallocations;
+    println!("allocations in framing, decoding, deciding and encoding {} requests: {allocations}\n", requests.len());
+    assert_eq!(allocations, 0);
+}
+
+/// 100,000 requests a second, each of which waits 10 ms. One in a hundred reaches its deadline.
+fn wheel(criterion: &mut Criterion) {
+    let (mut now, mut armed, mut fired, mut request) = (Instant::now(), VecDeque::new(), Vec::new(), 0u64);
+    let mut wheel = wheel::Wheel::new(now);
+    criterion.bench_function("wheel", |bench| {
+        bench.iter(|| {
+            (now, request) = (now + Duration::from_micros(10), request + 1);
+            let timer = wheel.arm(now + Duration::from_millis(15), request);
+            armed.extend((request % 100 > 0).then_some(timer));
+            if armed.len() > 1000 {
+                black_box(armed.pop_front().and_then(|timer| wheel.cancel(timer)));
+            }
+            fired.clear();
+            wheel.turn(now, &mut fired);
+        });
+    });
+}
+
+/// About Zipf's law over a million keys, in a cache of 1% of them.
+fn lfu(criterion: &mut Criterion) {
+    let mut random = fastrand::Rng::with_seed(1);
+    let trace = Vec::from_iter((0..1 << 20).map(|_| 1e6f64.powf(random.f64()) as u64));
+    let (mut cache, mut keys) = (hot::Lfu::new(10_000), trace.iter().cycle());
+    criterion.bench_function("lfu", |bench| {
+        bench.iter(|| {
+            let key = *keys.next().unwrap();
+            if cache.get(key).is_none() {
+                cache.offer(key, ());
+            }
+        });
+    });
+}
+
+criterion_group!(steps, framing, decoding, deciding, wheel, lfu);
+criterion_main!(steps);
