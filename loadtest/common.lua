@@ -36,7 +36,8 @@ end
 -- Defines wrk's `done`, to print one line. `percentiles` is a list of {name, percent}.
 function common.summarise(percentiles)
   function done(summary, latency)
-    local line, errors = ("summary: requests=%d duration_us=%d"):format(summary.requests, summary.duration), summary.errors
+    local errors = summary.errors
+    local line = ("summary: requests=%d duration_us=%d"):format(summary.requests, summary.duration)
     for _, percentile in ipairs(percentiles) do
       line = line .. (" %s_us=%d"):format(percentile[1], latency:percentile(percentile[2]))
     end

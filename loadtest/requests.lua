@@ -37,7 +37,8 @@ local function read(path, protocol)
   if not header then
     common.fail("%s is damaged: its first line is not whole; write it again", path)
   elseif its_protocol ~= protocol then
-    common.fail("%s holds %s's requests, and this script sends %s's; use %s.lua", path, its_protocol, protocol, its_protocol)
+    common.fail("%s holds %s's requests, and this script sends %s's; use %s.lua",
+      path, its_protocol, protocol, its_protocol)
   end
   local size = file:seek("end")
   if not size then common.fail("%s is a pipe; give a file", path) end

@@ -27,7 +27,7 @@ use crate::{limits, net::Driver};
 pub const TOLERATED_LAG: Duration = Duration::from_millis(5);
 /// How often timeouts are looked for, and progress is published.
 const CHORES: Duration = Duration::from_millis(20);
-/// Waking for each request would cost more than sending it. This is the most that is added to a latency instead.
+/// Waking for each request would cost more than sending it. The delay that this adds counts as latency.
 const SHORTEST_SLEEP: Duration = Duration::from_micros(100);
 const SLEEP_WHILE_DIALLING: Duration = Duration::from_millis(1);
 

@@ -24,7 +24,7 @@ impl Popularity {
         self.devices
     }
 
-    /// It depends on the request's number alone, so that a seed gives one trace for any number of threads, and in a file.
+    /// It depends on the request's number alone, so a seed gives one trace for any number of threads, and in a file.
     pub fn device(&self, request: u64) -> usize {
         match self.zipf {
             None => (request % self.devices as u64) as usize,

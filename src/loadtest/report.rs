@@ -164,7 +164,9 @@ impl Generator {
     fn new(load: &Load, outcome: &Outcome) -> Self {
         let (lagged_share, time) = (share(outcome.lagged, outcome.tally.counts.requests), outcome.time);
         let mut limits = Vec::from_iter(outcome.connections.local_remedy.map(String::from));
-        if lagged_share >= LIMITING_LAG_SHARE {
+        // Closing a stalled server's connections makes the generator lag a little, which must not excuse the server.
+        let explains_lateness = outcome.lagged * 10 >= outcome.tally.counts.late;
+        if lagged_share >= LIMITING_LAG_SHARE && explains_lateness {
             limits.push(format!("it got to {} of the requests over {TOLERATED_LAG:?} late", percent(lagged_share)));
         }
         if time.busy() >= LIMITING_BUSY_SHARE {
@@ -218,5 +220,39 @@ impl fmt::Display for Report {
             writeln!(f, "The server may be better than these figures. Give the generator idle cores, and --threads.")?;
         }
         write!(f, "{}: {}", if self.passes() { "PASS" } else { "FAIL" }, self.reason)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::loadtest::{Schedule, thread_time::Shares};
+
+    /// Of 1,000 requests on 8 connections, with a tolerance of 2%.
+    fn report(late: u64, wrong: u64, change: impl FnOnce(&mut Outcome)) -> Report {
+        let (second, target) = (Duration::from_secs(1), "http://127.0.0.1/".parse().unwrap());
+        let schedule = Schedule { rate: 1000, ramp: second, duration: second };
+        let load = Load { target, schedule, connections: 8, threads: 1, network: Duration::ZERO, timeout: second };
+        let mut outcome = Outcome::new(&load);
+        let counts = &mut outcome.tally.counts;
+        (counts.requests, counts.late, counts.wrong, outcome.connections.most_open) = (1000, late, wrong, 8);
+        change(&mut outcome);
+        Report::new(&load, "tencent", 0.02, outcome)
+    }
+
+    #[test]
+    fn a_pass_needs_late_and_wrong_together_under_the_tolerance_and_every_connection() {
+        assert!(report(10, 9, |_| {}).passes());
+        assert!(!report(10, 10, |_| {}).passes());
+        assert!(!report(0, 0, |outcome| outcome.connections.most_open = 7).passes());
+    }
+
+    #[test]
+    fn the_generator_is_blamed_when_it_is_saturated_or_its_lag_matters() {
+        let lagging = |late, lagged| report(late, 0, |outcome| outcome.lagged = lagged).generator_limited;
+        assert_eq!([lagging(0, 9), lagging(0, 10), lagging(1000, 15), lagging(1000, 500)], [false, true, false, true]);
+        let busy =
+            |running, queued| report(0, 0, |outcome| outcome.time = Shares { running, queued }).generator_limited;
+        assert_eq!([busy(0.9, 0.0), busy(0.99, 0.0), busy(0.5, 0.49)], [false, true, true]);
     }
 }
