@@ -14,7 +14,7 @@ use crate::net::Driver;
 pub const MEDIA_DEADLINE: Duration = Duration::from_millis(60);
 /// The generator was the limit if it lagged for this share of the requests, or was busy for this share of the time.
 const LIMITING_LAG_SHARE: f64 = 0.01;
-const LIMITING_BUSY_SHARE: f64 = 0.95;
+const LIMITING_BUSY_SHARE: f64 = 0.9;
 
 #[derive(Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -253,6 +253,6 @@ mod tests {
         assert_eq!([lagging(0, 9), lagging(0, 10), lagging(1000, 15), lagging(1000, 500)], [false, true, false, true]);
         let busy =
             |running, queued| report(0, 0, |outcome| outcome.time = Shares { running, queued }).generator_limited;
-        assert_eq!([busy(0.9, 0.0), busy(0.99, 0.0), busy(0.5, 0.49)], [false, true, true]);
+        assert_eq!([busy(0.8, 0.0), busy(0.99, 0.0), busy(0.5, 0.49)], [false, true, true]);
     }
 }
