@@ -5,6 +5,7 @@ mod cli;
 
 mod admin;
 mod control;
+mod host;
 
 mod edge;
 

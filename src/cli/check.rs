@@ -4,6 +4,7 @@ use super::{catalog_or_last_seen, note, refuse_if_any, say};
 use crate::{
     config::Settings,
     control::{Loaded, read_pauses},
+    host,
 };
 
 pub fn run(settings: Settings) -> Result<()> {
@@ -23,5 +24,6 @@ pub fn run(settings: Settings) -> Result<()> {
             policy.tenant
         ));
     }
+    host::examine(&settings).iter().for_each(note);
     refuse_if_any(loaded.outcome.refused.values())
 }

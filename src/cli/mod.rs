@@ -39,7 +39,7 @@ enum Command {
     Demo(demo::Arguments),
     /// Write a commented starter folder
     Init(init::Arguments),
-    /// Check the settings, every tenant's policy and its audiences, as the server would
+    /// Check the settings, every tenant's policy and its audiences, and say what on this host would hurt
     Check,
     /// Answer the media's requests
     Serve,

@@ -96,7 +96,8 @@ fn a_media_id_used_twice_on_a_channel_is_refused_within_and_across_tenants() {
 fn what_would_have_no_effect_is_a_warning_and_not_an_error() {
     let capped = format!("{POLICY}caps = ['daily']\n");
     let node = Node::new(&Setup::default(), &capped);
-    assert_eq!(node.run_ok(&["check"]).stderr, "");
+    let said = node.run_ok(&["check"]).stderr;
+    assert!(said.lines().all(|line| line.starts_with("warning: this host: ")), "{said}");
     for (policy, parts) in [
         (POLICY.into(), ["shop.toml:1: ", "limits nothing"]),
         (capped.replace("'day'", "'hour'"), ["shop.toml:7: ", "caches every answer"]),

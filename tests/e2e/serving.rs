@@ -1,9 +1,8 @@
 //! The process: its workers, its I/O driver, its address and its end.
 
-use std::{fs, io, net::TcpStream, os::unix::process::CommandExt, process::Command, thread};
+use std::{fs, net::TcpStream, process::Command, thread};
 
 use rustix::thread::{CpuSet, sched_getaffinity};
-use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 
 use crate::support::*;
 
@@ -21,18 +20,6 @@ fn worker_cores(node: &Node) -> Vec<String> {
     let cores =
         |status: String| status.lines().find_map(|line| Some(line.strip_prefix("Cpus_allowed_list:\t")?.into()));
     statuses.filter(|status| status.starts_with("Name:\tworker-")).filter_map(cores).collect()
-}
-
-/// As Docker's default seccomp profile does.
-fn serve_with_io_uring_blocked(node: &Node) -> Command {
-    let calls = [libc::SYS_io_uring_setup, libc::SYS_io_uring_enter, libc::SYS_io_uring_register];
-    let (rules, refusal) = (calls.map(|call| (call, vec![])).into(), SeccompAction::Errno(libc::EPERM as u32));
-    let filter = SeccompFilter::new(rules, SeccompAction::Allow, refusal, std::env::consts::ARCH.try_into().unwrap());
-    let program: BpfProgram = filter.unwrap().try_into().unwrap();
-    let mut serve = node.command(&["serve"]);
-    // SAFETY: between fork and exec this makes two system calls, and allocates nothing.
-    unsafe { serve.pre_exec(move || seccompiler::apply_filter(&program).map_err(|_| io::Error::last_os_error())) };
-    serve
 }
 
 fn assert_serves_pipelines(node: &Node) {
@@ -104,7 +91,7 @@ fn workers_use_io_uring_by_default() {
 #[test]
 fn where_io_uring_is_blocked_it_serves_on_epoll_and_names_the_remedy() {
     let mut node = Node::new(&Setup::default(), POLICY);
-    node.start(serve_with_io_uring_blocked(&node));
+    node.start(with_io_uring_blocked(node.command(&["serve"])));
     assert_mentions(&node.log(), &["io_uring is not available", "epoll", "seccomp", "io_uring_setup"]);
     assert_eq!(node.metric("rta_io_driver_info", &["driver=\"epoll\""]), 1);
     assert_serves_pipelines(&node);

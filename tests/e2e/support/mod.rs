@@ -3,6 +3,7 @@ mod medium;
 mod node;
 mod protobuf;
 mod redis;
+mod seccomp;
 
 use std::{
     net::TcpListener,
@@ -22,6 +23,7 @@ pub use node::*;
 pub use protobuf::*;
 pub use redis::*;
 pub use rustix::process::Signal;
+pub use seccomp::*;
 
 pub fn md5(text: &str) -> String {
     faster_hex::hex_string(&Md5::digest(text))

@@ -1,0 +1,168 @@
+//! Redis's settings, against what docs/formats.md stores there. tuning/redis.conf has the measurements.
+
+use super::Finding;
+use crate::store::redis::{Config, Primary};
+
+/// A limit past which Redis gives up the compact encoding of a bucket.
+struct CompactLimit {
+    /// Since Redis 7, and before it.
+    names: [&'static str; 2],
+    needed: u64,
+    holds: &'static str,
+}
+
+/// Redis's own, and the least that a remedy names: a device's value has a byte for each of its caps.
+const DEFAULT_VALUE_BYTES: u64 = 64;
+const HASHES: &str = "counts and remote audiences";
+const SETS: &str = "live audiences";
+
+/// Buckets are sized for about half of 128 entries. The values needed are the longest field and member.
+const COMPACT_LIMITS: [CompactLimit; 4] = [
+    CompactLimit { names: ["hash-max-listpack-entries", "hash-max-ziplist-entries"], needed: 128, holds: HASHES },
+    CompactLimit { names: ["hash-max-listpack-value", "hash-max-ziplist-value"], needed: 11, holds: HASHES },
+    CompactLimit { names: ["zset-max-listpack-entries", "zset-max-ziplist-entries"], needed: 128, holds: SETS },
+    CompactLimit { names: ["zset-max-listpack-value", "zset-max-ziplist-value"], needed: 8, holds: SETS },
+];
+
+/// A setting that can do harm, but only while another puts it to use.
+struct Choice {
+    name: &'static str,
+    is_harmful: fn(&str) -> bool,
+    /// The other setting, and the value of it that makes this one idle.
+    idle_if: (&'static str, &'static str),
+    harm: &'static str,
+    remedy: &'static str,
+}
+
+const CHOICES: [Choice; 3] = [
+    Choice {
+        name: "cluster-require-full-coverage",
+        is_harmful: |value| value == "yes",
+        idle_if: ("cluster-enabled", "no"),
+        harm: "losing one shard stops them all, and every capped strategy takes its fallback",
+        remedy: "no",
+    },
+    Choice {
+        name: "maxmemory-policy",
+        // Counts expire, so the `volatile-` policies take them too.
+        is_harmful: |value| value != "noeviction",
+        idle_if: ("maxmemory", "0"),
+        harm: "a full server drops counts, which silently lifts their devices' caps",
+        remedy: "noeviction",
+    },
+    Choice {
+        name: "appendfsync",
+        is_harmful: |value| value == "always",
+        idle_if: ("appendonly", "no"),
+        harm: "every counted bid waits for the disk, within its deadline",
+        remedy: "everysec",
+    },
+];
+
+/// The settings that `judge` looks at.
+pub fn names() -> Vec<&'static str> {
+    let limits = COMPACT_LIMITS.iter().flat_map(|limit| limit.names);
+    limits.chain(CHOICES.iter().flat_map(|choice| [choice.name, choice.idle_if.0])).collect()
+}
+
+/// Primaries are usually set up alike, so what several have in common is one finding.
+pub fn judge(primaries: &[Primary]) -> Vec<Finding> {
+    let mut shared: Vec<(Verdict, Vec<&str>)> = Vec::new();
+    for Primary { address, config } in primaries {
+        let verdicts =
+            config.as_ref().map_or_else(|why| vec![Err(why.clone())], |config| harms(config).map(Ok).collect());
+        for verdict in verdicts {
+            match shared.iter_mut().find(|(other, _)| *other == verdict) {
+                Some((_, addresses)) => addresses.push(address),
+                None => shared.push((verdict, vec![address])),
+            }
+        }
+    }
+    let finding = |(verdict, addresses): (Verdict, Vec<&str>)| {
+        let place = format!("Redis at {}", addresses.join(", "));
+        match verdict {
+            Ok((harm, line)) => Finding::Harm { place, harm, remedy: format!("Set `{line}`, on replicas too") },
+            Err(why) => Finding::Unchecked { place, why },
+        }
+    };
+    shared.into_iter().map(finding).collect()
+}
+
+/// A harm with the line of redis.conf that ends it, or why there is no telling.
+type Verdict = Result<(String, String), String>;
+
+fn harms(config: &Config) -> impl Iterator<Item = (String, String)> {
+    let limits = COMPACT_LIMITS.iter().filter_map(|CompactLimit { names, needed, holds }| {
+        let (name, value) = names.iter().find_map(|&name| config.get_key_value(name))?;
+        let harm = format!("{name} is {value}, so {holds} can take several times the memory");
+        (value.parse::<u64>().ok()? < *needed).then(|| (harm, format!("{name} {}", needed.max(&DEFAULT_VALUE_BYTES))))
+    });
+    let choices = CHOICES.iter().filter_map(|Choice { name, is_harmful, idle_if: (other, idle), harm, remedy }| {
+        let value = config.get(*name).filter(|value| is_harmful(value))?;
+        let is_idle = config.get(*other).is_some_and(|value| value == idle);
+        (!is_idle).then(|| (format!("{name} is {value}, so {harm}"), format!("{name} {remedy}")))
+    });
+    limits.chain(choices)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn primary(address: &str, lines: &[&str]) -> Primary {
+        let pairs = lines.iter().filter_map(|line| line.split_once(' '));
+        let known = pairs.filter(|(name, _)| names().contains(name));
+        Primary {
+            address: address.into(),
+            config: Ok(known.map(|(name, value)| (name.into(), value.into())).collect()),
+        }
+    }
+
+    fn remedies(lines: &[&str]) -> Vec<String> {
+        harms(&primary("a:1", lines).config.unwrap()).map(|(_, line)| line).collect()
+    }
+
+    #[test]
+    fn a_compact_limit_is_judged_once_under_the_name_that_the_server_knows() {
+        assert_eq!(remedies(&["hash-max-ziplist-entries 127"]), ["hash-max-ziplist-entries 128"]);
+        assert_eq!(
+            remedies(&["zset-max-ziplist-value 7", "zset-max-listpack-value 7"]),
+            ["zset-max-listpack-value 64"]
+        );
+        assert!(remedies(&["hash-max-listpack-entries 128", "hash-max-listpack-value 11"]).is_empty());
+    }
+
+    #[test]
+    fn a_setting_that_is_not_in_use_does_no_harm() {
+        for (setting, idle, in_use, remedy) in [
+            (
+                "cluster-require-full-coverage yes",
+                "cluster-enabled no",
+                "cluster-enabled yes",
+                "cluster-require-full-coverage no",
+            ),
+            ("maxmemory-policy volatile-ttl", "maxmemory 0", "maxmemory 1000", "maxmemory-policy noeviction"),
+            ("appendfsync always", "appendonly no", "appendonly yes", "appendfsync everysec"),
+        ] {
+            assert!(remedies(&[setting, idle]).is_empty(), "{setting}");
+            assert_eq!(remedies(&[setting, in_use]), [remedy]);
+            assert!(remedies(&[remedy, in_use]).is_empty(), "{remedy}");
+        }
+    }
+
+    #[test]
+    fn primaries_that_agree_share_a_finding() {
+        let refusing = |address: &str| Primary { address: address.into(), config: Err("NOPERM".into()) };
+        let small = ["hash-max-listpack-entries 0"];
+        let primaries =
+            [primary("a:1", &small), refusing("b:2"), primary("c:3", &[]), primary("d:4", &small), refusing("e:5")];
+        assert_eq!(
+            Vec::from_iter(judge(&primaries).iter().map(Finding::to_string)),
+            [
+                "warning: Redis at a:1, d:4: hash-max-listpack-entries is 0, so counts and remote audiences can take \
+                 several times the memory. Set `hash-max-listpack-entries 128`, on replicas too",
+                "note: Redis at b:2, e:5: settings not checked: NOPERM",
+            ]
+        );
+    }
+}

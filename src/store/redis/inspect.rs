@@ -1,0 +1,76 @@
+//! Reads settings of every primary, for `rta-edge check`.
+
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
+
+use futures_util::future::join_all;
+use tokio::time::{sleep, timeout};
+
+use super::{Cluster, connection::Address};
+use crate::{limits, text};
+
+const POLL_PAUSE: Duration = Duration::from_millis(5);
+
+/// Values by name. A setting that the server does not know is left out.
+pub type Config = BTreeMap<String, String>;
+
+pub struct Primary {
+    pub address: String,
+    /// The error says why the server would not or could not tell.
+    pub config: Result<Config, String>,
+}
+
+impl Cluster {
+    /// Blocks, and tries nothing twice. The error means that no primary was found.
+    pub fn inspect(&self, names: &[&'static str]) -> Result<Vec<Primary>, String> {
+        self.runtime.block_on(async {
+            let inspect = async |address: Address| {
+                let config = timeout(limits::START_WAIT, self.read_config(&address, names)).await;
+                Primary { address: address.to_string(), config: config.unwrap_or_else(|_| Err("no answer".into())) }
+            };
+            Ok(join_all(self.first_primaries().await?.into_iter().map(inspect)).await)
+        })
+    }
+
+    /// What the first round of discovery finds.
+    async fn first_primaries(&self) -> Result<Vec<Address>, String> {
+        let give_up = Instant::now() + limits::START_WAIT;
+        loop {
+            // Read first: a link to a primary that was found may note a fault too.
+            let fault = self.last_fault.lock().clone();
+            let primaries = Vec::from_iter(self.shards().iter().map(|shard| shard.address.clone()));
+            if !primaries.is_empty() {
+                return Ok(primaries);
+            }
+            if !fault.is_empty() || Instant::now() >= give_up {
+                return Err(format!("no server answered{}", without_arguments(&fault)));
+            }
+            sleep(POLL_PAUSE).await;
+        }
+    }
+
+    /// Name by name, because Redis 6.2 takes only one, and `*` would fetch the server's passwords.
+    async fn read_config(&self, address: &Address, names: &[&'static str]) -> Result<Config, String> {
+        let mut connection = self.dialer.connect(address).await.map_err(|error| without_arguments(error.details()))?;
+        let mut config = Config::new();
+        for &name in names {
+            let reply = connection.call(("CONFIG", vec!["GET".into(), name.into()])).await;
+            let words = reply.and_then(|reply| reply.convert::<Vec<String>>());
+            if let [_, value] = &words.map_err(|error| without_arguments(error.details()))?[..] {
+                config.insert(name.into(), text::one_line(value));
+            }
+        }
+        Ok(config)
+    }
+}
+
+/// Redis repeats the arguments of a command that it does not know, and those of AUTH are the password.
+fn without_arguments(message: &str) -> String {
+    text::one_line(&match message.split_once(", with args beginning with") {
+        Some((start, _)) if message.starts_with(" (") => format!("{start})"),
+        Some((start, _)) => start.into(),
+        None => message.into(),
+    })
+}
