@@ -91,7 +91,7 @@ fn workers_use_io_uring_by_default() {
 #[test]
 fn where_io_uring_is_blocked_it_serves_on_epoll_and_names_the_remedy() {
     let mut node = Node::new(&Setup::default(), POLICY);
-    node.start(serve_with_io_uring_blocked(&node));
+    node.start(with_io_uring_blocked(node.command(&["serve"])));
     assert_mentions(&node.log(), &["io_uring is not available", "epoll", "seccomp", "io_uring_setup"]);
     assert_eq!(node.metric("rta_io_driver_info", &["driver=\"epoll\""]), 1);
     assert_serves_pipelines(&node);
