@@ -73,6 +73,7 @@ pub const SHARD_QUEUE: usize = 16_384;
 pub const BATCH: usize = 512;
 /// Redirections and retries of one command that Redis has said it did not run.
 pub const ATTEMPTS: u8 = 16;
+pub const REDIS_REPLY_BYTES: usize = 64 << 20;
 pub const CONNECT_TIME: Duration = Duration::from_secs(1);
 
 // Load tests

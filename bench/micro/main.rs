@@ -82,7 +82,8 @@ impl Decider {
     /// Decides and encodes.
     fn answer(&mut self, query: &Query) -> &[u8] {
         let Self { plan: Plan { table, channels }, paused, scratch, reply } = self;
-        let verdict = Decision::from_memory(&channels[0], paused, table, query, scratch).verdict(&channels[0], paused, query);
+        let verdict =
+            Decision::from_memory(&channels[0], paused, table, query, scratch).verdict(&channels[0], paused, query);
         reply.clear();
         media::adapter(channels[0].channel.terms).encode(query, &verdict, true, reply);
         reply
@@ -96,7 +97,8 @@ fn deciding(criterion: &mut Criterion) {
     group.throughput(Throughput::Elements(BATCH as u64));
     let queries = Vec::from_iter(bodies.iter().map(|body| adapter.decode(body).unwrap()));
     for (strategies, warms) in [(16, true), (64, true), (256, true), (64, false)] {
-        let (mut decider, mut batches, mut ids) = (Decider::new(fixture.plan(strategies)), queries.chunks(BATCH).cycle(), Vec::new());
+        let (mut decider, mut batches, mut ids) =
+            (Decider::new(fixture.plan(strategies)), queries.chunks(BATCH).cycle(), Vec::new());
         let name = format!("{strategies} strategies{}", if warms { "" } else { ", table not warmed" });
         group.bench_function(name, |bench| {
             bench.iter(|| {

@@ -41,7 +41,9 @@ fn keys(question: &Question) -> Option<(&Lookup, impl Iterator<Item = u64>)> {
 
 impl Facts {
     pub fn new(shared: Arc<Shared>) -> Self {
-        Self { hot: Lfu::new(shared.settings.hot_cache_entries), shared }
+        // The embedded store is as near as a cache would be.
+        let entries = if shared.store.redis().is_some() { shared.settings.hot_cache_entries } else { 1 };
+        Self { hot: Lfu::new(entries), shared }
     }
 
     /// Answers the lookups that the node can, and returns those that it is worth sending to Redis.

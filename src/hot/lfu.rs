@@ -142,6 +142,29 @@ mod tests {
         }
     }
 
+    /// `--nocapture` shows the rates.
+    #[test]
+    fn on_zipf_traffic_it_hits_more_often_than_lru() {
+        use rand::{SeedableRng, rngs::Xoshiro256PlusPlus};
+        use rand_distr::{Distribution, Zipf};
+
+        const DEVICES: usize = 1_000_000;
+        const REQUESTS: usize = 500_000;
+        let (mut lfu, mut lru) = (Lfu::new(DEVICES / 100), lru::LruCache::new((DEVICES / 100).try_into().unwrap()));
+        let mut trace = Zipf::new(DEVICES as f64, 1.0).unwrap().sample_iter(Xoshiro256PlusPlus::seed_from_u64(1));
+        let mut hit_rates = || {
+            let (mut lfu_hits, mut lru_hits) = (0, 0);
+            for device in trace.by_ref().take(REQUESTS).map(|rank| mix(rank as u64)) {
+                lfu_hits += u32::from(ask(&mut lfu, device));
+                lru_hits += u32::from(lru.put(device, ()).is_some());
+            }
+            [lfu_hits, lru_hits].map(|hits| f64::from(hits) * 100.0 / REQUESTS as f64)
+        };
+        let (_while_filling, [lfu, lru]) = (hit_rates(), hit_rates());
+        println!("hits: LFU {lfu:.1}%, LRU {lru:.1}%");
+        assert!(lfu > lru + 3.0);
+    }
+
     #[test]
     fn a_cache_of_one_takes_the_key_that_keeps_coming() {
         let mut cache = Lfu::new(1);

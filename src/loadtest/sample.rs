@@ -50,7 +50,7 @@ mod tests {
     fn sample(size: usize, seed: u64, numbers: impl Iterator<Item = u32>) -> Vec<Digest> {
         let mut sample = Sample::new(size, seed);
         for number in numbers {
-            sample.offer(Digest::of(&number.to_string()));
+            sample.offer(Digest::of(number.to_string()));
             assert!(sample.kept.len() <= 2 * size);
         }
         sample.finish()

@@ -50,7 +50,7 @@ mod tests {
         let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/fixtures/version-1-store.redb.gz");
         let device = Digest::of("d").fingerprint();
         let count =
-            Count { tenant: "shop".into(), id: 7, per: Period::Hour, window: Window { start: 0, end: 3600 }, limit: 3 };
+            Count { tenant: "shop", id: 7, per: Period::Hour, window: Window { start: 0, end: 3600 }, limit: 3 };
         let claim = Claim { device, read_only: false, counts: smallvec![count], strategies: smallvec![smallvec![0]] };
         let audience = audience_id("shop", "today");
         let mut stored = flate2::read::GzDecoder::new(std::fs::File::open(fixture).unwrap());
@@ -60,7 +60,7 @@ mod tests {
         let store = Embedded::open(folder.path(), &counts, 100, 1500).unwrap();
         assert_eq!(counts.claim(&claim), Some(smallvec![2]));
         let lookup =
-            Lookup { fingerprint: device, tenant: "shop".into(), is_live: true, audiences: smallvec![(0, audience)] };
+            Lookup { fingerprint: device, tenant: "shop", is_live: true, audiences: smallvec![(0, audience)] };
         assert_eq!([2_000_499, 2_000_500].map(|now_ms| store.live.look_up(&lookup, now_ms)[0]), [1, 0]);
     }
 }

@@ -6,7 +6,7 @@ use crate::device::Digest;
 type Keys = BTreeSet<DigestKey>;
 
 pub fn digest(id: u32) -> Digest {
-    Digest::of(&format!("device-{id}"))
+    Digest::of(format!("device-{id}"))
 }
 
 pub fn store(path: &Path, name: &str, ids: impl IntoIterator<Item = u32>) {

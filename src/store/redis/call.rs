@@ -2,10 +2,11 @@
 //!
 //! There is a fixed number of partitions. Each has a hash tag of its own, and so a slot.
 
-use std::sync::LazyLock;
+use std::{io::Write, sync::LazyLock};
 
-use bytes::Bytes;
-use fred::{types::Value, util::redis_keyslot};
+use redis_protocol::redis_keyslot;
+
+use super::wire::{Word, Words};
 
 pub const PARTITIONS: usize = 1024;
 const SLOTS_PER_PARTITION: u16 = 16;
@@ -36,13 +37,16 @@ pub fn slot(partition: usize) -> u16 {
 }
 
 /// `format` names the kind of key and its version.
-pub fn key(prefix: &str, format: &str, partition: usize, rest: std::fmt::Arguments) -> Value {
-    format!("{prefix}:{format}:{{{}}}:{rest}", TAGS[partition].0).into()
+pub fn key(prefix: &str, format: &str, partition: usize, rest: std::fmt::Arguments) -> Word {
+    let mut key = Word::new();
+    // Writing to memory cannot fail.
+    let _ = write!(key, "{prefix}:{format}:{{{}}}:{rest}", TAGS[partition].0);
+    key
 }
 
 /// The low bytes of a hash, least first.
-pub fn field(hash: u64, length: usize) -> Value {
-    Value::Bytes(Bytes::copy_from_slice(&hash.to_le_bytes()[..length]))
+pub fn field(hash: u64, length: usize) -> Word {
+    Word::from_slice(&hash.to_le_bytes()[..length])
 }
 
 pub struct Script {
@@ -65,9 +69,9 @@ pub static SWAP: Script = script!("swap.lua");
 
 #[derive(Clone)]
 pub enum Call {
-    Command(&'static str, Vec<Value>),
+    Command(&'static str, Words),
     /// With what follows the script in EVAL: the number of keys, the keys, and the arguments.
-    Script(&'static Script, Vec<Value>),
+    Script(&'static Script, Words),
 }
 
 #[cfg(test)]
@@ -78,7 +82,7 @@ mod tests {
     fn a_key_hashes_to_its_partitions_slot_and_partitions_cover_the_slots_evenly() {
         for partition in 0..PARTITIONS {
             let key = key("a:b", "c1", partition, format_args!("rest"));
-            assert_eq!(redis_keyslot(key.as_bytes().unwrap()), slot(partition));
+            assert_eq!(redis_keyslot(&key), slot(partition));
             assert_eq!(usize::from(slot(partition) / SLOTS_PER_PARTITION), partition);
         }
     }

@@ -1,23 +1,35 @@
-//! One fred client to one server.
+//! One connection to one server. It sends each command once, and never reconnects by itself.
 //!
-//! fred's cluster client stalls every shard while one is down, and by default it resends commands, which would
-//! count twice. So each client here talks to a single server, tries once, and never reconnects by itself.
+//! A general client would have to be kept from both, since a resent command counts twice, and it costs more for
+//! each command than all the rest of a request does.
 
-use std::{fmt, net::IpAddr, time::Duration};
+use std::{fmt, net::IpAddr, path::Path, sync::Arc, time::Duration};
 
 use anyhow::Context;
-use fred::{
-    prelude::*,
+use percent_encoding::percent_decode_str;
+use redis_protocol::resp2::decode::decode;
+use socket2::{SockRef, TcpKeepalive};
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
+    net::TcpStream,
+};
+use tokio_rustls::{
+    TlsConnector,
     rustls::{
         ClientConfig, RootCertStore,
         crypto::ring,
-        pki_types::{CertificateDer, pem::PemObject},
+        pki_types::{CertificateDer, ServerName, pem::PemObject},
     },
-    socket2::TcpKeepalive,
-    types::{ClusterHash, ConnectHandle, CustomCommand},
 };
 
+use super::wire::{Pipeline, Value, Words};
 use crate::{config::RedisSettings, limits};
+
+const KEEPALIVE_TIME: Duration = Duration::from_secs(15);
+const READ_BYTES: usize = 16 << 10;
+
+/// Redis's refusal, which starts with its code, or what went wrong with the connection.
+pub type Error = String;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Address {
@@ -38,109 +50,145 @@ impl fmt::Display for Address {
     }
 }
 
-/// A command's name and arguments.
-pub type Command = (&'static str, Vec<Value>);
-
 /// Opens connections to any node of one deployment.
 pub struct Dialer {
     pub seeds: Vec<Address>,
-    config: Config,
+    tls: Option<TlsConnector>,
+    /// Ends with a PING.
+    login: Pipeline,
 }
 
 impl Dialer {
     pub fn new(settings: &RedisSettings) -> anyhow::Result<Self> {
-        let mut config = Config::from_url_centralized(settings.seeds[0].as_str()).context("[store] url")?;
-        if let Some(path) = &settings.ca_file {
-            let mut roots = RootCertStore::empty();
-            let certificates = CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-            roots.add_parsable_certificates(certificates.with_context(|| path.display().to_string())?);
-            anyhow::ensure!(!roots.is_empty(), "{}: no PEM certificate in it", path.display());
-            #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is the provider that fred uses")]
-            let tls = ClientConfig::builder_with_provider(ring::default_provider().into());
-            let tls = tls.with_safe_default_protocol_versions()?.with_root_certificates(roots).with_no_client_auth();
-            config.tls = Some(TlsConnector::from(tls).into());
+        let (url, mut login) = (&settings.seeds[0], Pipeline::default());
+        if let Some(password) = url.password() {
+            let words = [url.username(), password].into_iter().filter(|word| !word.is_empty());
+            login.push(&["AUTH"], &Words::of(words.map(|word| Vec::from_iter(percent_decode_str(word)))));
         }
+        if let Ok(database @ 1..) = url.path().trim_start_matches('/').parse::<u8>() {
+            login.push(&["SELECT", &database.to_string()], &Words::default());
+        }
+        login.push(&["PING"], &Words::default());
+        let tls = (url.scheme() == "rediss").then(|| tls(settings.ca_file.as_deref())).transpose()?;
         let seed = |url: &url::Url| Address {
             host: url.host_str().unwrap_or_default().trim_matches(['[', ']']).into(),
             port: url.port().unwrap_or(6379),
         };
-        Ok(Self { seeds: settings.seeds.iter().map(seed).collect(), config })
+        Ok(Self { seeds: settings.seeds.iter().map(seed).collect(), tls, login })
     }
 
     pub async fn connect(&self, address: &Address) -> Result<Connection, Error> {
-        let mut server = Server::new(address.host.as_str(), address.port);
+        let connection = tokio::time::timeout(limits::CONNECT_TIME, self.log_in(address)).await;
+        connection.unwrap_or_else(|_| Err("no answer to a new connection".into()))
+    }
+
+    async fn log_in(&self, address: &Address) -> Result<Connection, Error> {
+        let stream = self.open(address).await.map_err(|error| error.to_string())?;
+        let (mut connection, mut replies) = (Connection { stream, received: Vec::new() }, Vec::new());
+        // A server that turns us away may close straight after it has said why.
+        let exchanged = connection.exchange(&self.login, &mut replies).await;
+        // A user who may not PING has still logged in.
+        replies.pop_if(|reply| exchanged.is_ok() && is_forbidden(reply));
+        match replies.iter().find_map(|reply| if let Value::Error(refusal) = reply { Some(refusal) } else { None }) {
+            // Redis repeats the arguments of a command that it does not know, and those of AUTH are the password.
+            Some(refusal) => Err(refusal.split(", with args beginning with").next().unwrap_or_default().into()),
+            None => exchanged.map(|()| connection),
+        }
+    }
+
+    async fn open(&self, address: &Address) -> anyhow::Result<Box<dyn Stream>> {
+        let stream = TcpStream::connect((address.host.as_str(), address.port)).await?;
+        stream.set_nodelay(true)?;
+        SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE_TIME))?;
+        let Some(tls) = &self.tls else { return Ok(Box::new(stream)) };
         // Clusters announce IP addresses, while their certificates are for the name that the operator was given.
         let is_ip = |address: &Address| address.host.parse::<IpAddr>().is_ok();
-        if is_ip(address) && !is_ip(&self.seeds[0]) {
-            server.tls_server_name = Some(self.seeds[0].host.as_str().into());
-        }
-        let config = Config { server: ServerConfig::Centralized { server }, ..self.config.clone() };
-        let keepalive = TcpKeepalive::new().with_time(Duration::from_secs(15));
-        let options = ConnectionConfig {
-            max_command_attempts: 1,
-            disable_cluster_health_check: true,
-            tcp: TcpConfig { nodelay: Some(true), keepalive: Some(keepalive), ..Default::default() },
-            ..Default::default()
-        };
-        let client = Client::new(config, None, Some(options), None);
-        let mut connection = Connection { task: client.connect(), client, ended: None };
-        match tokio::time::timeout(limits::CONNECT_TIME, connection.call(("PING", Vec::new()))).await {
-            // A user who may not PING has still logged in.
-            Ok(Err(error)) if !error.details().starts_with("NOPERM") => Err(error),
-            Ok(_) => Ok(connection),
-            Err(_) => Err(Error::new(ErrorKind::Timeout, "no answer to a new connection")),
-        }
+        let named = if is_ip(address) && !is_ip(&self.seeds[0]) { &self.seeds[0] } else { address };
+        Ok(Box::new(tls.connect(ServerName::try_from(named.host.clone())?, stream).await?))
     }
 }
 
+fn is_forbidden(reply: &Value) -> bool {
+    matches!(reply, Value::Error(refusal) if refusal.starts_with("NOPERM"))
+}
+
+fn tls(ca_file: Option<&Path>) -> anyhow::Result<TlsConnector> {
+    let mut roots = RootCertStore::empty();
+    if let Some(path) = ca_file {
+        let certificates = CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+        roots.add_parsable_certificates(certificates.with_context(|| path.display().to_string())?);
+        anyhow::ensure!(!roots.is_empty(), "{}: no PEM certificate in it", path.display());
+    } else {
+        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        anyhow::ensure!(!roots.is_empty(), "this system has no root certificates; set [store] ca_file");
+    }
+    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but needs only a C compiler to build")]
+    let config = ClientConfig::builder_with_provider(ring::default_provider().into());
+    Ok(Arc::new(config.with_safe_default_protocol_versions()?.with_root_certificates(roots).with_no_client_auth())
+        .into())
+}
+
+trait Stream: AsyncRead + AsyncWrite + Send + Sync + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Sync + Unpin> Stream for T {}
+
 pub struct Connection {
-    client: Client,
-    task: ConnectHandle,
-    ended: Option<Error>,
+    stream: Box<dyn Stream>,
+    received: Vec<u8>,
 }
 
 impl Connection {
-    /// Sends the commands as one pipeline. The outer error means that any of them may or may not have run.
-    pub async fn pipeline(&mut self, commands: Vec<Command>) -> Result<Vec<Result<Value, Error>>, Error> {
-        let (pipeline, count) = (self.client.pipeline(), commands.len());
-        for (name, words) in commands {
-            let command = CustomCommand::new_static(name, ClusterHash::Random, false);
-            pipeline.custom::<(), _>(command, words).await?;
+    /// Fills the empty `replies`, one for each command. After an error, or if this is given up half-way, those
+    /// without a reply may or may not have run, and the connection is of no more use.
+    pub async fn exchange(&mut self, pipeline: &Pipeline, replies: &mut Vec<Value>) -> Result<(), Error> {
+        self.stream.write_all(pipeline.bytes()).await.map_err(|error| error.to_string())?;
+        self.stream.flush().await.map_err(|error| error.to_string())?;
+        while replies.len() < pipeline.commands() {
+            self.read().await?;
+            let mut used = 0;
+            while replies.len() < pipeline.commands()
+                && let Some((reply, length)) =
+                    decode(&self.received[used..]).map_err(|_| "the answer is not Redis's")?
+            {
+                replies.push(reply);
+                used += length;
+            }
+            self.received.drain(..used);
         }
-        let mut replies = tokio::select! {
-            biased;
-            replies = pipeline.try_all::<Value>() => replies,
-            error = self.closed() => return Err(error),
-        };
-        let from_redis = |error: &Error| error.details().split(' ').next().is_some_and(is_error_code);
-        if replies.len() == count && replies[0].as_ref().err().is_none_or(from_redis) {
-            return Ok(replies);
-        }
-        // fred cancels the commands first, and its task then ends with the real cause.
-        let cause = tokio::time::timeout(Duration::from_millis(10), self.closed()).await.ok();
-        Err(cause.or_else(|| replies.pop()?.err()).unwrap_or_else(Error::new_canceled))
+        if self.received.is_empty() { Ok(()) } else { Err(self.unasked()) }
     }
 
-    pub async fn call(&mut self, command: Command) -> Result<Value, Error> {
-        self.pipeline(vec![command]).await?.remove(0)
+    pub async fn call(&mut self, words: &[&str]) -> Result<Value, Error> {
+        let (mut pipeline, mut replies) = (Pipeline::default(), Vec::new());
+        pipeline.push(words, &Words::default());
+        self.exchange(&pipeline, &mut replies).await?;
+        match replies.remove(0) {
+            Value::Error(refusal) => Err(refusal),
+            reply => Ok(reply),
+        }
     }
 
-    /// Waits until the connection is lost, and says why.
+    /// Waits until an idle connection is lost, and says why. It can be given up at any point.
     pub async fn closed(&mut self) -> Error {
-        if self.ended.is_none() {
-            self.ended = Some((&mut self.task).await.ok().and_then(Result::err).unwrap_or_else(Error::new_canceled));
-        }
-        self.ended.clone().unwrap_or_else(Error::new_canceled)
+        self.read().await.err().unwrap_or_else(|| self.unasked())
     }
-}
 
-/// Redis starts every error with a word in capitals, and fred starts none of its own so.
-fn is_error_code(word: &str) -> bool {
-    word.len() >= 3 && word.bytes().all(|byte| byte.is_ascii_uppercase())
-}
+    /// Bytes that no command asked for would be taken for the next one's reply.
+    fn unasked(&self) -> Error {
+        match decode(&self.received) {
+            Ok(Some((Value::Error(refusal), _))) => refusal,
+            _ => "the server sent more than it was asked for".into(),
+        }
+    }
 
-impl Drop for Connection {
-    fn drop(&mut self) {
-        self.task.abort();
+    async fn read(&mut self) -> Result<(), Error> {
+        if self.received.len() >= limits::REDIS_REPLY_BYTES {
+            return Err(format!("a reply has more than {} bytes", limits::REDIS_REPLY_BYTES));
+        }
+        self.received.reserve(READ_BYTES);
+        match self.stream.read_buf(&mut self.received).await {
+            Ok(0) => Err("the server closed the connection".into()),
+            Ok(_) => Ok(()),
+            Err(error) => Err(error.to_string()),
+        }
     }
 }

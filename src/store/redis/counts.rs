@@ -4,10 +4,12 @@
 //! records its own number of buckets for a window, so no shard needs another to be up. Each bucket records where
 //! its caps' counts stand, so policies can change freely.
 
-use fred::types::Value;
 use smallvec::SmallVec;
 
-use super::call::{self, COUNT, Call, PARTITIONS, field, partition};
+use super::{
+    call::{self, COUNT, Call, PARTITIONS, field, partition},
+    wire::{Word, Words},
+};
 use crate::{
     config::RedisSettings,
     decide::{Claim, Count},
@@ -42,12 +44,12 @@ impl Layout {
         Self { prefix: settings.prefix.clone(), proposed_buckets }
     }
 
-    fn key(&self, device: u64, count: &Count, rest: std::fmt::Arguments) -> Value {
+    fn key(&self, device: u64, count: &Count, rest: std::fmt::Arguments) -> Word {
         let (period, start) = (&count.per.name()[..1], count.window.start);
         call::key(&self.prefix, FORMAT, partition(device), format_args!("{period}{start}{rest}"))
     }
 
-    pub fn bucket_key(&self, device: u64, count: &Count, buckets: &Buckets) -> Value {
+    pub fn bucket_key(&self, device: u64, count: &Count, buckets: &Buckets) -> Word {
         let buckets = buckets[count.per as usize].unwrap_or(self.proposed_buckets);
         // Mixed again, so that sharing a bucket says nothing about the bits that tell devices in it apart.
         let bucket = ((mix(device) >> 32) * u64::from(buckets)) >> 32;
@@ -59,10 +61,9 @@ impl Layout {
     pub fn call(&self, claim: &Claim, is_refund: bool, buckets: &Buckets, now: i64) -> Call {
         let by_bucket = || claim.counts.chunk_by(|a, b| a.per == b.per && a.tenant == b.tenant);
         let windows = unconfirmed(claim, buckets);
-        let mut words = Vec::with_capacity(5 + windows.len() + 2 * claim.counts.len());
-        words.push(Value::from((windows.len() + by_bucket().count()) as u32));
-        let mut plan = Vec::with_capacity(64);
-        let mut put = |number: u32| plan.extend(number.to_be_bytes());
+        let (mut words, mut plan) = (Words::default(), Word::new());
+        words.push_number(windows.len() + by_bucket().count());
+        let mut put = |number: u32| plan.extend_from_slice(&number.to_be_bytes());
         put(windows.len() as u32);
         for count in windows {
             words.push(self.key(claim.device, count, format_args!("")));
@@ -81,7 +82,9 @@ impl Layout {
         }
         let change = if is_refund { -1 } else { i64::from(!claim.read_only) };
         // A device's field and a count's differ in length, so they cannot be taken for each other.
-        words.extend([field(claim.device, 5), change.into(), Value::Bytes(plan.into())]);
+        words.push(field(claim.device, 5));
+        words.push_number(change);
+        words.push(plan);
         words.extend(claim.counts.iter().map(|count| field(count.id, 6)));
         Call::Script(&COUNT, words)
     }

@@ -7,7 +7,6 @@ use std::{
 };
 
 use anyhow::{Result, bail};
-use fred::types::Value;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::{
     sync::oneshot,
@@ -18,6 +17,7 @@ use super::{
     Cluster,
     call::Call,
     job::{Job, Work},
+    wire::Value,
 };
 use crate::{limits, text};
 

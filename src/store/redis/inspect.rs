@@ -8,7 +8,7 @@ use std::{
 use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
 
-use super::{Cluster, connection::Address};
+use super::{Cluster, connection::Address, wire};
 use crate::{limits, text};
 
 const POLL_PAUSE: Duration = Duration::from_millis(5);
@@ -45,7 +45,7 @@ impl Cluster {
                 return Ok(primaries);
             }
             if !fault.is_empty() || Instant::now() >= give_up {
-                return Err(format!("no server answered{}", without_arguments(&fault)));
+                return Err(format!("no server answered{fault}"));
             }
             sleep(POLL_PAUSE).await;
         }
@@ -53,24 +53,14 @@ impl Cluster {
 
     /// Name by name, because Redis 6.2 takes only one, and `*` would fetch the server's passwords.
     async fn read_config(&self, address: &Address, names: &[&'static str]) -> Result<Config, String> {
-        let mut connection = self.dialer.connect(address).await.map_err(|error| without_arguments(error.details()))?;
+        let mut connection = self.dialer.connect(address).await.map_err(|error| text::one_line(&error))?;
         let mut config = Config::new();
         for &name in names {
-            let reply = connection.call(("CONFIG", vec!["GET".into(), name.into()])).await;
-            let words = reply.and_then(|reply| reply.convert::<Vec<String>>());
-            if let [_, value] = &words.map_err(|error| without_arguments(error.details()))?[..] {
-                config.insert(name.into(), text::one_line(value));
+            let reply = connection.call(&["CONFIG", "GET", name]).await.map_err(|error| text::one_line(&error))?;
+            if let [_, value] = wire::items(&reply) {
+                config.insert(name.into(), text::one_line(wire::text(value).unwrap_or_default()));
             }
         }
         Ok(config)
     }
-}
-
-/// Redis repeats the arguments of a command that it does not know, and those of AUTH are the password.
-fn without_arguments(message: &str) -> String {
-    text::one_line(&match message.split_once(", with args beginning with") {
-        Some((start, _)) if message.starts_with(" (") => format!("{start})"),
-        Some((start, _)) => start.into(),
-        None => message.into(),
-    })
 }

@@ -1,14 +1,12 @@
 //! One piece of work for Redis, from its first command to its result.
 
-use bytes::Bytes;
-use fred::{error::Error, types::Value};
-
 use super::{
     call::{self, Call, PARTITIONS, Script},
-    connection::{Address, Command},
+    connection::{Address, Error},
     counts::{Buckets, Layout, unconfirmed},
     errand::Errand,
     live, remote,
+    wire::{self, Pipeline, Value, Word, Words},
 };
 use crate::{
     decide::{Claim, Counts},
@@ -102,7 +100,7 @@ impl Question {
 }
 
 fn numbers(values: &[Value]) -> Option<Counts> {
-    values.iter().map(|value| value.as_u64()?.try_into().ok()).collect()
+    values.iter().map(wire::number).collect()
 }
 
 impl Job {
@@ -119,7 +117,7 @@ impl Job {
     }
 
     /// Appends the job's next command, and ASKING before it where that is due.
-    pub fn write(&mut self, layout: &Layout, session: &mut Session, now: i64, commands: &mut Vec<Command>) {
+    pub fn write(&mut self, layout: &Layout, session: &mut Session, now: i64, pipeline: &mut Pipeline) {
         let known = session.buckets[self.partition()];
         for count in self.work.claim().map(|claim| unconfirmed(claim, &self.buckets)).unwrap_or_default() {
             let same_window = known[count.per as usize].filter(|(start, _)| *start == count.window.start);
@@ -135,34 +133,32 @@ impl Job {
             Work::Errand(errand) => errand.call.clone(),
         };
         if self.asking {
-            commands.push(("ASKING", Vec::new()));
+            pipeline.push(&["ASKING"], &Words::default());
         }
-        commands.push(match call {
-            Call::Command(name, words) => (name, words),
-            Call::Script(script, mut words) => {
+        match &call {
+            Call::Command(name, words) => pipeline.push(&[name], words),
+            Call::Script(script, words) => {
                 let with_source = session.is_first_use(script) | std::mem::take(&mut self.with_source);
-                let (name, text) =
-                    if with_source { ("EVAL", script.source) } else { ("EVALSHA", script.sha1.as_str()) };
-                words.insert(0, Value::Bytes(Bytes::from_static(text.as_bytes())));
-                (name, words)
+                pipeline.push(&if with_source { ["EVAL", script.source] } else { ["EVALSHA", &script.sha1] }, words);
             }
-        });
+        }
     }
 
     /// Takes the replies to what `write` appended.
     pub fn read(
         &mut self,
-        replies: &mut impl Iterator<Item = Result<Value, Error>>,
+        replies: &mut impl Iterator<Item = Value>,
         from: &Address,
         layout: &Layout,
         session: &mut Session,
     ) -> Next {
-        let reply = match replies.nth(self.asking.into()).unwrap_or_else(|| Err(Error::new_canceled())) {
-            Ok(reply) => reply,
-            Err(error) => return self.after_error(error, from),
+        let reply = match replies.nth(self.asking.into()) {
+            Some(Value::Error(error)) => return self.after_error(error, from),
+            Some(reply) => reply,
+            None => return Next::Failed("a reply is missing".into()),
         };
         let resized = match &reply {
-            Value::Array(values) if self.work.claim().is_some() && values.first() == Some(&(-1).into()) => {
+            Value::Array(values) if self.work.claim().is_some() && values.first() == Some(&Value::Integer(-1)) => {
                 numbers(&values[1..])
             }
             _ => None,
@@ -177,7 +173,7 @@ impl Job {
     }
 
     fn after_error(&mut self, error: Error, from: &Address) -> Next {
-        let mut words = error.details().split(' ');
+        let mut words = error.split(' ');
         match words.next().unwrap_or_default() {
             "NOSCRIPT" => {
                 self.with_source = true;
@@ -201,7 +197,7 @@ impl Job {
     }
 
     /// The key of one of the job's buckets of counts, if it has any.
-    pub fn bucket_key(&self, layout: &Layout) -> Option<Value> {
+    pub fn bucket_key(&self, layout: &Layout) -> Option<Word> {
         let claim = self.work.claim()?;
         Some(layout.bucket_key(claim.device, claim.counts.first()?, &self.buckets))
     }

@@ -9,18 +9,15 @@ use std::{
     time::{Duration, Instant},
 };
 
-use fred::{
-    error::{Error, ErrorKind},
-    types::Value,
-};
 use tokio::time::{sleep, sleep_until};
 
 use super::{
     Cluster,
-    connection::{Command, Connection},
+    connection::{Connection, Error},
     counts::DEVICES_PER_BUCKET,
     job::{Job, Next, Session, Work},
     shard::Shard,
+    wire::{Pipeline, Value, Words},
 };
 use crate::{
     limits,
@@ -74,7 +71,7 @@ impl Link {
             };
             self.shard.up.store(false, Relaxed);
             if let Some(error) = lost {
-                self.fault(error.details(), "connection");
+                self.fault(&error, "connection");
                 self.turn_away_asks();
                 sleep(RECONNECT_PAUSE).await;
             }
@@ -156,25 +153,23 @@ impl Link {
 
     async fn exchange(&mut self, connection: &mut Connection, mut batch: Vec<Job>) -> Result<(), Error> {
         let (layout, now) = (&self.cluster.layout, unix_now());
-        let mut commands = Vec::with_capacity(batch.len() + 1);
-        batch.iter_mut().for_each(|job| job.write(layout, &mut self.session, now, &mut commands));
+        let (mut pipeline, mut replies) = (Pipeline::default(), Vec::with_capacity(batch.len() + 1));
+        batch.iter_mut().for_each(|job| job.write(layout, &mut self.session, now, &mut pipeline));
         if self.shard.figures.commands.get() >= self.next_sample
             && let Some(key) = batch[0].bucket_key(layout)
         {
             self.next_sample = self.shard.figures.commands.get() + COMMANDS_PER_SAMPLE;
-            commands.push(("HLEN", vec![key]));
+            pipeline.push(&["HLEN"], &Words::of([key]));
         }
-        self.shard.figures.commands.add(commands.len() as u64);
+        self.shard.figures.commands.add(pipeline.commands() as u64);
 
         let sent = Instant::now();
-        let mut replies = match self.send(connection, commands).await {
-            Ok(replies) => replies.into_iter(),
-            Err(error) => {
-                // Any of them may have been counted, so none is sent again.
-                batch.into_iter().for_each(|job| self.cluster.finish(job, Err(Cause::Error)));
-                return Err(error);
-            }
-        };
+        if let Err(error) = self.send(connection, &pipeline, &mut replies).await {
+            // Any of them may have been counted, so none is sent again.
+            batch.into_iter().for_each(|job| self.cluster.finish(job, Err(Cause::Error)));
+            return Err(error);
+        }
+        let mut replies = replies.into_iter();
         let (answered, took) = (Instant::now(), sent.elapsed());
         self.shard.figures.batch_latency.record(took);
         let (mut done, mut failed, mut later) = (false, false, Vec::new());
@@ -193,7 +188,7 @@ impl Link {
                 cluster.ring_workers();
             });
         }
-        if let Some(Ok(Value::Integer(fields))) = replies.next() {
+        if let Some(Value::Integer(fields)) = replies.next() {
             self.note_bucket_size(fields as u64);
         }
 
@@ -214,9 +209,9 @@ impl Link {
         let code = match next {
             Next::Done(reply) => return self.cluster.finish(job, Ok(reply)),
             Next::Failed(error) => {
-                self.fault(error.details(), "other");
+                self.fault(&error, "other");
                 return match job.work {
-                    Work::Errand(errand) => drop(errand.reply.send(Err(Some(error.details().into())))),
+                    Work::Errand(errand) => drop(errand.reply.send(Err(Some(error)))),
                     _ => self.cluster.finish(job, Err(Cause::Error)),
                 };
             }
@@ -246,11 +241,12 @@ impl Link {
     async fn send(
         &mut self,
         connection: &mut Connection,
-        commands: Vec<Command>,
-    ) -> Result<Vec<Result<Value, Error>>, Error> {
-        let mut replies = pin!(connection.pipeline(commands));
-        if let Ok(replies) = tokio::time::timeout(self.cluster.stall_time, &mut replies).await {
-            return replies;
+        pipeline: &Pipeline,
+        replies: &mut Vec<Value>,
+    ) -> Result<(), Error> {
+        let mut exchange = pin!(connection.exchange(pipeline, replies));
+        if let Ok(exchanged) = tokio::time::timeout(self.cluster.stall_time, &mut exchange).await {
+            return exchanged;
         }
         self.shard.up.store(false, Relaxed);
         self.breaker.stalled(Instant::now());
@@ -267,8 +263,8 @@ impl Link {
             }
         };
         tokio::select! {
-            replies = replies => replies,
-            () = given_up => Err(Error::new(ErrorKind::Timeout, "gave up on a silent connection")),
+            exchanged = exchange => exchanged,
+            () = given_up => Err("gave up on a silent connection".into()),
         }
     }
 

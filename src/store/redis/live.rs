@@ -4,11 +4,11 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use fred::types::Value;
 
 use super::{
     Cluster,
     call::{self, Call, LIVE, field, partition},
+    wire::{self, Value, Word, Words},
 };
 use crate::{
     decide::{Counts, Lookup, audience_id},
@@ -27,18 +27,19 @@ fn bucket(fingerprint: u64) -> u64 {
     fingerprint >> (64 - BUCKET_BITS)
 }
 
-fn key(prefix: &str, tenant: &str, fingerprint: u64) -> Value {
+fn key(prefix: &str, tenant: &str, fingerprint: u64) -> Word {
     call::key(prefix, FORMAT, partition(fingerprint), format_args!("{tenant}:{}", bucket(fingerprint)))
 }
 
 pub(super) fn look_up(prefix: &str, lookup: &Lookup) -> Call {
     let members = lookup.audiences.iter().map(|&(_, audience)| field(live_member(audience, lookup.fingerprint), 8));
-    Call::Command("ZMSCORE", [key(prefix, lookup.tenant, lookup.fingerprint)].into_iter().chain(members).collect())
+    Call::Command("ZMSCORE", Words::of([key(prefix, lookup.tenant, lookup.fingerprint)].into_iter().chain(members)))
 }
 
 pub(super) fn memberships(scores: &[Value]) -> Counts {
     let now_ms = unix_now_ms() as f64;
-    scores.iter().map(|score| score.as_f64().is_some_and(|expiry_ms| expiry_ms > now_ms).into()).collect()
+    let expiry_ms = |score| wire::text(score)?.parse::<f64>().ok();
+    scores.iter().map(|score| expiry_ms(score).is_some_and(|expiry_ms| expiry_ms > now_ms).into()).collect()
 }
 
 impl Cluster {
@@ -50,10 +51,12 @@ impl Cluster {
             let call = match write.expiry_ms {
                 Some(expiry_ms) => {
                     let key_life_ms = expiry_ms - now_ms + 1 + (ids[0] % JITTER_MS) as i64;
-                    let start = [1.into(), key, now_ms.into(), expiry_ms.into(), key_life_ms.into()];
-                    Call::Script(&LIVE, start.into_iter().chain(members).collect())
+                    let mut words = Words::of([&b"1"[..], &key]);
+                    [now_ms, expiry_ms, key_life_ms].into_iter().for_each(|time| words.push_number(time));
+                    words.extend(members);
+                    Call::Script(&LIVE, words)
                 }
-                None => Call::Command("ZREM", [key].into_iter().chain(members).collect()),
+                None => Call::Command("ZREM", Words::of([key].into_iter().chain(members))),
             };
             (partition(ids[0]), call)
         });

@@ -11,6 +11,7 @@ mod live;
 mod remote;
 mod shard;
 mod topology;
+mod wire;
 
 use std::{
     collections::BTreeMap,
@@ -25,7 +26,6 @@ use arc_swap::ArcSwap;
 use call::PARTITIONS;
 use connection::{Address, Dialer};
 use counts::Layout;
-use fred::types::Value;
 use hashbrown::HashMap;
 pub use inspect::{Config, Primary};
 use job::{Job, Work};
@@ -38,6 +38,7 @@ use tokio::{
     sync::{Notify, Semaphore},
 };
 use topology::SlotRange;
+use wire::Value;
 
 use super::{Answer, Ask, Cause, Inbox, Question, Versions};
 use crate::{config::RedisSettings, decide::Claim, limits, text};

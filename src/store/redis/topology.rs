@@ -6,16 +6,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use fred::{
-    error::{Error, ErrorKind},
-    types::Value,
-};
 use futures_util::future::select_ok;
 use tokio::time::{sleep, timeout};
 
 use super::{
     Cluster,
-    connection::{Address, Connection},
+    connection::{Address, Connection, Error},
+    wire::{self, Value},
 };
 use crate::{limits, telemetry::Throttle, text};
 
@@ -41,9 +38,9 @@ pub async fn watch(cluster: Arc<Cluster>) {
                 }
             }
             Err((address, error)) => {
-                cluster.note_fault(&address, error.details());
+                cluster.note_fault(&address, &error);
                 if log.allows(Instant::now()) {
-                    let cause = text::one_line(error.details());
+                    let cause = text::one_line(&error);
                     tracing::warn!("cannot reach Redis at {address}: {cause}; check [store] url. Trying again");
                 }
             }
@@ -78,12 +75,12 @@ async fn discover(cluster: &Cluster, known: &[Address], round: usize) -> Result<
 
 async fn ask(cluster: &Cluster, address: &Address) -> Result<Vec<SlotRange>, Error> {
     let mut connection = cluster.dialer.connect(address).await?;
-    let reply = timeout(limits::CONNECT_TIME, connection.call(("CLUSTER", vec!["SLOTS".into()]))).await;
-    match reply.map_err(|_| Error::new(ErrorKind::Timeout, "no answer to CLUSTER SLOTS"))? {
+    let reply = timeout(limits::CONNECT_TIME, connection.call(&["CLUSTER", "SLOTS"])).await;
+    match reply.map_err(|_| "no answer to CLUSTER SLOTS")? {
         Ok(Value::Array(ranges)) if !ranges.is_empty() => {
             Ok(ranges.iter().filter_map(|range| slot_range(range, address)).collect())
         }
-        Ok(_) => Err(Error::new(ErrorKind::Cluster, "it is in cluster mode, but no cluster has been created")),
+        Ok(_) => Err("it is in cluster mode, but no cluster has been created".into()),
         // One server, or a proxy in front of several. It is always the first seed, so that all nodes agree.
         Err(error) if is_alone(&error, &mut connection).await => {
             Ok(vec![SlotRange { slots: 0..=u16::MAX, nodes: vec![cluster.dialer.seeds[0].clone()] }])
@@ -93,22 +90,21 @@ async fn ask(cluster: &Cluster, address: &Address) -> Result<Vec<SlotRange>, Err
 }
 
 /// Whether an error in answer to CLUSTER SLOTS means that this is no cluster.
-async fn is_alone(error: &Error, connection: &mut Connection) -> bool {
-    if !error.details().starts_with("NOPERM") {
-        return error.details().starts_with("ERR");
+async fn is_alone(error: &str, connection: &mut Connection) -> bool {
+    if !error.starts_with("NOPERM") {
+        return error.starts_with("ERR");
     }
     // Every user may send HELLO, whose reply names the server's mode.
-    let hello = timeout(limits::CONNECT_TIME, connection.call(("HELLO", vec!["2".into()]))).await;
-    matches!(hello, Ok(Ok(Value::Array(words))) if words.contains(&"standalone".into()))
+    let hello = timeout(limits::CONNECT_TIME, connection.call(&["HELLO", "2"])).await;
+    matches!(hello, Ok(Ok(Value::Array(words))) if words.iter().any(|word| wire::text(word) == Some("standalone")))
 }
 
 fn slot_range(range: &Value, asked: &Address) -> Option<SlotRange> {
-    let number = |value: &Value| u16::try_from(value.as_u64()?).ok();
-    let node = |node: &Value| match node {
-        Value::Array(parts) => Some(asked.peer(&parts.first()?.as_str().unwrap_or_default(), number(parts.get(1)?)?)),
+    let node = |node| match wire::items(node) {
+        [host, port, ..] => Some(asked.peer(wire::text(host).unwrap_or_default(), wire::number(port)?)),
         _ => None,
     };
-    let Value::Array(parts) = range else { return None };
-    let [first, last, nodes @ ..] = &parts[..] else { return None };
-    Some(SlotRange { slots: number(first)?..=number(last)?, nodes: nodes.iter().map(node).collect::<Option<_>>()? })
+    let [first, last, nodes @ ..] = wire::items(range) else { return None };
+    let slots = wire::number(first)?..=wire::number(last)?;
+    Some(SlotRange { slots, nodes: nodes.iter().map(node).collect::<Option<_>>()? })
 }

@@ -3,7 +3,6 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use fred::types::Value;
 use serde::{Deserialize, Serialize};
 
 use super::{FORMAT, Generation};
@@ -12,6 +11,7 @@ use crate::{
     store::redis::{
         Cluster,
         call::{self, Call, SWAP},
+        wire::{self, Value, Word, Words},
     },
 };
 
@@ -36,14 +36,15 @@ pub(super) struct Seen {
 }
 
 impl Cluster {
-    fn catalog_key(&self) -> Value {
+    fn catalog_key(&self) -> Word {
         call::key(&self.layout.prefix, FORMAT, PARTITION, format_args!("catalog"))
     }
 
     pub fn read_catalog(&self, patience: Duration) -> Result<Catalog> {
-        let reply = self.run(PARTITION, Call::Command("HGETALL", vec![self.catalog_key()]), patience)?;
+        let reply = self.run(PARTITION, Call::Command("HGETALL", Words::of([self.catalog_key()])), patience)?;
         let mut catalog = Catalog::new();
-        for [name, text] in reply.convert::<Vec<String>>()?.as_chunks().0 {
+        for pair in wire::items(&reply).as_chunks().0 {
+            let [name, text] = pair.each_ref().map(|word| wire::text(word).unwrap_or_default());
             if let (Some((tenant, audience)), Some(current)) = (name.split_once('/'), parse(text)?.current) {
                 catalog.entry(tenant.into()).or_default().insert(audience.into(), current);
             }
@@ -60,14 +61,16 @@ impl Cluster {
     }
 
     pub(super) fn read_record(&self, field: &str, patience: Duration) -> Result<Seen> {
-        let reply = self.run(PARTITION, Call::Command("HGET", vec![self.catalog_key(), field.into()]), patience)?;
-        let text = reply.as_string().unwrap_or_default();
+        let reply =
+            self.run(PARTITION, Call::Command("HGET", Words::of([&self.catalog_key(), field.as_bytes()])), patience)?;
+        let text = wire::text(&reply).unwrap_or_default().to_owned();
         Ok(Seen { record: if text.is_empty() { Record::default() } else { parse(&text)? }, text })
     }
 
     pub(super) fn swap_record(&self, field: &str, seen: &mut Seen, record: Record, patience: Duration) -> Result<()> {
         let text = if record == Record::default() { String::new() } else { serde_json::to_string(&record)? };
-        let words = vec![1.into(), self.catalog_key(), field.into(), seen.text.as_str().into(), text.as_str().into()];
+        let words =
+            Words::of([&b"1"[..], &self.catalog_key(), field.as_bytes(), seen.text.as_bytes(), text.as_bytes()]);
         let swapped = self.run(PARTITION, Call::Script(&SWAP, words), patience)? == Value::Integer(1);
         ensure!(swapped, "another import or deletion of this audience has taken over");
         *seen = Seen { record, text };

@@ -6,7 +6,6 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use fred::types::Value;
 
 use super::{
     Generation, IDS_PER_BUCKET, MARKER, Spill,
@@ -20,6 +19,7 @@ use crate::{
         redis::{
             Cluster,
             call::{Call, field},
+            wire::{self, Value, Words},
         },
         unix_now,
     },
@@ -139,7 +139,7 @@ impl<'a> Loader<'a> {
         for first in (0..generation.buckets).step_by(BUCKETS_PER_STEP) {
             let call = |bucket| {
                 let key = generation.key(&self.cluster.layout.prefix, self.tenant, bucket);
-                (partition(bucket), Call::Command(command, vec![key]))
+                (partition(bucket), Call::Command(command, Words::of([key])))
             };
             let calls = (first..generation.buckets).take(BUCKETS_PER_STEP).map(call).collect();
             self.step(calls, self.step_time / CHEAP_STEP_SPEEDUP, patience)?.into_iter().try_for_each(&mut take)?;
@@ -155,7 +155,7 @@ impl<'a> Loader<'a> {
     fn verify(&mut self, generation: Generation) -> Result<()> {
         let mut fields = 0;
         self.for_each_bucket(generation, ("HLEN", PATIENCE), |length| {
-            fields += length.as_u64().unwrap_or(0);
+            fields += wire::number::<u64>(&length).unwrap_or(0);
             Ok(())
         })?;
         let is_whole = fields == generation.ids + generation.buckets;
@@ -165,9 +165,9 @@ impl<'a> Loader<'a> {
 
     fn read_back(&mut self, generation: Generation, into: &mut Spill) -> Result<()> {
         self.for_each_bucket(generation, ("HKEYS", PATIENCE), |fields| {
-            let fields = fields.into_array();
+            let fields = wire::items(&fields);
             ensure!(!fields.is_empty(), "Redis has lost part of the audience; import it whole, with --mode replace");
-            let members = fields.iter().filter_map(|field| field.as_bytes()?.try_into().ok());
+            let members = fields.iter().filter_map(|field| wire::bytes(field)?.try_into().ok());
             members.map(u64::from_le_bytes).try_for_each(|member| into.add(member))
         })
     }
@@ -177,12 +177,12 @@ impl<'a> Loader<'a> {
         for (step, first) in (0..).zip((0..generation.buckets).step_by(BUCKETS_PER_STEP)) {
             let mut calls = Vec::new();
             for bucket in (first..generation.buckets).take(BUCKETS_PER_STEP) {
-                let mut words =
-                    vec![generation.key(&self.cluster.layout.prefix, self.tenant, bucket), MARKER.into(), 1.into()];
+                let key = generation.key(&self.cluster.layout.prefix, self.tenant, bucket);
+                let mut words = Words::of([&key, MARKER, b"1"]);
                 while let Some(id) =
                     members.next_if(|id| id.as_ref().map_or(true, |&id| generation.bucket(id) == bucket))
                 {
-                    words.extend([field(id?, 8), 1.into()]);
+                    words.extend([&field(id?, 8)[..], b"1"]);
                     written += 1;
                 }
                 calls.push((partition(bucket), Call::Command("HSET", words)));

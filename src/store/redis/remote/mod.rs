@@ -9,18 +9,20 @@ mod loader;
 mod spill;
 
 pub use catalog::Catalog;
-use fred::types::Value;
 pub use loader::{Loader, REFRESH_INTERVAL};
 use serde::{Deserialize, Serialize};
 pub use spill::Spill;
 
-use super::call::{self, Call, field};
+use super::{
+    call::{self, Call, field},
+    wire::{Value, Word, Words},
+};
 use crate::decide::{Counts, Lookup};
 
 const FORMAT: &str = "r1";
 /// Half of what Redis keeps compact.
 const IDS_PER_BUCKET: u64 = 64;
-const MARKER: &str = "#";
+const MARKER: &[u8] = b"#";
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Generation {
@@ -42,7 +44,7 @@ impl Generation {
         ((u128::from(fingerprint) * u128::from(self.buckets)) >> 64) as u64
     }
 
-    fn key(&self, prefix: &str, tenant: &str, bucket: u64) -> Value {
+    fn key(&self, prefix: &str, tenant: &str, bucket: u64) -> Word {
         call::key(prefix, FORMAT, partition(bucket), format_args!("{tenant}:{:x}:{bucket}", self.number))
     }
 }
@@ -54,10 +56,10 @@ pub(super) fn partition(bucket: u64) -> usize {
 
 pub(super) fn look_up(prefix: &str, lookup: &Lookup, generation: &Generation) -> Call {
     let key = generation.key(prefix, lookup.tenant, generation.bucket(lookup.fingerprint));
-    Call::Command("HMGET", vec![key, MARKER.into(), field(lookup.fingerprint, 8)])
+    Call::Command("HMGET", Words::of([&key, MARKER, &field(lookup.fingerprint, 8)]))
 }
 
 pub(super) fn membership(reply: &[Value]) -> Option<Counts> {
     let [marker, member] = reply else { return None };
-    (!marker.is_null()).then(|| Counts::from_slice(&[(!member.is_null()).into()]))
+    (*marker != Value::Null).then(|| Counts::from_slice(&[(*member != Value::Null).into()]))
 }

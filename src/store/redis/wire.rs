@@ -1,0 +1,83 @@
+//! Commands in the form in which Redis takes them, and the parts of its replies that we read.
+
+pub use redis_protocol::resp2::types::OwnedFrame as Value;
+use smallvec::SmallVec;
+
+/// A key or a field.
+pub type Word = SmallVec<[u8; 64]>;
+
+/// A command's arguments, already encoded. Those of a request fit without an allocation.
+#[derive(Clone, Default)]
+pub struct Words {
+    count: usize,
+    encoded: SmallVec<[u8; 256]>,
+}
+
+impl Words {
+    pub fn of<T: AsRef<[u8]>>(words: impl IntoIterator<Item = T>) -> Self {
+        let mut all = Self::default();
+        all.extend(words);
+        all
+    }
+
+    pub fn push(&mut self, word: impl AsRef<[u8]>) {
+        self.count += 1;
+        encode(word.as_ref(), |part| self.encoded.extend_from_slice(part));
+    }
+
+    pub fn push_number(&mut self, number: impl itoa::Integer) {
+        self.push(itoa::Buffer::new().format(number));
+    }
+
+    pub fn extend<T: AsRef<[u8]>>(&mut self, words: impl IntoIterator<Item = T>) {
+        words.into_iter().for_each(|word| self.push(word));
+    }
+}
+
+fn encode(word: &[u8], write: impl FnMut(&[u8])) {
+    [b"$", itoa::Buffer::new().format(word.len()).as_bytes(), b"\r\n", word, b"\r\n"].into_iter().for_each(write);
+}
+
+/// Commands that go out in one write.
+#[derive(Default)]
+pub struct Pipeline {
+    count: usize,
+    encoded: Vec<u8>,
+}
+
+impl Pipeline {
+    pub fn push(&mut self, start: &[&str], rest: &Words) {
+        self.count += 1;
+        let mut write = |part: &[u8]| self.encoded.extend_from_slice(part);
+        [b"*", itoa::Buffer::new().format(start.len() + rest.count).as_bytes(), b"\r\n"]
+            .into_iter()
+            .for_each(&mut write);
+        start.iter().for_each(|word| encode(word.as_bytes(), &mut write));
+        write(&rest.encoded);
+    }
+
+    pub fn commands(&self) -> usize {
+        self.count
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.encoded
+    }
+}
+
+pub fn bytes(value: &Value) -> Option<&[u8]> {
+    if let Value::BulkString(bytes) | Value::SimpleString(bytes) = value { Some(bytes) } else { None }
+}
+
+pub fn text(value: &Value) -> Option<&str> {
+    str::from_utf8(bytes(value)?).ok()
+}
+
+pub fn number<T: TryFrom<i64>>(value: &Value) -> Option<T> {
+    if let Value::Integer(number) = value { T::try_from(*number).ok() } else { None }
+}
+
+/// Empty if it is no array.
+pub fn items(value: &Value) -> &[Value] {
+    if let Value::Array(items) = value { items } else { &[] }
+}
