@@ -7,6 +7,7 @@ mod audiences;
 mod caps;
 mod commands;
 mod embedded;
+mod host;
 mod http;
 mod import;
 mod live;
