@@ -6,6 +6,7 @@ mod cli;
 mod admin;
 mod control;
 mod host;
+mod loadtest;
 
 mod edge;
 

@@ -15,12 +15,16 @@ pub const CHUNK_LINE_BYTES: usize = 1 << 10;
 /// A connection is not read while it has this many requests waiting for the store, or this much to send.
 pub const PIPELINED_WAITS: usize = 128;
 pub const UNSENT_BYTES: usize = 64 << 10;
+/// Reply buffers that a worker keeps for reuse.
+pub const SPARE_BUFFERS: usize = 512;
+pub const SPARE_BUFFER_BYTES: usize = 2 << 10;
 pub const CONNECTIONS_PER_WORKER: usize = 65_536;
 pub const IDLE_TIME: Duration = Duration::from_secs(15 * 60);
 /// How long the rest of a request may take to arrive, or a reply to be taken.
 pub const TRANSFER_TIME: Duration = Duration::from_secs(10);
 pub const LINGER_TIME: Duration = Duration::from_secs(1);
 pub const ADMIN_CONNECTIONS: usize = 256;
+pub const PROTOBUF_GROUP_DEPTH: usize = 64;
 
 // Settings and policies
 pub const SETTINGS_FILE_BYTES: u64 = 4 << 20;
@@ -70,6 +74,20 @@ pub const BATCH: usize = 512;
 /// Redirections and retries of one command that Redis has said it did not run.
 pub const ATTEMPTS: u8 = 16;
 pub const CONNECT_TIME: Duration = Duration::from_secs(1);
+
+// Load tests
+pub const LOAD_RATE: u64 = 100_000_000;
+pub const LOAD_TIME: Duration = Duration::from_secs(7 * 86_400);
+pub const LOAD_TIMEOUT: Duration = Duration::from_secs(60);
+pub const LOAD_CONNECTIONS: u64 = 1_000_000;
+/// Connections that one thread is opening at once, so that a small backlog at the server is not overrun.
+pub const LOAD_DIALS: usize = 128;
+pub const LOAD_CONNECT_TIME: Duration = Duration::from_secs(5);
+pub const LOAD_DEVICES: u64 = 100_000_000;
+pub const LOAD_POOL_BYTES: usize = 16 << 30;
+pub const LOAD_FILE_REQUESTS: u64 = 100_000_000;
+/// Head and body together, as they are on the wire.
+pub const LOAD_REPLY_BYTES: usize = 256 << 10;
 
 // Starting and stopping
 pub const START_WAIT: Duration = Duration::from_secs(2);

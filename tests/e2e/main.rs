@@ -11,6 +11,7 @@ mod host;
 mod http;
 mod import;
 mod live;
+mod loadtest;
 mod media;
 mod metrics;
 mod policies;
