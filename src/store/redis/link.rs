@@ -32,7 +32,7 @@ const TRY_AGAIN_PAUSE: Duration = Duration::from_millis(2);
 const STALL_GRACE: Duration = Duration::from_secs(1);
 /// One bucket's size is read for every so many commands.
 const COMMANDS_PER_SAMPLE: u64 = 4096;
-/// Redis's default `hash-max-listpack-entries`. A hash past it takes about five times the memory.
+/// The least `hash-max-listpack-entries` that `check` accepts. A hash past the setting takes five times the memory.
 const COMPACT_FIELDS: u64 = 128;
 
 pub struct Link {
@@ -285,7 +285,7 @@ impl Link {
         if fields > COMPACT_FIELDS && self.overfill_log.allows(Instant::now()) {
             tracing::warn!(
                 "a bucket in Redis at {} has {fields} fields, and is sized for {DEVICES_PER_BUCKET}; counts stay right \
-                 but take more memory. Raise [store] expected_devices, which takes effect with the next window",
+                 but cost Redis more. Raise [store] expected_devices, which takes effect with the next window",
                 self.shard.address
             );
         }

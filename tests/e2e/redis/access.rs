@@ -29,6 +29,12 @@ fn a_wrong_password_is_named_in_the_log_and_never_printed() {
         assert_eq!(node.connect().tencent("d"), FALLBACK);
         assert!(node.log().contains(code) && !node.log().contains("hunter2"), "{}", node.log());
     }
+    // This one repeats the arguments of the command that it does not know.
+    let redis = Redis::start(&["--rename-command", "AUTH", ""]);
+    let node = node_at(&format!("\"redis://:hunter2@127.0.0.1:{}\"", redis.port), "").started();
+    let said = format!("{} {:?}", node.log(), node.run(&["audience", "list", "--tenant", "shop"]));
+    assert!(said.contains("unknown command") && !said.contains("hunter2"), "{said}");
+
     let refusal = node_at("\"redis://:hunter2#@127.0.0.1\"", "").run(&["check"]);
     assert!(!refusal.ok && refusal.stderr.contains("%23") && !refusal.stderr.contains("hunter2"), "{refusal:?}");
 }

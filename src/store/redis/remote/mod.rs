@@ -20,7 +20,7 @@ use super::{
 use crate::decide::{Counts, Lookup};
 
 const FORMAT: &str = "r1";
-/// Half of what Redis keeps compact.
+/// Half of what we count on Redis to keep compact.
 const IDS_PER_BUCKET: u64 = 64;
 const MARKER: &[u8] = b"#";
 
