@@ -88,7 +88,7 @@ start() {
     floor-gathering) launch "$1" "$tool" floor "${port_of[$1]}" --gather ;;
     hyper) launch "$1" "$tool" hyper "${port_of[$1]}" ;;
     nginx | nginx-lua) start_nginx ;;
-    rta-edge) start_rta_edge "$1" 64 ;;
+    rta-edge | rta-edge-idle) start_rta_edge "$1" 64 ;;
     rta-edge-redis) start_rta_edge "$1" 64 --capped ;;
     rta-edge-*) start_rta_edge "$1" "${1##*-}" ;;
     esac

@@ -21,7 +21,7 @@ function common.go_round(load)
     requests = load(args)
     count = #requests
     -- Threads start far apart, so that they do not send the same device at the same moment.
-    place = math.floor(thread_number * 0.618 % 1 * count)
+    place = math.floor(thread_number * 0.618 % 1 * count) + math.floor(tonumber(os.getenv("FIRST_REQUEST") or "") or 0)
     -- Sending allocates nothing, and a collection over a million strings would show as the server's latency.
     collectgarbage()
     collectgarbage("stop")

@@ -15,6 +15,10 @@ pub const CHUNK_LINE_BYTES: usize = 1 << 10;
 /// A connection is not read while it has this many requests waiting for the store, or this much to send.
 pub const PIPELINED_WAITS: usize = 128;
 pub const UNSENT_BYTES: usize = 64 << 10;
+/// Bytes that have arrived and are not yet a request. Past the total, a connection that keeps more than is ordinary
+/// is closed.
+pub const KEPT_BYTES_PER_WORKER: usize = 64 << 20;
+pub const ORDINARY_KEPT_BYTES: usize = 4 << 10;
 /// Reply buffers that a worker keeps for reuse.
 pub const SPARE_BUFFERS: usize = 512;
 pub const SPARE_BUFFER_BYTES: usize = 2 << 10;

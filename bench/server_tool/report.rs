@@ -29,10 +29,10 @@ type Case = (&'static str, u32);
 const RATIOS: [(Case, Case, Option<f64>); 9] = [
     (("rta-edge", 256), ("nginx", 256), Some(1.0)),
     (("rta-edge", 256), ("floor", 256), Some(1.4)),
-    (("rta-edge", 256), ("floor-gathering", 256), None),
+    (("rta-edge", 256), ("floor-gathering", 256), Some(1.4)),
     (("rta-edge", 256), ("hyper", 256), None),
     (("rta-edge", 5000), ("floor", 5000), Some(1.4)),
-    (("rta-edge", 5000), ("floor-gathering", 5000), None),
+    (("rta-edge", 5000), ("floor-gathering", 5000), Some(1.4)),
     (("rta-edge", 5000), ("nginx", 5000), None),
     (("rta-edge-256", 256), ("rta-edge-16", 256), Some(1.15)),
     (("rta-edge-redis", 256), ("nginx-lua", 256), Some(0.5)),
@@ -71,8 +71,13 @@ pub fn write(out: &mut impl Write, runs: &Path, chart: &Path) -> Result<()> {
         // Within a round, so that a slow spell of the machine falls on both.
         let ratios = of(&runs, ours).zip(of(&runs, theirs)).map(|(ours, theirs)| cpu(ours) / cpu(theirs));
         let Some([low, median, high]) = spread(ratios) else { continue };
-        let verdict =
-            most.map_or("|".into(), |most| format!("{most} | {}", if median <= most { "met" } else { "MISSED" }));
+        let fallbacks = spread(of(&runs, ours).map(|run| run.fallbacks / run.requests));
+        let verdict = match most {
+            None => "|".into(),
+            // A fallback may have skipped Redis, and then it is cheaper than a decision.
+            Some(most) if fallbacks.is_some_and(|[_, share, _]| share > 0.01) => format!("{most} | VOID: fallbacks"),
+            Some(most) => format!("{most} | {}", if median <= most { "met" } else { "MISSED" }),
+        };
         writeln!(
             out,
             "| {} over {} | {} | {median:.2} | {low:.2} to {high:.2} | {verdict} |",

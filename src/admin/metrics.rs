@@ -88,10 +88,11 @@ fn strategies(page: &mut Page, shared: &Shared) -> fmt::Result {
 
 fn workers(page: &mut Page, control: &Control) -> fmt::Result {
     type Figure = (&'static str, fn(&Figures) -> &Tally, &'static str);
-    let figures: [Figure; 8] = [
+    let figures: [Figure; _] = [
         ("rta_connections", |each| &each.connections_open, "Open connections from the media."),
         ("rta_connections_accepted_total", |each| &each.connections_accepted, "Connections accepted."),
         ("rta_connections_timed_out_total", |each| &each.connections_timed_out, "Connections closed as idle or slow."),
+        ("rta_connections_dropped_total", |each| &each.connections_dropped, "Connections closed to bound memory."),
         ("rta_accept_errors_total", |each| &each.accept_errors, "Failed accepts, as when descriptors run out."),
         ("rta_waiting_requests", |each| &each.waiting, "Requests that are waiting for the store."),
         ("rta_hot_cache_hits_total", |each| &each.cache_hits, "Requests that the hot cache kept from the store."),

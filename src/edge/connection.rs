@@ -30,6 +30,8 @@ pub struct Connection {
     pub framer: Framer,
     /// The start of a request, or all that came while the connection was held.
     pub unframed: Vec<u8>,
+    /// `kept_bytes`, as the worker last added it to its total.
+    pub counted_bytes: usize,
     pub outbox: Outbox,
     /// While a send is under way: when it must be done, and the grants of its replies.
     pub sending: Option<(Instant, Grants)>,
@@ -44,6 +46,7 @@ impl Connection {
             is_touched: false,
             framer: Framer::default(),
             unframed: Vec::new(),
+            counted_bytes: 0,
             outbox: Outbox::default(),
             sending: None,
             read_by: now + limits::IDLE_TIME,
@@ -53,6 +56,21 @@ impl Connection {
     pub fn is_overdue(&self, now: Instant) -> bool {
         let is_late = now >= self.read_by || self.sending.as_ref().is_some_and(|(sent_by, _)| now >= *sent_by);
         is_late && self.stage != Stage::Broken
+    }
+
+    /// The memory of what has arrived and is not yet a request.
+    pub fn kept_bytes(&self) -> usize {
+        self.unframed.capacity() + self.framer.gathered_bytes()
+    }
+
+    /// First frees what can no longer become a request.
+    pub fn count_kept_bytes(&mut self) -> usize {
+        let may_grow = self.stage == Stage::Held || (self.stage == Stage::Reading && !self.peer_has_finished);
+        if !may_grow {
+            (self.unframed, self.framer) = Default::default();
+        }
+        self.counted_bytes = self.kept_bytes();
+        self.counted_bytes
     }
 
     pub fn owes_nothing(&self) -> bool {

@@ -44,6 +44,7 @@ pub struct Figures {
     pub connections_open: Tally,
     pub connections_accepted: Tally,
     pub connections_timed_out: Tally,
+    pub connections_dropped: Tally,
     pub accept_errors: Tally,
     /// In the order of `STATUSES`.
     pub http_errors: [Tally; STATUSES.len()],

@@ -2,7 +2,7 @@
 //!
 //! Requests are decided a few at a time, whichever connections they came on, so that their reads of the audience
 //! table overlap. A connection is read on while a request of its waits for the store, so a pipelined request's
-//! deadline runs from its own arrival.
+//! deadline runs from its own arrival or, if its connection was held, from when that is read again.
 
 use std::{sync::Arc, time::Instant};
 
@@ -28,6 +28,8 @@ pub struct Traffic {
     pub bidder: Bidder,
     connections: Vec<Option<Connection>>,
     open: usize,
+    /// The sum of the connections' `counted_bytes`.
+    kept_bytes: usize,
     undecided: Vec<(Arrival, Persistence)>,
     /// The channels of the requests just answered.
     answered: Vec<usize>,
@@ -49,6 +51,7 @@ impl Traffic {
             worker,
             connections: Vec::new(),
             open: 0,
+            kept_bytes: 0,
             undecided: Vec::new(),
             answered: Vec::new(),
             touched: Vec::new(),
@@ -255,6 +258,15 @@ impl Traffic {
     fn tend(&mut self, key: Key, sockets: &mut Sockets, now: Instant) {
         let Some(connection) = &mut self.connections[key] else { return };
         connection.is_touched = false;
+        self.kept_bytes -= connection.counted_bytes;
+        if connection.kept_bytes() > limits::ORDINARY_KEPT_BYTES
+            && self.kept_bytes + connection.kept_bytes() > limits::KEPT_BYTES_PER_WORKER
+        {
+            sockets.shut_down(key, Shutdown::Both);
+            connection.stage = Stage::Broken;
+            self.shared.figures.of(self.worker).connections_dropped.add(1);
+        }
+        self.kept_bytes += connection.count_kept_bytes();
         if connection.sending.is_none()
             && let Some(run) = connection.outbox.take(&mut self.spares)
         {

@@ -15,6 +15,8 @@ use crate::{
 };
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
+/// On some kernels a receive misses a shutdown that comes together with bytes, so it is repeated.
+const STOPPING_SWEEP_INTERVAL: Duration = Duration::from_millis(10);
 /// An accept that fails for want of descriptors would fail again at once.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(20);
 /// So that a flood of new connections does not hold up the open ones.
@@ -130,14 +132,17 @@ impl Worker {
         if self.accept_again_at.take_if(|time| now >= *time).is_some() {
             self.sockets.watch(&self.listener)?;
         }
-        if now >= self.next_sweep {
-            self.next_sweep = now + SWEEP_INTERVAL;
-            self.traffic.sweep(&self.sockets);
-        }
         if self.stop_by.is_none() && self.shared.stopping.load(Relaxed) {
             self.stop_by = Some(now + limits::STOP_WAIT);
             let _ = rustix::net::shutdown(&self.listener, Shutdown::Read);
-            self.traffic.stop_reading(&self.sockets);
+            self.next_sweep = now;
+        }
+        if now >= self.next_sweep {
+            self.next_sweep = now + if self.stop_by.is_some() { STOPPING_SWEEP_INTERVAL } else { SWEEP_INTERVAL };
+            self.traffic.sweep(&self.sockets);
+            if self.stop_by.is_some() {
+                self.traffic.stop_reading(&self.sockets);
+            }
         }
         Ok(())
     }

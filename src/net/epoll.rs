@@ -126,7 +126,7 @@ impl Epoll {
         let ending = match recv(&socket.fd, &mut self.received[start..][..READ_BYTES], RecvFlags::DONTWAIT) {
             Ok((0, _)) => Ok(()),
             Ok((length, _)) => {
-                self.news.push((key, Event::Received(key, Chunk { start, length })));
+                self.news.push((key, Event::Received(key, Chunk { start, length, round: 0 })));
                 return length;
             }
             Err(Errno::AGAIN | Errno::INTR) => return 0,

@@ -33,6 +33,8 @@ pub enum Event {
 pub struct Chunk {
     start: usize,
     length: usize,
+    /// Under io_uring a later round must not read it, since the kernel may be writing there.
+    round: u32,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -59,8 +59,7 @@ mod tests {
         let counts = LocalCounts::new(100, true);
         let store = Embedded::open(folder.path(), &counts, 100, 1500).unwrap();
         assert_eq!(counts.claim(&claim), Some(smallvec![2]));
-        let lookup =
-            Lookup { fingerprint: device, tenant: "shop", is_live: true, audiences: smallvec![(0, audience)] };
+        let lookup = Lookup { fingerprint: device, tenant: "shop", is_live: true, audiences: smallvec![(0, audience)] };
         assert_eq!([2_000_499, 2_000_500].map(|now_ms| store.live.look_up(&lookup, now_ms)[0]), [1, 0]);
     }
 }

@@ -24,6 +24,7 @@ crate::on_both_stores!(
     counts_are_apart_by_tenant_and_channel_unless_the_scope_is_all,
     only_real_bids_count_and_a_reached_cap_is_cached_to_its_windows_end,
     large_limits_and_many_caps_are_exact,
+    random_requests_get_the_bids_that_plain_counters_allow,
 );
 
 fn racing_connections_get_exactly_the_limit(setup: &Setup) {
@@ -96,6 +97,32 @@ fn only_real_bids_count_and_a_reached_cap_is_cached_to_its_windows_end(setup: &S
         let reply = medium.call("tencent", &request);
         assert!(tencent_bids(&reply).is_empty());
         assert!((10 * 3600..=12 * 3600).contains(&reply.number(7).unwrap()), "from about noon to midnight: {reply:?}");
+    }
+}
+
+/// Most name one strategy, for which Redis takes a short cut, and some name several, on the same counts.
+fn random_requests_get_the_bids_that_plain_counters_allow(setup: &Setup) {
+    const LIMITS: [u32; 4] = [9, 40, 208, 260];
+    const CAPS_OF: [&[usize]; 7] = [&[0], &[1], &[2], &[3], &[3], &[1, 3], &[0, 2, 3]];
+    let caps = LIMITS.iter().enumerate().map(|(n, &limit)| cap(&format!("c{n}"), limit, "day"));
+    let strategies = CAPS_OF.iter().zip(0..).map(|(caps, n)| {
+        strategy(&format!("s{n}"), n, &Vec::from_iter(caps.iter().map(|&cap| ["c0", "c1", "c2", "c3"][cap])))
+    });
+    let node = Node::new(setup, &caps.chain(strategies).collect::<String>()).started();
+    let mut medium = node.connect();
+    for seed in 0..40 {
+        let (mut random, mut counts) = (fastrand::Rng::with_seed(seed), [0; 4]);
+        // The first device passes every limit. The others put the caps into their buckets in other orders.
+        for step in 0..if seed == 0 { 1500 } else { 25 } {
+            let mut asked = Vec::from_iter((0..random.choice([1, 1, 1, 3]).unwrap()).map(|_| random.u64(..7)));
+            asked.sort();
+            asked.dedup();
+            let has_room = |id: &u64| CAPS_OF[*id as usize].iter().all(|&cap| counts[cap] < LIMITS[cap]);
+            let bids = Vec::from_iter(asked.iter().copied().filter(has_room));
+            assert_eq!(medium.bytedance(&format!("d{seed}"), &asked), bids, "seed {seed}, step {step}");
+            (0..4).for_each(|cap| counts[cap] += u32::from(bids.iter().any(|&id| CAPS_OF[id as usize].contains(&cap))));
+        }
+        assert!(seed > 0 || counts == LIMITS);
     }
 }
 

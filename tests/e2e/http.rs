@@ -258,3 +258,29 @@ fn a_reply_to_head_has_no_body() {
     assert_eq!(head[0], "HTTP/1.1 405 Method Not Allowed");
     expect_bid(&mut medium, "a");
 }
+
+#[test]
+fn large_unfinished_requests_are_dropped_past_a_total_and_ordinary_ones_are_not() {
+    let node = Node::new(&Setup { server: "workers = 1".into(), ..Setup::default() }, POLICY).started();
+    let unfinished = [format!("{POST}\r\nContent-Length: 262144\r\n\r\n").into_bytes(), vec![0; 262_000]].concat();
+    let hoarders = Vec::from_iter((0..400).map(|_| {
+        let hoarder = node.connect();
+        // It fails if the server has dropped this one already.
+        let _ = hoarder.0.get_ref().write_all(&unfinished);
+        hoarder
+    }));
+    wait_for("64 MiB at most to be kept", || node.metric("rta_connections", &[]) <= 256);
+    assert!((144..300).contains(&node.metric("rta_connections_dropped_total", &[])));
+
+    let (mut medium, whole) = (node.connect(), request(POST, "split"));
+    medium.send(&whole[..whole.len() - 5]);
+    thread::sleep(Duration::from_millis(20));
+    medium.send(&whole[whole.len() - 5..]);
+    expect_bid(&mut medium, "split");
+
+    drop(hoarders);
+    wait_for("the others to close", || node.metric("rta_connections", &[]) == 1);
+    let dropped = node.metric("rta_connections_dropped_total", &[]);
+    medium.send([unfinished, vec![0; 144]].concat());
+    assert_eq!((medium.receive().status, node.metric("rta_connections_dropped_total", &[])), (200, dropped));
+}

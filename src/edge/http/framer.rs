@@ -47,6 +47,11 @@ impl Framer {
         })
     }
 
+    /// The memory of a chunked body so far.
+    pub fn gathered_bytes(&self) -> usize {
+        self.chunks.as_ref().map_or(0, |(_, body)| body.capacity())
+    }
+
     pub fn is_within_a_request(&self) -> bool {
         self.head.is_some() || self.examined > 0
     }

@@ -16,6 +16,7 @@ pub struct Buffers {
     entries: MmapRaw,
     memory: MmapRaw,
     tail: u16,
+    round: u32,
     /// Filled in this round, so not the kernel's to write.
     taken: Vec<u16>,
 }
@@ -30,22 +31,28 @@ impl Buffers {
         // SAFETY: the mapping is aligned to a page, has room for `count` entries, and lasts while they are used.
         unsafe { ring.submitter().register_buf_ring_with_flags(address, count, GROUP, 0) }?;
         let memory = map(RECEIVE_BUFFERS * RECEIVE_BUFFER_BYTES)?;
-        Ok(Self { entries, memory, tail: 0, taken: (0..count).collect() })
+        Ok(Self { entries, memory, tail: 0, round: 0, taken: (0..count).collect() })
+    }
+
+    pub fn round(&self) -> u32 {
+        self.round
     }
 
     pub fn take(&mut self, buffer: u16, length: usize) -> Chunk {
         self.taken.push(buffer);
-        Chunk { start: usize::from(buffer) * RECEIVE_BUFFER_BYTES, length }
+        Chunk { start: usize::from(buffer) * RECEIVE_BUFFER_BYTES, length, round: self.round }
     }
 
     pub fn bytes(&self, chunk: Chunk) -> &[u8] {
-        assert!(chunk.start + chunk.length <= self.memory.len());
-        // SAFETY: it is within the mapping. The kernel writes a buffer again only after `lend_all`, which ends
-        // this borrow.
+        assert!(chunk.round == self.round && chunk.start + chunk.length <= self.memory.len());
+        // SAFETY: it is within the mapping. The buffer was taken in this round, and the kernel writes it again
+        // only after `lend_all`, which ends this borrow.
         unsafe { std::slice::from_raw_parts(self.memory.as_ptr().add(chunk.start), chunk.length) }
     }
 
+    /// Starts a round.
     pub fn lend_all(&mut self) {
+        self.round = self.round.wrapping_add(1);
         let entries = self.entries.as_mut_ptr().cast::<BufRingEntry>();
         for buffer in self.taken.drain(..) {
             // SAFETY: the place is within the mapping, and the kernel has used its entry, since there are no more

@@ -17,7 +17,7 @@ use io_uring::{
 use rustix::{event::PollFlags, io::Errno, net::SendFlags};
 use slab::Slab;
 
-use super::{Chunk, Event, Key};
+use super::{Chunk, Event, Key, Shutdown};
 use crate::limits::RECEIVE_BUFFERS;
 
 const SUBMISSIONS: u32 = 1024;
@@ -52,6 +52,8 @@ struct Socket {
     /// The kernel reads it until the send completes.
     sending: Option<Vec<u8>>,
     is_closed: bool,
+    /// The last round in which it received.
+    fed_in: u32,
 }
 
 pub struct Ring {
@@ -60,6 +62,10 @@ pub struct Ring {
     sockets: Slab<Socket>,
     /// Sockets wait their turn here when they are new, and when a round has used up the buffers.
     to_arm: VecDeque<Key>,
+    /// Those that have had their share of this round's buffers. They line up behind those that got none.
+    fed: Vec<Key>,
+    /// Those that go on receiving although they were told to stop. Some kernels miss a cancellation.
+    to_cancel: Vec<Key>,
     /// They keep their key and descriptor until the kernel has let go of them.
     closed: Vec<Key>,
     /// Operations that found the submission queue full. A socket has few at a time.
@@ -77,15 +83,16 @@ impl Ring {
         let ring = deferring.or_else(|_| flags.setup_coop_taskrun().build(SUBMISSIONS))?;
         // SAFETY: `drop` cancels every receive.
         let buffers = unsafe { Buffers::new(&ring) }?;
-        let (to_arm, closed, unsubmitted) = Default::default();
-        let mut ring = Self { ring, buffers, sockets: Slab::new(), to_arm, closed, unsubmitted, new_sends: 0 };
+        let (sockets, to_arm, fed, to_cancel, closed, unsubmitted) = Default::default();
+        let mut ring = Self { ring, buffers, sockets, to_arm, fed, to_cancel, closed, unsubmitted, new_sends: 0 };
         // A seccomp profile may allow a ring to be made and not to be used.
         ring.wait(Duration::ZERO, false, &mut Vec::new())?;
         Ok(ring)
     }
 
     pub fn add(&mut self, fd: OwnedFd) -> Key {
-        let socket = Socket { fd, receive: Receive::Queued, wants_to_receive: true, sending: None, is_closed: false };
+        let socket =
+            Socket { fd, receive: Receive::Queued, wants_to_receive: true, sending: None, is_closed: false, fed_in: 0 };
         let key = self.sockets.insert(socket);
         self.to_arm.push_back(key);
         key
@@ -127,10 +134,15 @@ impl Ring {
 
     pub fn close(&mut self, key: Key) {
         self.set_receiving(key, false);
-        if self.sockets[key].sending.is_some() {
+        let socket = &mut self.sockets[key];
+        socket.is_closed = true;
+        if socket.receive == Receive::Armed || socket.sending.is_some() {
+            // This ends both, even on a kernel that misses a cancellation.
+            let _ = rustix::net::shutdown(&socket.fd, Shutdown::Both);
+        }
+        if socket.sending.is_some() {
             self.cancel(tag(key, SEND));
         }
-        self.sockets[key].is_closed = true;
         self.closed.push(key);
     }
 
@@ -156,15 +168,26 @@ impl Ring {
             self.ring.submitter().submit_with_args(wanted, &SubmitArgs::new().timespec(&Timespec::from(timeout))),
         )?;
 
-        let Self { ring, buffers, sockets, to_arm, .. } = self;
+        self.take_completions(events);
+        // A peer should not have to wait for our next round to see the end.
+        self.free_closed();
+        Ok(())
+    }
+
+    fn take_completions(&mut self, events: &mut Vec<Event>) {
+        let Self { ring, buffers, sockets, to_arm, fed, to_cancel, .. } = self;
         for completion in ring.completion() {
             let key = (completion.user_data() >> 2) as Key;
             match completion.user_data() & 3 {
                 RECEIVE => {
                     let socket = &mut sockets[key];
+                    let was_fed = socket.fed_in == buffers.round();
                     events.extend(socket.take_receipt(key, &completion, buffers).filter(|_| !socket.is_closed));
-                    if socket.receive == Receive::Queued {
-                        to_arm.push_back(key);
+                    match socket.receive {
+                        Receive::Queued if was_fed => fed.push(key),
+                        Receive::Queued => to_arm.push_back(key),
+                        Receive::Armed if !socket.wants_to_receive && !was_fed => to_cancel.push(key),
+                        _ => {}
                     }
                 }
                 SEND => {
@@ -176,9 +199,10 @@ impl Ring {
                 _ => {}
             }
         }
-        // A peer should not have to wait for our next round to see the end.
-        self.free_closed();
-        Ok(())
+        to_arm.extend(fed.drain(..));
+        while let Some(key) = self.to_cancel.pop() {
+            self.cancel(tag(key, RECEIVE));
+        }
     }
 
     /// Leaves buffers for the sockets that are armed already.
@@ -225,7 +249,10 @@ impl Socket {
             self.receive = if self.wants_to_receive { Receive::Queued } else { Receive::Off };
         }
         let ending = match result {
-            1.. => return chunk.map(|chunk| Event::Received(key, chunk)),
+            1.. => {
+                self.fed_in = buffers.round();
+                return chunk.map(|chunk| Event::Received(key, chunk));
+            }
             0 => Ok(()),
             _ => match Errno::from_raw_os_error(-result) {
                 Errno::NOBUFS | Errno::CANCELED => return None,

@@ -154,7 +154,12 @@ impl Connection {
             }
             self.received.drain(..used);
         }
-        if self.received.is_empty() { Ok(()) } else { Err(self.unasked()) }
+        if self.received.is_empty() {
+            return Ok(());
+        }
+        // There is no telling which reply was for which command.
+        replies.clear();
+        Err(self.unasked())
     }
 
     pub async fn call(&mut self, words: &[&str]) -> Result<Value, Error> {

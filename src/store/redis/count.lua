@@ -7,6 +7,38 @@
 -- numbers. Returns the counts as they were or, if an assumed size was wrong, -1 and the sizes.
 local device, change, plan = ARGV[1], tonumber(ARGV[2]), ARGV[3]
 local ZERO, FULL = 48, 207 -- a count is one byte, from '0' up; what passes FULL goes in a field of its own
+
+-- The usual claim has one bucket, in a confirmed window, and one strategy. This settles it for a quarter less CPU,
+-- unless a cap has no place in the bucket yet, or a count is FULL.
+if change == 1 and #KEYS == 1 and #plan == 8 * #ARGV - 8 then
+  local row = redis.call('HMGET', KEYS[1], device, unpack(ARGV, 4))
+  local counts, packed, allowed = {}, row[1] or '', true
+  for i = 1, #row - 1 do
+    local place = tonumber(row[i + 1])
+    local byte = place and (string.byte(packed, -place) or ZERO)
+    if not byte or byte == ZERO + FULL then
+      counts = nil
+      break
+    end
+    counts[i] = byte - ZERO
+    allowed = allowed and byte - ZERO < struct.unpack('>I4', plan, 9 + 4 * i)
+    local before = #packed - place
+    if place == 1 and before <= 0 then
+      packed = string.char(byte + 1)
+    elseif before < 0 then
+      packed = '1' .. string.rep('0', -before - 1) .. packed
+    else
+      packed = string.sub(packed, 1, before) .. string.char(byte + 1) .. string.sub(packed, before + 2)
+    end
+  end
+  if counts then
+    if allowed then
+      redis.call('HSET', KEYS[1], device, packed)
+    end
+    return counts
+  end
+end
+
 local counts, limits, buckets = {}, {}, {}
 local total, windows, at = 0, struct.unpack('>I4', plan)
 

@@ -76,7 +76,8 @@ impl Layout {
             put(counts.len() as u32);
             counts.iter().for_each(|count| put(count.limit));
         }
-        for places in &claim.strategies {
+        // Strategies with the same caps stand or fall together.
+        for places in claim.strategies.chunk_by(|a, b| a == b).map(|alike| &alike[0]) {
             put(places.len() as u32);
             places.iter().for_each(|place| put(place + 1));
         }

@@ -41,6 +41,8 @@ pub enum Next {
         for_good: bool,
     },
     Failed(Error),
+    /// The connection was lost first.
+    Unanswered,
 }
 
 /// What one connection has learnt. A server may have restarted empty before the next.
@@ -155,7 +157,7 @@ impl Job {
         let reply = match replies.nth(self.asking.into()) {
             Some(Value::Error(error)) => return self.after_error(error, from),
             Some(reply) => reply,
-            None => return Next::Failed("a reply is missing".into()),
+            None => return Next::Unanswered,
         };
         let resized = match &reply {
             Value::Array(values) if self.work.claim().is_some() && values.first() == Some(&Value::Integer(-1)) => {

@@ -164,14 +164,9 @@ impl Link {
         self.shard.figures.commands.add(pipeline.commands() as u64);
 
         let sent = Instant::now();
-        if let Err(error) = self.send(connection, &pipeline, &mut replies).await {
-            // Any of them may have been counted, so none is sent again.
-            batch.into_iter().for_each(|job| self.cluster.finish(job, Err(Cause::Error)));
-            return Err(error);
-        }
+        let exchanged = self.send(connection, &pipeline, &mut replies).await;
         let mut replies = replies.into_iter();
         let (answered, took) = (Instant::now(), sent.elapsed());
-        self.shard.figures.batch_latency.record(took);
         let (mut done, mut failed, mut later) = (false, false, Vec::new());
         for mut job in batch {
             let next = job.read(&mut replies, &self.shard.address, &self.cluster.layout, &mut self.session);
@@ -192,6 +187,8 @@ impl Link {
             self.note_bucket_size(fields as u64);
         }
 
+        exchanged?;
+        self.shard.figures.batch_latency.record(took);
         if took >= self.cluster.stall_time {
             // The breaker has heard of it already.
         } else if took > self.cluster.longest_deadline || (failed && !done) {
@@ -208,6 +205,8 @@ impl Link {
     fn follow(&mut self, mut job: Job, next: Next, later: &mut Vec<Job>) {
         let code = match next {
             Next::Done(reply) => return self.cluster.finish(job, Ok(reply)),
+            // It may have been counted, so it is not sent again.
+            Next::Unanswered => return self.cluster.finish(job, Err(Cause::Error)),
             Next::Failed(error) => {
                 self.fault(&error, "other");
                 return match job.work {

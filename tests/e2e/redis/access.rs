@@ -62,7 +62,7 @@ fn tls_works_with_a_trusted_certificate_and_only_then() {
 
     let node = node_at(&url, &format!("ca_file = {:?}", file("other.pem", other.cert.pem()))).started();
     assert_eq!(node.connect().tencent("d"), FALLBACK);
-    assert!(node.log().contains("Certificate"), "{}", node.log());
+    assert!(node.log().contains("invalid peer certificate"), "{}", node.log());
 }
 
 #[test]
