@@ -96,16 +96,16 @@ fn deciding(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("deciding");
     group.throughput(Throughput::Elements(BATCH as u64));
     let queries = Vec::from_iter(bodies.iter().map(|body| adapter.decode(body).unwrap()));
-    for (strategies, warms) in [(16, true), (64, true), (256, true), (64, false)] {
-        let (mut decider, mut batches, mut ids) =
-            (Decider::new(fixture.plan(strategies)), queries.chunks(BATCH).cycle(), Vec::new());
-        let name = format!("{strategies} strategies{}", if warms { "" } else { ", table not warmed" });
+    for (strategies, prefetches) in [(16, true), (64, true), (256, true), (64, false)] {
+        let (mut decider, mut batches) = (Decider::new(fixture.plan(strategies)), queries.chunks(BATCH).cycle());
+        let name = format!("{strategies} strategies{}", if prefetches { "" } else { ", no prefetch" });
         group.bench_function(name, |bench| {
             bench.iter(|| {
                 let batch = batches.next().unwrap();
-                ids.clear();
-                ids.extend(batch.iter().filter(|_| warms).flat_map(|query| query.ids.all()));
-                decider.plan.table.warm(&ids);
+                if prefetches {
+                    batch.iter().for_each(|query| decider.plan.table.prefetch_places(query.ids.all()));
+                    batch.iter().for_each(|query| decider.plan.table.prefetch_rows(query.ids.all()));
+                }
                 batch.iter().for_each(|query| _ = black_box(decider.answer(query)));
             });
         });

@@ -63,7 +63,6 @@ pub struct Bidder {
     adapters: Vec<&'static dyn Adapter>,
     snapshot: HeldSnapshot,
     scratch: Scratch,
-    fingerprints: Vec<u64>,
     reply: Vec<u8>,
     caps: Caps,
     facts: Facts,
@@ -88,7 +87,6 @@ impl Bidder {
             shared,
             worker,
             scratch: Scratch::default(),
-            fingerprints: Vec::new(),
             reply: Vec::new(),
             wheel: Wheel::new(now),
             gate: Gate::new(),
@@ -106,14 +104,14 @@ impl Bidder {
     }
 
     pub fn read(&self, connection: Key, channel: usize, body: &[u8]) -> Arrival {
-        Arrival { connection, channel, query: self.adapters[channel].decode(body) }
+        let query = self.adapters[channel].decode(body);
+        query.iter().for_each(|query| self.snapshot.plan.table.prefetch_places(query.ids.all()));
+        Arrival { connection, channel, query }
     }
 
-    /// Makes `handle` quicker for these requests.
-    pub fn warm<'a>(&mut self, arrivals: impl Iterator<Item = &'a Arrival>) {
-        self.fingerprints.clear();
-        arrivals.flat_map(|arrival| &arrival.query).for_each(|query| self.fingerprints.extend(query.ids.all()));
-        self.snapshot.plan.table.warm(&self.fingerprints);
+    /// Call for each request of a batch before any is handled.
+    pub fn prefetch(&self, arrival: &Arrival) {
+        arrival.query.iter().for_each(|query| self.snapshot.plan.table.prefetch_rows(query.ids.all()));
     }
 
     pub fn handle(&mut self, arrival: &mut Arrival, arrived: Instant, reply: &mut Vec<u8>) -> Handled {

@@ -184,7 +184,7 @@ impl Traffic {
         if self.undecided.is_empty() {
             return;
         }
-        self.bidder.warm(self.undecided.iter().map(|(arrival, _)| arrival));
+        self.undecided.iter().for_each(|(arrival, _)| self.bidder.prefetch(arrival));
         for (arrival, persistence) in &mut self.undecided {
             let Some(Connection { outbox, .. }) = &mut self.connections[arrival.connection] else { continue };
             self.reply.clear();

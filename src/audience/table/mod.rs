@@ -122,10 +122,15 @@ impl Table {
         Ok(Arc::new(Self { tenants, bits, records }))
     }
 
-    /// Brings what `look_up` will read into the processor's cache. A large table costs each id two reads from main
-    /// memory, and here those of all the ids overlap.
-    pub fn warm(&self, fingerprints: &[u64]) {
-        self.records.warm(fingerprints);
+    /// In a large table each id costs `look_up` two reads from main memory, the second at a place that the first
+    /// gives. This starts the first, and does not wait for it.
+    pub fn prefetch_places(&self, fingerprints: &[u64]) {
+        fingerprints.iter().for_each(|&fingerprint| self.records.prefetch_directory(fingerprint));
+    }
+
+    /// Starts the second read. Do other work before this, and after it.
+    pub fn prefetch_rows(&self, fingerprints: &[u64]) {
+        fingerprints.iter().for_each(|&fingerprint| self.records.prefetch_records(fingerprint));
     }
 
     /// Sets the row to the audiences that any of the ids is in.

@@ -4,8 +4,6 @@
 //! only as many bits as this table needs, and words that are zero have no record, so an id pays for the tenants that
 //! know it and not for the others. A lookup reads one directory entry and the few records after it.
 
-use std::hint::black_box;
-
 use memmap2::{Advice, MmapMut, MmapOptions};
 
 use crate::limits;
@@ -79,15 +77,15 @@ impl Records {
         (self.records_before(bucket)..self.records_before(bucket + 1)).map(|record| record * self.width)
     }
 
-    /// Neither loop branches on what it reads, so the processor runs ahead and has many reads under way at once.
-    pub fn warm(&self, fingerprints: &[u64]) {
-        let buckets = fingerprints.iter().map(|fingerprint| (fingerprint >> self.shift) as usize);
-        black_box(buckets.clone().fold(0, |sum, bucket| sum ^ self.records_before(bucket)));
-        let byte = |place: usize| self.records.get(place).copied().unwrap_or(0);
-        black_box(buckets.fold(0, |sum, bucket| {
-            let [first, last] = [bucket, bucket + 1].map(|bucket| self.records_before(bucket) * self.width / 8);
-            sum ^ byte(first) ^ byte(first.midpoint(last)) ^ byte(last)
-        }));
+    pub fn prefetch_directory(&self, fingerprint: u64) {
+        prefetch(&self.directory, (fingerprint >> self.shift) as usize * 4);
+    }
+
+    /// A bucket is two or three cache lines.
+    pub fn prefetch_records(&self, fingerprint: u64) {
+        let bucket = (fingerprint >> self.shift) as usize;
+        let [first, last] = [bucket, bucket + 1].map(|bucket| self.records_before(bucket) * self.width / 8);
+        [first, first.midpoint(last), last].into_iter().for_each(|place| prefetch(&self.records, place));
     }
 
     /// Adds the id's bits to the row.
@@ -115,6 +113,19 @@ impl Records {
     pub fn bytes(&self) -> u64 {
         (self.directory.len() + (self.count * self.width).div_ceil(8)) as u64
     }
+}
+
+/// Elsewhere than on x86-64 it is a plain read, which the processor overlaps less.
+fn prefetch(memory: &[u8], place: usize) {
+    let Some(byte) = memory.get(place) else { return };
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has SSE, and a prefetch changes nothing.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(byte).cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    std::hint::black_box(*byte);
 }
 
 pub struct Builder {
