@@ -25,14 +25,16 @@ local function bytes_field(tag, bytes)
   return varint(tag * 8 + 2) .. varint(#bytes) .. bytes
 end
 
+-- The MD5 comes last. OpenResty's LuaJIT, which wrk may be linked with, hashes only the ends and a few other parts of a
+-- long string, and a million requests with the same hash would take hours to make.
 local bodies = {
   tencent = function(request_id, md5)
-    local device = number_field(1, 2) .. bytes_field(6, md5) .. bytes_field(7, "203.0.113.7")
+    local device = number_field(1, 2) .. bytes_field(7, "203.0.113.7") .. bytes_field(6, md5)
     return bytes_field(1, request_id) .. bytes_field(5, device)
   end,
   bytedance = function(request_id, md5, rta_ids)
-    return number_field(1, 1) .. bytes_field(2, md5) .. number_field(9, 7) .. bytes_field(12, request_id)
-      .. bytes_field(14, rta_ids)
+    return number_field(1, 1) .. number_field(9, 7) .. bytes_field(12, request_id) .. bytes_field(14, rta_ids)
+      .. bytes_field(2, md5)
   end,
 }
 
