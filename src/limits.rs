@@ -73,7 +73,9 @@ pub const LIVE_WRITERS: usize = 8;
 /// Commands from off the request path that may be with Redis at once.
 pub const ERRANDS: usize = 96;
 pub const WAITS_PER_WORKER: usize = 8192;
+/// Under overload a shard's queue shrinks from the first towards the second.
 pub const SHARD_QUEUE: usize = 16_384;
+pub const LEAST_SHARD_QUEUE: usize = 32;
 pub const BATCH: usize = 512;
 /// Redirections and retries of one command that Redis has said it did not run.
 pub const ATTEMPTS: u8 = 16;
@@ -97,3 +99,13 @@ pub const LOAD_REPLY_BYTES: usize = 256 << 10;
 // Starting and stopping
 pub const START_WAIT: Duration = Duration::from_secs(2);
 pub const STOP_WAIT: Duration = Duration::from_secs(2);
+/// At a stop, how long a connection has to send one more request, and so be told to close.
+pub const LAST_REQUEST_TIME: Duration = Duration::from_secs(1);
+pub const DRAIN_TIME: Duration = Duration::from_secs(5 * 60);
+/// Open files that the media's connections leave for Redis, the admin listener and reloads; at most a quarter.
+pub const RESERVED_FILES: u64 = 1000;
+/// How long a server that is taking over may load; and how long either side waits for any later step.
+pub const TAKEOVER_LOAD_TIME: Duration = Duration::from_secs(30 * 60);
+pub const TAKEOVER_STEP_TIME: Duration = Duration::from_secs(30);
+/// The wait for a step while no request is being answered.
+pub const TAKEOVER_STALL_TIME: Duration = Duration::from_secs(2);

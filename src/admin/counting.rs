@@ -10,15 +10,13 @@ use std::{
 
 use rayon::{ThreadPool, ThreadPoolBuildError, ThreadPoolBuilder};
 
-/// A count takes every core, so its threads give way to the workers, whose requests have deadlines.
-const NICENESS: i32 = 10;
+use crate::edge;
+
 /// Counts that follow closer than this reuse each other's memory.
 const IDLE_TIME: Duration = Duration::from_secs(1);
 
 static THREADS: LazyLock<Result<ThreadPool, ThreadPoolBuildError>> = LazyLock::new(|| {
-    // On Linux this is of the calling thread alone. If it fails, counts are still right.
-    let give_way = |_| _ = rustix::process::nice(NICENESS);
-    ThreadPoolBuilder::new().thread_name(|_| "count".into()).start_handler(give_way).build()
+    ThreadPoolBuilder::new().thread_name(|_| "count".into()).start_handler(|_| edge::give_way()).build()
 });
 static COUNTS_ENDED: AtomicU64 = AtomicU64::new(0);
 

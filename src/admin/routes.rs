@@ -1,4 +1,4 @@
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use bytes::Bytes;
 use http_body_util::Full;
@@ -60,8 +60,11 @@ pub async fn answer(request: Request<Incoming>, ready: &Ready) -> Response {
     }
     let query = request.uri().query().unwrap_or_default().to_owned();
     match (route, ready.load_full()) {
+        (Route::Ready, Some(control)) if control.is_stopping.load(Relaxed) => {
+            error(StatusCode::SERVICE_UNAVAILABLE, "the server is stopping")
+        }
         (Route::Alive, _) | (Route::Ready, Some(_)) => reply(StatusCode::OK, "text/plain", "ok\n".into()),
-        (_, None) => error(StatusCode::SERVICE_UNAVAILABLE, "the server is starting or stopping"),
+        (_, None) => error(StatusCode::SERVICE_UNAVAILABLE, "the server is starting"),
         (Route::WriteLive { is_add }, Some(control)) => respond(live::write(request, control, is_add).await),
         (_, Some(control)) => {
             let answered = tokio::task::spawn_blocking(move || act(route, request.uri().path(), &query, control)).await;
@@ -109,6 +112,7 @@ fn set_paused(query: &str, paused: bool, control: &Control) -> Response {
     match control.set_paused(target, paused) {
         Ok(pauses) => data(StatusCode::OK, json!({"paused": pauses})),
         Err(failure @ PauseError::Unknown(_)) => error(StatusCode::NOT_FOUND, failure),
+        Err(failure @ PauseError::BeingReplaced) => error(StatusCode::SERVICE_UNAVAILABLE, failure),
         Err(failure @ PauseError::Unsaved(_)) => error(StatusCode::INTERNAL_SERVER_ERROR, failure),
     }
 }

@@ -67,7 +67,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
             say(format!("  audience {name}: {} ids", change.after));
         }
     }
-    serve::run(settings, |control| {
+    serve::run(settings, serve::Arguments::default(), |control| {
         send_samples(control)?;
         match arguments.exit {
             true => rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::TERM)?,

@@ -43,7 +43,7 @@ enum Command {
     /// Check the settings, every tenant's policy and its audiences, and say what on this host would hurt
     Check,
     /// Answer the media's requests
-    Serve,
+    Serve(serve::Arguments),
     /// Have the running server read policies and audiences again
     Reload(client::Admin),
     /// Stop bidding for a strategy, a tenant or a channel, at once
@@ -67,7 +67,7 @@ pub fn run() -> ExitCode {
         Command::Demo(arguments) => demo::run(arguments),
         Command::Init(arguments) => init::run(arguments),
         Command::Check => settings().and_then(check::run),
-        Command::Serve => settings().and_then(|settings| serve::run(settings, |_| Ok(()))),
+        Command::Serve(arguments) => settings().and_then(|settings| serve::run(settings, arguments, |_| Ok(()))),
         Command::Reload(admin) => reload::run(&config, &admin),
         Command::Pause(arguments) => pause::run(&config, arguments, true),
         Command::Resume(arguments) => pause::run(&config, arguments, false),

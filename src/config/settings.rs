@@ -33,12 +33,13 @@ pub struct Settings {
     pub workers: usize,
     pub pin_workers: bool,
     pub hot_cache_entries: usize,
+    pub drain_time: Duration,
     pub admin_listen: SocketAddr,
     pub store: StoreSettings,
     /// Sorted by name. A channel's place here is its number everywhere else.
     pub channels: Vec<Channel>,
     pub warnings: Vec<Problem>,
-    path: PathBuf,
+    pub path: PathBuf,
     text: String,
 }
 
@@ -77,6 +78,7 @@ struct ServerFile {
     workers: Option<Spanned<u32>>,
     pin_workers: Option<bool>,
     hot_cache_entries: Option<Spanned<u32>>,
+    drain_time: Option<Spanned<String>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -117,6 +119,8 @@ impl Settings {
             pin_workers: file.server.pin_workers.unwrap_or(true),
             hot_cache_entries: within(&mut source, file.server.hot_cache_entries, 1 << 26).unwrap_or(HOT_CACHE_ENTRIES)
                 as usize,
+            drain_time: duration(&mut source, &file.server.drain_time, Duration::ZERO, limits::DRAIN_TIME)
+                .unwrap_or_default(),
             admin_listen,
             store: store::check(&mut source, file.store, folder),
             channels: file.channels.iter().filter_map(|(name, c)| channel(&mut source, name, c, protocols)).collect(),
@@ -214,6 +218,18 @@ pub(super) fn within<T: Copy + Into<u64>>(source: &mut Source, written: Option<S
     source.accept(&written, checked)
 }
 
+fn duration(
+    source: &mut Source,
+    written: &Option<Spanned<String>>,
+    least: Duration,
+    most: Duration,
+) -> Option<Duration> {
+    let written = written.as_ref()?;
+    let value = source.duration(written)?;
+    let range = format!("must be from {} to {}", humantime::format_duration(least), humantime::format_duration(most));
+    source.accept(written, if (least..=most).contains(&value) { Ok(value) } else { Err(range) })
+}
+
 fn channel(
     source: &mut Source,
     name: &Spanned<String>,
@@ -231,17 +247,10 @@ fn channel(
         .ok_or_else(|| text::unknown("protocol", protocol, protocols.iter().map(|terms| terms.protocol)));
     let terms = *source.accept(&file.protocol, terms)?;
 
-    let mut duration = |written: &Option<Spanned<String>>, least: Duration, most: Duration| {
-        let written = written.as_ref()?;
-        let value = source.duration(written)?;
-        let range =
-            format!("must be from {} to {}", humantime::format_duration(least), humantime::format_duration(most));
-        source.accept(written, if (least..=most).contains(&value) { Ok(value) } else { Err(range) })
-    };
-    let deadline = duration(&file.deadline, Duration::from_millis(1), limits::DEADLINE).unwrap_or(DEADLINE);
+    let deadline = duration(source, &file.deadline, Duration::from_millis(1), limits::DEADLINE).unwrap_or(DEADLINE);
     let [min_cache_time, no_bid_cache_time, bid_cache_time] =
         [&file.min_cache_time, &file.no_bid_cache_time, &file.bid_cache_time]
-            .map(|written| duration(written, Duration::ZERO, terms.max_cache_time));
+            .map(|written| duration(source, written, Duration::ZERO, terms.max_cache_time));
     let min_cache_time = min_cache_time.unwrap_or(terms.min_cache_time);
 
     if let Some(written) = file.min_cache_time.as_ref().filter(|_| min_cache_time < terms.min_cache_time) {

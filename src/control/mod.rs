@@ -1,4 +1,4 @@
-//! What happens around the workers: starting and stopping, loading files, and pausing.
+//! What happens around the workers: starting, stopping and taking over, loading files, and pausing.
 
 mod chores;
 mod load;
@@ -6,9 +6,12 @@ mod publisher;
 mod remote;
 mod saved;
 mod server;
+pub mod supervisor;
+mod takeover;
 
 pub use load::{Loaded, Outcome, media_ids};
 pub use publisher::{Control, PauseError};
 pub use remote::{RedisClient, saved_catalog, stored_audiences};
 pub use saved::read_pauses;
-pub use server::Server;
+pub use server::{NO_TAKEOVER, Prepared};
+pub use takeover::{Offer, Predecessor, Successor};

@@ -2,7 +2,10 @@
 
 use std::{
     collections::BTreeSet,
-    sync::{Arc, atomic::AtomicU64},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64},
+    },
     thread,
     time::Duration,
 };
@@ -14,7 +17,7 @@ use crate::{
     audience::Listed,
     config::Settings,
     decide::Pause,
-    edge::{Shared, Snapshot},
+    edge::{self, Shared, Snapshot},
     net::Driver,
     store::{Store, redis::Catalog, unix_now},
     telemetry::Tally,
@@ -27,6 +30,8 @@ pub struct Control {
     /// Held only for a moment, so that a pause never waits for audiences to load.
     state: Mutex<State>,
     one_reload_at_a_time: Mutex<()>,
+    /// It is then not ready, although it may go on answering.
+    pub is_stopping: AtomicBool,
     pub reloads: ReloadFigures,
     /// Removed, and added.
     pub live_ids_written: [AtomicU64; 2],
@@ -36,6 +41,23 @@ pub struct Control {
 pub struct State {
     pub loaded: Arc<Loaded>,
     pub pauses: BTreeSet<Pause>,
+    replacement: Replacement,
+}
+
+/// How far a successor has come. It would never hear of a change to what it has read already.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Replacement {
+    None,
+    /// It reads the policies and audiences.
+    Loading,
+    /// It reads the pauses.
+    Imminent,
+}
+
+impl State {
+    pub(super) fn new(loaded: Loaded, pauses: BTreeSet<Pause>) -> Self {
+        Self { loaded: Arc::new(loaded), pauses, replacement: Replacement::None }
+    }
 }
 
 /// The start counts as a load in the last two.
@@ -62,18 +84,20 @@ pub enum PauseError {
     Unknown(String),
     #[error("this is in force, but a restart will undo it, because it could not be saved in data_dir: {0}")]
     Unsaved(std::io::Error),
+    #[error("this server is being replaced; try again")]
+    BeingReplaced,
 }
 
 impl Control {
-    pub(super) fn new(shared: Arc<Shared>, drivers: Vec<Driver>, loaded: Loaded, pauses: BTreeSet<Pause>) -> Self {
+    pub(super) fn new(shared: Arc<Shared>, drivers: Vec<Driver>, state: State) -> Self {
         let reloads = ReloadFigures::default();
-        reloads.note(loaded.outcome.refused.is_empty());
-        let state = Mutex::new(State { loaded: Arc::new(loaded), pauses });
+        reloads.note(state.loaded.outcome.refused.is_empty());
         Self {
             shared,
             drivers,
-            state,
+            state: Mutex::new(state),
             one_reload_at_a_time: Mutex::new(()),
+            is_stopping: AtomicBool::new(false),
             reloads,
             live_ids_written: Default::default(),
         }
@@ -81,6 +105,18 @@ impl Control {
 
     pub fn state(&self) -> State {
         self.state.lock().clone()
+    }
+
+    pub(super) fn set_replacement(&self, replacement: Replacement) {
+        self.state.lock().replacement = replacement;
+    }
+
+    /// A predecessor may have changed them while this server was loading.
+    pub(super) fn read_pauses_again(&self) -> anyhow::Result<()> {
+        let mut state = self.state.lock();
+        state.pauses = saved::read_pauses(&self.shared.settings.data_dir)?;
+        self.publish(&state);
+        Ok(())
     }
 
     /// May block on Redis.
@@ -93,7 +129,12 @@ impl Control {
     /// Blocks while the files are read. An error means that nothing changed.
     pub fn reload(&self) -> Result<Outcome, String> {
         let _turn = self.one_reload_at_a_time.lock();
-        let old = self.state().loaded;
+        let State { loaded: old, replacement, .. } = self.state();
+        if replacement != Replacement::None {
+            let reason = "another server is taking over; reload once it is ready";
+            tracing::error!("nothing was reloaded: {reason}");
+            return Err(reason.into());
+        }
         let loaded = load(&self.shared.settings, &self.shared.store, Some(&old));
         let clean = loaded.as_ref().is_ok_and(|loaded| loaded.outcome.refused.is_empty());
         if clean { &self.reloads.succeeded } else { &self.reloads.failed }.add(1);
@@ -120,6 +161,9 @@ impl Control {
     /// Returns every pause now in force.
     pub fn set_paused(&self, target: Pause, paused: bool) -> Result<BTreeSet<Pause>, PauseError> {
         let mut state = self.state.lock();
+        if state.replacement == Replacement::Imminent {
+            return Err(PauseError::BeingReplaced);
+        }
         // What was paused can be resumed even after it has left the files.
         if !state.pauses.contains(&target) {
             self.check_exists(&target, &state.loaded).map_err(PauseError::Unknown)?;
@@ -159,8 +203,16 @@ impl Control {
     }
 }
 
+/// It runs on a thread that gives way to the workers, this server's or its predecessor's.
 pub(super) fn load(settings: &Settings, store: &Store, previous: Option<&Loaded>) -> Result<Loaded, String> {
-    Loaded::load(settings, previous, || catalog(settings, store))
+    thread::scope(|scope| {
+        let loader = thread::Builder::new().name("load".into()).spawn_scoped(scope, || {
+            edge::give_way();
+            Loaded::load(settings, previous, || catalog(settings, store))
+        });
+        let loader = loader.map_err(|error| format!("cannot start a thread to load on: {error}"))?;
+        loader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
 }
 
 fn catalog(settings: &Settings, store: &Store) -> Catalog {

@@ -1,19 +1,20 @@
-//! Starts the store and the workers in order, and stops them.
+//! Starts the store and the workers in order, and stops them or hands them over.
 
 use std::{
+    net::TcpListener,
+    os::unix::net::{UnixListener, UnixStream},
     sync::Arc,
     thread,
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, anyhow, bail};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use anyhow::{Context, Result, anyhow, bail};
 use tokio::runtime::Runtime;
 
-use super::{Control, chores::Chores, publisher, read_pauses};
+use super::{Control, Offer, Predecessor, Successor, chores::Chores, publisher, read_pauses};
 use crate::{
     config::Settings,
-    edge::{Shared, Snapshot, Workers},
+    edge::{self, Duty, Shared, Snapshot, Workers},
     limits,
     net::Driver,
     store::{Backend, Embedded, Inbox, LocalCounts, Store, Versions, redis::Cluster, unix_now},
@@ -21,19 +22,29 @@ use crate::{
 
 /// One thread runs the Redis clients for this many workers.
 const WORKERS_PER_STORE_THREAD: usize = 4;
+pub const NO_TAKEOVER: &str = "cannot take over from the running server";
+
+/// A server that has loaded all that takes time, and answers nothing yet.
+pub struct Prepared {
+    shared: Arc<Shared>,
+    bells: Vec<UnixStream>,
+    state: publisher::State,
+    predecessor: Option<Predecessor>,
+    runtime: Runtime,
+}
 
 pub struct Server {
     pub control: Arc<Control>,
     workers: Workers,
     chores: Chores,
+    /// The predecessor's, until an offer is made at it.
+    takeover_door: Option<UnixListener>,
     runtime: Runtime,
 }
 
-impl Server {
-    /// Returns once requests are being answered.
-    pub fn start(settings: Arc<Settings>) -> Result<Self> {
+impl Prepared {
+    pub fn load(settings: Arc<Settings>, predecessor: Option<Predecessor>) -> Result<Self> {
         settings.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-        raise_open_file_limit();
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(settings.workers.div_ceil(WORKERS_PER_STORE_THREAD))
             .thread_name("store")
@@ -41,10 +52,12 @@ impl Server {
             .build()?;
         let inboxes = (0..settings.workers).map(|_| Inbox::new().map(|(inbox, bell)| (Arc::new(inbox), bell)));
         let (inboxes, bells): (Vec<_>, Vec<_>) = inboxes.collect::<Result<_, _>>()?;
-        let store = open_store(&settings, inboxes.clone(), &runtime)?;
+        let is_inherited = predecessor.as_ref().is_some_and(|old| old.has_the_same_store(&settings));
+        let store = open_store(&settings, inboxes.clone(), &runtime, is_inherited)?;
 
         let pauses = read_pauses(&settings.data_dir)?;
         let loaded = publisher::load(&settings, &store, None).map_err(|reason| anyhow!(reason))?;
+        predecessor.iter().try_for_each(|old| old.check_fit(&loaded.outcome, &store)).context(NO_TAKEOVER)?;
         if loaded.tenants.is_empty() && !loaded.outcome.refused.is_empty() {
             bail!("no tenant could be loaded\n{}", Vec::from_iter(loaded.outcome.refused.into_values()).join("\n"));
         }
@@ -53,36 +66,72 @@ impl Server {
 
         let snapshot = Snapshot::new(loaded.plan.clone(), &pauses, None, settings.workers);
         let shared = Arc::new(Shared::new(settings, snapshot, store, inboxes));
+        predecessor.iter().try_for_each(|old| old.copy_tables(&shared)).context(NO_TAKEOVER)?;
+        Ok(Self { shared, bells, state: publisher::State::new(loaded, pauses), predecessor, runtime })
+    }
 
-        let workers = Workers::start(&shared, bells)?;
+    /// Returns once requests are being answered.
+    pub fn start(self) -> Result<Server> {
+        let Self { shared, bells, state, mut predecessor, runtime } = self;
+        let Settings { listen, workers, .. } = *shared.settings;
+        let listeners = match &mut predecessor {
+            Some(old) => edge::bind_beside(old.take_listeners(), listen, workers)?,
+            None => edge::bind_shared(listen, workers)?,
+        };
+        let workers = Workers::start(&shared, bells, listeners)?;
         if let Some(Driver::Epoll { why }) = workers.drivers.iter().find(|driver| **driver != Driver::IoUring) {
             tracing::warn!("io_uring is not available, so requests go through epoll and cost more CPU: {why}");
         }
-        let control = Arc::new(Control::new(shared, workers.drivers.clone(), loaded, pauses));
-        Ok(Self { chores: Chores::start(control.clone())?, control, workers, runtime })
-    }
-
-    pub fn stop(self) {
-        self.workers.stop();
-        self.chores.stop();
-        let store = &self.control.shared.store;
-        match &store.backend {
-            Backend::Embedded(embedded) => {
-                embedded.close(&store.local).unwrap_or_else(|error| tracing::error!("{error:#}"))
-            }
-            // Refunds may still be queued.
-            Backend::Redis(redis) => {
-                wait_until(Duration::from_millis(200), || redis.shards().iter().all(|shard| shard.queued() == 0));
-            }
-        }
-        // A live write may still be waiting on its timers, and the process is about to end.
-        std::mem::forget(self.runtime);
+        let control = Arc::new(Control::new(shared, workers.drivers.clone(), state));
+        let takeover_door = predecessor.map(|old| old.take_over(&control)).transpose().context(NO_TAKEOVER)?;
+        control.shared.set_duty(Duty::Serve);
+        Ok(Server { chores: Chores::start(control.clone())?, control, workers, takeover_door, runtime })
     }
 }
 
-fn open_store(settings: &Settings, inboxes: Vec<Arc<Inbox>>, runtime: &Runtime) -> Result<Store> {
+impl Server {
+    pub fn offer_takeover(&mut self, admin_listener: TcpListener) -> Result<Offer> {
+        let listeners = [admin_listener.into()].into_iter().chain(self.workers.listeners.iter().cloned()).collect();
+        Offer::make(self.control.clone(), self.takeover_door.take(), listeners)
+    }
+
+    pub fn stop(self) {
+        self.workers.end(Duty::Stop);
+        close_store(&self.control, self.chores);
+        finish_refunds(&self.control, self.runtime);
+    }
+
+    /// `before_parting` runs when the successor is about to declare itself ready.
+    pub fn leave(self, successor: Successor, before_parting: impl FnOnce()) {
+        successor.send_last_connections(&self.control.shared);
+        close_store(&self.control, self.chores);
+        before_parting();
+        successor.part();
+        self.workers.end(Duty::Leave);
+        finish_refunds(&self.control, self.runtime);
+    }
+}
+
+fn close_store(control: &Control, chores: Chores) {
+    chores.stop();
+    let store = &control.shared.store;
+    if let Some(Err(error)) = store.embedded().map(|embedded| embedded.close(&store.local)) {
+        tracing::error!("{error:#}");
+    }
+}
+
+fn finish_refunds(control: &Control, runtime: Runtime) {
+    if let Some(redis) = control.shared.store.redis() {
+        wait_until(Duration::from_millis(200), || redis.shards().iter().all(|shard| shard.queued() == 0));
+    }
+    // A live write may still be waiting on its timers, and the process is about to end.
+    std::mem::forget(runtime);
+}
+
+fn open_store(settings: &Settings, inboxes: Vec<Arc<Inbox>>, runtime: &Runtime, is_inherited: bool) -> Result<Store> {
     let versions = Arc::new(Versions::new());
     let local = LocalCounts::new(settings.store.max_local_counts, settings.store.redis.is_none());
+    let (data_dir, most_live_ids) = (&settings.data_dir, settings.store.max_live_ids);
     let backend = match &settings.store.redis {
         Some(redis) => {
             let redis =
@@ -94,9 +143,8 @@ fn open_store(settings: &Settings, inboxes: Vec<Arc<Inbox>>, runtime: &Runtime) 
             }
             Backend::Redis(redis)
         }
-        None => Backend::Embedded(
-            Embedded::open(&settings.data_dir, &local, settings.store.max_live_ids, unix_now())?.into(),
-        ),
+        None if is_inherited => Backend::Embedded(Embedded::inherit(data_dir, most_live_ids).into()),
+        None => Backend::Embedded(Embedded::open(data_dir, &local, most_live_ids, unix_now())?.into()),
     };
     Ok(Store { local, count_versions: versions, live_versions: Versions::new(), backend })
 }
@@ -107,12 +155,4 @@ fn wait_until(longest: Duration, condition: impl Fn() -> bool) -> bool {
         thread::sleep(Duration::from_millis(5));
     }
     condition()
-}
-
-/// The usual soft limit of 1,024 is a fifth of the connections that one medium opens.
-fn raise_open_file_limit() {
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
-        tracing::warn!("cannot raise the limit on open files: {error}");
-    }
 }

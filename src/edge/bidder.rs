@@ -74,6 +74,8 @@ pub struct Bidder {
     pub settled: Vec<Key>,
     /// As of the latest call that gave the time.
     now: Instant,
+    /// Only windows and live audiences follow the wall clock, which may be stepped. Deadlines never do.
+    unix_ms: i64,
 }
 
 impl Bidder {
@@ -93,10 +95,13 @@ impl Bidder {
             asks: Slab::new(),
             settled: Vec::new(),
             now,
+            unix_ms: 0,
         }
     }
 
-    pub fn take_newest_snapshot(&mut self) {
+    pub fn start_round(&mut self, now: Instant, unix_ms: i64) {
+        (self.now, self.unix_ms) = (now, unix_ms);
+        self.caps.set_time(unix_ms / 1000);
         let newest = self.shared.snapshot.load();
         if !Arc::ptr_eq(&newest, &self.snapshot) {
             self.snapshot = Arc::clone(&newest).into();
@@ -127,7 +132,6 @@ impl Bidder {
             self.conclude(snapshot, channel, query, &decision, None, reply);
             return Handled::Answered(None);
         }
-        self.now = arrived;
         let mut request = Request {
             snapshot: snapshot.clone(),
             channel,
@@ -144,15 +148,23 @@ impl Bidder {
         let claim_can_go = lookups.is_empty() || !request.decision.claim_depends_on_facts();
         let claim = if claim_can_go { self.count_on_the_node(&mut request) } else { None };
 
-        let must_wait = !lookups.is_empty() || claim.is_some();
-        if must_wait && self.wheel.len() < limits::WAITS_PER_WORKER {
-            return Handled::Waiting(self.wait(arrival.connection, request, lookups, claim));
-        }
-        if must_wait {
-            self.give_up(&mut request, Cause::QueueFull);
+        if !lookups.is_empty() || claim.is_some() {
+            match self.reason_to_shed(&request) {
+                Some(cause) => self.give_up(&mut request, cause),
+                None => return Handled::Waiting(self.wait(arrival.connection, request, lookups, claim)),
+            }
         }
         self.conclude(&request.snapshot, channel, &request.query, &request.decision, request.fallback, reply);
         Handled::Answered(request.grant)
+    }
+
+    /// Waiting costs the worker more than deciding does. So one that is behind, with requests that have spent two thirds
+    /// of their time in the kernel's queues, catches up by answering them from memory.
+    fn reason_to_shed(&self, request: &Request) -> Option<Cause> {
+        if request.deadline().saturating_duration_since(self.now) * 2 < self.now - request.arrived {
+            return Some(Cause::Overload);
+        }
+        (self.wheel.len() >= limits::WAITS_PER_WORKER).then_some(Cause::QueueFull)
     }
 
     /// Takes in Redis's answers, then lets the deadlines that have passed fire.
@@ -212,7 +224,7 @@ impl Bidder {
         if !request.decision.waits_for_facts() {
             return Vec::new();
         }
-        let questions = self.facts.look_up(request);
+        let questions = self.facts.look_up(request, self.unix_ms);
         if questions.is_empty() {
             request.close_facts();
         }

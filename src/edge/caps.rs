@@ -6,7 +6,7 @@ use super::Shared;
 use crate::{
     decide::{ChannelPlan, Claim, Count, Decision, Query, Windows},
     hot::Lfu,
-    store::{Store, redis::Unwoken, unix_now},
+    store::{Store, redis::Unwoken},
 };
 
 /// Counts that were raised for a reply, to be lowered again if it is never sent.
@@ -49,6 +49,10 @@ impl Caps {
         Self { shared, worker, reached, generation: 0, windows: Windows::new(zone), unwoken: Unwoken::default() }
     }
 
+    pub fn set_time(&mut self, unix_s: i64) {
+        self.windows.move_to(unix_s);
+    }
+
     pub fn version(&self, generation: u32, device: u64) -> Version {
         Version { policy: generation, refunds: self.shared.store.count_versions.get(device) }
     }
@@ -61,7 +65,7 @@ impl Caps {
             self.reached.clear();
         }
         let (version, store, mut hit) = (self.version(generation, device), &self.shared.store, false);
-        decision.refuse_reached(plan, self.windows.move_to(unix_now()), |count| {
+        decision.refuse_reached(plan, &self.windows, |count| {
             let cached = self.reached.get(count.key(device)) == Some(&version);
             hit |= cached;
             cached || fallback_bids(store, device, count) >= count.limit
@@ -87,7 +91,7 @@ impl Caps {
         before: &[u32],
         version: Version,
     ) -> Option<Box<Grant>> {
-        decision.settle(&claim, before, self.windows.move_to(unix_now()));
+        decision.settle(&claim, before, &self.windows);
         self.learn(&claim, before, version);
         Grant::new(claim, before, self.shared.store.redis().is_some())
     }

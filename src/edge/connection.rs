@@ -1,6 +1,6 @@
 //! What a worker keeps of one connection between rounds. An idle one holds no buffer.
 
-use std::time::Instant;
+use std::{os::fd::OwnedFd, time::Instant};
 
 use super::{
     http::Framer,
@@ -11,7 +11,8 @@ use crate::limits;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Stage {
     Reading,
-    /// The outbox has no room, so whatever arrives is kept unframed and the socket is not read.
+    /// The outbox has no room, or the connection is to be handed over. Whatever arrives is kept unframed, and the
+    /// socket is not read.
     Held,
     /// Its last request has been taken. What else arrives is thrown away.
     Finishing,
@@ -20,6 +21,13 @@ pub enum Stage {
     Lingering,
     /// The peer is gone, so replies are dropped and their grants refunded.
     Broken,
+}
+
+/// A connection on its way from one server to another, between two requests.
+pub struct Migrant {
+    pub socket: OwnedFd,
+    /// What was read from it and not answered.
+    pub unframed: Vec<u8>,
 }
 
 pub struct Connection {

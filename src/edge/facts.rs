@@ -10,7 +10,7 @@ use crate::{
     decide::{Counts, Lookup},
     device::mix,
     hot::Lfu,
-    store::{Backend, Cause, Question, redis::Cluster, unix_now_ms},
+    store::{Backend, Cause, Question, redis::Cluster},
 };
 
 /// How stale a hot id's live answer may be, counted from before it was asked. Writes must show within a second.
@@ -47,11 +47,10 @@ impl Facts {
     }
 
     /// Answers the lookups that the node can, and returns those that it is worth sending to Redis.
-    pub fn look_up(&mut self, request: &mut Request) -> Vec<Question> {
+    pub fn look_up(&mut self, request: &mut Request, now_ms: i64) -> Vec<Question> {
         let lookups = request.decision.lookups(&request.snapshot.plan.channels[request.channel], &request.query);
         match &self.shared.store.backend {
             Backend::Embedded(embedded) => {
-                let now_ms = unix_now_ms();
                 lookups
                     .iter()
                     .for_each(|lookup| request.decision.learn(lookup, &embedded.live.look_up(lookup, now_ms)));

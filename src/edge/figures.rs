@@ -29,7 +29,7 @@ impl ChannelFigures {
     pub(super) fn count(&self, outcome: Outcome, fallback: Option<Cause>) {
         let degraded = match fallback {
             None => 0,
-            Some(Cause::QueueFull) => 2,
+            Some(Cause::QueueFull | Cause::Overload) => 2,
             Some(_) => 1,
         };
         self.requests[outcome as usize][degraded].add(1);
@@ -52,4 +52,8 @@ pub struct Figures {
     pub cache_misses: Tally,
     pub cache_entries: Tally,
     pub waiting: Tally,
+    /// Rises for as long as the worker goes round its loop.
+    pub rounds: Tally,
+    /// 1 once a worker that is handing over has no connection left.
+    pub has_handed_over: Tally,
 }

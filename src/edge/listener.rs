@@ -43,7 +43,8 @@ fn patiently<T>(address: SocketAddr, attempt: impl Fn() -> io::Result<T>) -> Res
             Err(_) if Instant::now() < give_up => thread::sleep(Duration::from_millis(50)),
             Err(_) => {
                 return Err(anyhow!(
-                    "address {address} is already in use; stop what listens there, or change `listen`"
+                    "address {address} is already in use; stop what listens there, or change `listen`. A running \
+                     rta-edge is replaced with `serve --takeover`"
                 ));
             }
         }
@@ -59,7 +60,7 @@ pub fn check_free(address: SocketAddr) -> Result<()> {
 }
 
 /// One listener for each worker, among which the kernel spreads connections.
-pub(super) fn bind_shared(address: SocketAddr, count: usize) -> Result<Vec<TcpListener>> {
+pub fn bind_shared(address: SocketAddr, count: usize) -> Result<Vec<TcpListener>> {
     patiently(address, || {
         // SO_REUSEPORT would admit us beside another server, so first see that a plain bind works. Holding the
         // abstract name keeps a server that starts at the same moment out of the gap between the two steps.
@@ -68,4 +69,13 @@ pub(super) fn bind_shared(address: SocketAddr, count: usize) -> Result<Vec<TcpLi
         bind(address, false)?;
         (0..count).map(|_| listen(bind(address, true)?)).collect()
     })
+}
+
+/// Adds to a predecessor's listeners until there is one for each worker. None is ever dropped, since closing one resets
+/// the connections that wait in it.
+pub fn bind_beside(mut listeners: Vec<TcpListener>, address: SocketAddr, count: usize) -> Result<Vec<TcpListener>> {
+    while listeners.len() < count {
+        listeners.push(patiently(address, || listen(bind(address, true)?))?);
+    }
+    Ok(listeners)
 }

@@ -3,11 +3,15 @@
 mod bidder;
 mod caps;
 mod connection;
+mod door;
 mod facts;
 mod figures;
 mod http;
 mod listener;
+mod load;
 mod outbox;
+#[cfg(test)]
+mod simulation;
 mod snapshot;
 mod ticket;
 mod traffic;
@@ -15,20 +19,21 @@ mod wheel;
 mod worker;
 
 use std::{
+    net::TcpListener,
     os::unix::net::UnixStream,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-        mpsc,
-    },
+    sync::{Arc, mpsc},
     thread::{self, JoinHandle},
 };
 
 use anyhow::{Context, Result};
 use arc_swap::ArcSwap;
+pub use connection::Migrant;
+use crossbeam_queue::SegQueue;
+use crossbeam_utils::atomic::AtomicCell;
+pub use door::make_room_for_connections;
 pub use figures::{ChannelFigures, DEGRADED, Figures, OUTCOMES};
 pub use http::STATUSES;
-pub use listener::{bind_alone, check_free};
+pub use listener::{bind_alone, bind_beside, bind_shared, check_free};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 pub use snapshot::Snapshot;
 use worker::Worker;
@@ -40,6 +45,19 @@ use crate::{
     telemetry::PerWorker,
 };
 
+/// What workers are to do with connections.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Duty {
+    Serve,
+    /// Accept none, and give up each between two requests. A successor's workers also wait in this.
+    HandOver,
+    /// Close the listeners, and each connection after its next reply.
+    Stop,
+    /// Return once nothing waits for the store, and leave the listeners as they are: another server has them.
+    Leave,
+}
+
 /// What all workers, and the threads that control them, have in common.
 pub struct Shared {
     pub settings: Arc<Settings>,
@@ -49,7 +67,10 @@ pub struct Shared {
     pub channel_figures: Vec<PerWorker<ChannelFigures>>,
     /// One for each worker.
     inboxes: Vec<Arc<Inbox>>,
-    stopping: AtomicBool,
+    duty: AtomicCell<Duty>,
+    /// Connections for each worker to take on, and those that workers have given up. Open files bound both.
+    arrivals: PerWorker<SegQueue<Migrant>>,
+    departures: SegQueue<Migrant>,
 }
 
 impl Shared {
@@ -59,7 +80,9 @@ impl Shared {
             store,
             figures: PerWorker::new(settings.workers),
             channel_figures: settings.channels.iter().map(|_| PerWorker::new(settings.workers)).collect(),
-            stopping: AtomicBool::new(false),
+            duty: AtomicCell::new(Duty::HandOver),
+            arrivals: PerWorker::new(settings.workers),
+            departures: SegQueue::new(),
             inboxes,
             settings,
         }
@@ -71,7 +94,36 @@ impl Shared {
         self.wake_workers();
     }
 
-    fn wake_workers(&self) {
+    pub fn set_duty(&self, duty: Duty) {
+        self.duty.store(duty);
+        self.wake_workers();
+    }
+
+    /// Workers take them on once they serve.
+    pub fn admit(&self, migrants: Vec<Migrant>) {
+        for migrant in migrants {
+            let held = |worker| self.arrivals.of(worker).len() as u64 + self.figures.of(worker).connections_open.get();
+            let emptiest = (0..self.settings.workers).min_by_key(|&worker| held(worker)).unwrap_or(0);
+            self.arrivals.of(emptiest).push(migrant);
+        }
+        self.wake_workers();
+    }
+
+    pub fn take_departures(&self) -> impl Iterator<Item = Migrant> {
+        std::iter::from_fn(|| self.departures.pop())
+    }
+
+    /// Undoes a handover, given the connections that had been taken.
+    pub fn resume(&self, migrants: Vec<Migrant>) {
+        self.admit(migrants);
+        self.set_duty(Duty::Serve);
+    }
+
+    pub fn has_handed_over(&self) -> bool {
+        self.figures.iter().all(|figures| figures.has_handed_over.get() == 1)
+    }
+
+    pub fn wake_workers(&self) {
         self.inboxes.iter().for_each(|inbox| inbox.wake());
     }
 }
@@ -79,24 +131,26 @@ impl Shared {
 pub struct Workers {
     shared: Arc<Shared>,
     threads: Vec<JoinHandle<()>>,
+    pub listeners: Vec<Arc<TcpListener>>,
     pub drivers: Vec<Driver>,
 }
 
 impl Workers {
-    /// Starts one worker for each inbox, given its bell, and returns once all accept connections.
-    pub fn start(shared: &Arc<Shared>, bells: Vec<UnixStream>) -> Result<Self> {
-        let listeners = listener::bind_shared(shared.settings.listen, bells.len())?;
+    /// Starts one worker for each inbox, given its bell. They accept nothing until their duty is to serve.
+    pub fn start(shared: &Arc<Shared>, bells: Vec<UnixStream>, listeners: Vec<TcpListener>) -> Result<Self> {
+        let listeners = Vec::from_iter(listeners.into_iter().map(Arc::new));
         let allowed = sched_getaffinity(None).context("cannot read which cores this process may use")?;
         let cores = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).cycle();
         let (started, reports) = mpsc::channel();
         let mut threads = Vec::new();
-        for (number, ((listener, bell), core)) in listeners.into_iter().zip(bells).zip(cores).enumerate() {
+        for (number, (bell, core)) in bells.into_iter().zip(cores).enumerate() {
+            let own = listeners.iter().skip(number).step_by(shared.settings.workers).cloned().collect();
             let (shared, started) = (shared.clone(), started.clone());
             let work = move || {
                 if shared.settings.pin_workers {
                     pin_to(core);
                 }
-                match Worker::new(number, shared, listener, bell) {
+                match Worker::new(number, shared, own, bell) {
                     Ok((worker, driver)) => {
                         let _ = started.send(Ok(driver));
                         // Going on without it would leave a socket that takes connections and never answers.
@@ -108,17 +162,22 @@ impl Workers {
             threads.push(thread::Builder::new().name(format!("worker-{number}")).spawn(work)?);
         }
         let drivers = reports.iter().take(threads.len()).collect::<Result<_, _>>().context("cannot start a worker")?;
-        Ok(Self { shared: shared.clone(), threads, drivers })
+        Ok(Self { shared: shared.clone(), threads, listeners, drivers })
     }
 
-    /// Stops accepting, answers what has arrived, and returns.
-    pub fn stop(self) {
-        self.shared.stopping.store(true, Relaxed);
-        self.shared.wake_workers();
+    /// Returns once the workers have carried out their last duty, which is to stop or to leave.
+    pub fn end(self, duty: Duty) {
+        self.shared.set_duty(duty);
         for thread in self.threads {
             let _ = thread.join();
         }
     }
+}
+
+/// Lowers the calling thread's priority for good, so that long work does not delay requests, which have deadlines.
+pub fn give_way() {
+    // On Linux this is of the thread alone. If it fails, the work is still done.
+    let _ = rustix::process::nice(10);
 }
 
 fn pin_to(core: usize) {

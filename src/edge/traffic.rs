@@ -4,22 +4,48 @@
 //! table overlap. A connection is read on while a request of its waits for the store, so a pipelined request's
 //! deadline runs from its own arrival or, if its connection was held, from when that is read again.
 
-use std::{sync::Arc, time::Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use super::{
-    Figures, Shared,
+    Duty, Figures, Shared,
     bidder::{Arrival, Bidder, Handled},
-    connection::{Connection, Stage},
+    connection::{Connection, Migrant, Stage},
     http::{self, Event, Persistence, Refusal},
     outbox::{Grants, Spares},
 };
 use crate::{
     limits,
-    net::{Key, Shutdown, Sockets},
+    net::{Key, Shutdown, Streams},
 };
 
 /// Enough ids to keep main memory busy, and few enough that the requests stay in the nearest cache.
 const DECIDED_TOGETHER: usize = 16;
+
+/// What holds for all of one round's requests.
+#[derive(Clone, Copy)]
+pub struct Round {
+    pub start: Instant,
+    pub unix_ms: i64,
+    /// How long they were in the kernel's queues before that, if it was long enough to tell.
+    pub queued: Duration,
+    pub duty: Duty,
+}
+
+impl Round {
+    fn arrival(&self) -> Instant {
+        self.start.checked_sub(self.queued).unwrap_or(self.start)
+    }
+
+    /// A framer's state stays behind, so a connection leaves only between two requests.
+    fn hands_over(&self, connection: &Connection) -> bool {
+        self.duty == Duty::HandOver
+            && matches!(connection.stage, Stage::Reading | Stage::Held)
+            && !connection.framer.is_within_a_request()
+    }
+}
 
 pub struct Traffic {
     shared: Arc<Shared>,
@@ -38,8 +64,7 @@ pub struct Traffic {
     released: Vec<Key>,
     reply: Vec<u8>,
     spares: Spares,
-    /// The arrival time of this round's requests. Their bytes were there when it began.
-    round_start: Instant,
+    round: Round,
 }
 
 impl Traffic {
@@ -58,7 +83,7 @@ impl Traffic {
             released: Vec::new(),
             reply: Vec::new(),
             spares: Spares::default(),
-            round_start: now,
+            round: Round { start: now, unix_ms: 0, queued: Duration::ZERO, duty: Duty::Serve },
         }
     }
 
@@ -79,7 +104,7 @@ impl Traffic {
         if key >= self.connections.len() {
             self.connections.resize_with(key + 1, || None);
         }
-        self.connections[key] = Some(Connection::new(self.round_start));
+        self.connections[key] = Some(Connection::new(self.round.start));
         self.open += 1;
         self.figures().connections_open.set(self.open as u64);
     }
@@ -93,9 +118,13 @@ impl Traffic {
         Some(connection)
     }
 
-    pub fn start_round(&mut self, now: Instant) {
-        self.round_start = now;
-        self.bidder.take_newest_snapshot();
+    pub fn start_round(&mut self, round: Round) {
+        // No event tells that a socket has stopped receiving, or that a takeover has failed.
+        if round.duty == Duty::HandOver || round.duty != self.round.duty {
+            (0..self.connections.len()).for_each(|key| _ = self.touch(key));
+        }
+        self.round = round;
+        self.bidder.start_round(round.start, round.unix_ms);
         while let Some(key) = self.released.pop() {
             if let Some(connection) = self.touch(key).filter(|connection| connection.stage == Stage::Held) {
                 connection.stage = Stage::Reading;
@@ -130,6 +159,10 @@ impl Traffic {
         while !input.is_empty()
             && let Some(connection) = &mut self.connections[key]
         {
+            if self.round.hands_over(connection) {
+                connection.stage = Stage::Held;
+                break;
+            }
             if self.undecided.len() == DECIDED_TOGETHER || !connection.outbox.has_room(self.undecided.len()) {
                 if self.undecided.is_empty() {
                     connection.stage = Stage::Held;
@@ -142,13 +175,15 @@ impl Traffic {
             let event = connection.framer.next(&mut input, &self.channel_names);
             // A request that trickles in does not get more time with each byte.
             if !connection.framer.is_within_a_request() {
-                connection.read_by = self.round_start + limits::IDLE_TIME;
+                connection.read_by = self.round.start + limits::IDLE_TIME;
             } else if !was_within_a_request {
-                connection.read_by = self.round_start + limits::TRANSFER_TIME;
+                connection.read_by = self.round.start + limits::TRANSFER_TIME;
             }
             let persistence = match &event {
                 Ok(None) => break,
                 Ok(Some(Event::Continue)) => Persistence::Implied,
+                // Told so in a reply, a client closes between two requests and loses neither.
+                Ok(Some(Event::Request(..))) if self.round.duty == Duty::Stop && input.is_empty() => Persistence::Close,
                 Ok(Some(Event::Request(head, _))) => head.persistence,
                 Err(_) => Persistence::Close,
             };
@@ -188,7 +223,7 @@ impl Traffic {
         for (arrival, persistence) in &mut self.undecided {
             let Some(Connection { outbox, .. }) = &mut self.connections[arrival.connection] else { continue };
             self.reply.clear();
-            match self.bidder.handle(arrival, self.round_start, &mut self.reply) {
+            match self.bidder.handle(arrival, self.round.arrival(), &mut self.reply) {
                 Handled::Answered(grant) => {
                     outbox.add(&self.reply, grant, *persistence, &mut self.spares);
                     self.answered.push(arrival.channel);
@@ -219,9 +254,9 @@ impl Traffic {
     }
 
     /// Gives up on the connections that have run out of time.
-    pub fn sweep(&mut self, sockets: &Sockets) {
+    pub fn sweep(&mut self, sockets: &impl Streams) {
         for key in 0..self.connections.len() {
-            if self.connections[key].as_ref().is_some_and(|connection| connection.is_overdue(self.round_start)) {
+            if self.connections[key].as_ref().is_some_and(|connection| connection.is_overdue(self.round.start)) {
                 // This fails a send that is under way, which then reports how much of it went.
                 sockets.shut_down(key, Shutdown::Both);
                 self.peer_finished(key, true);
@@ -231,17 +266,18 @@ impl Traffic {
     }
 
     /// Each connection still gets what has arrived, and then the end of the stream.
-    pub fn stop_reading(&self, sockets: &Sockets) {
+    pub fn stop_reading(&self, sockets: &impl Streams) {
         let open = self.connections.iter().enumerate().filter(|(_, connection)| connection.is_some());
         open.for_each(|(key, _)| sockets.shut_down(key, Shutdown::Read));
     }
 
-    pub fn end_round(&mut self, sockets: &mut Sockets, clock: impl FnOnce() -> Instant) {
+    pub fn end_round(&mut self, sockets: &mut impl Streams, clock: impl FnOnce() -> Instant) {
         self.decide();
         // No reply leaves before the round ends, so this is when they were all answered.
         let now = clock();
+        let time = now - self.round.arrival();
         for channel in self.answered.drain(..) {
-            self.shared.channel_figures[channel].of(self.worker).duration.record(now - self.round_start);
+            self.shared.channel_figures[channel].of(self.worker).duration.record(time);
         }
         self.bidder.catch_up(now);
         while let Some(key) = self.bidder.settled.pop() {
@@ -255,7 +291,7 @@ impl Traffic {
     }
 
     /// Sends what is ready, and moves the connection on to its next stage.
-    fn tend(&mut self, key: Key, sockets: &mut Sockets, now: Instant) {
+    fn tend(&mut self, key: Key, sockets: &mut impl Streams, now: Instant) {
         let Some(connection) = &mut self.connections[key] else { return };
         connection.is_touched = false;
         self.kept_bytes -= connection.counted_bytes;
@@ -279,10 +315,14 @@ impl Traffic {
         }
         let is_over = connection.peer_has_finished || connection.stage == Stage::Broken;
         match connection.stage {
+            _ if self.round.hands_over(connection) => return self.hand_over(key, sockets),
             Stage::Held if connection.outbox.has_room(0) => self.released.push(key),
             Stage::Held => {}
             _ if !connection.owes_nothing() => {}
-            _ if is_over => return self.close(key, sockets),
+            _ if is_over => {
+                sockets.close(key);
+                return drop(self.remove(key));
+            }
             Stage::Finishing => {
                 sockets.shut_down(key, Shutdown::Write);
                 (connection.stage, connection.read_by) = (Stage::Lingering, now + limits::LINGER_TIME);
@@ -292,11 +332,25 @@ impl Traffic {
         sockets.set_receiving(key, connection.stage != Stage::Held);
     }
 
-    fn close(&mut self, key: Key, sockets: &mut Sockets) {
-        sockets.close(key);
-        self.connections[key] = None;
+    /// Stops reading, and lets the connection go once it has had all its replies.
+    fn hand_over(&mut self, key: Key, sockets: &mut impl Streams) {
+        let Some(connection) = &mut self.connections[key] else { return };
+        connection.stage = Stage::Held;
+        sockets.set_receiving(key, false);
+        if connection.owes_nothing()
+            && let Some(socket) = sockets.release(key)
+            && let Some(Connection { unframed, .. }) = self.remove(key)
+        {
+            self.shared.departures.push(Migrant { socket, unframed });
+        }
+    }
+
+    fn remove(&mut self, key: Key) -> Option<Connection> {
+        let connection = self.connections[key].take()?;
+        self.kept_bytes -= connection.counted_bytes;
         self.open -= 1;
         self.figures().connections_open.set(self.open as u64);
+        Some(connection)
     }
 }
 

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     media::Fault,
-    net::{Driver, Event, Key, Sockets},
+    net::{Driver, Event, Key, Sockets, Streams},
 };
 
 const BROKEN: Fault = "the connection ended before the reply";

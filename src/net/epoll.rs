@@ -17,7 +17,8 @@ use slab::Slab;
 use super::{Chunk, Event, Key};
 use crate::limits::{RECEIVE_BUFFER_BYTES, RECEIVE_BUFFERS};
 
-const LISTENER: u64 = u64::MAX;
+/// Added to a listener's number, to tell it from a key.
+const LISTENER: u64 = 1 << 63;
 const EVENTS_PER_WAIT: usize = 128;
 /// The most that one socket is read in a round.
 const READ_BYTES: usize = RECEIVE_BUFFERS * RECEIVE_BUFFER_BYTES / EVENTS_PER_WAIT;
@@ -61,8 +62,8 @@ impl Epoll {
         key
     }
 
-    pub fn watch(&mut self, listener: BorrowedFd) -> io::Result<()> {
-        let (data, once) = (EventData::new_u64(LISTENER), EventFlags::IN | EventFlags::ONESHOT);
+    pub fn watch(&mut self, listener: BorrowedFd, number: usize) -> io::Result<()> {
+        let (data, once) = (EventData::new_u64(LISTENER + number as u64), EventFlags::IN | EventFlags::ONESHOT);
         Ok(epoll::modify(&self.epoll, listener, data, once)
             .or_else(|_| epoll::add(&self.epoll, listener, data, once))?)
     }
@@ -89,6 +90,11 @@ impl Epoll {
         self.closed.push(key);
     }
 
+    pub fn release(&mut self, key: Key) -> Option<OwnedFd> {
+        let is_quiet = self.sockets[key].interest.is_empty() && self.news.iter().all(|(other, _)| *other != key);
+        is_quiet.then(|| self.sockets.remove(key).fd)
+    }
+
     pub fn bytes(&self, chunk: Chunk) -> &[u8] {
         &self.received[chunk.start..][..chunk.length]
     }
@@ -105,8 +111,8 @@ impl Epoll {
         let mut filled = 0;
         for place in 0..self.ready.len() {
             let name = self.ready[place].data.u64();
-            if name == LISTENER {
-                events.push(Event::Acceptable);
+            if let Some(number) = name.checked_sub(LISTENER) {
+                events.push(Event::Acceptable(number as usize));
                 continue;
             }
             self.go_on_sending(name as Key);

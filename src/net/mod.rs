@@ -8,7 +8,7 @@ mod ring;
 
 use std::{
     io,
-    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
     time::Duration,
 };
 
@@ -24,8 +24,8 @@ pub enum Event {
     Ended(Key, io::Result<()>),
     /// Gives back the buffer, with the number of its bytes that were sent. Fewer than all means a broken connection.
     Sent(Key, Vec<u8>, usize),
-    /// The watched listener has a connection to accept.
-    Acceptable,
+    /// The listener that was watched under this number has a connection to accept.
+    Acceptable(usize),
 }
 
 /// Received bytes, which `Sockets::bytes` shows until the next wait.
@@ -50,6 +50,23 @@ impl Driver {
     pub fn name(&self) -> &'static str {
         if *self == Self::IoUring { "io_uring" } else { "epoll" }
     }
+}
+
+/// What can be done to an open socket. A simulation stands in for it.
+pub trait Streams {
+    /// Turning it off takes a round or two, in which more may arrive.
+    fn set_receiving(&mut self, key: Key, is_wanted: bool);
+
+    /// One buffer at a time: wait for its `Sent` before sending another on the same socket.
+    fn send(&mut self, key: Key, bytes: Vec<u8>);
+
+    fn shut_down(&self, key: Key, how: Shutdown);
+
+    /// Later waits give no event for the socket. The caller must skip those that it already has.
+    fn close(&mut self, key: Key);
+
+    /// Gives the socket back, untouched, once it has stopped receiving and all its events have been given out.
+    fn release(&mut self, key: Key) -> Option<OwnedFd>;
 }
 
 /// Must stay on the thread that made it.
@@ -85,30 +102,22 @@ impl Sockets {
         on_backend!(&mut self.0, add(socket))
     }
 
-    /// Asks for one `Acceptable`. There can be one listener, and it must stay open until this is dropped.
-    pub fn watch(&mut self, listener: &impl AsFd) -> io::Result<()> {
-        on_backend!(&mut self.0, watch(listener.as_fd()))
+    /// Asks for one `Acceptable`. The listener must stay open until this is dropped.
+    pub fn watch(&mut self, listener: &impl AsFd, number: usize) -> io::Result<()> {
+        on_backend!(&mut self.0, watch(listener.as_fd(), number))
     }
 
-    /// Turning it off takes a round or two, in which more may arrive.
-    pub fn set_receiving(&mut self, key: Key, is_wanted: bool) {
-        on_backend!(&mut self.0, set_receiving(key, is_wanted))
-    }
-
-    /// One buffer at a time: wait for its `Sent` before sending another on the same socket.
-    pub fn send(&mut self, key: Key, bytes: Vec<u8>) {
-        on_backend!(&mut self.0, send(key, bytes))
-    }
-
-    pub fn shut_down(&self, key: Key, how: Shutdown) {
+    /// How long ago the kernel last got bytes for a TCP socket, to within one of its ticks: 1 to 10 ms.
+    pub fn time_since_arrival(&self, key: Key) -> Duration {
         let socket: BorrowedFd = on_backend!(&self.0, socket(key));
-        // It fails only if the connection is broken already.
-        let _ = rustix::net::shutdown(socket, how);
-    }
-
-    /// Later waits give no event for the socket. The caller must skip those that it already has.
-    pub fn close(&mut self, key: Key) {
-        on_backend!(&mut self.0, close(key))
+        let mut length = size_of::<libc::tcp_info>() as libc::socklen_t;
+        // SAFETY: the structure is all integers, and the kernel writes at most `length` bytes of it.
+        let info = unsafe {
+            let mut info: libc::tcp_info = std::mem::zeroed();
+            libc::getsockopt(socket.as_raw_fd(), libc::SOL_TCP, libc::TCP_INFO, (&raw mut info).cast(), &mut length);
+            info
+        };
+        Duration::from_millis(info.tcpi_last_data_recv.into())
     }
 
     pub fn bytes(&self, chunk: Chunk) -> &[u8] {
@@ -124,6 +133,30 @@ impl Sockets {
             Backend::Ring(ring) => ring.wait(timeout, gather, events),
             Backend::Epoll(epoll) => epoll.wait(timeout, events),
         }
+    }
+}
+
+impl Streams for Sockets {
+    fn set_receiving(&mut self, key: Key, is_wanted: bool) {
+        on_backend!(&mut self.0, set_receiving(key, is_wanted))
+    }
+
+    fn send(&mut self, key: Key, bytes: Vec<u8>) {
+        on_backend!(&mut self.0, send(key, bytes))
+    }
+
+    fn shut_down(&self, key: Key, how: Shutdown) {
+        let socket: BorrowedFd = on_backend!(&self.0, socket(key));
+        // It fails only if the connection is broken already.
+        let _ = rustix::net::shutdown(socket, how);
+    }
+
+    fn close(&mut self, key: Key) {
+        on_backend!(&mut self.0, close(key))
+    }
+
+    fn release(&mut self, key: Key) -> Option<OwnedFd> {
+        on_backend!(&mut self.0, release(key))
     }
 }
 

@@ -114,11 +114,50 @@ fn a_listener_reports_once_for_each_watch() {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let _peer = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
         for _ in 0..2 {
-            sockets.watch(&listener).unwrap();
-            run(&mut sockets, |_, event| matches!(event, Event::Acceptable));
+            sockets.watch(&listener, 7).unwrap();
+            run(&mut sockets, |_, event| matches!(event, Event::Acceptable(7)));
             let mut events = Vec::new();
             sockets.wait(Duration::from_millis(5), false, &mut events).unwrap();
             assert!(events.is_empty());
         }
     }
+}
+
+#[test]
+fn a_released_socket_has_every_byte_that_was_not_given_out() {
+    for mut sockets in both_drivers() {
+        let (key, mut peer) = pair(&mut sockets);
+        let stream = Vec::from_iter((0..4 << 20).map(|place: u32| (place / 5) as u8));
+        let (mut received, mut events) = (Vec::new(), Vec::new());
+        thread::scope(|scope| {
+            let stream = &stream;
+            scope.spawn(move || peer.write_all(stream).unwrap());
+            let socket = loop {
+                if let Some(socket) = sockets.release(key) {
+                    break socket;
+                }
+                sockets.wait(Duration::from_millis(1), false, &mut events).unwrap();
+                for event in events.drain(..) {
+                    let Event::Received(_, chunk) = event else { panic!("{event:?}") };
+                    received.extend_from_slice(sockets.bytes(chunk));
+                    sockets.set_receiving(key, false);
+                }
+            };
+            assert!(UnixStream::from(socket).read_to_end(&mut received).unwrap() > 0);
+        });
+        assert!(received == stream);
+    }
+}
+
+#[test]
+fn the_kernel_tells_how_long_bytes_have_waited() {
+    let (listener, [mut sockets, _]) = (TcpListener::bind("127.0.0.1:0").unwrap(), both_drivers());
+    let mut peer = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    let key = sockets.add(listener.accept().unwrap().0.into());
+    thread::sleep(Duration::from_millis(100));
+    let sent = Instant::now();
+    peer.write_all(b"request").unwrap();
+    thread::sleep(Duration::from_millis(100));
+    let waited = sockets.time_since_arrival(key);
+    assert!(waited >= Duration::from_millis(50) && waited <= sent.elapsed() + Duration::from_millis(20), "{waited:?}");
 }

@@ -1,6 +1,6 @@
 //! The embedded store's live audiences and file, beside the counts that every node has.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use parking_lot::Mutex;
@@ -21,6 +21,16 @@ impl Embedded {
         Ok(Self { live, journal, save_errors: Tally::default() })
     }
 
+    /// Empty, for the server that has the file to fill from its memory. Do not save before it has closed the file.
+    pub fn inherit(data_dir: &Path, most_live_ids: usize) -> Self {
+        let journal = Mutex::new(Journal::inherit(data_dir));
+        Self { live: LocalLive::new(most_live_ids), journal, save_errors: Tally::default() }
+    }
+
+    pub fn file(data_dir: &Path) -> PathBuf {
+        Journal::path(data_dir)
+    }
+
     /// Blocks until all changes so far are on disk.
     pub fn save(&self, counts: &LocalCounts) -> Result<()> {
         let mut journal = self.journal.lock();
@@ -28,7 +38,9 @@ impl Embedded {
     }
 
     pub fn close(&self, counts: &LocalCounts) -> Result<()> {
-        self.save(counts).inspect(|()| self.journal.lock().close())
+        let saved = self.save(counts);
+        self.journal.lock().close();
+        saved
     }
 }
 

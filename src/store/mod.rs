@@ -1,5 +1,6 @@
 //! Where counts, live audiences and remote audiences are: on the node, or in Redis.
 
+mod admission;
 mod breaker;
 mod embedded;
 mod inbox;
@@ -9,10 +10,10 @@ mod versions;
 
 use std::{sync::Arc, time::Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 pub use embedded::Embedded;
 pub use inbox::{Answer, Inbox};
-pub use local::{LiveFull, LocalCounts};
+pub use local::{Entry, LiveFull, LocalCounts, Table};
 pub use versions::Versions;
 
 use crate::{
@@ -70,15 +71,27 @@ impl Store {
             Some(expiry_ms) => embedded.live.add(&members, expiry_ms, unix_now_ms())?,
             None => embedded.live.remove(&members),
         }
+        // Checked last: if the seal comes after this, the write is among the changes that are handed over.
+        ensure!(!embedded.live.table.is_sealed(), "this server is being replaced");
         embedded.save(&self.local)
+    }
+
+    /// The counts on the node and, with the embedded store, the live audiences.
+    pub fn tables(&self) -> Vec<&Table> {
+        [&self.local.table].into_iter().chain(self.embedded().map(|embedded| &embedded.live.table)).collect()
+    }
+
+    /// Takes in a predecessor's entries for one of `tables`.
+    pub fn restore(&self, table: usize, entries: impl Iterator<Item = Entry>) -> Result<()> {
+        let table = *self.tables().get(table).context("there is no such table")?;
+        entries.for_each(|entry| table.shard_of(entry.key).restore(entry));
+        self.local.mark_used();
+        Ok(())
     }
 
     /// Frees what has expired.
     pub fn sweep(&self, now: i64) {
-        self.local.table.sweep(now);
-        if let Some(embedded) = self.embedded() {
-            embedded.live.table.sweep(now);
-        }
+        self.tables().iter().for_each(|table| table.sweep(now));
     }
 }
 
@@ -125,6 +138,8 @@ pub enum Cause {
     Error,
     /// Too many requests are waiting already.
     QueueFull,
+    /// It could not have had its answer in time, so it did not ask.
+    Overload,
     /// The embedded store holds `max_local_counts`.
     StoreFull,
     /// Redis has lost a remote audience, or part of it.
@@ -132,11 +147,12 @@ pub enum Cause {
 }
 
 impl Cause {
-    pub const ALL: [(Self, &str); 6] = [
+    pub const ALL: [(Self, &str); 7] = [
         (Self::Deadline, "deadline"),
         (Self::Unavailable, "unavailable"),
         (Self::Error, "error"),
         (Self::QueueFull, "queue_full"),
+        (Self::Overload, "overload"),
         (Self::StoreFull, "store_full"),
         (Self::AudienceMissing, "audience_missing"),
     ];

@@ -19,3 +19,4 @@ mod queries;
 mod redis;
 mod reload;
 mod serving;
+mod takeover;

@@ -1,6 +1,6 @@
 //! The process: its workers, its I/O driver, its address and its end.
 
-use std::{fs, net::TcpStream, process::Command, thread};
+use std::{fs, net::TcpStream, os::unix::process::ExitStatusExt, process::Command, thread};
 
 use rustix::thread::{CpuSet, sched_getaffinity};
 
@@ -120,4 +120,34 @@ fn a_request_that_waits_for_redis_at_sigterm_still_gets_its_answer() {
     node.process.as_ref().unwrap().signal(Signal::TERM);
     assert_eq!(medium.receive_message().texts(1), ["a"]);
     medium.assert_closed();
+}
+
+#[test]
+fn while_it_drains_it_is_unready_and_answers_and_then_each_last_reply_says_close() {
+    let mut node = Node::new(&Setup { server: "drain_time = '5m'".into(), ..Setup::default() }, POLICY).started();
+    let (mut medium, mut process) = (node.connect(), node.process.take().unwrap());
+    process.signal(Signal::TERM);
+    wait_for("/readyz to turn", || node.admin("GET", "/readyz").0 == 503);
+    assert_eq!([medium.tencent("a"), node.connect().tencent("b")], [["all"]; 2]);
+    assert_eq!(node.metric("rta_requests_total", &[]), 2);
+
+    process.signal(Signal::TERM);
+    wait_for("a reply that says close", || {
+        medium.send(http_post("tencent", &tencent_request("a").encode()));
+        medium.receive().headers.contains(&"Connection: close".into())
+    });
+    medium.assert_closed();
+    drop(medium);
+    assert_eq!(process.0.wait().unwrap().code(), Some(0), "{}", node.log());
+}
+
+#[test]
+fn a_worker_that_panics_takes_the_process_and_its_socket_with_it() {
+    let mut node = Node::new(&Setup::default(), POLICY);
+    node.start(with_workers_doomed(node.command(&["serve"])));
+    let mut process = node.process.take().unwrap();
+    let connects = || TcpStream::connect(("127.0.0.1", node.port)).is_ok();
+    wait_for("the process to end", || !connects() && process.0.try_wait().unwrap().is_some());
+    assert_eq!(process.0.wait().unwrap().signal(), Some(libc::SIGABRT));
+    assert_mentions(&node.log(), &["worker-", "panicked"]);
 }

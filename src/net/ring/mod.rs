@@ -26,7 +26,7 @@ const COMPLETIONS: u32 = 8192;
 const GATHERED_EVENTS: usize = 32;
 const GATHER_TIME: Duration = Duration::from_micros(250);
 
-/// The low bits of an operation's `user_data`. The rest are the socket's key.
+/// The low bits of an operation's `user_data`. The rest are the socket's key, or the listener's number.
 const RECEIVE: u64 = 0;
 const SEND: u64 = 1;
 const WATCH: u64 = 2;
@@ -98,9 +98,9 @@ impl Ring {
         key
     }
 
-    pub fn watch(&mut self, listener: BorrowedFd) -> io::Result<()> {
+    pub fn watch(&mut self, listener: BorrowedFd, number: usize) -> io::Result<()> {
         let poll = opcode::PollAdd::new(Fd(listener.as_raw_fd()), PollFlags::IN.bits().into());
-        self.push(poll.build().user_data(WATCH));
+        self.push(poll.build().user_data(tag(number, WATCH)));
         Ok(())
     }
 
@@ -144,6 +144,12 @@ impl Ring {
             self.cancel(tag(key, SEND));
         }
         self.closed.push(key);
+    }
+
+    pub fn release(&mut self, key: Key) -> Option<OwnedFd> {
+        let socket = &self.sockets[key];
+        let is_quiet = matches!(socket.receive, Receive::Off | Receive::Ended) && socket.sending.is_none();
+        is_quiet.then(|| self.sockets.remove(key).fd)
     }
 
     pub fn bytes(&self, chunk: Chunk) -> &[u8] {
@@ -195,7 +201,7 @@ impl Ring {
                     let bytes = socket.sending.take().filter(|_| !socket.is_closed);
                     events.extend(bytes.map(|bytes| Event::Sent(key, bytes, completion.result().max(0) as usize)));
                 }
-                WATCH => events.push(Event::Acceptable),
+                WATCH => events.push(Event::Acceptable(key)),
                 _ => {}
             }
         }

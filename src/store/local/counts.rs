@@ -21,7 +21,8 @@ impl LocalCounts {
         Self { shard_entries: most_entries / table.shard_count(), table, used: AtomicBool::new(is_journalled) }
     }
 
-    /// Checks and counts in one step. `None`, with nothing counted, if there is no room for a new count.
+    /// Checks and counts in one step. `None`, with nothing counted, if there is no room for a new count or the
+    /// table is sealed.
     pub fn claim(&self, claim: &Claim) -> Option<Counts> {
         let mut shard = self.table.shard_of(claim.device);
         let value = |count: &Count| shard.get(count.key(claim.device)).map_or(0, |entry| entry.value);
@@ -29,17 +30,21 @@ impl LocalCounts {
         let additions = claim.additions(&before);
         let added = || claim.counts.iter().zip(&before).zip(&additions).filter(|(_, added)| **added).map(|(c, _)| c);
         let new = added().filter(|(_, before)| **before == 0).count();
-        if new > 0 && shard.len() + new > self.shard_entries {
+        if (new > 0 && shard.len() + new > self.shard_entries) || self.table.is_sealed() {
             return None;
         }
         for (count, before) in added() {
             let expires = (count.window.end + GRACE_S) as u32;
             shard.set(Entry { key: count.key(claim.device), value: before + 1, expires });
         }
+        self.mark_used();
+        Some(before)
+    }
+
+    pub fn mark_used(&self) {
         if !self.used.load(Relaxed) {
             self.used.store(true, Relaxed);
         }
-        Some(before)
     }
 
     pub fn get(&self, device: u64, count: &Count) -> u32 {

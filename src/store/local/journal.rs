@@ -16,7 +16,6 @@ const FILE: &str = "store.redb";
 const VERSION: u32 = 1;
 const META: TableDefinition<&str, u32> = TableDefinition::new("meta");
 const LOGS: [TableDefinition<u64, &[u8]>; 2] = [TableDefinition::new("counts"), TableDefinition::new("live")];
-const ENTRY_BYTES: usize = 16;
 /// Just under 256 KiB, since redb rounds a page up to a power of two.
 const RECORD_ENTRIES: usize = 16_000;
 const REWRITTEN_PER_SAVE: usize = 256_000;
@@ -29,6 +28,16 @@ pub struct Journal {
     /// `None` after a failed write: redb must then be opened again.
     database: Option<Database>,
     logs: [Log; 2],
+    state: State,
+}
+
+#[derive(PartialEq)]
+enum State {
+    /// The tables came from another server's memory, and the file has not been looked at yet.
+    Inherited,
+    InStep,
+    /// Another server may have the file now.
+    Closed,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -53,7 +62,7 @@ impl Journal {
     /// Fills the tables, the counts and then the live audiences, from the file.
     pub fn open(data_dir: &Path, tables: [&Table; 2], now: i64) -> Result<Self> {
         std::fs::create_dir_all(data_dir).with_context(|| data_dir.display().to_string())?;
-        let path = data_dir.join(FILE);
+        let path = Self::path(data_dir);
         let remedy = "if it is damaged, delete it: counts and live audiences then start empty";
         let database = open(&path).map_err(|error| match error {
             DatabaseError::DatabaseAlreadyOpen => {
@@ -62,15 +71,26 @@ impl Journal {
             error => anyhow!("cannot open {}: {error}; {remedy}", path.display()),
         })?;
         let logs = load(&database, tables, now).with_context(|| format!("cannot read {}", path.display()))?;
-        Ok(Self { path, database: Some(database), logs })
+        Ok(Self { path, database: Some(database), logs, state: State::InStep })
+    }
+
+    /// For a takeover. The first save opens the file, and starts to write the tables out whole, since the last server
+    /// may have failed to save some of what it handed over.
+    pub fn inherit(data_dir: &Path) -> Self {
+        Self { path: Self::path(data_dir), database: None, logs: Default::default(), state: State::Inherited }
+    }
+
+    pub fn path(data_dir: &Path) -> PathBuf {
+        data_dir.join(FILE)
     }
 
     /// When this returns, all changes so far are on disk. After an error they are kept for the next try.
     pub fn save(&mut self, tables: [&Table; 2]) -> Result<()> {
+        ensure!(self.state != State::Closed, "this server is stopping");
         let changes =
             tables.map(|table| Vec::from_iter(table.shards_from(0).flat_map(|mut shard| shard.take_changes())));
         let is_due = |n: usize| !changes[n].is_empty() || self.logs[n].wants_rewrite(tables[n]);
-        if !is_due(0) && !is_due(1) {
+        if !is_due(0) && !is_due(1) && self.state == State::InStep {
             return Ok(());
         }
         let saved = self.commit(tables, &changes);
@@ -88,21 +108,30 @@ impl Journal {
         let database = self.database.take().map_or_else(|| open(&self.path), Ok)?;
         let (transaction, mut logs) = (database.begin_write()?, self.logs);
         for (n, log) in logs.iter_mut().enumerate() {
+            if self.state == State::Inherited {
+                *log = Log::to_rewrite(&transaction, LOGS[n])?;
+            }
             log.append(&transaction, LOGS[n], &changes[n])?;
             log.rewrite_some(&transaction, LOGS[n], tables[n])?;
         }
         transaction.commit()?;
-        (self.logs, self.database) = (logs, Some(database));
+        (self.logs, self.database, self.state) = (logs, Some(database), State::InStep);
         Ok(())
     }
 
     /// Spares the next start a recovery.
     pub fn close(&mut self) {
-        self.database = None;
+        (self.database, self.state) = (None, State::Closed);
     }
 }
 
 impl Log {
+    fn to_rewrite(transaction: &WriteTransaction, log: TableDefinition<u64, &[u8]>) -> Result<Self> {
+        let next_record = transaction.open_table(log)?.last()?.map_or(0, |(number, _)| number.value() + 1);
+        let rewrite = Rewrite { first_record: next_record, entries_before: 0, next_shard: 0 };
+        Ok(Self { next_record, entries: 0, rewrite: Some(rewrite) })
+    }
+
     fn wants_rewrite(&self, table: &Table) -> bool {
         let is_bloated = |kept: usize| kept == 0 || self.entries > 2 * kept + SLACK_ENTRIES;
         self.rewrite.is_some() || (self.entries > 0 && is_bloated(table.len()))
@@ -116,8 +145,7 @@ impl Log {
     ) -> Result<()> {
         let mut records = transaction.open_table(log)?;
         for entries in entries.chunks(RECORD_ENTRIES) {
-            let bytes: Vec<u8> = entries.iter().flat_map(|&entry| encode(entry)).collect();
-            records.insert(self.next_record, &bytes[..])?;
+            records.insert(self.next_record, &Entry::encode_all(entries)[..])?;
             self.next_record += 1;
         }
         self.entries += entries.len();
@@ -164,24 +192,15 @@ fn load(database: &Database, tables: [&Table; 2], now: i64) -> Result<[Log; 2]> 
     for ((log, definition), table) in logs.iter_mut().zip(LOGS).zip(tables) {
         for record in transaction.open_table(definition)?.iter()? {
             let (number, bytes) = record?;
-            for entry in bytes.value().as_chunks().0.iter().map(decode) {
+            for entry in Entry::decode_all(bytes.value()) {
                 let value = if i64::from(entry.expires) > now { entry.value } else { 0 };
                 table.shard_of(entry.key).restore(Entry { value, ..entry });
             }
             log.next_record = number.value() + 1;
-            log.entries += bytes.value().len() / ENTRY_BYTES;
+            log.entries += bytes.value().len() / Entry::BYTES;
         }
     }
     Ok(logs)
-}
-
-fn encode(entry: Entry) -> [u8; ENTRY_BYTES] {
-    (u128::from(entry.key) << 64 | u128::from(entry.value) << 32 | u128::from(entry.expires)).to_be_bytes()
-}
-
-fn decode(bytes: &[u8; ENTRY_BYTES]) -> Entry {
-    let bits = u128::from_be_bytes(*bytes);
-    Entry { key: (bits >> 64) as u64, value: (bits >> 32) as u32, expires: bits as u32 }
 }
 
 #[cfg(test)]
@@ -229,6 +248,22 @@ mod tests {
         journal.save(tables.each_ref()).unwrap();
         drop(journal);
         assert_eq!(reopen(folder.path(), 1, 0).0.logs.map(|log| log.entries), [0, 0]);
+    }
+
+    #[test]
+    fn inherited_tables_replace_what_the_file_had() {
+        let folder = tempfile::tempdir().unwrap();
+        let entry = |key, value| Entry { key: mix(key), value, expires: 9 };
+        let (mut journal, tables) = reopen(folder.path(), 100, 0);
+        [entry(1, 1), entry(2, 1)].into_iter().for_each(|entry| tables[0].shard_of(entry.key).set(entry));
+        journal.save(tables.each_ref()).unwrap();
+        journal.close();
+        assert!(journal.save(tables.each_ref()).is_err());
+
+        let tables = [(); 2].map(|()| Table::new(100, true));
+        [entry(2, 5), entry(3, 1)].into_iter().for_each(|entry| tables[0].shard_of(entry.key).restore(entry));
+        Journal::inherit(folder.path()).save(tables.each_ref()).unwrap();
+        assert_eq!(contents(&reopen(folder.path(), 100, 0).1[0]), contents(&tables[0]));
     }
 
     #[test]

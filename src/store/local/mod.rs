@@ -8,3 +8,4 @@ mod table;
 pub use counts::LocalCounts;
 pub use journal::Journal;
 pub use live::{LiveFull, LocalLive};
+pub use table::{Entry, Table};

@@ -1,6 +1,8 @@
 //! A map of small values that expire, in many shards. Workers meet only when they need the same shard at the same
 //! moment. A key's top 12 bits choose its shard.
 
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
 use crossbeam_utils::CachePadded;
 use hashbrown::{HashMap, HashTable};
 use parking_lot::{Mutex, MutexGuard};
@@ -21,10 +23,28 @@ pub struct Entry {
     pub expires: u32,
 }
 
+impl Entry {
+    pub const BYTES: usize = 16;
+
+    /// The store's file and a takeover both use this form, so it can never change.
+    pub fn encode_all(entries: &[Self]) -> Vec<u8> {
+        let bits =
+            |entry: &Self| u128::from(entry.key) << 64 | u128::from(entry.value) << 32 | u128::from(entry.expires);
+        entries.iter().flat_map(|entry| bits(entry).to_be_bytes()).collect()
+    }
+
+    pub fn decode_all(bytes: &[u8]) -> impl Iterator<Item = Self> {
+        let entry = |bits: u128| Self { key: (bits >> 64) as u64, value: (bits >> 32) as u32, expires: bits as u32 };
+        bytes.as_chunks().0.iter().map(move |bytes| entry(u128::from_be_bytes(*bytes)))
+    }
+}
+
 pub struct Shard {
     entries: HashTable<Entry>,
     /// What the journal has not taken yet, if there is a journal.
     changes: Option<HashMap<u64, Entry>>,
+    /// While the table is being copied to a successor, what has changed since this shard was.
+    uncopied: Option<HashMap<u64, Entry>>,
 }
 
 impl Shard {
@@ -34,7 +54,7 @@ impl Shard {
 
     pub fn set(&mut self, new: Entry) {
         self.restore(new);
-        if let Some(changes) = &mut self.changes {
+        for changes in [&mut self.changes, &mut self.uncopied].into_iter().flatten() {
             changes.insert(new.key, new);
         }
     }
@@ -61,6 +81,14 @@ impl Shard {
         self.changes.as_mut().map(std::mem::take).unwrap_or_default().into_values()
     }
 
+    /// Everything the first time, and then what has changed since the last.
+    pub fn copy_into(&mut self, copy: &mut Vec<Entry>) {
+        match self.uncopied.replace(HashMap::new()) {
+            Some(changes) => copy.extend(changes.into_values()),
+            None => copy.extend(self.entries()),
+        }
+    }
+
     /// For a change that could not be saved. A newer one for the same key stands.
     pub fn return_change(&mut self, change: Entry) {
         if let Some(changes) = &mut self.changes {
@@ -71,14 +99,30 @@ impl Shard {
 
 pub struct Table {
     shards: Box<[CachePadded<Mutex<Shard>>]>,
+    is_sealed: AtomicBool,
 }
 
 impl Table {
     pub fn new(most_entries: usize, is_journalled: bool) -> Self {
         let shards = 1 << (most_entries / LEAST_SHARD_ENTRIES).clamp(1, MOST_SHARDS).ilog2();
-        let shard =
-            |_| Mutex::new(Shard { entries: HashTable::new(), changes: is_journalled.then(HashMap::new) }).into();
-        Self { shards: (0..shards).map(shard).collect() }
+        let shard = || Shard { entries: HashTable::new(), changes: is_journalled.then(HashMap::new), uncopied: None };
+        Self { shards: (0..shards).map(|_| Mutex::new(shard()).into()).collect(), is_sealed: AtomicBool::new(false) }
+    }
+
+    /// A successor is about to get the last changes, and would never hear of later ones.
+    pub fn seal(&self) {
+        self.is_sealed.store(true, SeqCst);
+    }
+
+    /// Ask while holding the shard, or after writing to it.
+    pub fn is_sealed(&self) -> bool {
+        self.is_sealed.load(SeqCst)
+    }
+
+    /// After a takeover that failed.
+    pub fn stop_copying(&self) {
+        self.is_sealed.store(false, SeqCst);
+        self.shards_from(0).for_each(|mut shard| shard.uncopied = None);
     }
 
     pub fn shard_of(&self, key: u64) -> MutexGuard<'_, Shard> {

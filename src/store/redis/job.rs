@@ -1,5 +1,7 @@
 //! One piece of work for Redis, from its first command to its result.
 
+use std::time::Instant;
+
 use super::{
     call::{self, Call, PARTITIONS, Script},
     connection::{Address, Error},
@@ -116,6 +118,10 @@ impl Job {
             Work::Refund(grant) => call::partition(grant.device),
             Work::Errand(errand) => errand.partition,
         }
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        if let Work::Ask(ask) = &self.work { Some(ask.deadline) } else { None }
     }
 
     /// Appends the job's next command, and ASKING before it where that is due.

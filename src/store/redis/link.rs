@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     limits,
-    store::{Cause, breaker::Breaker, unix_now},
+    store::{Cause, admission::Admission, breaker::Breaker, unix_now},
     telemetry::Throttle,
     text,
 };
@@ -30,6 +30,7 @@ const RECONNECT_PAUSE: Duration = Duration::from_millis(100);
 const TRY_AGAIN_PAUSE: Duration = Duration::from_millis(2);
 /// How long a stalled connection may stay silent once the server answers on a new one.
 const STALL_GRACE: Duration = Duration::from_secs(1);
+const REPLICA_PATIENCE: Duration = Duration::from_secs(1);
 /// One bucket's size is read for every so many commands.
 const COMMANDS_PER_SAMPLE: u64 = 4096;
 /// The least `hash-max-listpack-entries` that `check` accepts. A hash past the setting takes five times the memory.
@@ -39,12 +40,15 @@ pub struct Link {
     cluster: Arc<Cluster>,
     shard: Arc<Shard>,
     breaker: Breaker,
+    admission: Admission,
     session: Session,
     next_sample: u64,
     fault_log: Throttle,
     overfill_log: Throttle,
     /// A fault was logged, and the recovery is still to be.
     in_fault: bool,
+    /// The server has refused a write on this connection because it is a replica.
+    is_replica: bool,
 }
 
 impl Link {
@@ -55,11 +59,13 @@ impl Link {
             cluster,
             shard,
             breaker,
+            admission: Admission::new(),
             session,
             next_sample: COMMANDS_PER_SAMPLE,
             fault_log,
             overfill_log,
             in_fault: false,
+            is_replica: false,
         }
     }
 
@@ -90,17 +96,22 @@ impl Link {
         }
     }
 
-    /// Returns when the connection is lost or the shard is retired.
+    /// Returns when the connection is lost or worth replacing, or the shard is retired.
     async fn serve(&mut self, connection: &mut Connection) -> Result<(), Error> {
-        self.session = Session::new();
+        (self.session, self.admission, self.is_replica) = (Session::new(), Admission::new(), false);
+        let connected = Instant::now();
         while !self.shard.retired.load(Relaxed) {
+            // After a failover behind a name or a proxy, only a new connection reaches the new primary.
+            if self.is_replica && connected.elapsed() >= REPLICA_PATIENCE {
+                break;
+            }
             if let Some(until) = self.breaker.open_until(Instant::now()) {
                 self.shard.up.store(false, Relaxed);
                 self.turn_away_asks();
                 sleep_until(until.into()).await;
             }
             self.shard.up.store(true, Relaxed);
-            let batch = self.take_batch();
+            let batch = self.cluster.take_batch(&self.shard, Instant::now());
             if batch.is_empty() {
                 tokio::select! {
                     () = self.shard.wake.notified() => {}
@@ -113,30 +124,6 @@ impl Link {
             }
         }
         Ok(())
-    }
-
-    /// Work past its deadline is dropped here, before it can use up a cap.
-    fn take_batch(&self) -> Vec<Job> {
-        let (now, mut batch, mut dropped) = (Instant::now(), Vec::new(), false);
-        while batch.len() < limits::BATCH
-            && let Some(job) = self.shard.queue.pop()
-        {
-            let is_late = match &job.work {
-                Work::Ask(ask) => ask.deadline <= now,
-                Work::Errand(errand) => errand.reply.is_closed(),
-                Work::Refund(_) => false,
-            };
-            if is_late {
-                self.cluster.finish(job, Err(Cause::Deadline));
-                dropped = true;
-            } else {
-                batch.push(job);
-            }
-        }
-        if dropped {
-            self.cluster.ring_workers();
-        }
-        batch
     }
 
     /// Refunds stay queued: none has been sent, so they are safe to send when the shard is back.
@@ -167,6 +154,10 @@ impl Link {
         let exchanged = self.send(connection, &pipeline, &mut replies).await;
         let mut replies = replies.into_iter();
         let (answered, took) = (Instant::now(), sent.elapsed());
+        if let Some(deadline) = batch.iter().filter_map(Job::deadline).min() {
+            let room = self.admission.after_batch(batch.len(), took, deadline.saturating_duration_since(answered));
+            self.shard.room.store(room, Relaxed);
+        }
         let (mut done, mut failed, mut later) = (false, false, Vec::new());
         for mut job in batch {
             let next = job.read(&mut replies, &self.shard.address, &self.cluster.layout, &mut self.session);
@@ -209,6 +200,7 @@ impl Link {
             Next::Unanswered => return self.cluster.finish(job, Err(Cause::Error)),
             Next::Failed(error) => {
                 self.fault(&error, "other");
+                self.is_replica |= error.contains("READONLY");
                 return match job.work {
                     Work::Errand(errand) => drop(errand.reply.send(Err(Some(error)))),
                     _ => self.cluster.finish(job, Err(Cause::Error)),

@@ -10,6 +10,8 @@ mod link;
 mod live;
 mod remote;
 mod shard;
+#[cfg(test)]
+pub mod simulated;
 mod topology;
 mod wire;
 
@@ -19,7 +21,7 @@ use std::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use arc_swap::ArcSwap;
@@ -141,6 +143,9 @@ impl Cluster {
     fn queue(&self, job: Job, unwoken: &mut Unwoken) -> Result<(), Cause> {
         let routes = self.routes.load();
         let shard = routes[job.partition()].as_ref().ok_or(Cause::Unavailable)?;
+        if matches!(job.work, Work::Ask(_)) && shard.queue.len() >= shard.room.load(Relaxed) {
+            return Err(Cause::Overload);
+        }
         shard.queue.push(job).map_err(|_| Cause::QueueFull)?;
         unwoken.add(shard);
         Ok(())
@@ -157,6 +162,30 @@ impl Cluster {
 
     pub fn is_healthy(&self) -> bool {
         self.partitions_up() == PARTITIONS
+    }
+
+    /// Work past its deadline is dropped here, before it can use up a cap.
+    fn take_batch(&self, shard: &Shard, now: Instant) -> Vec<Job> {
+        let (mut batch, mut dropped) = (Vec::new(), false);
+        while batch.len() < limits::BATCH
+            && let Some(job) = shard.queue.pop()
+        {
+            let is_late = match &job.work {
+                Work::Ask(ask) => ask.deadline <= now,
+                Work::Errand(errand) => errand.reply.is_closed(),
+                Work::Refund(_) => false,
+            };
+            if is_late {
+                self.finish(job, Err(Cause::Deadline));
+                dropped = true;
+            } else {
+                batch.push(job);
+            }
+        }
+        if dropped {
+            self.ring_workers();
+        }
+        batch
     }
 
     /// Queues a job that has not run for the given shard, or else for its partition's primary.

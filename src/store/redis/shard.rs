@@ -1,6 +1,6 @@
 //! One primary, as workers see it: a bounded queue, whether it is worth asking, and its figures.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use crossbeam_queue::ArrayQueue;
 use tokio::sync::Notify;
@@ -33,6 +33,8 @@ pub const ERROR_KINDS: [&str; 15] = [
 pub struct Shard {
     pub address: Address,
     pub(super) queue: ArrayQueue<Job>,
+    /// How long the queue may be when a request joins it. Refunds and retries may use all of it.
+    pub(super) room: AtomicUsize,
     pub(super) wake: Notify,
     /// Connected, with its breaker closed.
     pub(super) up: AtomicBool,
@@ -55,6 +57,7 @@ impl Shard {
         Self {
             address,
             queue: ArrayQueue::new(limits::SHARD_QUEUE),
+            room: AtomicUsize::new(limits::SHARD_QUEUE),
             wake: Notify::new(),
             up: AtomicBool::new(false),
             retired: AtomicBool::new(false),

@@ -1,0 +1,44 @@
+//! What systemd is told. Without NOTIFY_SOCKET, all of this does nothing.
+
+use std::sync::Arc;
+
+use sd_notify::NotifyState;
+
+use crate::edge::Shared;
+
+fn notify(states: &[NotifyState]) {
+    if let Err(error) = sd_notify::notify(states) {
+        tracing::warn!("cannot notify systemd: {error}");
+    }
+}
+
+pub fn ready(status: &str) {
+    notify(&[NotifyState::Ready, NotifyState::Status(status)]);
+}
+
+pub fn status(status: &str) {
+    notify(&[NotifyState::Status(status)]);
+}
+
+pub fn stopping() {
+    notify(&[NotifyState::Stopping, NotifyState::Status("stopping")]);
+}
+
+pub fn follow(successor: u32) {
+    notify(&[NotifyState::MainPid(successor)]);
+}
+
+/// Feeds the watchdog only while every worker goes round its loop: a stuck one would leave its connections unanswered.
+pub async fn feed_watchdog(shared: Arc<Shared>) {
+    let Some(patience) = sd_notify::watchdog_enabled() else { return };
+    let rounds = || Vec::from_iter(shared.figures.iter().map(|figures| figures.rounds.get()));
+    loop {
+        let before = rounds();
+        shared.wake_workers();
+        tokio::time::sleep(patience / 3).await;
+        match rounds().iter().zip(before).position(|(now, before)| *now == before) {
+            Some(worker) => tracing::error!("worker {worker} has not run for {:?}", patience / 3),
+            None => notify(&[NotifyState::Watchdog]),
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! The new server's side of a takeover.
+
+use std::{
+    io,
+    net::{SocketAddr, TcpListener},
+    os::unix::net::{UnixListener, UnixStream},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::{
+    Message, StoreIdentity, Terms, VERSION,
+    link::{Link, Parcel},
+    meeting_place,
+};
+use crate::{
+    config::Settings,
+    control::{Control, Outcome},
+    edge::{Duty, Migrant, Shared},
+    limits,
+    store::{Entry, Store},
+    text::quoted,
+};
+
+pub struct Predecessor {
+    link: Link,
+    terms: Terms,
+    door: UnixListener,
+    admin_listener: Option<TcpListener>,
+    listeners: Vec<TcpListener>,
+}
+
+impl Predecessor {
+    /// `None` if no server offers a takeover of this address.
+    pub fn find(listen: SocketAddr) -> Result<Option<Self>> {
+        let link = match UnixStream::connect_addr(&meeting_place(listen)?) {
+            Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => return Ok(None),
+            stream => Link::new(stream?)?,
+        };
+        link.set_patience(limits::TAKEOVER_STEP_TIME)?;
+        let Parcel { message, sockets, .. } = link.receive().context("another takeover may be under way")?;
+        let mut sockets = sockets.into_iter();
+        let (Message::Offer(terms), Some(door), Some(admin)) = (message, sockets.next(), sockets.next()) else {
+            bail!("the running server made no offer");
+        };
+        ensure!(terms.version == VERSION, "the running server is of a later release; stop it first");
+        tracing::info!("preparing to take over from process {}", link.peer);
+        let listeners = sockets.map(TcpListener::from).collect();
+        Ok(Some(Self { link, terms, door: door.into(), admin_listener: Some(admin.into()), listeners }))
+    }
+
+    /// `None` if it has another address.
+    pub fn take_admin_listener(&mut self, address: SocketAddr) -> Option<TcpListener> {
+        self.admin_listener.take().filter(|listener| listener.local_addr().is_ok_and(|its| its == address))
+    }
+
+    pub fn take_listeners(&mut self) -> Vec<TcpListener> {
+        std::mem::take(&mut self.listeners)
+    }
+
+    pub fn has_the_same_store(&self, settings: &Settings) -> bool {
+        self.terms.store == StoreIdentity::of(settings)
+    }
+
+    /// A takeover must not lose what the running server still has.
+    pub fn check_fit(&self, outcome: &Outcome, store: &Store) -> Result<()> {
+        if let Some((tenant, reason)) = outcome.refused.iter().find(|(tenant, _)| self.terms.tenants.contains(tenant)) {
+            bail!("it serves tenant {}, whose files are now refused\n{reason}", quoted(tenant));
+        }
+        let misses_redis = store.redis().is_some_and(|redis| redis.partitions_up() == 0);
+        ensure!(!(self.terms.reaches_redis && misses_redis), "it reaches Redis and this one does not; check [store]");
+        Ok(())
+    }
+
+    pub fn copy_tables(&self, shared: &Shared) -> Result<()> {
+        self.link.say(Message::Loaded { wants_tables: self.has_the_same_store(&shared.settings) })?;
+        self.receive_until(shared, |message| matches!(message, Message::Copied))
+    }
+
+    /// Call once the workers wait. After an error they have not touched a connection. Returns the door at which the
+    /// next takeover is to be offered.
+    pub fn take_over(self, control: &Control) -> Result<UnixListener> {
+        let shared = &control.shared;
+        self.link.say(Message::Prepared)?;
+        self.receive_until(shared, |message| matches!(message, Message::Yours))?;
+        control.read_pauses_again()?;
+        self.link.say(Message::Serving)?;
+        shared.set_duty(Duty::Serve);
+        match self.receive_until(shared, |message| matches!(message, Message::Done)) {
+            Ok(()) => tracing::info!("took over from process {}", self.link.peer),
+            Err(error) => tracing::warn!("took over, but some connections may have been closed: {error:#}"),
+        }
+        Ok(self.door)
+    }
+
+    fn receive_until(&self, shared: &Shared, is_last: impl Fn(&Message) -> bool) -> Result<()> {
+        loop {
+            let Parcel { message, bytes, sockets } = self.link.receive()?;
+            match message {
+                Message::Entries { table } => shared.store.restore(table, Entry::decode_all(&bytes))?,
+                Message::Connections { lengths } => {
+                    let mut rest = &bytes[..];
+                    let migrant =
+                        |(socket, length)| Some(Migrant { socket, unframed: rest.split_off(..length)?.into() });
+                    let migrants = sockets.into_iter().zip(lengths).map(migrant).collect::<Option<_>>();
+                    shared.admit(migrants.context("some of a connection's bytes are missing")?);
+                }
+                message if is_last(&message) => return Ok(()),
+                message => bail!("the other server sent {message:?} out of turn"),
+            }
+        }
+    }
+}

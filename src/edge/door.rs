@@ -1,0 +1,107 @@
+//! One worker's listeners: when to accept from them, and when to leave connections waiting in the backlog.
+
+use std::{
+    io,
+    net::{TcpListener, TcpStream},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use super::Shared;
+use crate::{
+    limits,
+    net::{Shutdown, Sockets},
+};
+
+/// An accept that fails for want of descriptors would fail again at once.
+const PAUSE: Duration = Duration::from_millis(20);
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    Watched,
+    /// It may have connections waiting.
+    Due,
+    PausedUntil(Instant),
+}
+
+pub struct Door {
+    shared: Arc<Shared>,
+    worker: usize,
+    listeners: Vec<(Arc<TcpListener>, State)>,
+    /// On all workers together.
+    most_connections: u64,
+}
+
+impl Door {
+    pub fn new(shared: Arc<Shared>, worker: usize, listeners: Vec<Arc<TcpListener>>) -> io::Result<Self> {
+        listeners.iter().try_for_each(|listener| listener.set_nonblocking(true))?;
+        let listeners = listeners.into_iter().map(|listener| (listener, State::Due)).collect();
+        let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        Ok(Self { shared, worker, listeners, most_connections: files - limits::RESERVED_FILES.min(files / 4) })
+    }
+
+    pub fn knocked(&mut self, listener: usize) {
+        self.listeners[listener].1 = State::Due;
+    }
+
+    /// When `accept` has something to do, unless a knock comes first.
+    pub fn next_turn(&self, now: Instant) -> Option<Instant> {
+        let turn = |(_, state): &(_, State)| match *state {
+            State::Watched => None,
+            State::Due => Some(now),
+            State::PausedUntil(time) => Some(time),
+        };
+        self.listeners.iter().filter_map(turn).min()
+    }
+
+    /// Takes up to `most` connections from each listener that is due.
+    pub fn accept(&mut self, sockets: &mut Sockets, most: usize, now: Instant) -> io::Result<Vec<TcpStream>> {
+        let (mut accepted, figures) = (Vec::new(), self.shared.figures.of(self.worker));
+        for (number, (listener, state)) in self.listeners.iter_mut().enumerate() {
+            if *state == State::Watched || matches!(*state, State::PausedUntil(time) if now < time) {
+                continue;
+            }
+            let on_the_node = self.most_connections.saturating_sub(self.shared.figures.sum(|f| &f.connections_open));
+            let on_the_worker = (limits::CONNECTIONS_PER_WORKER as u64).saturating_sub(figures.connections_open.get());
+            *state = State::Due;
+            for _ in 0..most {
+                match (accepted.len() < on_the_node.min(on_the_worker) as usize).then(|| listener.accept()) {
+                    Some(Ok((stream, _))) => accepted.push(stream),
+                    Some(Err(error)) if error.kind() == io::ErrorKind::WouldBlock => {
+                        sockets.watch(listener, number)?;
+                        *state = State::Watched;
+                        break;
+                    }
+                    Some(Err(_)) | None => {
+                        figures.accept_errors.add(1);
+                        *state = State::PausedUntil(now + PAUSE);
+                        break;
+                    }
+                }
+            }
+        }
+        figures.connections_accepted.add(accepted.len() as u64);
+        Ok(accepted)
+    }
+
+    /// Returns the connections that were waiting, which closing would reset.
+    pub fn close(&mut self, sockets: &mut Sockets, now: Instant) -> io::Result<Vec<TcpStream>> {
+        self.listeners.iter_mut().for_each(|(_, state)| *state = State::Due);
+        let waiting = self.accept(sockets, limits::CONNECTIONS_PER_WORKER, now)?;
+        self.listeners.iter().for_each(|(listener, _)| _ = rustix::net::shutdown(listener, Shutdown::Read));
+        Ok(waiting)
+    }
+}
+
+/// Raises the limit on open files, whose usual 1,024 is a fifth of the connections that one medium opens. It also
+/// grows the kernel's table of them, which would otherwise stall a worker for some milliseconds each time it doubles.
+pub fn make_room_for_connections(workers: usize) {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
+        tracing::warn!("cannot raise the limit on open files: {error}");
+    }
+    let files = maximum.unwrap_or(u64::MAX).min((workers * limits::CONNECTIONS_PER_WORKER) as u64).min(1 << 20);
+    let _ = rustix::io::fcntl_dupfd_cloexec(io::stderr(), files as i32 - 1);
+}

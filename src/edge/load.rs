@@ -1,0 +1,47 @@
+//! How busy a worker is: enough for a wait to gather several requests, or so much that they queue in the kernel.
+
+use std::time::{Duration, Instant};
+
+use crate::net::{Event, Key, Sockets};
+
+const SPAN: Duration = Duration::from_millis(2);
+const LONGEST_GAP: Duration = Duration::from_micros(100);
+/// A few clients that each wait for their reply would only be slowed down by gathering.
+const LEAST_CONNECTIONS: usize = 64;
+/// A smaller round means that the worker is keeping up, and is not worth a system call.
+const LEAST_SAMPLED_READS: usize = 64;
+/// The longest tick that a kernel may have. A shorter time in the queue cannot be told from none.
+const KERNEL_TICK: Duration = Duration::from_millis(10);
+
+pub struct Load {
+    since: Instant,
+    reads: u32,
+    pub is_high: bool,
+}
+
+impl Load {
+    pub fn new(now: Instant) -> Self {
+        Self { since: now, reads: 0, is_high: false }
+    }
+
+    /// Takes note of a round, and returns how long its requests have been waiting for the worker.
+    pub fn observe(&mut self, events: &[Event], sockets: &Sockets, connections: usize, now: Instant) -> Duration {
+        let reads =
+            || events.iter().filter_map(|event| if let Event::Received(key, _) = event { Some(*key) } else { None });
+        let (count, span) = (reads().count(), now - self.since);
+        self.reads += count as u32;
+        if span >= SPAN {
+            let is_high = connections >= LEAST_CONNECTIONS && LONGEST_GAP * self.reads >= span;
+            *self = Self { is_high, ..Self::new(now) };
+        }
+        if count < LEAST_SAMPLED_READS {
+            return Duration::ZERO;
+        }
+        let waited = |quarters: usize| {
+            reads().nth(count * quarters / 4).map_or(Duration::ZERO, |key: Key| sockets.time_since_arrival(key))
+        };
+        // Two of three must agree, since a connection that was only just accepted may have waited in the backlog.
+        let middle = Some(waited(2)).filter(|time| *time > KERNEL_TICK);
+        middle.map(|time| time.min(waited(1).max(waited(3)))).filter(|time| *time > KERNEL_TICK).unwrap_or_default()
+    }
+}

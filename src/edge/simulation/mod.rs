@@ -1,0 +1,172 @@
+//! Two workers' whole request path, from bytes to bytes, under virtual time. The store's replies are late, lost and
+//! reordered, clients reset their connections, the policy is reloaded and the wall clock is stepped.
+//!
+//! A failure prints its seed. `SEEDS=17..18 cargo test --lib simulation` replays it, and a wider range searches further.
+
+mod medium;
+mod node;
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    ops::Range,
+    time::{Duration, Instant},
+};
+
+use fastrand::Rng;
+use medium::{Delivered, Medium};
+use node::{CAPS, DEADLINE, DEVICES, Files, Node, has_bought, is_blocked, is_known};
+
+use super::{
+    Duty,
+    traffic::{Round, Traffic},
+};
+use crate::{
+    audience::index::tests::digest,
+    limits, media,
+    store::{Cause, redis::simulated::Weather},
+};
+
+const STEPS: usize = 600;
+const LONGEST_STEP: Duration = Duration::from_micros(700);
+/// A deadline fires within a tick of the wheel and a round, and its reply may wait a round for an earlier send.
+const SLACK: Duration = Duration::from_micros(1000 + 2 * 700);
+/// Half past an hour, so that the clock's steps stay in one window.
+const UNIX_MS: i64 = 1_800_001_800_000;
+const CALM: Weather =
+    Weather { longest_trip: Duration::from_micros(300), lost_percent: 0, is_up: true, room: limits::SHARD_QUEUE };
+
+#[derive(Clone, Copy, PartialEq)]
+enum Climate {
+    Healthy,
+    /// Every command runs and is answered in the end.
+    Late,
+    Lossy,
+}
+
+impl Climate {
+    fn weather(self, random: &mut Rng) -> Weather {
+        if self == Self::Healthy {
+            return CALM;
+        }
+        Weather {
+            longest_trip: Duration::from_millis(random.choice([1, 5, 12, 40]).unwrap()),
+            lost_percent: if self == Self::Lossy { random.u8(..50) } else { 0 },
+            is_up: random.u8(..6) > 0,
+            room: random.choice([1, CALM.room, CALM.room]).unwrap(),
+        }
+    }
+}
+
+/// Runs until all is settled, and returns what the clients got.
+fn run(node: &mut Node, climate: Climate, random: &mut Rng) -> Vec<Delivered> {
+    let (mut now, mut weather) = (Instant::now(), CALM);
+    let mut workers = [0, 1].map(|number| {
+        let mut traffic = Traffic::new(node.shared.clone(), number, now);
+        let mut medium = Medium::new(media::adapter(node.shared.settings.channels[0].terms), now);
+        (0..6).for_each(|_| medium.connect(&mut traffic));
+        (traffic, medium)
+    });
+    for step in 0.. {
+        let is_settling = step >= STEPS;
+        let is_idle = |(traffic, medium): &(Traffic, Medium)| medium.is_idle() && !traffic.bidder.is_busy();
+        if is_settling && node.redis.is_idle() && workers.iter().all(is_idle) {
+            break;
+        }
+        assert!(step < STEPS * 2, "a request got no reply, or a connection or a question was left over");
+        now += LONGEST_STEP.mul_f64(random.f64());
+        if step % 60 == 0 {
+            weather = if is_settling { CALM } else { climate.weather(random) };
+            node.reload();
+        }
+        node.redis.step(now, weather, random);
+        for (traffic, medium) in &mut workers {
+            let is_behind = climate != Climate::Healthy && random.u8(..30) == 0;
+            let queued = Duration::from_millis(if is_behind { random.u64(..30) } else { 0 });
+            let unix_ms = UNIX_MS + random.i64(-600_000..600_000);
+            traffic.start_round(Round { start: now, unix_ms, queued, duty: Duty::Serve });
+            if !is_settling {
+                // The low devices are hot, and some come in bursts.
+                let device = random.u32(..DEVICES).min(random.u32(..DEVICES));
+                (0..random.choice([0, 0, 1, 1, 1, 3]).unwrap()).for_each(|_| medium.ask(device, random));
+            }
+            medium.exchange(traffic, now, random);
+            if !is_settling && random.u8(..25) == 0 {
+                medium.reset_one(traffic, random);
+            }
+            traffic.end_round(medium, || now);
+        }
+    }
+    workers.into_iter().flat_map(|(_, medium)| medium.delivered).collect()
+}
+
+fn check_reply(Delivered { device, bids, took }: &Delivered, climate: Climate) {
+    assert!(*took <= DEADLINE + SLACK, "a reply took {took:?}");
+    let (is_known, is_blocked, has_bought) = (is_known(*device), is_blocked(*device), has_bought(*device));
+    let is_healthy = climate == Climate::Healthy;
+    for (strategy, may_bid, must_bid) in [
+        ("free", is_known, is_known),
+        ("wary", is_known && !is_blocked, false),
+        ("eager", is_known && !is_blocked, false),
+        ("fresh", is_known && !has_bought, false),
+        ("hopeful", !(is_blocked || (is_healthy && has_bought)), !is_blocked && !has_bought),
+    ] {
+        let did_bid = bids.iter().any(|bid| bid == strategy);
+        assert!(if did_bid { may_bid } else { !must_bid }, "{strategy} and device {device}: {bids:?}");
+    }
+}
+
+fn check_counts(node: &Node, delivered: &[Delivered], climate: Climate) {
+    let mut sent = HashMap::new();
+    for (reply, cap) in delivered.iter().flat_map(|reply| CAPS.iter().map(move |cap| (reply, cap))) {
+        let counts = reply.bids.iter().any(|bid| cap.strategies.contains(&bid.as_str()));
+        *sent.entry((reply.device, cap.per)).or_insert(0) += u32::from(counts);
+    }
+    for (device, cap) in (0..DEVICES).flat_map(|device| CAPS.iter().map(move |cap| (device, cap))) {
+        let (sent, fingerprint) = (sent.get(&(device, cap.per)).copied().unwrap_or(0), digest(device).fingerprint());
+        let falls_back_to_a_bid = cap.strategies == ["eager"] && climate != Climate::Healthy;
+        assert!(sent <= cap.limit * (1 + u32::from(falls_back_to_a_bid)), "device {device}, {}: {sent}", cap.per);
+
+        let count = node.redis.seen.values().find(|count| count.per.name() == cap.per).expect("every cap is in use");
+        let [in_redis, orphans] = [&node.redis.counts, &node.redis.orphans]
+            .map(|counts| counts.get(&count.key(fingerprint)).copied().unwrap_or(0));
+        let on_the_node = node.shared.store.local.get(fingerprint, count);
+        assert_eq!(in_redis + on_the_node - orphans, sent, "device {device}, {}: counted, and sent", cap.per);
+    }
+}
+
+fn seeds() -> Range<u64> {
+    let Ok(written) = std::env::var("SEEDS") else { return 0..60 };
+    let (first, end) = written.split_once("..").expect("write SEEDS as FIRST..END");
+    first.parse().unwrap()..end.parse().unwrap()
+}
+
+/// Returns the causes of fallbacks that came up.
+fn simulate(climate: Climate) -> BTreeSet<&'static str> {
+    let (files, mut causes) = (Files::new(), BTreeSet::new());
+    for seed in seeds() {
+        println!("seed {seed}");
+        let mut node = Node::new(&files);
+        let delivered = run(&mut node, climate, &mut Rng::with_seed(seed));
+        assert!(delivered.len() > STEPS && node.redis.counts.values().any(|count| *count >= 3), "caps must be reached");
+        delivered.iter().for_each(|reply| check_reply(reply, climate));
+        check_counts(&node, &delivered, climate);
+        let came_up = |cause: Cause| node.shared.channel_figures[0].sum(|each| &each.fallbacks[cause as usize]) > 0;
+        causes.extend(Cause::ALL.into_iter().filter(|(cause, _)| came_up(*cause)).map(|(_, name)| name));
+    }
+    causes
+}
+
+#[test]
+fn with_a_healthy_store_no_cap_is_passed_and_nothing_falls_back() {
+    assert_eq!(simulate(Climate::Healthy), [].into());
+}
+
+#[test]
+fn once_late_replies_settle_every_count_is_of_a_bid_that_was_sent() {
+    assert_eq!(simulate(Climate::Late), ["deadline", "overload", "unavailable"].into());
+}
+
+#[test]
+fn lost_commands_and_replies_cost_only_the_counts_that_were_in_doubt() {
+    assert_eq!(simulate(Climate::Lossy), ["deadline", "error", "overload", "unavailable"].into());
+}

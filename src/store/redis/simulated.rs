@@ -1,0 +1,129 @@
+//! Stands in for a link and its server under virtual time. The queue, the dropping of late work and the inboxes are
+//! the real ones.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::{Duration, Instant},
+};
+
+use fastrand::Rng;
+use tokio::runtime::Runtime;
+
+use super::{
+    Cluster, Shard,
+    call::PARTITIONS,
+    job::{Job, Work},
+    wire::Value,
+};
+use crate::{
+    config::RedisSettings,
+    decide::{Claim, Count, Counts},
+    store::{Answer, Cause, Inbox, Question, Versions},
+};
+
+/// How the server treats the commands that it is sent now.
+#[derive(Clone, Copy)]
+pub struct Weather {
+    /// Each command takes up to this to arrive, and its reply as long again, so both are reordered.
+    pub longest_trip: Duration,
+    /// Half of these are lost before they run, and half after.
+    pub lost_percent: u8,
+    pub is_up: bool,
+    pub room: usize,
+}
+
+enum Trip {
+    Out { is_lost: bool, reply_is_lost: bool },
+    Back(Result<Counts, Cause>),
+}
+
+pub struct Server {
+    pub cluster: Arc<Cluster>,
+    shard: Arc<Shard>,
+    travelling: Vec<(Instant, Job, Trip)>,
+    /// Whether an id is in the live audiences.
+    is_member: fn(u64) -> bool,
+    /// By `Count::key`.
+    pub counts: HashMap<u64, u32>,
+    /// The part of each count that no worker can know of: grants whose reply was lost, and lost refunds.
+    pub orphans: HashMap<u64, u32>,
+    /// One of each cap's.
+    pub seen: HashMap<u64, Count>,
+    _never_run: Runtime,
+}
+
+impl Server {
+    pub fn new(
+        settings: &RedisSettings,
+        inboxes: Vec<Arc<Inbox>>,
+        versions: Arc<Versions>,
+        is_member: fn(u64) -> bool,
+    ) -> Self {
+        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+        let cluster = Cluster::start(settings, Duration::ZERO, inboxes, versions, runtime.handle()).unwrap();
+        let shard = Arc::new(Shard::new(cluster.dialer.seeds[0].clone()));
+        cluster.routes.store(Arc::new(vec![Some(shard.clone()); PARTITIONS]));
+        let (travelling, counts, orphans, seen) = Default::default();
+        Self { cluster, shard, travelling, is_member, counts, orphans, seen, _never_run: runtime }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.travelling.is_empty() && self.shard.queued() == 0
+    }
+
+    pub fn step(&mut self, now: Instant, weather: Weather, random: &mut Rng) {
+        self.shard.up.store(weather.is_up, Relaxed);
+        self.shard.room.store(weather.room, Relaxed);
+        let arrival = |random: &mut Rng| now + weather.longest_trip.mul_f64(random.f64());
+        for job in if weather.is_up { self.cluster.take_batch(&self.shard, now) } else { Vec::new() } {
+            let [is_lost, reply_is_lost] = [(); 2].map(|()| random.u8(..200) < weather.lost_percent);
+            self.travelling.push((arrival(random), job, Trip::Out { is_lost, reply_is_lost }));
+        }
+        for (_, job, trip) in Vec::from_iter(self.travelling.extract_if(.., |(due, ..)| *due <= now)) {
+            match (trip, job.work) {
+                (Trip::Out { is_lost, reply_is_lost }, work) => {
+                    let reply = self.run(&work, is_lost, reply_is_lost);
+                    self.travelling.push((arrival(random), Job::new(work), Trip::Back(reply)));
+                }
+                (Trip::Back(numbers), Work::Ask(ask)) => self.cluster.inboxes[ask.worker].put(Answer { ask, numbers }),
+                (Trip::Back(reply), work) => self.cluster.finish(Job::new(work), reply.map(|_| Value::Integer(0))),
+            }
+        }
+        self.cluster.ring_workers();
+    }
+
+    fn run(&mut self, work: &Work, is_lost: bool, reply_is_lost: bool) -> Result<Counts, Cause> {
+        let numbers = match work {
+            Work::Refund(grant) => {
+                for key in grant.counts.iter().map(|count| count.key(grant.device)) {
+                    if is_lost {
+                        *self.orphans.entry(key).or_default() += 1;
+                    } else {
+                        *self.counts.get_mut(&key).expect("a refund of what was never counted") -= 1;
+                    }
+                }
+                Counts::new()
+            }
+            Work::Ask(ask) if !is_lost => match &ask.question {
+                Question::Claim(claim) => self.count(claim, reply_is_lost),
+                Question::Live(lookup) | Question::Remote(lookup, _) => {
+                    Counts::from_elem((self.is_member)(lookup.fingerprint).into(), lookup.audiences.len())
+                }
+            },
+            _ => Counts::new(),
+        };
+        if is_lost || reply_is_lost { Err(Cause::Error) } else { Ok(numbers) }
+    }
+
+    fn count(&mut self, claim: &Claim, reply_is_lost: bool) -> Counts {
+        self.seen.extend(claim.counts.iter().map(|count| (count.id, *count)));
+        let keys = claim.counts.iter().map(|count| count.key(claim.device));
+        let before: Counts = keys.clone().map(|key| self.counts.get(&key).copied().unwrap_or(0)).collect();
+        for (key, _) in keys.zip(claim.additions(&before)).filter(|(_, is_added)| *is_added) {
+            *self.counts.entry(key).or_default() += 1;
+            *self.orphans.entry(key).or_default() += u32::from(reply_is_lost);
+        }
+        before
+    }
+}
