@@ -3,27 +3,37 @@
 use std::{
     collections::BTreeSet,
     fmt,
-    sync::{Arc, atomic::Ordering::Relaxed},
+    sync::{Arc, LazyLock, atomic::Ordering::Relaxed},
 };
 
 use crate::{
     control::Control,
+    decide::audience_id,
     edge::{DEGRADED, Figures, OUTCOMES, STATUSES, Shared},
     store::{
         Backend, Cause,
         redis::{Cluster, ERROR_KINDS, Shard},
     },
-    telemetry::{self, Page, Tally},
+    telemetry::{self, Page, Process, Tally},
 };
+
+static PROCESS: LazyLock<Process> = LazyLock::new(Process::open);
+
+/// Opens what a scrape reads, before connections can have used up the descriptors.
+pub fn prepare() {
+    LazyLock::force(&PROCESS);
+}
 
 pub fn render(control: Arc<Control>) -> Result<String, fmt::Error> {
     telemetry::render(move |page| {
         let shared = &control.shared;
         requests(page, shared)?;
         strategies(page, shared)?;
+        audiences(page, &control)?;
         workers(page, &control)?;
         loads(page, &control)?;
-        store(page, &control)
+        store(page, &control)?;
+        process(page)
     })
 }
 
@@ -77,13 +87,28 @@ fn strategies(page: &mut Page, shared: &Shared) -> fmt::Result {
         let paused = &snapshot.paused[channel];
         family.value(&labels, (paused.channel || paused.strategies[place]).into())?;
     }
-    let mut family = page.gauge("rta_audience_ids", "Ids in each audience that a strategy uses.")?;
-    for columns in snapshot.plan.table.tenants() {
-        for (audience, ids) in columns.audiences() {
-            family.value(&[("tenant", &columns.tenant), ("audience", audience)], *ids)?;
+    Ok(())
+}
+
+fn audiences(page: &mut Page, control: &Control) -> fmt::Result {
+    let loaded = control.state().loaded;
+    let generations = control.shared.store.redis().map(|cluster| cluster.generations.load_full()).unwrap_or_default();
+    let mut in_use = Vec::new();
+    for columns in loaded.plan.table.tenants() {
+        let tenant = columns.tenant.as_str();
+        for name in loaded.tenants[tenant].policy.audiences_in_use().collect::<BTreeSet<_>>() {
+            let imported = columns.index().audiences().get(name).map(|it| (it.current.ids, it.current.imported_at));
+            let remote = || generations.get(&audience_id(tenant, name)).map(|it| (it.ids, it.imported_at));
+            if let Some((ids, imported_at)) = imported.or_else(remote) {
+                in_use.push(([("tenant", tenant), ("audience", name)], ids, imported_at));
+            }
         }
     }
-    page.gauge("rta_audience_table_bytes", "Memory of the serving table.")?.value(&[], snapshot.plan.table.bytes())
+    let mut family = page.gauge("rta_audience_ids", "Ids in each audience that a strategy uses.")?;
+    in_use.iter().try_for_each(|(labels, ids, _)| family.value(labels, *ids))?;
+    let mut family = page.gauge("rta_audience_import_timestamp_seconds", "When the ids being served were imported.")?;
+    in_use.iter().try_for_each(|(labels, _, imported_at)| family.value(labels, *imported_at as u64))?;
+    page.gauge("rta_audience_table_bytes", "Memory of the serving table.")?.value(&[], loaded.plan.table.bytes())
 }
 
 fn workers(page: &mut Page, control: &Control) -> fmt::Result {
@@ -126,8 +151,10 @@ fn loads(page: &mut Page, control: &Control) -> fmt::Result {
 }
 
 fn store(page: &mut Page, control: &Control) -> fmt::Result {
-    let store = &control.shared.store;
+    let (store, settings) = (&control.shared.store, &control.shared.settings.store);
     page.gauge("rta_store_local_counts", "Counts held in this node's memory.")?.value(&[], store.local.len() as u64)?;
+    page.gauge("rta_store_max_local_counts", "The setting max_local_counts.")?
+        .value(&[], settings.max_local_counts as u64)?;
     let mut family = page.counter("rta_live_ids_written_total", "Ids in acknowledged writes to live audiences.")?;
     for (action, ids) in ["remove", "add"].into_iter().zip(&control.live_ids_written) {
         family.value(&[("action", action)], ids.load(Relaxed))?;
@@ -137,6 +164,8 @@ fn store(page: &mut Page, control: &Control) -> fmt::Result {
         Backend::Embedded(embedded) => {
             page.gauge("rta_store_live_ids", "Members of live audiences in this node's memory.")?
                 .value(&[], embedded.live.len() as u64)?;
+            page.gauge("rta_store_max_live_ids", "The setting max_live_ids.")?
+                .value(&[], settings.max_live_ids as u64)?;
             page.counter("rta_store_save_errors_total", "Failed writes to the embedded store's file.")?
                 .value(&[], embedded.save_errors.get())
         }
@@ -171,4 +200,25 @@ fn redis(page: &mut Page, cluster: &Cluster) -> fmt::Result {
     let mut family = page.counter("rta_store_refunds_total", "Counts given back because their bid was never sent.")?;
     family.value(&[("result", "made")], cluster.refunds_made.load(Relaxed))?;
     family.value(&[("result", "lost")], cluster.refunds_lost.load(Relaxed))
+}
+
+/// Under the names that Prometheus's own client libraries use.
+fn process(page: &mut Page) -> fmt::Result {
+    let usage = PROCESS.usage();
+    page.counter("process_cpu_seconds_total", "User and system CPU time.")?.seconds(usage.cpu_time)?;
+    if let Some(started_at) = usage.started_at {
+        page.gauge("process_start_time_seconds", "When the process started.")?.seconds(started_at)?;
+    }
+    let figures = [
+        ("process_resident_memory_bytes", usage.resident_bytes, "Resident memory."),
+        ("process_virtual_memory_bytes", usage.virtual_bytes, "Virtual memory."),
+        ("process_open_fds", usage.open_descriptors, "Open file descriptors."),
+        ("process_max_fds", usage.most_descriptors, "The limit on open file descriptors."),
+    ];
+    for (name, value, help) in figures {
+        if let Some(value) = value {
+            page.gauge(name, help)?.value(&[], value)?;
+        }
+    }
+    Ok(())
 }

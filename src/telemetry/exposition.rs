@@ -1,6 +1,6 @@
 //! Writes values that are summed at scrape time as Prometheus text.
 
-use std::fmt;
+use std::{fmt, time::Duration};
 
 use prometheus_client::{
     collector::Collector,
@@ -41,6 +41,10 @@ impl Family<'_> {
         } else {
             self.0.encode_family(&labels)?.encode_gauge(&value)
         }
+    }
+
+    pub fn seconds(&mut self, time: Duration) -> fmt::Result {
+        self.0.encode_gauge(&time.as_secs_f64())
     }
 
     /// Writes the sum of the parts as one series.

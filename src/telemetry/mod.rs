@@ -2,6 +2,7 @@
 
 mod exposition;
 mod histogram;
+mod process;
 
 use std::{
     sync::atomic::{AtomicU64, Ordering::Relaxed},
@@ -11,6 +12,7 @@ use std::{
 use crossbeam_utils::CachePadded;
 pub use exposition::{Page, render};
 pub use histogram::Histogram;
+pub use process::Process;
 
 /// A count with one writer at a time, which therefore needs no locked instruction. Any thread may read it.
 #[derive(Debug, Default)]

@@ -1,6 +1,12 @@
 //! The admin listener's figures.
 
-use std::{fs::File, process::Command};
+use std::{
+    fs::{self, File},
+    process::Command,
+    time::SystemTime,
+};
+
+use rustix::process::{Pid, Resource, Rlimit, prlimit};
 
 use crate::support::*;
 
@@ -21,6 +27,16 @@ fn assert_promtool_passes(node: &Node) {
     let checked = Command::new("promtool").args(["check", "metrics"]).stdin(page).output();
     let checked = checked.expect("promtool must be installed");
     assert!(checked.status.success(), "{checked:?}");
+}
+
+fn unix_now() -> f64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs_f64()
+}
+
+#[track_caller]
+fn sample(page: &str, name: &str) -> f64 {
+    let value = page.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
+    value.unwrap_or_else(|| panic!("no series {name}")).parse().unwrap()
 }
 
 fn assert_requests_are_counted(node: &Node) {
@@ -86,4 +102,69 @@ fn reloads_show_their_result_and_keep_the_counts_of_bids() {
     assert_eq!(node.metric("rta_tenant_refused", &[]), 1);
     assert_eq!(node.metric("rta_bids_total", &[]), 1);
     assert_promtool_passes(&node);
+}
+
+#[test]
+fn audiences_in_use_show_when_the_ids_being_served_were_imported() {
+    let redis = Redis::start(&[]);
+    let policy = "[live.today]\nexpires = '1h'\n\
+        [strategies.s]\nids = { tencent = 's' }\naudience = 'near or far or today'";
+    let node = Node::new(&redis.setup(), policy);
+    let import_both = |node: &Node| {
+        let before = unix_now() as u64;
+        node.import("shop", "near", ["a", "b"]);
+        node.run_ok(&["audience", "import", "--tenant", "shop", "--remote", "far", "ids.txt"]);
+        before..=unix_now() as u64
+    };
+    let first = import_both(&node);
+    node.import("shop", "unused", ["a"]);
+    let node = node.started();
+    let imported_at =
+        |name| node.metric("rta_audience_import_timestamp_seconds", &[&format!("tenant=\"shop\",audience=\"{name}\"")]);
+    assert!(first.contains(&imported_at("near")) && first.contains(&imported_at("far")));
+    assert_eq!(node.admin("GET", "/metrics").1.matches("rta_audience_import_timestamp_seconds{").count(), 2);
+    assert_eq!(node.metric("rta_audience_ids", &["audience=\"far\""]), 2);
+    assert_promtool_passes(&node);
+
+    wait_for("the next second", || unix_now() as u64 > *first.end());
+    let second = import_both(&node);
+    wait_for("the remote audience's new time", || second.contains(&imported_at("far")));
+    assert!(first.contains(&imported_at("near")), "the old ids are served until a reload");
+    node.run_ok(&["reload"]);
+    assert!(second.contains(&imported_at("near")));
+}
+
+#[test]
+fn the_process_figures_agree_with_the_kernel_even_with_no_descriptor_to_spare() {
+    let before = unix_now();
+    let node = Node::new(&Setup::default(), POLICY).started();
+    let (after, pid) = (unix_now(), Pid::from_child(&node.process.as_ref().unwrap().0));
+    let folder = format!("/proc/{}", pid.as_raw_pid());
+    let mut scraper = Medium::connect(node.admin_port);
+    let mut get = |path: &str| {
+        scraper.send(format!("GET {path} HTTP/1.1\r\nHost: rta\r\n\r\n"));
+        String::from_utf8(scraper.receive().body).unwrap()
+    };
+    get("/healthz");
+    // Below every free descriptor, so that the server can open nothing from its first scrape on.
+    prlimit(Some(pid), Resource::Nofile, Rlimit { current: Some(3), maximum: Some(3) }).unwrap();
+
+    let open_files = || fs::read_dir(format!("{folder}/fd")).unwrap().count() as f64;
+    // Before Linux 6.2 the server knows only that it is at its limit.
+    let is_sized = fs::metadata(format!("{folder}/fd")).unwrap().len() > 0;
+    wait_for("the count", || sample(&get("/metrics"), "process_open_fds") == if is_sized { open_files() } else { 3.0 });
+    let page = get("/metrics");
+    assert_eq!(sample(&page, "process_max_fds"), 3.0);
+    // The kernel rounds the start down to 10 ms.
+    assert!((before - 0.1..after + 0.1).contains(&sample(&page, "process_start_time_seconds")), "{before}: {page}");
+    let statm = fs::read_to_string(format!("{folder}/statm")).unwrap();
+    // SAFETY: it takes and returns only numbers.
+    let page_bytes = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as f64;
+    for (name, pages) in ["process_virtual_memory_bytes", "process_resident_memory_bytes"].iter().zip(statm.split(' '))
+    {
+        let share = sample(&page, name) / (pages.parse::<f64>().unwrap() * page_bytes);
+        assert!((0.7..1.4).contains(&share), "{name} is {share} of the kernel's");
+    }
+    let cpu_time = sample(&page, "process_cpu_seconds_total");
+    assert!(cpu_time > 0.0 && cpu_time < sample(&get("/metrics"), "process_cpu_seconds_total"));
 }

@@ -1,0 +1,263 @@
+# promtool test rules monitoring/alerts.test.yml
+# Samples are a minute apart unless a case says otherwise. Instances are named for what they show, and each list of
+# alerts is complete: an instance that is not in it must not fire.
+rule_files:
+  - alerts.yml
+evaluation_interval: 1m
+
+tests:
+  - name: late replies fire past 1%, and stop soon after the fault
+    interval: 15s
+    input_series:
+      # 3% are late from minute 10 to minute 20.
+      - series: rta_request_duration_seconds_count{instance="slow", channel="tencent"}
+        values: 0+10000x100
+      - series: rta_request_duration_seconds_bucket{instance="slow", channel="tencent", le="0.017"}
+        values: 0+10000x40 409700+9700x39 798000+10000x19
+      - series: rta_request_duration_seconds_count{instance="within-budget", channel="tencent"}
+        values: 0+10000x100
+      - series: rta_request_duration_seconds_bucket{instance="within-budget", channel="tencent", le="0.017"}
+        values: 0+9920x100
+      - series: rta_request_duration_seconds_count{instance="quiet", channel="tencent"}
+        values: 0+10x100
+      - series: rta_request_duration_seconds_bucket{instance="quiet", channel="tencent", le="0.017"}
+        values: 0+5x100
+    alert_rule_test:
+      - {alertname: RtaTimeoutBudgetBurning, eval_time: 11m, exp_alerts: []}
+      - alertname: RtaTimeoutBudgetBurning
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: slow, channel: tencent}
+            exp_annotations: {summary: "3% of tencent's replies on slow are late"}
+      - {alertname: RtaTimeoutBudgetBurning, eval_time: 22m, exp_alerts: []}
+
+  - name: fallbacks of both kinds add up, and a failover's few seconds raise nothing
+    input_series:
+      - series: rta_requests_total{instance="degraded", channel="tencent", outcome="bid", degraded="none"}
+        values: 0+9200x10
+      - series: rta_requests_total{instance="degraded", channel="tencent", outcome="no_bid", degraded="store"}
+        values: 0+400x10
+      - series: rta_requests_total{instance="degraded", channel="tencent", outcome="bid", degraded="shed"}
+        values: 0+400x10
+      - series: rta_requests_total{instance="few", channel="tencent", outcome="bid", degraded="none"}
+        values: 0+9600x10
+      - series: rta_requests_total{instance="few", channel="tencent", outcome="no_bid", degraded="store"}
+        values: 0+400x10
+      - series: rta_requests_total{instance="failover", channel="tencent", outcome="bid", degraded="none"}
+        values: 0+9000x10
+      - series: rta_requests_total{instance="failover", channel="tencent", outcome="no_bid", degraded="store"}
+        values: 0x6 3000x3
+      - series: rta_requests_total{instance="quiet", channel="tencent", outcome="no_bid", degraded="store"}
+        values: 0+60x10
+    alert_rule_test:
+      - {alertname: RtaFallbackShareHigh, eval_time: 3m, exp_alerts: []}
+      - alertname: RtaFallbackShareHigh
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: degraded, channel: tencent}
+            exp_annotations: {summary: "8% of tencent's requests on degraded fall back"}
+
+  - name: a bid share at either end fires, unless the channel is paused or quiet
+    input_series:
+      - series: rta_requests_total{instance="never", channel="tencent", outcome="bid", degraded="none"}
+        values: 0x20
+      - series: rta_requests_total{instance="never", channel="tencent", outcome="invalid", degraded="none"}
+        values: 0+6000x20
+      - series: rta_strategy_paused{instance="never", channel="tencent", tenant="shop", strategy="a"}
+        values: 1x20
+      - series: rta_strategy_paused{instance="never", channel="tencent", tenant="shop", strategy="b"}
+        values: 0x20
+      - series: rta_requests_total{instance="paused", channel="tencent", outcome="bid", degraded="none"}
+        values: 0x20
+      - series: rta_requests_total{instance="paused", channel="tencent", outcome="no_bid", degraded="none"}
+        values: 0+6000x20
+      - series: rta_strategy_paused{instance="paused", channel="tencent", tenant="shop", strategy="a"}
+        values: 1x20
+      - series: rta_requests_total{instance="choosy", channel="tencent", outcome="bid", degraded="none"}
+        values: 0+12x20
+      - series: rta_requests_total{instance="choosy", channel="tencent", outcome="no_bid", degraded="none"}
+        values: 0+6000x20
+      - series: rta_requests_total{instance="only-pings", channel="tencent", outcome="bid", degraded="none"}
+        values: 0x20
+      - series: rta_requests_total{instance="only-pings", channel="tencent", outcome="ping", degraded="none"}
+        values: 0+6000x20
+      - series: rta_requests_total{instance="always", channel="tencent", outcome="bid", degraded="none"}
+        values: 0+6000x20
+      - series: rta_requests_total{instance="always", channel="tencent", outcome="ping", degraded="none"}
+        values: 0+600x20
+      - series: rta_requests_total{instance="eager", channel="tencent", outcome="bid", degraded="none"}
+        values: 0+5880x20
+      - series: rta_requests_total{instance="eager", channel="tencent", outcome="no_bid", degraded="none"}
+        values: 0+120x20
+      - series: rta_requests_total{instance="quiet", channel="tencent", outcome="bid", degraded="none"}
+        values: 0+60x20
+    alert_rule_test:
+      - {alertname: RtaBidShareNearZero, eval_time: 14m, exp_alerts: []}
+      - alertname: RtaBidShareNearZero
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: never, channel: tencent}
+            exp_annotations: {summary: "never bids on 0% of tencent's requests"}
+      - {alertname: RtaBidShareNearAll, eval_time: 4m, exp_alerts: []}
+      - alertname: RtaBidShareNearAll
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: always, channel: tencent}
+            exp_annotations: {summary: "always bids on 100% of tencent's requests"}
+
+  - name: a medium that stops calling fires, and traffic that moves to another node does not
+    input_series:
+      - series: rta_requests_total{job="rta-edge", instance="a", channel="cut-off"}
+        values: 0+6000x80 480000x20
+      - series: rta_requests_total{job="rta-edge", instance="a", channel="moved"}
+        values: 0+6000x80 480000x20
+      - series: rta_requests_total{job="rta-edge", instance="b", channel="moved"}
+        values: 0x80 6000+6000x20
+      - series: rta_requests_total{job="rta-edge", instance="a", channel="halved"}
+        values: 0+6000x80 483000+3000x20
+      - series: rta_requests_total{job="rta-edge", instance="a", channel="quiet"}
+        values: 0+60x80 4800x20
+    alert_rule_test:
+      - {alertname: RtaTrafficDropped, eval_time: 85m, exp_alerts: []}
+      - alertname: RtaTrafficDropped
+        eval_time: 92m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: rta-edge, channel: cut-off}
+            exp_annotations: {summary: "cut-off sends 0% of the last hour's traffic"}
+
+  - name: a shard that stays down fires once, by name if it has one
+    input_series:
+      - series: rta_store_up{instance="one-down", shard="redis-1:7000"}
+        values: 1 1 0 0 0
+      - series: rta_store_up{instance="one-down", shard="redis-2:7000"}
+        values: 1x4
+      - series: rta_store_partitions_up{instance="one-down"}
+        values: 1024 1024 512 512 512
+      - series: rta_store_partitions_up{instance="none-known"}
+        values: _ _ 0 0 0
+      - series: rta_store_up{instance="failover", shard="redis-1:7000"}
+        values: 1 1 1 1 0
+      - series: rta_store_partitions_up{instance="failover"}
+        values: 1024 1024 1024 1024 0
+    alert_rule_test:
+      - {alertname: RtaShardDown, eval_time: 2m, exp_alerts: []}
+      - alertname: RtaShardDown
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: one-down, shard: "redis-1:7000"}
+            exp_annotations: {summary: "one-down cannot use redis-1:7000"}
+          - exp_labels: {severity: critical, instance: none-known}
+            exp_annotations: {summary: "none-known cannot use some or all of Redis"}
+
+  - name: each of the store's two bounds fires by its name
+    input_series:
+      - {series: 'rta_store_local_counts{instance="full"}', values: 950x6}
+      - {series: 'rta_store_max_local_counts{instance="full"}', values: 1000x6}
+      - {series: 'rta_store_live_ids{instance="full"}', values: 100x6}
+      - {series: 'rta_store_max_live_ids{instance="full"}', values: 100x6}
+      - {series: 'rta_store_local_counts{instance="roomy"}', values: 850x6}
+      - {series: 'rta_store_max_local_counts{instance="roomy"}', values: 1000x6}
+      - {series: 'rta_store_live_ids{instance="roomy"}', values: 85x6}
+      - {series: 'rta_store_max_live_ids{instance="roomy"}', values: 100x6}
+    alert_rule_test:
+      - {alertname: RtaStoreNearlyFull, eval_time: 4m, exp_alerts: []}
+      - alertname: RtaStoreNearlyFull
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: full, setting: max_local_counts}
+            exp_annotations: {summary: "full holds 95% of max_local_counts"}
+          - exp_labels: {severity: warning, instance: full, setting: max_live_ids}
+            exp_annotations: {summary: "full holds 100% of max_live_ids"}
+
+  - name: saves that keep failing fire, and one failure does not
+    interval: 15s
+    input_series:
+      - {series: 'rta_store_save_errors_total{instance="disk-full"}', values: 0+60x20}
+      - {series: 'rta_store_save_errors_total{instance="once"}', values: 0x13 1x6}
+    alert_rule_test:
+      - {alertname: RtaStoreNotSaving, eval_time: 2m, exp_alerts: []}
+      - alertname: RtaStoreNotSaving
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: disk-full}
+            exp_annotations: {summary: "disk-full cannot write its embedded store to disk"}
+
+  - name: an audience is stale after two missed daily imports, until the next
+    # The test's clock starts at 0, so -180000 is 50 hours earlier.
+    input_series:
+      - series: rta_audience_import_timestamp_seconds{instance="a", tenant="shop", audience="lapsed"}
+        values: -180000x15 960x5
+      - series: rta_audience_import_timestamp_seconds{instance="a", tenant="shop", audience="missed_once"}
+        values: -170000x20
+    alert_rule_test:
+      - {alertname: RtaAudienceStale, eval_time: 9m, exp_alerts: []}
+      - alertname: RtaAudienceStale
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, tenant: shop, audience: lapsed}
+            exp_annotations: {summary: "shop's audience lapsed on a is 2d 2h 15m 0s old"}
+      - {alertname: RtaAudienceStale, eval_time: 17m, exp_alerts: []}
+
+  - name: a failed reload fires unless it is soon mended
+    input_series:
+      - {series: 'rta_last_reload_successful{instance="left-broken"}', values: 1 0x7}
+      - {series: 'rta_last_reload_successful{instance="mended"}', values: 1 0x3 1x3}
+    alert_rule_test:
+      - {alertname: RtaReloadFailed, eval_time: 4m, exp_alerts: []}
+      - alertname: RtaReloadFailed
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: left-broken}
+            exp_annotations: {summary: "left-broken refused some files at its latest load"}
+
+  - name: a server that stays down fires, and a restart or another job does not
+    input_series:
+      - {series: 'up{job="rta-edge", instance="dead"}', values: 1 0x4}
+      - {series: 'up{job="rta-edge", instance="restarted"}', values: 1 1 1 0 0 1}
+      - {series: 'up{job="other", instance="dead"}', values: 0x5}
+    alert_rule_test:
+      - {alertname: RtaServerDown, eval_time: 2m, exp_alerts: []}
+      - alertname: RtaServerDown
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: rta-edge, instance: dead}
+            exp_annotations: {summary: "No metrics come from dead"}
+
+  - name: a job with no targets fires
+    input_series:
+      - {series: 'up{job="misnamed", instance="a"}', values: 1x5}
+    alert_rule_test:
+      - alertname: RtaServerDown
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: rta-edge}
+            exp_annotations: {summary: "No metrics come from any server"}
+
+  - name: repeated starts fire, and an upgrade with its rollback does not
+    input_series:
+      - {series: 'process_start_time_seconds{job="rta-edge", instance="crashing"}', values: 0 50 110 170x40}
+      - {series: 'process_start_time_seconds{job="rta-edge", instance="rolled-back"}', values: 0 50 110x41}
+      - {series: 'process_start_time_seconds{job="other", instance="crashing"}', values: 0+60x43}
+    alert_rule_test:
+      - alertname: RtaServerRestarting
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: rta-edge, instance: crashing}
+            exp_annotations: {summary: "crashing has started 3 times in 30 minutes"}
+      - {alertname: RtaServerRestarting, eval_time: 35m, exp_alerts: []}
+
+  - name: descriptors fire past half of the limit
+    input_series:
+      - {series: 'process_open_fds{job="rta-edge", instance="tight"}', values: 6000x6}
+      - {series: 'process_max_fds{job="rta-edge", instance="tight"}', values: 10000x6}
+      - {series: 'process_open_fds{job="rta-edge", instance="roomy"}', values: 4500x6}
+      - {series: 'process_max_fds{job="rta-edge", instance="roomy"}', values: 10000x6}
+      - {series: 'process_open_fds{job="other", instance="tight"}', values: 1000x6}
+      - {series: 'process_max_fds{job="other", instance="tight"}', values: 1024x6}
+    alert_rule_test:
+      - {alertname: RtaDescriptorsRunningOut, eval_time: 4m, exp_alerts: []}
+      - alertname: RtaDescriptorsRunningOut
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: rta-edge, instance: tight}
+            exp_annotations: {summary: "tight uses 60% of its file descriptors"}

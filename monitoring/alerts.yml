@@ -1,0 +1,142 @@
+# runbook.md has an entry for each alert, and alerts.test.yml its cases.
+# `critical` is losing traffic or money now. `warning` can wait for working hours.
+# Shares are judged only above 10 requests a second, so that a probe or a medium's pings raise nothing.
+groups:
+  - name: rta-edge-requests
+    rules:
+      # The media throttle at 2%. Of their 60 ms, the network may take 43, which leaves 17.
+      # The long window keeps a blip from firing it, and the short one ends it soon after the fault.
+      - alert: RtaTimeoutBudgetBurning
+        expr: |
+          1 - rate(rta_request_duration_seconds_bucket{le="0.017"}[5m])
+            / ignoring (le) rate(rta_request_duration_seconds_count[5m]) > 0.01
+          and
+          1 - rate(rta_request_duration_seconds_bucket{le="0.017"}[1m])
+            / ignoring (le) rate(rta_request_duration_seconds_count[1m]) > 0.01
+          and
+          rate(rta_request_duration_seconds_count[5m]) > 10
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of {{ $labels.channel }}'s replies on {{ $labels.instance }} are late"
+
+      - alert: RtaFallbackShareHigh
+        expr: |
+          sum without (outcome, degraded) (rate(rta_requests_total{degraded!="none"}[2m]))
+            / (sum without (outcome, degraded) (rate(rta_requests_total[2m])) > 10) > 0.05
+        for: 3m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of {{ $labels.channel }}'s requests on {{ $labels.instance }} fall back"
+
+      # A channel whose strategies are all paused is meant not to bid.
+      - alert: RtaBidShareNearZero
+        expr: |
+          sum without (outcome, degraded) (rate(rta_requests_total{outcome="bid"}[5m]))
+            / (sum without (outcome, degraded) (rate(rta_requests_total{outcome!="ping"}[5m])) > 10) < 0.001
+          unless min without (tenant, strategy) (rta_strategy_paused) == 1
+        for: 15m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} bids on {{ $value | humanizePercentage }} of {{ $labels.channel }}'s requests"
+
+      - alert: RtaBidShareNearAll
+        expr: |
+          sum without (outcome, degraded) (rate(rta_requests_total{outcome="bid"}[5m]))
+            / (sum without (outcome, degraded) (rate(rta_requests_total{outcome!="ping"}[5m])) > 10) > 0.99
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} bids on {{ $value | humanizePercentage }} of {{ $labels.channel }}'s requests"
+
+      # Over all nodes, so that taking one out of the load balancer raises nothing.
+      - alert: RtaTrafficDropped
+        expr: |
+          sum by (job, channel) (rate(rta_requests_total[5m]))
+            / (sum by (job, channel) (rate(rta_requests_total[1h] offset 10m)) > 10) < 0.25
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.channel }} sends {{ $value | humanizePercentage }} of the last hour's traffic"
+
+  - name: rta-edge-store
+    rules:
+      # The second half is for devices that have no known shard, as when Redis has been down since the start.
+      - alert: RtaShardDown
+        expr: |
+          rta_store_up == 0
+          or ignoring (shard) rta_store_partitions_up < 1024
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: '{{ $labels.instance }} cannot use {{ or $labels.shard "some or all of Redis" }}'
+
+      - alert: RtaStoreNearlyFull
+        expr: |
+          label_replace(rta_store_local_counts / rta_store_max_local_counts, "setting", "max_local_counts", "", "") > 0.9
+          or
+          label_replace(rta_store_live_ids / rta_store_max_live_ids, "setting", "max_live_ids", "", "") > 0.9
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} holds {{ $value | humanizePercentage }} of {{ $labels.setting }}"
+
+      - alert: RtaStoreNotSaving
+        expr: rate(rta_store_save_errors_total[1m]) > 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} cannot write its embedded store to disk"
+
+  - name: rta-edge-policies
+    rules:
+      # Two missed daily imports. Leave out audiences that are meant to stay as they are: {audience!~"staff|testers"}.
+      - alert: RtaAudienceStale
+        expr: time() - rta_audience_import_timestamp_seconds > 50 * 3600
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.tenant }}'s audience {{ $labels.audience }} on {{ $labels.instance }} is {{ $value | humanizeDuration }} old"
+
+      - alert: RtaReloadFailed
+        expr: rta_last_reload_successful == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} refused some files at its latest load"
+
+  - name: rta-edge-process
+    rules:
+      - alert: RtaServerDown
+        expr: up{job="rta-edge"} == 0 or absent(up{job="rta-edge"})
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: 'No metrics come from {{ or $labels.instance "any server" }}'
+
+      # An upgrade and its rollback are two starts.
+      - alert: RtaServerRestarting
+        expr: changes(process_start_time_seconds{job="rta-edge"}[30m]) > 2
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} has started {{ $value }} times in 30 minutes"
+
+      # A medium answers a slow spell with as many connections again, so half is the last comfortable level.
+      - alert: RtaDescriptorsRunningOut
+        expr: process_open_fds{job="rta-edge"} / process_max_fds > 0.5
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} uses {{ $value | humanizePercentage }} of its file descriptors"
