@@ -6,6 +6,7 @@ mod support;
 mod audiences;
 mod caps;
 mod commands;
+mod drills;
 mod embedded;
 mod host;
 mod http;

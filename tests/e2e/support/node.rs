@@ -74,8 +74,9 @@ impl Node {
         fs::write(self.path(file), contents).unwrap();
     }
 
+    /// RTA_EDGE_BINARY names another build to run, as `loadtest/drills` does with the release build.
     pub fn command(&self, words: &[&str]) -> Command {
-        let mut command = Command::new(BINARY);
+        let mut command = Command::new(std::env::var_os("RTA_EDGE_BINARY").unwrap_or(BINARY.into()));
         command.args(words).current_dir(self.folder.path()).stdin(Stdio::null());
         command
     }

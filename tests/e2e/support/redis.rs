@@ -9,7 +9,7 @@ use super::{Process, Setup, free_port, wait_for};
 pub struct Redis {
     pub process: Process,
     pub port: u16,
-    _folder: TempDir,
+    folder: TempDir,
 }
 
 impl Redis {
@@ -19,15 +19,26 @@ impl Redis {
 
     pub fn start_on(port: u16, options: &[&str]) -> Self {
         let folder = TempDir::new().unwrap();
-        let child = Command::new(std::env::var_os("REDIS_SERVER").unwrap_or("redis-server".into()))
-            .args(["--port", &port.to_string(), "--bind", "127.0.0.1", "--save", ""])
-            .args(options)
-            .current_dir(folder.path())
-            .stdout(Stdio::null())
-            .spawn();
-        let redis = Self { process: Process(child.expect("redis-server must be installed")), port, _folder: folder };
-        wait_for("Redis to start", || ["PONG", "NOAUTH"].iter().any(|word| redis.cli(&["ping"]).contains(word)));
+        let redis = Self { process: spawn(port, &folder, options), port, folder };
+        redis.wait_until_it_answers();
         redis
+    }
+
+    pub fn kill(&mut self) {
+        self.process.0.kill().unwrap();
+        self.process.0.wait().unwrap();
+    }
+
+    /// On the same port and files. It may still be loading them when this returns.
+    pub fn restart(&mut self, options: &[&str]) {
+        self.kill();
+        self.process = spawn(self.port, &self.folder, options);
+        self.wait_until_it_answers();
+    }
+
+    fn wait_until_it_answers(&self) {
+        let is_answer = |reply: String| ["PONG", "NOAUTH", "LOADING"].iter().any(|word| reply.contains(word));
+        wait_for("Redis to start", || is_answer(self.cli(&["ping"])));
     }
 
     pub fn cli(&self, words: &[&str]) -> String {
@@ -43,6 +54,16 @@ impl Redis {
     pub fn setup(&self) -> Setup {
         Setup { store: format!("url = \"redis://127.0.0.1:{}\"", self.port), ..Setup::default() }
     }
+}
+
+fn spawn(port: u16, folder: &TempDir, options: &[&str]) -> Process {
+    let child = Command::new(std::env::var_os("REDIS_SERVER").unwrap_or("redis-server".into()))
+        .args(["--port", &port.to_string(), "--bind", "127.0.0.1", "--save", ""])
+        .args(options)
+        .current_dir(folder.path())
+        .stdout(Stdio::null())
+        .spawn();
+    Process(child.expect("redis-server must be installed"))
 }
 
 /// Three primaries.

@@ -1,0 +1,122 @@
+//! Redis is there, but cannot do the work.
+
+use std::{
+    process::{Command, Stdio},
+    time::Instant,
+};
+
+use super::rig::*;
+
+const MUST_HOLD: &str = "Fallback, with the cause in metrics and in a log line at most every 10 s.";
+const LOG_GAP_S: u64 = 10;
+
+/// A server under load, one of whose primaries is about to fail.
+struct Scene {
+    drill: Drill,
+    load: Load,
+    node: Node,
+    device: String,
+    address: String,
+    started: Instant,
+}
+
+impl Scene {
+    fn new(title: &str, setup: Setup, primary: &Redis) -> Self {
+        let started = Instant::now();
+        let node = Node::new(&setup, &(wary(OUT_OF_REACH) + &eager(OUT_OF_REACH))).started();
+        let (device, load) = (device_on(primary, &node), Traffic::default().start(&node));
+        Self { drill: Drill::new(title, MUST_HOLD), load, node, device, address: address(primary), started }
+    }
+
+    /// `kind` is the fault's label in the metrics, and `words` name it in the log.
+    fn endure(mut self, kind: &str, words: &str, mend: impl FnOnce()) {
+        let (node, mut medium) = (&self.node, self.node.connect());
+        let warning = format!("Redis at {}: ", self.address);
+        let lines = || {
+            let is_fault = |line: &&str| line.contains(&warning) && line.contains("take their fallback");
+            Vec::from_iter(node.log().lines().filter(is_fault).map(String::from))
+        };
+        wait_for("the fault to repeat", || Metrics::of(node).store_errors(kind) >= 3);
+        wait_for("a fallback", || medium.tencent(&self.device) == ["eager"]);
+        dwell(11);
+        wait_for("the cause in the log", || lines().iter().any(|line| line.contains(words)));
+        mend();
+        wait_until_decided(node);
+
+        self.drill.check_in_budget(&self.load.finish());
+        let metrics = Metrics::of(node);
+        let (fallbacks, errors) = (grouped(metrics.fallbacks("")), grouped(metrics.store_errors(kind)));
+        self.drill.note(format!("{fallbacks} fallbacks; {errors} errors of kind `{kind}`"));
+        let (lines, lasted_s) = (lines().len() as u64, self.started.elapsed().as_secs());
+        self.drill.check(lines <= 1 + lasted_s / LOG_GAP_S, format!("{lines} log lines in {lasted_s} s"));
+        self.drill.finish();
+    }
+}
+
+#[test]
+fn a_slow_primary_means_fallback_with_its_cause() {
+    let cluster = Cluster::steady();
+    let primary = &cluster.primaries[0];
+    let scene = Scene::new("A primary is slow: 100 ms a round trip", impatient(cluster.setup()), primary);
+    // Each pause holds up the command that starts the next one, and all that has waited runs between the two.
+    let mut pauses = Command::new("redis-cli");
+    pauses.args(["-p", &primary.port.to_string(), "-r", sized("100", "600"), "client", "pause", sized("800", "100")]);
+    let pauses = Process(pauses.stdout(Stdio::null()).spawn().unwrap());
+    scene.endure("stall", "no answer for", || drop(pauses));
+}
+
+#[test]
+fn a_full_primary_means_fallback_with_its_cause() {
+    let cluster = Cluster::steady();
+    let primary = &cluster.primaries[0];
+    let scene = Scene::new("A primary is full", patient(cluster.setup()), primary);
+    primary.set("maxmemory", "1");
+    scene.endure("oom", "OOM", || primary.set("maxmemory", "0"));
+}
+
+#[test]
+fn a_loading_primary_means_fallback_with_its_cause() {
+    let mut cluster = Cluster::steady();
+    // Slot 3,300 is the first primary's. At 5 ms each, these keys take 100 s to load.
+    let padding = "for n = 1, 20000 do redis.call('SET', '{b}' .. n, redis.sha1hex(n) .. redis.sha1hex(-n)) end";
+    cluster.primaries[0].cli(&["eval", padding, "1", "{b}"]);
+    assert_eq!(cluster.primaries[0].cli(&["save"]), "OK");
+    let scene = Scene::new("A primary restarts, and is loading", patient(cluster.setup()), &cluster.primaries[0]);
+    let slowly = vec!["--key-load-delay", "5000", "--loading-process-events-interval-bytes", "1024"];
+    cluster.primaries[0].restart(&[cluster_options(), slowly].concat());
+    scene.endure("loading", "LOADING", || cluster.primaries[0].set("key-load-delay", "0"));
+}
+
+/// In a cluster a demoted primary redirects, so only a single server can answer READONLY.
+#[test]
+fn a_read_only_server_means_fallback_with_its_cause() {
+    let [demoted, successor] = [(); 2].map(|()| Redis::start(&[]));
+    let scene = Scene::new("A single server turns read-only", patient(demoted.setup()), &demoted);
+    assert_eq!(demoted.cli(&["replicaof", "127.0.0.1", &successor.port.to_string()]), "OK");
+    scene.endure("readonly", "READONLY", || assert_eq!(demoted.cli(&["replicaof", "no", "one"]), "OK"));
+}
+
+#[test]
+fn lost_scripts_are_sent_again_and_cost_no_decision_and_no_count() {
+    let must_hold = "The cause is in metrics. The script is sent again, so nothing falls back for it or counts twice.";
+    let mut drill = Drill::new("Every primary loses its scripts, again and again", must_hold);
+    let cluster = Cluster::steady();
+    let node = Node::new(&patient(cluster.setup()), &wary(OUT_OF_REACH)).started();
+    let (load, flushes) = (Traffic::default().start(&node), sized(2, 8));
+    for _ in 0..flushes {
+        let before = Metrics::of(&node).store_errors("noscript");
+        cluster.primaries.iter().for_each(|primary| assert_eq!(primary.cli(&["script", "flush"]), "OK"));
+        wait_for("NOSCRIPT", || Metrics::of(&node).store_errors("noscript") > before);
+        dwell(1);
+    }
+
+    let (load, metrics) = (load.finish(), Metrics::of(&node));
+    drill.check_in_budget(&load);
+    let (errors, fallbacks) = (metrics.store_errors("noscript"), metrics.fallbacks("error"));
+    drill.note(format!("{errors} errors of kind `noscript` in {flushes} flushes"));
+    drill.check(fallbacks == 0, format!("{fallbacks} fallbacks for an error"));
+    wait_until_settled(&node);
+    let counts = counts_in(&cluster.primaries, 'd');
+    drill.check(counts == load.bids(), format!("{} bids and {} counts", grouped(load.bids()), grouped(counts)));
+    drill.finish();
+}

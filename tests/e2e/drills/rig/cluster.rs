@@ -1,0 +1,119 @@
+//! A Redis Cluster of three primaries, each with a replica.
+
+use std::time::Instant;
+
+use super::{Redis, Setup, wait_for};
+
+const OPTIONS: &str = "--cluster-enabled yes --cluster-require-full-coverage no --cluster-node-timeout 2000 \
+                       --cluster-replica-validity-factor 0 --repl-diskless-sync-delay 0";
+
+/// Adds up the counts in the buckets that match a pattern, as docs/formats.md lays them out.
+const SUM_OF_COUNTS: &str = "
+local sum = 0
+for _, key in ipairs(redis.call('KEYS', ARGV[1])) do
+  local hash = redis.call('HGETALL', key)
+  for i = 1, #hash, 2 do
+    if #hash[i] == 5 then
+      for place = 1, #hash[i + 1] do sum = sum + string.byte(hash[i + 1], place) - 48 end
+    elseif #hash[i] == 11 then
+      sum = sum + hash[i + 1]
+    end
+  end
+end
+return sum";
+
+pub struct Cluster {
+    /// As they were at the start. The first has the first third of the slots.
+    pub primaries: [Redis; 3],
+    /// In the order of their primaries.
+    pub replicas: [Redis; 3],
+}
+
+pub fn cluster_options() -> Vec<&'static str> {
+    OPTIONS.split(' ').collect()
+}
+
+impl Cluster {
+    /// A primary that is silent for 2 s is replaced.
+    pub fn that_fails_over() -> Self {
+        let [primaries, mut replicas] = [(); 2].map(|()| [(); 3].map(|()| Redis::start(&cluster_options())));
+        let addresses = Vec::from_iter(primaries.iter().chain(&replicas).map(address));
+        let mut create = vec!["--cluster", "create"];
+        create.extend(addresses.iter().map(String::as_str).chain(["--cluster-replicas", "1", "--cluster-yes"]));
+        primaries[0].cli(&create);
+        wait_for("the replicas", || replicas.iter().all(|replica| replica.cli(&["role"]).contains("connected")));
+        replicas.sort_by_cached_key(|replica| {
+            let port = replica.info("master_port");
+            primaries.iter().position(|primary| u64::from(primary.port) == port).unwrap()
+        });
+        let cluster = Self { primaries, replicas };
+        cluster.wait_until_whole();
+        cluster
+    }
+
+    /// Its primaries keep their places however long they are silent.
+    pub fn steady() -> Self {
+        let cluster = Self::that_fails_over();
+        cluster.nodes().for_each(|node| node.set("cluster-node-timeout", "600000"));
+        cluster
+    }
+
+    fn nodes(&self) -> impl Iterator<Item = &Redis> {
+        self.primaries.iter().chain(&self.replicas)
+    }
+
+    fn wait_until_whole(&self) {
+        let is_whole = |node: &Redis| {
+            node.cli(&["cluster", "info"]).contains("cluster_state:ok")
+                && node.cli(&["cluster", "nodes"]).matches("slave").count() == 3
+        };
+        wait_for("the cluster to form", || self.nodes().all(is_whole));
+    }
+
+    pub fn setup(&self) -> Setup {
+        let seeds = self.primaries.each_ref().map(|primary| format!("redis://{}", address(primary)));
+        Setup { store: format!("url = {seeds:?}\nexpected_devices = 100_000"), ..Setup::default() }
+    }
+
+    pub fn kill_all(&mut self) {
+        self.replicas.iter_mut().chain(&mut self.primaries).for_each(Redis::kill);
+    }
+
+    /// Returns when the primaries serve again, which they do some 2 s after they start.
+    pub fn restart_all(&mut self) -> Instant {
+        self.primaries.iter_mut().chain(&mut self.replicas).for_each(|node| node.restart(&cluster_options()));
+        let serves = |node: &Redis| node.cli(&["cluster", "info"]).contains("cluster_state:ok");
+        wait_for("the primaries to serve", || self.primaries.iter().all(serves));
+        Instant::now()
+    }
+}
+
+pub fn address(redis: &Redis) -> String {
+    format!("127.0.0.1:{}", redis.port)
+}
+
+impl Redis {
+    #[track_caller]
+    pub fn set(&self, name: &str, value: &str) {
+        assert_eq!(self.cli(&["config", "set", name, value]), "OK");
+    }
+
+    /// Returns the last moment at which it was known to be a replica, so a time counted from there is never too short.
+    pub fn wait_for_promotion(&self) -> Instant {
+        let mut still_replica = Instant::now();
+        wait_for("the replica's promotion", || {
+            let asked = Instant::now();
+            let is_primary = self.cli(&["role"]).starts_with("master");
+            still_replica = if is_primary { still_replica } else { asked };
+            is_primary
+        });
+        still_replica
+    }
+}
+
+/// All of tenant `shop`'s counts in windows of one length: `d` for days, `w` for weeks.
+pub fn counts_in<'a>(primaries: impl IntoIterator<Item = &'a Redis>, period: char) -> u64 {
+    let pattern = format!("rta:c1:*:{period}[0-9]*:shop:*");
+    let sum = |primary: &Redis| primary.cli(&["eval", SUM_OF_COUNTS, "0", &pattern]);
+    primaries.into_iter().map(sum).map(|sum| sum.parse::<u64>().expect(&sum)).sum()
+}
