@@ -28,10 +28,24 @@ pub const IDLE_TIME: Duration = Duration::from_secs(15 * 60);
 pub const TRANSFER_TIME: Duration = Duration::from_secs(10);
 pub const LINGER_TIME: Duration = Duration::from_secs(1);
 pub const ADMIN_CONNECTIONS: usize = 256;
+
+// A medium's request. Past any of these it is taken for one that does not decode: leaving part of it out might drop
+// the very id that an exclusion list holds.
 pub const PROTOBUF_GROUP_DEPTH: usize = 64;
+/// It is kept while the request waits, and echoed in the reply.
+pub const REQUEST_ID_BYTES: usize = 4 << 10;
+/// Tencent's CAIDs and openids together. Each id may cost a command to Redis for every stored audience.
+pub const LISTED_IDS: usize = 32;
+/// ByteDance's `rta_ids`, repeats included.
+pub const ASKED_STRATEGIES: usize = 4096;
+pub const SECOND_STAGE_ADS: usize = 4096;
 
 // Settings and policies
 pub const SETTINGS_FILE_BYTES: u64 = 4 << 20;
+/// Tables and arrays within each other. The parser's own bound is on each kind of nesting, and they multiply.
+pub const SETTINGS_DEPTH: usize = 16;
+/// Of one file's errors, and of its warnings.
+pub const PROBLEMS_LISTED: usize = 100;
 pub const NAME_CHARS: usize = 64;
 pub const LABEL_BYTES: usize = 128;
 pub const EXPRESSION_BYTES: usize = 16 << 10;
@@ -39,6 +53,9 @@ pub const EXPRESSION_DEPTH: usize = 32;
 pub const CAPS_PER_TENANT: usize = 256;
 pub const WORKERS: usize = 1024;
 pub const DEADLINE: Duration = Duration::from_secs(10);
+/// The most that `max_local_counts` and `max_live_ids` can be.
+pub const STORE_ENTRIES: u64 = 1 << 34;
+pub const EXPECTED_DEVICES: u64 = 1 << 40;
 
 // Audiences
 /// One line of a ByteDance package may hold thousands of ids.

@@ -5,10 +5,13 @@
 
 use std::path::Path;
 
-use toml::de::{DeTable, DeValue};
+use toml::{
+    Spanned,
+    de::{DeTable, DeValue},
+};
 
 use super::{Problem, source::Source};
-use crate::text;
+use crate::{limits, text};
 
 /// One problem for each place. A missing file has none; one that is not TOML is an error.
 pub fn mentions(file: &Path, audience: &str) -> Result<Vec<Problem>, Problem> {
@@ -16,31 +19,45 @@ pub fn mentions(file: &Path, audience: &str) -> Result<Vec<Problem>, Problem> {
         return Ok(Vec::new());
     }
     let source = Source::read(file)?;
-    // For its message, which has the line and the likely cause.
-    source.parse::<serde::de::IgnoredAny>()?;
-    let document = DeTable::parse(&source.text).map_err(|error| Problem::of_file(file, error.message()))?;
+    let mut search = Search { source: &source, audience, keys: Vec::new(), found: Vec::new() };
+    let document = source.document()?;
+    search.table(document.get_ref());
+    search.found.sort_by_key(|problem| problem.line);
+    Ok(search.found)
+}
 
-    let mut found = Vec::new();
-    let mut unvisited: Vec<_> = document.get_ref().iter().map(|(key, value)| (vec![&**key.get_ref()], value)).collect();
-    while let Some((keys, value)) = unvisited.pop() {
+struct Search<'a> {
+    source: &'a Source,
+    audience: &'a str,
+    /// The way to the value being searched.
+    keys: Vec<&'a str>,
+    found: Vec<Problem>,
+}
+
+impl<'a> Search<'a> {
+    fn table(&mut self, table: &'a DeTable) {
+        for (key, value) in table {
+            self.keys.push(key.get_ref());
+            self.value(value, looks_like_audience(key.get_ref()));
+            self.keys.pop();
+        }
+    }
+
+    fn value(&mut self, value: &'a Spanned<DeValue>, is_audience: bool) {
         match value.get_ref() {
-            DeValue::Table(table) => {
-                unvisited.extend(table.iter().map(|(key, value)| ([&keys[..], &[&**key.get_ref()]].concat(), value)));
-            }
-            DeValue::Array(values) => unvisited.extend(values.iter().map(|value| (keys.clone(), value))),
+            DeValue::Table(table) => self.table(table),
+            DeValue::Array(values) => values.iter().for_each(|value| self.value(value, is_audience)),
             // An audience may be named by digits alone, and so be written without quotes by mistake.
-            other if keys.last().is_some_and(|key| looks_like_audience(key)) => {
-                let written = other.as_str().unwrap_or(&source.text[value.span()]);
-                if written.split(|c| !text::is_name_char(c)).any(|word| word == audience) {
-                    let message = format!("{} names it", text::quoted(&keys.join(".")));
-                    found.push(Problem { file: file.into(), line: Some(source.line(&value.span())), message });
+            other if is_audience && self.found.len() < limits::PROBLEMS_LISTED => {
+                let written = other.as_str().unwrap_or(&self.source.text[value.span()]);
+                if written.split(|c| !text::is_name_char(c)).any(|word| word == self.audience) {
+                    let message = format!("{} names it", text::quoted(&self.keys.join(".")));
+                    self.found.push(self.source.problem(value, message));
                 }
             }
             _ => {}
         }
     }
-    found.sort_by_key(|problem| problem.line);
-    Ok(found)
 }
 
 /// The live audiences that the file declares, as far as it can be read.

@@ -1,6 +1,7 @@
 //! Reads and checks `tenants/NAME.toml`.
 
 use std::{
+    cell::OnceCell,
     collections::{BTreeMap, BTreeSet, HashMap},
     ops::RangeInclusive,
     path::Path,
@@ -103,13 +104,19 @@ impl Policy {
     ) -> Result<Self, Problems> {
         let source = Source::read(path)?;
         let file: PolicyFile = source.parse()?;
-        let (owners, remote) = Default::default();
-        let mut checker = Checker { source, file: &file, tenant, settings, index, remote_names, owners, remote };
+        // Each cap is compared with every mention of one, so this cannot wait to be listed with the other errors.
+        if let Some(name) = file.caps.keys().nth(limits::CAPS_PER_TENANT) {
+            let message = format!("a tenant may have at most {} caps", limits::CAPS_PER_TENANT);
+            return Err(source.problem(name, message).into());
+        }
+        let (owners, remote, all_remote) = Default::default();
+        let mut checker =
+            Checker { source, file: &file, tenant, settings, index, remote_names, all_remote, owners, remote };
         Ok(Self {
             tenant: tenant.into(),
             file: path.into(),
             live: file.live.iter().filter_map(|(name, live)| checker.live(name, live)).collect(),
-            caps: file.caps.iter().enumerate().map(|(place, (name, cap))| checker.cap(place, name, cap)).collect(),
+            caps: file.caps.iter().map(|(name, cap)| checker.cap(name, cap)).collect(),
             strategies: file.strategies.iter().map(|(name, strategy)| checker.strategy(name, strategy)).collect(),
             remote: checker.remote,
             warnings: checker.source.finish()?,
@@ -124,6 +131,7 @@ struct Checker<'a> {
     settings: &'a Settings,
     index: &'a Index,
     remote_names: &'a dyn Fn() -> Vec<String>,
+    all_remote: OnceCell<BTreeSet<String>>,
     remote: BTreeSet<String>,
     /// The strategy that has each media id, and the line where it says so.
     owners: HashMap<(usize, MediaId), (String, usize)>,
@@ -147,11 +155,8 @@ impl<'a> Checker<'a> {
         Some((name.get_ref().clone(), self.source.accept(&file.expires, expiry)?))
     }
 
-    fn cap(&mut self, place: usize, name: &Spanned<String>, cap: &CapFile) -> Cap {
+    fn cap(&mut self, name: &Spanned<String>, cap: &CapFile) -> Cap {
         self.source.accept(name, text::check_label("a cap's name", name.get_ref()));
-        if place == limits::CAPS_PER_TENANT {
-            self.source.error(name, format!("a tenant may have at most {} caps", limits::CAPS_PER_TENANT));
-        }
         if *cap.limit.get_ref() == 0 {
             self.source.error(&cap.limit, "limit must be at least 1; to stop a strategy, set `enabled = false` on it");
         }
@@ -204,6 +209,9 @@ impl<'a> Checker<'a> {
         channel_name: &Spanned<String>,
         written: &Spanned<Value>,
     ) -> Option<Registration> {
+        if self.source.has_enough_errors() {
+            return None;
+        }
         let channel = self.source.accept(channel_name, self.settings.channel(channel_name.get_ref()))?;
         let terms = self.settings.channels[channel].terms;
         let id = match (terms.id_form, written.get_ref()) {
@@ -225,6 +233,9 @@ impl<'a> Checker<'a> {
     }
 
     fn named_cap(&mut self, name: &Spanned<String>, channels: &[&Channel]) -> Option<usize> {
+        if self.source.has_enough_errors() {
+            return None;
+        }
         let caps = &self.file.caps;
         let found = caps
             .iter()
@@ -247,16 +258,19 @@ impl<'a> Checker<'a> {
     }
 
     fn condition(&mut self, written: &Spanned<String>) -> Option<Condition> {
+        if self.source.has_enough_errors() {
+            return None;
+        }
         let parsed = Expression::parse(written.get_ref()).map_err(|error| format!("in audience: {error}"));
         let expression = self.source.accept(written, parsed)?;
         let (imported, live) = (self.index.audiences(), || self.file.live.keys().map(Spanned::get_ref));
         let mut others = expression.audiences();
-        others.retain(|&name| !imported.contains_key(name) && !live().any(|live| live == name));
-        let remote = if others.is_empty() { Vec::new() } else { (self.remote_names)() };
-        self.remote.extend(others.extract_if(.., |name| remote.contains(name)).cloned());
+        others.retain(|&name| !imported.contains_key(name) && !self.file.live.contains_key(name.as_str()));
+        let remote = || self.all_remote.get_or_init(|| (self.remote_names)().into_iter().collect());
+        self.remote.extend(others.extract_if(.., |name| remote().contains(*name)).cloned());
         // Each suggestion compares a name with all others, and a few errors are enough to go on with.
         for name in others.into_iter().take(5) {
-            let suggestion = text::suggestion(name, imported.keys().chain(live()).chain(&remote).map(String::as_str));
+            let suggestion = text::suggestion(name, imported.keys().chain(live()).chain(remote()).map(String::as_str));
             let import = format!("rta-edge audience import --tenant {} {name} FILE", self.tenant);
             self.source.error(written, format!("unknown audience `{name}`; {suggestion} (to add it: {import})"));
         }

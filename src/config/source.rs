@@ -10,7 +10,10 @@ use std::{
 };
 
 use serde::de::DeserializeOwned;
-use toml::Spanned;
+use toml::{
+    Spanned,
+    de::{DeTable, DeValue},
+};
 
 use crate::{limits, text};
 
@@ -52,7 +55,7 @@ impl From<Problem> for Problems {
     }
 }
 
-/// Gathers problems, so that one run names them all.
+/// Gathers problems, so that one run names them all, up to a limit.
 pub struct Source {
     pub path: PathBuf,
     pub text: String,
@@ -76,32 +79,54 @@ impl Source {
     }
 
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Problem> {
-        toml::from_str(&self.text).map_err(|error| {
-            let line = error.span().map(|span| self.line(&span));
-            let mut message = with_suggestion(error.message());
-            let written = line.and_then(|line| self.text.lines().nth(line - 1)).unwrap_or_default();
-            // A Chinese input method types these in place of the ASCII ones, and they look alike.
-            if let Some(mark) = written.chars().find(|c| "“”‘’＝，【】｛｝\u{3000}\u{a0}".contains(*c)) {
-                message += &format!(" (the line has {mark:?}, where TOML needs its ASCII form)");
+        T::deserialize(toml::Deserializer::from(self.document()?)).map_err(|error| self.explain(&error))
+    }
+
+    /// Shallow enough to be walked by recursion.
+    pub fn document(&self) -> Result<Spanned<DeTable<'_>>, Problem> {
+        let document = DeTable::parse(&self.text).map_err(|error| self.explain(&error))?;
+        match document.get_ref().values().find(|value| is_deeper(value, limits::SETTINGS_DEPTH)) {
+            Some(value) => {
+                Err(self.problem(value, format!("tables and arrays may nest at most {} deep", limits::SETTINGS_DEPTH)))
             }
-            Problem { file: self.path.clone(), line, message }
-        })
+            None => Ok(document),
+        }
+    }
+
+    fn explain(&self, error: &toml::de::Error) -> Problem {
+        let line = error.span().map(|span| self.line(&span));
+        let mut message = with_suggestion(error.message());
+        let written = line.and_then(|line| self.text.lines().nth(line - 1)).unwrap_or_default();
+        // A Chinese input method types these in place of the ASCII ones, and they look alike.
+        if let Some(mark) = written.chars().find(|c| "“”‘’＝，【】｛｝\u{3000}\u{a0}".contains(*c)) {
+            message += &format!(" (the line has {mark:?}, where TOML needs its ASCII form)");
+        }
+        Problem { file: self.path.clone(), line, message }
     }
 
     pub fn line(&self, span: &Range<usize>) -> usize {
         self.line_starts.partition_point(|&start| start <= span.start)
     }
 
-    fn problem<T>(&self, at: &Spanned<T>, message: impl ToString) -> Problem {
+    pub fn problem<T>(&self, at: &Spanned<T>, message: impl ToString) -> Problem {
         Problem { file: self.path.clone(), line: Some(self.line(&at.span())), message: message.to_string() }
     }
 
     pub fn error<T>(&mut self, at: &Spanned<T>, message: impl ToString) {
-        self.errors.push(self.problem(at, message));
+        if !self.has_enough_errors() {
+            self.errors.push(self.problem(at, message));
+        }
+    }
+
+    /// No further error would be listed, so the work of wording one can be saved.
+    pub fn has_enough_errors(&self) -> bool {
+        self.errors.len() > limits::PROBLEMS_LISTED
     }
 
     pub fn warn<T>(&mut self, at: &Spanned<T>, message: impl ToString) {
-        self.warnings.push(self.problem(at, message));
+        if self.warnings.len() <= limits::PROBLEMS_LISTED {
+            self.warnings.push(self.problem(at, message));
+        }
     }
 
     pub fn accept<T, U>(&mut self, at: &Spanned<T>, checked: Result<U, impl ToString>) -> Option<U> {
@@ -118,10 +143,21 @@ impl Source {
     /// The warnings, if there was no error.
     pub fn finish(mut self) -> Result<Vec<Problem>, Problems> {
         for problems in [&mut self.errors, &mut self.warnings] {
+            let has_more = problems.len() > limits::PROBLEMS_LISTED;
+            problems.truncate(limits::PROBLEMS_LISTED);
             problems.sort_by_key(|problem| problem.line);
             problems.dedup();
+            problems.extend(has_more.then(|| Problem::of_file(&self.path, "and more; mend these to see them")));
         }
         if self.errors.is_empty() { Ok(self.warnings) } else { Err(Problems(self.errors)) }
+    }
+}
+
+fn is_deeper(value: &Spanned<DeValue>, levels: usize) -> bool {
+    match value.get_ref() {
+        DeValue::Table(table) => levels == 0 || table.values().any(|inner| is_deeper(inner, levels - 1)),
+        DeValue::Array(array) => levels == 0 || array.iter().any(|inner| is_deeper(inner, levels - 1)),
+        _ => false,
     }
 }
 

@@ -10,7 +10,7 @@ use toml::{Spanned, Value};
 use url::Url;
 
 use super::{settings::within, source::Source};
-use crate::text;
+use crate::{limits, text};
 
 const EXPECTED_DEVICES: u64 = 10_000_000;
 const MAX_LIVE_IDS: u64 = 50_000_000;
@@ -54,9 +54,10 @@ pub(super) struct StoreFile {
 }
 
 pub(super) fn check(source: &mut Source, file: StoreFile, folder: &Path) -> StoreSettings {
-    let max_local_counts = within(source, file.max_local_counts, 1 << 34).unwrap_or(MAX_LOCAL_COUNTS) as usize;
-    let max_live_ids = within(source, file.max_live_ids, 1 << 34).unwrap_or(MAX_LIVE_IDS) as usize;
-    let expected_devices = within(source, file.expected_devices, 1 << 40).unwrap_or(EXPECTED_DEVICES);
+    let max_local_counts =
+        within(source, file.max_local_counts, limits::STORE_ENTRIES).unwrap_or(MAX_LOCAL_COUNTS) as usize;
+    let max_live_ids = within(source, file.max_live_ids, limits::STORE_ENTRIES).unwrap_or(MAX_LIVE_IDS) as usize;
+    let expected_devices = within(source, file.expected_devices, limits::EXPECTED_DEVICES).unwrap_or(EXPECTED_DEVICES);
     if let Some(prefix) = &file.prefix {
         let checked = prefix.get_ref().split(':').try_for_each(|part| text::check_name("a key prefix", part));
         source.accept(prefix, checked);

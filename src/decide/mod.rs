@@ -20,3 +20,5 @@ pub use strategy::{Refusal, Strategy};
 
 #[cfg(test)]
 mod tests;
+#[cfg(test)]
+mod three_values;

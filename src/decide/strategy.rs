@@ -124,7 +124,9 @@ fn ranks(prices: &[Price]) -> Vec<usize> {
         let fen = common.and_then(|fen| fen(price)).unwrap_or(1);
         (price.weight.unwrap_or(1.0) * price.cpc_factor.unwrap_or(1.0) * f64::from(fen), price.cpa_fen, price.cpc_fen)
     };
-    prices.iter().map(|price| prices.iter().filter(|other| level(other) < level(price)).count()).collect()
+    let mut levels = Vec::from_iter(prices.iter().map(level));
+    levels.sort_by(|a, b| a.0.total_cmp(&b.0).then((a.1, a.2).cmp(&(b.1, b.2))));
+    prices.iter().map(|price| levels.partition_point(|other| *other < level(price))).collect()
 }
 
 #[cfg(test)]

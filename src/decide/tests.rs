@@ -32,7 +32,7 @@ const NO_BID_CACHE_S: i64 = 2 * 86_400;
 const BID_CACHE_S: i64 = 7200;
 const MIN_CACHE_S: i64 = 600;
 
-static TERMS: Terms = Terms {
+pub static TERMS: Terms = Terms {
     protocol: "test",
     id_form: IdForm::Number,
     weights: None,

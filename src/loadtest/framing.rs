@@ -66,7 +66,9 @@ fn take_head(input: &mut &[u8]) -> Result<Option<Head>, Fault> {
         let lists =
             |word: &[u8]| value.split(|&byte| byte == b',').any(|it| it.trim_ascii().eq_ignore_ascii_case(word));
         if name.eq_ignore_ascii_case("content-length") {
-            let stated: usize = str::from_utf8(value).ok().and_then(|text| text.parse().ok()).ok_or(MALFORMED)?;
+            // Rust would also take a sign.
+            let digits = str::from_utf8(value).ok().filter(|text| !text.starts_with('+'));
+            let stated: usize = digits.and_then(|text| text.parse().ok()).ok_or(MALFORMED)?;
             if length.replace(stated).is_some_and(|earlier| earlier != stated) {
                 return Err(MALFORMED);
             }
@@ -92,6 +94,10 @@ fn take_head(input: &mut &[u8]) -> Result<Option<Head>, Fault> {
 fn take_chunks(input: &mut &[u8], body: &mut Vec<u8>) -> Result<bool, Fault> {
     body.clear();
     loop {
+        // httparse would take a line with no digits for size 0.
+        if input.first().is_some_and(|first| !first.is_ascii_hexdigit()) {
+            return Err(MALFORMED);
+        }
         let Complete((line, size)) = httparse::parse_chunk_size(input).map_err(|_| MALFORMED)? else {
             return Ok(false);
         };
@@ -105,7 +111,7 @@ fn take_chunks(input: &mut &[u8], body: &mut Vec<u8>) -> Result<bool, Fault> {
         let Some(chunk) = input.split_off(..size as usize + 2) else { return Ok(false) };
         body.extend_from_slice(chunk.strip_suffix(b"\r\n").ok_or(MALFORMED)?);
     }
-    let mut trailers = [httparse::EMPTY_HEADER; 16];
+    let mut trailers = [httparse::EMPTY_HEADER; limits::HEADERS];
     match httparse::parse_headers(input, &mut trailers).map_err(|_| MALFORMED)? {
         Complete((bytes, _)) => *input = &input[bytes..],
         Partial => return Ok(false),
@@ -153,6 +159,8 @@ mod tests {
     fn broken_framing_is_a_fault() {
         for (text, fault) in [
             ("-ERR unknown command\r\n", MALFORMED),
+            ("HTTP/1.1 200 OK\r\nContent-Length: +1\r\n\r\na", MALFORMED),
+            ("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n\r\n\r\n", MALFORMED),
             ("HTTP/1.1 200 OK\r\nContent-Length: two\r\n\r\n", MALFORMED),
             ("HTTP/1.1 200 OK\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\n", MALFORMED),
             ("HTTP/1.1 200 OK\r\nContent-Length: 1\r\n\r\nab", TOO_MUCH),

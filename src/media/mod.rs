@@ -34,4 +34,4 @@ pub fn adapter(terms: &Terms) -> &'static dyn Adapter {
 }
 
 #[cfg(test)]
-mod tests;
+pub mod tests;

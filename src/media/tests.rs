@@ -1,12 +1,14 @@
-//! Holds each adapter's own reading and writing equal to prost's.
+//! Holds each adapter's own reading and writing equal to prost's. The fuzzer uses the same references.
 
 use fastrand::Rng;
+use prost::encoding::{WireType, decode_key, decode_varint};
 
-use super::{ADAPTERS, Adapter, Call, protobuf::Writer};
+use super::{ADAPTERS, Adapter, Call, bytedance, protobuf::Writer, tencent};
 use crate::{
     config::{MediaId, Price},
     decide::{Bid, Query, Verdict},
     device::{IdKind, IdType},
+    limits,
 };
 
 /// What a field of a message holds, for making requests.
@@ -82,38 +84,85 @@ fn any_price(random: &mut Rng) -> Price {
     Price { weight, cpc_factor, cpa_fen: fen(), cpc_fen: fen() }
 }
 
-pub fn assert_equal_to_prost(
-    adapter: &dyn Adapter,
-    request: &[(u32, Shape)],
-    decode: fn(&[u8]) -> Option<Query>,
-    encode: fn(&Query, &Verdict, bool) -> Vec<u8>,
-) {
-    let (mut valid, mut with_ids) = (0, 0);
-    for seed in 0..10_000 {
-        let (mut random, mut body) = (Rng::with_seed(seed), Vec::new());
-        any_message(request, &mut random, &mut Writer(&mut body));
-        (0..random.u8(..5).saturating_sub(2)).for_each(|_| mangle(&mut body, &mut random));
-        let query = adapter.decode(&body);
-        assert_eq!(query, decode(&body), "seed {seed}");
-        valid += usize::from(query.is_some());
-        let query = query.unwrap_or_default();
-        with_ids += usize::from(query.ids.all().len() > 1);
+/// The deepest nesting of groups, in the message or in any field of it that may be one.
+fn group_depth(mut message: &[u8], levels: u8) -> usize {
+    let (mut depth, mut deepest) = (0usize, 0);
+    while let Ok((_, wire_type)) = decode_key(&mut message) {
+        match wire_type {
+            WireType::StartGroup => depth += 1,
+            WireType::EndGroup => depth = depth.saturating_sub(1),
+            WireType::Varint => _ = decode_varint(&mut message),
+            WireType::SixtyFourBit => _ = message.split_off(..8),
+            WireType::ThirtyTwoBit => _ = message.split_off(..4),
+            WireType::LengthDelimited => {
+                let field = decode_varint(&mut message).ok().and_then(|length| message.split_off(..length as usize));
+                deepest = deepest.max(field.filter(|_| levels > 1).map_or(0, |field| group_depth(field, levels - 1)));
+            }
+        }
+        deepest = deepest.max(depth);
+    }
+    deepest
+}
 
-        let id = |random: &mut Rng| match random.choice(query.asked.iter().flatten().collect::<Vec<_>>()) {
+/// An adapter, and the same on prost's own types.
+pub struct Reference {
+    pub adapter: &'static dyn Adapter,
+    pub request: &'static [(u32, Shape)],
+    pub decode: fn(&[u8]) -> Option<Query>,
+    pub encode: fn(&Query, &Verdict, bool) -> Vec<u8>,
+}
+
+pub const REFERENCES: [Reference; ADAPTERS.len()] = [tencent::tests::REFERENCE, bytedance::tests::REFERENCE];
+
+impl Reference {
+    pub fn any_request(&self, random: &mut Rng) -> Vec<u8> {
+        let mut body = Vec::new();
+        any_message(self.request, random, &mut Writer(&mut body));
+        body
+    }
+
+    /// On the body, and on a random reply to it. Returns what the body was read as.
+    pub fn assert_agrees(&self, body: &[u8], random: &mut Rng) -> Option<Query> {
+        let (read, wanted) = (self.adapter.decode(body), (self.decode)(body));
+        // prost allows a few more levels than we do.
+        if read.is_some() || group_depth(body, 3) <= limits::PROTOBUF_GROUP_DEPTH {
+            assert_eq!(read, wanted, "{body:?}");
+        }
+        let undecodable = Query::default();
+        let query = read.as_ref().unwrap_or(&undecodable);
+        let id = |random: &mut Rng| match random.choice(query.asked.as_deref().unwrap_or_default()) {
             Some(&number) => MediaId::Number(number),
             None => MediaId::Text("s".repeat(random.usize(1..=128))),
         };
-        let bids = Vec::from_iter((0..random.u8(..4)).map(|_| (id(&mut random), any_price(&mut random))));
+        let bids = Vec::from_iter((0..random.u8(..4)).map(|_| (id(random), any_price(random))));
         let verdict = Verdict {
             bids: bids.iter().map(|(id, price)| Bid { strategy: 0, id, price }).collect(),
             cache_time_s: random.bool().then(|| random.u32(1..365 * 86_400)),
-            ad_prices: Vec::from_iter((0..random.u8(..12)).map(|_| any_price(&mut random).cpc_fen)),
+            ad_prices: Vec::from_iter((0..random.u8(..12)).map(|_| any_price(random).cpc_fen)),
         };
         let (echo_id, mut reply) = (random.bool(), Vec::new());
-        adapter.encode(&query, &verdict, echo_id, &mut reply);
-        assert_eq!(reply, encode(&query, &verdict, echo_id), "seed {seed}");
+        self.adapter.encode(query, &verdict, echo_id, &mut reply);
+        assert_eq!(reply, (self.encode)(query, &verdict, echo_id), "{body:?}");
+        read
     }
-    assert!((3000..8500).contains(&valid) && with_ids > 300, "{valid} were valid, {with_ids} with several ids");
+
+    pub fn assert_agrees_on_random_requests(&self) {
+        let (mut valid, mut with_ids) = (0, 0);
+        for mut random in (0..10_000).map(Rng::with_seed) {
+            let mut body = self.any_request(&mut random);
+            (0..random.u8(..5).saturating_sub(2)).for_each(|_| mangle(&mut body, &mut random));
+            let query = self.assert_agrees(&body, &mut random);
+            valid += usize::from(query.is_some());
+            with_ids += usize::from(query.is_some_and(|query| query.ids.all().len() > 1));
+        }
+        assert!((3000..8500).contains(&valid) && with_ids > 300, "{valid} were valid, {with_ids} with several ids");
+    }
+}
+
+#[test]
+fn every_adapter_has_its_reference() {
+    let protocol = |adapter: &dyn Adapter| adapter.terms().protocol;
+    assert_eq!(REFERENCES.map(|reference| protocol(reference.adapter)), ADAPTERS.map(protocol));
 }
 
 #[test]

@@ -11,6 +11,7 @@ mod embedded;
 mod host;
 mod http;
 mod import;
+mod limits;
 mod live;
 mod loadtest;
 mod media;

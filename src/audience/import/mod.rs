@@ -34,7 +34,10 @@ use lines::Lines;
 pub use report::Report;
 use rows::Rows;
 
-use crate::device::{Digest, IdType};
+use crate::{
+    device::{Digest, IdType},
+    limits,
+};
 
 /// What the user says about the files.
 #[derive(Clone, Debug, Default)]
@@ -65,6 +68,9 @@ fn read(inputs: &[Input], options: &Options, bar: &ProgressBar, rows: &mut Rows)
     let before = rows.report.totals();
     for input in inputs {
         unpack::each_file(input, bar, rows, &mut |file, bytes, rows| {
+            // Each archive is checked by itself too, but archives within archives multiply.
+            let has_room = rows.report.files < limits::FILES_PER_IMPORT as u64;
+            ensure!(has_room, "there are more than {} files", limits::FILES_PER_IMPORT);
             rows.begin_file(&file.name);
             read_text(bytes, options, rows)?;
             rows.end_file();

@@ -4,9 +4,11 @@
 //! A bitmap is stored in segments of ordinals, so that many can be read side by side in little memory. The file
 //! is read with `pread` and never mapped: a file cut short is then an error and not a SIGBUS.
 
+mod catalog;
 mod change;
 mod random_access;
 mod rewrite;
+mod segments;
 mod update;
 mod writer;
 
@@ -19,12 +21,13 @@ use std::{
     sync::Arc,
 };
 
+pub use catalog::{Audience, Members};
+use catalog::{Catalog, Section};
 pub use change::{Change, Incoming, Mode, check_shrinkage};
 pub use random_access::Bitmap;
-use roaring::RoaringBitmap;
-use serde::{Deserialize, Serialize};
+use segments::Segments;
 pub use update::{Update, lock};
-use xxhash_rust::xxh3::{Xxh3, xxh3_64};
+use xxhash_rust::xxh3::Xxh3;
 
 use crate::{device::DigestKey, text};
 
@@ -47,42 +50,6 @@ pub struct IndexError {
 pub struct UnknownAudience {
     pub name: String,
     suggestion: String,
-}
-
-/// A stretch of the file, with its XXH3.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-struct Section {
-    offset: u64,
-    bytes: u64,
-    checksum: u64,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Members {
-    pub ids: u64,
-    /// Unix time.
-    pub imported_at: i64,
-    bitmap: Section,
-    /// Where each segment of a large bitmap is, by number, so that one can be read and checked alone.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    segments: Vec<(u32, Section)>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Audience {
-    pub current: Members,
-    /// What it held before its last change.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub previous: Option<Box<Members>>,
-}
-
-#[derive(Debug, Default, Serialize, Deserialize)]
-struct Catalog {
-    dictionary: Section,
-    audiences: BTreeMap<String, Audience>,
-    /// The ids that no audience has now, and that are kept only for a rollback.
-    #[serde(default)]
-    retired: Members,
 }
 
 /// Differs whenever the file was replaced or written to.
@@ -113,7 +80,7 @@ pub fn path(data_dir: &Path, tenant: &str) -> PathBuf {
     data_dir.join("audiences").join(format!("{tenant}.index"))
 }
 
-fn damaged(what: &str) -> io::Error {
+pub(super) fn damaged(what: &str) -> io::Error {
     let remedy = "restore it from a copy, or delete it and import the tenant's audiences again";
     io::Error::new(io::ErrorKind::InvalidData, format!("the index is damaged ({what}); {remedy}"))
 }
@@ -121,15 +88,18 @@ fn damaged(what: &str) -> io::Error {
 impl Index {
     /// Reads and checks the catalog alone. A missing file is an empty index.
     pub fn open(path: PathBuf) -> Result<Self, IndexError> {
-        let opened = match File::open(&path) {
-            Ok(file) => read_catalog(&file).map(|(catalog, stamp)| (Some(file.into()), catalog.into(), stamp)),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Default::default()),
-            Err(error) => Err(error),
+        let mut index = Self { path, file: None, catalog: Arc::default(), stamp: Stamp::default() };
+        let file = match File::open(&index.path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(index),
+            opened => opened.map_err(|cause| index.error(cause))?,
         };
-        match opened {
-            Ok((file, catalog, stamp)) => Ok(Self { path, file, catalog, stamp }),
-            Err(cause) => Err(IndexError { path, cause }),
-        }
+        let (section, stamp) = find_catalog(&file).map_err(|cause| index.error(cause))?;
+        (index.file, index.stamp) = (Some(file.into()), stamp);
+        // First in small pieces, because a damaged length may ask for as much memory as the file is long.
+        index.verify_section(section)?;
+        let catalog = Catalog::parse(index.read_checked(section, &mut Vec::new())?, section.offset);
+        index.catalog = catalog.map_err(|cause| index.error(cause))?.into();
+        Ok(index)
     }
 
     pub fn audiences(&self) -> &BTreeMap<String, Audience> {
@@ -160,8 +130,7 @@ impl Index {
 
     /// Reads the whole file against its checksums.
     pub fn verify(&self) -> Result<(), IndexError> {
-        let members = self.audiences().values().flat_map(|it| [Some(&it.current), it.previous.as_deref()]).flatten();
-        let bitmaps = members.chain([&self.catalog.retired]).map(|members| members.bitmap);
+        let bitmaps = self.catalog.all_members().map(|members| members.bitmap);
         bitmaps.chain([self.catalog.dictionary]).try_for_each(|section| self.verify_section(section))
     }
 
@@ -186,17 +155,18 @@ impl Index {
 
     /// The dictionary, in order of ordinal.
     pub fn keys(&self) -> impl Iterator<Item = Result<DigestKey, IndexError>> {
-        let mut reader = self.reader(self.catalog.dictionary);
+        let (mut reader, mut last) = (self.reader(self.catalog.dictionary), None);
         (0..self.ids()).map(move |_| {
             let mut key = [0; KEY_BYTES as usize];
             reader.read_exact(&mut key).map_err(|cause| self.error(cause))?;
-            Ok(DigestKey(u128::from_be_bytes(key)))
+            let key = DigestKey(u128::from_be_bytes(key));
+            if last.replace(key) < Some(key) { Ok(key) } else { Err(self.error(damaged("its ids are out of order"))) }
         })
     }
 
     /// The segments that have members, in order. Each holds whole ordinals.
-    pub fn segments(&self, members: &Members) -> Segments<'_> {
-        Segments { index: self, reader: self.reader(members.bitmap) }
+    pub fn segments(&self, members: &Members) -> StoredSegments<'_> {
+        Segments::new(self, self.reader(members.bitmap), members.ids)
     }
 
     fn reader(&self, section: Section) -> BufReader<SectionReader<'_>> {
@@ -213,36 +183,14 @@ impl Index {
         })
     }
 
-    fn check_segment(&self, segment: io::Result<RoaringBitmap>) -> Result<RoaringBitmap, IndexError> {
-        let within = |segment: &RoaringBitmap| segment.max().is_some_and(|last| u64::from(last) < self.ids());
-        let checked = segment.and_then(|s| if within(&s) { Ok(s) } else { Err(damaged("an ordinal has no id")) });
-        checked.map_err(|cause| self.error(cause))
-    }
-
     pub fn error(&self, cause: io::Error) -> IndexError {
         IndexError { path: self.path.clone(), cause }
     }
 }
 
-pub struct Segments<'a> {
-    index: &'a Index,
-    reader: BufReader<SectionReader<'a>>,
-}
+pub type StoredSegments<'a> = Segments<'a, BufReader<SectionReader<'a>>>;
 
-impl Iterator for Segments<'_> {
-    type Item = Result<RoaringBitmap, IndexError>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        let segment = match self.reader.fill_buf() {
-            Ok([]) => return None,
-            Ok(_) => RoaringBitmap::deserialize_from(&mut self.reader),
-            Err(error) => Err(error),
-        };
-        Some(self.index.check_segment(segment))
-    }
-}
-
-struct SectionReader<'a> {
+pub struct SectionReader<'a> {
     index: &'a Index,
     rest: Section,
 }
@@ -257,7 +205,7 @@ impl Read for SectionReader<'_> {
     }
 }
 
-fn read_catalog(file: &File) -> io::Result<(Catalog, Stamp)> {
+fn find_catalog(file: &File) -> io::Result<(Section, Stamp)> {
     let metadata = file.metadata()?;
     let Some(body_bytes) = metadata.len().checked_sub(HEADER_BYTES + FOOTER_BYTES) else {
         return Err(damaged("it is cut short"));
@@ -279,13 +227,9 @@ fn read_catalog(file: &File) -> io::Result<(Catalog, Stamp)> {
     if length > body_bytes {
         return Err(damaged("it is cut short"));
     }
-    let mut json = vec![0; length as usize];
-    file.read_exact_at(&mut json, HEADER_BYTES + body_bytes - length)?;
-    if xxh3_64(&json) != checksum {
-        return Err(damaged("the catalog's checksum does not match"));
-    }
+    let section = Section { offset: HEADER_BYTES + body_bytes - length, bytes: length, checksum };
     let modified = (metadata.mtime(), metadata.mtime_nsec());
-    Ok((serde_json::from_slice(&json)?, Stamp { catalog_checksum: checksum, inode: metadata.ino(), modified }))
+    Ok((section, Stamp { catalog_checksum: checksum, inode: metadata.ino(), modified }))
 }
 
 #[cfg(test)]

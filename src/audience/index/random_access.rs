@@ -3,7 +3,10 @@
 use roaring::RoaringBitmap;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Index, IndexError, KEY_BYTES, Members, SEGMENT_BITS, Section, damaged};
+use super::{
+    Index, IndexError, KEY_BYTES, Members, SEGMENT_BITS, Section, damaged,
+    segments::{Segments, misplaced, read_segment},
+};
 use crate::device::DigestKey;
 
 pub struct Bitmap<'a> {
@@ -17,9 +20,8 @@ impl<'a> Bitmap<'a> {
     pub fn open(index: &'a Index, members: &'a Members) -> Result<Self, IndexError> {
         let (mut held, mut buffer) = (Vec::new(), Vec::new());
         if members.segments.is_empty() {
-            let mut rest = index.read_checked(members.bitmap, &mut buffer)?;
-            while !rest.is_empty() {
-                let segment = index.check_segment(RoaringBitmap::deserialize_from(&mut rest))?;
+            for segment in Segments::new(index, index.read_checked(members.bitmap, &mut buffer)?, members.ids) {
+                let segment = segment?;
                 held.push((segment.min().unwrap_or(0) >> SEGMENT_BITS, segment));
             }
         }
@@ -35,9 +37,11 @@ impl<'a> Bitmap<'a> {
         let Some(&section) = numbered(&self.members.segments, number) else {
             return Ok(numbered(&self.held, number).cloned().unwrap_or_default());
         };
-        // The checksum shows that these are the bytes we wrote, so Roaring need not count their bits again.
-        let bytes = self.index.read_checked(section, buffer)?;
-        self.index.check_segment(RoaringBitmap::deserialize_unchecked_from(bytes))
+        let mut bytes = self.index.read_checked(section, buffer)?;
+        match read_segment(&mut bytes, self.index.ids()) {
+            Ok((found, segment)) if found == number && bytes.is_empty() => Ok(segment),
+            other => Err(self.index.error(other.err().unwrap_or_else(misplaced))),
+        }
     }
 }
 
@@ -58,7 +62,7 @@ impl Index {
         Ok(ordinals.iter().map(move |ordinal| DigestKey(u128::from_be_bytes(keys[(ordinal - first) as usize]))))
     }
 
-    fn read_checked<'a>(&self, section: Section, buffer: &'a mut Vec<u8>) -> Result<&'a [u8], IndexError> {
+    pub(super) fn read_checked<'a>(&self, section: Section, buffer: &'a mut Vec<u8>) -> Result<&'a [u8], IndexError> {
         let bytes = self.read(section.offset, section.bytes, buffer)?;
         let intact = bytes.is_empty() || xxh3_64(bytes) == section.checksum;
         if intact { Ok(bytes) } else { Err(self.error(damaged("a checksum does not match"))) }

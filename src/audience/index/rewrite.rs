@@ -36,7 +36,12 @@ struct Renumbering {
     incoming: Vec<u32>,
 }
 
-pub fn write(draft: &Path, old: &Index, plan: &BTreeMap<&str, Planned>, keys: &[DigestKey]) -> io::Result<Catalog> {
+pub(super) fn write(
+    draft: &Path,
+    old: &Index,
+    plan: &BTreeMap<&str, Planned>,
+    keys: &[DigestKey],
+) -> io::Result<Catalog> {
     if keys.len() as u64 > limits::IDS {
         return Err(Writer::too_many_ids());
     }

@@ -1,7 +1,14 @@
 use std::{collections::BTreeSet, fs};
 
+use roaring::RoaringBitmap;
+use serde_json::{Value, json};
+use xxhash_rust::xxh3::xxh3_64;
+
 use super::*;
-use crate::device::Digest;
+use crate::{
+    audience::{Columns, Expression, Selection, Table},
+    device::Digest,
+};
 
 type Keys = BTreeSet<DigestKey>;
 
@@ -143,6 +150,96 @@ fn any_changed_byte_and_any_cut_is_refused() {
             assert!(Index::open(path.clone()).and_then(|index| index.verify()).is_err(), "byte {at}");
         }
     }
+}
+
+/// An index with good checksums, whose audience `a` has these segments, after `edit` has changed its catalog.
+fn forge(path: &Path, keys: impl IntoIterator<Item = u128>, segments: &[Vec<u8>], edit: impl FnOnce(&mut Value)) {
+    let mut file = [&MAGIC[..], &VERSION.to_be_bytes()].concat();
+    let section = |offset, bytes: &[u8]| json!({"offset": offset, "bytes": bytes.len(), "checksum": xxh3_64(bytes)});
+    let keys = Vec::from_iter(keys.into_iter().map(u128::to_be_bytes)).into_flattened();
+    let dictionary = section(file.len(), &keys);
+    file.extend(keys);
+    let bitmap = section(file.len(), &segments.concat());
+    file.extend(segments.concat());
+    let current = json!({"ids": 2, "imported_at": 0, "bitmap": bitmap});
+    let mut catalog = json!({"dictionary": dictionary, "audiences": {"a": {"current": current}}});
+    edit(&mut catalog);
+    let json = catalog.to_string().into_bytes();
+    let footer = [json.len() as u64, xxh3_64(&json)].map(u64::to_be_bytes).concat();
+    fs::write(path, [file, json, footer].concat()).unwrap();
+}
+
+fn segment(ordinals: &[u32]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    RoaringBitmap::from_iter(ordinals).serialize_into(&mut bytes).unwrap();
+    bytes
+}
+
+fn serve(path: &Path) -> Result<(), String> {
+    let index = Index::open(path.into()).unwrap();
+    let columns = Columns::new("t", &index, index.audiences().keys());
+    Table::build(&[(&columns, &index)], None).map(drop).map_err(|error| error.reason)
+}
+
+fn count(path: &Path, expression: &str) -> Option<u64> {
+    Selection::new(&Index::open(path.into()).unwrap(), &Expression::parse(expression).unwrap()).ok()?.count().ok()
+}
+
+#[test]
+fn a_catalog_that_does_not_fit_its_file_is_refused_though_its_checksum_is_good() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let section = |offset: u64, bytes: u64| json!({"offset": offset, "bytes": bytes, "checksum": 0});
+    let members = |ids: u64, bytes| json!({"ids": ids, "imported_at": 0, "bitmap": section(60, bytes)});
+    let listing = |segments| json!({"ids": 2, "imported_at": 0, "bitmap": section(60, 20), "segments": segments});
+    for (place, value, is_good) in [
+        ("/audiences/a/current", listing(json!([[0, section(60, 20)]])), true),
+        ("/audiences/a/current", listing(json!([[1, section(60, 20)]])), false),
+        ("/audiences/a/current", listing(json!([[0, section(60, 1 << 60)]])), false),
+        ("/audiences/a/current", listing(json!([[0, section(60, 10)], [0, section(70, 10)]])), false),
+        ("/audiences/a/current", members(2, 1 << 60), false),
+        ("/audiences/a/current", members(2, 0), false),
+        ("/audiences/a/current", members(u64::MAX, 20), false),
+        ("/audiences", json!({"a\x1b[2J": {"current": members(2, 20)}}), false),
+        ("/retired", members(4, 20), false),
+        ("/dictionary", section(u64::MAX, 48), false),
+        ("/dictionary", section(12, 49), false),
+        ("/dictionary", section(12, 1 << 30), false),
+    ] {
+        forge(file.path(), 0..3, &[segment(&[0, 2])], |catalog| {
+            catalog["retired"] = members(0, 0);
+            *catalog.pointer_mut(place).unwrap() = value.clone();
+        });
+        assert_eq!(Index::open(file.path().into()).is_ok(), is_good, "{place} = {value}");
+    }
+}
+
+#[test]
+fn bitmaps_and_ids_that_break_the_format_are_refused_though_their_checksums_are_good() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let (path, good) = (file.path(), [segment(&[0, 2])]);
+    forge(path, 0..3, &good, |_| {});
+    assert_eq!((serve(path), count(path, "a")), (Ok(()), Some(2)));
+
+    let mut unsorted = segment(&[0, 2]);
+    unsorted[16..].rotate_left(2);
+    let twice = [segment(&[0]), segment(&[2])];
+    for segments in [&twice[..], &[segment(&[1])], &[segment(&[0, 1, 2])], &[segment(&[0, 3])], &[unsorted.clone()]] {
+        forge(path, 0..3, segments, |_| {});
+        assert!(serve(path).is_err() && count(path, "a").is_none(), "{segments:?}");
+    }
+    for segments in [&twice[..], &[unsorted]] {
+        forge(path, 0..3, segments, |catalog| {
+            let members = &mut catalog["audiences"]["a"]["current"];
+            members["segments"] = json!([[0, members["bitmap"]]]);
+        });
+        assert_eq!(count(path, "a"), None, "{segments:?}, listed as one");
+    }
+    forge(path, 0..3, &good, |catalog| catalog["retired"] = catalog["audiences"]["a"]["current"].clone());
+    assert_eq!(count(path, "not a"), None);
+    forge(path, [0, 2, 1], &good, |_| {});
+    assert!(serve(path).unwrap_err().contains("out of order"));
+    forge(path, 0..(1 << SEGMENT_BITS) + 1, &[segment(&[0, 1 << SEGMENT_BITS])], |_| {});
+    assert_eq!(count(path, "a"), None, "one segment over two ranges");
 }
 
 #[test]

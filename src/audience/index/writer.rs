@@ -104,7 +104,7 @@ impl Writer {
         Ok(Members { ids, imported_at, bitmap, segments })
     }
 
-    pub fn end_section(&mut self) -> io::Result<Section> {
+    pub(super) fn end_section(&mut self) -> io::Result<Section> {
         self.write_pending()?;
         let offset = mem::replace(&mut self.section_start, self.position);
         let checksum = self.section_hasher.digest();
@@ -137,7 +137,7 @@ impl Writer {
         self.syncing.take().map_or(Ok(()), |sync| sync.join().expect("a sync does not panic"))
     }
 
-    pub fn finish(mut self, catalog: &Catalog) -> io::Result<()> {
+    pub(super) fn finish(mut self, catalog: &Catalog) -> io::Result<()> {
         let json = serde_json::to_vec(catalog)?;
         self.file.write_all(&json)?;
         self.file.write_all(&(json.len() as u64).to_be_bytes())?;

@@ -10,7 +10,7 @@ use roaring::{MultiOps, RoaringBitmap};
 
 use super::{
     Expression,
-    index::{Bitmap, Index, IndexError, SEGMENT_BITS, UnknownAudience},
+    index::{Bitmap, Index, IndexError, SEGMENT_BITS, UnknownAudience, damaged},
 };
 use crate::device::Digest;
 
@@ -117,7 +117,10 @@ impl<'a> Selection<'a> {
     pub fn count(&self) -> Result<u64, IndexError> {
         let count = |buffer: &mut _, segment| Ok(self.term.ordinals(&self.bitmaps, segment, buffer)?.len());
         let within = self.segments().into_par_iter().map_init(Vec::new, count).sum::<Result<u64, IndexError>>()?;
-        Ok(if self.retired.is_some() { self.index.current_ids() - within } else { within })
+        if self.retired.is_none() {
+            return Ok(within);
+        }
+        self.index.current_ids().checked_sub(within).ok_or_else(|| self.index.error(damaged("a member is retired")))
     }
 
     /// Checks all that it will read before it gives the first id, so that damage never makes a short list.

@@ -4,7 +4,7 @@ use roaring::RoaringBitmap;
 
 use super::{Columns, records::Record};
 use crate::{
-    audience::index::{Index, IndexError, Segments},
+    audience::index::{Index, IndexError, StoredSegments},
     device::DigestKey,
 };
 
@@ -20,7 +20,7 @@ pub trait Source {
 pub struct Transposed<'a> {
     keys: Box<dyn Iterator<Item = Result<DigestKey, IndexError>> + 'a>,
     /// For each audience, the segment being read and those after it.
-    bitmaps: Vec<(RoaringBitmap, Segments<'a>)>,
+    bitmaps: Vec<(RoaringBitmap, StoredSegments<'a>)>,
     first_bit: usize,
     ordinals: std::ops::Range<u64>,
     rows: Vec<u64>,
@@ -59,6 +59,10 @@ impl Source for Transposed<'_> {
                 let fingerprint = key?.fingerprint();
                 let filled = (first_word as u32..).zip(row).filter(|&(_, &word)| word != 0);
                 batch.extend(filled.map(|(word_index, &word)| Record { fingerprint, word_index, word }));
+            }
+            if self.ordinals.is_empty() {
+                // Only at its end does a bitmap show that it had too much or too little.
+                self.bitmaps.iter_mut().flat_map(|(_, later)| later).try_for_each(|segment| segment.map(drop))?;
             }
         }
         Ok(())

@@ -9,6 +9,7 @@ use super::{
 use crate::{
     config::MediaId,
     device::{IdKind, IdType, Os},
+    limits,
     media::caller::{Call, Caller, Fault, Reply, UNDECODABLE, WRONG_ID, fields, require},
 };
 
@@ -20,6 +21,9 @@ impl Caller for ByteDance {
     fn write_request(&self, call: &Call) -> Result<Vec<u8>, String> {
         if call.is_ping || call.is_test {
             return Err("bytedance has no ping or test requests".into());
+        }
+        if call.strategies.len() > limits::ASKED_STRATEGIES {
+            return Err(format!("a request may ask about at most {} strategies", limits::ASKED_STRATEGIES));
         }
         let number = |id: &MediaId| match id {
             MediaId::Number(number) => Ok(*number),

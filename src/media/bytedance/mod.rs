@@ -84,4 +84,4 @@ impl Adapter for ByteDance {
 }
 
 #[cfg(test)]
-mod tests;
+pub mod tests;

@@ -6,6 +6,7 @@ use super::{DID_TYPES, wire::Platform};
 use crate::{
     decide::{AskedIds, Query},
     device::{IdKind, IdType, Ids, Os},
+    limits,
     media::protobuf::each_field,
 };
 
@@ -20,13 +21,21 @@ pub fn read(body: &[u8]) -> Option<Query> {
             6 | 7 | 13 => _ = value.bytes()?,
             9 => did_type = value.number()? as i32,
             12 => id = value.text()?,
-            14 => value.each_number(|rta_id| asked.push(rta_id as i64))?,
+            14 => value.each_number(|rta_id| {
+                // One too many is enough to refuse it by.
+                if asked.len() <= limits::ASKED_STRATEGIES {
+                    asked.push(rta_id as i64);
+                }
+            })?,
             17 => device.merge(value.bytes()?)?,
             24 => value.each_number(drop)?,
             _ => {}
         }
         Some(())
     })?;
+    if id.len() > limits::REQUEST_ID_BYTES || asked.len() > limits::ASKED_STRATEGIES {
+        return None;
+    }
     let os = match Platform::try_from(platform) {
         Ok(Platform::Android) => Os::Android,
         Ok(Platform::Ios) => Os::Ios,

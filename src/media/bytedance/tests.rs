@@ -5,9 +5,10 @@ use prost::Message as _;
 use super::{wire::Platform, *};
 use crate::{
     device::{Ids, Os},
+    limits,
     media::tests::{
+        Reference,
         Shape::{self, *},
-        assert_equal_to_prost,
     },
 };
 
@@ -38,13 +39,18 @@ const REQUEST: &[(u32, Shape)] = &[
     (24, Numbers),
 ];
 
+pub const REFERENCE: Reference = Reference { adapter: &ByteDance, request: REQUEST, decode, encode };
+
 #[test]
 fn any_request_is_read_and_any_verdict_written_as_prost_would() {
-    assert_equal_to_prost(&ByteDance, REQUEST, decode, encode);
+    REFERENCE.assert_agrees_on_random_requests();
 }
 
 fn decode(body: &[u8]) -> Option<Query> {
     let request = wire::Req::decode(body).ok()?;
+    if request.req_id.len() > limits::REQUEST_ID_BYTES || request.rta_ids.len() > limits::ASKED_STRATEGIES {
+        return None;
+    }
     let os = match request.platform() {
         Platform::Android => Os::Android,
         Platform::Ios => Os::Ios,

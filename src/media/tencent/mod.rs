@@ -91,4 +91,4 @@ fn write_id(out: &mut Writer, field: u32, id: &MediaId) {
 }
 
 #[cfg(test)]
-mod tests;
+pub mod tests;

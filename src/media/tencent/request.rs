@@ -12,6 +12,7 @@ use crate::{
     config::MediaId,
     decide::{Ad, Kind, Query},
     device::{IdKind, Ids, Os},
+    limits,
     media::protobuf::each_field,
 };
 
@@ -26,11 +27,15 @@ pub fn read(body: &[u8]) -> Option<Query> {
             5 => device.merge(value.bytes()?)?,
             8 => merge_first_number(value.bytes()?, &mut request_type)?,
             9 => merge_first_number(value.bytes()?, &mut 0)?,
+            11 if ads.len() == limits::SECOND_STAGE_ADS => return None,
             11 => ads.push(ad(value.bytes()?)?),
             _ => {}
         }
         Some(())
     })?;
+    if id.len() > limits::REQUEST_ID_BYTES {
+        return None;
+    }
     let kind = match () {
         () if is_ping => Kind::Ping,
         () if request_type == RequestType::SecondStage as i32 => Kind::SecondStage(ads),
@@ -100,6 +105,7 @@ impl<'a> Device<'a> {
                 7 => _ = value.bytes()?,
                 9 => value.each_number(|id| self.doubtful |= 1u32.checked_shl(id as u32).unwrap_or(0))?,
                 10 => _ = value.number()?,
+                13 | 14 if self.qaids.len() + self.openids.len() == limits::LISTED_IDS => return None,
                 13 => self.qaids.push(qaid(value.bytes()?)?),
                 14 => self.openids.push(openid(value.bytes()?)?),
                 _ => {}

@@ -11,9 +11,10 @@ use super::{
 use crate::{
     decide::Ad,
     device::{IdKind, Ids},
+    limits,
     media::tests::{
+        Reference,
         Shape::{self, *},
-        assert_equal_to_prost,
     },
 };
 
@@ -40,13 +41,22 @@ const REQUEST: &[(u32, Shape)] = &[
     (11, Message(&[(1, Number), (4, Number), (5, Text)])),
 ];
 
+pub const REFERENCE: Reference = Reference { adapter: &Tencent, request: REQUEST, decode, encode };
+
 #[test]
 fn any_request_is_read_and_any_verdict_written_as_prost_would() {
-    assert_equal_to_prost(&Tencent, REQUEST, decode, encode);
+    REFERENCE.assert_agrees_on_random_requests();
 }
 
 fn decode(body: &[u8]) -> Option<Query> {
     let request = wire::RtaRequest::decode(body).ok()?;
+    let listed_ids = request.device.as_ref().map_or(0, |device| device.qaid_infos.len() + device.wx_openid.len());
+    if request.id().len() > limits::REQUEST_ID_BYTES
+        || listed_ids > limits::LISTED_IDS
+        || request.ad_infos.len() > limits::SECOND_STAGE_ADS
+    {
+        return None;
+    }
     let kind = if request.is_ping() {
         Kind::Ping
     } else if request.request_info.is_some_and(|info| info.request_type() == RequestType::SecondStage) {

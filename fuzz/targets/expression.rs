@@ -1,0 +1,113 @@
+//! An expression is accepted, and has its three values, exactly as by a parser of another kind.
+
+use std::path::Path;
+
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::{Target, assert_printable};
+use crate::{
+    audience::{Expression, check_audience_name},
+    input::{choices, repeating, stretched},
+    limits,
+};
+
+pub const TARGET: Target = Target {
+    name: "expression",
+    check,
+    seeds,
+    words: " and ~ or ~not ~NOT~(~)~ a~ b~流失~（~，~！~&&~\u{3000}",
+    longest_input: 512,
+};
+
+fn seeds() -> Vec<Vec<u8>> {
+    vec![
+        "lapsed and not (active_today or blocked)".into(),
+        "NOT(流失)AND\n2026-q1.v2 or a and not not b".into(),
+        "not (a and (b or c)) and (d or not (e or a))".into(),
+        repeating("", "not ", limits::EXPRESSION_DEPTH, "a"),
+        repeating("", "(", limits::EXPRESSION_DEPTH, format!("a{}", ")".repeat(limits::EXPRESSION_DEPTH))),
+        repeating("", "a or ", limits::EXPRESSION_BYTES / 5, "last"),
+        repeating("", "n", limits::NAME_CHARS, ""),
+    ]
+}
+
+/// Operators are in order of how tightly they bind.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Step<'a> {
+    Bracket,
+    Or,
+    And,
+    Not,
+    Audience(&'a str),
+}
+
+/// By the shunting-yard algorithm. `spaced` has a space on both sides of each bracket.
+fn postfix(spaced: &str) -> Option<Vec<Step<'_>>> {
+    let (mut steps, mut waiting, mut wants_operand) = (Vec::new(), Vec::new(), true);
+    for word in spaced.split_whitespace() {
+        let mut release = |weakest| steps.extend(std::iter::from_fn(|| waiting.pop_if(|step| *step >= weakest)));
+        match (wants_operand, &*word.to_ascii_lowercase()) {
+            (true, "not") => waiting.push(Step::Not),
+            (true, "(") => waiting.push(Step::Bracket),
+            (true, _) => {
+                check_audience_name(word).ok()?;
+                let depth = waiting.iter().filter(|step| matches!(step, Step::Bracket | Step::Not)).count();
+                steps.push((depth <= limits::EXPRESSION_DEPTH).then_some(Step::Audience(word))?);
+                wants_operand = false;
+            }
+            (false, ")") => {
+                release(Step::Or);
+                waiting.pop()?;
+            }
+            (false, operator @ ("and" | "or")) => {
+                let step = if operator == "or" { Step::Or } else { Step::And };
+                release(step);
+                waiting.push(step);
+                wants_operand = true;
+            }
+            (false, _) => return None,
+        }
+    }
+    steps.extend(waiting.iter().rev());
+    (!wants_operand && !waiting.contains(&Step::Bracket)).then_some(steps)
+}
+
+/// Kleene's logic as arithmetic: false is 0, unknown is 1 and true is 2.
+fn evaluate(steps: &[Step], is_member: impl Fn(&str) -> Option<bool>) -> Option<bool> {
+    let mut stack = Vec::new();
+    for step in steps {
+        let mut pop = || -> u8 { stack.pop().unwrap() };
+        let value = match step {
+            Step::Audience(name) => is_member(name).map_or(1, |is_in| 2 * u8::from(is_in)),
+            Step::Not => 2 - pop(),
+            Step::And => pop().min(pop()),
+            Step::Or | Step::Bracket => pop().max(pop()),
+        };
+        stack.push(value);
+    }
+    [Some(false), None, Some(true)][usize::from(stack[0])]
+}
+
+fn check(input: &[u8], _: &Path) -> bool {
+    let source = String::from_utf8_lossy(&stretched(input, limits::EXPRESSION_BYTES)).into_owned();
+    let spaced = source.replace('(', " ( ").replace(')', " ) ");
+    let steps = postfix(&spaced).filter(|_| source.len() <= limits::EXPRESSION_BYTES);
+    let parsed = Expression::parse(&source).inspect_err(|message| assert_printable(message));
+    assert_eq!(parsed.is_ok(), steps.is_some(), "{parsed:?}");
+    let (Ok(expression), Some(steps)) = (parsed, steps) else { return false };
+
+    let (mut choices, triggers) = (choices(input), expression.triggers(&|name| Some(name.len() as u64)));
+    for seed in [(); 4].map(|()| choices.u64(..)) {
+        let draw = |name: &str| xxh3_64_with_seed(name.as_bytes(), seed);
+        let (is_in, is_known) = (|name: &str| draw(name) & 1 == 1, |name: &str| draw(name) & 6 != 0);
+        let known = |name: &String| is_known(name).then(|| is_in(name));
+        assert_eq!(expression.value(&known), evaluate(&steps, |name| is_known(name).then(|| is_in(name))));
+
+        let (truth, mut asked) = (evaluate(&steps, |name| Some(is_in(name))), std::collections::BTreeSet::new());
+        expression.unknowns(&known, &mut |name| _ = asked.insert(name.clone()));
+        assert!(!asked.iter().any(|name| is_known(name)));
+        assert_eq!(evaluate(&steps, |name| (is_known(name) || asked.contains(name)).then(|| is_in(name))), truth);
+        assert!(truth == Some(false) || triggers.iter().all(|names| names.iter().any(|name| is_in(name))));
+    }
+    true
+}

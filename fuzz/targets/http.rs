@@ -1,0 +1,117 @@
+//! The server's framing gives the same requests however a stream is split, and keeps a bounded part of it.
+
+use std::path::Path;
+
+use super::Target;
+use crate::{
+    framing,
+    http::{Event, Framer, Persistence, Refusal, STATUSES},
+    input::{choices, chunked, pieces, repeating, stretched},
+    limits,
+};
+
+pub const TARGET: Target = Target {
+    name: "http",
+    check,
+    seeds,
+    words: "POST ~HEAD ~/rta/a~http://h~?~ HTTP/1.1\r\n~ HTTP/1.0\r\n~\r\n~\r\n\r\n~Content-Length: ~262144~40000\r\n~\
+            Transfer-Encoding: chunked\r\n~Connection: ~close~keep-alive~Expect: 100-continue\r\n~0\r\n\r\n~;x=y~, ",
+    longest_input: 1024,
+};
+
+const POST: &str = "POST /rta/a HTTP/1.1\r\n";
+const CHUNKED: &str = "POST /rta/a HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n";
+
+fn seeds() -> Vec<Vec<u8>> {
+    vec![
+        format!("{POST}Content-Length: 3\r\n\r\none\r\n{POST}Connection: TE, close\r\n\r\n").into(),
+        format!("{POST}Expect: 100-continue\r\nContent-Length: 1, 1\r\n\r\n1GET /rta/b?x HTTP/1.1\n\n").into(),
+        format!("{CHUNKED}2;x=y\r\nab\r\nA\r\n0123456789\r\n0\r\nTrailer: t\r\n\r\n").into(),
+        "HEAD http://host:1/rta/b/ HTTP/1.0\r\nConnection: keep-alive\r\n\r\n".into(),
+        repeating(POST, "a:b\r\n", limits::HEADERS, "\r\n"),
+        repeating(format!("{POST}a:"), "b", limits::HEAD_BYTES - POST.len() - 6, "\r\n\r\n"),
+        repeating(format!("{POST}Content-Length: 262144\r\n\r\n"), "12345678", limits::BODY_BYTES / 8, ""),
+        repeating(CHUNKED, format!("80\r\n{:128}\r\n", ""), limits::BODY_BYTES / 128, "0\r\n\r\n"),
+        repeating(format!("{CHUNKED}0;"), "x", limits::CHUNK_LINE_BYTES - 4, "\r\n\r\n"),
+        repeating(format!("{CHUNKED}0\r\n"), "a: bcd\r\n", limits::HEAD_BYTES / 8, "\r\n"),
+    ]
+}
+
+#[derive(Debug, PartialEq)]
+struct Request {
+    channel: Result<usize, Refusal>,
+    persistence: Persistence,
+    takes_reply_body: bool,
+    body: Vec<u8>,
+    /// Its place in the stream.
+    end: usize,
+}
+
+/// The requests, and then a refusal or whether one more has begun.
+fn frame(pieces: &[&[u8]]) -> (Vec<Request>, Result<bool, Refusal>) {
+    let channels = ["a".into(), "b".into()];
+    let (mut framer, mut kept, mut requests) = (Framer::default(), Vec::new(), Vec::new());
+    let (mut received, mut has_continued) = (0, false);
+    for piece in pieces {
+        received += piece.len();
+        kept.extend_from_slice(piece);
+        let mut input = &kept[..];
+        while !input.is_empty() {
+            match framer.next(&mut input, &channels) {
+                Ok(Some(Event::Request(head, body))) => {
+                    assert!(body.len() <= limits::BODY_BYTES && !framer.is_within_a_request());
+                    let (channel, persistence, takes_reply_body) =
+                        (head.channel, head.persistence, head.takes_reply_body);
+                    let (body, end) = (body.into(), received - input.len());
+                    requests.push(Request { channel, persistence, takes_reply_body, body, end });
+                    has_continued = false;
+                }
+                // Whether there is one depends on the split: a body that has already come needs none.
+                Ok(Some(Event::Continue)) => assert!(!std::mem::replace(&mut has_continued, true), "a second 100"),
+                Ok(None) => break,
+                Err(refusal) => return (requests, Err(refusal)),
+            }
+        }
+        assert!(input.len() < limits::BODY_BYTES && framer.gathered_bytes() <= 2 * limits::BODY_BYTES);
+        assert!(input.is_empty() || framer.is_within_a_request(), "bytes are kept with no time limit");
+        kept.drain(..kept.len() - input.len());
+    }
+    (requests, Ok(framer.is_within_a_request()))
+}
+
+fn check(input: &[u8], _: &Path) -> bool {
+    let (mut stream, mut choices) = (stretched(input, limits::BODY_BYTES + (32 << 10)), choices(input));
+    // A head that comes in pieces is judged at the ends of its lines.
+    stream.push(b'\n');
+    let whole = frame(&[&stream]);
+    assert_eq!(frame(&pieces(&stream, &mut choices)), whole);
+    let (first, second) = stream.split_at(choices.usize(..stream.len()));
+    assert_eq!(frame(&[first, second]), whole);
+
+    let (requests, ending) = whole;
+    if let Some(request) = requests.first() {
+        assert_eq!(frame(&[&stream[..request.end - 1]]), (vec![], Ok(true)), "a request was complete too early");
+        let (later, later_ending) = frame(&[&stream[request.end..]]);
+        let later = later.into_iter().map(|later| Request { end: later.end + request.end, ..later });
+        assert_eq!((&Vec::from_iter(later)[..], later_ending), (&requests[1..], ending), "a request left a trace");
+    }
+    if let Err(refusal) = ending {
+        assert_is_one_reply(refusal);
+    }
+    assert_any_body_arrives_whole(input, &mut choices);
+    !requests.is_empty()
+}
+
+fn assert_is_one_reply(refusal: Refusal) {
+    let (mut written, mut chunks) = (Vec::new(), Vec::new());
+    refusal.write(Persistence::Close, true, &mut written);
+    let reply = framing::frame(&written, false, &mut chunks).unwrap().unwrap();
+    assert_eq!((&*reply.status.to_string(), reply.closes), (STATUSES[refusal.status()].0, true));
+}
+
+/// Nothing in a body can pass for the start of another request.
+fn assert_any_body_arrives_whole(body: &[u8], choices: &mut fastrand::Rng) {
+    let stated = format!("{POST}Content-Length: {}\r\n\r\n", body.len());
+    let (requests, ending) = frame(&[CHUNKED.as_bytes(), &chunked(body, choices), stated.as_bytes(), body]);
+    assert_eq!((Vec::from_iter(requests.iter().map(|request| &request.body[..])), ending), (vec![body; 2], Ok(false)));
+}

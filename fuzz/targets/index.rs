@@ -1,0 +1,264 @@
+//! An index with good checksums is refused, or else the serving table, counts, exports and the next import all agree
+//! with a plain reading of its bytes.
+//!
+//! The input is a catalog and the parts of a file, with `BREAK` between them. A section of the catalog may be written
+//! as `[FIRST, END]`, for a run of parts, and members may leave out `ids`. Every checksum is filled in.
+
+use std::{
+    collections::BTreeSet,
+    fs,
+    ops::Range,
+    path::Path,
+    sync::{
+        Arc, LazyLock,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
+
+use roaring::RoaringBitmap;
+use serde_json::{Value, json};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::{Target, assert_printable};
+use crate::{
+    audience::{
+        self, Columns, Expression, Row, Selection, Table,
+        index::{Incoming, Index, IndexError, Mode, SEGMENT_BITS, Update},
+    },
+    device::DigestKey,
+};
+
+pub const TARGET: Target = Target {
+    name: "index",
+    check,
+    seeds,
+    words: "====~\"ids\":1,~\"segments\":[[0,[1,2]]],~\"previous\":~\"retired\":~{\"offset\":12,\"bytes\":16}~[1,2]~\
+            18446744073709551615~4294967296~1048576~\x3a\x30\0\0~\x3b\x30\0\0\x01",
+    longest_input: 2048,
+};
+
+const BREAK: &[u8] = b"====";
+/// A first part that stands for a dictionary of more than one segment.
+const MANY: &[u8] = b"many";
+const SEGMENT: u32 = 1 << SEGMENT_BITS;
+
+static MANY_KEYS: LazyLock<Vec<u8>> = LazyLock::new(|| dictionary(SEGMENT + 100));
+
+fn dictionary(ids: u32) -> Vec<u8> {
+    Vec::from_iter((0..ids).map(|ordinal| (u128::MAX / u128::from(ids) * u128::from(ordinal)).to_be_bytes()))
+        .into_flattened()
+}
+
+fn seeds() -> Vec<Vec<u8>> {
+    let segment = |ordinals: &mut dyn Iterator<Item = u32>| {
+        let (mut bitmap, mut bytes) = (RoaringBitmap::from_iter(ordinals), Vec::new());
+        bitmap.optimize();
+        bitmap.serialize_into(&mut bytes).map(|()| bytes).unwrap()
+    };
+    let (of, run) =
+        (|ordinals: &[u32]| segment(&mut ordinals.iter().copied()), |mut range: Range<u32>| segment(&mut range));
+    let members = |first: u32, end: u32| json!({"bitmap": [first, end], "imported_at": 1});
+    let listed = |first: u32, end: u32| {
+        let segments = Vec::from_iter((first..end).map(|part| json!([part - first, [part, part + 1]])));
+        json!({"bitmap": [first, end], "imported_at": 1, "segments": segments})
+    };
+    let in_full = json!({"bitmap": {"offset": 44, "bytes": 20}, "ids": 2, "imported_at": 1});
+    let seed = |audiences: Value, retired: Value, parts: &[Vec<u8>]| {
+        let catalog = json!({"dictionary": [0, 1], "audiences": audiences, "retired": retired});
+        [catalog.to_string().into_bytes(), parts.join(BREAK)].join(BREAK)
+    };
+    vec![
+        seed(json!({"a": {"current": in_full}}), members(0, 0), &[dictionary(2), of(&[0, 1])]),
+        seed(
+            json!({"a": {"current": members(1, 2), "previous": members(2, 3)}, "b": {"current": listed(3, 4)}}),
+            members(4, 5),
+            &[dictionary(12), run(0..9), of(&[3, 11]), of(&[2, 9, 10]), of(&[11])],
+        ),
+        seed(
+            json!({"a": {"current": listed(1, 3)}, "b": {"current": members(3, 5)}}),
+            members(0, 0),
+            &[MANY.into(), run(0..SEGMENT), run(SEGMENT..SEGMENT + 100), of(&[7, 9000]), of(&[SEGMENT + 1])],
+        ),
+    ]
+}
+
+/// A file up to its catalog.
+struct Body {
+    bytes: Vec<u8>,
+    /// Of each part, and then the end of the last.
+    starts: Vec<usize>,
+}
+
+impl Body {
+    fn section(&self, section: &Value) -> Option<&[u8]> {
+        self.bytes.get(section["offset"].as_u64()? as usize..)?.get(..section["bytes"].as_u64()? as usize)
+    }
+
+    fn ordinals(&self, members: &Value) -> Option<RoaringBitmap> {
+        let (mut rest, mut ordinals) = (self.section(&members["bitmap"])?, RoaringBitmap::new());
+        while !rest.is_empty() {
+            ordinals |= RoaringBitmap::deserialize_from(&mut rest).ok()?;
+        }
+        Some(ordinals)
+    }
+
+    /// Serde would also read a structure from an array, so arrays stay only where the format has them.
+    fn complete(&self, value: &mut Value) {
+        let start = |part: &Value| self.starts.get(part.as_u64()? as usize).copied();
+        match value {
+            Value::Array(run) => {
+                let span = run.first().and_then(start).zip(run.last().and_then(start)).filter(|(from, to)| from <= to);
+                *value = span.map_or(Value::Null, |(from, to)| json!({"offset": from, "bytes": to - from}));
+            }
+            Value::Object(fields) => fields.iter_mut().for_each(|(key, field)| match field {
+                Value::Array(list) if key == "segments" => {
+                    list.iter_mut().filter_map(|entry| entry.get_mut(1)).for_each(|section| self.complete(section));
+                }
+                _ => self.complete(field),
+            }),
+            _ => {}
+        }
+        if value.get("offset").is_some() {
+            value["checksum"] = self.section(value).map_or(0, xxh3_64).into();
+        }
+        if value.get("bitmap").is_some() && value.get("ids").is_none() {
+            value["ids"] = self.ordinals(value).map_or(0, |ordinals| ordinals.len()).into();
+        }
+    }
+}
+
+fn split(mut input: &[u8]) -> Vec<&[u8]> {
+    let mut parts = Vec::new();
+    while let Some(end) = input.windows(BREAK.len()).position(|window| window == BREAK) {
+        parts.push(&input[..end]);
+        input = &input[end + BREAK.len()..];
+    }
+    [parts, vec![input]].concat()
+}
+
+/// A large dictionary takes as long as thousands of small ones, so it gets a small share of the runs.
+fn is_affordable(is_large: bool) -> bool {
+    static CREDIT: AtomicU64 = AtomicU64::new(100_000);
+    CREDIT
+        .fetch_update(Relaxed, Relaxed, |credit| if is_large { credit.checked_sub(3000) } else { Some(credit + 1) })
+        .is_ok()
+}
+
+fn check(input: &[u8], scratch: &Path) -> bool {
+    let (parts, path) = (split(input), scratch.join("t.index"));
+    let Ok(mut catalog @ Value::Object(_)) = serde_json::from_slice(parts[0]) else { return false };
+    if !is_affordable(parts.get(1) == Some(&MANY)) {
+        return false;
+    }
+    let mut body = Body { bytes: b"RTAINDEX\0\0\0\x01".into(), starts: vec![12] };
+    for (place, &part) in parts[1..].iter().enumerate() {
+        body.bytes.extend_from_slice(if (place, part) == (0, MANY) { &MANY_KEYS } else { part });
+        body.starts.push(body.bytes.len());
+    }
+    body.complete(&mut catalog);
+    let json = catalog.to_string().into_bytes();
+    let footer = [json.len() as u64, xxh3_64(&json)].map(u64::to_be_bytes).concat();
+    fs::write(&path, [&body.bytes[..], &json, &footer].concat()).unwrap();
+
+    let Some(index) = accepted(Index::open(path.clone())) else { return false };
+    audience::list(&index, Vec::new()).iter().for_each(|listed| assert_printable(&listed.name));
+    let keys = body.section(&catalog["dictionary"]).expect("a dictionary outside the file").as_chunks().0;
+    let ordinals = |name: &String| body.ordinals(&catalog["audiences"][name]["current"]);
+    let plain = Plain { keys, audiences: index.audiences().keys().map(|name| (name, ordinals(name))).collect() };
+    plain.assert_selections(&index);
+    let is_served = plain.assert_table(&index, None).is_some();
+    // Far slower than the rest, and the same for any number of segments.
+    if keys.len() < 1000 {
+        plain.assert_import_keeps_members(&path);
+    }
+    is_served
+}
+
+fn accepted<T>(outcome: Result<T, impl ToString>) -> Option<T> {
+    outcome.map_err(|error| assert_printable(&error.to_string())).ok()
+}
+
+/// The file, read with no checks. An audience that cannot be read even so has no ordinals.
+struct Plain<'a> {
+    keys: &'a [[u8; 16]],
+    audiences: Vec<(&'a String, Option<RoaringBitmap>)>,
+}
+
+impl Plain<'_> {
+    fn key(&self, ordinal: u32) -> DigestKey {
+        DigestKey(u128::from_be_bytes(self.keys[ordinal as usize]))
+    }
+
+    fn assert_selections(&self, index: &Index) {
+        for (name, ordinals) in &self.audiences {
+            let alone = Expression::Audience(name.to_string());
+            let (first, first_ordinals) = &self.audiences[0];
+            let outside = Expression::Not(alone.clone().into());
+            let rest_of_first = Expression::And(vec![Expression::Audience(first.to_string()), outside.clone()]);
+            let difference = first_ordinals.as_ref().zip(ordinals.as_ref()).map(|(first, this)| first - this);
+            // It depends on `retired`, which only a reading of every audience could check.
+            assert!(select(index, &outside).0.is_none_or(|count| count <= index.ids()));
+            for (expression, wanted) in [(alone, ordinals), (rest_of_first, &difference)] {
+                let (count, export) = select(index, &expression);
+                assert!(ordinals.is_some() || matches!(expression, Expression::And(_)) || count.is_none());
+                let Some(wanted) = wanted else { continue };
+                assert!(count.is_none_or(|count| count == wanted.len()));
+                assert!(export.is_none_or(|keys| keys.into_iter().eq(wanted.iter().map(|at| self.key(at)))));
+            }
+        }
+    }
+
+    /// With an `old` table the tenant's columns are carried over from it, to other bits.
+    fn assert_table(&self, index: &Index, old: Option<&Arc<Table>>) -> Option<()> {
+        let columns = Columns::new("t", index, index.audiences().keys());
+        let newcomer = Columns::new("s", index, index.audiences().keys().take(old.iter().len()));
+        let table = Table::build(&[(&newcomer, index), (&columns, index)], old).map_err(|error| error.reason);
+        assert!(old.is_none() || table.is_ok());
+        let (table, mut row) = (accepted(table)?, Row::default());
+        for (name, ordinals) in &self.audiences {
+            let ((bit, ids), ordinals) = (table.column("t", name).unwrap(), ordinals.as_ref().unwrap());
+            assert_eq!(ids, ordinals.len());
+            let all = 0..self.keys.len() as u32;
+            for ordinal in
+                all.clone().take(100).chain(all.clone().skip(100).rev().take(200)).chain(ordinals.iter().take(100))
+            {
+                let fingerprint = self.key(ordinal).fingerprint();
+                let is_alike = |other: &u32| self.key(*other).fingerprint() == fingerprint;
+                let mut alike = (0..ordinal).rev().take_while(is_alike).chain((ordinal..all.end).take_while(is_alike));
+                table.look_up(&[fingerprint], &mut row);
+                assert_eq!(row.has(bit), alike.any(|other| ordinals.contains(other)), "ordinal {ordinal} in {name}");
+            }
+        }
+        if old.is_none() && self.keys.len() < 1000 { self.assert_table(index, Some(&table)) } else { Some(()) }
+    }
+
+    fn assert_import_keeps_members(&self, path: &Path) {
+        let Some((first, _)) = self.audiences.first() else { return };
+        let (added, Some(update)) = (DigestKey(1 << 127), accepted(Update::begin(path.into()))) else { return };
+        if accepted(update.import(&Incoming::single(first, vec![added]), Mode::Add, false, 0)).is_none() {
+            return;
+        }
+        let next = Index::open(path.into()).unwrap();
+        Table::build(&[(&Columns::new("t", &next, next.audiences().keys()), &next)], None).unwrap();
+        for (name, ordinals) in &self.audiences {
+            let kept = ordinals.as_ref().unwrap().iter().map(|ordinal| self.key(ordinal));
+            let wanted = BTreeSet::from_iter(kept.chain((name == first).then_some(added)));
+            let expression = Expression::Audience(name.to_string());
+            assert_eq!(select(&next, &expression), (Some(wanted.len() as u64), Some(Vec::from_iter(wanted))));
+        }
+    }
+}
+
+/// The count and the export, or `None` for one that is refused. A large export is not tried.
+fn select(index: &Index, expression: &Expression) -> (Option<u64>, Option<Vec<DigestKey>>) {
+    let Some(selection) = accepted(Selection::new(index, expression)) else { return (None, None) };
+    let (count, mut keys) = (accepted(selection.count()), Vec::new());
+    if count > Some(10_000) {
+        return (count, None);
+    }
+    let exported = selection.for_each::<IndexError>(|digest| {
+        keys.push(digest.key());
+        Ok(())
+    });
+    (count, accepted(exported).map(|()| keys))
+}

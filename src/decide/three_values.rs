@@ -1,0 +1,116 @@
+//! What a strategy makes of unknown audiences, against a model that has no third value: it tries every way in which
+//! the unknown ones could turn out.
+
+use std::collections::BTreeSet;
+
+use fastrand::Rng;
+
+use super::{Member, Query, Refusal, Strategy};
+use crate::{
+    audience::Expression,
+    config::{self, Condition, Fallback, MediaId, Price},
+};
+
+/// Takes the audiences' numbers from `names`, one for each of its leaves.
+fn expression(names: &[u32], random: &mut Rng) -> Expression {
+    let plain = if let [name] = names {
+        Expression::Audience(name.to_string())
+    } else {
+        let parts = Vec::from_iter(names.chunks(random.usize(1..names.len())).map(|names| expression(names, random)));
+        if random.bool() { Expression::And(parts) } else { Expression::Or(parts) }
+    };
+    if random.u8(..3) == 0 { Expression::Not(plain.into()) } else { plain }
+}
+
+/// The first run of names is the audience's, and each other is a tier's.
+fn strategy(names: &[u32], random: &mut Rng) -> config::Strategy {
+    let price = |random: &mut Rng| Price { cpa_fen: Some(random.u32(1..6)), ..Price::default() };
+    let mut tiers = Vec::from_iter(
+        names
+            .chunks(random.usize(1..=names.len()))
+            .map(|names| (Condition { written: String::new(), expression: expression(names, random) }, price(random))),
+    );
+    config::Strategy {
+        name: String::new(),
+        enabled: true,
+        ids: Vec::new(),
+        audience: Some(tiers.remove(0).0),
+        os: None,
+        caps: Vec::new(),
+        fallback: Fallback::Skip,
+        anonymous: true,
+        price: price(random),
+        tiers,
+        second_stage_cpc_fen: None,
+    }
+}
+
+/// A world has a bit for each audience that the device is in.
+fn holds(expression: &Expression, world: u32) -> bool {
+    match expression {
+        Expression::Audience(name) => world >> name.parse::<u32>().unwrap() & 1 == 1,
+        Expression::Not(inner) => !holds(inner, world),
+        Expression::And(parts) => parts.iter().all(|part| holds(part, world)),
+        Expression::Or(parts) => parts.iter().any(|part| holds(part, world)),
+    }
+}
+
+/// The tier at which the strategy bids, if it does.
+fn outcome(strategy: &config::Strategy, world: u32) -> Option<usize> {
+    let tier = strategy.tiers.iter().take_while(|(condition, _)| !holds(&condition.expression, world)).count();
+    holds(&strategy.audience.as_ref().unwrap().expression, world).then_some(tier)
+}
+
+/// Where no audience is named twice the three values lose nothing. Elsewhere they may leave unknown what is in fact
+/// settled, as in `a or not a`, but are never wrong.
+#[test]
+fn a_strategy_says_what_holds_however_its_unknown_audiences_turn_out() {
+    const AUDIENCES: u32 = 6;
+    let mut kinds_seen = BTreeSet::new();
+    for seed in 0..4000 {
+        let (mut random, mut names) = (Rng::with_seed(seed), Vec::from_iter(0..AUDIENCES));
+        let is_exact = seed % 2 == 0;
+        if !is_exact {
+            names.fill_with(|| random.u32(..4));
+        }
+        let (written, stored) = (strategy(&names, &mut random), |name: &String| Member::Stored(name.parse().unwrap()));
+        let compiled = Strategy::new("t", &written, MediaId::Number(0), Vec::new(), &super::tests::TERMS, &stored);
+        let given = |known: u32, world: u32| {
+            move |&(Member::Stored(bit) | Member::Bit(bit)): &Member| {
+                (known >> bit & 1 == 1).then_some(world >> bit & 1 == 1)
+            }
+        };
+        let (known, truth) = (random.u32(..1 << AUDIENCES), random.u32(..1 << AUDIENCES));
+        let worlds = || (0..1 << AUDIENCES).filter(|world| (world ^ truth) & known == 0);
+        let outcomes = BTreeSet::from_iter(worlds().map(|world| outcome(&written, world)));
+        let tiers = BTreeSet::from_iter(outcomes.iter().flatten().copied());
+        let assert_claim = |claim: bool, fact: bool| assert!(claim == fact || fact && !is_exact, "seed {seed}");
+
+        let screened = compiled.screen(&Query::default(), &given(known, truth));
+        kinds_seen.insert(screened.as_ref().ok().map(|matched| (matched.audience_is_known, matched.tier_is_known)));
+        assert_claim(matches!(screened, Err(Refusal::NotInAudience)), tiers.is_empty());
+        let Ok(matched) = screened else { continue };
+        assert_claim(matched.audience_is_known, !outcomes.contains(&None));
+        assert_claim(matched.tier_is_known, tiers.iter().all(|&tier| tier == matched.tier as usize));
+        let fen = |tier: usize| written.tiers.get(tier).map_or(written.price, |tier| tier.1).cpa_fen;
+        assert!(tiers.iter().all(|&tier| fen(matched.tier as usize) <= fen(tier)), "seed {seed}: too dear");
+        assert!(!is_exact || tiers.contains(&(matched.tier as usize)), "seed {seed}: a tier that cannot be");
+
+        let mut wanted = Vec::new();
+        compiled.unknowns(&given(known, truth), &mut wanted);
+        let asked = wanted.iter().fold(0, |asked, bit| asked | 1 << bit);
+        assert_eq!(asked & known, 0, "seed {seed}");
+        for bit in (0..AUDIENCES).map(|bit| 1 << bit).filter(|bit| known & bit == 0) {
+            assert_claim(
+                asked & bit == 0,
+                worlds().all(|world| outcome(&written, world) == outcome(&written, world ^ bit)),
+            );
+        }
+        for world in worlds() {
+            let settled = compiled.screen(&Query::default(), &given(known | asked, world)).ok();
+            let settled = settled.map(|matched| (matched.is_known(), matched.tier as usize));
+            assert_eq!(settled, outcome(&written, world).map(|tier| (true, tier)), "seed {seed}");
+        }
+    }
+    assert_eq!(kinds_seen.len(), 5, "a refusal, and the audience and the tier each known or not");
+}
