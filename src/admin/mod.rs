@@ -24,6 +24,7 @@ pub type Ready = ArcSwapOption<Control>;
 
 /// Once `closed` resolves it accepts no more, and returns when its last connection ends.
 pub async fn serve(listener: TcpListener, ready: Arc<Ready>, closed: oneshot::Receiver<()>) {
+    metrics::prepare();
     let places = Arc::new(Semaphore::new(limits::ADMIN_CONNECTIONS));
     tokio::select! {
         _ = closed => {}

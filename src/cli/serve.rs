@@ -76,8 +76,10 @@ pub fn run(settings: Settings, arguments: Arguments, when_ready: impl FnOnce(&Co
 
     let outcome = when_ready(&control);
     let (mut stops, mut child) = (Stops(stops), None);
-    let serving = serve_on(&settings, &mut stops, &mut upgrade, &mut offer, &mut child);
-    let successor = if outcome.is_ok() { runtime.block_on(serving) } else { None };
+    let successor = match outcome {
+        Ok(()) => runtime.block_on(serve_on(&settings, &mut stops, &mut upgrade, &mut offer, &mut child)),
+        Err(_) => None,
+    };
     drop(context);
     if let Some(successor) = successor.or_else(|| offer?.withdraw()) {
         let process = successor.process();

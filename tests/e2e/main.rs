@@ -22,5 +22,5 @@ mod queries;
 mod redis;
 mod reload;
 mod serving;
-mod takeover;
 mod systemd;
+mod takeover;

@@ -195,7 +195,7 @@ fn a_successor_without_room_for_the_connections_fails_and_none_is_lost() {
     let mut node = Node::new(&Setup::default(), POLICY).started();
     let mut media = Vec::from_iter((0..300).map(|_| node.connect()));
     let mut count_bids =
-        || media.iter_mut().zip(0..).map(|(medium, n)| medium.count_bids(&format!("d{n}"), "s", 2)).sum();
+        || media.iter_mut().zip(0..).map(|(medium, n)| medium.count_bids(&format!("d{n}"), "s", 2)).sum::<usize>();
     assert_eq!(600, count_bids());
     let mut cramped = Command::new("prlimit");
     cramped.args(["--nofile=100", BINARY]).args(TAKE_OVER).current_dir(node.folder.path());
