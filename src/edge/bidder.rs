@@ -190,7 +190,7 @@ impl Bidder {
                 self.gate.withdraw(device, |held| Rc::ptr_eq(held, &ticket));
             }
             self.give_up(&mut request, Cause::Deadline);
-            ticket.fallback_keys.set(request.grant.as_ref().map(|grant| grant.count_keys()).unwrap_or_default());
+            ticket.fallback_keys.set(request.grant.as_mut().and_then(|grant| grant.expect_late_answer()));
             self.deliver(&ticket, request);
         }
     }
@@ -359,7 +359,7 @@ impl Bidder {
                 }
                 self.proceed(ticket, request);
             }
-            (None, Ok(before)) => self.caps.settle_late(claim, &before, version, &ticket.fallback_keys.take()),
+            (None, Ok(before)) => self.caps.settle_late(claim, &before, version, ticket.fallback_keys.take()),
             (None, Err(_)) => {}
         }
 

@@ -1,6 +1,6 @@
 //! A worker's dealings with counts: its hot cache, the node's own table, and giving back what was not used.
 
-use std::sync::Arc;
+use std::{cell::Cell, rc::Rc, sync::Arc};
 
 use super::Shared;
 use crate::{
@@ -12,17 +12,46 @@ use crate::{
 /// Counts that were raised for a reply, to be lowered again if it is never sent.
 pub struct Grant {
     claim: Claim,
-    in_redis: bool,
+    place: Place,
 }
 
+enum Place {
+    Node,
+    Redis,
+    /// On the node, until a late answer moves some of them to Redis.
+    Either(Rc<FallbackKeys>),
+}
+
+/// The counts that a fallback bid holds on the node. Redis's late answer and a refund each take theirs out, so they
+/// may come in either order.
+#[derive(Default)]
+pub struct FallbackKeys(Cell<Vec<u64>>);
+
 impl Grant {
-    fn new(claim: Claim, before: &[u32], in_redis: bool) -> Option<Box<Self>> {
+    fn new(claim: Claim, before: &[u32], place: Place) -> Option<Box<Self>> {
         let claim = claim.into_grant(before);
-        (!claim.counts.is_empty()).then(|| Box::new(Self { claim, in_redis }))
+        (!claim.counts.is_empty()).then(|| Box::new(Self { claim, place }))
     }
 
-    pub fn count_keys(&self) -> Vec<u64> {
-        self.claim.counts.iter().map(|count| count.key(self.claim.device)).collect()
+    /// For a request that has passed its deadline, and whose claim Redis may yet answer.
+    pub fn expect_late_answer(&mut self) -> Option<Rc<FallbackKeys>> {
+        let Place::Node = self.place else { return None };
+        let keys = Vec::from_iter(self.claim.counts.iter().map(|count| count.key(self.claim.device)));
+        let keys = Rc::new(FallbackKeys(keys.into()));
+        self.place = Place::Either(keys.clone());
+        Some(keys)
+    }
+}
+
+impl FallbackKeys {
+    /// Takes the counts that the bid holds on the node out of the claim, and out of these keys.
+    fn take_from(&self, claim: &mut Claim) -> Vec<Count> {
+        let (mut keys, device) = (self.0.take(), claim.device);
+        let held = Vec::from_iter(claim.counts.iter().filter(|count| keys.contains(&count.key(device))).copied());
+        claim.counts.retain(|count| !keys.contains(&count.key(device)));
+        keys.retain(|&key| !held.iter().any(|count| count.key(device) == key));
+        self.0.set(keys);
+        held
     }
 }
 
@@ -93,7 +122,7 @@ impl Caps {
     ) -> Option<Box<Grant>> {
         decision.settle(&claim, before, &self.windows);
         self.learn(&claim, before, version);
-        Grant::new(claim, before, self.shared.store.redis().is_some())
+        Grant::new(claim, before, if self.shared.store.redis().is_some() { Place::Redis } else { Place::Node })
     }
 
     fn learn(&mut self, claim: &Claim, before: &[u32], version: Version) {
@@ -111,35 +140,41 @@ impl Caps {
         let claim = decision.claim(plan, query, &self.windows)?;
         let before = self.shared.store.local.claim(&claim)?;
         decision.settle(&claim, &before, &self.windows);
-        Grant::new(claim, &before, false)
+        Grant::new(claim, &before, Place::Node)
     }
 
-    /// Deals with an answer from Redis whose request has already taken its fallback, and bid under the given counts.
-    pub fn settle_late(&mut self, claim: Claim, before: &[u32], version: Version, fallback_keys: &[u64]) {
+    /// Deals with an answer from Redis whose request has already taken its fallback.
+    pub fn settle_late(&mut self, claim: Claim, before: &[u32], version: Version, fallback: Option<Rc<FallbackKeys>>) {
         if !claim.additions(before).contains(&true) {
             return self.learn(&claim, before, version);
         }
         let mut unused = claim.into_grant(before);
-        let device = unused.device;
         // Where the fallback did bid, the count in Redis is right, and every node can see it there.
-        let used: Vec<_> = unused.counts.iter().filter(|c| fallback_keys.contains(&c.key(device))).cloned().collect();
-        self.shared.store.local.take_back(device, &used);
-        // Until now another worker may have seen that bid in both places.
-        self.shared.store.count_versions.raise(device);
-        unused.counts.retain(|count| !fallback_keys.contains(&count.key(device)));
-        if !unused.counts.is_empty() {
-            self.refund(Grant { claim: unused, in_redis: true });
+        let used = fallback.map(|keys| keys.take_from(&mut unused)).unwrap_or_default();
+        self.take_back_on_the_node(unused.device, &used);
+        self.take_back_in_redis(unused);
+    }
+
+    pub fn refund(&mut self, Grant { mut claim, place }: Grant) {
+        match place {
+            Place::Node => self.take_back_on_the_node(claim.device, &claim.counts),
+            Place::Redis => self.take_back_in_redis(claim),
+            Place::Either(keys) => {
+                self.take_back_on_the_node(claim.device, &keys.take_from(&mut claim));
+                self.take_back_in_redis(claim);
+            }
         }
     }
 
-    pub fn refund(&mut self, grant: Grant) {
-        let store = &self.shared.store;
-        match store.redis().filter(|_| grant.in_redis) {
-            Some(redis) => redis.refund(grant.claim, &mut self.unwoken),
-            None => {
-                store.local.take_back(grant.claim.device, &grant.claim.counts);
-                store.count_versions.raise(grant.claim.device);
-            }
+    fn take_back_on_the_node(&self, device: u64, counts: &[Count]) {
+        self.shared.store.local.take_back(device, counts);
+        // Another worker may have seen the cap reached with these in it.
+        self.shared.store.count_versions.raise(device);
+    }
+
+    fn take_back_in_redis(&mut self, claim: Claim) {
+        if let Some(redis) = self.shared.store.redis().filter(|_| !claim.counts.is_empty()) {
+            redis.refund(claim, &mut self.unwoken);
         }
     }
 }

@@ -4,7 +4,11 @@ use std::{cell::Cell, rc::Rc, sync::Arc, time::Instant};
 
 use smallvec::SmallVec;
 
-use super::{Snapshot, caps::Grant, wheel::TimerKey};
+use super::{
+    Snapshot,
+    caps::{FallbackKeys, Grant},
+    wheel::TimerKey,
+};
 use crate::{
     decide::{Decision, Query},
     net::Key,
@@ -59,7 +63,7 @@ pub struct Ticket {
     /// Until it is settled.
     pub request: Cell<Option<Request>>,
     pub timer: Cell<Option<TimerKey>>,
-    /// The keys of the counts under which its fallback bid, for when Redis's answer comes after all.
-    pub fallback_keys: Cell<Vec<u64>>,
+    /// For when Redis's answer comes after all.
+    pub fallback_keys: Cell<Option<Rc<FallbackKeys>>>,
     pub reply: Cell<Option<Reply>>,
 }
