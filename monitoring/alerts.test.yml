@@ -1,6 +1,5 @@
 # promtool test rules monitoring/alerts.test.yml
-# Samples are a minute apart unless a case says otherwise. Instances are named for what they show, and each list of
-# alerts is complete: an instance that is not in it must not fire.
+# Instances are named for what they show, and each list of alerts is complete: an instance that is not in it must not fire.
 rule_files:
   - alerts.yml
 evaluation_interval: 1m
@@ -32,6 +31,7 @@ tests:
       - {alertname: RtaTimeoutBudgetBurning, eval_time: 22m, exp_alerts: []}
 
   - name: fallbacks of both kinds add up, and a failover's few seconds raise nothing
+    interval: 1m
     input_series:
       - series: rta_requests_total{instance="degraded", channel="tencent", outcome="bid", degraded="none"}
         values: 0+9200x10
@@ -58,6 +58,7 @@ tests:
             exp_annotations: {summary: "8% of tencent's requests on degraded fall back"}
 
   - name: a bid share at either end fires, unless the channel is paused or quiet
+    interval: 1m
     input_series:
       - series: rta_requests_total{instance="never", channel="tencent", outcome="bid", degraded="none"}
         values: 0x20
@@ -106,6 +107,7 @@ tests:
             exp_annotations: {summary: "always bids on 100% of tencent's requests"}
 
   - name: a medium that stops calling fires, and traffic that moves to another node does not
+    interval: 1m
     input_series:
       - series: rta_requests_total{job="rta-edge", instance="a", channel="cut-off"}
         values: 0+6000x80 480000x20
@@ -126,6 +128,7 @@ tests:
             exp_annotations: {summary: "cut-off sends 0% of the last hour's traffic"}
 
   - name: a shard that stays down fires once, by name if it has one
+    interval: 1m
     input_series:
       - series: rta_store_up{instance="one-down", shard="redis-1:7000"}
         values: 1 1 0 0 0
@@ -150,6 +153,7 @@ tests:
             exp_annotations: {summary: "none-known cannot use some or all of Redis"}
 
   - name: each of the store's two bounds fires by its name
+    interval: 1m
     input_series:
       - {series: 'rta_store_local_counts{instance="full"}', values: 950x6}
       - {series: 'rta_store_max_local_counts{instance="full"}', values: 1000x6}
@@ -183,6 +187,7 @@ tests:
             exp_annotations: {summary: "disk-full cannot write its embedded store to disk"}
 
   - name: an audience is stale after two missed daily imports, until the next
+    interval: 1m
     # The test's clock starts at 0, so -180000 is 50 hours earlier.
     input_series:
       - series: rta_audience_import_timestamp_seconds{instance="a", tenant="shop", audience="lapsed"}
@@ -199,6 +204,7 @@ tests:
       - {alertname: RtaAudienceStale, eval_time: 17m, exp_alerts: []}
 
   - name: a failed reload fires unless it is soon mended
+    interval: 1m
     input_series:
       - {series: 'rta_last_reload_successful{instance="left-broken"}', values: 1 0x7}
       - {series: 'rta_last_reload_successful{instance="mended"}', values: 1 0x3 1x3}
@@ -211,6 +217,7 @@ tests:
             exp_annotations: {summary: "left-broken refused some files at its latest load"}
 
   - name: a server that stays down fires, and a restart or another job does not
+    interval: 1m
     input_series:
       - {series: 'up{job="rta-edge", instance="dead"}', values: 1 0x4}
       - {series: 'up{job="rta-edge", instance="restarted"}', values: 1 1 1 0 0 1}
@@ -224,6 +231,7 @@ tests:
             exp_annotations: {summary: "No metrics come from dead"}
 
   - name: a job with no targets fires
+    interval: 1m
     input_series:
       - {series: 'up{job="misnamed", instance="a"}', values: 1x5}
     alert_rule_test:
@@ -234,6 +242,7 @@ tests:
             exp_annotations: {summary: "No metrics come from any server"}
 
   - name: repeated starts fire, and an upgrade with its rollback does not
+    interval: 1m
     input_series:
       - {series: 'process_start_time_seconds{job="rta-edge", instance="crashing"}', values: 0 50 110 170x40}
       - {series: 'process_start_time_seconds{job="rta-edge", instance="rolled-back"}', values: 0 50 110x41}
@@ -247,6 +256,7 @@ tests:
       - {alertname: RtaServerRestarting, eval_time: 35m, exp_alerts: []}
 
   - name: descriptors fire past half of the limit
+    interval: 1m
     input_series:
       - {series: 'process_open_fds{job="rta-edge", instance="tight"}', values: 6000x6}
       - {series: 'process_max_fds{job="rta-edge", instance="tight"}', values: 10000x6}
