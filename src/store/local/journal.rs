@@ -5,7 +5,10 @@
 //! outgrow the table, its shards are appended whole, a few with each save; once the last is in, all earlier
 //! records are deleted, and expired entries with them.
 
-use std::path::{Path, PathBuf};
+use std::{
+    fs::File,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use redb::{Database, DatabaseError, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction};
@@ -55,7 +58,25 @@ struct Rewrite {
 }
 
 fn open(path: &Path) -> Result<Database, DatabaseError> {
-    Database::builder().set_cache_size(CACHE_BYTES).set_check_integrity_on_open(true).create(path)
+    if !path.try_exists()? {
+        create(path)?;
+    }
+    // Unlike `create`, this does not take a file that was cut to nothing for a new one.
+    Database::builder().set_cache_size(CACHE_BYTES).set_check_integrity_on_open(true).open(path)
+}
+
+/// The file gets its name once it is whole, so a crash cannot leave one that looks damaged.
+fn create(path: &Path) -> Result<(), DatabaseError> {
+    let draft = tempfile::Builder::new().make_in(path.with_file_name(""), |draft| File::create_new(draft))?;
+    Database::create(draft.path())?.close()?;
+    Ok(draft.persist_noclobber(path).map(drop).map_err(|failure| failure.error)?)
+}
+
+fn begin_write(database: &Database) -> Result<WriteTransaction> {
+    let mut transaction = database.begin_write()?;
+    // Otherwise redb takes damage to the last commit for a crash within it, and silently goes back to the one before.
+    transaction.set_two_phase_commit(true);
+    Ok(transaction)
 }
 
 impl Journal {
@@ -106,7 +127,7 @@ impl Journal {
 
     fn commit(&mut self, tables: [&Table; 2], changes: &[Vec<Entry>; 2]) -> Result<()> {
         let database = self.database.take().map_or_else(|| open(&self.path), Ok)?;
-        let (transaction, mut logs) = (database.begin_write()?, self.logs);
+        let (transaction, mut logs) = (begin_write(&database)?, self.logs);
         for (n, log) in logs.iter_mut().enumerate() {
             if self.state == State::Inherited {
                 *log = Log::to_rewrite(&transaction, LOGS[n])?;
@@ -182,7 +203,7 @@ impl Log {
 }
 
 fn load(database: &Database, tables: [&Table; 2], now: i64) -> Result<[Log; 2]> {
-    let transaction = database.begin_write()?;
+    let transaction = begin_write(database)?;
     let version = transaction.open_table(META)?.insert("version", VERSION)?.map_or(VERSION, |stored| stored.value());
     ensure!(version == VERSION, "it has format {version} and this rta-edge reads {VERSION}; upgrade rta-edge");
     LOGS.into_iter().try_for_each(|log| transaction.open_table(log).map(drop))?;
