@@ -1,7 +1,11 @@
 //! `POST /v1/tenants/T/live/NAME/add` and `…/remove`.
 
-use std::{io::Read, sync::Arc};
+use std::{
+    io::{BufRead, BufReader, Read},
+    sync::Arc,
+};
 
+use bytes::Buf;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::{
     Request, StatusCode,
@@ -37,7 +41,7 @@ pub async fn write(request: Request<Incoming>, control: Arc<Control>, is_add: bo
         // The work goes on if its client leaves, so the turn must go with it.
         let _turn = turn;
         let expiry = declared(&control, &tenant, &audience).map_err(|reason| (StatusCode::NOT_FOUND, reason))?;
-        let parsed = id_type(&query).and_then(|id_type| parse(&body, id_type));
+        let parsed = id_type(&query).and_then(|id_type| parse(body, id_type));
         let (fingerprints, junk) = parsed.map_err(|reason| (StatusCode::BAD_REQUEST, reason))?;
         let expiry_ms = is_add.then(|| {
             let now_ms = unix_now_ms();
@@ -57,14 +61,14 @@ pub async fn write(request: Request<Incoming>, control: Arc<Control>, is_add: bo
         .map_err(|failure| (StatusCode::INTERNAL_SERVER_ERROR, failure.to_string()))?
 }
 
-async fn read_body(body: Incoming) -> Result<bytes::Bytes, Refusal> {
+async fn read_body(body: Incoming) -> Result<impl Read, Refusal> {
     let most = limits::LIVE_BODY_BYTES;
     let too_large = || (StatusCode::PAYLOAD_TOO_LARGE, format!("a batch may have at most {most} bytes; split it"));
     if body.size_hint().lower() > most as u64 {
         return Err(too_large());
     }
     match tokio::time::timeout(limits::LIVE_BODY_TIME, Limited::new(body, most).collect()).await {
-        Ok(Ok(body)) => Ok(body.to_bytes()),
+        Ok(Ok(body)) => Ok(body.aggregate().reader()),
         Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
         Ok(Err(error)) => Err((StatusCode::BAD_REQUEST, format!("the body was cut short: {error}"))),
         Err(_) => Err((StatusCode::REQUEST_TIMEOUT, format!("the body took over {:?}", limits::LIVE_BODY_TIME))),
@@ -90,12 +94,11 @@ fn id_type(query: &str) -> Result<Option<IdType>, String> {
 }
 
 /// The distinct fingerprints in order, and the number of junk ids. One bad line refuses the whole batch.
-fn parse(body: &[u8], id_type: Option<IdType>) -> Result<(Vec<u64>, usize), String> {
-    let mut lines = String::new();
-    text::decoded(body).read_to_string(&mut lines).map_err(|error| error.to_string())?;
+fn parse(body: impl Read, id_type: Option<IdType>) -> Result<(Vec<u64>, usize), String> {
     let (mut fingerprints, mut junk) = (Vec::new(), 0);
-    for (number, line) in (1..).zip(lines.lines()) {
-        match Cell::read(line, id_type) {
+    for (number, line) in (1..).zip(BufReader::new(text::decoded(body)).lines()) {
+        let line = line.map_err(|error| error.to_string())?;
+        match Cell::read(&line, id_type) {
             Cell::Id(digest) => fingerprints.push(digest.fingerprint()),
             Cell::Junk => junk += 1,
             Cell::Blank | Cell::Heading => {}

@@ -78,8 +78,7 @@ fn a_ninth_batch_of_live_ids_waits_for_one_of_eight_to_end() {
 fn a_batch_of_live_ids_is_written_at_its_limit_and_refused_past_it() {
     const LIMIT: usize = 64 << 20;
     let node = serving(&one_worker(), &format!("{LIVE}{POLICY}"));
-    // A column's name after a long table's name: the filler that a debug build passes over quickest.
-    let batch = format!("{}.md5\n{}\n", "t".repeat(LIMIT - 38), md5("d"));
+    let batch = format!("{:1023}\n", md5("d")).repeat(LIMIT >> 10);
     assert_eq!(status(&node, format!("{ADD}Content-Length: {LIMIT}\r\n\r\n{batch}")), 200);
     assert_eq!(status(&node, format!("{ADD}Content-Length: {}\r\n\r\n", LIMIT + 1)), 413);
     assert_eq!(status(&node, format!("{ADD}Transfer-Encoding: chunked\r\n\r\n{:x}\r\n{batch}x", LIMIT + 1)), 413);
