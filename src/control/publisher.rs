@@ -206,7 +206,8 @@ impl Control {
 /// It runs on a thread that gives way to the workers, this server's or its predecessor's.
 pub(super) fn load(settings: &Settings, store: &Store, previous: Option<&Loaded>) -> Result<Loaded, String> {
     thread::scope(|scope| {
-        let loader = thread::Builder::new().name("load".into()).spawn_scoped(scope, || {
+        // TOML's parser lets a policy nest 6,400 deep. We refuse that, but freeing it takes a frame for each level.
+        let loader = thread::Builder::new().name("load".into()).stack_size(16 << 20).spawn_scoped(scope, || {
             edge::give_way();
             Loaded::load(settings, previous, || catalog(settings, store))
         });

@@ -5,14 +5,7 @@ use std::{
     fs,
     io::{self, IoSliceMut},
     mem::MaybeUninit,
-    os::{
-        linux::net::SocketAddrExt,
-        unix::{
-            fs::symlink,
-            net::{SocketAddr, UnixDatagram},
-            process::CommandExt,
-        },
-    },
+    os::unix::{fs::symlink, net::UnixDatagram, process::CommandExt},
     process::Command,
     time::{Duration, Instant},
 };
@@ -238,9 +231,7 @@ fn the_units_filter_allows_io_uring_reloads_and_upgrades_on_both_stores() {
 #[test]
 fn readiness_comes_once_requests_are_answered_and_a_stop_is_announced() {
     let node = Node::new(&Setup::default(), POLICY);
-    // In a container systemd's socket may be an abstract one.
-    let name = format!("rta-edge-test/{}", node.port);
-    let socket = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(&name).unwrap()).unwrap();
+    let socket = UnixDatagram::bind(node.path("notify")).unwrap();
     socket.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
     let hear = || {
         let mut text = [0; 4096];
@@ -248,7 +239,7 @@ fn readiness_comes_once_requests_are_answered_and_a_stop_is_announced() {
         String::from_utf8_lossy(&text[..length]).into_owned()
     };
     let mut serve = node.command(&["serve"]);
-    serve.env("NOTIFY_SOCKET", format!("@{name}")).stderr(std::process::Stdio::null());
+    serve.env("NOTIFY_SOCKET", node.path("notify")).stderr(std::process::Stdio::null());
     let mut server = Process(serve.spawn().unwrap());
     assert_mentions(&hear(), &["READY=1", "STATUS=serving"]);
     assert_eq!(node.connect().tencent("a"), ["s"]);

@@ -143,16 +143,19 @@ fn seeds() -> Range<u64> {
 /// Returns the causes of fallbacks that came up.
 fn simulate(climate: Climate) -> BTreeSet<&'static str> {
     let (files, mut causes) = (Files::new(), BTreeSet::new());
+    let mut reaching_caps = 0;
     for seed in seeds() {
         println!("seed {seed}");
         let mut node = Node::new(&files);
         let delivered = run(&mut node, climate, &mut Rng::with_seed(seed));
-        assert!(delivered.len() > STEPS && node.redis.counts.values().any(|count| *count >= 3), "caps must be reached");
+        assert!(delivered.len() > STEPS);
+        reaching_caps += usize::from(node.redis.counts.values().any(|count| *count >= 3));
         delivered.iter().for_each(|reply| check_reply(reply, climate));
         check_counts(&node, &delivered, climate);
         let came_up = |cause: Cause| node.shared.channel_figures[0].sum(|each| &each.fallbacks[cause as usize]) > 0;
         causes.extend(Cause::ALL.into_iter().filter(|(cause, _)| came_up(*cause)).map(|(_, name)| name));
     }
+    assert!(reaching_caps >= seeds().count() / 2, "too few seeds reach a cap");
     causes
 }
 

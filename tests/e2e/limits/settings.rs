@@ -50,6 +50,7 @@ fn deep_tables_are_refused_before_they_fill_the_stack() {
     // The deepest that TOML's parser lets through.
     let deepest = format!("{}1{}", format!("{{{}a=", "a.".repeat(79)).repeat(80), "}".repeat(80));
     assert_refused(reload(&node, &with_id(deepest)), "at most 16 deep");
+    assert_refused(run(&node, &["check"]), "at most 16 deep");
     assert_refused(reload(&node, &nested(100_000)), "shop.toml:2");
     assert_still_answers(&node);
 }
