@@ -5,6 +5,8 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use futures_util::FutureExt;
+use rustix::process::{Pid, kill_process};
 use tokio::{
     process::{Child, Command},
     signal::unix::{Signal, SignalKind, signal},
@@ -81,15 +83,22 @@ pub fn run(settings: Settings, arguments: Arguments, when_ready: impl FnOnce(&Co
         Err(_) => None,
     };
     drop(context);
+    let is_told_to_stop = successor.is_none();
     if let Some(successor) = successor.or_else(|| offer?.withdraw()) {
         let process = successor.process();
-        let _ = close_admin.send(());
         server.leave(successor, || {
+            let _ = close_admin.send(());
             watchdog.abort();
             child.iter().for_each(|_| supervisor::follow(process));
         });
         tracing::info!("process {process} has taken over");
         let _ = runtime.block_on(async { tokio::time::timeout(ADMIN_PARTING_TIME, admin).await });
+        // Whoever had this process upgrade itself may not know of the new one yet.
+        if (is_told_to_stop || stops.next().now_or_never().is_some())
+            && let Some(child) = child.and_then(|child| Pid::from_raw(child.id()? as i32))
+        {
+            let _ = kill_process(child, rustix::process::Signal::TERM);
+        }
     } else {
         child.iter_mut().for_each(|child| _ = child.start_kill());
         control.is_stopping.store(true, Relaxed);

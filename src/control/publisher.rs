@@ -111,12 +111,17 @@ impl Control {
         self.state.lock().replacement = replacement;
     }
 
-    /// A predecessor may have changed them while this server was loading.
-    pub(super) fn read_pauses_again(&self) -> anyhow::Result<()> {
+    pub(super) fn inherit_pauses(&self, pauses: BTreeSet<Pause>) {
         let mut state = self.state.lock();
-        state.pauses = saved::read_pauses(&self.shared.settings.data_dir)?;
+        state.pauses = pauses;
         self.publish(&state);
-        Ok(())
+    }
+
+    /// A predecessor may have had another `data_dir`, or have failed to save them.
+    pub(super) fn save_pauses(&self) {
+        if let Err(error) = saved::write_pauses(&self.shared.settings.data_dir, &self.state.lock().pauses) {
+            tracing::error!("cannot save the pauses, so a restart would change them: {error}");
+        }
     }
 
     /// May block on Redis.

@@ -83,7 +83,8 @@ impl Prepared {
             tracing::warn!("io_uring is not available, so requests go through epoll and cost more CPU: {why}");
         }
         let control = Arc::new(Control::new(shared, workers.drivers.clone(), state));
-        let takeover_door = predecessor.map(|old| old.take_over(&control)).transpose().context(NO_TAKEOVER)?;
+        let takeover_door =
+            predecessor.map(|old| old.take_over(&control, &workers.listeners)).transpose().context(NO_TAKEOVER)?;
         control.shared.set_duty(Duty::Serve);
         Ok(Server { chores: Chores::start(control.clone())?, control, workers, takeover_door, runtime })
     }

@@ -24,8 +24,9 @@ pub fn stopping() {
     notify(&[NotifyState::Stopping, NotifyState::Status("stopping")]);
 }
 
+/// With a status, since systemd has dropped any that the successor sent before this.
 pub fn follow(successor: u32) {
-    notify(&[NotifyState::MainPid(successor)]);
+    notify(&[NotifyState::MainPid(successor), NotifyState::Status("serving")]);
 }
 
 /// Feeds the watchdog only while every worker goes round its loop: a stuck one would leave its connections unanswered.

@@ -44,6 +44,8 @@ pub struct Connection {
     /// While a send is under way: when it must be done, and the grants of its replies.
     pub sending: Option<(Instant, Grants)>,
     pub read_by: Instant,
+    /// When it was accepted, or last stopped being held.
+    pub read_since: Instant,
 }
 
 impl Connection {
@@ -58,6 +60,7 @@ impl Connection {
             outbox: Outbox::default(),
             sending: None,
             read_by: now + limits::IDLE_TIME,
+            read_since: now,
         }
     }
 

@@ -4,12 +4,13 @@ use std::{
     io,
     net::{SocketAddr, TcpListener},
     os::{linux::net::SocketAddrExt, unix::net},
+    sync::Arc,
     thread,
     time::{Duration, Instant},
 };
 
 use anyhow::{Result, anyhow};
-use socket2::{Domain, Socket, Type};
+use socket2::{Domain, SockRef, Socket, Type};
 
 use crate::limits;
 
@@ -72,10 +73,16 @@ pub fn bind_shared(address: SocketAddr, count: usize) -> Result<Vec<TcpListener>
 }
 
 /// Adds to a predecessor's listeners until there is one for each worker. None is ever dropped, since closing one resets
-/// the connections that wait in it.
+/// the connections that wait in it. The added ones get no connections until `listen_on_all`.
 pub fn bind_beside(mut listeners: Vec<TcpListener>, address: SocketAddr, count: usize) -> Result<Vec<TcpListener>> {
     while listeners.len() < count {
-        listeners.push(patiently(address, || listen(bind(address, true)?))?);
+        listeners.push(patiently(address, || bind(address, true))?.into());
     }
     Ok(listeners)
+}
+
+pub fn listen_on_all(listeners: &[Arc<TcpListener>]) {
+    for error in listeners.iter().filter_map(|listener| SockRef::from(listener).listen(BACKLOG).err()) {
+        tracing::error!("a worker cannot listen, and gets no new connections: {error}");
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::net::{Event, Key, Sockets};
+use crate::net::Key;
 
 const SPAN: Duration = Duration::from_millis(2);
 const LONGEST_GAP: Duration = Duration::from_micros(100);
@@ -24,11 +24,15 @@ impl Load {
         Self { since: now, reads: 0, is_high: false }
     }
 
-    /// Takes note of a round, and returns how long its requests have been waiting for the worker.
-    pub fn observe(&mut self, events: &[Event], sockets: &Sockets, connections: usize, now: Instant) -> Duration {
-        let reads =
-            || events.iter().filter_map(|event| if let Event::Received(key, _) = event { Some(*key) } else { None });
-        let (count, span) = (reads().count(), now - self.since);
+    /// Takes note of a round's reads, and returns how long its requests have been waiting for the worker.
+    pub fn observe(
+        &mut self,
+        reads: impl Iterator<Item = Key> + Clone,
+        time_waited: impl Fn(Key) -> Duration,
+        connections: usize,
+        now: Instant,
+    ) -> Duration {
+        let (count, span) = (reads.clone().count(), now - self.since);
         self.reads += count as u32;
         if span >= SPAN {
             let is_high = connections >= LEAST_CONNECTIONS && LONGEST_GAP * self.reads >= span;
@@ -37,10 +41,8 @@ impl Load {
         if count < LEAST_SAMPLED_READS {
             return Duration::ZERO;
         }
-        let waited = |quarters: usize| {
-            reads().nth(count * quarters / 4).map_or(Duration::ZERO, |key: Key| sockets.time_since_arrival(key))
-        };
-        // Two of three must agree, since a connection that was only just accepted may have waited in the backlog.
+        let waited = |quarters: usize| reads.clone().nth(count * quarters / 4).map_or(Duration::ZERO, &time_waited);
+        // Two of three must agree, and while all is well one is asked.
         let middle = Some(waited(2)).filter(|time| *time > KERNEL_TICK);
         middle.map(|time| time.min(waited(1).max(waited(3)))).filter(|time| *time > KERNEL_TICK).unwrap_or_default()
     }

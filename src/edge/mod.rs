@@ -33,7 +33,7 @@ use crossbeam_utils::atomic::AtomicCell;
 pub use door::make_room_for_connections;
 pub use figures::{ChannelFigures, DEGRADED, Figures, OUTCOMES};
 pub use http::STATUSES;
-pub use listener::{bind_alone, bind_beside, bind_shared, check_free};
+pub use listener::{bind_alone, bind_beside, bind_shared, check_free, listen_on_all};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 pub use snapshot::Snapshot;
 use worker::Worker;

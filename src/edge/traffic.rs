@@ -95,6 +95,11 @@ impl Traffic {
         self.open
     }
 
+    pub fn time_being_read(&self, key: Key, now: Instant) -> Duration {
+        let connection = self.connections.get(key).and_then(Option::as_ref);
+        connection.map_or(Duration::ZERO, |connection| now - connection.read_since)
+    }
+
     /// Whether the next round has work even if no event comes.
     pub fn is_behind(&self) -> bool {
         !self.released.is_empty()
@@ -127,7 +132,7 @@ impl Traffic {
         self.bidder.start_round(round.start, round.unix_ms);
         while let Some(key) = self.released.pop() {
             if let Some(connection) = self.touch(key).filter(|connection| connection.stage == Stage::Held) {
-                connection.stage = Stage::Reading;
+                (connection.stage, connection.read_since) = (Stage::Reading, round.start);
                 self.receive(key, &[]);
             }
         }

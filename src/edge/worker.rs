@@ -73,8 +73,7 @@ impl Worker {
             let timeout = self.next_chore(now).saturating_duration_since(now);
             self.sockets.wait(timeout, self.load.is_high, &mut events)?;
             now = Instant::now();
-            let (duty, queued) =
-                (self.shared.duty.load(), self.load.observe(&events, &self.sockets, self.traffic.open(), now));
+            let (duty, queued) = (self.shared.duty.load(), self.time_queued(&events, now));
             self.traffic.start_round(Round { start: now, unix_ms: unix_now_ms(), queued, duty });
             events.drain(..).for_each(|event| self.handle(event));
             self.do_duty(duty, now)?;
@@ -88,6 +87,14 @@ impl Worker {
         }
         // Carries out the last closes.
         self.sockets.wait(Duration::ZERO, false, &mut events)
+    }
+
+    fn time_queued(&mut self, events: &[Event], now: Instant) -> Duration {
+        let reads =
+            events.iter().filter_map(|event| if let Event::Received(key, _) = event { Some(*key) } else { None });
+        // Time in the backlog, or held back for want of room, is one connection's own and says nothing of the others.
+        let waited = |key| self.sockets.time_since_arrival(key).min(self.traffic.time_being_read(key, now));
+        self.load.observe(reads, waited, self.traffic.open(), now)
     }
 
     fn is_finished(&self, now: Instant) -> bool {

@@ -153,11 +153,41 @@ fn a_successor_with_another_data_dir_keeps_to_its_own_store() {
     assert_eq!(medium.count_bids("d", "s", 5), 3);
     let settings = fs::read_to_string(node.path("rta-edge.toml")).unwrap();
     node.write("rta-edge.toml", format!("data_dir = 'other'\n{settings}"));
+    node.run_ok(&["pause", "--tenant", "shop"]);
     take_over(&mut node);
+    assert_eq!(medium.count_bids("e", "s", 1), 0, "a pause carries over all the same");
+    assert_mentions(&fs::read_to_string(node.path("other/paused.json")).unwrap(), &["shop"]);
+    node.run_ok(&["resume", "--tenant", "shop"]);
     assert_eq!(medium.count_bids("d", "s", 1), 1);
     node.write("rta-edge.toml", settings);
     take_over(&mut node);
-    assert_eq!(medium.count_bids("d", "s", 1), 0);
+    assert_eq!(["d", "e"].map(|device| medium.count_bids(device, "s", 1)), [0, 1]);
+}
+
+#[test]
+fn a_request_that_straddles_the_handover_gets_no_bid_that_the_successor_would_not_know_of() {
+    let mut node = Node::new(&Setup::default(), POLICY).started();
+    let (mut medium, request) = (node.connect(), http_post("tencent", &tencent_request("d").encode()));
+    medium.send([&request, &request[..20]].concat());
+    assert_eq!(tencent_bids(&medium.receive_message()), ["s"]);
+    let successor = spawn(&node, node.command(&TAKE_OVER));
+    let write = || node.try_admin("POST", "/v1/tenants/shop/live/bought/add", md5("buyer").as_bytes()).unwrap().0;
+    wait_for("the tables to be sealed", || write() == 503);
+    assert_eq!(node.admin("GET", "/readyz").0, 200);
+    medium.send(&request[20..]);
+    assert!(tencent_bids(&medium.receive_message()).is_empty());
+    await_takeover(&mut node, successor);
+    assert_eq!(medium.count_bids("d", "s", 5), 2);
+}
+
+#[test]
+fn a_successor_whose_predecessor_dies_lets_go_of_the_address() {
+    let mut node = Node::new(&Setup::default(), POLICY).started();
+    let (mut successor, _still_loading) = spawn_and_hold(&node);
+    node.process.take().unwrap().signal(Signal::KILL);
+    wait_for("the successor to exit", || successor.0.try_wait().unwrap().is_some());
+    assert_mentions(&successor_log(&node), &["ended or gave up"]);
+    assert_eq!(node.started().connect().tencent("d"), ["s"]);
 }
 
 #[test]

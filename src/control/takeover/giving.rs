@@ -146,7 +146,7 @@ impl Giver {
                 shared.store.tables().iter().for_each(|table| table.seal());
                 copy_tables(link, shared)?;
             }
-            link.say(Message::Yours)?;
+            link.say(Message::Yours { pauses: self.control.state().pauses })?;
             // The successor serves only if its word goes through. Closing our ear settles whether it has.
             let hear = || link.expect(|message| matches!(message, Message::Serving));
             hear().or_else(|error| {

@@ -8,12 +8,14 @@ use std::{
         fd::{AsRawFd, BorrowedFd, OwnedFd},
         unix::net::UnixStream,
     },
+    thread,
     time::Duration,
 };
 
 use anyhow::{Result, anyhow, bail, ensure};
 use rustix::{
     cmsg_space,
+    event::{PollFd, PollFlags, poll},
     io::retry_on_intr,
     net::{
         RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
@@ -61,6 +63,16 @@ impl Link {
     pub fn set_patience(&self, time: Duration) -> Result<()> {
         self.stream.set_read_timeout(Some(time))?;
         Ok(self.stream.set_write_timeout(Some(time))?)
+    }
+
+    pub fn on_hangup(&self, act: impl FnOnce() + Send + 'static) -> Result<()> {
+        let stream = self.stream.try_clone()?;
+        thread::Builder::new().name("takeover".into()).spawn(move || {
+            if retry_on_intr(|| poll(&mut [PollFd::new(&stream, PollFlags::RDHUP)], None)).is_ok() {
+                act();
+            }
+        })?;
+        Ok(())
     }
 
     /// What has been sent can still be received. Whatever the other side sends from now on fails.

@@ -11,6 +11,7 @@ mod link;
 mod taking;
 
 use std::{
+    collections::BTreeSet,
     io,
     net::SocketAddr,
     os::{
@@ -23,7 +24,7 @@ pub use giving::{Offer, Successor};
 use serde::{Deserialize, Serialize};
 pub use taking::Predecessor;
 
-use crate::{config::Settings, store::Embedded};
+use crate::{config::Settings, decide::Pause, store::Embedded};
 
 const VERSION: u32 = 1;
 
@@ -48,7 +49,9 @@ enum Message {
         lengths: Vec<usize>,
     },
     /// The tables are whole and sealed.
-    Yours,
+    Yours {
+        pauses: BTreeSet<Pause>,
+    },
     /// From the successor. There is no way back after it.
     Serving,
     /// The last connection has been sent, and the store's file is closed.

@@ -4,6 +4,10 @@ use std::{
     io,
     net::{SocketAddr, TcpListener},
     os::unix::net::{UnixListener, UnixStream},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
 use anyhow::{Context, Result, bail, ensure};
@@ -16,7 +20,7 @@ use super::{
 use crate::{
     config::Settings,
     control::{Control, Outcome},
-    edge::{Duty, Migrant, Shared},
+    edge::{self, Duty, Migrant, Shared},
     limits,
     store::{Entry, Store},
     text::quoted,
@@ -28,6 +32,7 @@ pub struct Predecessor {
     door: UnixListener,
     admin_listener: Option<TcpListener>,
     listeners: Vec<TcpListener>,
+    is_loading: Arc<AtomicBool>,
 }
 
 impl Predecessor {
@@ -46,7 +51,9 @@ impl Predecessor {
         ensure!(terms.version == VERSION, "the running server is of a later release; stop it first");
         tracing::info!("preparing to take over from process {}", link.peer);
         let listeners = sockets.map(TcpListener::from).collect();
-        Ok(Some(Self { link, terms, door: door.into(), admin_listener: Some(admin.into()), listeners }))
+        let is_loading = Arc::new(AtomicBool::new(true));
+        end_if_abandoned(&link, is_loading.clone())?;
+        Ok(Some(Self { link, terms, door: door.into(), admin_listener: Some(admin.into()), listeners, is_loading }))
     }
 
     /// `None` if it has another address.
@@ -73,27 +80,31 @@ impl Predecessor {
     }
 
     pub fn copy_tables(&self, shared: &Shared) -> Result<()> {
+        self.is_loading.store(false, Relaxed);
         self.link.say(Message::Loaded { wants_tables: self.has_the_same_store(&shared.settings) })?;
-        self.receive_until(shared, |message| matches!(message, Message::Copied))
+        self.receive_until(shared, |message| matches!(message, Message::Copied)).map(drop)
     }
 
     /// Call once the workers wait. After an error they have not touched a connection. Returns the door at which the
     /// next takeover is to be offered.
-    pub fn take_over(self, control: &Control) -> Result<UnixListener> {
+    pub fn take_over(self, control: &Control, listeners: &[Arc<TcpListener>]) -> Result<UnixListener> {
         let shared = &control.shared;
         self.link.say(Message::Prepared)?;
-        self.receive_until(shared, |message| matches!(message, Message::Yours))?;
-        control.read_pauses_again()?;
+        if let Message::Yours { pauses } = self.receive_until(shared, |it| matches!(it, Message::Yours { .. }))? {
+            control.inherit_pauses(pauses);
+        }
         self.link.say(Message::Serving)?;
+        edge::listen_on_all(listeners);
         shared.set_duty(Duty::Serve);
         match self.receive_until(shared, |message| matches!(message, Message::Done)) {
-            Ok(()) => tracing::info!("took over from process {}", self.link.peer),
+            Ok(_) => tracing::info!("took over from process {}", self.link.peer),
             Err(error) => tracing::warn!("took over, but some connections may have been closed: {error:#}"),
         }
+        control.save_pauses();
         Ok(self.door)
     }
 
-    fn receive_until(&self, shared: &Shared, is_last: impl Fn(&Message) -> bool) -> Result<()> {
+    fn receive_until(&self, shared: &Shared, is_last: impl Fn(&Message) -> bool) -> Result<Message> {
         loop {
             let Parcel { message, bytes, sockets } = self.link.receive()?;
             match message {
@@ -105,9 +116,20 @@ impl Predecessor {
                     let migrants = sockets.into_iter().zip(lengths).map(migrant).collect::<Option<_>>();
                     shared.admit(migrants.context("some of a connection's bytes are missing")?);
                 }
-                message if is_last(&message) => return Ok(()),
+                message if is_last(&message) => return Ok(message),
                 message => bail!("the other server sent {message:?} out of turn"),
             }
         }
     }
+}
+
+/// Without the predecessor, our copies of its listeners would take connections that nobody answers, and keep a
+/// restarted server from its address, for as long as loading lasts.
+fn end_if_abandoned(link: &Link, is_loading: Arc<AtomicBool>) -> Result<()> {
+    link.on_hangup(move || {
+        if is_loading.load(Relaxed) {
+            tracing::error!("the running server ended or gave up before it could be taken over; start again");
+            std::process::exit(1);
+        }
+    })
 }

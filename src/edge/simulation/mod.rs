@@ -166,10 +166,10 @@ fn with_a_healthy_store_no_cap_is_passed_and_nothing_falls_back() {
 
 #[test]
 fn once_late_replies_settle_every_count_is_of_a_bid_that_was_sent() {
-    assert_eq!(simulate(Climate::Late), ["deadline", "overload", "unavailable"].into());
+    assert_eq!(simulate(Climate::Late), ["deadline", "overload", "queue_full", "unavailable"].into());
 }
 
 #[test]
 fn lost_commands_and_replies_cost_only_the_counts_that_were_in_doubt() {
-    assert_eq!(simulate(Climate::Lossy), ["deadline", "error", "overload", "unavailable"].into());
+    assert_eq!(simulate(Climate::Lossy), ["deadline", "error", "overload", "queue_full", "unavailable"].into());
 }

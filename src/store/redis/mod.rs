@@ -144,7 +144,7 @@ impl Cluster {
         let routes = self.routes.load();
         let shard = routes[job.partition()].as_ref().ok_or(Cause::Unavailable)?;
         if matches!(job.work, Work::Ask(_)) && shard.queue.len() >= shard.room.load(Relaxed) {
-            return Err(Cause::Overload);
+            return Err(Cause::QueueFull);
         }
         shard.queue.push(job).map_err(|_| Cause::QueueFull)?;
         unwoken.add(shard);

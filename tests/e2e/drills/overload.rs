@@ -1,6 +1,9 @@
 //! More requests need Redis than can be decided in time.
 
-use std::time::{Duration, Instant};
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
 
 use super::rig::*;
 
@@ -31,6 +34,9 @@ fn policy() -> String {
 fn a_surge_is_shed_and_decided_from_memory_and_real_decisions_return() {
     let mut drill = Drill::new("More load than it can decide", MUST_HOLD);
     let cluster = Cluster::steady();
+    if is_full_size() {
+        cluster.give_way();
+    }
     let node = Node::new(&with_deadline(cluster.setup(), "100ms"), &policy());
     node.import("shop", "members", ["insider"]);
     let node = node.started();
@@ -92,4 +98,33 @@ fn recovery(samples: &[Sample], surge_ended: Instant) -> Option<Duration> {
         first.at >= surge_ended && (last.fallbacks - first.fallbacks) * 100 < last.requests - first.requests
     };
     samples.windows(CALM_SAMPLES + 1).find(is_calm).map(|run| run[0].at - surge_ended)
+}
+
+/// The server is frozen for longer than the deadline, while requests arrive on open connections and on new ones.
+#[test]
+fn a_worker_that_is_behind_sheds_what_has_queued_but_not_for_time_spent_in_the_backlog() {
+    const CONNECTIONS: u64 = 200;
+    let must_hold = "The queued requests are decided from memory at once.";
+    let mut drill = Drill::new("A worker falls behind by more than the deadline", must_hold);
+    let redis = Redis::start(&[]);
+    let setup = Setup { server: "workers = 1".into(), channels: "deadline = '1s'".into(), ..redis.setup() };
+    let node = Node::new(&setup, &(wary(OUT_OF_REACH) + &eager(OUT_OF_REACH))).started();
+    let (server, mut media) = (node.process.as_ref().unwrap(), Vec::new());
+    let shed = [(); 2].map(|()| {
+        server.signal(Signal::STOP);
+        media.resize_with(CONNECTIONS as usize, || node.connect());
+        for (n, medium) in media.iter_mut().enumerate() {
+            medium.send(http_post("tencent", &tencent_request(&format!("d{n}")).encode()));
+        }
+        thread::sleep(Duration::from_millis(1200));
+        server.signal(Signal::CONT);
+        let from_memory = media.iter_mut().map(|medium| tencent_bids(&medium.receive_message()) == ["eager"]);
+        let from_memory = from_memory.filter(|&is_it| is_it).count() as u64;
+        let shed = Metrics::of(&node).fallbacks("overload");
+        assert!(from_memory >= shed);
+        shed
+    });
+    drill.check(shed[1] > CONNECTIONS / 2, format!("{} of {CONNECTIONS} shed", shed[1]));
+    drill.check(shed[0] == 0, format!("{} of those that had only waited to be accepted", shed[0]));
+    drill.finish();
 }

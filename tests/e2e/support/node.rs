@@ -74,9 +74,13 @@ impl Node {
         fs::write(self.path(file), contents).unwrap();
     }
 
-    /// RTA_EDGE_BINARY names another build to run, as `loadtest/drills` does with the release build.
+    /// `loadtest/drills` sets RTA_EDGE_BINARY to the release build, and SERVER_CORE to a core for the server alone.
     pub fn command(&self, words: &[&str]) -> Command {
         let mut command = Command::new(std::env::var_os("RTA_EDGE_BINARY").unwrap_or(BINARY.into()));
+        if let (Ok(core), Some(&"serve")) = (std::env::var("SERVER_CORE"), words.first()) {
+            let binary = std::mem::replace(&mut command, Command::new("taskset"));
+            command.args(["-c", &core]).arg(binary.get_program());
+        }
         command.args(words).current_dir(self.folder.path()).stdin(Stdio::null());
         command
     }

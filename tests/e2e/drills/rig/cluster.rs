@@ -2,6 +2,8 @@
 
 use std::time::Instant;
 
+use rustix::process::{Pid, setpriority_process};
+
 use super::{Redis, Setup, wait_for};
 
 const OPTIONS: &str = "--cluster-enabled yes --cluster-require-full-coverage no --cluster-node-timeout 2000 \
@@ -73,6 +75,11 @@ impl Cluster {
     pub fn setup(&self) -> Setup {
         let seeds = self.primaries.each_ref().map(|primary| format!("redis://{}", address(primary)));
         Setup { store: format!("url = {seeds:?}\nexpected_devices = 100_000"), ..Setup::default() }
+    }
+
+    /// Leaves Redis what the generator does not need of their core, so that a busy Redis cannot make requests late.
+    pub fn give_way(&self) {
+        self.nodes().for_each(|node| setpriority_process(Some(Pid::from_child(&node.process.0)), 10).unwrap());
     }
 
     pub fn kill_all(&mut self) {
