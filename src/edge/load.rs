@@ -8,8 +8,11 @@ const SPAN: Duration = Duration::from_millis(2);
 const LONGEST_GAP: Duration = Duration::from_micros(100);
 /// A few clients that each wait for their reply would only be slowed down by gathering.
 const LEAST_CONNECTIONS: usize = 64;
-/// A smaller round means that the worker is keeping up, and is not worth a system call.
-const LEAST_SAMPLED_READS: usize = 64;
+/// A smaller round means that the worker is keeping up. A larger one cannot be waited for: recent kernels hand a ring
+/// some 20 events at a time, however many are ready.
+const LEAST_SAMPLED_READS: usize = 8;
+/// While nothing queues, so that the system call costs a request next to nothing.
+const SAMPLE_GAP: Duration = Duration::from_millis(1);
 /// The longest tick that a kernel may have. A shorter time in the queue cannot be told from none.
 const KERNEL_TICK: Duration = Duration::from_millis(10);
 
@@ -17,11 +20,12 @@ pub struct Load {
     since: Instant,
     reads: u32,
     pub is_high: bool,
+    next_sample: Instant,
 }
 
 impl Load {
     pub fn new(now: Instant) -> Self {
-        Self { since: now, reads: 0, is_high: false }
+        Self { since: now, reads: 0, is_high: false, next_sample: now }
     }
 
     /// Takes note of a round's reads, and returns how long its requests have been waiting for the worker.
@@ -35,15 +39,17 @@ impl Load {
         let (count, span) = (reads.clone().count(), now - self.since);
         self.reads += count as u32;
         if span >= SPAN {
-            let is_high = connections >= LEAST_CONNECTIONS && LONGEST_GAP * self.reads >= span;
-            *self = Self { is_high, ..Self::new(now) };
+            self.is_high = connections >= LEAST_CONNECTIONS && LONGEST_GAP * self.reads >= span;
+            (self.since, self.reads) = (now, 0);
         }
-        if count < LEAST_SAMPLED_READS {
+        if count < LEAST_SAMPLED_READS || now < self.next_sample {
             return Duration::ZERO;
         }
         let waited = |quarters: usize| reads.clone().nth(count * quarters / 4).map_or(Duration::ZERO, &time_waited);
         // Two of three must agree, and while all is well one is asked.
         let middle = Some(waited(2)).filter(|time| *time > KERNEL_TICK);
-        middle.map(|time| time.min(waited(1).max(waited(3)))).filter(|time| *time > KERNEL_TICK).unwrap_or_default()
+        let queued = middle.map(|time| time.min(waited(1).max(waited(3)))).filter(|time| *time > KERNEL_TICK);
+        self.next_sample = if queued.is_some() { now } else { now + SAMPLE_GAP };
+        queued.unwrap_or_default()
     }
 }
