@@ -5,6 +5,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use rustix::process::{Pid, WaitOptions, waitpid};
+
 use super::rig::*;
 
 const MUST_HOLD: &str = "It sheds early, deciding from memory alone, and queues stay bounded. Under 2% are late. It \
@@ -112,6 +114,7 @@ fn a_worker_that_is_behind_sheds_what_has_queued_but_not_for_time_spent_in_the_b
     let (server, mut media) = (node.process.as_ref().unwrap(), Vec::new());
     let shed = [(); 2].map(|()| {
         server.signal(Signal::STOP);
+        waitpid(Some(Pid::from_child(&server.0)), WaitOptions::UNTRACED).unwrap();
         media.resize_with(CONNECTIONS as usize, || node.connect());
         for (n, medium) in media.iter_mut().enumerate() {
             medium.send(http_post("tencent", &tencent_request(&format!("d{n}")).encode()));
