@@ -3,7 +3,6 @@
 
 use std::{
     fs,
-    path::PathBuf,
     time::{Duration, Instant},
 };
 
@@ -60,15 +59,8 @@ const BERLIN: &[Step] = &[
     ("2027-11-01T00:00:00+01:00", "day hour week"),
 ];
 
-fn library() -> PathBuf {
-    let folders = fs::read_dir("/usr/lib").unwrap().map(|entry| entry.unwrap().path());
-    let mut candidates = folders.chain(["/usr/lib".into()]).map(|folder| folder.join("faketime/libfaketimeMT.so.1"));
-    candidates.find(|path| path.exists()).expect("libfaketime must be installed")
-}
-
 fn set_clock(node: &Node, time: &str) {
-    node.write("clock.new", time.parse::<Timestamp>().unwrap().strftime("%F %T\n").to_string());
-    fs::rename(node.path("clock.new"), node.path("clock")).unwrap();
+    node.set_clock(&time.parse::<Timestamp>().unwrap().strftime("%F %T").to_string());
 }
 
 fn start_at(time: &str, zone: &str, setup: &Setup, policy: &str) -> Node {
@@ -76,9 +68,8 @@ fn start_at(time: &str, zone: &str, setup: &Setup, policy: &str) -> Node {
     let settings = fs::read_to_string(node.path("rta-edge.toml")).unwrap();
     node.write("rta-edge.toml", settings.replace(&midday_zone(), zone));
     set_clock(&node, time);
-    let mut serve = node.command(&["serve"]);
-    serve.env("LD_PRELOAD", library()).env("FAKETIME_TIMESTAMP_FILE", node.path("clock"));
-    serve.envs([("FAKETIME_NO_CACHE", "1"), ("FAKETIME_DONT_FAKE_MONOTONIC", "1"), ("TZ", "UTC")]);
+    let mut serve = node.on_the_set_clock(node.command(&["serve"]));
+    serve.env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
     node.start(serve);
     node
 }

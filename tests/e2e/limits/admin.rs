@@ -1,7 +1,5 @@
 //! The admin listener.
 
-use std::{io::Read, time::Duration};
-
 use super::*;
 
 const LIVE: &str = "[live.today]\nexpires = '1h'\n";
@@ -11,15 +9,6 @@ fn status(node: &Node, request: impl AsRef<[u8]>) -> u16 {
     let mut client = Medium::connect(node.admin_port);
     client.send(request);
     client.receive().status
-}
-
-/// A busy machine can only make this pass when it should not, never the reverse.
-#[track_caller]
-fn assert_waits(client: &Medium) {
-    let mut stream = client.0.get_ref();
-    stream.set_read_timeout(Some(Duration::from_millis(300))).unwrap();
-    assert!(stream.read(&mut [0]).is_err(), "it was answered");
-    stream.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
 }
 
 #[test]

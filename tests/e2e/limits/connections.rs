@@ -53,3 +53,20 @@ fn a_peer_that_stops_sending_or_reading_or_will_not_close_is_closed_and_an_idle_
     assert_eq!(node.metric("rta_connections_timed_out_total", &[]), 3);
     assert_eq!(idle.tencent("d"), ["all"]);
 }
+
+#[test]
+fn connections_leave_a_quarter_of_few_open_files_to_the_rest_of_the_server() {
+    let mut node = Node::new(&one_worker(), POLICY);
+    let (mut serve, files) = (capped(&node, &["serve"]), Rlimit { current: Some(200), maximum: Some(200) });
+    // SAFETY: as in `capped`.
+    unsafe { serve.pre_exec(move || Ok(setrlimit(Resource::Nofile, files)?)) };
+    node.start(serve);
+    let mut open = Vec::from_iter((0..150).map(|_| node.connect()));
+    open.iter_mut().for_each(|medium| assert_eq!(medium.tencent("d"), ["all"]));
+    let mut extra = node.connect();
+    extra.send(http_post("tencent", &tencent_request("d").encode()));
+    assert_waits(&extra);
+    node.run_ok(&["reload"]);
+    open.pop();
+    assert_eq!(tencent_bids(&extra.receive_message()), ["all"]);
+}

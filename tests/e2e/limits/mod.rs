@@ -9,8 +9,9 @@ mod loadtest;
 mod requests;
 mod settings;
 mod store;
+mod waits;
 
-use std::{os::unix::process::CommandExt, process::Command};
+use std::{io::Read, os::unix::process::CommandExt, process::Command, time::Duration};
 
 use rustix::process::{Resource, Rlimit, setrlimit};
 
@@ -63,6 +64,15 @@ fn assert_refused(ran: Ran, cause: &str) {
 fn assert_still_answers(node: &Node) {
     assert_eq!(node.admin("GET", "/readyz").0, 200);
     assert!(node.connect().tencent("afterwards").contains(&"all".into()));
+}
+
+/// A busy machine can only make this pass when it should not, never the reverse.
+#[track_caller]
+fn assert_waits(client: &Medium) {
+    let mut stream = client.0.get_ref();
+    stream.set_read_timeout(Some(Duration::from_millis(300))).unwrap();
+    assert!(stream.read(&mut [0]).is_err(), "it was answered");
+    stream.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
 }
 
 #[test]

@@ -87,6 +87,7 @@ fn a_setting_is_accepted_at_its_limit_and_refused_one_past_it() {
     for (setting, limit) in [
         ("server.workers = N", 1024),
         ("server.hot_cache_entries = N", 1 << 26),
+        ("server.drain_time = 'Ns'", 300),
         ("store.max_local_counts = N", 1 << 34),
         ("store.max_live_ids = N", 1 << 34),
         ("store.expected_devices = N", 1 << 40),

@@ -1,4 +1,5 @@
 mod checks;
+mod faketime;
 mod medium;
 mod node;
 mod protobuf;
