@@ -76,6 +76,7 @@ fn seeds() -> Vec<Vec<u8>> {
         (1, format!("设备\n{UUID}\n{UUID}\n__OAID__\nTotal\n").into()),
         (2, format!("md5\ttags\n{MD5}\ta,b\n{}\t[\"b\",\"流失\"]\n", Digest::of("b")).into()),
         (2, format!("{{\"md5\":\"{MD5}\",\"tags\":[\"a\",7]}}\n").into()),
+        (2, format!("{{\"md5\":\"{MD5}\",\"a\":1,\"b\":2,\"c\":3}}\n").into()),
         (2, package.into()),
         (3, format!("7\x01{UUID}\x01\\N\n").into()),
         (8, "wx1:o1\nwx1:null\n".into()),

@@ -1,5 +1,7 @@
 //! JSON Lines: an object a line, whose keys are columns. Nested objects and arrays are searched too.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, ensure};
 use hashbrown::HashMap;
 use serde_json::{Map, Value};
@@ -29,7 +31,7 @@ pub fn read(mut lines: Lines, options: &Options, rows: &mut Rows) -> Result<()> 
         }
         rows.end_row()?;
     }
-    let known = || keys.roles.keys().map(String::as_str);
+    let known = || BTreeSet::from_iter(keys.roles.keys().map(String::as_str)).into_iter();
     for column in options.stated_columns() {
         let is_there = known().any(|key| column.is(None, key));
         ensure!(is_there, "no line has the key {column}; {}", text::suggestion(&column.to_string(), known()));
