@@ -95,16 +95,18 @@ fn id_type(query: &str) -> Result<Option<IdType>, String> {
 
 /// The distinct fingerprints in order, and the number of junk ids. One bad line refuses the whole batch.
 fn parse(body: impl Read, id_type: Option<IdType>) -> Result<(Vec<u64>, usize), String> {
-    let (mut fingerprints, mut junk) = (Vec::new(), 0);
-    for (number, line) in (1..).zip(BufReader::new(text::decoded(body)).lines()) {
-        let line = line.map_err(|error| error.to_string())?;
-        match Cell::read(&line, id_type) {
-            Cell::Id(digest) => fingerprints.push(digest.fingerprint()),
-            Cell::Junk => junk += 1,
-            Cell::Blank | Cell::Heading => {}
-            Cell::Bad(cause) => {
-                let cause = cause.replace("--id-type", "?id_type=");
-                return Err(format!("line {number}: {} {cause}; nothing was written", quoted(line.trim())));
+    let (mut fingerprints, mut junk, mut number) = (Vec::new(), 0, 0);
+    for line in BufReader::new(text::decoded(body)).lines() {
+        for line in line.map_err(|error| error.to_string())?.split('\r') {
+            number += 1;
+            match Cell::read(line, id_type) {
+                Cell::Id(digest) => fingerprints.push(digest.fingerprint()),
+                Cell::Junk => junk += 1,
+                Cell::Blank | Cell::Heading => {}
+                Cell::Bad(cause) => {
+                    let cause = cause.replace("--id-type", "?id_type=");
+                    return Err(format!("line {number}: {} {cause}; nothing was written", quoted(line.trim())));
+                }
             }
         }
     }

@@ -66,7 +66,7 @@ fn any_of_a_devices_ids_puts_it_in_and_other_tenants_are_apart(setup: &Setup) {
     );
     node.run_ok(&["reload"]);
     let idfa = "ff1999cd-7177-4937-a474-74937a102630";
-    let body = format!("\u{feff}idfa\r\n\r\n {idfa} \r\n00000000-0000-0000-0000-000000000000\r\n");
+    let body = format!("\u{feff}idfa\r\n\r {idfa} \r00000000-0000-0000-0000-000000000000\r\n");
     let reply = node.try_admin("POST", "/v1/tenants/shop/live/today/add?id_type=idfa", body.as_bytes()).unwrap();
     assert_eq!(reply, (200, "{\"ids\":1,\"junk\":1}\n".into()));
     let both = bytedance_request("a", &[1, 3]).with_bytes(2, idfa).with_number(9, 4);
