@@ -43,7 +43,7 @@ fn a_peer_that_stops_sending_or_reading_or_will_not_close_is_closed_and_an_idle_
     deaf.0.get_ref().set_write_timeout(Some(Duration::from_secs(60))).unwrap();
     std::thread::scope(|scope| {
         let sender = scope.spawn(|| {
-            let sent = (0..2 * CAP_BYTES >> 20).try_for_each(|_| deaf.0.get_ref().write_all(&requests));
+            let sent = (0..(2 * CAP_BYTES) >> 20).try_for_each(|_| deaf.0.get_ref().write_all(&requests));
             (sent.is_err(), began.elapsed() >= Duration::from_secs(10))
         });
         assert_eq!((slow.0.read(&mut [0]).unwrap(), began.elapsed() >= Duration::from_secs(10)), (0, true));

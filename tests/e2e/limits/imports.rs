@@ -63,7 +63,7 @@ fn a_file_is_imported_at_each_limit_and_refused_one_past_it() {
 #[test]
 fn a_small_archive_of_a_line_larger_than_the_cap_is_refused() {
     let node = Node::new(&one_worker(), POLICY);
-    node.write("ids", gzip(vec![b'x'; 1 << 20]).repeat(4 * CAP_BYTES as usize >> 20));
+    node.write("ids", gzip(vec![b'x'; 1 << 20]).repeat((4 * CAP_BYTES as usize) >> 20));
     assert_refused(import(&node, "a ids"), "line 1 is longer than");
 }
 

@@ -56,7 +56,7 @@ fn judge(headers: String) -> Ran {
 
 #[test]
 fn a_reply_is_read_at_its_limits_and_wrong_one_past_them() {
-    let cases: [(usize, fn(usize) -> String, &str); _] = [
+    let cases: [TextCase<&str>; _] = [
         (256 << 10, |bytes| format!("A: {}\r\n", "x".repeat(bytes - 42)), "too long"),
         (256, |headers| "A: b\r\n".repeat(headers - 1), "not valid HTTP"),
     ];

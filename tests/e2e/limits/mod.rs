@@ -21,6 +21,9 @@ use crate::support::*;
 const CAP_BYTES: u64 = 256 << 20;
 const POLICY: &str = "[strategies.all]\nids = { tencent = 'all', bytedance = 1 }\n";
 
+/// A limit, a text with so many of something, and how one past it is refused.
+type TextCase<Refusal> = (usize, fn(usize) -> String, Refusal);
+
 fn capped(node: &Node, words: &[&str]) -> Command {
     let (mut command, cap) = (node.command(words), Rlimit { current: Some(CAP_BYTES), maximum: Some(CAP_BYTES) });
     // SAFETY: between fork and exec this makes one system call, and allocates nothing.

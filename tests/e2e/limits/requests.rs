@@ -12,7 +12,7 @@ fn filled(start: &str, end: &str, bytes: usize) -> String {
 #[test]
 fn http_is_answered_at_each_limit_and_refused_and_closed_one_past_it() {
     let node = serving(&one_worker(), POLICY);
-    let cases: [(usize, fn(usize) -> String, u16); _] = [
+    let cases: [TextCase<u16>; _] = [
         (32 << 10, |bytes| filled(&format!("{POST}A: "), "\r\n\r\n", bytes), 431),
         (256, |headers| format!("{POST}{}\r\n", "A: b\r\n".repeat(headers)), 431),
         (256 << 10, |bytes| format!("{POST}Content-Length: {bytes}\r\n\r\n{}", "x".repeat(bytes)), 413),

@@ -20,7 +20,7 @@ fn caps(caps: usize) -> String {
 #[test]
 fn a_policy_is_applied_at_each_limit_and_refused_one_past_it() {
     let node = serving(&one_worker(), POLICY);
-    let cases: [(usize, fn(usize) -> String, &str); _] = [
+    let cases: [TextCase<&str>; _] = [
         (4 << 20, |bytes| format!("{POLICY}#{}", "x".repeat(bytes - POLICY.len() - 1)), "larger than"),
         (16 << 10, |bytes| with_audience(&format!("{:bytes$}", "a or ".repeat(3000) + "a")), "at most 16384 bytes"),
         (32, |depth| with_audience(&format!("{}a{}", "(".repeat(depth), ")".repeat(depth))), "at most 32 deep"),
