@@ -271,3 +271,28 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: rta-edge, instance: tight}
             exp_annotations: {summary: "tight uses 60% of its file descriptors"}
+
+  - name: events that go on being lost fire, and those of a failover do not
+    interval: 1m
+    input_series:
+      - series: rta_tracking_lost_writes_total{instance="refused", cause="refused"}
+        values: 0+50x10
+      - series: rta_tracking_calls_total{instance="refused", channel="tencent", result="backlog_full"}
+        values: 0x10
+      - series: rta_tracking_lost_writes_total{instance="backlog", cause="refused"}
+        values: 0x10
+      - series: rta_tracking_calls_total{instance="backlog", channel="tencent", result="backlog_full"}
+        values: 0+50x10
+      - series: rta_tracking_lost_writes_total{instance="failover", cause="in_doubt"}
+        values: 0x3 20x6
+      - series: rta_tracking_calls_total{instance="failover", channel="tencent", result="backlog_full"}
+        values: 0x10
+    alert_rule_test:
+      - {alertname: RtaEventsLost, eval_time: 3m, exp_alerts: []}
+      - alertname: RtaEventsLost
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: refused}
+            exp_annotations: {summary: refused is losing impressions or clicks}
+          - exp_labels: {severity: critical, instance: backlog}
+            exp_annotations: {summary: backlog is losing impressions or clicks}

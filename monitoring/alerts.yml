@@ -95,6 +95,17 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot write its embedded store to disk"
 
+      # A failover leaves a few counts in doubt, so only a loss that goes on is one to act on.
+      - alert: RtaEventsLost
+        expr: |
+          sum without (cause) (rate(rta_tracking_lost_writes_total[2m]))
+            + sum without (channel, result) (rate(rta_tracking_calls_total{result="backlog_full"}[2m])) > 0
+        for: 3m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} is losing impressions or clicks"
+
   - name: rta-edge-policies
     rules:
       # Two missed daily imports. Leave out audiences that are meant to stay as they are: {audience!~"staff|testers"}.

@@ -126,3 +126,10 @@ pub const TAKEOVER_LOAD_TIME: Duration = Duration::from_secs(30 * 60);
 pub const TAKEOVER_STEP_TIME: Duration = Duration::from_secs(30);
 /// The wait for a step while no request is being answered.
 pub const TAKEOVER_STALL_TIME: Duration = Duration::from_secs(2);
+
+// Tracking.
+/// Events, and writes that they have led to, that the store has yet to take.
+pub const TRACKING_BACKLOG: usize = 500_000;
+/// Those that are with Redis at once.
+pub const TRACKING_WRITES: usize = 128;
+pub const REPEAT_WINDOW: Duration = Duration::from_secs(7 * 86_400);

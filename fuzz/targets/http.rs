@@ -14,7 +14,7 @@ pub const TARGET: Target = Target {
     name: "http",
     check,
     seeds,
-    words: "POST ~HEAD ~/rta/a~http://h~?~ HTTP/1.1\r\n~ HTTP/1.0\r\n~\r\n~\r\n\r\n~Content-Length: ~262144~40000\r\n~\
+    words: "POST ~GET ~HEAD ~/track/a/click~/rta/a~http://h~?~ HTTP/1.1\r\n~ HTTP/1.0\r\n~\r\n~\r\n\r\n~Content-Length: ~262144~40000\r\n~\
             Transfer-Encoding: chunked\r\n~Connection: ~close~keep-alive~Expect: 100-continue\r\n~0\r\n\r\n~;x=y~, ",
     longest_input: 1024,
 };
@@ -27,6 +27,7 @@ fn seeds() -> Vec<Vec<u8>> {
         format!("{POST}Content-Length: 3\r\n\r\none\r\n{POST}Connection: TE, close\r\n\r\n").into(),
         format!("{POST}Expect: 100-continue\r\nContent-Length: 1, 1\r\n\r\n1GET /rta/b?x HTTP/1.1\n\n").into(),
         format!("{CHUNKED}2;x=y\r\nab\r\nA\r\n0123456789\r\n0\r\nTrailer: t\r\n\r\n").into(),
+        "GET /track/b/impression?key=k HTTP/1.1\r\n\r\n".into(),
         "HEAD http://host:1/rta/b/ HTTP/1.0\r\nConnection: keep-alive\r\n\r\n".into(),
         repeating(POST, "a:b\r\n", limits::HEADERS, "\r\n"),
         repeating(format!("{POST}a:"), "b", limits::HEAD_BYTES - POST.len() - 6, "\r\n\r\n"),

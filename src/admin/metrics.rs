@@ -7,11 +7,12 @@ use std::{
 };
 
 use crate::{
+    config::EventKind,
     control::Control,
     decide::audience_id,
-    edge::{DEGRADED, Figures, OUTCOMES, STATUSES, Shared},
+    edge::{DEGRADED, Figures, OUTCOMES, RECEIPTS, STATUSES, Shared},
     store::{
-        Backend, Cause,
+        Backend, Cause, LOSSES, Target,
         redis::{Cluster, ERROR_KINDS, Shard},
     },
     telemetry::{self, Page, Process, Tally},
@@ -29,6 +30,7 @@ pub fn render(control: Arc<Control>) -> Result<String, fmt::Error> {
         let shared = &control.shared;
         requests(page, shared)?;
         strategies(page, shared)?;
+        tracking(page, shared)?;
         audiences(page, &control)?;
         workers(page, &control)?;
         loads(page, &control)?;
@@ -88,6 +90,33 @@ fn strategies(page: &mut Page, shared: &Shared) -> fmt::Result {
         family.value(&labels, (paused.channel || paused.strategies[place]).into())?;
     }
     Ok(())
+}
+
+fn tracking(page: &mut Page, shared: &Shared) -> fmt::Result {
+    let (snapshot, tracker, channels) = (shared.snapshot.load_full(), &shared.store.tracker, &shared.settings.channels);
+    for (kind, name) in EventKind::ALL.into_iter().zip(["rta_impressions_total", "rta_clicks_total"]) {
+        let mut family = page.counter(name, "Events that this node was the first to be told of.")?;
+        for (channel, targets) in channels.iter().zip(&snapshot.targets) {
+            for Target { strategy, events } in targets.values().map(Arc::as_ref) {
+                let labels = [("channel", &*channel.name), ("tenant", strategy.tenant), ("strategy", &strategy.name)];
+                family.value(&labels, events[kind as usize].get())?;
+            }
+        }
+    }
+    let mut family = page.counter("rta_tracking_calls_total", "Tracking calls, each counted once.")?;
+    for (channel, figures) in channels.iter().zip(&shared.channel_figures) {
+        for (place, result) in RECEIPTS.into_iter().enumerate() {
+            let labels = [("channel", &*channel.name), ("result", result)];
+            family.value(&labels, figures.sum(|each| &each.tracking_calls[place]))?;
+        }
+    }
+    page.counter("rta_tracking_repeats_total", "Events that had been counted already.")?
+        .value(&[], tracker.repeats.get())?;
+    page.gauge("rta_tracking_backlog", "Events, and their writes, that wait for the store.")?
+        .value(&[], tracker.pending() as u64)?;
+    let mut family =
+        page.counter("rta_tracking_lost_writes_total", "Writes for accepted events that were given up.")?;
+    LOSSES.iter().zip(&tracker.losses).try_for_each(|(cause, lost)| family.value(&[("cause", cause)], lost.get()))
 }
 
 fn audiences(page: &mut Page, control: &Control) -> fmt::Result {

@@ -5,6 +5,7 @@ mod check;
 mod client;
 mod demo;
 mod init;
+mod links;
 mod loadtest;
 mod pause;
 mod probe;
@@ -52,6 +53,8 @@ enum Command {
     Resume(pause::Arguments),
     /// Send one request as a medium would, and print the decoded reply
     Probe(probe::Arguments),
+    /// Print the impression and click links to paste into each medium
+    Links(links::Arguments),
     /// Rehearse a medium's entry test against a server, or write its requests to a file for wrk
     Loadtest(Box<loadtest::Arguments>),
     /// Work with a tenant's audiences
@@ -72,6 +75,7 @@ pub fn run() -> ExitCode {
         Command::Pause(arguments) => pause::run(&config, arguments, true),
         Command::Resume(arguments) => pause::run(&config, arguments, false),
         Command::Probe(arguments) => settings().and_then(|settings| probe::run(&settings, arguments)),
+        Command::Links(arguments) => settings().and_then(|settings| links::run(&settings, arguments)),
         Command::Loadtest(arguments) => return loadtest::run(*arguments).unwrap_or_else(fail),
         Command::Audience(command) => settings().and_then(|settings| audience::run(&settings, command)),
     };

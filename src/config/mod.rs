@@ -11,7 +11,9 @@ mod terms;
 pub use mentions::{live_names, mentions};
 #[cfg(test)]
 pub use policy::Registration;
-pub use policy::{Cap, Condition, Expiry, Fallback, MediaId, Period, Policy, Price, Scope, Strategy};
+pub use policy::{
+    Cap, Condition, Counted, EventKind, Expiry, Fallback, MediaId, Period, Policy, Price, Scope, Strategy,
+};
 pub use settings::{Channel, Settings, admin_address};
 pub use source::{Problem, Problems};
 pub use store::{RedisSettings, StoreSettings};

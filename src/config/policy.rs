@@ -16,6 +16,8 @@ use crate::{audience::Expression, device::Os};
 pub struct Policy {
     pub tenant: String,
     pub file: PathBuf,
+    /// Empty if tracking is off.
+    pub track_keys: Vec<String>,
     pub live: BTreeMap<String, Expiry>,
     /// The remote audiences that strategies name.
     pub remote: BTreeSet<String>,
@@ -42,9 +44,44 @@ pub enum Expiry {
 #[derive(Clone, Debug)]
 pub struct Cap {
     pub name: String,
+    pub counted: Counted,
     pub limit: u32,
     pub per: Period,
     pub scope: Scope,
+}
+
+/// What a cap counts.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Counted {
+    Bid,
+    Impression,
+    Click,
+}
+
+impl Counted {
+    pub fn event(self) -> Option<EventKind> {
+        [None, Some(EventKind::Impression), Some(EventKind::Click)][self as usize]
+    }
+
+    pub fn name(self) -> &'static str {
+        self.event().map_or("bid", EventKind::name)
+    }
+}
+
+/// What a tracking call reports.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum EventKind {
+    Impression,
+    Click,
+}
+
+impl EventKind {
+    pub const ALL: [Self; 2] = [Self::Impression, Self::Click];
+
+    pub fn name(self) -> &'static str {
+        ["impression", "click"][self as usize]
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
@@ -97,6 +134,8 @@ pub struct Strategy {
     pub price: Price,
     pub tiers: Vec<(Condition, Price)>,
     pub second_stage_cpc_fen: Option<u32>,
+    /// For each kind of event, the live audiences that it puts the device in.
+    pub add_to: [Vec<String>; 2],
 }
 
 impl Strategy {

@@ -11,8 +11,8 @@ use serde::Deserialize;
 use toml::{Spanned, Value};
 
 use super::{
-    Cap, Channel, Condition, Expiry, Fallback, IdForm, MediaId, Period, Policy, Price, Problems, Scope, Settings,
-    Strategy, policy::Registration, source::Source,
+    Cap, Channel, Condition, Counted, Expiry, Fallback, IdForm, MediaId, Period, Policy, Price, Problems, Scope,
+    Settings, Strategy, policy::Registration, source::Source,
 };
 use crate::{
     audience::{Expression, check_audience_name, index::Index},
@@ -25,6 +25,8 @@ use crate::{
 #[serde(deny_unknown_fields)]
 struct PolicyFile {
     enabled: Option<bool>,
+    #[serde(default)]
+    track_keys: Vec<Spanned<String>>,
     max_cpa_fen: Option<u32>,
     max_cpc_fen: Option<u32>,
     #[serde(default)]
@@ -44,18 +46,11 @@ struct LiveFile {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a [caps.NAME] table")]
 struct CapFile {
-    #[serde(rename = "count")]
-    _count: Counted,
+    count: Spanned<Counted>,
     limit: Spanned<u32>,
     per: Period,
     #[serde(default)]
     scope: Scope,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Counted {
-    Bid,
 }
 
 #[derive(Deserialize)]
@@ -75,6 +70,17 @@ struct StrategyFile {
     #[serde(default)]
     tiers: Vec<TierFile>,
     second_stage_cpc_fen: Option<Spanned<u32>>,
+    #[serde(default)]
+    add_to: AddToFile,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table like { click = [\"clicked\"] }")]
+struct AddToFile {
+    #[serde(default)]
+    impression: Vec<Spanned<String>>,
+    #[serde(default)]
+    click: Vec<Spanned<String>>,
 }
 
 #[derive(Deserialize)]
@@ -115,6 +121,7 @@ impl Policy {
         Ok(Self {
             tenant: tenant.into(),
             file: path.into(),
+            track_keys: file.track_keys.iter().map(|key| checker.track_key(key)).collect(),
             live: file.live.iter().filter_map(|(name, live)| checker.live(name, live)).collect(),
             caps: file.caps.iter().map(|(name, cap)| checker.cap(name, cap)).collect(),
             strategies: file.strategies.iter().map(|(name, strategy)| checker.strategy(name, strategy)).collect(),
@@ -138,6 +145,36 @@ struct Checker<'a> {
 }
 
 impl<'a> Checker<'a> {
+    fn track_key(&mut self, key: &Spanned<String>) -> String {
+        let text = key.get_ref();
+        // No message may quote it, since messages go to the log.
+        if text::check_label("", text).is_err() || text::is_missing(text) || text::is_macro(text) {
+            let most = limits::LABEL_BYTES;
+            let message =
+                format!("a key must be 1 to {most} bytes on one line, and look like no macro or missing value");
+            self.source.error(key, message);
+        }
+        text.clone()
+    }
+
+    fn require_tracking<T>(&mut self, written: &Spanned<T>) {
+        if self.file.track_keys.is_empty() {
+            self.source.error(written, "this needs tracking; set `track_keys` at the top, and see `rta-edge links`");
+        }
+    }
+
+    fn live_names(&mut self, names: &[Spanned<String>]) -> Vec<String> {
+        for name in names {
+            self.require_tracking(name);
+            if !self.source.has_enough_errors() && !self.file.live.contains_key(name) {
+                let known = self.file.live.keys().map(|known| known.get_ref().as_str());
+                let unknown = text::unknown("live audience", name.get_ref(), known);
+                self.source.error(name, format!("{unknown} (declare one under [live.NAME])"));
+            }
+        }
+        BTreeSet::from_iter(names.iter().map(|name| name.get_ref().clone())).into_iter().collect()
+    }
+
     fn live(&mut self, name: &Spanned<String>, file: &LiveFile) -> Option<(String, Expiry)> {
         self.source.accept(name, check_audience_name(name.get_ref()))?;
         if self.index.audiences().contains_key(name.get_ref()) {
@@ -163,7 +200,11 @@ impl<'a> Checker<'a> {
         if !self.file.strategies.values().any(|strategy| strategy.caps.contains(name)) {
             self.source.warn(name, format!("no strategy names cap {}, so it limits nothing", quoted(name.get_ref())));
         }
-        Cap { name: name.get_ref().clone(), limit: *cap.limit.get_ref(), per: cap.per, scope: cap.scope }
+        let counted = *cap.count.get_ref();
+        if counted != Counted::Bid {
+            self.require_tracking(&cap.count);
+        }
+        Cap { name: name.get_ref().clone(), counted, limit: *cap.limit.get_ref(), per: cap.per, scope: cap.scope }
     }
 
     fn strategy(&mut self, name: &Spanned<String>, file: &StrategyFile) -> Strategy {
@@ -199,6 +240,7 @@ impl<'a> Checker<'a> {
             price: self.price(&file.bid, &channels),
             tiers: file.tiers.iter().filter_map(|written| tier(self, written)).collect(),
             second_stage_cpc_fen: self.cpc("second_stage_cpc_fen", &file.second_stage_cpc_fen, &channels),
+            add_to: [&file.add_to.impression, &file.add_to.click].map(|names| self.live_names(names)),
             ids,
         }
     }
@@ -243,13 +285,16 @@ impl<'a> Checker<'a> {
             .find(|(_, (known, _))| *known == name)
             .ok_or_else(|| text::unknown("cap", name.get_ref(), caps.keys().map(|known| known.get_ref().as_str())));
         let (place, (_, cap)) = self.source.accept(name, found)?;
+        // One cached answer may bring any number of impressions, so a cap on those can act at the second request.
+        let requests = if *cap.count.get_ref() == Counted::Bid { *cap.limit.get_ref() } else { 1 };
         for channel in channels {
-            if channel.min_cache_time.saturating_mul(*cap.limit.get_ref()) >= cap.per.usual_length() {
+            if channel.min_cache_time.saturating_mul(requests) >= cap.per.usual_length() {
                 let (time, per) = (humantime::format_duration(channel.min_cache_time), cap.per.name());
                 let (name_text, channel, limit) = (quoted(name.get_ref()), &channel.name, cap.limit.get_ref());
                 let message = format!(
                     "channel `{channel}` caches every answer for {time}, so it does not ask often enough for cap \
-                     {name_text} ({limit} per {per}) to act there; use a longer window or a lower limit"
+                     {name_text} ({limit} per {per}) to act there; use a longer window{}",
+                    if requests > 1 { " or a lower limit" } else { "" }
                 );
                 self.source.warn(name, message);
             }

@@ -218,7 +218,7 @@ pub(super) fn within<T: Copy + Into<u64>>(source: &mut Source, written: Option<S
     source.accept(&written, checked)
 }
 
-fn duration(
+pub(super) fn duration(
     source: &mut Source,
     written: &Option<Spanned<String>>,
     least: Duration,

@@ -3,16 +3,21 @@
 use std::{
     fmt,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use serde::Deserialize;
 use toml::{Spanned, Value};
 use url::Url;
 
-use super::{settings::within, source::Source};
+use super::{
+    settings::{duration, within},
+    source::Source,
+};
 use crate::{limits, text};
 
 const EXPECTED_DEVICES: u64 = 10_000_000;
+const REPEAT_WINDOW: Duration = Duration::from_secs(6 * 3600);
 const MAX_LIVE_IDS: u64 = 50_000_000;
 const MAX_LOCAL_COUNTS: u64 = 50_000_000;
 
@@ -24,6 +29,8 @@ pub struct StoreSettings {
     pub max_local_counts: usize,
     /// Bounds the embedded store's live audiences.
     pub max_live_ids: usize,
+    /// How long an event is remembered, so that a repeat of it counts nothing.
+    pub repeat_window: Duration,
 }
 
 #[derive(Clone)]
@@ -51,6 +58,7 @@ pub(super) struct StoreFile {
     expected_devices: Option<Spanned<u64>>,
     max_local_counts: Option<Spanned<u64>>,
     max_live_ids: Option<Spanned<u64>>,
+    repeat_window: Option<Spanned<String>>,
 }
 
 pub(super) fn check(source: &mut Source, file: StoreFile, folder: &Path) -> StoreSettings {
@@ -58,6 +66,8 @@ pub(super) fn check(source: &mut Source, file: StoreFile, folder: &Path) -> Stor
         within(source, file.max_local_counts, limits::STORE_ENTRIES).unwrap_or(MAX_LOCAL_COUNTS) as usize;
     let max_live_ids = within(source, file.max_live_ids, limits::STORE_ENTRIES).unwrap_or(MAX_LIVE_IDS) as usize;
     let expected_devices = within(source, file.expected_devices, limits::EXPECTED_DEVICES).unwrap_or(EXPECTED_DEVICES);
+    let repeat_window =
+        duration(source, &file.repeat_window, Duration::from_secs(1), limits::REPEAT_WINDOW).unwrap_or(REPEAT_WINDOW);
     if let Some(prefix) = &file.prefix {
         let checked = prefix.get_ref().split(':').try_for_each(|part| text::check_name("a key prefix", part));
         source.accept(prefix, checked);
@@ -76,7 +86,7 @@ pub(super) fn check(source: &mut Source, file: StoreFile, folder: &Path) -> Stor
         prefix: file.prefix.map_or("rta".into(), Spanned::into_inner),
         expected_devices,
     });
-    StoreSettings { redis, max_local_counts, max_live_ids }
+    StoreSettings { redis, max_local_counts, repeat_window, max_live_ids }
 }
 
 /// No message repeats the URL, which may hold a password.

@@ -2,7 +2,7 @@
 
 use std::{
     cell::LazyCell,
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     fs,
     path::PathBuf,
     sync::Arc,
@@ -144,6 +144,16 @@ fn id_conflict(tenants: &Tenants, old: &Tenants, settings: &Settings) -> Option<
         ));
     }
     None
+}
+
+/// One tenant's policy, as its file has it now.
+pub fn policy(settings: &Settings, tenant: &str) -> Result<Policy, String> {
+    let files = tenant_files(settings)?;
+    let Some((_, path)) = files.iter().find(|(name, _)| name == tenant) else {
+        return Err(text::unknown("tenant", tenant, BTreeSet::from_iter(files.iter().map(|(name, _)| name.as_str()))));
+    };
+    let catalog = LazyCell::new(|| super::saved_catalog(&settings.data_dir));
+    Ok(read_tenant(tenant, path.clone(), settings, &catalog)?.policy)
 }
 
 /// The ids that the files give strategies on one channel. Tenants whose files are bad have none.

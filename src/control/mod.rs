@@ -9,7 +9,7 @@ mod server;
 pub mod supervisor;
 mod takeover;
 
-pub use load::{Loaded, Outcome, media_ids};
+pub use load::{Loaded, Outcome, media_ids, policy};
 pub use publisher::{Control, PauseError};
 pub use remote::{RedisClient, saved_catalog, stored_audiences};
 pub use saved::read_pauses;

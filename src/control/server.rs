@@ -17,7 +17,7 @@ use crate::{
     edge::{self, Duty, Shared, Snapshot, Workers},
     limits,
     net::Driver,
-    store::{Backend, Embedded, Inbox, LocalCounts, Store, Versions, redis::Cluster, unix_now},
+    store::{Backend, Embedded, Inbox, LocalCounts, Store, Tracker, Versions, redis::Cluster, unix_now},
 };
 
 /// One thread runs the Redis clients for this many workers.
@@ -82,6 +82,8 @@ impl Prepared {
         if let Some(Driver::Epoll { why }) = workers.drivers.iter().find(|driver| **driver != Driver::IoUring) {
             tracing::warn!("io_uring is not available, so requests go through epoll and cost more CPU: {why}");
         }
+        let tracking = shared.clone();
+        runtime.spawn(async move { tracking.store.track(&tracking.settings).await });
         let control = Arc::new(Control::new(shared, workers.drivers.clone(), state));
         let takeover_door =
             predecessor.map(|old| old.take_over(&control, &workers.listeners)).transpose().context(NO_TAKEOVER)?;
@@ -98,6 +100,7 @@ impl Server {
 
     pub fn stop(self) {
         self.workers.end(Duty::Stop);
+        finish_events(&self.control, limits::STOP_WAIT);
         close_store(&self.control, self.chores);
         finish_refunds(&self.control, self.runtime);
     }
@@ -109,6 +112,11 @@ impl Server {
         before_parting();
         successor.part();
         self.workers.end(Duty::Leave);
+        // Sealed tables will take nothing more.
+        finish_events(
+            &self.control,
+            if self.control.shared.store.redis().is_some() { limits::STOP_WAIT } else { Duration::ZERO },
+        );
         finish_refunds(&self.control, self.runtime);
     }
 }
@@ -118,6 +126,13 @@ fn close_store(control: &Control, chores: Chores) {
     let store = &control.shared.store;
     if let Some(Err(error)) = store.embedded().map(|embedded| embedded.close(&store.local)) {
         tracing::error!("{error:#}");
+    }
+}
+
+fn finish_events(control: &Control, longest: Duration) {
+    let tracker = &control.shared.store.tracker;
+    if !wait_until(longest, || tracker.pending() == 0) {
+        tracing::error!("{} writes of impressions and clicks did not reach the store, and are lost", tracker.pending());
     }
 }
 
@@ -147,10 +162,10 @@ fn open_store(settings: &Settings, inboxes: Vec<Arc<Inbox>>, runtime: &Runtime, 
         None if is_inherited => Backend::Embedded(Embedded::inherit(data_dir, most_live_ids).into()),
         None => Backend::Embedded(Embedded::open(data_dir, &local, most_live_ids, unix_now())?.into()),
     };
-    Ok(Store { local, count_versions: versions, live_versions: Versions::new(), backend })
+    Ok(Store { local, count_versions: versions, live_versions: Versions::new(), tracker: Tracker::default(), backend })
 }
 
-fn wait_until(longest: Duration, condition: impl Fn() -> bool) -> bool {
+pub(super) fn wait_until(longest: Duration, condition: impl Fn() -> bool) -> bool {
     let give_up = Instant::now() + longest;
     while !condition() && Instant::now() < give_up {
         thread::sleep(Duration::from_millis(5));

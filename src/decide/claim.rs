@@ -15,6 +15,8 @@ pub struct Count {
     pub per: Period,
     pub window: Window,
     pub limit: u32,
+    /// A bid checks a count of impressions or clicks, and adds nothing to it.
+    pub is_only_checked: bool,
 }
 
 impl Count {
@@ -49,7 +51,7 @@ impl Claim {
     pub fn additions(&self, before: &[u32]) -> SmallVec<[bool; 8]> {
         let mut added = SmallVec::from_elem(false, self.counts.len());
         for places in self.strategies.iter().filter(|places| !self.read_only && self.allows(places, before)) {
-            places.iter().for_each(|&place| added[place as usize] = true);
+            places.iter().for_each(|&place| added[place as usize] = !self.counts[place as usize].is_only_checked);
         }
         added
     }

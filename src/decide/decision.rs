@@ -243,8 +243,7 @@ impl Decision {
 }
 
 fn count(plan: &ChannelPlan, cap: u32, windows: &Windows) -> Count {
-    let cap = &plan.caps[cap as usize];
-    Count { tenant: cap.tenant, id: cap.id, per: cap.per, window: windows.of(cap.per), limit: cap.limit }
+    plan.caps[cap as usize].count(windows)
 }
 
 fn shorten(stable_s: &mut u64, until: i64, windows: &Windows) {

@@ -8,6 +8,7 @@ mod pauses;
 mod plan;
 mod query;
 mod strategy;
+mod tracked;
 
 pub use calendar::{Window, Windows};
 pub use claim::{Claim, Count, Counts};
@@ -17,6 +18,7 @@ pub use pauses::{Pause, Paused};
 pub use plan::{ChannelPlan, Plan};
 pub use query::{Ad, AskedIds, Bid, Kind, Query, Verdict};
 pub use strategy::{Refusal, Strategy};
+pub use tracked::Tracked;
 
 #[cfg(test)]
 mod tests;

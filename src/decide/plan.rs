@@ -3,15 +3,15 @@
 //! Most strategies need the device to be in some audience. Each is listed under those audiences' bits, so a
 //! request looks only at the strategies that its row could satisfy.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use hashbrown::HashMap;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Member, Strategy, audience_id, facts::StoredAudience};
+use super::{Count, Member, Strategy, Tracked, Windows, audience_id, facts::StoredAudience};
 use crate::{
     audience::Table,
-    config::{Cap, Channel, MediaId, Period, Policy, Scope},
+    config::{Cap, Channel, Counted, MediaId, Period, Policy, Scope},
     text,
 };
 
@@ -24,6 +24,8 @@ pub struct Plan {
 pub struct ChannelPlan {
     pub channel: Channel,
     pub strategies: Vec<Strategy>,
+    /// By the medium's id as text. Disabled strategies are here too, since their ads may still be showing.
+    pub tracked: BTreeMap<String, Arc<Tracked>>,
     /// Sorted by tenant and period.
     pub(super) caps: Vec<ChannelCap>,
     /// Live and remote audiences. The live ones of a tenant are next to each other.
@@ -38,10 +40,23 @@ pub struct ChannelPlan {
 }
 
 pub(super) struct ChannelCap {
-    pub tenant: &'static str,
-    pub id: u64,
-    pub per: Period,
-    pub limit: u32,
+    tenant: &'static str,
+    id: u64,
+    per: Period,
+    limit: u32,
+    counted: Counted,
+}
+
+impl ChannelCap {
+    pub fn new(tenant: &'static str, cap: &Cap, channel: &str) -> Self {
+        Self { tenant, id: count_id(tenant, cap, channel), per: cap.per, limit: cap.limit, counted: cap.counted }
+    }
+
+    /// As a bid claims it.
+    pub fn count(&self, windows: &Windows) -> Count {
+        let Self { tenant, id, per, limit, counted } = *self;
+        Count { tenant, id, per, window: windows.of(per), limit, is_only_checked: counted != Counted::Bid }
+    }
 }
 
 impl Plan {
@@ -51,6 +66,7 @@ impl Plan {
             let mut plan = ChannelPlan {
                 channel: channel.clone(),
                 strategies: Vec::new(),
+                tracked: policies.iter().flat_map(|policy| Tracked::all(policy, number, &channel.name)).collect(),
                 caps: Vec::new(),
                 stored: Vec::new(),
                 triggered: vec![Vec::new(); table.bits()],
@@ -74,8 +90,7 @@ impl ChannelPlan {
         let mut places = vec![0; policy.caps.len()];
         for (written_place, cap) in by_period {
             places[written_place] = self.caps.len() as u32;
-            let id = count_id(tenant, cap, &self.channel.name);
-            self.caps.push(ChannelCap { tenant, id, per: cap.per, limit: cap.limit });
+            self.caps.push(ChannelCap::new(tenant, cap, &self.channel.name));
         }
         let mut stored = HashMap::new();
         for (name, is_live) in
@@ -123,5 +138,5 @@ impl ChannelPlan {
 /// Stored counts are filed under this, so it can never change. No part can contain a line break.
 fn count_id(tenant: &str, cap: &Cap, channel: &str) -> u64 {
     let scope = if cap.scope == Scope::All { "" } else { channel };
-    xxh3_64([tenant, &cap.name, "bid", cap.per.name(), scope].join("\n").as_bytes())
+    xxh3_64([tenant, &cap.name, cap.counted.name(), cap.per.name(), scope].join("\n").as_bytes())
 }

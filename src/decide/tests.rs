@@ -58,6 +58,7 @@ fn condition(random: &mut Rng) -> Condition {
 fn policy(tenant: &str, first_id: i64, random: &mut Rng) -> Policy {
     let cap = |n: u8, random: &mut Rng| Cap {
         name: format!("c{n}"),
+        counted: config::Counted::Bid,
         limit: random.u32(1..4),
         per: random.choice([Period::Hour, Period::Day, Period::Week]).unwrap(),
         scope: Scope::Channel,
@@ -77,6 +78,7 @@ fn policy(tenant: &str, first_id: i64, random: &mut Rng) -> Policy {
             price: price(random),
             tiers: (0..random.u8(0..3)).map(|_| (condition(random), price(random))).collect(),
             second_stage_cpc_fen: None,
+            add_to: Default::default(),
         }
     };
     // Sometimes more than fit in one word of a mask.
@@ -84,6 +86,7 @@ fn policy(tenant: &str, first_id: i64, random: &mut Rng) -> Policy {
     Policy {
         tenant: tenant.into(),
         file: Default::default(),
+        track_keys: Vec::new(),
         live: [(LIVE.into(), config::Expiry::Midnight)].into(),
         remote: [REMOTE.into()].into(),
         caps: (0..3).map(|n| cap(n, random)).collect(),

@@ -42,6 +42,7 @@ fn strategy(names: &[u32], random: &mut Rng) -> config::Strategy {
         price: price(random),
         tiers,
         second_stage_cpc_fen: None,
+        add_to: Default::default(),
     }
 }
 

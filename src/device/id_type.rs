@@ -58,6 +58,10 @@ const NAMES: [(&str, IdType); 13] = [
 ];
 
 impl IdType {
+    pub fn named(name: &str) -> Option<Self> {
+        NAMES.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|&(_, id_type)| id_type)
+    }
+
     pub fn kind(self) -> IdKind {
         let (Self::Raw(kind) | Self::Md5(kind)) = self;
         kind
@@ -76,10 +80,7 @@ impl FromStr for IdType {
     type Err = String;
 
     fn from_str(name: &str) -> Result<Self, String> {
-        match NAMES.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)) {
-            Some(&(_, id_type)) => Ok(id_type),
-            None => Err(text::unknown("id type", name, NAMES.map(|n| n.0))),
-        }
+        Self::named(name).ok_or_else(|| text::unknown("id type", name, NAMES.map(|n| n.0)))
     }
 }
 

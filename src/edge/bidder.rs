@@ -108,6 +108,10 @@ impl Bidder {
         }
     }
 
+    pub fn snapshot(&self) -> &Snapshot {
+        &self.snapshot
+    }
+
     pub fn read(&self, connection: Key, channel: usize, body: &[u8]) -> Arrival {
         let query = self.adapters[channel].decode(body);
         query.iter().for_each(|query| self.snapshot.plan.table.prefetch_places(query.ids.all()));

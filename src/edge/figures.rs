@@ -1,6 +1,6 @@
 //! What each worker counts.
 
-use super::http::STATUSES;
+use super::{RECEIPTS, http::STATUSES};
 use crate::{
     store::Cause,
     telemetry::{Histogram, Tally},
@@ -23,6 +23,8 @@ pub struct ChannelFigures {
     pub requests: [[Tally; DEGRADED.len()]; OUTCOMES.len()],
     pub fallbacks: [Tally; Cause::ALL.len()],
     pub duration: Histogram,
+    /// In the order of `RECEIPTS`.
+    pub tracking_calls: [Tally; RECEIPTS.len()],
 }
 
 impl ChannelFigures {

@@ -14,6 +14,7 @@ mod outbox;
 mod simulation;
 mod snapshot;
 mod ticket;
+mod tracking;
 mod traffic;
 mod wheel;
 mod worker;
@@ -36,6 +37,7 @@ pub use http::STATUSES;
 pub use listener::{bind_alone, bind_beside, bind_shared, check_free, listen_on_all};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 pub use snapshot::Snapshot;
+pub use tracking::RECEIPTS;
 use worker::Worker;
 
 use crate::{

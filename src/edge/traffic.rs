@@ -15,8 +15,10 @@ use super::{
     connection::{Connection, Migrant, Stage},
     http::{self, Event, Persistence, Refusal},
     outbox::{Grants, Spares},
+    tracking,
 };
 use crate::{
+    config::EventKind,
     limits,
     net::{Key, Shutdown, Streams},
 };
@@ -196,15 +198,23 @@ impl Traffic {
                 (connection.stage, input) = (Stage::Finishing, &[]);
             }
             match event {
-                Ok(Some(Event::Request(head, body))) => match head.channel {
-                    Ok(channel) => self.undecided.push((self.bidder.read(key, channel, &body), persistence)),
-                    Err(refusal) => self.refuse(key, refusal, persistence, head.takes_reply_body),
+                Ok(Some(Event::Request(head, body))) => match (head.channel, head.tracks) {
+                    (Ok(channel), None) => self.undecided.push((self.bidder.read(key, channel, &body), persistence)),
+                    (Ok(channel), Some(kind)) => self.track(key, channel, kind, &body, persistence),
+                    (Err(refusal), _) => self.refuse(key, refusal, persistence, head.takes_reply_body),
                 },
                 Ok(_) => self.say(key, |out| out.extend_from_slice(http::CONTINUE)),
                 Err(refusal) => self.refuse(key, refusal, persistence, true),
             }
         }
         input
+    }
+
+    fn track(&mut self, key: Key, channel: usize, kind: EventKind, query: &[u8], persistence: Persistence) {
+        let (tracker, snapshot) = (&self.shared.store.tracker, self.bidder.snapshot());
+        let receipt = tracking::take(tracker, snapshot, channel, kind, query, self.round.unix_ms);
+        self.shared.channel_figures[channel].of(self.worker).tracking_calls[receipt as usize].add(1);
+        self.say(key, |out| http::write_ok(receipt.body().as_bytes(), persistence, out));
     }
 
     fn refuse(&mut self, key: Key, refusal: Refusal, persistence: Persistence, with_body: bool) {

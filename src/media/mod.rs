@@ -4,8 +4,10 @@ mod bytedance;
 mod caller;
 mod protobuf;
 mod tencent;
+mod tracking;
 
 pub use caller::*;
+pub use tracking::{Macros, TrackingCall};
 
 use crate::{
     config::Terms,
@@ -16,6 +18,8 @@ const ADAPTERS: [&dyn Adapter; 2] = [&tencent::Tencent, &bytedance::ByteDance];
 
 pub trait Adapter: Caller + Sync {
     fn terms(&self) -> &'static Terms;
+
+    fn macros(&self) -> &'static Macros;
 
     /// `None` if the body is not a request of this medium.
     fn decode(&self, body: &[u8]) -> Option<Query>;

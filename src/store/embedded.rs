@@ -61,8 +61,14 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/fixtures/version-1-store.redb.gz");
         let device = Digest::of("d").fingerprint();
-        let count =
-            Count { tenant: "shop", id: 7, per: Period::Hour, window: Window { start: 0, end: 3600 }, limit: 3 };
+        let count = Count {
+            tenant: "shop",
+            id: 7,
+            per: Period::Hour,
+            window: Window { start: 0, end: 3600 },
+            limit: 3,
+            is_only_checked: false,
+        };
         let claim = Claim { device, read_only: false, counts: smallvec![count], strategies: smallvec![smallvec![0]] };
         let audience = audience_id("shop", "today");
         let mut stored = flate2::read::GzDecoder::new(std::fs::File::open(fixture).unwrap());

@@ -6,6 +6,7 @@ mod embedded;
 mod inbox;
 mod local;
 pub mod redis;
+mod tracker;
 mod versions;
 
 use std::{sync::Arc, time::Instant};
@@ -14,6 +15,7 @@ use anyhow::{Context, Result, ensure};
 pub use embedded::Embedded;
 pub use inbox::{Answer, Inbox};
 pub use local::{Entry, LiveFull, LocalCounts, Table};
+pub use tracker::{Event, LOSSES, Target, Tracker};
 pub use versions::Versions;
 
 use crate::{
@@ -28,6 +30,7 @@ pub struct Store {
     pub count_versions: Arc<Versions>,
     /// Raised by this node's writes to live audiences.
     pub live_versions: Versions,
+    pub tracker: Tracker,
     pub backend: Backend,
 }
 
@@ -79,6 +82,10 @@ impl Store {
     /// The counts on the node and, with the embedded store, the live audiences.
     pub fn tables(&self) -> Vec<&Table> {
         [&self.local.table].into_iter().chain(self.embedded().map(|embedded| &embedded.live.table)).collect()
+    }
+
+    pub fn is_sealed(&self) -> bool {
+        self.local.table.is_sealed()
     }
 
     /// Takes in a predecessor's entries for one of `tables`.

@@ -24,3 +24,4 @@ mod reload;
 mod serving;
 mod systemd;
 mod takeover;
+mod tracking;

@@ -3,7 +3,7 @@
 use super::{columns, shape};
 use crate::{
     device::{Digest, IdKind, IdType},
-    limits,
+    limits, text,
 };
 
 #[derive(Debug, PartialEq)]
@@ -26,10 +26,10 @@ impl Cell {
         {
             return Self::of(digest);
         }
-        if shape::is_missing(text) {
+        if text::is_missing(text) {
             return Self::Blank;
         }
-        if shape::is_macro(text) {
+        if text::is_macro(text) {
             return Self::Junk;
         }
         if columns::is_heading(text) {
@@ -65,12 +65,12 @@ pub fn trimmed(text: &str) -> &str {
 
 fn lacks_openid(text: &str) -> bool {
     text.split_once(':')
-        .is_some_and(|(_, openid)| shape::is_missing(openid) || shape::is_macro(openid) || Digest::of(openid).is_junk())
+        .is_some_and(|(_, openid)| text::is_missing(openid) || text::is_macro(openid) || Digest::of(openid).is_junk())
 }
 
 fn fault_in_raw(kind: IdKind, text: &str) -> Option<&'static str> {
     let is_imei = || (14..=17).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit());
-    let has_appid = || text.split_once(':').is_some_and(|(appid, _)| !shape::is_missing(appid));
+    let has_appid = || text.split_once(':').is_some_and(|(appid, _)| !text::is_missing(appid));
     match kind {
         _ if text.len() > limits::RAW_ID_BYTES => Some("is too long for an id"),
         _ if text.contains([',', ';', '\t']) => Some("has several columns"),

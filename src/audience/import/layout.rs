@@ -170,7 +170,7 @@ impl Table<'_> {
             source.id_type = Some(IdType::Md5(kind));
             report
                 .warn(format!("column {label} was read as MD5s; if it holds raw OAIDs, use --column {}=oaid", at + 1));
-        } else if self.share(at, |value| !shape::has_digit(value) && !shape::is_macro(value)) == 1.0 {
+        } else if self.share(at, |value| !shape::has_digit(value) && !text::is_macro(value)) == 1.0 {
             report.warn(format!("column {label} has no digits, so it may hold words and not ids"));
         }
     }
@@ -217,7 +217,7 @@ impl Table<'_> {
 
     /// Of the values that are not missing.
     fn share(&self, at: usize, test: fn(&str) -> bool) -> f64 {
-        let present = || self.values(at).filter(|value| !shape::is_missing(value));
+        let present = || self.values(at).filter(|value| !text::is_missing(value));
         present().filter(|value| test(value)).count() as f64 / present().count().max(1) as f64
     }
 

@@ -52,18 +52,3 @@ pub fn is_time(text: &str) -> bool {
 fn is_compact_date(digits: &str) -> bool {
     matches!(digits.len(), 8 | 14) && digits.starts_with("20") && ("01"..="12").contains(&&digits[4..6])
 }
-
-/// How databases, data frames and spreadsheets write a missing value.
-pub fn is_missing(text: &str) -> bool {
-    const WORDS: [&str; 14] =
-        ["", "\\N", "\\\\N", "null", "(null)", "<null>", "N/A", "#N/A", "<NA>", "NaN", "None", "nil", "undefined", "-"];
-    text == "NA" || WORDS.iter().any(|word| word.eq_ignore_ascii_case(text))
-}
-
-/// A tracking link's placeholder that the medium did not fill in.
-pub fn is_macro(text: &str) -> bool {
-    [("__", "__"), ("{", "}"), ("${", "}"), ("%7B", "%7D")]
-        .iter()
-        .any(|(open, close)| text.strip_prefix(open).is_some_and(|rest| rest.ends_with(close)))
-        && text.len() <= 24
-}

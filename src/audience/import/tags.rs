@@ -3,8 +3,7 @@
 use anyhow::{Result, ensure};
 use hashbrown::HashMap;
 
-use super::shape;
-use crate::{audience::check_audience_name, limits};
+use crate::{audience::check_audience_name, limits, text};
 
 #[derive(Default)]
 pub struct Tags(HashMap<String, u32>);
@@ -14,7 +13,7 @@ impl Tags {
     pub fn split(list: &str) -> impl Iterator<Item = &str> {
         let is_wrapping = |c: char| c.is_whitespace() || matches!(c, '"' | '\'' | '[' | ']' | '{' | '}');
         // Only the whole cell can be a missing value: a region may well be called `NA`.
-        let list = if shape::is_missing(list) && list != "NA" { "" } else { list };
+        let list = if text::is_missing(list) && list != "NA" { "" } else { list };
         let names = list.split([',', ';', '|', '，', '\u{2}']).map(move |name| name.trim_matches(is_wrapping));
         names.filter(|name| !name.is_empty() && !name.eq_ignore_ascii_case("null"))
     }

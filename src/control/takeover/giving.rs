@@ -18,7 +18,7 @@ use super::{
     meeting_place,
 };
 use crate::{
-    control::{Control, publisher::Replacement},
+    control::{Control, publisher::Replacement, server::wait_until},
     edge::{Duty, Migrant, Shared},
     limits,
     store::Entry,
@@ -32,6 +32,7 @@ const MOST_PASSES: usize = 8;
 /// How long connections that have left wait for those still within a request. Such a request is then decided with
 /// the tables sealed, and gets no bid that the node would have to count.
 const GATHERING_TIME: Duration = Duration::from_millis(10);
+const EVENTS_TIME: Duration = Duration::from_millis(500);
 const POLL_INTERVAL: Duration = Duration::from_micros(250);
 
 /// Stands until a successor has taken over, or it is withdrawn.
@@ -143,6 +144,8 @@ impl Giver {
         let mut conclude = || {
             send_connections(link, shared, GATHERING_TIME, &mut sent)?;
             if with_tables {
+                // The embedded store takes events in microseconds, but only until the seal.
+                wait_until(EVENTS_TIME, || shared.store.redis().is_some() || shared.store.tracker.pending() == 0);
                 shared.store.tables().iter().for_each(|table| table.seal());
                 copy_tables(link, shared)?;
             }

@@ -28,7 +28,10 @@ impl Framer {
         let (head, is_new) = match self.head {
             Some(head) => (head, false),
             None => match self.take_head(input, channels)? {
-                Some(head) => (head, true),
+                Some((head, query)) if head.tracks.is_some() => {
+                    return Ok(Some(Event::Request(head, query.as_bytes().into())));
+                }
+                Some((head, _)) => (head, true),
                 None => return Ok(None),
             },
         };
@@ -56,7 +59,7 @@ impl Framer {
         self.head.is_some() || self.examined > 0
     }
 
-    fn take_head(&mut self, input: &mut &[u8], channels: &[String]) -> Result<Option<Head>, Refusal> {
+    fn take_head<'a>(&mut self, input: &mut &'a [u8], channels: &[String]) -> Result<Option<(Head, &'a str)>, Refusal> {
         // Some clients end a body with a line break that its length leaves out.
         while self.examined == 0
             && let [b'\r' | b'\n', rest @ ..] = *input
@@ -69,9 +72,9 @@ impl Framer {
         if news.is_empty() || (examined > 0 && input.len() < limits::HEAD_BYTES && !news.contains(&b'\n')) {
             return Ok(None);
         }
-        Ok(Head::parse(input, channels)?.map(|(head, length)| {
+        Ok(Head::parse(input, channels)?.map(|(head, length, query)| {
             (self.examined, *input) = (0, &input[length..]);
-            head
+            (head, query)
         }))
     }
 }

@@ -3,7 +3,7 @@
 use std::mem::MaybeUninit;
 
 use super::Refusal;
-use crate::limits;
+use crate::{config::EventKind, limits};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Persistence {
@@ -17,6 +17,8 @@ pub enum Persistence {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Head {
     pub channel: Result<usize, Refusal>,
+    /// For a tracking call, whose query is given in place of a body.
+    pub tracks: Option<EventKind>,
     pub persistence: Persistence,
     /// False for HEAD.
     pub takes_reply_body: bool,
@@ -26,8 +28,8 @@ pub struct Head {
 }
 
 impl Head {
-    /// The head and its length, or `None` if more bytes are needed.
-    pub(super) fn parse(input: &[u8], channels: &[String]) -> Result<Option<(Self, usize)>, Refusal> {
+    /// The head, its length and its query, or `None` if more bytes are needed.
+    pub(super) fn parse<'a>(input: &'a [u8], channels: &[String]) -> Result<Option<(Self, usize, &'a str)>, Refusal> {
         let mut headers = [const { MaybeUninit::uninit() }; limits::HEADERS];
         let mut request = httparse::Request::new(&mut []);
         let length = match request
@@ -72,8 +74,17 @@ impl Head {
         if chunked && stated_length.is_some() {
             return Err(Refusal::Malformed("there is both a Content-Length and a Transfer-Encoding"));
         }
+        let (target, body_bytes) = (request.path.unwrap_or_default(), (!chunked).then(|| stated_length.unwrap_or(0)));
+        let (path, query) = target.split_once('?').unwrap_or((target, ""));
+        let route = route(path, channels).and_then(|(channel, tracks)| match (tracks, request.method) {
+            (None, Some("POST")) => Ok((channel, tracks)),
+            (None, _) => Err(Refusal::NotPost),
+            (Some(_), Some("GET")) if body_bytes == Some(0) => Ok((channel, tracks)),
+            (Some(_), _) => Err(Refusal::NotGet),
+        });
         let head = Self {
-            channel: route(request.method.unwrap_or_default(), request.path.unwrap_or_default(), channels),
+            channel: route.map(|(channel, _)| channel),
+            tracks: route.ok().and_then(|(_, tracks)| tracks),
             persistence: match (close, is_1_1, keep_alive) {
                 (false, true, _) => Persistence::Implied,
                 (false, false, true) => Persistence::Stated,
@@ -81,9 +92,9 @@ impl Head {
             },
             takes_reply_body: request.method != Some("HEAD"),
             expects_continue,
-            body_bytes: (!chunked).then(|| stated_length.unwrap_or(0)),
+            body_bytes,
         };
-        Ok(Some((head, length)))
+        Ok(Some((head, length, query)))
     }
 }
 
@@ -95,14 +106,18 @@ fn content_length(digits: &[u8]) -> Result<usize, Refusal> {
     if length <= limits::BODY_BYTES { Ok(length) } else { Err(Refusal::BodyTooLarge) }
 }
 
-fn route(method: &str, target: &str, channels: &[String]) -> Result<usize, Refusal> {
-    let mut path = target.split_once('?').map_or(target, |(path, _)| path);
+fn route(mut path: &str, channels: &[String]) -> Result<(usize, Option<EventKind>), Refusal> {
     // A proxy may send the whole URL.
     if !path.starts_with('/') {
         let after_scheme = path.split_once("://").map_or("", |(_, rest)| rest);
         path = after_scheme.find('/').map_or("", |slash| &after_scheme[slash..]);
     }
-    let name = path.strip_prefix("/rta/").ok_or(Refusal::NoSuchChannel)?.trim_end_matches('/');
-    let channel = channels.iter().position(|channel| channel == name).ok_or(Refusal::NoSuchChannel)?;
-    if method == "POST" { Ok(channel) } else { Err(Refusal::NotPost) }
+    let path = path.trim_end_matches('/');
+    let tracking = || {
+        let (name, kind) = path.strip_prefix("/track/")?.split_once('/')?;
+        Some((name, Some(EventKind::ALL.into_iter().find(|known| known.name() == kind)?)))
+    };
+    let (name, tracks) =
+        path.strip_prefix("/rta/").map(|name| (name, None)).or_else(tracking).ok_or(Refusal::NoSuchChannel)?;
+    Ok((channels.iter().position(|channel| channel == name).ok_or(Refusal::NoSuchChannel)?, tracks))
 }

@@ -19,6 +19,7 @@ pub enum Refusal {
     Malformed(&'static str),
     NoSuchChannel,
     NotPost,
+    NotGet,
     BodyTooLarge,
     UnknownExpectation,
     HeadTooLarge,
@@ -30,7 +31,7 @@ impl Refusal {
         match self {
             Self::Malformed(_) => 0,
             Self::NoSuchChannel => 1,
-            Self::NotPost => 2,
+            Self::NotPost | Self::NotGet => 2,
             Self::BodyTooLarge => 3,
             Self::UnknownExpectation => 4,
             Self::HeadTooLarge => 5,
@@ -41,14 +42,19 @@ impl Refusal {
         use crate::limits::{BODY_BYTES, HEAD_BYTES, HEADERS};
         let cause = match self {
             Self::Malformed(cause) => format!("{cause}\n"),
-            Self::NoSuchChannel => "no such channel; requests go to /rta/CHANNEL\n".into(),
+            Self::NoSuchChannel => { "no such channel; requests go to /rta/CHANNEL, and tracking calls to /track/CHANNEL/impression or /click\n".into() }
             Self::NotPost => "a channel takes POST\n".into(),
+            Self::NotGet => "a tracking call is a GET with no body\n".into(),
             Self::BodyTooLarge => format!("a body may have at most {BODY_BYTES} bytes\n"),
             Self::UnknownExpectation => "the only expectation known is 100-continue\n".into(),
             Self::HeadTooLarge => format!("a request may have at most {HEADERS} headers, in {HEAD_BYTES} bytes\n"),
         };
         let (code, reason) = STATUSES[self.status()];
-        let allow = if self == Self::NotPost { "Allow: POST\r\n" } else { "" };
+        let allow = match self {
+            Self::NotPost => "Allow: POST\r\n",
+            Self::NotGet => "Allow: GET\r\n",
+            _ => "",
+        };
         let _ = write!(out, "HTTP/1.1 {code} {reason}\r\n{allow}");
         end_head(cause.len(), persistence, out);
         if with_body {

@@ -118,6 +118,7 @@ impl Node {
             local: LocalCounts::new(1000, false),
             count_versions: versions,
             live_versions: Versions::new(),
+            tracker: Default::default(),
             backend: Backend::Redis(redis.cluster.clone()),
         };
         Self { shared: Shared::new(settings, files.snapshot(None), store, inboxes).into(), files: files.clone(), redis }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use wire::{DidType, UserType};
 
-use super::{Adapter, protobuf::Writer};
+use super::{Adapter, Macros, protobuf::Writer};
 use crate::{
     config::{IdForm, MediaId, Terms},
     decide::{Query, Verdict},
@@ -45,11 +45,29 @@ static TERMS: Terms = Terms {
     id_echo_is_optional: false,
 };
 
+static MACROS: Macros = Macros {
+    strategy: None,
+    event: ["__REQUEST_ID__"; 2],
+    device: &[
+        ("os", "__OS__"),
+        ("oaid", "__OAID__"),
+        ("idfa", "__IDFA__"),
+        ("imei_md5", "__IMEI__"),
+        ("android_id_md5", "__ANDROIDID__"),
+        ("caid", "__CAID1__"),
+        ("caid", "__CAID2__"),
+    ],
+};
+
 pub struct ByteDance;
 
 impl Adapter for ByteDance {
     fn terms(&self) -> &'static Terms {
         &TERMS
+    }
+
+    fn macros(&self) -> &'static Macros {
+        &MACROS
     }
 
     fn decode(&self, body: &[u8]) -> Option<Query> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use wire::OperatingSystem;
 
-use super::{Adapter, protobuf::Writer};
+use super::{Adapter, Macros, protobuf::Writer};
 use crate::{
     config::{IdForm, MediaId, Price, PriceTerms, Terms},
     decide::{Kind, Query, Verdict},
@@ -40,11 +40,27 @@ static TERMS: Terms = Terms {
     id_echo_is_optional: true,
 };
 
+static MACROS: Macros = Macros {
+    strategy: Some("__RTA_OUT_TARGET_ID__"),
+    event: ["__IMPRESSION_ID__", "__CLICK_ID__"],
+    device: &[
+        ("os", "__DEVICE_OS_TYPE__"),
+        ("oaid_md5", "__HASH_OAID__"),
+        ("muid", "__MUID__"),
+        ("android_id_md5", "__HASH_ANDROID_ID__"),
+        ("caid", "__CAID__"),
+    ],
+};
+
 pub struct Tencent;
 
 impl Adapter for Tencent {
     fn terms(&self) -> &'static Terms {
         &TERMS
+    }
+
+    fn macros(&self) -> &'static Macros {
+        &MACROS
     }
 
     fn decode(&self, body: &[u8]) -> Option<Query> {

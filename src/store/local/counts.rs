@@ -41,6 +41,18 @@ impl LocalCounts {
         Some(before)
     }
 
+    /// Returns whether the event is new. `None` as for `claim`.
+    pub fn note_event(&self, key: u64, until: i64, now: i64) -> Option<bool> {
+        let mut shard = self.table.shard_of(key);
+        match shard.get(key) {
+            Some(entry) if i64::from(entry.expires) > now => return Some(false),
+            None if shard.len() >= self.shard_entries => return None,
+            _ if self.table.is_sealed() => return None,
+            _ => shard.set(Entry { key, value: 1, expires: until as u32 }),
+        }
+        Some(true)
+    }
+
     pub fn mark_used(&self) {
         if !self.used.load(Relaxed) {
             self.used.store(true, Relaxed);
@@ -75,7 +87,7 @@ mod tests {
 
     fn claim(device: u64, window_end: i64) -> Claim {
         let window = Window { start: window_end - 3600, end: window_end };
-        let count = Count { tenant: "t", id: 1, per: Period::Hour, window, limit: 3 };
+        let count = Count { tenant: "t", id: 1, per: Period::Hour, window, limit: 3, is_only_checked: false };
         Claim { device: mix(device), read_only: false, counts: smallvec![count], strategies: smallvec![smallvec![0]] }
     }
 

@@ -42,11 +42,15 @@ impl LocalLive {
                 return Err(LiveFull(self.most_ids));
             }
         }
-        // An entry expires on a whole second; its value says how many milliseconds earlier the member does.
-        let expires = (expiry_ms as u64).div_ceil(1000);
-        let value = (expires * 1000 - expiry_ms as u64) as u32 + 1;
-        members.iter().for_each(|&key| self.table.shard_of(key).set(Entry { key, value, expires: expires as u32 }));
+        members.iter().for_each(|&key| self.table.shard_of(key).set(entry(key, expiry_ms)));
         Ok(())
+    }
+
+    /// Waits for no batch, so it goes by its shard's share of the room. Returns whether it was added.
+    pub fn add_one(&self, member: u64, expiry_ms: i64) -> bool {
+        let mut shard = self.table.shard_of(member);
+        let has_room = shard.len() < self.most_ids / self.table.shard_count() || shard.get(member).is_some();
+        (has_room && !self.table.is_sealed()).then(|| shard.set(entry(member, expiry_ms))).is_some()
     }
 
     pub fn remove(&self, members: &[u64]) {
@@ -61,6 +65,12 @@ impl LocalLive {
     pub fn len(&self) -> usize {
         self.table.len()
     }
+}
+
+/// An entry expires on a whole second; its value says how many milliseconds earlier the member does.
+fn entry(key: u64, expiry_ms: i64) -> Entry {
+    let expires = (expiry_ms as u64).div_ceil(1000);
+    Entry { key, value: (expires * 1000 - expiry_ms as u64) as u32 + 1, expires: expires as u32 }
 }
 
 fn expiry_ms(entry: Entry) -> i64 {

@@ -64,6 +64,7 @@ macro_rules! script {
 }
 
 pub static COUNT: Script = script!("count.lua");
+pub static EVENT: Script = script!("event.lua");
 pub static LIVE: Script = script!("live.lua");
 pub static SWAP: Script = script!("swap.lua");
 

@@ -7,21 +7,23 @@
 -- numbers. Returns the counts as they were or, if an assumed size was wrong, -1 and the sizes.
 local device, change, plan = ARGV[1], tonumber(ARGV[2]), ARGV[3]
 local ZERO, FULL = 48, 207 -- a count is one byte, from '0' up; what passes FULL goes in a field of its own
+local ONLY_CHECKED = 2147483648 -- added to the limit of a count that is checked and not raised
 
 -- The usual claim has one bucket, in a confirmed window, and one strategy. This settles it for a quarter less CPU,
--- unless a cap has no place in the bucket yet, or a count is FULL.
+-- unless a cap has no place in the bucket yet, or a count is FULL or only checked.
 if change == 1 and #KEYS == 1 and #plan == 8 * #ARGV - 8 then
   local row = redis.call('HMGET', KEYS[1], device, unpack(ARGV, 4))
   local counts, packed, allowed = {}, row[1] or '', true
   for i = 1, #row - 1 do
     local place = tonumber(row[i + 1])
     local byte = place and (string.byte(packed, -place) or ZERO)
-    if not byte or byte == ZERO + FULL then
+    local limit = struct.unpack('>I4', plan, 9 + 4 * i)
+    if not byte or byte == ZERO + FULL or limit >= ONLY_CHECKED then
       counts = nil
       break
     end
     counts[i] = byte - ZERO
-    allowed = allowed and byte - ZERO < struct.unpack('>I4', plan, 9 + 4 * i)
+    allowed = allowed and byte - ZERO < limit
     local before = #packed - place
     if place == 1 and before <= 0 then
       packed = string.char(byte + 1)
@@ -93,11 +95,11 @@ while at <= #plan do
   local first, allowed = at, true
   for _ = 1, size do
     n, at = struct.unpack('>I4', plan, at)
-    allowed = allowed and counts[n] < limits[n]
+    allowed = allowed and counts[n] < limits[n] % ONLY_CHECKED
   end
   while allowed and first < at do
     n, first = struct.unpack('>I4', plan, first)
-    changed[n] = true
+    changed[n] = limits[n] < ONLY_CHECKED
   end
 end
 

@@ -18,6 +18,8 @@ use crate::{
 
 /// Few enough to scan quickly and to double within Redis's compact encoding; many enough to spread a key's cost.
 pub const DEVICES_PER_BUCKET: u64 = 56;
+/// The bit of a limit that tells the script not to add to its count.
+const ONLY_CHECKED: u32 = 1 << 31;
 const FORMAT: &str = "c1";
 /// Keys outlive their window by this much, for nodes whose clocks are behind, and by up to `JITTER_S` more, so that
 /// they do not all expire at once.
@@ -74,7 +76,9 @@ impl Layout {
             words.push(self.bucket_key(claim.device, &counts[0], buckets));
             put(time_to_live_s(&counts[0], now, claim.device % JITTER_S));
             put(counts.len() as u32);
-            counts.iter().for_each(|count| put(count.limit));
+            counts.iter().for_each(|count| {
+                put(count.limit.min(ONLY_CHECKED - 1) | if count.is_only_checked { ONLY_CHECKED } else { 0 })
+            });
         }
         // Strategies with the same caps stand or fall together.
         for places in claim.strategies.chunk_by(|a, b| a == b).map(|alike| &alike[0]) {

@@ -1,5 +1,4 @@
 //! Commands from off the request path. They share the shards' queues, and so their redirections, with requests.
-//! Every one of them is safe to send twice.
 
 use std::{
     cell::RefCell,
@@ -19,15 +18,36 @@ use super::{
     job::{Job, Work},
     wire::Value,
 };
-use crate::{limits, text};
+use crate::{decide::Claim, limits, text};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
 pub struct Errand {
     pub partition: usize,
-    pub call: Call,
-    /// The error is Redis's refusal, or `None` if the shard could not be reached.
-    pub reply: oneshot::Sender<Result<Value, Option<String>>>,
+    pub task: Task,
+    pub reply: oneshot::Sender<Result<Value, Failure>>,
+}
+
+pub enum Task {
+    /// Safe to send twice.
+    Call(Call),
+    Count(Claim),
+}
+
+pub enum Failure {
+    Unsent,
+    /// It may have run.
+    Unanswered,
+    /// In Redis's words.
+    Refused(String),
+}
+
+impl Failure {
+    /// Whether it is what a shard does for a moment while it restarts or fails over.
+    pub fn passes(&self) -> bool {
+        let Self::Refused(reason) = self else { return true };
+        ["LOADING", "CLUSTERDOWN", "READONLY", "BUSY", "MASTERDOWN"].iter().any(|code| reason.contains(code))
+    }
 }
 
 impl Cluster {
@@ -58,26 +78,26 @@ impl Cluster {
     async fn run_errand(&self, partition: usize, call: Call, patience: Duration) -> Result<Value> {
         let give_up = Instant::now() + patience;
         while Instant::now() < give_up {
-            if self.is_up(partition) {
-                // However many writers there are, a request never finds more than this many errands ahead of it.
-                let _place = self.errand_places.acquire().await?;
-                let (reply, replied) = oneshot::channel();
-                self.resend(Job::new(Work::Errand(Box::new(Errand { partition, call: call.clone(), reply }))), None);
-                match timeout(patience, replied).await {
-                    Ok(Ok(Ok(value))) => return Ok(value),
-                    Ok(Ok(Err(Some(refusal)))) if !passes(&refusal) => {
-                        bail!("Redis refused: {}", text::one_line(&refusal))
-                    }
-                    _ => {}
+            // However many writers there are, a request never finds more than this many of their errands ahead of it.
+            let place = self.errand_places.acquire().await?;
+            match timeout(patience, self.try_errand(partition, Task::Call(call.clone()))).await {
+                Ok(Ok(value)) => return Ok(value),
+                Ok(Err(ref failure @ Failure::Refused(ref reason))) if !failure.passes() => {
+                    bail!("Redis refused: {}", text::one_line(reason))
                 }
+                _ => drop(place),
             }
             sleep(RETRY_PAUSE).await;
         }
         bail!("Redis did not answer within {patience:?}{}", self.last_fault.lock())
     }
-}
 
-/// What a shard says for a moment while it restarts or fails over.
-fn passes(refusal: &str) -> bool {
-    ["LOADING", "CLUSTERDOWN", "READONLY", "BUSY", "MASTERDOWN"].iter().any(|code| refusal.contains(code))
+    pub(super) async fn try_errand(&self, partition: usize, task: Task) -> Result<Value, Failure> {
+        if !self.is_up(partition) {
+            return Err(Failure::Unsent);
+        }
+        let (reply, replied) = oneshot::channel();
+        self.resend(Job::new(Work::Errand(Box::new(Errand { partition, task, reply }))), None);
+        replied.await.unwrap_or(Err(Failure::Unanswered))
+    }
 }

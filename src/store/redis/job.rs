@@ -6,7 +6,7 @@ use super::{
     call::{self, Call, PARTITIONS, Script},
     connection::{Address, Error},
     counts::{Buckets, Layout, unconfirmed},
-    errand::Errand,
+    errand::{Errand, Task},
     live, remote,
     wire::{self, Pipeline, Value, Word, Words},
 };
@@ -77,7 +77,10 @@ impl Work {
                 }
             }
             Self::Refund(grant) => Some(grant),
-            Self::Errand(_) => None,
+            Self::Errand(errand) => match &errand.task {
+                Task::Count(claim) => Some(claim),
+                Task::Call(_) => None,
+            },
         }
     }
 }
@@ -138,7 +141,10 @@ impl Job {
                 Question::Remote(lookup, generation) => remote::look_up(&layout.prefix, lookup, generation),
             },
             Work::Refund(grant) => layout.call(grant, true, &self.buckets, now),
-            Work::Errand(errand) => errand.call.clone(),
+            Work::Errand(errand) => match &errand.task {
+                Task::Call(call) => call.clone(),
+                Task::Count(claim) => layout.call(claim, false, &self.buckets, now),
+            },
         };
         if self.asking {
             pipeline.push(&["ASKING"], &Words::default());

@@ -12,7 +12,7 @@ use std::{
 use tokio::time::{sleep, sleep_until};
 
 use super::{
-    Cluster,
+    Cluster, Failure,
     connection::{Connection, Error},
     counts::DEVICES_PER_BUCKET,
     job::{Job, Next, Session, Work},
@@ -202,7 +202,7 @@ impl Link {
                 self.fault(&error, "other");
                 self.is_replica |= error.contains("READONLY");
                 return match job.work {
-                    Work::Errand(errand) => drop(errand.reply.send(Err(Some(error)))),
+                    Work::Errand(errand) => drop(errand.reply.send(Err(Failure::Refused(error)))),
                     _ => self.cluster.finish(job, Err(Cause::Error)),
                 };
             }

@@ -8,6 +8,7 @@ use anyhow::Result;
 use super::{
     Cluster,
     call::{self, Call, LIVE, field, partition},
+    errand::{Failure, Task},
     wire::{self, Value, Word, Words},
 };
 use crate::{
@@ -46,20 +47,32 @@ impl Cluster {
     pub(in crate::store) fn write_live(&self, write: &LiveWrite) -> Result<()> {
         let (audience, now_ms) = (audience_id(write.tenant, write.audience), unix_now_ms());
         let calls = write.fingerprints.chunk_by(|&a, &b| bucket(a) == bucket(b)).map(|ids| {
-            let key = key(&self.layout.prefix, write.tenant, ids[0]);
-            let members = ids.iter().map(|&id| field(live_member(audience, id), 8));
-            let call = match write.expiry_ms {
-                Some(expiry_ms) => {
-                    let key_life_ms = expiry_ms - now_ms + 1 + (ids[0] % JITTER_MS) as i64;
-                    let mut words = Words::of([&b"1"[..], &key]);
-                    [now_ms, expiry_ms, key_life_ms].into_iter().for_each(|time| words.push_number(time));
-                    words.extend(members);
-                    Call::Script(&LIVE, words)
-                }
-                None => Call::Command("ZREM", Words::of([key].into_iter().chain(members))),
-            };
-            (partition(ids[0]), call)
+            (partition(ids[0]), change(&self.layout.prefix, write.tenant, audience, ids, write.expiry_ms, now_ms))
         });
         self.run_what_can_be(calls.collect(), PATIENCE)
     }
+
+    /// One try.
+    pub(in crate::store) async fn add_live(
+        &self,
+        tenant: &str,
+        audience: u64,
+        id: u64,
+        expiry_ms: i64,
+    ) -> Result<(), Failure> {
+        let call = change(&self.layout.prefix, tenant, audience, &[id], Some(expiry_ms), unix_now_ms());
+        self.try_errand(partition(id), Task::Call(call)).await.map(drop)
+    }
+}
+
+/// Adds ids of one bucket or, with no expiry, removes them.
+fn change(prefix: &str, tenant: &str, audience: u64, ids: &[u64], expiry_ms: Option<i64>, now_ms: i64) -> Call {
+    let key = key(prefix, tenant, ids[0]);
+    let members = ids.iter().map(|&id| field(live_member(audience, id), 8));
+    let Some(expiry_ms) = expiry_ms else { return Call::Command("ZREM", Words::of([key].into_iter().chain(members))) };
+    let key_life_ms = (expiry_ms - now_ms).max(0) + 1 + (ids[0] % JITTER_MS) as i64;
+    let mut words = Words::of([&b"1"[..], &key]);
+    [now_ms, expiry_ms, key_life_ms].into_iter().for_each(|time| words.push_number(time));
+    words.extend(members);
+    Call::Script(&LIVE, words)
 }

@@ -4,6 +4,7 @@ mod call;
 mod connection;
 mod counts;
 mod errand;
+mod events;
 mod inspect;
 mod job;
 mod link;
@@ -26,8 +27,10 @@ use std::{
 
 use arc_swap::ArcSwap;
 use call::PARTITIONS;
+pub use call::partition;
 use connection::{Address, Dialer};
 use counts::Layout;
+pub use errand::Failure;
 use hashbrown::HashMap;
 pub use inspect::{Config, Primary};
 use job::{Job, Work};
@@ -211,7 +214,10 @@ impl Cluster {
                 self.versions.raise(grant.device);
                 if reply.is_ok() { &self.refunds_made } else { &self.refunds_lost }.fetch_add(1, Relaxed);
             }
-            Work::Errand(errand) => drop(errand.reply.send(reply.map_err(|_| None))),
+            Work::Errand(errand) => {
+                let failure = |cause| if cause == Cause::Error { Failure::Unanswered } else { Failure::Unsent };
+                let _ = errand.reply.send(reply.map_err(failure));
+            }
         }
     }
 

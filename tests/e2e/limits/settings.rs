@@ -89,6 +89,7 @@ fn a_setting_is_accepted_at_its_limit_and_refused_one_past_it() {
         ("server.hot_cache_entries = N", 1 << 26),
         ("server.drain_time = 'Ns'", 300),
         ("store.max_local_counts = N", 1 << 34),
+        ("store.repeat_window = 'Ns'", 7 * 86_400),
         ("store.max_live_ids = N", 1 << 34),
         ("store.expected_devices = N", 1 << 40),
         ("channels.d = { protocol = 'tencent', deadline = 'Nms' }", 10_000),

@@ -97,3 +97,16 @@ fn a_count_past_max_local_counts_means_fallback() {
     assert_eq!(node.metric("rta_fallbacks_total", &["store_full"]), 1);
     assert_still_answers(&node);
 }
+
+#[test]
+fn half_a_million_events_wait_for_redis_and_the_next_is_refused() {
+    let setup = Setup { store: format!("url = 'redis://127.0.0.1:{}'", free_port()), ..one_worker() };
+    let node = serving(&setup, &format!("track_keys = ['k']\n{POLICY}"));
+    let (mut medium, target) = (node.connect(), "tencent/click?key=k&strategy=all&event=e");
+    for _ in 0..1000 {
+        medium.send(format!("GET /track/{target} HTTP/1.1\r\n\r\n").repeat(500));
+        (0..500).for_each(|_| assert_eq!(medium.receive().body, br#"{"ret":0}"#));
+    }
+    assert_eq!((medium.track(target), node.metric("rta_tracking_calls_total", &["backlog_full"])), (1, 1));
+    assert_still_answers(&node);
+}

@@ -95,6 +95,14 @@ impl Medium {
         bytedance_bids(&self.call("bytedance", &bytedance_request(oaid, rta_ids)))
     }
 
+    /// Makes a tracking call to what follows `/track/`, and returns the reply's `ret`.
+    pub fn track(&mut self, target: &str) -> u64 {
+        self.send(format!("GET /track/{target} HTTP/1.1\r\nHost: rta\r\n\r\n"));
+        let reply = self.receive();
+        assert_eq!(reply.status, 200, "{reply:?}");
+        serde_json::from_slice::<serde_json::Value>(&reply.body).unwrap()["ret"].as_u64().unwrap()
+    }
+
     /// How often the strategy bids when Tencent asks about the device so many times.
     pub fn count_bids(&mut self, oaid: &str, strategy: &str, times: usize) -> usize {
         (0..times).filter(|_| self.tencent(oaid).iter().any(|bid| bid == strategy)).count()

@@ -1,0 +1,76 @@
+//! One strategy on one channel, as its tracking calls see it: who may report its events, and what each one changes.
+
+use std::sync::Arc;
+
+use smallvec::smallvec;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::{Claim, Count, Windows, audience_id, plan::ChannelCap};
+use crate::{
+    config::{EventKind, Expiry, Policy, Strategy},
+    device::Digest,
+    text,
+};
+
+pub struct Tracked {
+    pub tenant: &'static str,
+    pub name: String,
+    /// Hashed, so that the time a comparison takes says nothing of a key.
+    keys: Arc<[Digest]>,
+    /// One for each kind of event.
+    effects: [Effect; 2],
+}
+
+struct Effect {
+    /// Events are filed under hashes seeded with this, so it can never change.
+    seed: u64,
+    /// Sorted by period.
+    caps: Vec<ChannelCap>,
+    /// Each live audience's id and expiry.
+    live: Vec<(u64, Expiry)>,
+}
+
+impl Tracked {
+    /// A tenant's strategies on the channel, each with the medium's id for it. There are none if it does not track.
+    pub(super) fn all(policy: &Policy, channel: usize, channel_name: &str) -> Vec<(String, Arc<Self>)> {
+        let (tenant, keys) = (text::intern(&policy.tenant), Arc::from_iter(policy.track_keys.iter().map(Digest::of)));
+        let effect = |strategy: &Strategy, kind: EventKind| {
+            let mut caps = Vec::from_iter(strategy.caps.iter().map(|&cap| &policy.caps[cap]));
+            caps.retain(|cap| cap.counted.event() == Some(kind));
+            caps.sort_by_key(|cap| cap.per);
+            let live = strategy.add_to[kind as usize].iter().map(|name| (audience_id(tenant, name), policy.live[name]));
+            Effect {
+                seed: xxh3_64_with_seed([tenant, &strategy.name, kind.name()].join("\n").as_bytes(), 0),
+                caps: caps.into_iter().map(|cap| ChannelCap::new(tenant, cap, channel_name)).collect(),
+                live: live.collect(),
+            }
+        };
+        let tracked = |strategy: &Strategy| {
+            let id = &strategy.ids.iter().find(|id| id.channel == channel && !keys.is_empty())?.id;
+            let effects = EventKind::ALL.map(|kind| effect(strategy, kind));
+            Some((id.to_string(), Arc::new(Self { tenant, name: strategy.name.clone(), keys: keys.clone(), effects })))
+        };
+        policy.strategies.iter().filter_map(tracked).collect()
+    }
+
+    pub fn accepts(&self, key: &str) -> bool {
+        self.keys.contains(&Digest::of(key))
+    }
+
+    /// The same for every repeat of an event, on any channel and node.
+    pub fn event_key(&self, kind: EventKind, event_id: &str) -> u64 {
+        xxh3_64_with_seed(event_id.as_bytes(), self.effects[kind as usize].seed)
+    }
+
+    /// Adds one to each of the device's counts, past its limit too: the ad was shown, and the limit may be raised.
+    pub fn claim(&self, kind: EventKind, device: u64, windows: &Windows) -> Option<Claim> {
+        let caps = &self.effects[kind as usize].caps;
+        let unlimited = |cap: &ChannelCap| Count { limit: u32::MAX, is_only_checked: false, ..cap.count(windows) };
+        let (counts, strategies) = (caps.iter().map(unlimited).collect(), smallvec![(0..caps.len() as u32).collect()]);
+        (!caps.is_empty()).then_some(Claim { device, read_only: false, counts, strategies })
+    }
+
+    pub fn live_audiences(&self, kind: EventKind) -> &[(u64, Expiry)] {
+        &self.effects[kind as usize].live
+    }
+}

@@ -1,0 +1,57 @@
+//! A worker's part in a tracking call: it checks the call, queues its event, and answers without the store.
+
+use super::Snapshot;
+use crate::{
+    config::EventKind,
+    media::TrackingCall,
+    store::{Event, Tracker},
+};
+
+#[derive(Clone, Copy)]
+pub enum Receipt {
+    Accepted,
+    /// Accepted too, but it can feed no cap or audience.
+    NoId,
+    WrongKey,
+    UnknownStrategy,
+    TooManyIds,
+    BacklogFull,
+}
+
+pub const RECEIPTS: [&str; 6] = ["accepted", "no_id", "wrong_key", "unknown_strategy", "too_many_ids", "backlog_full"];
+
+impl Receipt {
+    /// It always goes with status 200, which is what the media ask for.
+    pub fn body(self) -> &'static str {
+        match self {
+            Self::Accepted | Self::NoId => r#"{"ret":0}"#,
+            // Told apart, they would let anyone list the strategies.
+            Self::WrongKey | Self::UnknownStrategy => r#"{"ret":1,"msg":"wrong key, or unknown strategy"}"#,
+            Self::TooManyIds => r#"{"ret":1,"msg":"too many device ids"}"#,
+            Self::BacklogFull => r#"{"ret":1,"msg":"too many events wait for the store"}"#,
+        }
+    }
+}
+
+pub fn take(
+    tracker: &Tracker,
+    snapshot: &Snapshot,
+    channel: usize,
+    kind: EventKind,
+    query: &[u8],
+    unix_ms: i64,
+) -> Receipt {
+    let Some(call) = TrackingCall::read(query) else { return Receipt::TooManyIds };
+    let Some(target) = call.strategy.and_then(|id| snapshot.targets[channel].get(&*id)) else {
+        return Receipt::UnknownStrategy;
+    };
+    if !call.key.is_some_and(|key| target.strategy.accepts(&key)) {
+        return Receipt::WrongKey;
+    }
+    let key = call.event.map(|id| target.strategy.event_key(kind, &id));
+    match tracker.offer(Event { target: target.clone(), kind, key, ids: call.ids.all().into(), unix_ms }) {
+        false => Receipt::BacklogFull,
+        true if call.ids.all().is_empty() => Receipt::NoId,
+        true => Receipt::Accepted,
+    }
+}

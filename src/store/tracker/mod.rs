@@ -1,0 +1,163 @@
+//! Takes impressions and clicks from the workers to the store, so that no tracking call waits for it.
+//!
+//! An event is first noted under its own id, which finds repeats across nodes. Only a new one is then counted, and put
+//! in live audiences, under each of its device's ids. Those are on different shards, so each is a step of its own.
+
+mod backlog;
+mod step;
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Instant,
+};
+
+use backlog::Backlog;
+use crossbeam_queue::SegQueue;
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use smallvec::SmallVec;
+pub use step::LOSSES;
+use step::{Outcome, Step};
+use tokio::{sync::Notify, task::coop::consume_budget, time::sleep_until};
+
+use super::{Store, redis};
+use crate::{
+    config::{EventKind, Settings},
+    decide::{Tracked, Windows},
+    limits,
+    telemetry::Tally,
+};
+
+/// A strategy on a channel.
+pub struct Target {
+    pub strategy: Arc<Tracked>,
+    /// Of each kind, without repeats. It outlasts a reload.
+    pub events: Arc<[Tally; 2]>,
+}
+
+pub struct Event {
+    pub target: Arc<Target>,
+    pub kind: EventKind,
+    /// `None` if the medium gave it no id. It then cannot be told from a repeat, and counts.
+    pub key: Option<u64>,
+    pub ids: SmallVec<[u64; 4]>,
+    /// When it arrived, which decides its windows however long it waits.
+    pub unix_ms: i64,
+}
+
+#[derive(Default)]
+pub struct Tracker {
+    arrivals: SegQueue<Event>,
+    /// Arrivals and steps, which is what bounds both.
+    pending: AtomicUsize,
+    bell: Notify,
+    pub repeats: Tally,
+    /// In the order of `LOSSES`.
+    pub losses: [Tally; LOSSES.len()],
+}
+
+impl Tracker {
+    /// Returns whether there was room.
+    pub fn offer(&self, event: Event) -> bool {
+        let has_room = self.pending() < limits::TRACKING_BACKLOG;
+        if has_room {
+            self.pending.fetch_add(1, Relaxed);
+            self.arrivals.push(event);
+            self.bell.notify_one();
+        }
+        has_room
+    }
+
+    pub fn pending(&self) -> usize {
+        self.pending.load(Relaxed)
+    }
+}
+
+impl Store {
+    /// Never returns, and sleeps while there are no events.
+    pub async fn track(&self, settings: &Settings) {
+        let (tracker, mut running) = (&self.tracker, FuturesUnordered::new());
+        let mut steps = Steps { tracker, backlog: Backlog::new(), windows: Windows::new(settings.timezone.clone()) };
+        loop {
+            while let Some(event) = tracker.arrivals.pop() {
+                steps.begin(event, settings.store.repeat_window.as_secs() as i64);
+                // The Redis clients share this thread.
+                consume_budget().await;
+            }
+            let now = Instant::now();
+            while running.len() < limits::TRACKING_WRITES
+                && let Some(step) = steps.backlog.take(now)
+            {
+                running.push(async { (step.run(self).await, step) });
+            }
+            let wake = steps.backlog.next_wake().filter(|_| running.len() < limits::TRACKING_WRITES);
+            tokio::select! {
+                biased;
+                Some((outcome, step)) = running.next() => steps.end(step, outcome),
+                () = tracker.bell.notified() => {}
+                () = sleep_until(wake.unwrap_or(now).into()), if wake.is_some() => {}
+            }
+            consume_budget().await;
+        }
+    }
+}
+
+struct Steps<'a> {
+    tracker: &'a Tracker,
+    backlog: Backlog<Step>,
+    windows: Windows,
+}
+
+impl Steps<'_> {
+    fn add(&mut self, step: Step) {
+        self.tracker.pending.fetch_add(1, Relaxed);
+        self.backlog.add(redis::partition(step.fingerprint()), step);
+    }
+
+    fn begin(&mut self, event: Event, repeat_window_s: i64) {
+        let until = event.unix_ms / 1000 + 1 + repeat_window_s;
+        match event.key {
+            Some(key) => {
+                let note = Step::Note { event: event.into(), key, until, mark: fastrand::u32(..) };
+                self.backlog.add(redis::partition(key), note);
+            }
+            None => {
+                self.count(event);
+                self.tracker.pending.fetch_sub(1, Relaxed);
+            }
+        }
+    }
+
+    fn count(&mut self, Event { target, kind, mut ids, unix_ms, .. }: Event) {
+        target.events[kind as usize].add(1);
+        ids.sort_unstable();
+        ids.dedup();
+        for id in ids {
+            let claim = target.strategy.claim(kind, id, self.windows.move_to(unix_ms / 1000));
+            claim.into_iter().for_each(|claim| self.add(Step::Count(claim.into())));
+            for &(audience, expiry) in target.strategy.live_audiences(kind) {
+                let expiry_ms = self.windows.expiry_ms(expiry, unix_ms);
+                self.add(Step::Live { tenant: target.strategy.tenant, audience, id, expiry_ms });
+            }
+        }
+    }
+
+    fn end(&mut self, step: Step, outcome: Outcome) {
+        match (outcome, step) {
+            (Outcome::TryAgain, step) => return self.backlog.put_back(redis::partition(step.fingerprint()), step),
+            (Outcome::Repeat, _) => self.tracker.repeats.add(1),
+            (outcome, step) => {
+                if let Outcome::Lost(loss) = outcome {
+                    self.tracker.losses[loss as usize].add(1);
+                }
+                // One that could not be noted counts too: a repeat costs a bid, where a missed event costs money.
+                if let Step::Note { event, .. } = step {
+                    self.count(*event);
+                }
+            }
+        }
+        self.tracker.pending.fetch_sub(1, Relaxed);
+    }
+}

@@ -1,0 +1,93 @@
+//! One write that an event needs, on either store.
+
+use super::Event;
+use crate::{
+    decide::Claim,
+    store::{Backend, Store, live_member, redis::Failure, unix_now},
+};
+
+pub enum Step {
+    /// Finds out whether the event is a repeat. The mark tells this call from those, so it can be tried again.
+    Note {
+        event: Box<Event>,
+        key: u64,
+        until: i64,
+        mark: u32,
+    },
+    Count(Box<Claim>),
+    Live {
+        tenant: &'static str,
+        audience: u64,
+        id: u64,
+        expiry_ms: i64,
+    },
+}
+
+pub enum Outcome {
+    Done,
+    Repeat,
+    /// It has had no effect, or can safely have it twice.
+    TryAgain,
+    Lost(Loss),
+}
+
+#[derive(Clone, Copy)]
+pub enum Loss {
+    /// Redis may have counted it, so it is not sent again.
+    InDoubt,
+    Refused,
+    StoreFull,
+}
+
+pub const LOSSES: [&str; 3] = ["in_doubt", "refused", "store_full"];
+
+impl Step {
+    /// What places it in Redis.
+    pub fn fingerprint(&self) -> u64 {
+        match self {
+            Self::Note { key, .. } => *key,
+            Self::Count(claim) => claim.device,
+            Self::Live { id, .. } => *id,
+        }
+    }
+
+    pub async fn run(&self, store: &Store) -> Outcome {
+        let now = unix_now();
+        let was_new = match &store.backend {
+            Backend::Embedded(embedded) => {
+                let written = match self {
+                    Self::Note { key, until, .. } => store.local.note_event(*key, *until, now),
+                    Self::Count(claim) => store.local.claim(claim).map(|_| true),
+                    Self::Live { audience, id, expiry_ms, .. } => {
+                        embedded.live.add_one(live_member(*audience, *id), *expiry_ms).then_some(true)
+                    }
+                };
+                // A takeover that fails lifts the seal.
+                written
+                    .ok_or_else(|| if store.is_sealed() { Outcome::TryAgain } else { Outcome::Lost(Loss::StoreFull) })
+            }
+            Backend::Redis(redis) => {
+                let written = match self {
+                    Self::Note { key, until, mark, .. } => redis.note_event(*key, *until, *mark, now).await,
+                    Self::Count(claim) => redis.count(Claim::clone(claim)).await.map(|()| true),
+                    Self::Live { tenant, audience, id, expiry_ms } => {
+                        let added = redis.add_live(tenant, *audience, *id, *expiry_ms).await;
+                        store.live_versions.raise(*id);
+                        added.map(|()| true)
+                    }
+                };
+                written.map_err(|failure| self.after(&failure))
+            }
+        };
+        was_new.map_or_else(|outcome| outcome, |was_new| if was_new { Outcome::Done } else { Outcome::Repeat })
+    }
+
+    fn after(&self, failure: &Failure) -> Outcome {
+        match failure {
+            Failure::Unanswered if matches!(self, Self::Count(_)) => Outcome::Lost(Loss::InDoubt),
+            // A full server refuses a script at its first write.
+            Failure::Refused(reason) if !failure.passes() && !reason.contains("OOM") => Outcome::Lost(Loss::Refused),
+            _ => Outcome::TryAgain,
+        }
+    }
+}
