@@ -35,7 +35,8 @@ fn soak(store: &str, setup: Setup) {
     let vitals = Vitals::of(&node);
     let idle_descriptors = vitals.descriptors();
     let loads = ["tencent", "bytedance"].map(|channel| {
-        let (rate, connections, devices) = (sized(50, 500), sized(4, 128), sized(100, 50_000));
+        // Few enough that the hot caches have taken them all in before memory is first judged.
+        let (rate, connections, devices) = (sized(50, 500), sized(4, 128), sized(100, 5_000));
         Traffic { channel, rate, connections, devices, longest: "40m", ..Traffic::default() }.start(&node)
     });
     let samples = Repeater::start(sized(20, 1000), move || (vitals.memory_mib(), vitals.descriptors() as f64));

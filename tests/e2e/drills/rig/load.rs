@@ -110,7 +110,8 @@ impl Load {
         self.process.signal(Signal::INT);
         self.process.0.wait().unwrap();
         let [report, progress] = ["report", "progress"].map(|name| fs::read(self.folder.path().join(name)).unwrap());
-        println!("{}", String::from_utf8_lossy(&progress));
+        let progress = String::from_utf8_lossy(&progress);
+        println!("{}", &progress[progress.floor_char_boundary(progress.len().saturating_sub(4000))..]);
         let report: Report = serde_json::from_slice(&report).unwrap();
         assert!(report.interrupted && report.replies > 0, "the load did not last through the drill: {report:?}");
         report
