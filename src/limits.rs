@@ -128,7 +128,7 @@ pub const TAKEOVER_STEP_TIME: Duration = Duration::from_secs(30);
 pub const TAKEOVER_STALL_TIME: Duration = Duration::from_secs(2);
 
 // Tracking.
-/// Events, and writes that they have led to, that the store has yet to take.
+/// Writes for events that the store has yet to take.
 pub const TRACKING_BACKLOG: usize = 500_000;
 /// Those that are with Redis at once.
 pub const TRACKING_WRITES: usize = 128;

@@ -112,7 +112,7 @@ fn tracking(page: &mut Page, shared: &Shared) -> fmt::Result {
     }
     page.counter("rta_tracking_repeats_total", "Events that had been counted already.")?
         .value(&[], tracker.repeats.get())?;
-    page.gauge("rta_tracking_backlog", "Events, and their writes, that wait for the store.")?
+    page.gauge("rta_tracking_backlog", "Writes for events that wait for the store.")?
         .value(&[], tracker.pending() as u64)?;
     let mut family =
         page.counter("rta_tracking_lost_writes_total", "Writes for accepted events that were given up.")?;

@@ -25,8 +25,8 @@ use crate::{
 #[serde(deny_unknown_fields)]
 struct PolicyFile {
     enabled: Option<bool>,
-    #[serde(default)]
-    track_keys: Vec<Spanned<String>>,
+    /// Not a list of texts, since serde would quote a value of another type.
+    track_keys: Option<Spanned<Value>>,
     max_cpa_fen: Option<u32>,
     max_cpc_fen: Option<u32>,
     #[serde(default)]
@@ -121,7 +121,7 @@ impl Policy {
         Ok(Self {
             tenant: tenant.into(),
             file: path.into(),
-            track_keys: file.track_keys.iter().map(|key| checker.track_key(key)).collect(),
+            track_keys: file.track_keys.as_ref().and_then(|keys| checker.track_keys(keys)).unwrap_or_default(),
             live: file.live.iter().filter_map(|(name, live)| checker.live(name, live)).collect(),
             caps: file.caps.iter().map(|(name, cap)| checker.cap(name, cap)).collect(),
             strategies: file.strategies.iter().map(|(name, strategy)| checker.strategy(name, strategy)).collect(),
@@ -145,20 +145,21 @@ struct Checker<'a> {
 }
 
 impl<'a> Checker<'a> {
-    fn track_key(&mut self, key: &Spanned<String>) -> String {
-        let text = key.get_ref();
-        // No message may quote it, since messages go to the log.
-        if text::check_label("", text).is_err() || text::is_missing(text) || text::is_macro(text) {
-            let most = limits::LABEL_BYTES;
-            let message =
-                format!("a key must be 1 to {most} bytes on one line, and look like no macro or missing value");
-            self.source.error(key, message);
-        }
-        text.clone()
+    fn track_keys(&mut self, written: &Spanned<Value>) -> Option<Vec<String>> {
+        let is_usable =
+            |key: &&str| text::check_label("", key).is_ok() && !text::is_missing(key) && !text::is_macro(key);
+        let key = |key: &Value| key.as_str().filter(is_usable).map(String::from);
+        let keys = written.get_ref().as_array().and_then(|keys| keys.iter().map(key).collect());
+        // It must not quote a key, since messages go to the log.
+        let fault = format!(
+            "track_keys must be a list of texts in quotes, each of 1 to {} bytes and like no macro or missing value",
+            limits::LABEL_BYTES
+        );
+        self.source.accept(written, keys.ok_or(fault))
     }
 
     fn require_tracking<T>(&mut self, written: &Spanned<T>) {
-        if self.file.track_keys.is_empty() {
+        if self.file.track_keys.as_ref().is_none_or(|keys| keys.get_ref().as_array().is_some_and(Vec::is_empty)) {
             self.source.error(written, "this needs tracking; set `track_keys` at the top, and see `rta-edge links`");
         }
     }

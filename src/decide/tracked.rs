@@ -70,6 +70,12 @@ impl Tracked {
         (!caps.is_empty()).then_some(Claim { device, read_only: false, counts, strategies })
     }
 
+    /// One for all its caps, and one for each live audience.
+    pub fn writes_per_id(&self, kind: EventKind) -> usize {
+        let Effect { caps, live, .. } = &self.effects[kind as usize];
+        usize::from(!caps.is_empty()) + live.len()
+    }
+
     pub fn live_audiences(&self, kind: EventKind) -> &[(u64, Expiry)] {
         &self.effects[kind as usize].live
     }

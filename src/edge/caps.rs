@@ -137,7 +137,11 @@ impl Caps {
     /// Settles without the store. A fallback bid that the node's table has no room to count is not made.
     pub fn fall_back(&mut self, decision: &mut Decision, plan: &ChannelPlan, query: &Query) -> Option<Box<Grant>> {
         decision.fall_back(plan);
-        let claim = decision.claim(plan, query, &self.windows)?;
+        let mut claim = decision.claim(plan, query, &self.windows)?;
+        // Events go to Redis alone, so on the node the bids stand in for them.
+        if self.shared.store.redis().is_some() {
+            claim.counts.iter_mut().for_each(|count| count.is_only_checked = false);
+        }
         let before = self.shared.store.local.claim(&claim)?;
         decision.settle(&claim, &before, &self.windows);
         Grant::new(claim, &before, Place::Node)
@@ -179,7 +183,7 @@ impl Caps {
     }
 }
 
-/// Fallback bids that Redis has not heard of use up the cap too.
+/// Fallback bids that Redis has not heard of use up a cap on bids too.
 fn fallback_bids(store: &Store, device: u64, count: &Count) -> u32 {
-    if store.redis().is_some() { store.local.get(device, count) } else { 0 }
+    if store.redis().is_some() && !count.is_only_checked { store.local.get(device, count) } else { 0 }
 }

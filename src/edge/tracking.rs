@@ -5,6 +5,7 @@ use crate::{
     config::EventKind,
     media::TrackingCall,
     store::{Event, Tracker},
+    text,
 };
 
 #[derive(Clone, Copy)]
@@ -12,19 +13,22 @@ pub enum Receipt {
     Accepted,
     /// Accepted too, but it can feed no cap or audience.
     NoId,
+    /// As for an ad that does not use RTA, or a link that a console tries as it stands.
+    NoStrategy,
     WrongKey,
     UnknownStrategy,
     TooManyIds,
     BacklogFull,
 }
 
-pub const RECEIPTS: [&str; 6] = ["accepted", "no_id", "wrong_key", "unknown_strategy", "too_many_ids", "backlog_full"];
+pub const RECEIPTS: [&str; 7] =
+    ["accepted", "no_id", "no_strategy", "wrong_key", "unknown_strategy", "too_many_ids", "backlog_full"];
 
 impl Receipt {
     /// It always goes with status 200, which is what the media ask for.
     pub fn body(self) -> &'static str {
         match self {
-            Self::Accepted | Self::NoId => r#"{"ret":0}"#,
+            Self::Accepted | Self::NoId | Self::NoStrategy => r#"{"ret":0}"#,
             // Told apart, they would let anyone list the strategies.
             Self::WrongKey | Self::UnknownStrategy => r#"{"ret":1,"msg":"wrong key, or unknown strategy"}"#,
             Self::TooManyIds => r#"{"ret":1,"msg":"too many device ids"}"#,
@@ -42,8 +46,9 @@ pub fn take(
     unix_ms: i64,
 ) -> Receipt {
     let Some(call) = TrackingCall::read(query) else { return Receipt::TooManyIds };
-    let Some(target) = call.strategy.and_then(|id| snapshot.targets[channel].get(&*id)) else {
-        return Receipt::UnknownStrategy;
+    let Some(id) = call.strategy else { return Receipt::NoStrategy };
+    let Some(target) = snapshot.targets[channel].get(&*id) else {
+        return if id.is_empty() || text::is_macro(&id) { Receipt::NoStrategy } else { Receipt::UnknownStrategy };
     };
     if !call.key.is_some_and(|key| target.strategy.accepts(&key)) {
         return Receipt::WrongKey;

@@ -42,10 +42,10 @@ impl LocalCounts {
     }
 
     /// Returns whether the event is new. `None` as for `claim`.
-    pub fn note_event(&self, key: u64, until: i64, now: i64) -> Option<bool> {
+    pub fn note_event(&self, key: u64, until: i64, arrived: i64) -> Option<bool> {
         let mut shard = self.table.shard_of(key);
         match shard.get(key) {
-            Some(entry) if i64::from(entry.expires) > now => return Some(false),
+            Some(entry) if i64::from(entry.expires) > arrived => return Some(false),
             None if shard.len() >= self.shard_entries => return None,
             _ if self.table.is_sealed() => return None,
             _ => shard.set(Entry { key, value: 1, expires: until as u32 }),

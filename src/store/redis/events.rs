@@ -15,20 +15,20 @@ const BUCKET_BITS: u32 = 18;
 const MARK_BITS: u32 = 20;
 
 impl Cluster {
-    /// Returns whether no call with another mark has noted the event.
+    /// Returns whether no call with another mark had noted the event for the time at which it arrived.
     pub(in crate::store) async fn note_event(
         &self,
         event: u64,
         until: i64,
         mark: u32,
-        now: i64,
+        arrived: i64,
     ) -> Result<bool, Failure> {
         let bucket = event >> (64 - BUCKET_BITS);
         let key = call::key(&self.layout.prefix, FORMAT, partition(event), format_args!("{bucket}"));
         let mut words = Words::of([&b"1"[..], &key, &field(event, 8)]);
         words.push_number(until << MARK_BITS | i64::from(mark >> (32 - MARK_BITS)));
-        words.push_number((now + 1) << MARK_BITS);
-        words.push_number((until - now).max(1) * 1000);
+        words.push_number((arrived + 1) << MARK_BITS);
+        words.push_number((until - arrived).max(1) * 1000);
         Ok(self.try_errand(partition(event), Task::Call(Call::Script(&EVENT, words))).await? != Value::Integer(0))
     }
 

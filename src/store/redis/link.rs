@@ -217,6 +217,10 @@ impl Link {
         match next {
             // An ask is bounded by its deadline. It starts afresh at the slot's owner.
             Next::RetryLater if matches!(job.work, Work::Ask(_)) => later.push(Job::new(job.work)),
+            // It has not run, so its sender may try again.
+            _ if job.attempts >= limits::ATTEMPTS && matches!(job.work, Work::Errand(_)) => {
+                self.cluster.finish(job, Err(Cause::Unavailable));
+            }
             _ if job.attempts >= limits::ATTEMPTS => self.cluster.finish(job, Err(Cause::Error)),
             Next::RetryLater => later.push(job),
             Next::Redirect { to, for_good } => {

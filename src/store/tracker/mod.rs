@@ -47,10 +47,17 @@ pub struct Event {
     pub unix_ms: i64,
 }
 
+impl Event {
+    /// One for itself, and those for each of its ids.
+    fn writes(&self) -> usize {
+        1 + self.ids.len() * self.target.strategy.writes_per_id(self.kind)
+    }
+}
+
 #[derive(Default)]
 pub struct Tracker {
     arrivals: SegQueue<Event>,
-    /// Arrivals and steps, which is what bounds both.
+    /// The writes of all events that have been taken, whether or not they have become steps yet.
     pending: AtomicUsize,
     bell: Notify,
     pub repeats: Tally,
@@ -60,10 +67,12 @@ pub struct Tracker {
 
 impl Tracker {
     /// Returns whether there was room.
-    pub fn offer(&self, event: Event) -> bool {
-        let has_room = self.pending() < limits::TRACKING_BACKLOG;
+    pub fn offer(&self, mut event: Event) -> bool {
+        event.ids.sort_unstable();
+        event.ids.dedup();
+        let has_room = self.pending() + event.writes() <= limits::TRACKING_BACKLOG;
         if has_room {
-            self.pending.fetch_add(1, Relaxed);
+            self.pending.fetch_add(event.writes(), Relaxed);
             self.arrivals.push(event);
             self.bell.notify_one();
         }
@@ -112,17 +121,13 @@ struct Steps<'a> {
 
 impl Steps<'_> {
     fn add(&mut self, step: Step) {
-        self.tracker.pending.fetch_add(1, Relaxed);
         self.backlog.add(redis::partition(step.fingerprint()), step);
     }
 
     fn begin(&mut self, event: Event, repeat_window_s: i64) {
         let until = event.unix_ms / 1000 + 1 + repeat_window_s;
         match event.key {
-            Some(key) => {
-                let note = Step::Note { event: event.into(), key, until, mark: fastrand::u32(..) };
-                self.backlog.add(redis::partition(key), note);
-            }
+            Some(key) => self.add(Step::Note { event: event.into(), key, until, mark: fastrand::u32(..) }),
             None => {
                 self.count(event);
                 self.tracker.pending.fetch_sub(1, Relaxed);
@@ -130,10 +135,8 @@ impl Steps<'_> {
         }
     }
 
-    fn count(&mut self, Event { target, kind, mut ids, unix_ms, .. }: Event) {
+    fn count(&mut self, Event { target, kind, ids, unix_ms, .. }: Event) {
         target.events[kind as usize].add(1);
-        ids.sort_unstable();
-        ids.dedup();
         for id in ids {
             let claim = target.strategy.claim(kind, id, self.windows.move_to(unix_ms / 1000));
             claim.into_iter().for_each(|claim| self.add(Step::Count(claim.into())));
@@ -147,7 +150,10 @@ impl Steps<'_> {
     fn end(&mut self, step: Step, outcome: Outcome) {
         match (outcome, step) {
             (Outcome::TryAgain, step) => return self.backlog.put_back(redis::partition(step.fingerprint()), step),
-            (Outcome::Repeat, _) => self.tracker.repeats.add(1),
+            (Outcome::Repeat, Step::Note { event, .. }) => {
+                self.tracker.repeats.add(1);
+                self.tracker.pending.fetch_sub(event.writes() - 1, Relaxed);
+            }
             (outcome, step) => {
                 if let Outcome::Lost(loss) = outcome {
                     self.tracker.losses[loss as usize].add(1);

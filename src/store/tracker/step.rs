@@ -3,7 +3,7 @@
 use super::Event;
 use crate::{
     decide::Claim,
-    store::{Backend, Store, live_member, redis::Failure, unix_now},
+    store::{Backend, Store, live_member, redis::Failure, unix_now_ms},
 };
 
 pub enum Step {
@@ -52,11 +52,14 @@ impl Step {
     }
 
     pub async fn run(&self, store: &Store) -> Outcome {
-        let now = unix_now();
+        // Written now, it could only undo a later addition.
+        if matches!(self, Self::Live { expiry_ms, .. } if *expiry_ms <= unix_now_ms()) {
+            return Outcome::Done;
+        }
         let was_new = match &store.backend {
             Backend::Embedded(embedded) => {
                 let written = match self {
-                    Self::Note { key, until, .. } => store.local.note_event(*key, *until, now),
+                    Self::Note { event, key, until, .. } => store.local.note_event(*key, *until, event.unix_ms / 1000),
                     Self::Count(claim) => store.local.claim(claim).map(|_| true),
                     Self::Live { audience, id, expiry_ms, .. } => {
                         embedded.live.add_one(live_member(*audience, *id), *expiry_ms).then_some(true)
@@ -68,7 +71,9 @@ impl Step {
             }
             Backend::Redis(redis) => {
                 let written = match self {
-                    Self::Note { key, until, mark, .. } => redis.note_event(*key, *until, *mark, now).await,
+                    Self::Note { event, key, until, mark } => {
+                        redis.note_event(*key, *until, *mark, event.unix_ms / 1000).await
+                    }
                     Self::Count(claim) => redis.count(Claim::clone(claim)).await.map(|()| true),
                     Self::Live { tenant, audience, id, expiry_ms } => {
                         let added = redis.add_live(tenant, *audience, *id, *expiry_ms).await;

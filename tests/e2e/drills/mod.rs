@@ -18,3 +18,4 @@ mod resharding;
 mod sigterm;
 mod soak;
 mod takeover;
+mod tracking;

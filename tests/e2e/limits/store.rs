@@ -99,14 +99,19 @@ fn a_count_past_max_local_counts_means_fallback() {
 }
 
 #[test]
-fn half_a_million_events_wait_for_redis_and_the_next_is_refused() {
+fn half_a_million_writes_wait_for_redis_and_the_next_event_is_refused() {
     let setup = Setup { store: format!("url = 'redis://127.0.0.1:{}'", free_port()), ..one_worker() };
-    let node = serving(&setup, &format!("track_keys = ['k']\n{POLICY}"));
-    let (mut medium, target) = (node.connect(), "tencent/click?key=k&strategy=all&event=e");
-    for _ in 0..1000 {
-        medium.send(format!("GET /track/{target} HTTP/1.1\r\n\r\n").repeat(500));
-        (0..500).for_each(|_| assert_eq!(medium.receive().body, br#"{"ret":0}"#));
+    let node = serving(&setup, &format!("track_keys = ['k']\n{}{POLICY}", CAPPED.replace("'bid'", "'click'")));
+    // With no id of its own to be noted, an event's counts are queued at once, which takes the most memory.
+    let ids = String::from_iter((0..9).map(|n| format!("&uid=u{n}")));
+    let (mut medium, target) = (node.connect(), format!("tencent/click?key=k&strategy=capped{ids}"));
+    let mut taken = 0;
+    for _ in 0..560 {
+        medium.send(format!("GET /track/{target} HTTP/1.1\r\n\r\n").repeat(100));
+        taken += (0..100).filter(|_| medium.receive().body == br#"{"ret":0}"#).count() as u64;
     }
-    assert_eq!((medium.track(target), node.metric("rta_tracking_calls_total", &["backlog_full"])), (1, 1));
+    assert!((50_000..=500_000 / 9).contains(&taken), "{taken}");
+    wait_for("nine writes for each", || node.metric("rta_tracking_backlog", &[]) == 9 * taken);
+    assert_eq!(node.metric("rta_tracking_calls_total", &["backlog_full"]), 56_000 - taken);
     assert_still_answers(&node);
 }

@@ -41,14 +41,14 @@ fn a_bad_call_counts_nothing_and_the_connection_goes_on() {
         ("key=wrong&strategy=s".into(), "wrong_key"),
         ("key=&strategy=s".into(), "wrong_key"),
         ("key=%FF%&strategy=s&&=".into(), "wrong_key"),
-        ("key=old&strategy=__RTA_OUT_TARGET_ID__".into(), "unknown_strategy"),
+        ("key=old&strategy=__RTA_OUT_TARGET_ID__".into(), "no_strategy"),
         ("key=old&strategy=1".into(), "unknown_strategy"),
-        ("".into(), "unknown_strategy"),
+        ("".into(), "no_strategy"),
         (format!("key=old&strategy=s{}", with_ids(32)), "too_many_ids"),
     ] {
         let calls = || node.metric("rta_tracking_calls_total", &[result]);
-        let before = calls();
-        assert_eq!((medium.track(&format!("tencent/click?oaid=d&{query}")), calls()), (1, before + 1), "{query}");
+        let (before, ret) = (calls(), u64::from(result != "no_strategy"));
+        assert_eq!((medium.track(&format!("tencent/click?oaid=d&{query}")), calls()), (ret, before + 1), "{query}");
     }
     let good = "/track/tencent/click?key=old&strategy=s&oaid=d HTTP/1.1\r\n";
     for (request, status) in [
@@ -75,7 +75,15 @@ fn a_policy_that_cannot_track_is_refused_with_its_line() {
     let node = Node::new(&Setup::default(), &POLICY.replace("track_keys", "# "));
     node.assert_fails(&["check"], &["shop.toml:8: this needs tracking", "shop.toml:9", "shop.toml:12"]);
     node.write("tenants/shop.toml", POLICY.replace("[\"clicked\"]", "[\"clickd\"]").replace("\"old\"", "\"__KEY__\""));
-    node.assert_fails(&["check"], &["shop.toml:2: a key must be", "shop.toml:12: unknown live audience", "`clicked`?"]);
+    node.assert_fails(
+        &["check"],
+        &["shop.toml:2: track_keys must be", "shop.toml:12: unknown live audience", "`clicked`?"],
+    );
+    for keys in ["'83920174'", "[83920174]", "['83920174 ']", "83920174x"] {
+        node.write("tenants/shop.toml", format!("track_keys = {keys}"));
+        let ran = node.run(&["check"]);
+        assert!(!ran.ok && ran.stderr.contains("shop.toml:1") && !ran.stderr.contains("83920174"), "{ran:?}");
+    }
     node.write("tenants/shop.toml", POLICY.replace("\"day\"", "\"hour\""));
     assert_mentions(&node.run_ok(&["check"]).stderr, &["channel `tencent` caches every answer for 1h"]);
 

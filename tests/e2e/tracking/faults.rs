@@ -31,7 +31,7 @@ fn events_are_kept_while_redis_is_down() {
     let node = Node::new(&redis.setup(), POLICY).started();
     redis.kill();
     show_twice(&node);
-    assert_eq!(node.metric("rta_tracking_backlog", &[]), 240);
+    assert_eq!(node.metric("rta_tracking_backlog", &[]), 2 * 240);
     redis.restart(&[]);
     assert_none_was_lost_or_doubled(&node);
 }
@@ -100,4 +100,34 @@ fn a_full_embedded_store_reports_what_it_could_not_take() {
     // The second has no room in the audience, and the third none for its id, its count or the audience.
     assert_eq!(node.metric("rta_tracking_lost_writes_total", &["store_full"]), 4);
     assert_eq!(node.connect().tencent("a"), ["again"]);
+}
+
+#[test]
+fn fallback_bids_are_bounded_by_a_cap_on_events_and_do_not_use_it_up() {
+    let mut redis = Redis::start(&[]);
+    let node = Node::new(&redis.setup(), &POLICY.replace("add_to", "fallback = 'bid', add_to")).started();
+    redis.kill();
+    assert_eq!(node.connect().count_bids("d", "s", 5), 1, "the lower of its two limits");
+    redis.restart(&[]);
+    wait_for("Redis", || node.metric("rta_store_partitions_up", &[]) == 1024);
+    assert_eq!(node.connect().count_bids("d", "s", 5), 5);
+}
+
+#[test]
+fn an_outage_longer_than_its_times_neither_counts_a_repeat_nor_ends_a_newer_membership() {
+    let mut redis = Redis::start(&[]);
+    let setup = Setup { store: format!("{}\nrepeat_window = '1s'", redis.setup().store), ..redis.setup() };
+    let node = Node::new(&setup, &POLICY.replace("1h", "1s")).started();
+    redis.kill();
+    let mut medium = node.connect();
+    medium.send("GET /track/tencent/click?key=old&strategy=s&event=e&oaid=d HTTP/1.1\r\n\r\n".repeat(2));
+    std::thread::sleep(std::time::Duration::from_millis(2500));
+    // The first node cannot write until the second has.
+    node.process.as_ref().unwrap().signal(Signal::STOP);
+    redis.restart(&[]);
+    let other = Node::new(&setup, POLICY).started();
+    other.write_live("shop", "clicked/add", ["d"]);
+    node.process.as_ref().unwrap().signal(Signal::CONT);
+    settle(&node);
+    assert_eq!((node.metric("rta_clicks_total", &[]), other.connect().tencent("d")), (1, vec!["again".into()]));
 }

@@ -1,0 +1,33 @@
+//! Impressions arrive at one node, while another is asked about their devices.
+
+use std::time::{Duration, Instant};
+
+use super::rig::*;
+
+const SHOWN: &str = "track_keys = ['k']\n[caps.shown]\ncount = 'impression'\nlimit = 1\nper = 'day'\n\
+                     [strategies.shown]\nids.tencent = 'shown'\ncaps = ['shown']\n";
+
+#[test]
+fn an_impression_stops_another_nodes_bids() {
+    let mut drill = Drill::new("Impressions reach a node under load", "Another node's cap acts within 1 s.");
+    let cluster = Cluster::steady();
+    let told = Node::new(&patient(cluster.setup()), &(SHOWN.to_owned() + &wary(OUT_OF_REACH))).started();
+    // Its deadline is long, so that a fallback cannot pass for the cap.
+    let asked = Node::new(&cluster.setup(), SHOWN).started();
+    let (load, mut reporter, mut medium) = (Traffic::default().start(&told), told.connect(), asked.connect());
+    let mut lags = Vec::from_iter((0..sized(20, 2000)).map(|n| {
+        assert!(bids(&mut medium, &format!("d{n}"), "shown"));
+        let began = Instant::now();
+        assert_eq!(reporter.track(&format!("tencent/impression?key=k&strategy=shown&event={n}&oaid=d{n}")), 0);
+        while bids(&mut medium, &format!("d{n}"), "shown") {
+            assert!(began.elapsed() < Duration::from_secs(30), "the cap never acted");
+        }
+        began.elapsed()
+    }));
+    lags.sort();
+    let [median, longest] = [lags.len() / 2, lags.len() - 1].map(|place| lags[place].as_secs_f64() * 1000.0);
+    let figure = format!("{} impressions: median {median:.1} ms, longest {longest:.0} ms", grouped(lags.len() as u64));
+    drill.check_at_full_size(longest < 1000.0, figure);
+    drill.check_in_budget(&load.finish());
+    drill.finish();
+}
