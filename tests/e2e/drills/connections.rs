@@ -59,6 +59,7 @@ fn a_storm_of_connections_is_served_and_the_open_ones_go_on() {
     let title = format!("{} connections arrive at once", grouped(count));
     let mut drill = Drill::new(title, "All are served. Open connections stay in budget.");
     let cluster = Cluster::steady();
+    cluster.give_way();
     let node = server(&cluster);
     let (load, vitals) = (Traffic::default().start(&node), Vitals::of(&node));
     let descriptors = vitals.descriptors();

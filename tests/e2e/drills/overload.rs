@@ -36,9 +36,7 @@ fn policy() -> String {
 fn a_surge_is_shed_and_decided_from_memory_and_real_decisions_return() {
     let mut drill = Drill::new("More load than it can decide", MUST_HOLD);
     let cluster = Cluster::steady();
-    if is_full_size() {
-        cluster.give_way();
-    }
+    cluster.give_way();
     let node = Node::new(&with_deadline(cluster.setup(), "100ms"), &policy());
     node.import("shop", "members", ["insider"]);
     let node = node.started();
@@ -54,7 +52,7 @@ fn a_surge_is_shed_and_decided_from_memory_and_real_decisions_return() {
     dwell(2);
 
     // The quick rate is beyond any machine, so every connection always has a request in flight.
-    let (rate, connections) = (sized(1_000_000, 40_000), sized(3000, 5000));
+    let (rate, connections) = (sized(1_000_000, 20_000), sized(3000, 5000));
     let surge = Traffic { rate, connections, timeout: "1s", ..Traffic::default() }.start(&node);
     let shed = || Metrics::of(&node).sum("rta_requests_total", "degraded=\"shed\"");
     wait_for("shedding", || shed() > 0);

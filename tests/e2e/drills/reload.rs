@@ -29,6 +29,7 @@ fn install_index(node: &Node) {
 #[test]
 fn a_policy_and_a_large_index_are_replaced_with_no_failed_request() {
     let cluster = Cluster::steady();
+    cluster.give_way();
     let node = Node::new(&patient(cluster.setup()), &policy());
     install_index(&node);
     let node = node.started();

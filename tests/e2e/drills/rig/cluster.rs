@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use rustix::process::{Pid, setpriority_process};
 
-use super::{Redis, Setup, wait_for};
+use super::{Redis, Setup, is_full_size, wait_for};
 
 const OPTIONS: &str = "--cluster-enabled yes --cluster-require-full-coverage no --cluster-node-timeout 2000 \
                        --cluster-replica-validity-factor 0 --repl-diskless-sync-delay 0";
@@ -79,7 +79,9 @@ impl Cluster {
 
     /// Leaves Redis what the generator does not need of their core, so that a busy Redis cannot make requests late.
     pub fn give_way(&self) {
-        self.nodes().for_each(|node| setpriority_process(Some(Pid::from_child(&node.process.0)), 10).unwrap());
+        for node in self.nodes().filter(|_| is_full_size()) {
+            setpriority_process(Some(Pid::from_child(&node.process.0)), 7).unwrap();
+        }
     }
 
     pub fn kill_all(&mut self) {
