@@ -36,6 +36,11 @@ pub fn is_macro(text: &str) -> bool {
         && text.len() <= 24
 }
 
+/// Neither a missing value nor a macro.
+pub fn is_present(text: &str) -> bool {
+    !is_missing(text) && !is_macro(text)
+}
+
 pub fn is_name_char(c: char) -> bool {
     c.is_alphanumeric() || matches!(c, '_' | '-' | '.')
 }

@@ -146,8 +146,7 @@ struct Checker<'a> {
 
 impl<'a> Checker<'a> {
     fn track_keys(&mut self, written: &Spanned<Value>) -> Option<Vec<String>> {
-        let is_usable =
-            |key: &&str| text::check_label("", key).is_ok() && !text::is_missing(key) && !text::is_macro(key);
+        let is_usable = |key: &&str| text::check_label("", key).is_ok() && text::is_present(key);
         let key = |key: &Value| key.as_str().filter(is_usable).map(String::from);
         let keys = written.get_ref().as_array().and_then(|keys| keys.iter().map(key).collect());
         // It must not quote a key, since messages go to the log.

@@ -50,7 +50,7 @@ pub(super) enum Replacement {
     None,
     /// It reads the policies and audiences.
     Loading,
-    /// It reads the pauses.
+    /// It is about to be sent the pauses.
     Imminent,
 }
 

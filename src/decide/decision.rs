@@ -160,7 +160,10 @@ impl Decision {
         mut is_reached: impl FnMut(&Count) -> bool,
     ) {
         self.candidates.retain(|candidate| {
-            let counts = plan.strategies[candidate.strategy as usize].caps.iter().map(|&cap| count(plan, cap, windows));
+            let counts = plan.strategies[candidate.strategy as usize]
+                .caps
+                .iter()
+                .map(|&cap| plan.caps[cap as usize].count(windows));
             let refused_until = counts.filter(|count| is_reached(count)).map(|count| count.window.end).max();
             refused_until.inspect(|&end| shorten(&mut self.stable_s, end, windows)).is_none()
         });
@@ -177,7 +180,7 @@ impl Decision {
         Some(Claim {
             device: query.ids.counted().filter(|_| !caps.is_empty())?,
             read_only: query.kind == Kind::Test,
-            counts: caps.iter().map(|&cap| count(plan, cap, windows)).collect(),
+            counts: caps.iter().map(|&cap| plan.caps[cap as usize].count(windows)).collect(),
             strategies: caps_by_strategy.map(|caps| caps.iter().map(place).collect()).collect(),
         })
     }
@@ -240,10 +243,6 @@ impl Decision {
         verdict.cache_time_s = time_s.filter(|&time| time > channel.min_cache_time.as_secs()).map(|time| time as u32);
         verdict
     }
-}
-
-fn count(plan: &ChannelPlan, cap: u32, windows: &Windows) -> Count {
-    plan.caps[cap as usize].count(windows)
 }
 
 fn shorten(stable_s: &mut u64, until: i64, windows: &Windows) {

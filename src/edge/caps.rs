@@ -24,7 +24,6 @@ enum Place {
 
 /// The counts that a fallback bid holds on the node. Redis's late answer and a refund each take theirs out, so they
 /// may come in either order.
-#[derive(Default)]
 pub struct FallbackKeys(Cell<Vec<u64>>);
 
 impl Grant {

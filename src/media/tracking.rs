@@ -7,7 +7,8 @@ use serde::Deserialize;
 use crate::{
     config::{EventKind, MediaId},
     device::{IdKind, IdType, Ids},
-    limits, text,
+    limits,
+    text::is_present,
 };
 
 /// What a medium replaces in a link.
@@ -43,10 +44,6 @@ pub struct TrackingCall<'a> {
 struct Caid {
     caid: Option<String>,
     hash_caid: Option<String>,
-}
-
-fn is_present(value: &str) -> bool {
-    !text::is_missing(value) && !text::is_macro(value)
 }
 
 impl<'a> TrackingCall<'a> {

@@ -64,8 +64,7 @@ pub fn trimmed(text: &str) -> &str {
 }
 
 fn lacks_openid(text: &str) -> bool {
-    text.split_once(':')
-        .is_some_and(|(_, openid)| text::is_missing(openid) || text::is_macro(openid) || Digest::of(openid).is_junk())
+    text.split_once(':').is_some_and(|(_, openid)| !text::is_present(openid) || Digest::of(openid).is_junk())
 }
 
 fn fault_in_raw(kind: IdKind, text: &str) -> Option<&'static str> {
