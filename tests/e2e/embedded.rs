@@ -20,9 +20,7 @@ caps = ["weekly"]
 "#;
 
 fn restart(node: &mut Node, signal: Signal) {
-    let mut process = node.process.take().unwrap();
-    process.signal(signal);
-    process.0.wait().unwrap();
+    node.stop(signal);
     node.start(node.command(&["serve"]));
 }
 
@@ -64,9 +62,7 @@ fn a_damaged_file_and_a_second_server_on_the_same_file_are_refused() {
     let refusal = second.run(&["serve"]);
     assert!(!refusal.ok && refusal.stderr.contains("in use by another server"), "{refusal:?}");
 
-    let mut process = node.process.take().unwrap();
-    process.signal(Signal::TERM);
-    process.0.wait().unwrap();
+    node.stop(Signal::TERM);
     let good = fs::read(node.path("data/store.redb")).unwrap();
     let mut changed = good.clone();
     let member =

@@ -116,9 +116,7 @@ fn damage_the_store(title: &str, stop: Signal) {
     // Once this is acknowledged, it and the counts before it are on disk.
     node.write_live("shop", "today/add", devices("seen"));
     drop(medium);
-    let mut process = node.process.take().unwrap();
-    process.signal(stop);
-    process.0.wait().unwrap();
+    node.stop(stop);
     start_on_damage(title, node, STORE, |medium| {
         devices("seen").all(|id| medium.tencent(&id) == ["live"]) && medium.tencent("unseen") == ["wary"]
     });

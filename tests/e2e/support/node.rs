@@ -9,7 +9,7 @@ use std::{
 
 use tempfile::TempDir;
 
-use super::{Medium, Process, free_port, md5, midday_zone, wait_for};
+use super::{Medium, Process, Signal, free_port, md5, midday_zone, wait_for};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_rta-edge");
 
@@ -128,6 +128,13 @@ impl Node {
             self.try_admin("GET", "/readyz", b"").is_ok_and(|(status, _)| status == 200)
         });
         self.process = Some(process);
+    }
+
+    /// Signals the server, and waits until it has ended.
+    pub fn stop(&mut self, signal: Signal) {
+        let mut process = self.process.take().unwrap();
+        process.signal(signal);
+        process.0.wait().unwrap();
     }
 
     pub fn log(&self) -> String {

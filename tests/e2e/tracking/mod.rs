@@ -130,9 +130,7 @@ fn counts_and_repeats_carry_over_a_stop_and_a_takeover_under_traffic(setup: &Set
     let mut medium = node.connect();
     devices.iter().for_each(|device| show(&mut medium, device, device));
     drop(medium);
-    let mut process = node.process.take().unwrap();
-    process.signal(Signal::TERM);
-    process.0.wait().unwrap();
+    node.stop(Signal::TERM);
     node.start(node.command(&["serve"]));
 
     let (mut medium, mut old, mut rounds) = (node.connect(), node.process.take().unwrap(), 0);
