@@ -296,3 +296,51 @@ tests:
             exp_annotations: {summary: refused is losing impressions or clicks}
           - exp_labels: {severity: critical, instance: backlog}
             exp_annotations: {summary: backlog is losing impressions or clicks}
+
+  - name: totals that are not read
+    interval: 1m
+    input_series:
+      - series: rta_delivery_timestamp_seconds{instance="a", tenant="fresh"}
+        values: 0+60x10
+      - series: rta_delivery_timestamp_seconds{instance="a", tenant="stale"}
+        values: 0 60 120x8
+    alert_rule_test:
+      - {alertname: RtaDeliveryNotSteered, eval_time: 3m, exp_alerts: []}
+      - alertname: RtaDeliveryNotSteered
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a, tenant: stale}
+            exp_annotations: {summary: a cannot read the totals of tenant stale}
+
+  - name: goals whose tracking is broken
+    interval: 1m
+    input_series:
+      - series: rta_bids_total{tenant="shop", strategy="deaf"}
+        values: 0+1000x60
+      - series: rta_impressions_total{tenant="shop", strategy="deaf"}
+        values: 0x60
+      - series: rta_clicks_total{tenant="shop", strategy="deaf"}
+        values: 0x60
+      - series: rta_goal_events{tenant="shop", strategy="deaf"}
+        values: 9x60
+      - series: rta_bids_total{tenant="shop", strategy="shown"}
+        values: 0+1000x60
+      - series: rta_impressions_total{tenant="shop", strategy="shown"}
+        values: 0+1x60
+      - series: rta_clicks_total{tenant="shop", strategy="shown"}
+        values: 0x60
+      - series: rta_goal_events{tenant="shop", strategy="shown"}
+        values: 9x60
+      - series: rta_bids_total{tenant="shop", strategy="unpaced"}
+        values: 0+1000x60
+      - series: rta_impressions_total{tenant="shop", strategy="unpaced"}
+        values: 0x60
+      - series: rta_clicks_total{tenant="shop", strategy="unpaced"}
+        values: 0x60
+    alert_rule_test:
+      - {alertname: RtaGoalWithoutEvents, eval_time: 15m, exp_alerts: []}
+      - alertname: RtaGoalWithoutEvents
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: critical, tenant: shop, strategy: deaf}
+            exp_annotations: {summary: "deaf of tenant shop bids, and hears of no impression or click"}

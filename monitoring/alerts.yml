@@ -151,3 +151,26 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $labels.instance }} uses {{ $value | humanizePercentage }} of its file descriptors"
+
+  - name: rta-edge-delivery
+    rules:
+      - alert: RtaDeliveryNotSteered
+        expr: time() - rta_delivery_timestamp_seconds > 60
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} cannot read the totals of tenant {{ $labels.tenant }}"
+
+      # A strategy that hears of no events looks behind, and bids on everything.
+      - alert: RtaGoalWithoutEvents
+        expr: >
+          sum by (tenant, strategy) (increase(rta_bids_total[30m])) > 10000
+          and sum by (tenant, strategy) (increase(rta_impressions_total[30m])) == 0
+          and sum by (tenant, strategy) (increase(rta_clicks_total[30m])) == 0
+          and max by (tenant, strategy) (rta_goal_events)
+        for: 10m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.strategy }} of tenant {{ $labels.tenant }} bids, and hears of no impression or click"

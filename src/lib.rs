@@ -14,6 +14,8 @@ mod hot;
 mod media;
 mod store;
 
+mod delivery;
+
 mod decide;
 
 mod audience;

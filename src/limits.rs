@@ -39,6 +39,8 @@ pub const LISTED_IDS: usize = 32;
 /// ByteDance's `rta_ids`, repeats included.
 pub const ASKED_STRATEGIES: usize = 4096;
 pub const SECOND_STAGE_ADS: usize = 4096;
+/// The medium's own, which a request says that it is in.
+pub const LISTED_EXPERIMENTS: usize = 1024;
 
 // Settings and policies
 pub const SETTINGS_FILE_BYTES: u64 = 4 << 20;
@@ -133,3 +135,26 @@ pub const TRACKING_BACKLOG: usize = 500_000;
 /// Those that are with Redis at once.
 pub const TRACKING_WRITES: usize = 128;
 pub const REPEAT_WINDOW: Duration = Duration::from_secs(7 * 86_400);
+
+// Delivery, ranking and targeting
+pub const REPEAT_GAP: Duration = Duration::from_secs(3600);
+pub const CATEGORIES_PER_TENANT: usize = 256;
+pub const DAILY_GOAL: u64 = 4_000_000_000;
+/// Shares that have not been steered for this long are neutral, and a pace this old gives way to the fallback.
+pub const SHARES_LAPSE: Duration = Duration::from_secs(3600);
+pub const PACE_LAPSE: Duration = Duration::from_secs(120);
+pub const MODELS_PER_TENANT: usize = 64;
+/// A request may look at every one.
+pub const AUDIENCES_PER_MODEL: usize = 4096;
+pub const EXPERIMENTS_PER_TENANT: usize = 64;
+pub const ARMS_PER_EXPERIMENT: usize = 64;
+pub const REGION_ROWS: usize = 20_000_000;
+/// Of one row, such as a country, a province and a city.
+pub const REGIONS_PER_ROW: usize = 8;
+
+// Id sync
+pub const PARTNERS_PER_TENANT: usize = 64;
+pub const SYNC_TAGS: usize = 256;
+pub const REDIRECT_BYTES: usize = 2 << 10;
+/// Lines that wait to be written to a log file.
+pub const UNWRITTEN_LOG_BYTES: usize = 16 << 20;

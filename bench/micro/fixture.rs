@@ -64,9 +64,15 @@ impl Fixture {
     pub fn plan(&self, strategies: u32) -> Plan {
         let file = self.folder.path().join("shop.toml");
         workload::write_policy(&mut fs::File::create(&file).unwrap(), strategies, false).unwrap();
-        let policy = Policy::load("shop", &file, &self.settings, &self.index, &Vec::new).unwrap();
+        let policy = Policy::load("shop", &file, &self.settings, &self.index, &Default::default(), &Vec::new).unwrap();
         let columns = Columns::new("shop", &self.index, policy.audiences_in_use());
-        Plan::new(&self.settings.channels, &[&policy], Table::build(&[(&columns, &self.index)], None).unwrap(), true)
+        Plan::new(
+            &self.settings.channels,
+            &[&policy],
+            Table::build(&[(&columns, &self.index)], None).unwrap(),
+            Default::default(),
+            true,
+        )
     }
 }
 

@@ -39,7 +39,7 @@ use std::{
 };
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
-use decide::{Decision, Paused, Plan, Query, Scratch};
+use decide::{Conditions, Decision, Paused, Plan, Query, Scratch, Windows};
 use fixture::Fixture;
 use http::{Event, Framer};
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
@@ -69,6 +69,7 @@ fn decoding(criterion: &mut Criterion) {
 struct Decider {
     plan: Plan,
     paused: Paused,
+    windows: Windows,
     scratch: Scratch,
     reply: Vec<u8>,
 }
@@ -76,14 +77,20 @@ struct Decider {
 impl Decider {
     fn new(plan: Plan) -> Self {
         let paused = Paused::by_channel(&plan, &Default::default()).remove(0);
-        Self { plan, paused, scratch: Scratch::default(), reply: Vec::with_capacity(1024) }
+        Self {
+            plan,
+            paused,
+            windows: Windows::new(jiff::tz::TimeZone::UTC),
+            scratch: Scratch::default(),
+            reply: Vec::with_capacity(1024),
+        }
     }
 
     /// Decides and encodes.
     fn answer(&mut self, query: &Query) -> &[u8] {
-        let Self { plan: Plan { table, channels }, paused, scratch, reply } = self;
-        let verdict =
-            Decision::from_memory(&channels[0], paused, table, query, scratch).verdict(&channels[0], paused, query);
+        let Self { plan, paused, windows, scratch, reply } = self;
+        let (channels, conditions) = (&plan.channels, Conditions { paused, steers: &[], windows });
+        let verdict = Decision::from_memory(plan, 0, conditions, query, scratch).verdict(&channels[0], paused, query);
         reply.clear();
         media::adapter(channels[0].channel.terms).encode(query, &verdict, true, reply);
         reply
@@ -120,7 +127,7 @@ fn assert_nothing_is_allocated(mut decider: Decider, bodies: &[Vec<u8>]) {
     let mut serve = |mut request: &[u8]| {
         let Ok(Some(Event::Request(head, body))) = Framer::default().next(&mut request, &channels) else { panic!() };
         out.clear();
-        http::write_ok(decider.answer(&adapter.decode(&body).unwrap()), head.persistence, &mut out);
+        http::write_ok(decider.answer(&adapter.decode(&body).unwrap()), head.persistence.into(), &mut out);
     };
     // The first request sizes the buffers that the others reuse.
     serve(&requests[0]);

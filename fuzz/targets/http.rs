@@ -5,7 +5,7 @@ use std::path::Path;
 use super::Target;
 use crate::{
     framing,
-    http::{Event, Framer, Persistence, Refusal, STATUSES},
+    http::{Event, Framer, Persistence, Refusal, Route, STATUSES},
     input::{choices, chunked, pieces, repeating, stretched},
     limits,
 };
@@ -14,7 +14,7 @@ pub const TARGET: Target = Target {
     name: "http",
     check,
     seeds,
-    words: "POST ~GET ~HEAD ~/track/a/click~/rta/a~http://h~?~ HTTP/1.1\r\n~ HTTP/1.0\r\n~\r\n~\r\n\r\n~Content-Length: ~262144~40000\r\n~\
+    words: "POST ~GET ~HEAD ~/track/a/click~/sync/t/p~/rta/a~http://h~?~ HTTP/1.1\r\n~ HTTP/1.0\r\n~\r\n~\r\n\r\n~Content-Length: ~262144~40000\r\n~\
             Transfer-Encoding: chunked\r\n~Connection: ~close~keep-alive~Expect: 100-continue\r\n~0\r\n\r\n~;x=y~, ",
     longest_input: 1024,
 };
@@ -40,7 +40,7 @@ fn seeds() -> Vec<Vec<u8>> {
 
 #[derive(Debug, PartialEq)]
 struct Request {
-    channel: Result<usize, Refusal>,
+    route: Result<Route, Refusal>,
     persistence: Persistence,
     takes_reply_body: bool,
     body: Vec<u8>,
@@ -61,10 +61,9 @@ fn frame(pieces: &[&[u8]]) -> (Vec<Request>, Result<bool, Refusal>) {
             match framer.next(&mut input, &channels) {
                 Ok(Some(Event::Request(head, body))) => {
                     assert!(body.len() <= limits::BODY_BYTES && !framer.is_within_a_request());
-                    let (channel, persistence, takes_reply_body) =
-                        (head.channel, head.persistence, head.takes_reply_body);
+                    let (route, persistence, takes_reply_body) = (head.route, head.persistence, head.takes_reply_body);
                     let (body, end) = (body.into(), received - input.len());
-                    requests.push(Request { channel, persistence, takes_reply_body, body, end });
+                    requests.push(Request { route, persistence, takes_reply_body, body, end });
                     has_continued = false;
                 }
                 // Whether there is one depends on the split: a body that has already come needs none.

@@ -1,10 +1,12 @@
 //! One file for each parser, with what must hold for any input.
 
+mod calls;
 mod expression;
 mod http;
 mod import;
 mod index;
 mod media;
+mod regions;
 mod reply;
 
 use std::path::Path;
@@ -19,8 +21,16 @@ pub struct Target {
     pub longest_input: usize,
 }
 
-pub static ALL: [Target; 6] =
-    [http::TARGET, expression::TARGET, index::TARGET, media::TARGET, import::TARGET, reply::TARGET];
+pub static ALL: [Target; 8] = [
+    http::TARGET,
+    expression::TARGET,
+    index::TARGET,
+    media::TARGET,
+    import::TARGET,
+    reply::TARGET,
+    regions::TARGET,
+    calls::TARGET,
+];
 
 /// A message may quote its input, but must stay short and unable to drive a terminal.
 #[track_caller]

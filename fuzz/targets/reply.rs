@@ -63,7 +63,7 @@ fn check(input: &[u8], _: &Path) -> bool {
     }
 
     let mut stated = Vec::new();
-    http::write_ok(input, Persistence::Implied, &mut stated);
+    http::write_ok(input, Persistence::Implied.into(), &mut stated);
     for written in [stated, [CHUNKED.as_bytes(), &chunked(input, &mut choices)].concat()] {
         assert_eq!(frame(&written, false), Ok(Some((200, input.into(), false))));
     }

@@ -6,6 +6,7 @@ use std::{
     sync::{Arc, LazyLock, atomic::Ordering::Relaxed},
 };
 
+use super::delivery_metrics;
 use crate::{
     config::EventKind,
     control::Control,
@@ -31,6 +32,9 @@ pub fn render(control: Arc<Control>) -> Result<String, fmt::Error> {
         requests(page, shared)?;
         strategies(page, shared)?;
         tracking(page, shared)?;
+        delivery_metrics::goals_and_shares(page, &control)?;
+        delivery_metrics::experiments(page, shared)?;
+        delivery_metrics::id_sync(page, shared)?;
         audiences(page, &control)?;
         workers(page, &control)?;
         loads(page, &control)?;
@@ -82,7 +86,7 @@ fn strategies(page: &mut Page, shared: &Shared) -> fmt::Result {
     };
     let mut family = page.counter("rta_bids_total", "Replies in which a strategy bid.")?;
     for (labels, channel, place) in strategies() {
-        family.value(&labels, snapshot.bids[channel][place].sum(|tally| tally))?;
+        family.value(&labels, snapshot.figures[channel][place].bids.sum(|tally| tally))?;
     }
     let mut family = page.gauge("rta_strategy_paused", "1 while a strategy, its tenant or its channel is paused.")?;
     for (labels, channel, place) in strategies() {
@@ -96,7 +100,7 @@ fn tracking(page: &mut Page, shared: &Shared) -> fmt::Result {
     let (snapshot, tracker, channels) = (shared.snapshot.load_full(), &shared.store.tracker, &shared.settings.channels);
     for (kind, name) in EventKind::ALL.into_iter().zip(["rta_impressions_total", "rta_clicks_total"]) {
         let mut family = page.counter(name, "Events that this node was the first to be told of.")?;
-        for (channel, targets) in channels.iter().zip(&snapshot.targets) {
+        for (channel, targets) in channels.iter().zip(snapshot.targets.iter()) {
             for Target { strategy, events } in targets.values().map(Arc::as_ref) {
                 let labels = [("channel", &*channel.name), ("tenant", strategy.tenant), ("strategy", &strategy.name)];
                 family.value(&labels, events[kind as usize].get())?;

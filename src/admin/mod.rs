@@ -2,6 +2,7 @@
 
 mod audiences;
 mod counting;
+mod delivery_metrics;
 mod live;
 mod metrics;
 mod paths;

@@ -1,4 +1,7 @@
-use std::time::{Duration, Instant};
+use std::{
+    net::IpAddr,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result, anyhow, ensure};
 
@@ -20,6 +23,12 @@ pub struct Arguments {
     ids: Vec<(IdType, String)>,
     #[arg(long, value_enum, default_value = "android")]
     os: Os,
+    /// The device's address, which decides its regions
+    #[arg(long)]
+    ip: Option<IpAddr>,
+    /// The id of one of the medium's experiments that the request is in
+    #[arg(long, value_name = "ID")]
+    experiment: Vec<u32>,
     /// An id to ask about, where the medium names strategies [default: all of the channel's]
     #[arg(long, value_name = "ID")]
     strategy: Vec<String>,
@@ -47,9 +56,9 @@ pub fn run(settings: &Settings, arguments: Arguments) -> Result<()> {
         true => control::media_ids(settings, number),
         false => arguments.strategy.into_iter().map(MediaId::Text).collect(),
     };
-    let Arguments { ids, os, test: is_test, ping: is_ping, .. } = arguments;
+    let Arguments { ids, os, ip, experiment: experiments, test: is_test, ping: is_ping, .. } = arguments;
     let request_id = format!("probe-{:08x}", fastrand::u32(..));
-    let call = Call { request_id, ids, os, ip: None, strategies, is_test, is_ping };
+    let call = Call { request_id, ids, os, ip, strategies, experiments, is_test, is_ping };
     let channel = &settings.channels[number];
     let started = Instant::now();
     let reply = send(&arguments.url.unwrap_or_else(|| url(settings, channel)), channel, &call)?;

@@ -10,7 +10,7 @@ use toml::{
     de::{DeTable, DeValue},
 };
 
-use super::{Problem, source::Source};
+use super::{Model, Problem, source::Source};
 use crate::{limits, text};
 
 /// One problem for each place. A missing file has none; one that is not TOML is an error.
@@ -47,6 +47,11 @@ impl<'a> Search<'a> {
         match value.get_ref() {
             DeValue::Table(table) => self.table(table),
             DeValue::Array(values) => values.iter().for_each(|value| self.value(value, is_audience)),
+            DeValue::String(name) if self.keys.last() == Some(&"model") => {
+                if Model::mentions(&self.source.path, name, self.audience) {
+                    self.found.push(self.source.problem(value, format!("model {} weighs it", text::quoted(name))));
+                }
+            }
             // An audience may be named by digits alone, and so be written without quotes by mistake.
             other if is_audience && self.found.len() < limits::PROBLEMS_LISTED => {
                 let written = other.as_str().unwrap_or(&self.source.text[value.span()]);

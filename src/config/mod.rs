@@ -1,20 +1,27 @@
 //! From users' TOML files to checked settings, so that the request path validates nothing.
 
 mod mentions;
+mod model;
 mod policy;
 mod policy_file;
+mod regions;
+mod schedule;
 mod settings;
 mod source;
 mod store;
+mod sync;
 mod terms;
 
 pub use mentions::{live_names, mentions};
-#[cfg(test)]
-pub use policy::Registration;
+pub use model::Model;
 pub use policy::{
-    Cap, Condition, Counted, EventKind, Expiry, Fallback, MediaId, Period, Policy, Price, Scope, Strategy,
+    Cap, Condition, Counted, EventKind, Expiry, Fallback, MediaId, Period, Policy, Price, Registration, Scope, Strategy,
 };
+pub use policy_file::{Arm, Experiment, Goal, Pace, Partner, Shares, Split, Trial};
+pub use regions::Regions;
+pub use schedule::{DAY_S, Schedule};
 pub use settings::{Channel, Settings, admin_address};
 pub use source::{Problem, Problems};
 pub use store::{RedisSettings, StoreSettings};
+pub use sync::SyncSettings;
 pub use terms::{IdForm, PriceTerms, Terms};

@@ -4,15 +4,16 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
     path::PathBuf,
+    sync::Arc,
     time::Duration,
 };
 
 use serde::Deserialize;
 
-use super::Problem;
+use super::{Experiment, Goal, Model, Partner, Problem, Schedule, Shares, Trial};
 use crate::{audience::Expression, device::Os};
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Policy {
     pub tenant: String,
     pub file: PathBuf,
@@ -23,6 +24,11 @@ pub struct Policy {
     pub remote: BTreeSet<String>,
     pub caps: Vec<Cap>,
     pub strategies: Vec<Strategy>,
+    /// How many of its strategies may bid in one reply. `None` for all.
+    pub seats: Option<u32>,
+    pub shares: Option<Shares>,
+    pub experiments: Vec<Experiment>,
+    pub partners: Vec<Partner>,
     pub warnings: Vec<Problem>,
 }
 
@@ -30,7 +36,10 @@ impl Policy {
     /// The audiences of any kind that enabled strategies name, with repeats.
     pub fn audiences_in_use(&self) -> impl Iterator<Item = &String> {
         let enabled = self.strategies.iter().filter(|strategy| strategy.enabled);
-        enabled.flat_map(Strategy::conditions).flat_map(|condition| condition.expression.audiences())
+        enabled.flat_map(|strategy| {
+            let weighed = strategy.model.iter().flat_map(|model| model.audiences.keys());
+            strategy.conditions().flat_map(|condition| condition.expression.audiences()).chain(weighed)
+        })
     }
 }
 
@@ -70,7 +79,8 @@ impl Counted {
 }
 
 /// What a tracking call reports.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum EventKind {
     Impression,
     Click,
@@ -118,7 +128,7 @@ pub enum Fallback {
     Bid,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Strategy {
     pub name: String,
     /// False too if the whole tenant is disabled.
@@ -136,6 +146,17 @@ pub struct Strategy {
     pub second_stage_cpc_fen: Option<u32>,
     /// For each kind of event, the live audiences that it puts the device in.
     pub add_to: [Vec<String>; 2],
+    pub repeat_gap: Option<Duration>,
+    /// `None` for any.
+    pub regions: Option<Vec<String>>,
+    pub excluded_regions: Vec<String>,
+    /// `None` for always.
+    pub schedule: Option<Schedule>,
+    pub goal: Option<Goal>,
+    /// A place in the targets of the policy's shares.
+    pub category: Option<usize>,
+    pub model: Option<Arc<Model>>,
+    pub trial: Option<Trial>,
 }
 
 impl Strategy {
@@ -179,4 +200,15 @@ pub struct Price {
     pub cpa_fen: Option<u32>,
     pub cpc_fen: Option<u32>,
     pub cpc_factor: Option<f64>,
+}
+
+impl Price {
+    /// The one that a predicted rate is multiplied by.
+    pub fn fen(&self) -> Option<u32> {
+        self.cpa_fen.or(self.cpc_fen)
+    }
+
+    pub fn factor(&self) -> f64 {
+        self.weight.unwrap_or(1.0) * self.cpc_factor.unwrap_or(1.0)
+    }
 }

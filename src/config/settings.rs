@@ -12,9 +12,10 @@ use serde::Deserialize;
 use toml::{Spanned, de::DeTable};
 
 use super::{
-    Problem, Problems, StoreSettings, Terms,
+    Problem, Problems, StoreSettings, SyncSettings, Terms,
     source::Source,
     store::{self, StoreFile},
+    sync::{self, SyncFile},
 };
 use crate::{limits, text};
 
@@ -29,6 +30,7 @@ pub struct Settings {
     pub timezone: TimeZone,
     pub data_dir: PathBuf,
     pub tenants_dir: PathBuf,
+    pub regions_file: Option<PathBuf>,
     pub listen: SocketAddr,
     pub workers: usize,
     pub pin_workers: bool,
@@ -36,6 +38,7 @@ pub struct Settings {
     pub drain_time: Duration,
     pub admin_listen: SocketAddr,
     pub store: StoreSettings,
+    pub sync: SyncSettings,
     /// Sorted by name. A channel's place here is its number everywhere else.
     pub channels: Vec<Channel>,
     pub warnings: Vec<Problem>,
@@ -61,12 +64,15 @@ struct SettingsFile {
     timezone: Option<Spanned<String>>,
     data_dir: Option<PathBuf>,
     tenants_dir: Option<PathBuf>,
+    regions_file: Option<PathBuf>,
     #[serde(default)]
     server: ServerFile,
     #[serde(default)]
     admin: AdminFile,
     #[serde(default)]
     store: StoreFile,
+    #[serde(default)]
+    sync: SyncFile,
     #[serde(default)]
     channels: BTreeMap<Spanned<String>, ChannelFile>,
 }
@@ -114,6 +120,7 @@ impl Settings {
             timezone: timezone(&mut source, file.timezone),
             data_dir: folder.join(file.data_dir.unwrap_or("data".into())),
             tenants_dir: folder.join(file.tenants_dir.unwrap_or("tenants".into())),
+            regions_file: file.regions_file.map(|path| folder.join(path)),
             listen,
             workers: within(&mut source, file.server.workers, limits::WORKERS as u32).map_or(cores, |n| n as usize),
             pin_workers: file.server.pin_workers.unwrap_or(true),
@@ -123,6 +130,7 @@ impl Settings {
                 .unwrap_or_default(),
             admin_listen,
             store: store::check(&mut source, file.store, folder),
+            sync: sync::check(&mut source, file.sync),
             channels: file.channels.iter().filter_map(|(name, c)| channel(&mut source, name, c, protocols)).collect(),
             path: path.into(),
             text: source.text.clone(),

@@ -118,6 +118,13 @@ impl Source {
         }
     }
 
+    /// One in a file that this one names.
+    pub fn error_elsewhere(&mut self, problem: Problem) {
+        if !self.has_enough_errors() {
+            self.errors.push(problem);
+        }
+    }
+
     /// No further error would be listed, so the work of wording one can be saved.
     pub fn has_enough_errors(&self) -> bool {
         self.errors.len() > limits::PROBLEMS_LISTED
@@ -162,7 +169,7 @@ fn is_deeper(value: &Spanned<DeValue>, levels: usize) -> bool {
 }
 
 /// Rewrites serde's "unknown field `a`, expected one of `b`, `c`", which is the only place that lists the keys.
-fn with_suggestion(message: &str) -> String {
+pub(super) fn with_suggestion(message: &str) -> String {
     for (prefix, what) in [("unknown field `", "key"), ("unknown variant `", "value")] {
         if let Some((unknown, known)) = message.strip_prefix(prefix).and_then(|rest| rest.rsplit_once("`, expected")) {
             return text::unknown(what, unknown, known.split('`').skip(1).step_by(2));

@@ -15,6 +15,8 @@ pub struct Terms {
     /// A cached refusal then holds for strategies that the request did not name, too.
     pub refusal_is_of_the_device: bool,
     pub id_echo_is_optional: bool,
+    /// Its replies then say so in a header.
+    pub is_json: bool,
 }
 
 /// How the medium names a strategy.

@@ -1,5 +1,5 @@
-//! The thread that does what must not hold up a worker or a Redis client: saving, sweeping, and following the
-//! catalog of remote audiences.
+//! The threads that do what must not hold up a worker or a Redis client: looking after the store, steering delivery,
+//! and writing logs. Each has its own, since each may block.
 
 use std::{
     sync::{
@@ -10,7 +10,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Control, remote};
+use anyhow::Result;
+
+use super::{Control, remote, steering::STEERING_INTERVAL};
 use crate::{
     store::{Backend, redis::REFRESH_INTERVAL, unix_now},
     telemetry::Throttle,
@@ -20,43 +22,55 @@ use crate::{
 const SAVE_INTERVAL: Duration = Duration::from_millis(250);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 
-pub struct Chores {
-    stop: Sender<()>,
-    thread: JoinHandle<()>,
-}
+pub struct Chores(Vec<(Sender<()>, JoinHandle<()>)>);
 
 impl Chores {
-    pub fn start(control: Arc<Control>) -> std::io::Result<Self> {
-        let (stop, stopped) = mpsc::channel();
-        let work = move || {
-            let (store, settings) = (&control.shared.store, &control.shared.settings);
-            let interval = if store.redis().is_some() { REFRESH_INTERVAL } else { SAVE_INTERVAL };
-            let (mut log, mut next_sweep) = (Throttle::default(), Instant::now() + SWEEP_INTERVAL);
-            while stopped.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
-                let done = match &store.backend {
-                    Backend::Embedded(embedded) => embedded.save(&store.local),
-                    Backend::Redis(cluster) if control.state().loaded.uses_remote_audiences() => {
-                        let refreshed = remote::refresh(cluster, settings);
-                        refreshed.map(drop).map_err(|error| error.context("cannot follow changes to remote audiences"))
+    pub fn start(control: &Arc<Control>) -> std::io::Result<Self> {
+        let mut threads = Vec::new();
+        let mut repeat = |name: &str, interval, mut chore: Box<dyn FnMut(&Control) -> Result<()> + Send>| {
+            let (control, (stop, stopped)) = (control.clone(), mpsc::channel());
+            let work = move || {
+                let mut log = Throttle::default();
+                while stopped.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
+                    if let Err(error) = chore(&control)
+                        && log.allows(Instant::now())
+                    {
+                        tracing::warn!("{error:#}; trying again");
                     }
-                    Backend::Redis(_) => Ok(()),
-                };
-                if let Err(error) = done
-                    && log.allows(Instant::now())
-                {
-                    tracing::warn!("{error:#}; trying again");
                 }
-                if Instant::now() >= next_sweep {
-                    next_sweep += SWEEP_INTERVAL;
-                    store.sweep(unix_now());
-                }
-            }
+            };
+            thread::Builder::new().name(name.into()).spawn(work).map(|thread| threads.push((stop, thread)))
         };
-        Ok(Self { stop, thread: thread::Builder::new().name("chores".into()).spawn(work)? })
+        let interval = if control.shared.store.redis().is_some() { REFRESH_INTERVAL } else { SAVE_INTERVAL };
+        let mut next_sweep = Instant::now() + SWEEP_INTERVAL;
+        repeat("chores", interval, Box::new(move |control| look_after_the_store(control, &mut next_sweep)))?;
+        let steer = |control: &Control| {
+            control.steer();
+            Ok(())
+        };
+        repeat("delivery", STEERING_INTERVAL, Box::new(steer))?;
+        repeat("logs", SAVE_INTERVAL, Box::new(|control| control.shared.sync_log.write_out()))?;
+        Ok(Self(threads))
     }
 
     pub fn stop(self) {
-        drop(self.stop);
-        let _ = self.thread.join();
+        let threads = Vec::from_iter(self.0.into_iter().map(|(_stop, thread)| thread));
+        threads.into_iter().for_each(|thread| drop(thread.join()));
+    }
+}
+
+fn look_after_the_store(control: &Control, next_sweep: &mut Instant) -> Result<()> {
+    let (store, settings) = (&control.shared.store, &control.shared.settings);
+    if Instant::now() >= *next_sweep {
+        *next_sweep += SWEEP_INTERVAL;
+        store.sweep(unix_now());
+    }
+    match &store.backend {
+        Backend::Embedded(embedded) => embedded.save(&store.local),
+        Backend::Redis(cluster) if control.state().loaded.uses_remote_audiences() => {
+            let refreshed = remote::refresh(cluster, settings);
+            refreshed.map(drop).map_err(|error| error.context("cannot follow changes to remote audiences"))
+        }
+        Backend::Redis(_) => Ok(()),
     }
 }

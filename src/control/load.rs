@@ -13,7 +13,7 @@ use crate::{
         Columns, Table,
         index::{self, Index},
     },
-    config::{MediaId, Policy, Problem, Problems, Settings},
+    config::{MediaId, Policy, Problem, Problems, Regions, Settings},
     decide::Plan,
     store::redis::Catalog,
     text::{self, quoted},
@@ -53,10 +53,10 @@ impl Loaded {
         previous: Option<&Self>,
         catalog: impl FnOnce() -> Catalog,
     ) -> Result<Self, String> {
-        let catalog = LazyCell::new(catalog);
+        let (catalog, regions) = (LazyCell::new(catalog), regions(settings)?);
         let (mut offered, mut refused) = (Tenants::new(), BTreeMap::new());
         for (name, path) in tenant_files(settings)? {
-            match read_tenant(&name, path, settings, &catalog) {
+            match read_tenant(&name, path, settings, &regions, &catalog) {
                 Ok(tenant) => drop(offered.insert(name, Arc::new(tenant))),
                 Err(reason) => drop(refused.insert(name, reason)),
             }
@@ -85,10 +85,14 @@ impl Loaded {
 
         let policies: Vec<&Policy> = tenants.values().map(|tenant| &tenant.policy).collect();
         let complete = refused.keys().all(|name| tenants.contains_key(name));
-        let plan = Arc::new(Plan::new(&settings.channels, &policies, table, complete));
+        let plan = Arc::new(Plan::new(&settings.channels, &policies, table, regions.into(), complete));
         let warnings = offered.values().flat_map(|tenant| &tenant.policy.warnings).map(Problem::to_string).collect();
         Ok(Self { plan, tenants, outcome: Outcome { applied: offered.into_keys().collect(), refused, warnings } })
     }
+}
+
+fn regions(settings: &Settings) -> Result<Regions, String> {
+    Regions::load(settings.regions_file.as_deref()).map_err(|problem| problem.to_string())
 }
 
 fn tenant_files(settings: &Settings) -> Result<Vec<(String, PathBuf)>, String> {
@@ -107,13 +111,14 @@ fn read_tenant(
     name: &str,
     path: PathBuf,
     settings: &Settings,
+    regions: &Regions,
     catalog: &LazyCell<Catalog, impl FnOnce() -> Catalog>,
 ) -> Result<Tenant, String> {
     text::check_name("a tenant", name).map_err(|message| Problem::of_file(&path, message).to_string())?;
     let index = Index::open(index::path(&settings.data_dir, name)).map_err(|error| error.to_string())?;
     let remote = || catalog.get(name).into_iter().flat_map(|audiences| audiences.keys().cloned()).collect();
-    let policy =
-        Policy::load(name, &path, settings, &index, &remote).map_err(|problems: Problems| problems.to_string())?;
+    let policy = Policy::load(name, &path, settings, &index, regions, &remote)
+        .map_err(|problems: Problems| problems.to_string())?;
     let columns = Columns::new(name, &index, policy.audiences_in_use());
     Ok(Tenant { policy, index, columns })
 }
@@ -153,15 +158,17 @@ pub fn policy(settings: &Settings, tenant: &str) -> Result<Policy, String> {
         return Err(text::unknown("tenant", tenant, BTreeSet::from_iter(files.iter().map(|(name, _)| name.as_str()))));
     };
     let catalog = LazyCell::new(|| super::saved_catalog(&settings.data_dir));
-    Ok(read_tenant(tenant, path.clone(), settings, &catalog)?.policy)
+    Ok(read_tenant(tenant, path.clone(), settings, &regions(settings)?, &catalog)?.policy)
 }
 
 /// The ids that the files give strategies on one channel. Tenants whose files are bad have none.
 pub fn media_ids(settings: &Settings, channel: usize) -> Vec<MediaId> {
     let mut files = tenant_files(settings).unwrap_or_default();
     files.sort();
+    let regions = regions(settings).unwrap_or_default();
     let catalog = LazyCell::new(|| super::saved_catalog(&settings.data_dir));
-    let tenants = files.into_iter().filter_map(|(name, path)| read_tenant(&name, path, settings, &catalog).ok());
+    let tenants =
+        files.into_iter().filter_map(|(name, path)| read_tenant(&name, path, settings, &regions, &catalog).ok());
     let registrations = tenants.flat_map(|tenant| tenant.policy.strategies).flat_map(|strategy| strategy.ids);
     registrations.filter(|registration| registration.channel == channel).map(|registration| registration.id).collect()
 }

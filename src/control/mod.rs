@@ -6,6 +6,7 @@ mod publisher;
 mod remote;
 mod saved;
 mod server;
+mod steering;
 pub mod supervisor;
 mod takeover;
 

@@ -10,13 +10,15 @@ use std::{
     time::Duration,
 };
 
+use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 
-use super::{Loaded, Outcome, remote, saved};
+use super::{Loaded, Outcome, remote, saved, steering::Controllers};
 use crate::{
     audience::Listed,
     config::Settings,
-    decide::Pause,
+    decide::{Pause, Steer},
+    delivery::Status,
     edge::{self, Shared, Snapshot},
     net::Driver,
     store::{Store, redis::Catalog, unix_now},
@@ -35,6 +37,10 @@ pub struct Control {
     pub reloads: ReloadFigures,
     /// Removed, and added.
     pub live_ids_written: [AtomicU64; 2],
+    /// Held through a round of steering.
+    pub(super) controllers: Mutex<Controllers>,
+    /// By tenant.
+    pub delivery_status: ArcSwap<Vec<(&'static str, Status)>>,
 }
 
 #[derive(Clone)]
@@ -100,6 +106,8 @@ impl Control {
             is_stopping: AtomicBool::new(false),
             reloads,
             live_ids_written: Default::default(),
+            controllers: Mutex::default(),
+            delivery_status: ArcSwap::default(),
         }
     }
 
@@ -152,6 +160,8 @@ impl Control {
             state.loaded = Arc::new(loaded);
             self.publish(&state);
         }
+        // A new goal stops its strategy until the counts are read, and a changed one should act at once.
+        self.steer();
         log(&outcome);
 
         // Be the last to hold the old plan: freeing gigabytes would stall whichever worker did it.
@@ -202,9 +212,22 @@ impl Control {
     }
 
     fn publish(&self, state: &State) {
-        let (previous, workers) = (self.shared.snapshot.load_full(), self.shared.settings.workers);
-        let snapshot = Snapshot::new(state.loaded.plan.clone(), &state.pauses, Some(&previous), workers);
-        self.shared.publish(snapshot);
+        let previous = self.shared.snapshot.load_full();
+        self.shared.publish(Snapshot::new(
+            state.loaded.plan.clone(),
+            &state.pauses,
+            Some(&previous),
+            &self.shared.settings,
+        ));
+    }
+
+    /// Unless the plan that they were made for has been replaced.
+    pub(super) fn publish_steers(&self, generation: u32, steers: Vec<Steer>) {
+        let _turn = self.state.lock();
+        let current = self.shared.snapshot.load_full();
+        if current.generation == generation {
+            self.shared.publish(Snapshot { steers, ..Snapshot::clone(&current) });
+        }
     }
 }
 

@@ -64,7 +64,7 @@ impl Prepared {
         publisher::log(&loaded.outcome);
         pauses.iter().for_each(|pause| tracing::warn!("{pause} is paused; `rta-edge resume` restarts it"));
 
-        let snapshot = Snapshot::new(loaded.plan.clone(), &pauses, None, settings.workers);
+        let snapshot = Snapshot::new(loaded.plan.clone(), &pauses, None, &settings);
         let shared = Arc::new(Shared::new(settings, snapshot, store, inboxes));
         predecessor.iter().try_for_each(|old| old.copy_tables(&shared)).context(NO_TAKEOVER)?;
         Ok(Self { shared, bells, state: publisher::State::new(loaded, pauses), predecessor, runtime })
@@ -85,10 +85,11 @@ impl Prepared {
         let tracking = shared.clone();
         runtime.spawn(async move { tracking.store.track(&tracking.settings).await });
         let control = Arc::new(Control::new(shared, workers.drivers.clone(), state));
+        control.steer();
         let takeover_door =
             predecessor.map(|old| old.take_over(&control, &workers.listeners)).transpose().context(NO_TAKEOVER)?;
         control.shared.set_duty(Duty::Serve);
-        Ok(Server { chores: Chores::start(control.clone())?, control, workers, takeover_door, runtime })
+        Ok(Server { chores: Chores::start(&control)?, control, workers, takeover_door, runtime })
     }
 }
 
@@ -101,6 +102,7 @@ impl Server {
     pub fn stop(self) {
         self.workers.end(Duty::Stop);
         finish_events(&self.control, limits::STOP_WAIT);
+        report_last(&self.control);
         close_store(&self.control, self.chores);
         finish_refunds(&self.control, self.runtime);
     }
@@ -117,7 +119,16 @@ impl Server {
             &self.control,
             if self.control.shared.store.redis().is_some() { limits::STOP_WAIT } else { Duration::ZERO },
         );
+        report_last(&self.control);
         finish_refunds(&self.control, self.runtime);
+    }
+}
+
+/// What has been counted and logged since the chores last ran.
+fn report_last(control: &Control) {
+    control.steer();
+    if let Err(error) = control.shared.sync_log.write_out() {
+        tracing::error!("{error:#}");
     }
 }
 

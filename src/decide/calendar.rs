@@ -5,7 +5,7 @@ use jiff::{Timestamp, ToSpan, civil::Date, tz::TimeZone};
 use crate::config::{Expiry, Period};
 
 /// Unix seconds; the end is the next window's start.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Window {
     pub start: i64,
     pub end: i64,
@@ -15,20 +15,36 @@ pub struct Window {
 pub struct Windows {
     zone: TimeZone,
     by_period: [Window; 3],
+    clock: Clock,
     now: i64,
+    now_ms: i64,
+}
+
+/// The local clock as the hour began.
+#[derive(Clone, Copy, Debug, Default)]
+struct Clock {
+    second_of_week: i64,
+    /// When it is next set, and by how many seconds forward.
+    change: Option<(i64, i64)>,
 }
 
 impl Windows {
     pub fn new(zone: TimeZone) -> Self {
-        Self { zone, by_period: Default::default(), now: 0 }
+        Self { zone, by_period: Default::default(), clock: Clock::default(), now: 0, now_ms: 0 }
+    }
+
+    pub fn move_to(&mut self, now: i64) -> &Self {
+        self.move_to_ms(now * 1000)
     }
 
     /// Costs a few comparisons unless a boundary was crossed, in either direction.
-    pub fn move_to(&mut self, now: i64) -> &Self {
-        self.now = now;
+    pub fn move_to_ms(&mut self, now_ms: i64) -> &Self {
+        let now = now_ms / 1000;
+        (self.now, self.now_ms) = (now, now_ms);
         if !self.by_period.iter().all(|window| (window.start..window.end).contains(&now)) {
             // Fails only for a clock set thousands of years off.
             self.by_period = around(now, &self.zone).unwrap_or([Window { start: now, end: now + 1 }; 3]);
+            self.clock = clock(self.of(Period::Hour).start, &self.zone).unwrap_or_default();
         }
         self
     }
@@ -45,9 +61,43 @@ impl Windows {
         self.now
     }
 
+    pub fn now_ms(&self) -> i64 {
+        self.now_ms
+    }
+
     pub fn of(&self, period: Period) -> Window {
         self.by_period[period as usize]
     }
+
+    /// On the local clock, from Monday's midnight.
+    pub fn second_of_week(&self) -> i64 {
+        self.clock.second_of_week + self.now - self.of(Period::Hour).start
+    }
+
+    pub fn hour_of_day(&self) -> usize {
+        (self.second_of_week() / 3600 % 24) as usize
+    }
+
+    /// How long it really is until the local clock shows a later `second_of_week`, or skips it.
+    pub fn seconds_until(&self, second_of_week: i64) -> u64 {
+        let on_the_clock = second_of_week - self.second_of_week();
+        let real = match self.clock.change {
+            Some((at, forward)) if self.now + on_the_clock >= at => (on_the_clock - forward).max(at - self.now),
+            _ => on_the_clock,
+        };
+        real.max(0) as u64
+    }
+}
+
+fn clock(at: i64, zone: &TimeZone) -> Option<Clock> {
+    let at = Timestamp::from_second(at).ok()?;
+    let (local, offset_s) = (zone.to_datetime(at), zone.to_offset(at).seconds());
+    let hours = i64::from(local.weekday().to_monday_zero_offset()) * 24 + i64::from(local.hour());
+    let change = zone.following(at).next();
+    Some(Clock {
+        second_of_week: hours * 3600 + i64::from(local.minute()) * 60 + i64::from(local.second()),
+        change: change.map(|next| (next.timestamp().as_second(), (next.offset().seconds() - offset_s).into())),
+    })
 }
 
 fn around(now: i64, zone: &TimeZone) -> Result<[Window; 3], jiff::Error> {
@@ -89,6 +139,21 @@ mod tests {
         for (noon, hours) in [("2026-03-29T12:00Z", 23), ("2026-10-25T12:00Z", 25)] {
             let day = windows.move_to(unix(noon)).of(Period::Day);
             assert_eq!(day.end - day.start, hours * 3600);
+        }
+    }
+
+    #[test]
+    fn the_time_until_a_local_hour_allows_for_summer_time() {
+        let mut windows = Windows::new(TimeZone::get("Europe/Berlin").unwrap());
+        // From one in the morning on a Sunday, to half past two and to six.
+        for (now, minutes) in [
+            ("2026-03-22T01:00+01:00", [90, 300]),
+            ("2026-03-29T01:00+01:00", [60, 240]),
+            ("2026-10-25T01:00+02:00", [90, 360]),
+        ] {
+            let (windows, sunday) = (windows.move_to(unix(now)), 6 * 86_400);
+            assert_eq!((windows.second_of_week(), windows.hour_of_day()), (sunday + 3600, 1));
+            assert_eq!([9000, 21_600].map(|time| windows.seconds_until(sunday + time) / 60), minutes, "{now}");
         }
     }
 

@@ -6,24 +6,43 @@ use smallvec::SmallVec;
 use super::Window;
 use crate::{config::Period, device::mix};
 
-/// One cap's count in one window.
+/// One cap's count in one window, or one strategy's repeat gap.
 #[derive(Clone, Copy, Debug)]
 pub struct Count {
     pub tenant: &'static str,
     /// A hash of all that identifies a cap's count. The limit is no part of it.
     pub id: u64,
-    pub per: Period,
-    pub window: Window,
+    pub span: Span,
     pub limit: u32,
     /// A bid checks a count of impressions or clicks, and adds nothing to it.
     pub is_only_checked: bool,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Span {
+    Window(Period, Window),
+    /// Its value is the milliseconds left of it, its limit is 1, and adding to it starts it.
+    Gap {
+        now_ms: i64,
+        length_ms: u32,
+    },
+}
+
 impl Count {
+    pub fn window(&self) -> Option<(Period, Window)> {
+        if let Span::Window(per, window) = self.span { Some((per, window)) } else { None }
+    }
+
+    /// Until when it refuses, once it has. A gap may end at any moment.
+    pub(super) fn refuses_until(&self) -> i64 {
+        self.window().map_or(i64::MIN, |(_, window)| window.end)
+    }
+
     /// Names this count of one device in the tables on the node. Its top 12 bits are the device's, which keeps a
     /// device's counts in one shard. The embedded store saves it, so it can never change.
     pub fn key(&self, device: u64) -> u64 {
-        device >> 52 << 52 | mix(device ^ mix(self.id ^ self.window.start as u64)) >> 12
+        let start = self.window().map_or(0, |(_, window)| window.start);
+        device >> 52 << 52 | mix(device ^ mix(self.id ^ start as u64)) >> 12
     }
 }
 
@@ -37,21 +56,54 @@ pub struct Claim {
     pub read_only: bool,
     /// Those of one tenant and period are next to each other.
     pub counts: SmallVec<[Count; 3]>,
-    /// For each strategy, the places in `counts` of its caps.
-    pub strategies: SmallVec<[SmallVec<[u32; 4]>; 2]>,
+    /// Those that contend for one tenant's seats are next to each other, the best first.
+    pub strategies: SmallVec<[Contender; 2]>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Contender {
+    /// Places in the claim's counts.
+    pub counts: SmallVec<[u32; 4]>,
+    /// `None` if the reply has room for it whichever others bid.
+    pub seat: Option<Seat>,
+}
+
+/// Its strategy bids only if fewer than `room` of the group have before it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Seat {
+    pub group: u32,
+    pub room: u32,
 }
 
 impl Claim {
-    fn allows(&self, places: &[u32], before: &[u32]) -> bool {
-        let has_room = |place: usize| before.get(place).is_some_and(|&value| value < self.counts[place].limit);
-        places.iter().all(|&place| has_room(place as usize))
+    /// For one strategy that has all of the counts.
+    pub fn of_all(device: u64, counts: SmallVec<[Count; 3]>) -> Self {
+        let strategy = Contender { counts: (0..counts.len() as u32).collect(), seat: None };
+        Self { device, read_only: false, counts, strategies: [strategy].into_iter().collect() }
     }
 
-    /// For each count, whether the claim adds one to it. This is the rule that every store applies.
+    /// For each strategy, whether it bids. This and `additions` are the rule that every store applies.
+    pub fn winners(&self, before: &[u32]) -> impl Iterator<Item = bool> {
+        let has_room = |place: usize| before.get(place).is_some_and(|&value| value < self.counts[place].limit);
+        let (mut group, mut seated) = (None, 0);
+        self.strategies.iter().map(move |strategy| {
+            let is_allowed = strategy.counts.iter().all(|&place| has_room(place as usize));
+            let Some(seat) = strategy.seat.filter(|_| is_allowed) else { return is_allowed };
+            if group.replace(seat.group) != Some(seat.group) {
+                seated = 0;
+            }
+            let wins = seated < seat.room;
+            seated += u32::from(wins);
+            wins
+        })
+    }
+
+    /// For each count, whether the claim adds one to it.
     pub fn additions(&self, before: &[u32]) -> SmallVec<[bool; 8]> {
         let mut added = SmallVec::from_elem(false, self.counts.len());
-        for places in self.strategies.iter().filter(|places| !self.read_only && self.allows(places, before)) {
-            places.iter().for_each(|&place| added[place as usize] = !self.counts[place as usize].is_only_checked);
+        let winners = self.strategies.iter().zip(self.winners(before)).filter(|&(_, wins)| wins && !self.read_only);
+        for &place in winners.flat_map(|(strategy, _)| &strategy.counts) {
+            added[place as usize] = !self.counts[place as usize].is_only_checked;
         }
         added
     }

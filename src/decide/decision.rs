@@ -3,49 +3,44 @@
 //! A strategy is ruled out, or it is a candidate. A candidate may wait for facts about live and remote audiences,
 //! for its caps' counts, or for both.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 
 use super::{
-    AskedIds, Bid, ChannelPlan, Claim, Count, Kind, Lookup, Member, Paused, Query, Verdict, Windows, facts::Facts,
-    strategy::Match,
+    AskedIds, ChannelPlan, Claim, Contender, Count, Kind, Lookup, Member, Paused, Plan, Query, Steer, Verdict, Windows,
+    candidate::{Candidate, Candidates, Seating, State, rank},
+    facts::Facts,
+    gates::{Passage, Situation},
+    predictor::Prediction,
 };
 use crate::{
-    audience::{Row, Table, set_bits},
+    audience::{Row, set_bits},
     config::{Fallback, MediaId},
 };
+
+/// What a decision depends on that changes between two loads of the files.
+#[derive(Clone, Copy)]
+pub struct Conditions<'a> {
+    pub paused: &'a Paused,
+    /// One for each of the plan's flows.
+    pub steers: &'a [Steer],
+    pub windows: &'a Windows,
+}
 
 /// Buffers that a worker reuses.
 #[derive(Default)]
 pub struct Scratch {
     row: Row,
     in_play: Vec<u64>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum State {
-    Bids,
-    Uncounted,
-    /// Not asked about, but it might bid if it were, which forbids caching a refusal of the whole device.
-    Unasked,
-}
-
-#[derive(Clone, Copy, Debug)]
-struct Candidate {
-    strategy: u32,
-    matched: Match,
-    state: State,
-}
-
-impl Candidate {
-    fn waits_for_facts(&self) -> bool {
-        self.state != State::Unasked && !self.matched.is_known()
-    }
+    /// For the latest decision, each strategy asked about whose gates the request came to, and how far it got.
+    pub passages: Vec<(usize, Passage)>,
 }
 
 /// The default is a no-bid that is not to be cached.
 #[derive(Debug, Default)]
 pub struct Decision {
-    candidates: SmallVec<[Candidate; 8]>,
+    candidates: Candidates,
     /// How long every strategy settled so far is sure to stay as it is.
     stable_s: u64,
     /// Only while some candidate waits for facts.
@@ -54,20 +49,20 @@ pub struct Decision {
 
 impl Decision {
     pub fn from_memory(
-        plan: &ChannelPlan,
-        paused: &Paused,
-        table: &Table,
+        Plan { table, regions, channels, .. }: &Plan,
+        channel: usize,
+        Conditions { paused, steers, windows }: Conditions,
         query: &Query,
-        scratch: &mut Scratch,
+        Scratch { row, in_play, passages }: &mut Scratch,
     ) -> Self {
-        let mut decision = Self::default();
+        let (plan, mut decision) = (&channels[channel], Self::default());
+        passages.clear();
         if paused.channel || !matches!(query.kind, Kind::Normal | Kind::Test) {
             return decision;
         }
         if plan.complete {
             decision.stable_s = u64::MAX;
         }
-        let Scratch { row, in_play } = scratch;
         table.look_up(query.ids.all(), row);
         in_play.clone_from(&plan.untriggered);
         for &strategy in row.bits().flat_map(|bit| &plan.triggered[bit]) {
@@ -77,6 +72,7 @@ impl Decision {
             Member::Bit(bit) => Some(row.has(bit)),
             Member::Stored(_) => query.ids.all().is_empty().then_some(false),
         };
+        let (situation, mut last_prediction) = (Situation::new(query, windows, steers, regions), None);
         for place in set_bits(in_play) {
             let strategy = &plan.strategies[place];
             let Ok(matched) = strategy.screen(query, &in_memory) else { continue };
@@ -90,10 +86,31 @@ impl Decision {
                 true if strategy.caps.is_empty() => State::Bids,
                 true => State::Uncounted,
             };
-            if state != State::Unasked && !matched.is_known() && decision.facts.is_none() {
+            let (prediction, lift, arm) = (Prediction::NONE, 1.0, None);
+            let mut candidate = Candidate { strategy: place as u32, matched, prediction, lift, arm, state };
+            if let Some(gates) = &strategy.gates {
+                let passage = gates.pass(&situation);
+                passages.extend((state != State::Unasked).then_some((place, passage)));
+                decision.stable_s = decision.stable_s.min(passage.stable_s);
+                if !passage.is_admitted {
+                    continue;
+                }
+                (candidate.lift, candidate.arm) = (passage.lift, passage.arm);
+            }
+            if let Some(predictor) = strategy.predictor.as_ref().filter(|_| state != State::Unasked) {
+                // A tenant's strategies often share one model.
+                let known = last_prediction.filter(|&(last, _)| Arc::ptr_eq(last, predictor));
+                candidate.prediction = known.map_or_else(|| predictor.predict(&situation, &in_memory), |(_, it)| it);
+                last_prediction = Some((predictor, candidate.prediction));
+                decision.stable_s = decision.stable_s.min(predictor.stable_s(&situation));
+            }
+            if candidate.waits_for_facts() && decision.facts.is_none() {
                 decision.facts = Some(Box::new(Facts::new(row.clone())));
             }
-            decision.candidates.push(Candidate { strategy: place as u32, matched, state });
+            decision.candidates.push(candidate);
+        }
+        if decision.facts.is_none() {
+            rank(&mut decision.candidates, plan);
         }
         decision
     }
@@ -116,9 +133,11 @@ impl Decision {
     }
 
     /// If not, the claim can go to the store together with the lookups.
-    pub fn claim_depends_on_facts(&self) -> bool {
-        let is_in_doubt = |c: &Candidate| c.state == State::Uncounted && !c.matched.audience_is_known;
-        self.candidates.iter().any(is_in_doubt)
+    pub fn claim_depends_on_facts(&self, plan: &ChannelPlan) -> bool {
+        // Facts may change the order in which strategies get seats.
+        let is_in_doubt =
+            |candidate: &Candidate| !candidate.matched.audience_is_known || candidate.seats(plan).is_some();
+        self.candidates.iter().any(|candidate| candidate.state == State::Uncounted && is_in_doubt(candidate))
     }
 
     pub fn learn(&mut self, lookup: &Lookup, answers: &[u32]) {
@@ -128,7 +147,7 @@ impl Decision {
     }
 
     /// Applies the facts learnt, and returns whether they were enough. If not, a strategy whose audience is still
-    /// unknown takes its fallback, and an unknown tier is the cheapest still possible.
+    /// unknown takes its fallback, and an unknown tier or rate is the lowest still possible.
     pub fn close_facts(&mut self, plan: &ChannelPlan, query: &Query) -> bool {
         let Some(facts) = self.facts.take() else { return true };
         let mut were_enough = true;
@@ -137,11 +156,16 @@ impl Decision {
                 return true;
             }
             let strategy = &plan.strategies[candidate.strategy as usize];
-            let Ok(matched) = strategy.screen(query, &|&member| facts.value(member)) else { return false };
-            were_enough &= matched.is_known();
+            let is_member = |&member: &Member| facts.value(member);
+            let Ok(matched) = strategy.screen(query, &is_member) else { return false };
             candidate.matched = matched;
+            if let Some(predictor) = &strategy.predictor {
+                candidate.prediction = predictor.revise(candidate.prediction, &is_member);
+            }
+            were_enough &= !candidate.waits_for_facts();
             matched.audience_is_known || strategy.fallback == Fallback::Bid
         });
+        rank(&mut self.candidates, plan);
         if !were_enough {
             self.stable_s = 0;
         }
@@ -164,42 +188,54 @@ impl Decision {
                 .caps
                 .iter()
                 .map(|&cap| plan.caps[cap as usize].count(windows));
-            let refused_until = counts.filter(|count| is_reached(count)).map(|count| count.window.end).max();
+            let refused_until = counts.filter(|count| is_reached(count)).map(|count| count.refuses_until()).max();
             refused_until.inspect(|&end| shorten(&mut self.stable_s, end, windows)).is_none()
         });
     }
 
     /// What the store must be asked for the strategies still uncounted, if there are any.
     pub fn claim(&self, plan: &ChannelPlan, query: &Query, windows: &Windows) -> Option<Claim> {
+        let caps_of = |candidate: &Candidate| &plan.strategies[candidate.strategy as usize].caps;
         let unknown = self.candidates.iter().filter(|candidate| candidate.state == State::Uncounted);
-        let caps_by_strategy = unknown.map(|candidate| &plan.strategies[candidate.strategy as usize].caps);
-        let mut caps: SmallVec<[u32; 8]> = caps_by_strategy.clone().flatten().copied().collect();
+        let mut caps: SmallVec<[u32; 8]> = unknown.flat_map(caps_of).copied().collect();
         caps.sort_unstable();
         caps.dedup();
-        let place = |cap: &u32| caps.partition_point(|other| other < cap) as u32;
+        let (place, mut seating) = (|cap: &u32| caps.partition_point(|other| other < cap) as u32, Seating::default());
+        let contender = |candidate: &Candidate| {
+            let seat = seating.admit(candidate, plan);
+            let counts = || caps_of(candidate).iter().map(place).collect();
+            (candidate.state == State::Uncounted).then(|| Contender { counts: counts(), seat })
+        };
+        let mut strategies: SmallVec<[Contender; 2]> = self.candidates.iter().filter_map(contender).collect();
+        // Room only shrinks down the ranks. Where the last is sure of a seat, the store is spared counting them.
+        for rivals in strategies.chunk_by_mut(|a, b| a.seat.map(|seat| seat.group) == b.seat.map(|seat| seat.group)) {
+            if rivals[rivals.len() - 1].seat.is_some_and(|seat| seat.room as usize >= rivals.len()) {
+                rivals.iter_mut().for_each(|rival| rival.seat = None);
+            }
+        }
         Some(Claim {
             device: query.ids.counted().filter(|_| !caps.is_empty())?,
             read_only: query.kind == Kind::Test,
             counts: caps.iter().map(|&cap| plan.caps[cap as usize].count(windows)).collect(),
-            strategies: caps_by_strategy.map(|caps| caps.iter().map(place).collect()).collect(),
+            strategies,
         })
     }
 
     /// Applies the counts that a store gave for the latest claim.
     pub fn settle(&mut self, claim: &Claim, before: &[u32], windows: &Windows) {
-        let mut claimed = claim.strategies.iter();
+        let mut claimed = claim.strategies.iter().zip(claim.winners(before));
         self.candidates.retain(|candidate| {
             if candidate.state != State::Uncounted {
                 return true;
             }
-            let Some(places) = claimed.next() else { return false };
+            let Some((Contender { counts: places, .. }, wins)) = claimed.next() else { return false };
             let counts = places.iter().map(|&place| (&claim.counts[place as usize], before.get(place as usize)));
             let reached = counts.filter(|(count, value)| value.is_none_or(|&value| value >= count.limit));
-            let refused_until = reached.map(|(count, _)| count.window.end).max();
+            let refused_until = reached.map(|(count, _)| count.refuses_until()).max();
             // Any other bid may use up the cap of a strategy that bids now.
             shorten(&mut self.stable_s, refused_until.unwrap_or(i64::MIN), windows);
             candidate.state = State::Bids;
-            refused_until.is_none()
+            wins
         });
     }
 
@@ -224,13 +260,11 @@ impl Decision {
             let price = |id: &MediaId| plan.second_stage_prices.get(id).filter(live).map(|&(_, fen)| fen);
             verdict.ad_prices = ads.iter().map(|ad| price(&ad.strategy)).collect();
         }
+        let mut seating = Seating::default();
         for candidate in self.candidates.iter().filter(|candidate| candidate.state == State::Bids) {
-            let (place, strategy) = (candidate.strategy as usize, &plan.strategies[candidate.strategy as usize]);
-            verdict.bids.push(Bid {
-                strategy: place,
-                id: &strategy.id,
-                price: &strategy.prices[candidate.matched.tier as usize],
-            });
+            if seating.admit(candidate, plan).is_none_or(|left| left.room > 0) {
+                verdict.bids.push(candidate.bid(plan));
+            }
         }
 
         let channel = &plan.channel;

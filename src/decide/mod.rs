@@ -1,22 +1,32 @@
 //! Query + policy + facts + time → verdict, or the facts still needed. Nothing here does I/O or reads a clock.
 
 mod calendar;
+mod candidate;
 mod claim;
 mod decision;
+mod delivered;
 mod facts;
+mod gates;
+mod partner;
 mod pauses;
 mod plan;
+mod predictor;
 mod query;
+mod steer;
 mod strategy;
 mod tracked;
 
 pub use calendar::{Window, Windows};
-pub use claim::{Claim, Count, Counts};
-pub use decision::{Decision, Scratch};
+pub use claim::{Claim, Contender, Count, Counts, Seat, Span};
+pub use decision::{Conditions, Decision, Scratch};
+pub use delivered::{Delivered, Delivery, Flow};
 pub use facts::{Lookup, Member, audience_id};
+pub use gates::Passage;
+pub use partner::Partner;
 pub use pauses::{Pause, Paused};
 pub use plan::{ChannelPlan, Plan};
-pub use query::{Ad, AskedIds, Bid, Kind, Query, Verdict};
+pub use query::{Ad, AskedIds, Bid, Experiments, Kind, Query, Verdict};
+pub use steer::{Pacing, Sharing, Steer};
 pub use strategy::{Refusal, Strategy};
 pub use tracked::Tracked;
 

@@ -3,22 +3,30 @@
 //! Most strategies need the device to be in some audience. Each is listed under those audiences' bits, so a
 //! request looks only at the strategies that its row could satisfy.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use hashbrown::HashMap;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Count, Member, Strategy, Tracked, Windows, audience_id, facts::StoredAudience};
+use super::{
+    Count, Delivered, Delivery, Flow, Member, Partner, Seat, Span, Strategy, Tracked, Windows, audience_id,
+    facts::StoredAudience,
+    gates::{Experiment, Gates},
+    predictor::Predictor,
+};
 use crate::{
     audience::Table,
-    config::{Cap, Channel, Counted, MediaId, Period, Policy, Scope},
+    config::{Cap, Channel, Counted, MediaId, Period, Policy, Regions, Scope},
     text,
 };
 
 pub struct Plan {
     pub table: Arc<Table>,
+    pub regions: Arc<Regions>,
     /// In the order of the settings' channels.
     pub channels: Vec<ChannelPlan>,
+    pub deliveries: Vec<Delivery>,
+    pub partners: Vec<Arc<Partner>>,
 }
 
 pub struct ChannelPlan {
@@ -26,7 +34,7 @@ pub struct ChannelPlan {
     pub strategies: Vec<Strategy>,
     /// By the medium's id as text. Disabled strategies are here too, since their ads may still be showing.
     pub tracked: BTreeMap<String, Arc<Tracked>>,
-    /// Sorted by tenant and period.
+    /// Sorted by tenant and period. A tenant's repeat gaps follow its caps.
     pub(super) caps: Vec<ChannelCap>,
     /// Live and remote audiences. The live ones of a tenant are next to each other.
     pub(super) stored: Vec<StoredAudience>,
@@ -37,31 +45,57 @@ pub struct ChannelPlan {
     pub(super) second_stage_prices: HashMap<MediaId, (usize, u32)>,
     /// False while some tenant has no policy in force: its strategies may arrive at any moment.
     pub(super) complete: bool,
+    /// Whether any tenant does.
+    pub(super) limits_seats: bool,
 }
 
 pub(super) struct ChannelCap {
     tenant: &'static str,
     id: u64,
-    per: Period,
+    lasts: Lasts,
     limit: u32,
-    counted: Counted,
+    is_only_checked: bool,
+}
+
+#[derive(Clone, Copy)]
+enum Lasts {
+    Window(Period),
+    GapMs(u32),
 }
 
 impl ChannelCap {
     pub fn new(tenant: &'static str, cap: &Cap, channel: &str) -> Self {
-        Self { tenant, id: count_id(tenant, cap, channel), per: cap.per, limit: cap.limit, counted: cap.counted }
+        let (id, is_only_checked) = (count_id(tenant, cap, channel), cap.counted != Counted::Bid);
+        Self { tenant, id, lasts: Lasts::Window(cap.per), limit: cap.limit, is_only_checked }
+    }
+
+    fn gap(tenant: &'static str, strategy: &str, length: Duration, channel: &str) -> Self {
+        let id = xxh3_64([tenant, strategy, "gap", channel].join("\n").as_bytes());
+        Self { tenant, id, lasts: Lasts::GapMs(length.as_millis() as u32), limit: 1, is_only_checked: false }
     }
 
     /// As a bid claims it.
     pub fn count(&self, windows: &Windows) -> Count {
-        let Self { tenant, id, per, limit, counted } = *self;
-        Count { tenant, id, per, window: windows.of(per), limit, is_only_checked: counted != Counted::Bid }
+        let Self { tenant, id, lasts, limit, is_only_checked } = *self;
+        let span = match lasts {
+            Lasts::Window(per) => Span::Window(per, windows.of(per)),
+            Lasts::GapMs(length_ms) => Span::Gap { now_ms: windows.now_ms(), length_ms },
+        };
+        Count { tenant, id, span, limit, is_only_checked }
     }
 }
 
 impl Plan {
     /// The table must hold every imported audience that the policies use.
-    pub fn new(channels: &[Channel], policies: &[&Policy], table: Arc<Table>, complete: bool) -> Self {
+    pub fn new(
+        channels: &[Channel],
+        policies: &[&Policy],
+        table: Arc<Table>,
+        regions: Arc<Regions>,
+        complete: bool,
+    ) -> Self {
+        let mut flows = 0;
+        let deliveries = Vec::from_iter(policies.iter().filter_map(|it| Delivery::new(it, channels, &mut flows)));
         let compile = |(number, channel): (usize, &Channel)| {
             let mut plan = ChannelPlan {
                 channel: channel.clone(),
@@ -73,17 +107,33 @@ impl Plan {
                 untriggered: Vec::new(),
                 second_stage_prices: HashMap::new(),
                 complete,
+                limits_seats: policies.iter().any(|policy| policy.seats.is_some()),
             };
-            policies.iter().for_each(|policy| plan.add_tenant(policy, number, &table));
+            let own = deliveries.iter().flat_map(Delivery::flows).filter(|(_, flow)| flow.channel == number);
+            let flows = own.map(|(_, flow)| (&flow.media_id, flow.number as u32)).collect();
+            policies.iter().for_each(|policy| plan.add_tenant(policy, number, &table, &regions, &flows));
             plan
         };
         let channels = channels.iter().enumerate().map(compile).collect();
-        Self { table, channels }
+        let partners = policies.iter().flat_map(|policy| Partner::all(policy)).collect();
+        Self { table, regions, channels, deliveries, partners }
+    }
+
+    /// In the order of their numbers.
+    pub fn flows(&self) -> impl Iterator<Item = (&Delivered, &Flow)> {
+        self.deliveries.iter().flat_map(Delivery::flows)
     }
 }
 
 impl ChannelPlan {
-    fn add_tenant(&mut self, policy: &Policy, channel: usize, table: &Table) {
+    fn add_tenant(
+        &mut self,
+        policy: &Policy,
+        channel: usize,
+        table: &Table,
+        regions: &Regions,
+        flows: &HashMap<&MediaId, u32>,
+    ) {
         let tenant = text::intern(&policy.tenant);
         let mut by_period: Vec<(usize, &Cap)> = policy.caps.iter().enumerate().collect();
         by_period.sort_by_key(|(_, cap)| cap.per);
@@ -101,6 +151,10 @@ impl ChannelPlan {
         }
         let column = |name: &String| table.column(tenant, name);
         let member = |name: &String| column(name).map_or_else(|| stored[name], |(bit, _)| Member::Bit(bit));
+        let experiments =
+            Vec::from_iter(policy.experiments.iter().map(|it| Experiment::new(tenant, it, channel).into()));
+        let seats = policy.seats.map(|room| Seat { group: self.strategies.len() as u32, room });
+        let mut predictors = HashMap::new();
 
         for written in policy.strategies.iter().filter(|strategy| strategy.enabled) {
             let Some(registration) = written.ids.iter().find(|id| id.channel == channel) else { continue };
@@ -122,15 +176,21 @@ impl ChannelPlan {
             if let Some(fen) = written.second_stage_cpc_fen {
                 self.second_stage_prices.insert(registration.id.clone(), (place, fen));
             }
-            let caps = written.caps.iter().map(|&cap| places[cap]).collect();
-            self.strategies.push(Strategy::new(
-                tenant,
-                written,
-                registration.id.clone(),
-                caps,
-                self.channel.terms,
-                &member,
-            ));
+            let mut caps = Vec::from_iter(written.caps.iter().map(|&cap| places[cap]));
+            if let Some(length) = written.repeat_gap {
+                caps.push(self.caps.len() as u32);
+                self.caps.push(ChannelCap::gap(tenant, &written.name, length, &self.channel.name));
+            }
+            let mut strategy =
+                Strategy::new(tenant, written, registration.id.clone(), caps, self.channel.terms, &member);
+            let flow = flows.get(&registration.id).copied();
+            strategy.gates = Gates::new(policy, written, &self.channel, regions, &experiments, flow);
+            strategy.predictor = written.model.as_ref().map(|model| {
+                let compile = || Arc::new(Predictor::new(model, regions, &member));
+                predictors.entry(Arc::as_ptr(model)).or_insert_with(compile).clone()
+            });
+            strategy.seats = seats;
+            self.strategies.push(strategy);
         }
     }
 }

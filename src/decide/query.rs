@@ -1,5 +1,7 @@
 //! What every medium's request is turned into, and what every reply is made from.
 
+use std::net::IpAddr;
+
 use smallvec::SmallVec;
 
 use crate::{
@@ -16,7 +18,24 @@ pub struct Query {
     pub os: Os,
     /// The strategies that the medium asks about, each once. `None` asks about all of the channel's.
     pub asked: Option<AskedIds>,
+    /// As the medium wrote it. Most policies never need it parsed.
+    pub ip: SmallVec<[u8; 48]>,
+    /// The medium's own that the request is in.
+    pub experiments: Experiments,
 }
+
+impl Query {
+    /// What is too long to be an address is left out.
+    pub fn keep_ip(text: &[u8]) -> SmallVec<[u8; 48]> {
+        SmallVec::from_slice(if text.len() <= 48 { text } else { &[] })
+    }
+
+    pub fn address(&self) -> Option<IpAddr> {
+        str::from_utf8(&self.ip).ok()?.trim().parse().ok()
+    }
+}
+
+pub type Experiments = SmallVec<[u32; 4]>;
 
 pub type AskedIds = SmallVec<[i64; 16]>;
 
@@ -50,5 +69,11 @@ pub struct Bid<'a> {
     /// The strategy's place in the channel's plan.
     pub strategy: usize,
     pub id: &'a MediaId,
-    pub price: &'a Price,
+    pub price: Price,
+    /// As its model predicts, if it has one.
+    pub rate: Option<f32>,
+    /// Rate × price, by which bids are ranked.
+    pub value: f32,
+    /// The place and the tag of its experiment's arm.
+    pub arm: Option<(u8, u64)>,
 }

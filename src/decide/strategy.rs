@@ -1,6 +1,8 @@
 //! One strategy on one channel, compiled, and what it makes of a device.
 
-use super::{Query, facts::Member};
+use std::sync::Arc;
+
+use super::{Query, Seat, facts::Member, gates::Gates, predictor::Predictor};
 use crate::{
     audience::Expression,
     config::{self, Condition, Fallback, MediaId, Price, Terms},
@@ -22,6 +24,12 @@ pub struct Strategy {
     pub(super) prices: Vec<Price>,
     /// For each price, how many of the others are lower.
     price_ranks: Vec<usize>,
+    /// For each price, what a predicted rate is multiplied by.
+    pub(super) values: Vec<f32>,
+    pub(super) gates: Option<Box<Gates>>,
+    pub(super) predictor: Option<Arc<Predictor>>,
+    /// All of its tenant's, if it limits them.
+    pub(super) seats: Option<Seat>,
 }
 
 /// Why a strategy is ruled out, whatever its caps say.
@@ -73,8 +81,23 @@ impl Strategy {
             caps,
             tiers: written.tiers.iter().map(|(condition, _)| compile(condition)).collect(),
             price_ranks: ranks(&Vec::from_iter(prices.iter().map(sent))),
+            values: prices.iter().map(|price| (price.factor() * f64::from(price.fen().unwrap_or(1))) as f32).collect(),
             prices,
+            gates: None,
+            predictor: None,
+            seats: None,
         }
+    }
+
+    /// The names of its experiment and of each arm, if it is in one.
+    pub fn arms(&self) -> impl Iterator<Item = (&str, &str)> {
+        let experiment = self.gates.iter().flat_map(|gates| &gates.trial).map(|trial| &trial.experiment);
+        experiment.flat_map(|it| it.arms.iter().map(|arm| (it.name.as_str(), arm.name.as_str())))
+    }
+
+    /// Its place in the plan's flows, if it is steered.
+    pub fn flow(&self) -> Option<usize> {
+        Some(self.gates.as_ref()?.flow? as usize)
     }
 
     pub fn screen(&self, query: &Query, is_member: &impl Fn(&Member) -> Option<bool>) -> Result<Match, Refusal> {
@@ -105,13 +128,14 @@ impl Strategy {
     /// Adds the stored audiences on which the answer or the price still depends.
     pub(super) fn unknowns(&self, is_member: &impl Fn(&Member) -> Option<bool>, wanted: &mut Vec<u32>) {
         let possible_tiers = self.tiers.iter().take_while(|tier| tier.value(is_member) != Some(true));
-        for expression in self.audience.iter().chain(possible_tiers) {
-            expression.unknowns(is_member, &mut |member| {
-                if let Member::Stored(audience) = member {
-                    wanted.push(*audience);
-                }
-            });
-        }
+        let mut want = |member: &Member| {
+            if let Member::Stored(audience) = member {
+                wanted.push(*audience);
+            }
+        };
+        self.audience.iter().chain(possible_tiers).for_each(|expression| expression.unknowns(is_member, &mut want));
+        let weighed = self.predictor.iter().flat_map(|predictor| predictor.audiences());
+        weighed.filter(|member| is_member(member).is_none()).for_each(want);
     }
 }
 
@@ -122,7 +146,7 @@ fn ranks(prices: &[Price]) -> Vec<usize> {
     let common = all_have(|price| price.cpa_fen).or(all_have(|price| price.cpc_fen));
     let level = |price: &Price| {
         let fen = common.and_then(|fen| fen(price)).unwrap_or(1);
-        (price.weight.unwrap_or(1.0) * price.cpc_factor.unwrap_or(1.0) * f64::from(fen), price.cpa_fen, price.cpc_fen)
+        (price.factor() * f64::from(fen), price.cpa_fen, price.cpc_fen)
     };
     let mut levels = Vec::from_iter(prices.iter().map(level));
     levels.sort_by(|a, b| a.0.total_cmp(&b.0).then((a.1, a.2).cmp(&(b.1, b.2))));

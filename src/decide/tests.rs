@@ -41,6 +41,7 @@ pub static TERMS: Terms = Terms {
     max_cache_time: Duration::MAX,
     refusal_is_of_the_device: true,
     id_echo_is_optional: false,
+    is_json: false,
 };
 
 /// Audience `nK` holds the devices with bit K set: in tenant `a` as they are, and in `b` inverted.
@@ -63,9 +64,10 @@ fn policy(tenant: &str, first_id: i64, random: &mut Rng) -> Policy {
         per: random.choice([Period::Hour, Period::Day, Period::Week]).unwrap(),
         scope: Scope::Channel,
     };
-    let price = |random: &mut Rng| Price { cpa_fen: Some(random.u32(..)), ..Price::default() };
+    let price = |random: &mut Rng| Price { cpa_fen: Some(random.u32(..1 << 24)), ..Price::default() };
     let strategy = |id: i64, random: &mut Rng| {
         let caps: Vec<usize> = (0..3).filter(|_| random.u8(0..3) == 0).collect();
+        let repeat_gap = (random.u8(0..6) == 0).then(|| Duration::from_secs(random.u64(1..900)));
         config::Strategy {
             name: id.to_string(),
             enabled: random.u8(0..8) > 0,
@@ -73,30 +75,31 @@ fn policy(tenant: &str, first_id: i64, random: &mut Rng) -> Policy {
             audience: (random.u8(0..8) > 0).then(|| condition(random)),
             os: (random.u8(0..4) == 0).then(|| vec![Os::Ios]),
             fallback: if random.bool() { Fallback::Bid } else { Fallback::Skip },
-            anonymous: caps.is_empty() && random.bool(),
+            anonymous: caps.is_empty() && repeat_gap.is_none() && random.bool(),
+            repeat_gap,
             caps,
             price: price(random),
             tiers: (0..random.u8(0..3)).map(|_| (condition(random), price(random))).collect(),
-            second_stage_cpc_fen: None,
-            add_to: Default::default(),
+            ..Default::default()
         }
     };
     // Sometimes more than fit in one word of a mask.
     let count = if random.u8(0..8) == 0 { 70 } else { random.i64(1..4) };
     Policy {
         tenant: tenant.into(),
-        file: Default::default(),
-        track_keys: Vec::new(),
         live: [(LIVE.into(), config::Expiry::Midnight)].into(),
         remote: [REMOTE.into()].into(),
+        seats: (random.u8(0..4) == 0).then(|| random.u32(1..4)),
         caps: (0..3).map(|n| cap(n, random)).collect(),
         strategies: (first_id..first_id + count).map(|id| strategy(id, random)).collect(),
-        warnings: Vec::new(),
+        ..Default::default()
     }
 }
 
 /// By tenant, cap, device and the start of the window.
 type ModelCounts = HashMap<(String, usize, u32, i64), u32>;
+/// When each strategy's gap for each device ends.
+type ModelGaps = HashMap<(String, u32), i64>;
 
 struct Request {
     /// The first is the one that caps are counted under.
@@ -110,7 +113,7 @@ fn expected(
     policies: &[Policy],
     Request { devices, query, facts_are_late, store_is_late }: &Request,
     windows: &Windows,
-    counts: &mut ModelCounts,
+    (counts, gaps): &mut (ModelCounts, ModelGaps),
 ) -> (Vec<(MediaId, Price)>, Option<u32>) {
     let (mut bids, mut used, mut stable_s, mut others_might_bid) = (Vec::new(), BTreeSet::new(), i64::MAX, false);
     for policy in policies {
@@ -120,6 +123,7 @@ fn expected(
                 is_known.then(|| devices.iter().any(|&device| is_member(&policy.tenant, name, device)))
             })
         };
+        let mut contenders = Vec::new();
         for strategy in policy.strategies.iter().filter(|strategy| strategy.enabled) {
             let in_audience = |in_memory| strategy.audience.as_ref().map_or(Some(true), |c| value(c, in_memory));
             let might_match = (strategy.anonymous || !devices.is_empty())
@@ -147,15 +151,28 @@ fn expected(
             let key = |&cap: &usize| (policy.tenant.clone(), cap, devices[0], windows.of(policy.caps[cap].per).start);
             let reached = strategy.caps.iter().filter(|cap| counts.get(&key(cap)) >= Some(&policy.caps[**cap].limit));
             let refused_until = reached.map(|&cap| windows.of(policy.caps[cap].per).end).max();
-            if !strategy.caps.is_empty() {
+            let is_counted = !strategy.caps.is_empty() || strategy.repeat_gap.is_some();
+            if is_counted {
                 stable_s = stable_s.min(refused_until.filter(|_| !store_is_late).map_or(0, |end| end - windows.now()));
             }
+            let is_in_gap = is_counted && gaps.get(&(strategy.name.clone(), devices[0])) > Some(&windows.now());
             if refused_until.is_none()
-                && (strategy.caps.is_empty() || !store_is_late || strategy.fallback == Fallback::Bid)
+                && !is_in_gap
+                && (!is_counted || !store_is_late || strategy.fallback == Fallback::Bid)
             {
-                used.extend(strategy.caps.iter().map(key));
                 let cheapest = possible_prices(*facts_are_late).into_iter().min_by_key(|price| price.cpa_fen);
-                bids.push((strategy.ids[0].id.clone(), cheapest.unwrap()));
+                contenders.push((strategy, cheapest.unwrap(), Vec::from_iter(strategy.caps.iter().map(key))));
+            }
+        }
+        if let Some(seats) = policy.seats {
+            contenders.sort_by_key(|(_, price, _)| std::cmp::Reverse(price.cpa_fen));
+            contenders.truncate(seats as usize);
+        }
+        for (strategy, price, keys) in contenders {
+            used.extend(keys);
+            bids.push((strategy.ids[0].id.clone(), price));
+            if let Some(gap) = strategy.repeat_gap.filter(|_| query.kind != Kind::Test) {
+                gaps.insert((strategy.name.clone(), devices[0]), windows.now() + gap.as_secs() as i64);
             }
         }
     }
@@ -193,7 +210,7 @@ fn plan(policies: &[Policy], indexes: &[Index]) -> Plan {
         bid_cache_time: Some(seconds(BID_CACHE_S)),
         echo_id: true,
     };
-    Plan::new(&[channel], &Vec::from_iter(policies), Arc::clone(&table), true)
+    Plan::new(&[channel], &Vec::from_iter(policies), Arc::clone(&table), Arc::default(), true)
 }
 
 #[test]
@@ -207,17 +224,18 @@ fn verdicts_and_counts_follow_the_rules_for_any_policy() {
         Index::open(path).unwrap()
     });
     let (mut scratch, mut seen_cache_times) = (Scratch::default(), BTreeSet::new());
-    for seed in 0..150 {
+    for seed in 0..250 {
         let mut random = Rng::with_seed(seed);
         let policies = [policy("a", 0, &mut random), policy("b", 100, &mut random)];
         let whole = plan(&policies, &indexes);
         let (plan, paused) = (&whole.channels[0], &Paused::by_channel(&whole, &BTreeSet::new())[0]);
         let (mut windows, mut now) = (Windows::new(jiff::tz::TimeZone::UTC), 1_800_000_000);
-        let (mut model_counts, mut stored) = (ModelCounts::new(), HashMap::<u64, u32>::new());
+        let (mut model, mut stored, mut gap_ends) = (Default::default(), HashMap::new(), HashMap::new());
         for _ in 0..300 {
             now += if random.u8(0..50) == 0 { random.i64(0..200_000) } else { random.i64(0..30) };
             let (windows, request) = (windows.move_to(now), request(&mut random));
-            let mut decision = Decision::from_memory(plan, paused, &whole.table, &request.query, &mut scratch);
+            let conditions = Conditions { paused, steers: &[], windows };
+            let mut decision = Decision::from_memory(&whole, 0, conditions, &request.query, &mut scratch);
             let lookups = decision.lookups(plan, &request.query);
             for lookup in lookups.iter().filter(|_| !request.facts_are_late) {
                 let device = (0..DEVICES).find(|&device| digest(device).fingerprint() == lookup.fingerprint).unwrap();
@@ -231,20 +249,37 @@ fn verdicts_and_counts_follow_the_rules_for_any_policy() {
                 decision.fall_back(plan);
             }
             if let Some(claim) = decision.claim(plan, &request.query, windows) {
-                let keys = claim.counts.iter().map(|count| count.key(claim.device));
-                let before: Vec<u32> = keys.clone().map(|key| stored.get(&key).copied().unwrap_or(0)).collect();
-                keys.zip(claim.additions(&before))
-                    .for_each(|(key, added)| *stored.entry(key).or_default() += u32::from(added));
+                let value = |count: &Count| match count.span {
+                    Span::Window(..) => stored.get(&count.key(claim.device)).copied().unwrap_or(0),
+                    Span::Gap { now_ms, .. } => {
+                        gap_ends.get(&count.key(claim.device)).map_or(0, |end: &i64| (end - now_ms).max(0) as u32)
+                    }
+                };
+                let before = Vec::from_iter(claim.counts.iter().map(value));
+                for (count, _) in claim.counts.iter().zip(claim.additions(&before)).filter(|(_, is_added)| *is_added) {
+                    match (count.span, count.key(claim.device)) {
+                        (Span::Window(..), key) => *stored.entry(key).or_default() += 1,
+                        (Span::Gap { now_ms, length_ms }, key) => {
+                            _ = gap_ends.insert(key, now_ms + i64::from(length_ms))
+                        }
+                    }
+                }
                 decision.settle(&claim, &before, windows);
             }
             let verdict = decision.verdict(plan, paused, &request.query);
-            let bids = verdict.bids.iter().map(|bid| (bid.id.clone(), *bid.price)).collect();
-            let (wanted, cache_time_s) = expected(&policies, &request, windows, &mut model_counts);
+            let bids: Vec<_> = verdict.bids.iter().map(|bid| (bid.id.clone(), bid.price)).collect();
+            let (wanted, cache_time_s) = expected(&policies, &request, windows, &mut model);
             let cache_time_s = cache_time_s.filter(|_| !lookups.iter().any(|lookup| lookup.is_live));
-            assert_eq!((bids, verdict.cache_time_s), (wanted, cache_time_s), "seed {seed}");
+            assert_eq!(bids, wanted, "seed {seed}");
+            // The model lets a strategy that can get no seat shorten the time, which it need not.
+            let has_seats = policies.iter().any(|policy| policy.seats.is_some());
+            assert!(
+                verdict.cache_time_s == cache_time_s || has_seats && verdict.cache_time_s > cache_time_s,
+                "seed {seed}"
+            );
             seen_cache_times.insert(verdict.cache_time_s);
         }
-        assert_eq!(stored.values().sum::<u32>(), model_counts.values().sum::<u32>(), "seed {seed}");
+        assert_eq!(stored.values().sum::<u32>(), model.0.values().sum::<u32>(), "seed {seed}");
     }
     assert!(seen_cache_times.len() > 100, "reached caps must have set some cache times");
 }

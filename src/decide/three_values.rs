@@ -8,7 +8,7 @@ use fastrand::Rng;
 use super::{Member, Query, Refusal, Strategy};
 use crate::{
     audience::Expression,
-    config::{self, Condition, Fallback, MediaId, Price},
+    config::{self, Condition, MediaId, Price},
 };
 
 /// Takes the audiences' numbers from `names`, one for each of its leaves.
@@ -30,20 +30,8 @@ fn strategy(names: &[u32], random: &mut Rng) -> config::Strategy {
             .chunks(random.usize(1..=names.len()))
             .map(|names| (Condition { written: String::new(), expression: expression(names, random) }, price(random))),
     );
-    config::Strategy {
-        name: String::new(),
-        enabled: true,
-        ids: Vec::new(),
-        audience: Some(tiers.remove(0).0),
-        os: None,
-        caps: Vec::new(),
-        fallback: Fallback::Skip,
-        anonymous: true,
-        price: price(random),
-        tiers,
-        second_stage_cpc_fen: None,
-        add_to: Default::default(),
-    }
+    let audience = Some(tiers.remove(0).0);
+    config::Strategy { audience, anonymous: true, price: price(random), tiers, ..Default::default() }
 }
 
 /// A world has a bit for each audience that the device is in.

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use smallvec::smallvec;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{Claim, Count, Windows, audience_id, plan::ChannelCap};
@@ -66,8 +65,7 @@ impl Tracked {
     pub fn claim(&self, kind: EventKind, device: u64, windows: &Windows) -> Option<Claim> {
         let caps = &self.effects[kind as usize].caps;
         let unlimited = |cap: &ChannelCap| Count { limit: u32::MAX, is_only_checked: false, ..cap.count(windows) };
-        let (counts, strategies) = (caps.iter().map(unlimited).collect(), smallvec![(0..caps.len() as u32).collect()]);
-        (!caps.is_empty()).then_some(Claim { device, read_only: false, counts, strategies })
+        (!caps.is_empty()).then(|| Claim::of_all(device, caps.iter().map(unlimited).collect()))
     }
 
     /// One for all its caps, and one for each live audience.

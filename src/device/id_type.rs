@@ -62,6 +62,10 @@ impl IdType {
         NAMES.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|&(_, id_type)| id_type)
     }
 
+    pub fn names() -> impl Iterator<Item = &'static str> {
+        NAMES.into_iter().map(|(name, _)| name)
+    }
+
     pub fn kind(self) -> IdKind {
         let (Self::Raw(kind) | Self::Md5(kind)) = self;
         kind
@@ -80,7 +84,7 @@ impl FromStr for IdType {
     type Err = String;
 
     fn from_str(name: &str) -> Result<Self, String> {
-        Self::named(name).ok_or_else(|| text::unknown("id type", name, NAMES.map(|n| n.0)))
+        Self::named(name).ok_or_else(|| text::unknown("id type", name, Self::names()))
     }
 }
 

@@ -7,7 +7,9 @@ pub use digest::{Digest, DigestKey, mix};
 pub use id_type::{IdKind, IdType};
 use smallvec::SmallVec;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize, clap::ValueEnum)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Deserialize, serde::Serialize, clap::ValueEnum,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Os {
     Android,

@@ -21,7 +21,7 @@ use super::{
     wheel::Wheel,
 };
 use crate::{
-    decide::{Claim, Counts, Decision, Kind, Query, Scratch},
+    decide::{Claim, Conditions, Counts, Decision, Kind, Query, Scratch, Steer},
     hot::Gate,
     limits,
     media::{self, Adapter},
@@ -39,8 +39,8 @@ const RELEASED_PER_ANSWER: usize = 2;
 pub struct Arrival {
     pub connection: Key,
     pub channel: usize,
-    /// `None` if the body is not a request.
-    query: Option<Query>,
+    /// Or, if the body is not a request, the reply to it.
+    query: Result<Query, Vec<u8>>,
 }
 
 pub enum Handled {
@@ -62,6 +62,8 @@ pub struct Bidder {
     inbox: Arc<Inbox>,
     adapters: Vec<&'static dyn Adapter>,
     snapshot: HeldSnapshot,
+    /// The snapshot's, less the allowances that this worker has used.
+    steers: Vec<Steer>,
     scratch: Scratch,
     reply: Vec<u8>,
     caps: Caps,
@@ -80,12 +82,14 @@ pub struct Bidder {
 
 impl Bidder {
     pub fn new(shared: Arc<Shared>, worker: usize, now: Instant) -> Self {
+        let snapshot = shared.snapshot.load_full();
         Self {
             adapters: shared.settings.channels.iter().map(|channel| media::adapter(channel.terms)).collect(),
             caps: Caps::new(shared.clone(), worker),
             facts: Facts::new(shared.clone()),
             inbox: shared.inboxes[worker].clone(),
-            snapshot: shared.snapshot.load_full().into(),
+            steers: snapshot.steers.clone(),
+            snapshot: snapshot.into(),
             shared,
             worker,
             scratch: Scratch::default(),
@@ -101,10 +105,11 @@ impl Bidder {
 
     pub fn start_round(&mut self, now: Instant, unix_ms: i64) {
         (self.now, self.unix_ms) = (now, unix_ms);
-        self.caps.set_time(unix_ms / 1000);
+        self.caps.windows.move_to_ms(unix_ms);
         let newest = self.shared.snapshot.load();
         if !Arc::ptr_eq(&newest, &self.snapshot) {
             self.snapshot = Arc::clone(&newest).into();
+            self.steers.clone_from(&newest.steers);
         }
     }
 
@@ -113,7 +118,11 @@ impl Bidder {
     }
 
     pub fn read(&self, connection: Key, channel: usize, body: &[u8]) -> Arrival {
-        let query = self.adapters[channel].decode(body);
+        let query = self.adapters[channel].decode(body).ok_or_else(|| {
+            let mut refusal = Vec::new();
+            self.adapters[channel].refuse(body, &mut refusal);
+            refusal
+        });
         query.iter().for_each(|query| self.snapshot.plan.table.prefetch_places(query.ids.all()));
         Arrival { connection, channel, query }
     }
@@ -126,12 +135,19 @@ impl Bidder {
     pub fn handle(&mut self, arrival: &mut Arrival, arrived: Instant, reply: &mut Vec<u8>) -> Handled {
         let (channel, snapshot) = (arrival.channel, &self.snapshot);
         let (plan, paused) = (&snapshot.plan.channels[channel], &snapshot.paused[channel]);
-        let Some(query) = &mut arrival.query else {
-            self.adapters[channel].encode(&Query::default(), &Default::default(), plan.channel.echo_id, reply);
-            self.shared.channel_figures[channel].of(self.worker).count(Outcome::Invalid, None);
-            return Handled::Answered(None);
+        let query = match &mut arrival.query {
+            Ok(query) => query,
+            Err(refusal) => {
+                reply.append(refusal);
+                self.shared.channel_figures[channel].of(self.worker).count(Outcome::Invalid, None);
+                return Handled::Answered(None);
+            }
         };
-        let decision = Decision::from_memory(plan, paused, &snapshot.plan.table, query, &mut self.scratch);
+        let conditions = Conditions { paused, steers: &self.steers, windows: &self.caps.windows };
+        let decision = Decision::from_memory(&snapshot.plan, channel, conditions, query, &mut self.scratch);
+        if query.kind == Kind::Normal {
+            snapshot.count_passages(channel, &self.scratch.passages, self.worker, &mut self.steers);
+        }
         if !decision.waits_for_facts() && !decision.involves_caps(plan) {
             self.conclude(snapshot, channel, query, &decision, None, reply);
             return Handled::Answered(None);
@@ -149,7 +165,8 @@ impl Bidder {
             grant: None,
         };
         let lookups = self.look_up_on_the_node(&mut request);
-        let claim_can_go = lookups.is_empty() || !request.decision.claim_depends_on_facts();
+        let claim_can_go =
+            lookups.is_empty() || !request.decision.claim_depends_on_facts(&request.snapshot.plan.channels[channel]);
         let claim = if claim_can_go { self.count_on_the_node(&mut request) } else { None };
 
         if !lookups.is_empty() || claim.is_some() {
@@ -411,7 +428,11 @@ impl Bidder {
         self.adapters[channel].encode(query, &verdict, plan.channel.echo_id, reply);
 
         for bid in &verdict.bids {
-            snapshot.bids[channel][bid.strategy].of(self.worker).add(1);
+            let figures = &snapshot.figures[channel][bid.strategy];
+            figures.bids.of(self.worker).add(1);
+            if let Some((arm, _)) = bid.arm.filter(|_| query.kind == Kind::Normal) {
+                figures.arms[usize::from(arm)].of(self.worker).bids.add(1);
+            }
         }
         let outcome = match query.kind {
             Kind::Ping => Outcome::Ping,

@@ -4,7 +4,7 @@ use std::{cell::Cell, rc::Rc, sync::Arc};
 
 use super::Shared;
 use crate::{
-    decide::{ChannelPlan, Claim, Count, Decision, Query, Windows},
+    decide::{ChannelPlan, Claim, Count, Decision, Query, Span, Windows},
     hot::Lfu,
     store::{Store, redis::Unwoken},
 };
@@ -64,10 +64,11 @@ pub struct Version {
 pub struct Caps {
     shared: Arc<Shared>,
     worker: usize,
-    /// The counts known to have reached their limit. A key names its window, so none outlives it.
-    reached: Lfu<Version>,
+    /// The counts known to have reached their limit. A key names its window, so none outlives it. A gap's entry
+    /// has the time in ms at which it ends.
+    reached: Lfu<(Version, i64)>,
     generation: u32,
-    windows: Windows,
+    pub windows: Windows,
     pub unwoken: Unwoken,
 }
 
@@ -75,10 +76,6 @@ impl Caps {
     pub fn new(shared: Arc<Shared>, worker: usize) -> Self {
         let (reached, zone) = (Lfu::new(shared.settings.hot_cache_entries), shared.settings.timezone.clone());
         Self { shared, worker, reached, generation: 0, windows: Windows::new(zone), unwoken: Unwoken::default() }
-    }
-
-    pub fn set_time(&mut self, unix_s: i64) {
-        self.windows.move_to(unix_s);
     }
 
     pub fn version(&self, generation: u32, device: u64) -> Version {
@@ -93,8 +90,10 @@ impl Caps {
             self.reached.clear();
         }
         let (version, store, mut hit) = (self.version(generation, device), &self.shared.store, false);
+        let now_ms = self.windows.now_ms();
         decision.refuse_reached(plan, &self.windows, |count| {
-            let cached = self.reached.get(count.key(device)) == Some(&version);
+            let cached =
+                self.reached.get(count.key(device)).is_some_and(|&(then, end_ms)| then == version && now_ms < end_ms);
             hit |= cached;
             cached || fallback_bids(store, device, count) >= count.limit
         });
@@ -104,7 +103,7 @@ impl Caps {
     /// What the store must still be asked, after `recall`.
     pub fn claim(&self, decision: &Decision, plan: &ChannelPlan, query: &Query) -> Option<Claim> {
         let mut claim = decision.waits_for_counts().then(|| decision.claim(plan, query, &self.windows))??;
-        for count in &mut claim.counts {
+        for count in claim.counts.iter_mut().filter(|count| count.window().is_some()) {
             count.limit = count.limit.saturating_sub(fallback_bids(&self.shared.store, claim.device, count));
         }
         self.shared.figures.of(self.worker).cache_misses.add(1);
@@ -127,7 +126,11 @@ impl Caps {
     fn learn(&mut self, claim: &Claim, before: &[u32], version: Version) {
         for ((count, &before), added) in claim.counts.iter().zip(before).zip(claim.additions(before)) {
             if before.saturating_add(added.into()) >= count.limit {
-                self.reached.offer(count.key(claim.device), version);
+                let end_ms = match count.span {
+                    Span::Window(..) => i64::MAX,
+                    Span::Gap { now_ms, length_ms } => now_ms + i64::from(if added { length_ms } else { before }),
+                };
+                self.reached.offer(count.key(claim.device), (version, end_ms));
             }
         }
         self.shared.figures.of(self.worker).cache_entries.set(self.reached.len() as u64);

@@ -1,9 +1,12 @@
 //! What each worker counts.
 
+use std::sync::Arc;
+
 use super::{RECEIPTS, http::STATUSES};
 use crate::{
+    delivery::Seen,
     store::Cause,
-    telemetry::{Histogram, Tally},
+    telemetry::{Histogram, PerWorker, Tally},
 };
 
 #[derive(Clone, Copy)]
@@ -58,4 +61,44 @@ pub struct Figures {
     pub rounds: Tally,
     /// 1 once a worker that is handing over has no connection left.
     pub has_handed_over: Tally,
+}
+
+#[derive(Default)]
+pub struct ArmFigures {
+    pub requests: Tally,
+    pub bids: Tally,
+}
+
+/// What the delivery controllers learn of one strategy on one channel.
+pub struct FlowFigures {
+    /// Offered, and let through.
+    requests: PerWorker<[Tally; 2]>,
+    events: Arc<[Tally; 2]>,
+    reported: [Tally; 4],
+}
+
+impl FlowFigures {
+    /// Events so far may be of any day, so they are left out.
+    pub(super) fn new(events: Arc<[Tally; 2]>, workers: usize) -> Self {
+        let figures = Self { requests: PerWorker::new(workers), events, reported: Default::default() };
+        figures.take_news();
+        figures
+    }
+
+    pub(super) fn count(&self, worker: usize, is_admitted: bool) {
+        let [offered, admitted] = self.requests.of(worker);
+        offered.add(1);
+        admitted.add(is_admitted.into());
+    }
+
+    /// What has happened since the last call. Only one thread at a time may make it.
+    pub fn take_news(&self) -> Seen {
+        let requests = |place: usize| self.requests.sum(|each| &each[place]);
+        let totals = [requests(0), requests(1), self.events[0].get(), self.events[1].get()];
+        std::array::from_fn(|place| {
+            let news = totals[place] - self.reported[place].get();
+            self.reported[place].set(totals[place]);
+            news
+        })
+    }
 }

@@ -13,6 +13,7 @@ mod outbox;
 #[cfg(test)]
 mod simulation;
 mod snapshot;
+mod sync;
 mod ticket;
 mod tracking;
 mod traffic;
@@ -32,11 +33,12 @@ pub use connection::Migrant;
 use crossbeam_queue::SegQueue;
 use crossbeam_utils::atomic::AtomicCell;
 pub use door::make_room_for_connections;
-pub use figures::{ChannelFigures, DEGRADED, Figures, OUTCOMES};
+pub use figures::{ArmFigures, ChannelFigures, DEGRADED, Figures, OUTCOMES};
 pub use http::STATUSES;
 pub use listener::{bind_alone, bind_beside, bind_shared, check_free, listen_on_all};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 pub use snapshot::Snapshot;
+pub use sync::SYNC_RESULTS;
 pub use tracking::RECEIPTS;
 use worker::Worker;
 
@@ -44,7 +46,7 @@ use crate::{
     config::Settings,
     net::Driver,
     store::{Inbox, Store},
-    telemetry::PerWorker,
+    telemetry::{Logbook, PerWorker},
 };
 
 /// What workers are to do with connections.
@@ -67,6 +69,7 @@ pub struct Shared {
     pub store: Store,
     pub figures: PerWorker<Figures>,
     pub channel_figures: Vec<PerWorker<ChannelFigures>>,
+    pub sync_log: Logbook,
     /// One for each worker.
     inboxes: Vec<Arc<Inbox>>,
     duty: AtomicCell<Duty>,
@@ -82,6 +85,7 @@ impl Shared {
             store,
             figures: PerWorker::new(settings.workers),
             channel_figures: settings.channels.iter().map(|_| PerWorker::new(settings.workers)).collect(),
+            sync_log: Logbook::default(),
             duty: AtomicCell::new(Duty::HandOver),
             arrivals: PerWorker::new(settings.workers),
             departures: SegQueue::new(),

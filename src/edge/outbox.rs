@@ -4,7 +4,7 @@ use std::{collections::VecDeque, rc::Rc};
 
 use super::{
     caps::Grant,
-    http::{self, Persistence},
+    http::{self, Style},
     ticket::Ticket,
 };
 use crate::limits;
@@ -27,8 +27,8 @@ impl Run {
         &mut self.bytes
     }
 
-    fn add(&mut self, body: &[u8], grant: Option<Box<Grant>>, persistence: Persistence, spares: &mut Spares) {
-        http::write_ok(body, persistence, self.end(spares));
+    fn add(&mut self, body: &[u8], grant: Option<Box<Grant>>, style: Style, spares: &mut Spares) {
+        http::write_ok(body, style, self.end(spares));
         if let Some(grant) = grant {
             self.grants.push((self.bytes.len(), grant));
         }
@@ -54,7 +54,7 @@ impl Spares {
 pub struct Outbox {
     ready: Run,
     /// Each waiting request, with the replies that are ready behind it.
-    waiting: VecDeque<(Rc<Ticket>, Persistence, Run)>,
+    waiting: VecDeque<(Rc<Ticket>, Style, Run)>,
     /// The bytes in all runs but the last.
     earlier_bytes: usize,
 }
@@ -69,13 +69,13 @@ impl Outbox {
         self.last_run().end(spares)
     }
 
-    pub fn add(&mut self, body: &[u8], grant: Option<Box<Grant>>, persistence: Persistence, spares: &mut Spares) {
-        self.last_run().add(body, grant, persistence, spares);
+    pub fn add(&mut self, body: &[u8], grant: Option<Box<Grant>>, style: Style, spares: &mut Spares) {
+        self.last_run().add(body, grant, style, spares);
     }
 
-    pub fn add_waiting(&mut self, ticket: Rc<Ticket>, persistence: Persistence) {
+    pub fn add_waiting(&mut self, ticket: Rc<Ticket>, style: Style) {
         self.earlier_bytes += self.last_run().bytes.len();
-        self.waiting.push_back((ticket, persistence, Run::default()));
+        self.waiting.push_back((ticket, style, Run::default()));
     }
 
     /// Whether one more request may be taken, after `undecided` others that may all come to wait here.
@@ -91,9 +91,9 @@ impl Outbox {
     /// All that can be sent now.
     pub fn take(&mut self, spares: &mut Spares) -> Option<Run> {
         while let Some((body, grant)) = self.waiting.front().and_then(|(ticket, ..)| ticket.reply.take())
-            && let Some((_, persistence, behind)) = self.waiting.pop_front()
+            && let Some((_, style, behind)) = self.waiting.pop_front()
         {
-            self.ready.add(&body, grant, persistence, spares);
+            self.ready.add(&body, grant, style, spares);
             let offset = self.ready.bytes.len();
             self.ready.bytes.extend_from_slice(&behind.bytes);
             self.ready.grants.extend(behind.grants.into_iter().map(|(end, grant)| (offset + end, grant)));

@@ -3,45 +3,106 @@ use std::{
     sync::Arc,
 };
 
+use super::{
+    figures::{ArmFigures, FlowFigures},
+    sync::Syncing,
+};
 use crate::{
-    decide::{Pause, Paused, Plan, Tracked},
+    config::Settings,
+    decide::{ChannelPlan, Passage, Pause, Paused, Plan, Steer, Strategy, Tracked},
     store::Target,
     telemetry::{PerWorker, Tally},
 };
 
-/// All that a request is decided by. It never changes: a reload or a pause publishes a new one.
+/// All that a request is decided by. It never changes: a reload, a pause or a round of steering publishes a new one.
+#[derive(Clone)]
 pub struct Snapshot {
     pub plan: Arc<Plan>,
     /// Rises whenever the plan is replaced.
     pub generation: u32,
-    pub paused: Vec<Paused>,
+    pub paused: Arc<[Paused]>,
     /// By channel and strategy.
-    pub bids: Vec<Vec<Arc<PerWorker<Tally>>>>,
+    pub figures: Arc<[Vec<StrategyFigures>]>,
     /// By channel, and the medium's id for the strategy.
-    pub targets: Vec<BTreeMap<String, Arc<Target>>>,
+    pub targets: Arc<[BTreeMap<String, Arc<Target>>]>,
+    /// One of each for each of the plan's flows.
+    pub flows: Arc<[Arc<FlowFigures>]>,
+    pub steers: Vec<Steer>,
+    /// By `TENANT/PARTNER`.
+    pub partners: Arc<BTreeMap<String, Syncing>>,
+}
+
+pub struct StrategyFigures {
+    pub bids: Arc<PerWorker<Tally>>,
+    /// One for each arm of its experiment.
+    pub arms: Vec<Arc<PerWorker<ArmFigures>>>,
 }
 
 impl Snapshot {
-    /// Strategies that `previous` had keep their numbers of bids and events.
-    pub fn new(plan: Arc<Plan>, pauses: &BTreeSet<Pause>, previous: Option<&Self>, workers: usize) -> Self {
-        let mut kept = HashMap::new();
-        for (channel, bids) in previous.iter().flat_map(|old| old.plan.channels.iter().zip(&old.bids)) {
-            for (strategy, bids) in channel.strategies.iter().zip(bids) {
-                kept.insert((&channel.channel.name, &strategy.tenant, &strategy.name), bids.clone());
-            }
-        }
-        let bids = plan.channels.iter().map(|channel| {
-            let keys = channel.strategies.iter().map(|s| (&channel.channel.name, &s.tenant, &s.name));
-            keys.map(|key| kept.remove(&key).unwrap_or_else(|| Arc::new(PerWorker::new(workers)))).collect()
+    /// Whatever `previous` had by the same name keeps its figures, and its steer.
+    pub fn new(plan: Arc<Plan>, pauses: &BTreeSet<Pause>, previous: Option<&Self>, settings: &Settings) -> Self {
+        let channels = || 0..plan.channels.len();
+        let targets: Arc<[_]> = channels().map(|channel| targets(&plan, channel, previous)).collect();
+        let (flows, steers): (Vec<_>, _) = flows(&plan, &targets, previous, settings.workers).into_iter().unzip();
+        let partners = plan.partners.iter().map(|partner| {
+            let key = format!("{}/{}", partner.tenant, partner.name);
+            let syncing = Syncing::new(partner, previous.and_then(|old| old.partners.get(&key)), settings);
+            (key, syncing)
         });
+        let figures = |channel: usize| {
+            let old = previous.map(|old| (&old.plan.channels[channel], &old.figures[channel][..]));
+            figures(&plan.channels[channel], old, settings.workers)
+        };
         Self {
-            bids: bids.collect(),
-            targets: (0..plan.channels.len()).map(|channel| targets(&plan, channel, previous)).collect(),
+            figures: channels().map(figures).collect(),
+            flows: flows.into(),
+            steers,
+            targets,
+            partners: Arc::new(partners.collect()),
             generation: previous.map_or(0, |old| old.generation + u32::from(!Arc::ptr_eq(&old.plan, &plan))),
-            paused: Paused::by_channel(&plan, pauses),
+            paused: Paused::by_channel(&plan, pauses).into(),
             plan,
         }
     }
+
+    /// Counts a request in its arms and flows, and takes it from the worker's allowances.
+    pub(super) fn count_passages(
+        &self,
+        channel: usize,
+        passages: &[(usize, Passage)],
+        worker: usize,
+        steers: &mut [Steer],
+    ) {
+        for &(strategy, Passage { arm, is_offered, is_admitted, .. }) in passages {
+            if let Some(arm) = arm {
+                self.figures[channel][strategy].arms[usize::from(arm)].of(worker).requests.add(1);
+            }
+            if let Some(flow) = self.plan.channels[channel].strategies[strategy].flow().filter(|_| is_offered) {
+                self.flows[flow].count(worker, is_admitted);
+                steers[flow].pace.allowance = steers[flow].pace.allowance.saturating_sub(is_admitted.into());
+            }
+        }
+    }
+}
+
+fn figures(
+    plan: &ChannelPlan,
+    old: Option<(&ChannelPlan, &[StrategyFigures])>,
+    workers: usize,
+) -> Vec<StrategyFigures> {
+    let old = old.into_iter().flat_map(|(plan, figures)| plan.strategies.iter().zip(figures));
+    let old: HashMap<_, _> =
+        old.map(|(strategy, figures)| ((strategy.tenant, &strategy.name), (strategy, figures))).collect();
+    let figures = |strategy: &Strategy| {
+        let old = old.get(&(strategy.tenant, &strategy.name));
+        let arm = |names| {
+            let kept = old.and_then(|(old, figures)| old.arms().zip(&figures.arms).find(|(old, _)| *old == names));
+            kept.map_or_else(|| PerWorker::new(workers).into(), |(_, figures)| figures.clone())
+        };
+        let bids = old.map_or_else(|| PerWorker::new(workers).into(), |(_, figures)| figures.bids.clone());
+        StrategyFigures { bids, arms: strategy.arms().map(arm).collect() }
+    };
+    plan.strategies.iter().map(figures).collect()
 }
 
 fn targets(plan: &Plan, channel: usize, previous: Option<&Snapshot>) -> BTreeMap<String, Arc<Target>> {
@@ -52,4 +113,26 @@ fn targets(plan: &Plan, channel: usize, previous: Option<&Snapshot>) -> BTreeMap
         Arc::new(Target { strategy: strategy.clone(), events })
     };
     plan.channels[channel].tracked.iter().map(|(id, strategy)| (id.clone(), target(strategy))).collect()
+}
+
+fn flows(
+    plan: &Plan,
+    targets: &[BTreeMap<String, Arc<Target>>],
+    previous: Option<&Snapshot>,
+    workers: usize,
+) -> Vec<(Arc<FlowFigures>, Steer)> {
+    let mut kept = HashMap::new();
+    for old in previous.iter() {
+        for (_, flow) in old.plan.flows() {
+            kept.insert(flow.id, (old.flows[flow.number].clone(), old.steers[flow.number]));
+        }
+    }
+    let flows = plan.flows().map(|(_, flow)| {
+        kept.remove(&flow.id).unwrap_or_else(|| {
+            // A goal and a category both need tracking.
+            let events = targets[flow.channel][&flow.media_id.to_string()].events.clone();
+            (FlowFigures::new(events, workers).into(), Steer::default())
+        })
+    });
+    flows.collect()
 }

@@ -13,9 +13,9 @@ use super::{
     Duty, Figures, Shared,
     bidder::{Arrival, Bidder, Handled},
     connection::{Connection, Migrant, Stage},
-    http::{self, Event, Persistence, Refusal},
+    http::{self, Event, Persistence, Refusal, Route, Style},
     outbox::{Grants, Spares},
-    tracking,
+    sync, tracking,
 };
 use crate::{
     config::EventKind,
@@ -198,10 +198,13 @@ impl Traffic {
                 (connection.stage, input) = (Stage::Finishing, &[]);
             }
             match event {
-                Ok(Some(Event::Request(head, body))) => match (head.channel, head.tracks) {
-                    (Ok(channel), None) => self.undecided.push((self.bidder.read(key, channel, &body), persistence)),
-                    (Ok(channel), Some(kind)) => self.track(key, channel, kind, &body, persistence),
-                    (Err(refusal), _) => self.refuse(key, refusal, persistence, head.takes_reply_body),
+                Ok(Some(Event::Request(head, body))) => match head.route {
+                    Ok(Route::Bid(channel)) => {
+                        self.undecided.push((self.bidder.read(key, channel, &body), persistence))
+                    }
+                    Ok(Route::Track(channel, kind)) => self.track(key, channel, kind, &body, persistence),
+                    Ok(Route::Sync) => self.sync(key, &body, persistence),
+                    Err(refusal) => self.refuse(key, refusal, persistence, head.takes_reply_body),
                 },
                 Ok(_) => self.say(key, |out| out.extend_from_slice(http::CONTINUE)),
                 Err(refusal) => self.refuse(key, refusal, persistence, true),
@@ -214,7 +217,15 @@ impl Traffic {
         let (tracker, snapshot) = (&self.shared.store.tracker, self.bidder.snapshot());
         let receipt = tracking::take(tracker, snapshot, channel, kind, query, self.round.unix_ms);
         self.shared.channel_figures[channel].of(self.worker).tracking_calls[receipt as usize].add(1);
-        self.say(key, |out| http::write_ok(receipt.body().as_bytes(), persistence, out));
+        self.say(key, |out| http::write_ok(receipt.body().as_bytes(), persistence.into(), out));
+    }
+
+    fn sync(&mut self, key: Key, head: &[u8], persistence: Persistence) {
+        let settings = self.shared.settings.clone();
+        match sync::take(&self.shared, self.worker, self.bidder.snapshot(), head, self.round.unix_ms) {
+            Ok(pixel) => self.say(key, |out| pixel.write(&settings, persistence, out)),
+            Err(refusal) => self.refuse(key, refusal, persistence, true),
+        }
     }
 
     fn refuse(&mut self, key: Key, refusal: Refusal, persistence: Persistence, with_body: bool) {
@@ -238,12 +249,16 @@ impl Traffic {
         for (arrival, persistence) in &mut self.undecided {
             let Some(Connection { outbox, .. }) = &mut self.connections[arrival.connection] else { continue };
             self.reply.clear();
+            let style = Style {
+                persistence: *persistence,
+                is_json: self.shared.settings.channels[arrival.channel].terms.is_json,
+            };
             match self.bidder.handle(arrival, self.round.arrival(), &mut self.reply) {
                 Handled::Answered(grant) => {
-                    outbox.add(&self.reply, grant, *persistence, &mut self.spares);
+                    outbox.add(&self.reply, grant, style, &mut self.spares);
                     self.answered.push(arrival.channel);
                 }
-                Handled::Waiting(ticket) => outbox.add_waiting(ticket, *persistence),
+                Handled::Waiting(ticket) => outbox.add_waiting(ticket, style),
             }
         }
         self.undecided.clear();

@@ -97,7 +97,7 @@ impl Recipe {
         let (mut call, mut longest) = (self.blank_call(), 0);
         for is_ios in [false, true] {
             self.describe_device(&mut call, is_ios, None, &mut fastrand::Rng::with_seed(0));
-            call.ip = Some(Ipv4Addr::BROADCAST);
+            call.ip = Some(Ipv4Addr::BROADCAST.into());
             longest = longest.max(self.medium.write_request(&call).map_err(Error::msg)?.len());
         }
         Ok(longest * self.popularity.devices())
@@ -119,7 +119,7 @@ impl Recipe {
         let id = |&kind| (id_type(kind), audience_id.take().unwrap_or_else(|| format!("{:032x}", random.u128(..))));
         call.ids = kinds[..self.ids_per_device].iter().map(id).collect();
         call.os = os;
-        call.ip = Some(Ipv4Addr::new(random.u8(110..126), random.u8(..), random.u8(..), random.u8(1..255)));
+        call.ip = Some(Ipv4Addr::new(random.u8(110..126), random.u8(..), random.u8(..), random.u8(1..255)).into());
     }
 }
 

@@ -1,6 +1,6 @@
 //! The medium's side of the exchange, for the commands that play it.
 
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 
 use crate::{
     config::MediaId,
@@ -13,7 +13,7 @@ pub trait Caller {
 
     fn write_request(&self, call: &Call) -> Result<Vec<u8>, String>;
 
-    fn read_reply(&self, body: &[u8]) -> Result<Reply, prost::DecodeError>;
+    fn read_reply(&self, body: &[u8]) -> anyhow::Result<Reply>;
 
     /// Judges the reply to a first-stage request as the medium would, and says whether it bids.
     ///
@@ -36,9 +36,11 @@ pub struct Call {
     pub request_id: String,
     pub ids: Vec<(IdType, String)>,
     pub os: Os,
-    pub ip: Option<Ipv4Addr>,
+    pub ip: Option<IpAddr>,
     /// For a medium that names the strategies it asks about.
     pub strategies: Vec<MediaId>,
+    /// The medium's own that the request is in.
+    pub experiments: Vec<u32>,
     pub is_test: bool,
     pub is_ping: bool,
 }

@@ -2,11 +2,14 @@
 
 mod bytedance;
 mod caller;
+mod json;
 mod protobuf;
+mod sync;
 mod tencent;
 mod tracking;
 
 pub use caller::*;
+pub use sync::SyncCall;
 pub use tracking::{Macros, TrackingCall};
 
 use crate::{
@@ -14,7 +17,7 @@ use crate::{
     decide::{Query, Verdict},
 };
 
-const ADAPTERS: [&dyn Adapter; 2] = [&tencent::Tencent, &bytedance::ByteDance];
+const ADAPTERS: [&dyn Adapter; 3] = [&tencent::Tencent, &bytedance::ByteDance, &json::Json];
 
 pub trait Adapter: Caller + Sync {
     fn terms(&self) -> &'static Terms;
@@ -24,8 +27,13 @@ pub trait Adapter: Caller + Sync {
     /// `None` if the body is not a request of this medium.
     fn decode(&self, body: &[u8]) -> Option<Query>;
 
-    /// A default query and verdict must give the medium's no-bid: that is the answer to a bad body.
+    /// A default query and verdict must give the medium's no-bid.
     fn encode(&self, query: &Query, verdict: &Verdict, echo_id: bool, out: &mut Vec<u8>);
+
+    /// The answer to a body that does not decode: a no-bid, with the reason if the protocol has a place for one.
+    fn refuse(&self, _body: &[u8], out: &mut Vec<u8>) {
+        self.encode(&Query::default(), &Verdict::default(), false, out);
+    }
 }
 
 pub fn protocols() -> Vec<&'static Terms> {

@@ -112,7 +112,7 @@ pub struct Reference {
     pub encode: fn(&Query, &Verdict, bool) -> Vec<u8>,
 }
 
-pub const REFERENCES: [Reference; ADAPTERS.len()] = [tencent::tests::REFERENCE, bytedance::tests::REFERENCE];
+pub const REFERENCES: [Reference; 2] = [tencent::tests::REFERENCE, bytedance::tests::REFERENCE];
 
 impl Reference {
     pub fn any_request(&self, random: &mut Rng) -> Vec<u8> {
@@ -135,8 +135,12 @@ impl Reference {
             None => MediaId::Text("s".repeat(random.usize(1..=128))),
         };
         let bids = Vec::from_iter((0..random.u8(..4)).map(|_| (id(random), any_price(random))));
+        let bid = |(id, price)| {
+            let (rate, arm) = (random.bool().then(|| random.f32()), random.bool().then(|| (0, any_number(random))));
+            Bid { strategy: 0, id, price, rate, value: 1.0, arm }
+        };
         let verdict = Verdict {
-            bids: bids.iter().map(|(id, price)| Bid { strategy: 0, id, price }).collect(),
+            bids: bids.iter().map(|(id, price)| (id, *price)).map(bid).collect(),
             cache_time_s: random.bool().then(|| random.u32(1..365 * 86_400)),
             ad_prices: Vec::from_iter((0..random.u8(..12)).map(|_| any_price(random).cpc_fen)),
         };
@@ -160,9 +164,10 @@ impl Reference {
 }
 
 #[test]
-fn every_adapter_has_its_reference() {
+fn every_protobuf_adapter_has_its_reference() {
     let protocol = |adapter: &dyn Adapter| adapter.terms().protocol;
-    assert_eq!(REFERENCES.map(|reference| protocol(reference.adapter)), ADAPTERS.map(protocol));
+    let on_protobuf = Vec::from_iter(ADAPTERS.into_iter().filter(|adapter| !adapter.terms().is_json).map(protocol));
+    assert_eq!(on_protobuf, REFERENCES.map(|reference| protocol(reference.adapter)));
 }
 
 #[test]

@@ -51,7 +51,7 @@ mod tests {
     use super::*;
     use crate::{
         config::Period,
-        decide::{Claim, Count, Lookup, Window, audience_id},
+        decide::{Claim, Count, Lookup, Span, Window, audience_id},
         device::Digest,
     };
 
@@ -61,15 +61,9 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/fixtures/version-1-store.redb.gz");
         let device = Digest::of("d").fingerprint();
-        let count = Count {
-            tenant: "shop",
-            id: 7,
-            per: Period::Hour,
-            window: Window { start: 0, end: 3600 },
-            limit: 3,
-            is_only_checked: false,
-        };
-        let claim = Claim { device, read_only: false, counts: smallvec![count], strategies: smallvec![smallvec![0]] };
+        let span = Span::Window(Period::Hour, Window { start: 0, end: 3600 });
+        let claim =
+            Claim::of_all(device, smallvec![Count { tenant: "shop", id: 7, span, limit: 3, is_only_checked: false }]);
         let audience = audience_id("shop", "today");
         let mut stored = flate2::read::GzDecoder::new(std::fs::File::open(fixture).unwrap());
         std::io::copy(&mut stored, &mut std::fs::File::create(folder.path().join("store.redb")).unwrap()).unwrap();

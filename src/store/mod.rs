@@ -15,11 +15,12 @@ use anyhow::{Context, Result, ensure};
 pub use embedded::Embedded;
 pub use inbox::{Answer, Inbox};
 pub use local::{Entry, LiveFull, LocalCounts, Table};
-pub use tracker::{Event, LOSSES, Target, Tracker};
+pub use tracker::{Event, LOSSES, Tagging, Target, Tracker};
 pub use versions::Versions;
 
 use crate::{
-    decide::{Claim, Lookup, audience_id},
+    decide::{Claim, Lookup, Window, audience_id},
+    delivery::{Exchange, KEPT_S},
     device::mix,
 };
 
@@ -77,6 +78,28 @@ impl Store {
         // Checked last: if the seal comes after this, the write is among the changes that are handed over.
         ensure!(!embedded.live.table.is_sealed(), "this server is being replaced");
         embedded.save(&self.local)
+    }
+
+    /// Makes each tenant's additions, and reads the lines that it wants. May block on Redis. Do not seal the tables
+    /// while it runs.
+    pub fn exchange_totals(&self, exchanges: &[Exchange], now: i64) -> Vec<Option<Vec<Vec<u64>>>> {
+        // The embedded store saves it, so it can never change.
+        let key = |page: &Window, line: u64| mix(line ^ mix(page.start as u64));
+        let on_the_node = |Exchange { additions, wanted, .. }: &Exchange| {
+            for (page, lines) in additions {
+                lines
+                    .iter()
+                    .for_each(|(&line, &amount)| self.local.add_to_total(key(page, line), amount, page.end + KEPT_S));
+            }
+            wanted
+                .iter()
+                .map(|(page, lines)| lines.iter().map(|&line| self.local.total(key(page, line))).collect())
+                .collect()
+        };
+        match self.redis() {
+            Some(cluster) => cluster.exchange_totals(exchanges, now),
+            None => exchanges.iter().map(|exchange| (!self.is_sealed()).then(|| on_the_node(exchange))).collect(),
+        }
     }
 
     /// The counts on the node and, with the embedded store, the live audiences.

@@ -43,6 +43,11 @@ impl Family<'_> {
         }
     }
 
+    /// To six places, so that a 32-bit 0.02 is not written as 0.019999999552965164.
+    pub fn fraction(&mut self, labels: Labels, value: f64) -> fmt::Result {
+        self.0.encode_family(&labels)?.encode_gauge(&((value * 1e6).round() / 1e6))
+    }
+
     pub fn seconds(&mut self, time: Duration) -> fmt::Result {
         self.0.encode_gauge(&time.as_secs_f64())
     }

@@ -2,6 +2,7 @@
 
 mod exposition;
 mod histogram;
+mod logbook;
 mod process;
 
 use std::{
@@ -12,6 +13,7 @@ use std::{
 use crossbeam_utils::CachePadded;
 pub use exposition::{Page, render};
 pub use histogram::Histogram;
+pub use logbook::Logbook;
 pub use process::Process;
 
 /// A count with one writer at a time, which therefore needs no locked instruction. Any thread may read it.

@@ -146,7 +146,13 @@ impl Giver {
             if with_tables {
                 // The embedded store takes events in microseconds, but only until the seal.
                 wait_until(EVENTS_TIME, || shared.store.redis().is_some() || shared.store.tracker.pending() == 0);
-                shared.store.tables().iter().for_each(|table| table.seal());
+                let seal = || shared.store.tables().iter().for_each(|table| table.seal());
+                // Its totals of the day's delivery go with the tables.
+                if shared.store.redis().is_some() {
+                    seal()
+                } else {
+                    self.control.steer_and(seal)
+                }
                 copy_tables(link, shared)?;
             }
             link.say(Message::Yours { pauses: self.control.state().pauses })?;

@@ -2,7 +2,11 @@
 
 use std::borrow::Cow;
 
-use super::{Refusal, chunked::Chunks, head::Head};
+use super::{
+    Refusal,
+    chunked::Chunks,
+    head::{Head, Route},
+};
 use crate::limits;
 
 #[derive(Debug, PartialEq)]
@@ -28,8 +32,8 @@ impl Framer {
         let (head, is_new) = match self.head {
             Some(head) => (head, false),
             None => match self.take_head(input, channels)? {
-                Some((head, query)) if head.tracks.is_some() => {
-                    return Ok(Some(Event::Request(head, query.as_bytes().into())));
+                Some((head, text)) if matches!(head.route, Ok(Route::Track(..) | Route::Sync)) => {
+                    return Ok(Some(Event::Request(head, text.into())));
                 }
                 Some((head, _)) => (head, true),
                 None => return Ok(None),
@@ -59,7 +63,12 @@ impl Framer {
         self.head.is_some() || self.examined > 0
     }
 
-    fn take_head<'a>(&mut self, input: &mut &'a [u8], channels: &[String]) -> Result<Option<(Head, &'a str)>, Refusal> {
+    /// With what stands for the body of a GET.
+    fn take_head<'a>(
+        &mut self,
+        input: &mut &'a [u8],
+        channels: &[String],
+    ) -> Result<Option<(Head, &'a [u8])>, Refusal> {
         // Some clients end a body with a line break that its length leaves out.
         while self.examined == 0
             && let [b'\r' | b'\n', rest @ ..] = *input
@@ -73,8 +82,9 @@ impl Framer {
             return Ok(None);
         }
         Ok(Head::parse(input, channels)?.map(|(head, length, query)| {
+            let text = if matches!(head.route, Ok(Route::Sync)) { &input[..length] } else { query.as_bytes() };
             (self.examined, *input) = (0, &input[length..]);
-            (head, query)
+            (head, text)
         }))
     }
 }

@@ -15,10 +15,18 @@ pub enum Persistence {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Route {
+    /// To this channel.
+    Bid(usize),
+    /// Its query is given in place of a body.
+    Track(usize, EventKind),
+    /// Its whole head is, since no other request needs its cookies read.
+    Sync,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Head {
-    pub channel: Result<usize, Refusal>,
-    /// For a tracking call, whose query is given in place of a body.
-    pub tracks: Option<EventKind>,
+    pub route: Result<Route, Refusal>,
     pub persistence: Persistence,
     /// False for HEAD.
     pub takes_reply_body: bool,
@@ -76,15 +84,14 @@ impl Head {
         }
         let (target, body_bytes) = (request.path.unwrap_or_default(), (!chunked).then(|| stated_length.unwrap_or(0)));
         let (path, query) = target.split_once('?').unwrap_or((target, ""));
-        let route = route(path, channels).and_then(|(channel, tracks)| match (tracks, request.method) {
-            (None, Some("POST")) => Ok((channel, tracks)),
-            (None, _) => Err(Refusal::NotPost),
-            (Some(_), Some("GET")) if body_bytes == Some(0) => Ok((channel, tracks)),
-            (Some(_), _) => Err(Refusal::NotGet),
+        let route = route(path, channels).and_then(|route| match (route, request.method) {
+            (Route::Bid(_), Some("POST")) => Ok(route),
+            (Route::Bid(_), _) => Err(Refusal::NotPost),
+            (_, Some("GET")) if body_bytes == Some(0) => Ok(route),
+            _ => Err(Refusal::NotGet),
         });
         let head = Self {
-            channel: route.map(|(channel, _)| channel),
-            tracks: route.ok().and_then(|(_, tracks)| tracks),
+            route,
             persistence: match (close, is_1_1, keep_alive) {
                 (false, true, _) => Persistence::Implied,
                 (false, false, true) => Persistence::Stated,
@@ -106,18 +113,23 @@ fn content_length(digits: &[u8]) -> Result<usize, Refusal> {
     if length <= limits::BODY_BYTES { Ok(length) } else { Err(Refusal::BodyTooLarge) }
 }
 
-fn route(mut path: &str, channels: &[String]) -> Result<(usize, Option<EventKind>), Refusal> {
+fn route(mut path: &str, channels: &[String]) -> Result<Route, Refusal> {
     // A proxy may send the whole URL.
     if !path.starts_with('/') {
         let after_scheme = path.split_once("://").map_or("", |(_, rest)| rest);
         path = after_scheme.find('/').map_or("", |slash| &after_scheme[slash..]);
     }
     let path = path.trim_end_matches('/');
+    let channel = |name: &str| channels.iter().position(|channel| channel == name);
     let tracking = || {
         let (name, kind) = path.strip_prefix("/track/")?.split_once('/')?;
-        Some((name, Some(EventKind::ALL.into_iter().find(|known| known.name() == kind)?)))
+        Some(Route::Track(channel(name)?, EventKind::ALL.into_iter().find(|known| known.name() == kind)?))
     };
-    let (name, tracks) =
-        path.strip_prefix("/rta/").map(|name| (name, None)).or_else(tracking).ok_or(Refusal::NoSuchChannel)?;
-    Ok((channels.iter().position(|channel| channel == name).ok_or(Refusal::NoSuchChannel)?, tracks))
+    let sync = || path.starts_with("/sync/").then_some(Route::Sync);
+    path.strip_prefix("/rta/")
+        .and_then(channel)
+        .map(Route::Bid)
+        .or_else(tracking)
+        .or_else(sync)
+        .ok_or(Refusal::NoSuchChannel)
 }

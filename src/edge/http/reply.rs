@@ -18,6 +18,7 @@ pub const STATUSES: [(&str, &str); 6] = [
 pub enum Refusal {
     Malformed(&'static str),
     NoSuchChannel,
+    NoSuchPartner,
     NotPost,
     NotGet,
     BodyTooLarge,
@@ -30,7 +31,7 @@ impl Refusal {
     pub fn status(self) -> usize {
         match self {
             Self::Malformed(_) => 0,
-            Self::NoSuchChannel => 1,
+            Self::NoSuchChannel | Self::NoSuchPartner => 1,
             Self::NotPost | Self::NotGet => 2,
             Self::BodyTooLarge => 3,
             Self::UnknownExpectation => 4,
@@ -43,8 +44,9 @@ impl Refusal {
         let cause = match self {
             Self::Malformed(cause) => format!("{cause}\n"),
             Self::NoSuchChannel => { "no such channel; requests go to /rta/CHANNEL, and tracking calls to /track/CHANNEL/impression or /click\n".into() }
+            Self::NoSuchPartner => "no such partner; sync calls go to /sync/TENANT/PARTNER\n".into(),
             Self::NotPost => "a channel takes POST\n".into(),
-            Self::NotGet => "a tracking call is a GET with no body\n".into(),
+            Self::NotGet => "a tracking or sync call is a GET with no body\n".into(),
             Self::BodyTooLarge => format!("a body may have at most {BODY_BYTES} bytes\n"),
             Self::UnknownExpectation => "the only expectation known is 100-continue\n".into(),
             Self::HeadTooLarge => format!("a request may have at most {HEADERS} headers, in {HEAD_BYTES} bytes\n"),
@@ -63,14 +65,30 @@ impl Refusal {
     }
 }
 
+/// What the head of a reply says, besides its length.
+#[derive(Clone, Copy)]
+pub struct Style {
+    pub persistence: Persistence,
+    pub is_json: bool,
+}
+
+impl From<Persistence> for Style {
+    fn from(persistence: Persistence) -> Self {
+        Self { persistence, is_json: false }
+    }
+}
+
 /// The media need no other header, and at their rates every byte is paid for.
-pub fn write_ok(body: &[u8], persistence: Persistence, out: &mut Vec<u8>) {
+pub fn write_ok(body: &[u8], Style { persistence, is_json }: Style, out: &mut Vec<u8>) {
     out.extend_from_slice(b"HTTP/1.1 200 OK\r\n");
+    if is_json {
+        out.extend_from_slice(b"Content-Type: application/json\r\n");
+    }
     end_head(body.len(), persistence, out);
     out.extend_from_slice(body);
 }
 
-fn end_head(body_bytes: usize, persistence: Persistence, out: &mut Vec<u8>) {
+pub fn end_head(body_bytes: usize, persistence: Persistence, out: &mut Vec<u8>) {
     out.extend_from_slice(b"Content-Length: ");
     out.extend_from_slice(itoa::Buffer::new().format(body_bytes).as_bytes());
     out.extend_from_slice(match persistence {

@@ -12,7 +12,11 @@ fn frame(stream: &[u8], mut piece: impl FnMut() -> usize) -> Framed {
         let mut input = &buffer[..];
         loop {
             match framer.next(&mut input, &channels) {
-                Ok(Some(Event::Request(head, body))) => framed.push(Ok((head.channel, head.persistence, body.into()))),
+                Ok(Some(Event::Request(head, body))) => {
+                    let channel =
+                        head.route.map(|route| if let Route::Bid(channel) = route { channel } else { usize::MAX });
+                    framed.push(Ok((channel, head.persistence, body.into())));
+                }
                 Ok(Some(Event::Continue)) => {}
                 Ok(None) => break,
                 Err(refusal) => return [framed, vec![Err(refusal)]].concat(),

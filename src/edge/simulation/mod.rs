@@ -126,7 +126,12 @@ fn check_counts(node: &Node, delivered: &[Delivered], climate: Climate) {
         let falls_back_to_a_bid = cap.strategies == ["eager"] && climate != Climate::Healthy;
         assert!(sent <= cap.limit * (1 + u32::from(falls_back_to_a_bid)), "device {device}, {}: {sent}", cap.per);
 
-        let count = node.redis.seen.values().find(|count| count.per.name() == cap.per).expect("every cap is in use");
+        let count = node
+            .redis
+            .seen
+            .values()
+            .find(|count| count.window().unwrap().0.name() == cap.per)
+            .expect("every cap is in use");
         let [in_redis, orphans] = [&node.redis.counts, &node.redis.orphans]
             .map(|counts| counts.get(&count.key(fingerprint)).copied().unwrap_or(0));
         let on_the_node = node.shared.store.local.get(fingerprint, count);

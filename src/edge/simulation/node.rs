@@ -88,14 +88,14 @@ impl Files {
         store(&index_path, "known", (0..DEVICES).filter(|&device| is_known(device)));
         store(&index_path, "blocked", (0..DEVICES).filter(|&device| is_blocked(device)));
         let index = Index::open(index_path).unwrap();
-        let policy = Policy::load("shop", &policy_path, &settings, &index, &Vec::new).unwrap();
+        let policy = Policy::load("shop", &policy_path, &settings, &index, &Default::default(), &Vec::new).unwrap();
         let table = Table::build(&[(&Columns::new("shop", &index, policy.audiences_in_use()), &index)], None).unwrap();
         Arc::new(Self { settings: settings.into(), policy, table })
     }
 
     fn snapshot(&self, previous: Option<&Snapshot>) -> Snapshot {
-        let plan = Plan::new(&self.settings.channels, &[&self.policy], self.table.clone(), true);
-        Snapshot::new(plan.into(), &BTreeSet::new(), previous, self.settings.workers)
+        let plan = Plan::new(&self.settings.channels, &[&self.policy], self.table.clone(), Arc::default(), true);
+        Snapshot::new(plan.into(), &BTreeSet::new(), previous, &self.settings)
     }
 }
 

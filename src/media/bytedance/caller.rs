@@ -32,6 +32,7 @@ impl Caller for ByteDance {
         let mut request = wire::Req {
             req_id: call.request_id.clone(),
             rta_ids: call.strategies.iter().map(number).collect::<Result<_, _>>()?,
+            vids: call.experiments.iter().map(|&id| id as i32).collect(),
             ..Default::default()
         };
         request.set_platform(match call.os {
@@ -61,7 +62,7 @@ impl Caller for ByteDance {
         Ok(request.encode_to_vec())
     }
 
-    fn read_reply(&self, body: &[u8]) -> Result<Reply, prost::DecodeError> {
+    fn read_reply(&self, body: &[u8]) -> anyhow::Result<Reply> {
         let reply = wire::Rsp::decode(body)?;
         let bids = reply.user_infos.iter().filter(|info| info.is_interested).map(|info| MediaId::Number(info.rta_id));
         Ok(Reply { bids: bids.collect(), fields: fields(&reply) })

@@ -43,6 +43,7 @@ static TERMS: Terms = Terms {
     max_cache_time: Duration::from_secs(365 * 86_400),
     refusal_is_of_the_device: true,
     id_echo_is_optional: false,
+    is_json: false,
 };
 
 static MACROS: Macros = Macros {

@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::{DID_TYPES, wire::Platform};
 use crate::{
-    decide::{AskedIds, Query},
+    decide::{AskedIds, Experiments, Kind, Query},
     device::{IdKind, IdType, Ids, Os},
     limits,
     media::protobuf::each_field,
@@ -13,13 +13,15 @@ use crate::{
 pub fn read(body: &[u8]) -> Option<Query> {
     let (mut id, mut platform, mut did, mut did_type) = ("", 0, "", 0);
     let (mut device, mut asked) = (Device::default(), AskedIds::new());
+    let (mut experiment, mut experiments) = (0, Experiments::new());
     each_field(body, |number, value| {
         match number {
             1 => platform = value.number()? as i32,
             2 => did = value.text()?,
-            3 | 10 => _ = value.number()?,
+            3 => _ = value.number()?,
             6 | 7 | 13 => _ = value.bytes()?,
             9 => did_type = value.number()? as i32,
+            10 => experiment = value.number()? as u32,
             12 => id = value.text()?,
             14 => value.each_number(|rta_id| {
                 // One too many is enough to refuse it by.
@@ -28,27 +30,43 @@ pub fn read(body: &[u8]) -> Option<Query> {
                 }
             })?,
             17 => device.merge(value.bytes()?)?,
-            24 => value.each_number(drop)?,
+            24 => value.each_number(|version| {
+                if experiments.len() <= limits::LISTED_EXPERIMENTS {
+                    experiments.push(version as u32);
+                }
+            })?,
             _ => {}
         }
         Some(())
     })?;
-    if id.len() > limits::REQUEST_ID_BYTES || asked.len() > limits::ASKED_STRATEGIES {
+    if id.len() > limits::REQUEST_ID_BYTES
+        || asked.len() > limits::ASKED_STRATEGIES
+        || experiments.len() > limits::LISTED_EXPERIMENTS
+    {
         return None;
     }
+    experiments.extend((experiment != 0).then_some(experiment));
     let os = match Platform::try_from(platform) {
         Ok(Platform::Android) => Os::Android,
         Ok(Platform::Ios) => Os::Ios,
         _ => Os::Unknown,
     };
-    let mut ids = device.ids();
+    let (ip, mut ids) = (Query::keep_ip(device.ip), device.ids());
     match DID_TYPES.iter().find(|&&(theirs, _)| did_type == theirs as i32) {
         Some(&(_, IdType::Raw(kind))) => ids.add_raw(kind, did),
         Some(&(_, IdType::Md5(kind))) => _ = ids.add_md5(kind, did),
         None => {}
     }
     drop_repeats(&mut asked);
-    Some(Query { id: SmallVec::from_slice(id.as_bytes()), os, ids, asked: Some(asked), ..Query::default() })
+    Some(Query {
+        id: SmallVec::from_slice(id.as_bytes()),
+        os,
+        ids,
+        asked: Some(asked),
+        ip,
+        experiments,
+        kind: Kind::Normal,
+    })
 }
 
 fn drop_repeats(asked: &mut AskedIds) {
@@ -65,6 +83,7 @@ struct Device<'a> {
     android_id_md5: &'a str,
     oaid: &'a str,
     idfa: &'a str,
+    ip: &'a [u8],
     caids: [&'a str; 2],
     caid_versions: [&'a str; 2],
 }
@@ -79,7 +98,8 @@ impl<'a> Device<'a> {
                 4 => self.idfa = value.text()?,
                 6 => self.caids[0] = value.text()?,
                 7 => self.caids[1] = value.text()?,
-                17 | 18 => _ = value.bytes()?,
+                17 => self.ip = value.bytes()?,
+                18 => _ = value.bytes()?,
                 31 => self.caid_versions[0] = value.text()?,
                 32 => self.caid_versions[1] = value.text()?,
                 _ => {}

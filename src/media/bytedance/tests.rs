@@ -48,7 +48,10 @@ fn any_request_is_read_and_any_verdict_written_as_prost_would() {
 
 fn decode(body: &[u8]) -> Option<Query> {
     let request = wire::Req::decode(body).ok()?;
-    if request.req_id.len() > limits::REQUEST_ID_BYTES || request.rta_ids.len() > limits::ASKED_STRATEGIES {
+    if request.req_id.len() > limits::REQUEST_ID_BYTES
+        || request.rta_ids.len() > limits::ASKED_STRATEGIES
+        || request.vids.len() > limits::LISTED_EXPERIMENTS
+    {
         return None;
     }
     let os = match request.platform() {
@@ -57,10 +60,21 @@ fn decode(body: &[u8]) -> Option<Query> {
         Platform::Unknown => Os::Unknown,
     };
     let ids = ids(&request);
+    let ip = Query::keep_ip(request.device.as_ref().map_or(&[], |device| &device.ip));
+    let experiments = request.vids.into_iter().chain(Some(request.experiment).filter(|&id| id != 0));
+    let experiments = experiments.map(|id| id as u32).collect();
     let mut asked = request.rta_ids;
     let mut seen = hashbrown::HashSet::new();
     asked.retain(|&id| seen.insert(id));
-    Some(Query { id: request.req_id.into_bytes().into(), os, ids, asked: Some(asked.into()), ..Query::default() })
+    Some(Query {
+        id: request.req_id.into_bytes().into(),
+        os,
+        ids,
+        asked: Some(asked.into()),
+        ip,
+        experiments,
+        ..Query::default()
+    })
 }
 
 fn encode(query: &Query, verdict: &Verdict, _echo_id: bool) -> Vec<u8> {

@@ -43,12 +43,13 @@ impl Caller for Tencent {
             is_ping: call.is_ping.then_some(true),
             is_test: call.is_test.then_some(true),
             device: Some(device),
+            exps: call.experiments.iter().map(|&id| wire::Experiment { exp_id: Some(id) }).collect(),
             ..Default::default()
         };
         Ok(request.encode_to_vec())
     }
 
-    fn read_reply(&self, body: &[u8]) -> Result<Reply, prost::DecodeError> {
+    fn read_reply(&self, body: &[u8]) -> anyhow::Result<Reply> {
         let reply = wire::RtaResponse::decode(body)?;
         Ok(Reply { fields: fields(&reply), bids: reply.out_target_id.into_iter().map(MediaId::Text).collect() })
     }

@@ -38,6 +38,7 @@ static TERMS: Terms = Terms {
     max_cache_time: Duration::from_secs(7 * 86_400),
     refusal_is_of_the_device: false,
     id_echo_is_optional: true,
+    is_json: false,
 };
 
 static MACROS: Macros = Macros {
@@ -80,13 +81,17 @@ impl Adapter for Tencent {
         reply.number(2, Some(if lists_something || is_ping { BID } else { NO_BID }));
         reply.number(7, verdict.cache_time_s);
         verdict.bids.iter().for_each(|bid| write_id(&mut reply, 10, bid.id));
-        for bid in verdict.bids.iter().filter(|bid| *bid.price != Price::default()) {
+        for bid in
+            verdict.bids.iter().filter(|bid| bid.price != Price::default() || bid.rate.is_some() || bid.arm.is_some())
+        {
             reply.message(12, |target| {
                 write_id(target, 1, bid.id);
                 target.number(3, bid.price.cpc_fen);
                 target.number(5, bid.price.cpa_fen);
                 target.float(6, bid.price.weight);
                 target.float(7, bid.price.cpc_factor);
+                target.number(9, bid.arm.map(|(_, tag)| tag));
+                target.float(11, bid.rate.map(f64::from));
             });
         }
         for (ad, &cpc_fen) in ads {

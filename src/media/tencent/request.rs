@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     config::MediaId,
-    decide::{Ad, Kind, Query},
+    decide::{Ad, Experiments, Kind, Query},
     device::{IdKind, Ids, Os},
     limits,
     media::protobuf::each_field,
@@ -18,7 +18,7 @@ use crate::{
 
 pub fn read(body: &[u8]) -> Option<Query> {
     let (mut id, mut is_ping, mut is_test, mut request_type) = ("", false, false, 0);
-    let (mut device, mut ads) = (Device::default(), Vec::new());
+    let (mut device, mut ads, mut experiments) = (Device::default(), Vec::new(), Experiments::new());
     each_field(body, |number, value| {
         match number {
             1 => id = value.text()?,
@@ -26,7 +26,12 @@ pub fn read(body: &[u8]) -> Option<Query> {
             3 => is_test = value.number()? != 0,
             5 => device.merge(value.bytes()?)?,
             8 => merge_first_number(value.bytes()?, &mut request_type)?,
-            9 => merge_first_number(value.bytes()?, &mut 0)?,
+            9 if experiments.len() == limits::LISTED_EXPERIMENTS => return None,
+            9 => {
+                let mut experiment = 0;
+                merge_first_number(value.bytes()?, &mut experiment)?;
+                experiments.push(experiment as u32);
+            }
             11 if ads.len() == limits::SECOND_STAGE_ADS => return None,
             11 => ads.push(ad(value.bytes()?)?),
             _ => {}
@@ -43,7 +48,8 @@ pub fn read(body: &[u8]) -> Option<Query> {
         () => Kind::Normal,
     };
     let os = SYSTEMS.iter().find(|(theirs, _)| *theirs as i32 == device.os).map_or(Os::Unknown, |&(_, ours)| ours);
-    Some(Query { id: SmallVec::from_slice(id.as_bytes()), kind, os, ids: device.ids(), asked: None })
+    let (id, ip) = (SmallVec::from_slice(id.as_bytes()), Query::keep_ip(device.ip));
+    Some(Query { id, kind, os, ids: device.ids(), asked: None, ip, experiments })
 }
 
 /// For `RequestInfo` and `Experiment`, of which we know field 1 alone.
@@ -78,6 +84,7 @@ struct Device<'a> {
     android_id: &'a str,
     mac: &'a str,
     oaid: &'a str,
+    ip: &'a [u8],
     /// A bit for each `DoubtfulId`.
     doubtful: u32,
     qaids: SmallVec<[Qaid<'a>; 2]>,
@@ -102,7 +109,7 @@ impl<'a> Device<'a> {
                 4 => self.android_id = value.text()?,
                 5 => self.mac = value.text()?,
                 6 => self.oaid = value.text()?,
-                7 => _ = value.bytes()?,
+                7 => self.ip = value.bytes()?,
                 9 => value.each_number(|id| self.doubtful |= 1u32.checked_shl(id as u32).unwrap_or(0))?,
                 10 => _ = value.number()?,
                 13 | 14 if self.qaids.len() + self.openids.len() == limits::LISTED_IDS => return None,

@@ -53,6 +53,7 @@ fn decode(body: &[u8]) -> Option<Query> {
     let listed_ids = request.device.as_ref().map_or(0, |device| device.qaid_infos.len() + device.wx_openid.len());
     if request.id().len() > limits::REQUEST_ID_BYTES
         || listed_ids > limits::LISTED_IDS
+        || request.exps.len() > limits::LISTED_EXPERIMENTS
         || request.ad_infos.len() > limits::SECOND_STAGE_ADS
     {
         return None;
@@ -72,7 +73,9 @@ fn decode(body: &[u8]) -> Option<Query> {
     };
     let device = request.device.unwrap_or_default();
     let os = SYSTEMS.iter().find(|(theirs, _)| *theirs == device.os()).map_or(Os::Unknown, |&(_, ours)| ours);
-    Some(Query { id: request.id.unwrap_or_default().into_bytes().into(), kind, os, ids: ids(device), asked: None })
+    let (ip, experiments) = (Query::keep_ip(device.ip()), request.exps.iter().map(|it| it.exp_id()).collect());
+    let id = request.id.unwrap_or_default().into_bytes().into();
+    Some(Query { id, kind, os, ids: ids(device), asked: None, ip, experiments })
 }
 
 fn encode(query: &Query, verdict: &Verdict, echo_id: bool) -> Vec<u8> {
@@ -82,13 +85,15 @@ fn encode(query: &Query, verdict: &Verdict, echo_id: bool) -> Vec<u8> {
     }
     for bid in &verdict.bids {
         reply.out_target_id.push(bid.id.to_string());
-        if *bid.price != Price::default() {
+        if (bid.price, bid.rate, bid.arm) != (Price::default(), None, None) {
             reply.target_infos.push(wire::TargetInfo {
                 out_target_id: Some(bid.id.to_string()),
                 cpc_price: bid.price.cpc_fen,
                 cpa_price: bid.price.cpa_fen,
                 user_weight_factor: bid.price.weight.map(|weight| weight as f32),
                 cpc_factor: bid.price.cpc_factor.map(|factor| factor as f32),
+                dsp_tag: bid.arm.map(|(_, tag)| tag),
+                pcvr: bid.rate,
                 ..Default::default()
             });
         }

@@ -2,8 +2,8 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::table::{Entry, Table};
-use crate::decide::{Claim, Count, Counts};
+use super::table::{Entry, Shard, Table};
+use crate::decide::{Claim, Count, Counts, Span};
 
 /// Keeps a window's counts through a small step back of the clock.
 const GRACE_S: i64 = 300;
@@ -25,8 +25,7 @@ impl LocalCounts {
     /// table is sealed.
     pub fn claim(&self, claim: &Claim) -> Option<Counts> {
         let mut shard = self.table.shard_of(claim.device);
-        let value = |count: &Count| shard.get(count.key(claim.device)).map_or(0, |entry| entry.value);
-        let before: Counts = claim.counts.iter().map(value).collect();
+        let before: Counts = claim.counts.iter().map(|count| value(&shard, claim.device, count)).collect();
         let additions = claim.additions(&before);
         let added = || claim.counts.iter().zip(&before).zip(&additions).filter(|(_, added)| **added).map(|(c, _)| c);
         let new = added().filter(|(_, before)| **before == 0).count();
@@ -34,8 +33,11 @@ impl LocalCounts {
             return None;
         }
         for (count, before) in added() {
-            let expires = (count.window.end + GRACE_S) as u32;
-            shard.set(Entry { key: count.key(claim.device), value: before + 1, expires });
+            let key = count.key(claim.device);
+            shard.set(match count.span {
+                Span::Window(_, window) => Entry { key, value: before + 1, expires: (window.end + GRACE_S) as u32 },
+                Span::Gap { now_ms, length_ms } => Entry::until_ms(key, now_ms + i64::from(length_ms)),
+            });
         }
         self.mark_used();
         Some(before)
@@ -60,22 +62,41 @@ impl LocalCounts {
     }
 
     pub fn get(&self, device: u64, count: &Count) -> u32 {
-        let entry = self.used.load(Relaxed).then(|| self.table.shard_of(device).get(count.key(device)));
-        entry.flatten().map_or(0, |entry| entry.value)
+        if self.used.load(Relaxed) { value(&self.table.shard_of(device), device, count) } else { 0 }
     }
 
     pub fn take_back(&self, device: u64, counts: &[Count]) {
         let mut shard = self.table.shard_of(device);
         for count in counts {
             if let Some(entry) = shard.get(count.key(device)) {
-                shard.set(Entry { value: entry.value - 1, ..entry });
+                shard.set(Entry { value: count.window().map_or(0, |_| entry.value - 1), ..entry });
             }
         }
+    }
+
+    pub fn total(&self, key: u64) -> u64 {
+        self.table.shard_of(key).get(key).map_or(0, |entry| entry.value.into())
+    }
+
+    /// Policies bound how many totals there are, so a full table takes them too.
+    pub fn add_to_total(&self, key: u64, amount: u64, expires: i64) {
+        let mut shard = self.table.shard_of(key);
+        let total = shard.get(key).map_or(0, |entry| u64::from(entry.value)) + amount;
+        shard.set(Entry { key, value: total.try_into().unwrap_or(u32::MAX), expires: expires as u32 });
     }
 
     pub fn len(&self) -> usize {
         self.table.len()
     }
+}
+
+fn value(shard: &Shard, device: u64, count: &Count) -> u32 {
+    let Some(entry) = shard.get(count.key(device)) else { return 0 };
+    let Span::Gap { now_ms, length_ms } = count.span else { return entry.value };
+    // Workers' clocks differ by a round. One that ends much later than a new one would is from before the clock
+    // was set back, or the gap was shortened.
+    Some(entry.expiry_ms() - now_ms).filter(|left_ms| (0..i64::from(length_ms) + 1000).contains(left_ms)).unwrap_or(0)
+        as u32
 }
 
 #[cfg(test)]
@@ -87,8 +108,8 @@ mod tests {
 
     fn claim(device: u64, window_end: i64) -> Claim {
         let window = Window { start: window_end - 3600, end: window_end };
-        let count = Count { tenant: "t", id: 1, per: Period::Hour, window, limit: 3, is_only_checked: false };
-        Claim { device: mix(device), read_only: false, counts: smallvec![count], strategies: smallvec![smallvec![0]] }
+        let span = Span::Window(Period::Hour, window);
+        Claim::of_all(mix(device), smallvec![Count { tenant: "t", id: 1, span, limit: 3, is_only_checked: false }])
     }
 
     #[test]
@@ -101,6 +122,19 @@ mod tests {
         table.table.sweep(3600 + GRACE_S);
         assert_eq!(table.claim(&claim(0, 7200)), Some(smallvec![0]));
         assert_eq!(table.len(), 1);
+    }
+
+    #[test]
+    fn a_gap_runs_to_its_millisecond_from_the_bid_that_started_it() {
+        let table = LocalCounts::new(10, false);
+        let at = |now_ms| {
+            let span = Span::Gap { now_ms, length_ms: 5000 };
+            Claim::of_all(1, smallvec![Count { tenant: "t", id: 1, span, limit: 1, is_only_checked: false }])
+        };
+        let left_ms = |now_ms| table.claim(&at(now_ms)).unwrap()[0];
+        assert_eq!([60_250, 60_249, 63_000, 65_249, 65_250, 65_251].map(left_ms), [0, 5001, 2250, 1, 0, 4999]);
+        table.take_back(1, &at(65_250).counts);
+        assert_eq!([65_300, 65_301, 10_000].map(left_ms), [0, 4999, 0]);
     }
 
     #[test]

@@ -27,7 +27,7 @@ impl LocalLive {
     pub fn look_up(&self, lookup: &Lookup, now_ms: i64) -> Counts {
         let is_member = |&(_, audience): &(u32, u64)| {
             let key = live_member(audience, lookup.fingerprint);
-            self.table.shard_of(key).get(key).is_some_and(|entry| expiry_ms(entry) > now_ms).into()
+            self.table.shard_of(key).get(key).is_some_and(|entry| entry.expiry_ms() > now_ms).into()
         };
         lookup.audiences.iter().map(is_member).collect()
     }
@@ -42,7 +42,7 @@ impl LocalLive {
                 return Err(LiveFull(self.most_ids));
             }
         }
-        members.iter().for_each(|&key| self.table.shard_of(key).set(entry(key, expiry_ms)));
+        members.iter().for_each(|&key| self.table.shard_of(key).set(Entry::until_ms(key, expiry_ms)));
         Ok(())
     }
 
@@ -50,7 +50,7 @@ impl LocalLive {
     pub fn add_one(&self, member: u64, expiry_ms: i64) -> bool {
         let mut shard = self.table.shard_of(member);
         let has_room = shard.len() < self.most_ids / self.table.shard_count() || shard.get(member).is_some();
-        (has_room && !self.table.is_sealed()).then(|| shard.set(entry(member, expiry_ms))).is_some()
+        (has_room && !self.table.is_sealed()).then(|| shard.set(Entry::until_ms(member, expiry_ms))).is_some()
     }
 
     pub fn remove(&self, members: &[u64]) {
@@ -65,16 +65,6 @@ impl LocalLive {
     pub fn len(&self) -> usize {
         self.table.len()
     }
-}
-
-/// An entry expires on a whole second; its value says how many milliseconds earlier the member does.
-fn entry(key: u64, expiry_ms: i64) -> Entry {
-    let expires = (expiry_ms as u64).div_ceil(1000);
-    Entry { key, value: (expires * 1000 - expiry_ms as u64) as u32 + 1, expires: expires as u32 }
-}
-
-fn expiry_ms(entry: Entry) -> i64 {
-    i64::from(entry.expires) * 1000 - i64::from(entry.value - 1)
 }
 
 #[cfg(test)]

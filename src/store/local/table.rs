@@ -26,6 +26,16 @@ pub struct Entry {
 impl Entry {
     pub const BYTES: usize = 16;
 
+    /// An entry expires on a whole second. The value of this one says how many milliseconds earlier it ends.
+    pub fn until_ms(key: u64, expiry_ms: i64) -> Self {
+        let expires = (expiry_ms as u64).div_ceil(1000);
+        Self { key, value: (expires * 1000 - expiry_ms as u64) as u32 + 1, expires: expires as u32 }
+    }
+
+    pub fn expiry_ms(self) -> i64 {
+        i64::from(self.expires) * 1000 - i64::from(self.value - 1)
+    }
+
     /// The store's file and a takeover both use this form, so it can never change.
     pub fn encode_all(entries: &[Self]) -> Vec<u8> {
         let bits =

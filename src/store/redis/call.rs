@@ -67,6 +67,7 @@ pub static COUNT: Script = script!("count.lua");
 pub static EVENT: Script = script!("event.lua");
 pub static LIVE: Script = script!("live.lua");
 pub static SWAP: Script = script!("swap.lua");
+pub static TOTALS: Script = script!("totals.lua");
 
 #[derive(Clone)]
 pub enum Call {

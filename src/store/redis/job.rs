@@ -130,9 +130,9 @@ impl Job {
     /// Appends the job's next command, and ASKING before it where that is due.
     pub fn write(&mut self, layout: &Layout, session: &mut Session, now: i64, pipeline: &mut Pipeline) {
         let known = session.buckets[self.partition()];
-        for count in self.work.claim().map(|claim| unconfirmed(claim, &self.buckets)).unwrap_or_default() {
-            let same_window = known[count.per as usize].filter(|(start, _)| *start == count.window.start);
-            self.buckets[count.per as usize] = same_window.map(|(_, buckets)| buckets);
+        for (per, window) in self.work.claim().map(|claim| unconfirmed(claim, &self.buckets)).unwrap_or_default() {
+            let same_window = known[per as usize].filter(|(start, _)| *start == window.start);
+            self.buckets[per as usize] = same_window.map(|(_, buckets)| buckets);
         }
         let call = match &self.work {
             Work::Ask(ask) => match &ask.question {
@@ -178,10 +178,10 @@ impl Job {
             _ => None,
         };
         let windows = self.work.claim().map(|claim| unconfirmed(claim, &self.buckets)).unwrap_or_default();
-        for (place, count) in windows.into_iter().enumerate() {
+        for (place, (per, window)) in windows.into_iter().enumerate() {
             let buckets = resized.as_ref().and_then(|sizes| sizes.get(place)).unwrap_or(&layout.proposed_buckets);
-            self.buckets[count.per as usize] = Some(*buckets);
-            session.buckets[self.partition()][count.per as usize] = Some((count.window.start, *buckets));
+            self.buckets[per as usize] = Some(*buckets);
+            session.buckets[self.partition()][per as usize] = Some((window.start, *buckets));
         }
         if resized.is_some() { Next::Resized } else { Next::Done(reply) }
     }
@@ -213,6 +213,10 @@ impl Job {
     /// The key of one of the job's buckets of counts, if it has any.
     pub fn bucket_key(&self, layout: &Layout) -> Option<Word> {
         let claim = self.work.claim()?;
-        Some(layout.bucket_key(claim.device, claim.counts.first()?, &self.buckets))
+        Some(layout.bucket_key(
+            claim.device,
+            claim.counts.iter().find(|count| count.window().is_some())?,
+            &self.buckets,
+        ))
     }
 }

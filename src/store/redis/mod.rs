@@ -14,6 +14,7 @@ mod shard;
 #[cfg(test)]
 pub mod simulated;
 mod topology;
+mod totals;
 mod wire;
 
 use std::{

@@ -1,4 +1,4 @@
-//! Takes impressions and clicks from the workers to the store, so that no tracking call waits for it.
+//! Takes impressions, clicks and partners' tags from the workers to the store, so that no call waits for it.
 //!
 //! An event is first noted under its own id, which finds repeats across nodes. Only a new one is then counted, and put
 //! in live audiences, under each of its device's ids. Those are on different shards, so each is a step of its own.
@@ -24,7 +24,7 @@ use tokio::{sync::Notify, task::coop::consume_budget, time::sleep_until};
 
 use super::{Store, redis};
 use crate::{
-    config::{EventKind, Settings},
+    config::{EventKind, Expiry, Settings},
     decide::{Tracked, Windows},
     limits,
     telemetry::Tally,
@@ -54,9 +54,22 @@ impl Event {
     }
 }
 
+/// One user, and the live audiences that a partner's tags put it in.
+pub struct Tagging {
+    pub tenant: &'static str,
+    pub id: u64,
+    pub audiences: Vec<(u64, Expiry)>,
+    pub unix_ms: i64,
+}
+
+enum Arrival {
+    Event(Event),
+    Tagging(Tagging),
+}
+
 #[derive(Default)]
 pub struct Tracker {
-    arrivals: SegQueue<Event>,
+    arrivals: SegQueue<Arrival>,
     /// The writes of all events that have been taken, whether or not they have become steps yet.
     pending: AtomicUsize,
     bell: Notify,
@@ -70,10 +83,21 @@ impl Tracker {
     pub fn offer(&self, mut event: Event) -> bool {
         event.ids.sort_unstable();
         event.ids.dedup();
-        let has_room = self.pending() + event.writes() <= limits::TRACKING_BACKLOG;
+        self.admit(event.writes(), Arrival::Event(event))
+    }
+
+    /// Returns whether there was room.
+    pub fn offer_tags(&self, mut tagging: Tagging) -> bool {
+        tagging.audiences.sort_unstable_by_key(|&(audience, _)| audience);
+        tagging.audiences.dedup();
+        tagging.audiences.is_empty() || self.admit(tagging.audiences.len(), Arrival::Tagging(tagging))
+    }
+
+    fn admit(&self, writes: usize, arrival: Arrival) -> bool {
+        let has_room = self.pending() + writes <= limits::TRACKING_BACKLOG;
         if has_room {
-            self.pending.fetch_add(event.writes(), Relaxed);
-            self.arrivals.push(event);
+            self.pending.fetch_add(writes, Relaxed);
+            self.arrivals.push(arrival);
             self.bell.notify_one();
         }
         has_room
@@ -90,8 +114,11 @@ impl Store {
         let (tracker, mut running) = (&self.tracker, FuturesUnordered::new());
         let mut steps = Steps { tracker, backlog: Backlog::new(), windows: Windows::new(settings.timezone.clone()) };
         loop {
-            while let Some(event) = tracker.arrivals.pop() {
-                steps.begin(event, settings.store.repeat_window.as_secs() as i64);
+            while let Some(arrival) = tracker.arrivals.pop() {
+                match arrival {
+                    Arrival::Event(event) => steps.begin(event, settings.store.repeat_window.as_secs() as i64),
+                    Arrival::Tagging(it) => steps.join(it.tenant, it.id, &it.audiences, it.unix_ms),
+                }
                 // The Redis clients share this thread.
                 consume_budget().await;
             }
@@ -140,10 +167,14 @@ impl Steps<'_> {
         for id in ids {
             let claim = target.strategy.claim(kind, id, self.windows.move_to(unix_ms / 1000));
             claim.into_iter().for_each(|claim| self.add(Step::Count(claim.into())));
-            for &(audience, expiry) in target.strategy.live_audiences(kind) {
-                let expiry_ms = self.windows.expiry_ms(expiry, unix_ms);
-                self.add(Step::Live { tenant: target.strategy.tenant, audience, id, expiry_ms });
-            }
+            self.join(target.strategy.tenant, id, target.strategy.live_audiences(kind), unix_ms);
+        }
+    }
+
+    fn join(&mut self, tenant: &'static str, id: u64, audiences: &[(u64, Expiry)], unix_ms: i64) {
+        for &(audience, expiry) in audiences {
+            let expiry_ms = self.windows.expiry_ms(expiry, unix_ms);
+            self.add(Step::Live { tenant, audience, id, expiry_ms });
         }
     }
 

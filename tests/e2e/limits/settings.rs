@@ -13,8 +13,13 @@ fn with_audience(expression: &str) -> String {
     format!("{LIVE}{POLICY}[strategies.s]\nids = {{ tencent = 's' }}\naudience = '{expression}'")
 }
 
+/// The text so many times, with a number for its `N`.
+fn numbered(text: &str, count: usize) -> String {
+    (0..count).map(|number| text.replace('N', &number.to_string())).collect()
+}
+
 fn caps(caps: usize) -> String {
-    String::from_iter((0..caps).map(|number| format!("[caps.c{number}]\ncount='bid'\nlimit=1\nper='day'\n")))
+    numbered("[caps.cN]\ncount='bid'\nlimit=1\nper='day'\n", caps)
 }
 
 #[test]
@@ -26,6 +31,32 @@ fn a_policy_is_applied_at_each_limit_and_refused_one_past_it() {
         (32, |depth| with_audience(&format!("{}a{}", "(".repeat(depth), ")".repeat(depth))), "at most 32 deep"),
         (32, |depth| with_audience(&format!("{}a", "not ".repeat(depth))), "at most 32 deep"),
         (256, |count| caps(count) + POLICY, "at most 256 caps"),
+        (3600, |seconds| format!("{POLICY}[strategies.s]\nids.bytedance = 2\nrepeat_gap = '{seconds}s'"), "to 1h"),
+        (64, |count| numbered("partners.pN = {}\n", count) + POLICY, "at most 64 partners"),
+        (64, |count| numbered("experiments.eN.arms = [{name='a',percent=9}]\n", count) + POLICY, "at most 64 exp"),
+        (
+            64,
+            |count| format!("experiments.e.arms = [{}]\n{POLICY}", numbered("{name='N',percent=1},", count)),
+            "to 64 arms",
+        ),
+        (
+            256,
+            |count| {
+                let targets = numbered(&format!("shares.targets.cN = {}\n", 100.0 / count as f64), count);
+                format!("track_keys = ['k']\n{targets}{POLICY}")
+            },
+            "at most 256 categories",
+        ),
+        (
+            4_000_000_000,
+            |goal| format!("track_keys = ['k']\n{POLICY}goal = {{ count = 'click', per_day = {goal} }}"),
+            "to 4000000000",
+        ),
+        (
+            2048,
+            |bytes| format!("partners.p.redirect = '{:x<bytes$}'\n{POLICY}", "http://p/?{uid}"),
+            "at most 2048 bytes",
+        ),
         (400, |days| format!("[live.a]\nexpires = '{days}d'\n{POLICY}"), "at most 400 days"),
         (64, |chars| format!("[live.'{}']\nexpires = '1h'\n{POLICY}", "流".repeat(chars)), "use 1 to 64 letters"),
         (128, |bytes| POLICY.replace("s.all", &format!("s.{}", "s".repeat(bytes))), "1 to 128 bytes"),
@@ -103,4 +134,25 @@ fn a_setting_is_accepted_at_its_limit_and_refused_one_past_it() {
     assert_accepted(check(channel(64)));
     assert_refused(check(channel(65)), "use 1 to 64 letters");
     assert_refused(check("#".repeat(4 << 20)), "larger than");
+}
+
+#[test]
+fn models_and_regions_are_taken_at_each_limit_and_refused_one_past_it() {
+    let node = Node::new(&one_worker(), POLICY).with_json_and_regions();
+    let model = |audiences: usize| {
+        let weights = numbered("\"aN\":1,", audiences);
+        format!(r#"{{"version":1,"intercept":0,"base_rate":0.1,"audiences":{{{}}}}}"#, weights.trim_end_matches(','))
+    };
+    let check = |models: usize, audiences: usize, regions: usize| {
+        (0..models).for_each(|number| node.write(&format!("tenants/shop/{number}"), model(audiences)));
+        let strategies = numbered("strategies.N = { ids.tencent = 'N', model = 'N' }\n", models);
+        node.write("tenants/shop.toml", numbered("live.aN.expires = '1h'\n", audiences) + &strategies);
+        node.write("regions.csv", format!("10.0.0.0/8{}", numbered(",rN", regions)));
+        run(&node, &["check"])
+    };
+    assert_accepted(check(64, 1, 8));
+    assert_accepted(check(1, 4096, 1));
+    assert_refused(check(65, 1, 1), "at most 64 models");
+    assert_refused(check(1, 4097, 1), "at most 4096 audiences");
+    assert_refused(check(1, 1, 9), "at most 8 regions");
 }

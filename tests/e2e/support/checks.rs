@@ -19,6 +19,15 @@ impl Node {
         assert!(!ran.ok && !ran.stderr.contains("panicked"), "{words:?} should fail with {parts:?}: {ran:?}");
         assert_mentions(&ran.stderr, parts);
     }
+
+    /// `check` must refuse each policy, and say the text beside it.
+    #[track_caller]
+    pub fn assert_refuses_each(&self, cases: &[(&str, &str)]) {
+        for (policy, cause) in cases {
+            self.write("tenants/shop.toml", policy);
+            self.assert_fails(&["check"], &[cause]);
+        }
+    }
 }
 
 impl Medium {

@@ -2,7 +2,7 @@
 
 use std::{fs, path::PathBuf, process::Command};
 
-use super::Node;
+use super::{Node, midday_zone};
 
 fn library() -> PathBuf {
     let folders = fs::read_dir("/usr/lib").unwrap().map(|entry| entry.unwrap().path());
@@ -15,6 +15,17 @@ impl Node {
     pub fn set_clock(&self, setting: &str) {
         self.write("clock.new", format!("{setting}\n"));
         fs::rename(self.path("clock.new"), self.path("clock")).unwrap();
+    }
+
+    /// In UTC, with the clock standing at this time. Timers go on running.
+    pub fn started_at(mut self, time: &str) -> Self {
+        let settings = fs::read_to_string(self.path("rta-edge.toml")).unwrap();
+        self.write("rta-edge.toml", settings.replace(&midday_zone(), "UTC"));
+        self.set_clock(time);
+        let mut serve = self.on_the_set_clock(self.command(&["serve"]));
+        serve.env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
+        self.start(serve);
+        self
     }
 
     pub fn on_the_set_clock(&self, mut serve: Command) -> Command {

@@ -95,6 +95,21 @@ impl Medium {
         bytedance_bids(&self.call("bytedance", &bytedance_request(oaid, rta_ids)))
     }
 
+    /// On channel `own`.
+    pub fn json(&mut self, request: serde_json::Value) -> serde_json::Value {
+        self.send(http_post("own", request.to_string().as_bytes()));
+        let reply = self.receive();
+        assert_eq!(reply.status, 200, "{reply:?}");
+        serde_json::from_slice(&reply.body).unwrap()
+    }
+
+    /// The strategies that bid, in the reply's order.
+    pub fn json_bids(&mut self, request: serde_json::Value) -> Vec<String> {
+        let reply = self.json(request);
+        assert!(reply["error"].is_null(), "{reply}");
+        reply["bids"].as_array().unwrap().iter().map(|bid| bid["strategy"].as_str().unwrap().into()).collect()
+    }
+
     /// Makes a tracking call to what follows `/track/`, and returns the reply's `ret`.
     pub fn track(&mut self, target: &str) -> u64 {
         self.send(format!("GET /track/{target} HTTP/1.1\r\nHost: rta\r\n\r\n"));

@@ -13,6 +13,9 @@ use super::{Medium, Process, Signal, free_port, md5, midday_zone, wait_for};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_rta-edge");
 
+pub const REGIONS: &str =
+    "range,country,province\n10.1.0.0/16,CN,Beijing\n10.2.0.0/16,CN,Fujian\n2001:db8::/32,CN,Fujian\n";
+
 /// Lines for the tables of rta-edge.toml. There are two channels, named after their protocols.
 #[derive(Clone)]
 pub struct Setup {
@@ -63,6 +66,16 @@ impl Node {
              [channels.bytedance]\nprotocol = \"bytedance\"\n{channels}\n"
         );
         self.write("rta-edge.toml", settings);
+    }
+
+    /// Adds a channel `own` that speaks JSON, and the table of regions `REGIONS`.
+    pub fn with_json_and_regions(self) -> Self {
+        let settings = fs::read_to_string(self.path("rta-edge.toml")).unwrap();
+        let channel =
+            "[channels.own]\nprotocol = 'json'\ndeadline = '10s'\nno_bid_cache_time = '7d'\nbid_cache_time = '7d'";
+        self.write("rta-edge.toml", format!("regions_file = 'regions.csv'\n{settings}{channel}\n"));
+        self.write("regions.csv", REGIONS);
+        self
     }
 
     pub fn path(&self, file: &str) -> PathBuf {
@@ -160,13 +173,19 @@ impl Node {
     /// The sum of the series whose labels include all of these, each written as `name="value"`.
     #[track_caller]
     pub fn metric(&self, name: &str, labels: &[&str]) -> u64 {
+        self.fraction(name, labels) as u64
+    }
+
+    /// The same, for series that are not whole numbers.
+    #[track_caller]
+    pub fn fraction(&self, name: &str, labels: &[&str]) -> f64 {
         let page = self.admin("GET", "/metrics").1;
         let is_wanted = |line: &&str| {
             line.strip_prefix(name).is_some_and(|rest| rest.starts_with(['{', ' ']))
                 && labels.iter().all(|label| line.contains(label))
         };
         let values =
-            page.lines().filter(is_wanted).map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap());
+            page.lines().filter(is_wanted).map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap());
         values.reduce(|a, b| a + b).unwrap_or_else(|| panic!("no series {name} {labels:?}"))
     }
 }

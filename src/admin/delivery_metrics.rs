@@ -1,0 +1,111 @@
+//! The series of goals, shares, experiments and id sync. Every label comes from a policy, so policies bound them.
+
+use std::{fmt, sync::atomic::Ordering::Relaxed};
+
+use crate::{
+    control::Control,
+    decide::{Steer, Windows},
+    delivery::{CategoryStatus, GoalStatus, Status},
+    edge::{ArmFigures, SYNC_RESULTS, Shared},
+    store::unix_now,
+    telemetry::{Page, Tally},
+};
+
+pub fn goals_and_shares(page: &mut Page, control: &Control) -> fmt::Result {
+    let (tenants, mut windows) =
+        (control.delivery_status.load(), Windows::new(control.shared.settings.timezone.clone()));
+    let windows = windows.move_to(unix_now());
+    let mut family = page.gauge("rta_delivery_timestamp_seconds", "When a tenant's totals were last read.")?;
+    tenants.iter().try_for_each(|(tenant, status)| family.value(&[("tenant", tenant)], status.as_of as u64))?;
+
+    let pace = |goal: &GoalStatus| goal.steer.pacing(goal.fallback, windows).rate.into();
+    let figures: [(_, &dyn Fn(&GoalStatus) -> f64, _); _] = [
+        ("rta_goal_events", &|goal| goal.goal as f64, "A strategy's daily goal."),
+        ("rta_goal_delivered_events", &|goal| goal.delivered as f64, "Its events today, on all nodes."),
+        ("rta_goal_planned_events", &|goal| goal.planned as f64, "What its plan has for this time of day."),
+        ("rta_pace_ratio", &pace, "The part of its requests on which it may bid."),
+    ];
+    for (name, value, help) in figures {
+        let mut family = page.gauge(name, help)?;
+        for (tenant, goal) in tenants.iter().flat_map(|(tenant, it)| it.goals.iter().map(move |goal| (tenant, goal))) {
+            family.fraction(&[("tenant", tenant), ("strategy", &goal.strategy)], value(goal))?;
+        }
+    }
+
+    let share = |status: &Status, category: &CategoryStatus| {
+        category.impressions as f64 / status.categories.iter().map(|it| it.impressions).sum::<u64>().max(1) as f64
+    };
+    let sharing = |status: &Status, category: &CategoryStatus| {
+        Steer { as_of: status.as_of, share: category.stance.sharing, ..Steer::default() }.sharing(windows)
+    };
+    type Figure<'a> = (&'a str, &'a dyn Fn(&Status, &CategoryStatus) -> f64, &'a str);
+    let figures: [Figure; _] = [
+        ("rta_share_impressions", &|_, it| it.impressions as f64, "A category's impressions today, on all nodes."),
+        ("rta_share_ratio", &share, "Its part of those of all the tenant's categories."),
+        ("rta_share_target_ratio", &|_, it| it.target, "The part that it should have."),
+        ("rta_share_boost_ratio", &|all, it| sharing(all, it).boost.into(), "What its weights are multiplied by."),
+        (
+            "rta_share_bid_ratio",
+            &|all, it| sharing(all, it).rate.into(),
+            "The part of its requests on which it may bid.",
+        ),
+        (
+            "rta_share_lacks_supply",
+            &|_, it| it.stance.lacks_supply.into(),
+            "1 while others are not held back for its sake.",
+        ),
+    ];
+    for (name, value, help) in figures {
+        let mut family = page.gauge(name, help)?;
+        for (tenant, status) in tenants.iter() {
+            for category in &status.categories {
+                family.fraction(&[("tenant", tenant), ("category", &category.name)], value(status, category))?;
+            }
+        }
+    }
+    Ok(())
+}
+
+pub fn experiments(page: &mut Page, shared: &Shared) -> fmt::Result {
+    let snapshot = shared.snapshot.load_full();
+    type Figure = (&'static str, fn(&ArmFigures) -> &Tally, &'static str);
+    let figures: [Figure; _] = [
+        ("rta_experiment_requests_total", |arm| &arm.requests, "Requests in an arm that a strategy might have bid on."),
+        ("rta_experiment_bids_total", |arm| &arm.bids, "Those on which it did."),
+    ];
+    for (name, tally, help) in figures {
+        let mut family = page.counter(name, help)?;
+        for (plan, figures) in snapshot.plan.channels.iter().zip(snapshot.figures.iter()) {
+            for (strategy, figures) in plan.strategies.iter().zip(figures) {
+                for ((experiment, arm), figures) in strategy.arms().zip(&figures.arms) {
+                    let (channel, tenant) = (("channel", &*plan.channel.name), ("tenant", strategy.tenant));
+                    let labels =
+                        [channel, tenant, ("strategy", &strategy.name), ("experiment", experiment), ("arm", arm)];
+                    family.value(&labels, figures.sum(tally))?;
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+pub fn id_sync(page: &mut Page, shared: &Shared) -> fmt::Result {
+    let snapshot = shared.snapshot.load_full();
+    let partners = || {
+        let all = snapshot.partners.values();
+        all.map(|it| (("tenant", it.partner.tenant), ("partner", it.partner.name.as_str()), &it.figures))
+    };
+    let mut family = page.counter("rta_sync_calls_total", "Calls to the sync pixel, each counted once.")?;
+    for (tenant, partner, figures) in partners() {
+        for (place, result) in SYNC_RESULTS.into_iter().enumerate() {
+            family.value(&[tenant, partner, ("result", result)], figures.sum(|each| &each.calls[place]))?;
+        }
+    }
+    let mut family = page.counter("rta_sync_unknown_tags_total", "Signed tags that are not in the partner's table.")?;
+    for (tenant, partner, figures) in partners() {
+        family.value(&[tenant, partner], figures.sum(|each| &each.unknown_tags))?;
+    }
+    let mut family = page.counter("rta_log_lines_total", "Lines for log files.")?;
+    family.value(&[("log", "sync"), ("result", "written")], shared.sync_log.written.load(Relaxed))?;
+    family.value(&[("log", "sync"), ("result", "dropped")], shared.sync_log.dropped.load(Relaxed))
+}

@@ -1,0 +1,108 @@
+//! A logistic model's file. docs/ranking.md gives the format.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+use serde::Deserialize;
+
+use super::{
+    Problem,
+    source::{Source, with_suggestion},
+};
+use crate::{audience::check_audience_name, device::Os, limits, text};
+
+const VERSION: u64 = 1;
+/// A term this large settles the rate alone. The bound keeps every sum finite.
+const LARGEST_TERM: f64 = 1000.0;
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an object with `version`, `intercept` and `base_rate`")]
+pub struct Model {
+    #[serde(rename = "version")]
+    _version: u64,
+    pub intercept: f64,
+    /// The rate at which the weight is 1.
+    pub base_rate: f64,
+    #[serde(default = "min_weight")]
+    pub min_weight: f64,
+    #[serde(default = "max_weight")]
+    pub max_weight: f64,
+    #[serde(default)]
+    pub audiences: BTreeMap<String, f64>,
+    #[serde(default)]
+    pub os: BTreeMap<Os, f64>,
+    #[serde(default)]
+    pub regions: BTreeMap<String, f64>,
+    #[serde(default)]
+    pub hours: BTreeMap<String, f64>,
+}
+
+fn min_weight() -> f64 {
+    0.2
+}
+
+fn max_weight() -> f64 {
+    5.0
+}
+
+impl Model {
+    /// A tenant's models are in a folder of its own, beside its policy, so no name reaches another's.
+    pub(super) fn path(policy: &Path, name: &str) -> Result<PathBuf, String> {
+        let folder = policy.with_extension("");
+        text::check_name("a model's file", name)
+            .map_err(|fault| format!("{fault}; it is read from {}", folder.display()))?;
+        Ok(folder.join(name))
+    }
+
+    pub(super) fn read(path: &Path) -> Result<Self, Problem> {
+        let text = Source::read(path)?.text;
+        let explain = |error: serde_json::Error| {
+            let message = error.to_string();
+            let message = with_suggestion(message.rsplit_once(" at line ").map_or(&message, |(start, _)| start));
+            Problem { file: path.into(), line: Some(error.line()), message }
+        };
+        // Read first, since a later version may have keys that this one would refuse.
+        let version = serde_json::from_str::<serde_json::Value>(&text).map_err(explain)?["version"].as_u64();
+        if let Some(version) = version.filter(|&version| version != VERSION) {
+            return Err(Problem::of_file(path, format!("it has version {version}, and this rta-edge reads {VERSION}")));
+        }
+        let model: Self = serde_json::from_str(&text).map_err(explain)?;
+        model.check().map_err(|message| Problem::of_file(path, message))?;
+        Ok(model)
+    }
+
+    fn check(&self) -> Result<(), String> {
+        let require = |holds: bool, fault: &str| if holds { Ok(()) } else { Err(fault.to_owned()) };
+        require(self.base_rate > 0.0 && self.base_rate < 1.0, "base_rate must be between 0 and 1, as 0.02 is for 2%")?;
+        let bounds_hold = 0.0 < self.min_weight && self.min_weight <= self.max_weight;
+        require(bounds_hold, "min_weight must be above 0, and no more than max_weight")?;
+        let most = limits::AUDIENCES_PER_MODEL;
+        require(self.audiences.len() <= most, &format!("a model may weigh at most {most} audiences"))?;
+        let named = [&self.audiences, &self.regions, &self.hours].into_iter().flat_map(BTreeMap::values);
+        let are_modest = named.chain(self.os.values()).chain([&self.intercept]).all(|term| term.abs() <= LARGEST_TERM);
+        require(are_modest, &format!("the intercept and every weight must be from -{LARGEST_TERM} to {LARGEST_TERM}"))?;
+        if let Some(name) = self.hours.keys().find(|name| hour(name).is_none()) {
+            return Err(format!("{} is no hour; they are \"0\" to \"23\"", text::quoted(name)));
+        }
+        self.audiences.keys().try_for_each(|name| check_audience_name(name))
+    }
+
+    pub fn terms_by_hour(&self) -> [f64; 24] {
+        let mut terms = [0.0; 24];
+        self.hours.iter().filter_map(|(name, term)| Some((hour(name)?, term))).for_each(|(at, term)| terms[at] += term);
+        terms
+    }
+
+    /// As far as the file can be read.
+    pub(super) fn mentions(policy: &Path, name: &str, audience: &str) -> bool {
+        let text = Self::path(policy, name).ok().and_then(|path| Source::read(&path).ok()).map(|source| source.text);
+        let document = text.and_then(|text| serde_json::from_str::<serde_json::Value>(&text).ok());
+        document.is_some_and(|document| document["audiences"].get(audience).is_some())
+    }
+}
+
+fn hour(name: &str) -> Option<usize> {
+    name.parse().ok().filter(|&hour| hour < 24)
+}

@@ -1,0 +1,73 @@
+//! What limits a strategy's bids on one device: caps, and the repeat gap.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::Checker;
+use crate::{
+    config::{Cap, Channel, Counted, Period, Scope, settings::duration},
+    limits,
+    text::{self, quoted},
+};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [caps.NAME] table")]
+pub struct CapFile {
+    count: Spanned<Counted>,
+    limit: Spanned<u32>,
+    per: Period,
+    #[serde(default)]
+    scope: Scope,
+}
+
+impl Checker<'_> {
+    pub(super) fn cap(&mut self, name: &Spanned<String>, cap: &CapFile) -> Cap {
+        self.source.accept(name, text::check_label("a cap's name", name.get_ref()));
+        if *cap.limit.get_ref() == 0 {
+            self.source.error(&cap.limit, "limit must be at least 1; to stop a strategy, set `enabled = false` on it");
+        }
+        if !self.file.strategies.values().any(|strategy| strategy.caps.contains(name)) {
+            self.source.warn(name, format!("no strategy names cap {}, so it limits nothing", quoted(name.get_ref())));
+        }
+        let counted = *cap.count.get_ref();
+        if counted != Counted::Bid {
+            self.require_tracking(&cap.count);
+        }
+        Cap { name: name.get_ref().clone(), counted, limit: *cap.limit.get_ref(), per: cap.per, scope: cap.scope }
+    }
+
+    pub(super) fn named_cap(&mut self, name: &Spanned<String>, channels: &[&Channel]) -> Option<usize> {
+        let place = self.place_of("cap", name, self.file.caps.keys())?;
+        let cap = &self.file.caps[name];
+        // One cached answer may bring any number of impressions, so a cap on those can act at the second request.
+        let requests = if *cap.count.get_ref() == Counted::Bid { *cap.limit.get_ref() } else { 1 };
+        for channel in channels {
+            if channel.min_cache_time.saturating_mul(requests) >= cap.per.usual_length() {
+                let (time, per) = (humantime::format_duration(channel.min_cache_time), cap.per.name());
+                let (name_text, channel, limit) = (quoted(name.get_ref()), &channel.name, cap.limit.get_ref());
+                let message = format!(
+                    "channel `{channel}` caches every answer for {time}, so it does not ask often enough for cap \
+                     {name_text} ({limit} per {per}) to act there; use a longer window{}",
+                    if requests > 1 { " or a lower limit" } else { "" }
+                );
+                self.source.warn(name, message);
+            }
+        }
+        Some(place)
+    }
+
+    pub(super) fn repeat_gap(&mut self, written: &Option<Spanned<String>>, channels: &[&Channel]) -> Option<Duration> {
+        let gap = duration(&mut self.source, written, Duration::from_millis(1), limits::REPEAT_GAP)?;
+        for channel in channels.iter().filter(|channel| channel.min_cache_time > gap) {
+            let (name, time) = (&channel.name, humantime::format_duration(channel.min_cache_time));
+            let message = format!(
+                "channel `{name}` caches every answer for {time}, so it never asks again within this repeat_gap; \
+                 remove it, or make a strategy of its own for that channel"
+            );
+            self.source.error(written.as_ref()?, message);
+        }
+        Some(gap)
+    }
+}

@@ -1,0 +1,64 @@
+//! `[partners.NAME]`: those whose user ids a tenant maps to its own.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use toml::{Spanned, Value};
+use url::Url;
+
+use super::Checker;
+use crate::{limits, text};
+
+#[derive(Debug)]
+pub struct Partner {
+    pub name: String,
+    /// All ASCII. It has `{uid}`, and may have `{id}`, in its path or query.
+    pub redirect: Option<String>,
+    pub keys: Vec<String>,
+    /// The live audiences that each of its tags stands for.
+    pub tags: BTreeMap<String, Vec<String>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [partners.NAME] table")]
+pub struct PartnerFile {
+    redirect: Option<Spanned<String>>,
+    keys: Option<Spanned<Value>>,
+    #[serde(default)]
+    tags: BTreeMap<Spanned<String>, Vec<Spanned<String>>>,
+}
+
+impl Checker<'_> {
+    pub(super) fn partner(&mut self, name: &Spanned<String>, file: &PartnerFile) -> Option<Partner> {
+        self.source.accept(name, text::check_name("a partner", name.get_ref()));
+        let keys = file.keys.as_ref().map_or(Some(Vec::new()), |keys| self.keys("keys", keys))?;
+        if keys.is_empty() && !file.tags.is_empty() {
+            self.source.error(name, "tags are taken only with the partner's signature; give it `keys`");
+        }
+        let mut tags = BTreeMap::new();
+        for (tag, audiences) in &file.tags {
+            self.source.accept(tag, text::check_label("a tag", tag.get_ref()));
+            if tag.get_ref().contains(',') {
+                self.source.error(tag, "a call separates its tags with commas, so a tag cannot have one");
+            }
+            tags.insert(tag.get_ref().clone(), self.live_names(audiences));
+        }
+        let redirect = file.redirect.as_ref().and_then(|url| self.source.accept(url, redirect(url.get_ref())));
+        Some(Partner { name: name.get_ref().clone(), redirect, keys, tags })
+    }
+}
+
+fn redirect(written: &str) -> Result<String, String> {
+    let url = Url::parse(written).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    let url = url.ok_or("redirect must be a URL such as \"https://partner.example/sync?buyer={uid}\"")?;
+    // A caller chooses the id, and must not choose the host with it.
+    if url.authority().replace("%7B", "{").contains('{') {
+        return Err("redirect may have {uid} and {id} only in its path and query".into());
+    }
+    let url = url.as_str().replace("%7Buid%7D", "{uid}").replace("%7Bid%7D", "{id}");
+    if !url.contains("{uid}") {
+        return Err("redirect must have {uid} where the partner expects our id for the user".into());
+    }
+    let fits = url.len() <= limits::REDIRECT_BYTES;
+    fits.then_some(url).ok_or_else(|| format!("redirect may have at most {} bytes", limits::REDIRECT_BYTES))
+}

@@ -1,0 +1,91 @@
+//! Prices, held to what each of a strategy's media accepts.
+
+use std::ops::RangeInclusive;
+
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::Checker;
+use crate::config::{Channel, Price};
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table like { weight = 1.2 }")]
+pub struct PriceFile {
+    weight: Option<Spanned<f64>>,
+    cpa_fen: Option<Spanned<u32>>,
+    cpc_fen: Option<Spanned<u32>>,
+    cpc_factor: Option<Spanned<f64>>,
+}
+
+impl Checker<'_> {
+    pub(super) fn price(&mut self, file: &PriceFile, channels: &[&Channel]) -> Price {
+        if let Some(factor) = &file.cpc_factor {
+            self.warn_where_unsent("cpc_factor", factor, channels);
+        }
+        Price {
+            weight: self.factor("weight", &file.weight, channels, |channel| channel.terms.weights.as_ref()),
+            cpc_factor: self.factor("cpc_factor", &file.cpc_factor, channels, |channel| {
+                channel.terms.prices.as_ref().map(|prices| &prices.cpc_factors)
+            }),
+            cpa_fen: self.fen("cpa_fen", &file.cpa_fen, ("max_cpa_fen", self.file.max_cpa_fen), channels),
+            cpc_fen: self.cpc("cpc_fen", &file.cpc_fen, channels),
+        }
+    }
+
+    pub(super) fn factor(
+        &mut self,
+        key: &str,
+        written: &Option<Spanned<f64>>,
+        channels: &[&Channel],
+        range: impl Fn(&Channel) -> Option<&'static RangeInclusive<f64>>,
+    ) -> Option<f64> {
+        let written = written.as_ref()?;
+        let value = *written.get_ref();
+        let ignoring = channels.iter().find_map(|c| Some((c, range(c).filter(|range| !range.contains(&value))?)));
+        if let Some((channel, range)) = ignoring {
+            let (protocol, least, most) = (channel.terms.protocol, range.start(), range.end());
+            self.source.error(written, format!("{protocol} would ignore {key} {value}; use {least} to {most}"));
+        } else if !(value.is_finite() && value > 0.0) {
+            self.source.error(written, format!("{key} must be a number above 0"));
+        }
+        Some(value)
+    }
+
+    pub(super) fn cpc(&mut self, key: &str, written: &Option<Spanned<u32>>, channels: &[&Channel]) -> Option<u32> {
+        let value = self.fen(key, written, ("max_cpc_fen", self.file.max_cpc_fen), channels)?;
+        for terms in channels.iter().map(|channel| channel.terms) {
+            if let Some(least) = terms.prices.as_ref().map(|prices| prices.min_cpc_fen).filter(|&least| value < least) {
+                let message = format!("{} would ignore {key} {value}; use at least {least}", terms.protocol);
+                self.source.error(written.as_ref()?, message);
+            }
+        }
+        Some(value)
+    }
+
+    fn fen(
+        &mut self,
+        key: &str,
+        written: &Option<Spanned<u32>>,
+        (most_key, most): (&str, Option<u32>),
+        channels: &[&Channel],
+    ) -> Option<u32> {
+        let written = written.as_ref()?;
+        let value = *written.get_ref();
+        if value == 0 {
+            self.source.error(written, format!("{key} is 0; leave it out to use the price set at the medium"));
+            return None;
+        }
+        if let Some(most) = most.filter(|&most| value > most) {
+            self.source.error(written, format!("{key} {value} is above {most_key} {most}; prices are in fen"));
+        }
+        self.warn_where_unsent(key, written, channels);
+        Some(value)
+    }
+
+    fn warn_where_unsent<T>(&mut self, key: &str, written: &Spanned<T>, channels: &[&Channel]) {
+        for channel in channels.iter().filter(|channel| channel.terms.prices.is_none()) {
+            let (name, protocol) = (&channel.name, channel.terms.protocol);
+            self.source.warn(written, format!("{key} does not reach channel `{name}`: {protocol} takes only a weight"));
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! Models, and the limit on a tenant's strategies in one reply.
+
+use std::sync::Arc;
+
+use toml::Spanned;
+
+use super::Checker;
+use crate::{
+    config::{Model, Problem, Strategy, settings::within},
+    limits,
+    text::quoted,
+};
+
+impl Checker<'_> {
+    pub(super) fn model(&mut self, name: &Spanned<String>) -> Option<Arc<Model>> {
+        if let Some(known) = self.models.get(name.get_ref()) {
+            return known.clone();
+        }
+        if self.models.len() == limits::MODELS_PER_TENANT {
+            self.source.error(name, format!("a tenant may have at most {} models", limits::MODELS_PER_TENANT));
+            return None;
+        }
+        let model = self.read_model(name).map(Arc::new);
+        self.models.insert(name.get_ref().clone(), model.clone());
+        model
+    }
+
+    fn read_model(&mut self, name: &Spanned<String>) -> Option<Model> {
+        let path = self.source.accept(name, Model::path(&self.source.path, name.get_ref()))?;
+        let model = Model::read(&path).map_err(|problem| self.source.error_elsewhere(problem)).ok()?;
+        let regions = model.regions.keys().filter_map(|region| self.regions.check(region).err()).take(5);
+        for message in
+            Vec::from_iter(regions).into_iter().chain(self.unknown_audiences(model.audiences.keys().collect()))
+        {
+            self.source.error_elsewhere(Problem::of_file(&path, message));
+        }
+        Some(model)
+    }
+
+    pub(super) fn seats(&mut self, strategies: &[Strategy]) -> Option<u32> {
+        let written = self.file.max_strategies_per_reply.as_ref()?;
+        let prices =
+            |strategy: &Strategy| Vec::from_iter(strategy.tiers.iter().map(|tier| tier.1).chain([strategy.price]));
+        let has_fen = |strategy: &Strategy| prices(strategy).iter().all(|price| price.fen().is_some());
+        let enabled = || strategies.iter().filter(|strategy| strategy.enabled);
+        let parts: [(&str, &dyn Fn(&Strategy) -> bool); 2] = [
+            ("model, so its rate", &|strategy| strategy.model.is_some()),
+            ("cpa_fen or cpc_fen, so its price", &has_fen),
+        ];
+        for (lack, has_it) in parts {
+            if let Some(odd) = enabled().find(|strategy| !has_it(strategy)).filter(|_| enabled().any(has_it)) {
+                let message = format!("unlike others, strategy {} has no {lack} is ranked as 1", quoted(&odd.name));
+                self.source.warn(written, message);
+            }
+        }
+        within(&mut self.source, Some(written.clone()), limits::ASKED_STRATEGIES as u32)
+    }
+}

@@ -1,0 +1,154 @@
+//! One `[strategies.NAME]` table.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use toml::{Spanned, Value};
+
+use super::{Checker, delivery::GoalFile, price::PriceFile};
+use crate::{
+    config::{Channel, Fallback, IdForm, MediaId, Strategy, policy::Registration},
+    device::Os,
+    text::{self, quoted},
+};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [strategies.NAME] table")]
+pub struct StrategyFile {
+    enabled: Option<bool>,
+    ids: BTreeMap<Spanned<String>, Spanned<Value>>,
+    audience: Option<Spanned<String>>,
+    os: Option<Spanned<Vec<Os>>>,
+    #[serde(default)]
+    pub(super) caps: Vec<Spanned<String>>,
+    #[serde(default)]
+    fallback: Fallback,
+    anonymous: Option<Spanned<bool>>,
+    #[serde(default)]
+    bid: PriceFile,
+    #[serde(default)]
+    tiers: Vec<TierFile>,
+    second_stage_cpc_fen: Option<Spanned<u32>>,
+    #[serde(default)]
+    add_to: AddToFile,
+    repeat_gap: Option<Spanned<String>>,
+    regions: Option<Spanned<Vec<Spanned<String>>>>,
+    #[serde(default)]
+    excluded_regions: Vec<Spanned<String>>,
+    hours: Option<Spanned<Vec<Spanned<String>>>>,
+    weekdays: Option<Spanned<Vec<Spanned<String>>>>,
+    goal: Option<Spanned<GoalFile>>,
+    pub(super) category: Option<Spanned<String>>,
+    model: Option<Spanned<String>>,
+    pub(super) experiment: Option<Spanned<String>>,
+    arms: Option<Spanned<Vec<Spanned<String>>>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table like { click = [\"clicked\"] }")]
+struct AddToFile {
+    #[serde(default)]
+    impression: Vec<Spanned<String>>,
+    #[serde(default)]
+    click: Vec<Spanned<String>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [[strategies.NAME.tiers]] table")]
+struct TierFile {
+    audience: Spanned<String>,
+    bid: PriceFile,
+}
+
+impl<'a> Checker<'a> {
+    pub(super) fn strategy(&mut self, name: &Spanned<String>, file: &StrategyFile) -> Strategy {
+        self.source.accept(name, text::check_label("a strategy's name", name.get_ref()));
+        if file.ids.is_empty() {
+            self.source.error(name, "ids is empty; give the strategy's id on a channel, as in { tencent = \"abc\" }");
+        }
+        let ids: Vec<_> = file.ids.iter().filter_map(|(channel, id)| self.registration(name, channel, id)).collect();
+        let channels: Vec<&'a Channel> = ids.iter().map(|id| &self.settings.channels[id.channel]).collect();
+
+        let anonymous = file.anonymous.as_ref().filter(|anonymous| *anonymous.get_ref());
+        for (key, is_set) in [("caps", !file.caps.is_empty()), ("repeat_gap", file.repeat_gap.is_some())] {
+            if let Some(written) = anonymous.filter(|_| is_set) {
+                let message = format!("a request with no id cannot be counted; remove `anonymous` or `{key}`");
+                self.source.error(written, message);
+            }
+        }
+        if let Some(written) = file.os.as_ref().filter(|os| os.get_ref().is_empty()) {
+            self.source.error(written, "os is empty, so nothing would match; leave it out to match every system");
+        }
+        self.refuse_empty("regions", &file.regions);
+        let mut caps: Vec<usize> = file.caps.iter().filter_map(|cap| self.named_cap(cap, &channels)).collect();
+        caps.sort_unstable();
+        caps.dedup();
+        let tier = |checker: &mut Self, tier: &TierFile| {
+            let price = checker.price(&tier.bid, &channels);
+            Some((checker.condition(&tier.audience)?, price))
+        };
+        Strategy {
+            name: name.get_ref().clone(),
+            enabled: self.file.enabled.unwrap_or(true) && file.enabled.unwrap_or(true),
+            audience: file.audience.as_ref().and_then(|written| self.condition(written)),
+            os: file.os.clone().map(Spanned::into_inner),
+            caps,
+            fallback: file.fallback,
+            anonymous: anonymous.is_some(),
+            price: self.price(&file.bid, &channels),
+            tiers: file.tiers.iter().filter_map(|written| tier(self, written)).collect(),
+            second_stage_cpc_fen: self.cpc("second_stage_cpc_fen", &file.second_stage_cpc_fen, &channels),
+            add_to: [&file.add_to.impression, &file.add_to.click].map(|names| {
+                names.iter().for_each(|name| self.require_tracking(name));
+                self.live_names(names)
+            }),
+            repeat_gap: self.repeat_gap(&file.repeat_gap, &channels),
+            regions: file.regions.as_ref().map(|names| self.region_names(names.get_ref())),
+            excluded_regions: self.region_names(&file.excluded_regions),
+            schedule: self.schedule(&file.hours, &file.weekdays, &channels),
+            goal: file.goal.as_ref().map(|goal| self.goal(goal)),
+            category: file.category.as_ref().and_then(|name| self.category(name)),
+            model: file.model.as_ref().or(self.file.model.as_ref()).and_then(|name| self.model(name)),
+            trial: self.trial(&file.experiment, &file.arms),
+            ids,
+        }
+    }
+
+    fn region_names(&mut self, names: &[Spanned<String>]) -> Vec<String> {
+        for name in names {
+            if !self.source.has_enough_errors() {
+                self.source.accept(name, self.regions.check(name.get_ref()));
+            }
+        }
+        names.iter().map(|name| name.get_ref().clone()).collect()
+    }
+
+    fn registration(
+        &mut self,
+        strategy: &Spanned<String>,
+        channel_name: &Spanned<String>,
+        written: &Spanned<Value>,
+    ) -> Option<Registration> {
+        if self.source.has_enough_errors() {
+            return None;
+        }
+        let channel = self.source.accept(channel_name, self.settings.channel(channel_name.get_ref()))?;
+        let terms = self.settings.channels[channel].terms;
+        let id = match (terms.id_form, written.get_ref()) {
+            (IdForm::Text, Value::String(id)) => text::check_label("the id", id).map(|()| MediaId::Text(id.clone())),
+            (IdForm::Text, Value::Integer(id)) => Ok(MediaId::Text(id.to_string())),
+            (IdForm::Text, _) => Err(format!("{} knows a strategy by a text in quotes", terms.protocol)),
+            (IdForm::Number, id) => (id.as_integer().or_else(|| id.as_str()?.parse().ok()).map(MediaId::Number))
+                .ok_or_else(|| format!("{} knows a strategy by a whole number", terms.protocol)),
+        };
+        let id = self.source.accept(written, id)?;
+        let line = self.source.line(&written.span());
+        if let Some((other, other_line)) = self.owners.insert((channel, id.clone()), (strategy.get_ref().clone(), line))
+        {
+            let (id, channel, other) = (quoted(&id.to_string()), quoted(channel_name.get_ref()), quoted(&other));
+            let message = format!("id {id} is used twice on channel {channel}: also by strategy {other}");
+            self.source.error(written, format!("{message} on line {other_line}; give each strategy its own id"));
+        }
+        Some(Registration { channel, id, line })
+    }
+}

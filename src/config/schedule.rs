@@ -1,0 +1,112 @@
+//! The hours of the week in which a strategy runs. Times are seconds on the local clock, from Monday's midnight.
+
+use std::ops::Range;
+
+use crate::text::{self, quoted};
+
+pub const DAY_S: i64 = 86_400;
+const WEEK_S: i64 = 7 * DAY_S;
+const WEEKDAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
+
+#[derive(Clone, Debug)]
+pub struct Schedule {
+    /// In order, with gaps between. They cover the weeks before and after too, so that no reader has to wrap round.
+    runs: Vec<Range<i64>>,
+}
+
+impl Schedule {
+    /// Each span starts on each of the days, and may end on the next. `None` if they leave no gap.
+    pub fn new(weekdays: &[i64], spans: &[Range<i64>]) -> Option<Self> {
+        let days = (-14..21).filter(|day: &i64| weekdays.contains(&day.rem_euclid(7)));
+        let on = |day: i64| spans.iter().map(move |span| day * DAY_S + span.start..day * DAY_S + span.end);
+        let mut runs = Vec::from_iter(days.flat_map(on));
+        runs.sort_by_key(|run| run.start);
+        runs.dedup_by(|next, run| {
+            let touches = next.start <= run.end;
+            if touches {
+                run.end = run.end.max(next.end);
+            }
+            touches
+        });
+        (runs.len() != 1).then_some(Self { runs })
+    }
+
+    pub fn shortest_run_s(&self) -> Option<i64> {
+        self.runs.iter().filter(|run| (0..WEEK_S).contains(&run.start)).map(|run| run.end - run.start).min()
+    }
+
+    /// The runs that have not ended by a time in the week.
+    pub fn runs_from(&self, time: i64) -> &[Range<i64>] {
+        &self.runs[self.runs.partition_point(|run| run.end <= time)..]
+    }
+
+    /// How much of a span is in a run, and at least `margin_s` from its end.
+    pub fn seconds_in(&self, span: Range<i64>, margin_s: i64) -> i64 {
+        let runs = self.runs_from(span.start).iter().take_while(|run| run.start < span.end);
+        runs.map(|run| (span.end.min(run.end - margin_s) - span.start.max(run.start)).max(0)).sum()
+    }
+}
+
+/// Monday is 0.
+pub(super) fn read_weekday(written: &str) -> Result<i64, String> {
+    let word = written.to_lowercase();
+    let day = WEEKDAYS.iter().position(|name| word.len() >= 3 && name.starts_with(&word));
+    day.map(|day| day as i64).ok_or_else(|| text::unknown("weekday", written, WEEKDAYS.map(|name| &name[..3])))
+}
+
+/// `9:30-18:00` or `9-18`. One that ends before it starts goes on into the next day.
+pub(super) fn read_hours(written: &str) -> Result<Range<i64>, String> {
+    let time = |text: &str| {
+        let (hour, minute) = text.split_once([':', '：']).unwrap_or((text, "0"));
+        let (hour, minute) = (hour.trim().parse::<u8>().ok()?, minute.trim().parse::<u8>().ok()?);
+        Some(i64::from(hour) * 3600 + i64::from(minute) * 60).filter(|&time| minute < 60 && time <= DAY_S)
+    };
+    match written.split_once(['-', '–', '~', '～']).and_then(|(start, end)| Some((time(start)?, time(end)?))) {
+        Some((start, end)) if start == end => {
+            Err(format!("{} may mean no time or all of it; a whole day is \"00:00-24:00\"", quoted(written)))
+        }
+        Some((start, end)) if start < DAY_S => Ok(start..if end < start { end + DAY_S } else { end }),
+        _ => Err(format!("{} is not a span of hours; write one like \"09:00-21:30\"", quoted(written))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_hours_and_weekdays_give_the_runs_that_checking_each_hour_would() {
+        for mut random in (0..300).map(fastrand::Rng::with_seed) {
+            let days = Vec::from_iter((0..random.u8(1..12)).map(|_| random.i64(0..7)));
+            let written = (0..random.u8(1..4)).map(|_| format!("{}-{}:00", random.u8(0..24), random.u8(0..25)));
+            let spans = Vec::from_iter(written.filter_map(|written| read_hours(&written).ok()));
+            let started_on = |day: i64, time: i64| {
+                days.contains(&day.rem_euclid(7)) && spans.iter().any(|span| span.contains(&(time - day * DAY_S)))
+            };
+            let runs = |hour: i64| [0, 1].iter().any(|ago| started_on(hour / 24 - ago, hour * 3600));
+            let Some(schedule) = Schedule::new(&days, &spans) else {
+                assert!((0..168).all(runs));
+                continue;
+            };
+            for hour in 0..168 {
+                let first = schedule.runs_from(hour * 3600).first();
+                assert_eq!(first.is_some_and(|run| run.start <= hour * 3600), runs(hour));
+                let with_an_hour_to_spare = (hour..hour + 30).filter(|&hour| runs(hour) && runs(hour + 1)).count();
+                assert_eq!(
+                    schedule.seconds_in(hour * 3600..(hour + 30) * 3600, 3600),
+                    with_an_hour_to_spare as i64 * 3600
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn hours_are_read_as_people_type_them() {
+        for written in ["09:30-18:00", "9:30 - 18", "9：30～18：00"] {
+            assert_eq!(read_hours(written), Ok(34_200..64_800));
+        }
+        for written in ["9", "9-9", "24-3", "9:60-12", "9-24:01", "9am-5pm", ""] {
+            assert!(read_hours(written).is_err(), "{written}");
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! The delivery controllers' round: from the workers' counts, through the store, to the steers in the next snapshot.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use super::Control;
+use crate::{
+    decide::Windows,
+    delivery::{Controller, Status},
+    store::unix_now_ms,
+};
+
+pub const STEERING_INTERVAL: Duration = Duration::from_secs(1);
+
+/// By tenant.
+pub(super) type Controllers = BTreeMap<&'static str, Controller>;
+
+impl Control {
+    /// May block on Redis for half a second.
+    pub(super) fn steer(&self) {
+        self.steer_and(|| {});
+    }
+
+    /// No other round starts until `then` has run.
+    pub(super) fn steer_and(&self, then: impl FnOnce()) {
+        let mut controllers = self.controllers.lock();
+        let snapshot = self.shared.snapshot.load_full();
+        let deliveries = &snapshot.plan.deliveries;
+        controllers.retain(|tenant, _| deliveries.iter().any(|delivery| delivery.tenant == *tenant));
+        let mut windows = Windows::new(self.shared.settings.timezone.clone());
+        let windows = windows.move_to_ms(unix_now_ms());
+        let mut exchanges = Vec::new();
+        for delivery in deliveries {
+            let book =
+                &mut controllers.entry(delivery.tenant).or_insert_with(|| Controller::new(fastrand::u64(..))).book;
+            for (strategy, flow) in delivery.flows() {
+                book.note(delivery, strategy, flow, snapshot.flows[flow.number].take_news(), windows);
+            }
+            exchanges.push(book.exchange(delivery, windows));
+        }
+        let (answers, mut steers) =
+            (self.shared.store.exchange_totals(&exchanges, windows.now()), snapshot.steers.clone());
+        for ((delivery, exchange), values) in deliveries.iter().zip(&exchanges).zip(answers) {
+            if let Some((controller, values)) = controllers.get_mut(delivery.tenant).zip(values) {
+                controller.book.learn(exchange, values, windows.now());
+                controller.steer(delivery, windows, STEERING_INTERVAL, &mut steers);
+            }
+        }
+        let status = |(tenant, controller): (&&'static str, &Controller)| (*tenant, controller.status.clone());
+        self.delivery_status.store(Vec::<(_, Status)>::from_iter(controllers.iter().map(status)).into());
+        if !deliveries.is_empty() {
+            // Even if nothing was read: it renews the workers' allowances.
+            self.publish_steers(snapshot.generation, steers);
+        }
+        then();
+    }
+}

@@ -1,0 +1,94 @@
+//! A strategy that is not ruled out, and how one tenant's contend for its seats in a reply.
+
+use smallvec::SmallVec;
+
+use super::{Bid, ChannelPlan, Seat, predictor::Prediction, strategy::Match};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum State {
+    Bids,
+    Uncounted,
+    /// Not asked about, but it might bid if it were, which forbids caching a refusal of the whole device.
+    Unasked,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Candidate {
+    pub strategy: u32,
+    pub matched: Match,
+    pub prediction: Prediction,
+    /// From its arm and its category.
+    pub lift: f32,
+    pub arm: Option<u8>,
+    pub state: State,
+}
+
+/// One tenant's are next to each other.
+pub type Candidates = SmallVec<[Candidate; 8]>;
+
+impl Candidate {
+    pub fn waits_for_facts(&self) -> bool {
+        self.state != State::Unasked && !(self.matched.is_known() && self.prediction.is_known)
+    }
+
+    /// Rate × price.
+    fn value(&self, plan: &ChannelPlan) -> f32 {
+        plan.strategies[self.strategy as usize].values[self.matched.tier as usize] * self.prediction.rate * self.lift
+    }
+
+    pub fn seats(&self, plan: &ChannelPlan) -> Option<Seat> {
+        plan.strategies[self.strategy as usize].seats
+    }
+
+    pub fn bid<'a>(&self, plan: &'a ChannelPlan) -> Bid<'a> {
+        let strategy = &plan.strategies[self.strategy as usize];
+        let mut price = strategy.prices[self.matched.tier as usize];
+        let predicted = strategy.predictor.as_ref().map(|predictor| predictor.weight(self.prediction.rate));
+        if predicted.is_some() || self.lift != 1.0 {
+            let weight = price.weight.unwrap_or(1.0) * predicted.unwrap_or(1.0) * f64::from(self.lift);
+            let accepted = plan.channel.terms.weights.clone().unwrap_or(1e-4..=1e9);
+            price.weight = Some(((weight * 1e4).round() / 1e4).clamp(*accepted.start(), *accepted.end()));
+        }
+        let experiment = || Some(&strategy.gates.as_ref()?.trial.as_ref()?.experiment);
+        Bid {
+            strategy: self.strategy as usize,
+            id: &strategy.id,
+            price,
+            rate: predicted.map(|_| self.prediction.rate),
+            value: self.value(plan),
+            arm: self.arm.and_then(|arm| Some((arm, experiment()?.arms[usize::from(arm)].tag))),
+        }
+    }
+}
+
+/// Counts the seats that candidates take, one after the other.
+#[derive(Default)]
+pub struct Seating {
+    group: u32,
+    taken: u32,
+}
+
+impl Seating {
+    /// The seats that its tenant has left, or `None` if it has no limit. One that is sure to bid then takes one.
+    pub fn admit(&mut self, candidate: &Candidate, plan: &ChannelPlan) -> Option<Seat> {
+        let Seat { group, room } = candidate.seats(plan)?;
+        if self.group != group {
+            *self = Self { group, taken: 0 };
+        }
+        let left = Seat { group, room: room.saturating_sub(self.taken) };
+        self.taken += u32::from(candidate.state == State::Bids);
+        Some(left)
+    }
+}
+
+/// Where a tenant limits them, puts its candidates in order of value, and drops those that can get no seat.
+pub fn rank(candidates: &mut Candidates, plan: &ChannelPlan) {
+    if !plan.limits_seats {
+        return;
+    }
+    for rivals in candidates.chunk_by_mut(|a, b| a.seats(plan).is_some() && a.seats(plan) == b.seats(plan)) {
+        rivals.sort_unstable_by(|a, b| b.value(plan).total_cmp(&a.value(plan)).then(a.strategy.cmp(&b.strategy)));
+    }
+    let mut seating = Seating::default();
+    candidates.retain(|candidate| seating.admit(candidate, plan).is_none_or(|left| left.room > 0));
+}

@@ -1,0 +1,91 @@
+//! A logistic model, compiled against the serving table and the regions.
+
+use hashbrown::HashMap;
+
+use super::{Member, gates::Situation};
+use crate::{
+    config::{Model, Period, Regions},
+    device::Os,
+};
+
+pub struct Predictor {
+    intercept: f64,
+    by_os: [f64; Os::Unknown as usize + 1],
+    by_hour: Option<[f64; 24]>,
+    by_region: HashMap<u32, f64>,
+    by_audience: Vec<(Member, f64)>,
+    base_rate: f64,
+    weights: (f64, f64),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Prediction {
+    /// The sum of the terms that need no audience.
+    context: f32,
+    /// While some audience is unknown, the lowest still possible.
+    pub rate: f32,
+    pub is_known: bool,
+}
+
+impl Prediction {
+    /// That of a strategy with no model.
+    pub const NONE: Self = Self { context: 0.0, rate: 1.0, is_known: true };
+}
+
+impl Predictor {
+    pub(super) fn new(model: &Model, regions: &Regions, member: &impl Fn(&String) -> Member) -> Self {
+        let mut by_os = [0.0; _];
+        model.os.iter().for_each(|(&os, &term)| by_os[os as usize] = term);
+        let audiences = model.audiences.iter().filter(|(_, term)| **term != 0.0);
+        Self {
+            intercept: model.intercept,
+            by_os,
+            by_hour: (!model.hours.is_empty()).then(|| model.terms_by_hour()),
+            by_region: model.regions.iter().filter_map(|(name, &term)| Some((regions.number(name)?, term))).collect(),
+            by_audience: audiences.map(|(name, &term)| (member(name), term)).collect(),
+            base_rate: model.base_rate,
+            weights: (model.min_weight, model.max_weight),
+        }
+    }
+
+    pub fn predict(&self, situation: &Situation, is_member: &impl Fn(&Member) -> Option<bool>) -> Prediction {
+        let mut context = self.intercept + self.by_os[situation.query.os as usize];
+        context += self.by_hour.as_ref().map_or(0.0, |terms| terms[situation.windows.hour_of_day()]);
+        if !self.by_region.is_empty() {
+            context += situation.regions().iter().filter_map(|region| self.by_region.get(region)).sum::<f64>();
+        }
+        self.revise(Prediction { context: context as f32, ..Prediction::NONE }, is_member)
+    }
+
+    /// The same request's, with what is known of its audiences now.
+    pub fn revise(
+        &self,
+        Prediction { context, .. }: Prediction,
+        is_member: &impl Fn(&Member) -> Option<bool>,
+    ) -> Prediction {
+        let (mut sum, mut is_known) = (f64::from(context), true);
+        for (member, term) in &self.by_audience {
+            let is_in = is_member(member);
+            is_known &= is_in.is_some();
+            sum += if is_in.unwrap_or(*term < 0.0) { *term } else { 0.0 };
+        }
+        Prediction { context, rate: (1.0 / (1.0 + (-sum).exp())) as f32, is_known }
+    }
+
+    /// How long the terms that need no audience are sure to stay as they are.
+    pub fn stable_s(&self, Situation { windows, .. }: &Situation) -> u64 {
+        match self.by_hour {
+            _ if !self.by_region.is_empty() => 0,
+            Some(_) => (windows.of(Period::Hour).end - windows.now()) as u64,
+            None => u64::MAX,
+        }
+    }
+
+    pub fn audiences(&self) -> impl Iterator<Item = &Member> {
+        self.by_audience.iter().map(|(member, _)| member)
+    }
+
+    pub fn weight(&self, rate: f32) -> f64 {
+        (f64::from(rate) / self.base_rate).clamp(self.weights.0, self.weights.1)
+    }
+}

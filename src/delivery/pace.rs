@@ -1,0 +1,85 @@
+//! Keeps a strategy to its daily goal, by choosing the part of its requests on which it may bid.
+//!
+//! The events counted and those in flight are *committed*. The rate is the one that would bring them level with the
+//! plan a quarter of an hour from now.
+
+use std::time::Duration;
+
+use super::outlook::Outlook;
+use crate::{
+    config::{DAY_S, Goal, Pace, Schedule},
+    decide::{Delivered, Pacing, Windows},
+};
+
+const HORIZON_S: i64 = 900;
+const SHORTEST_HORIZON_S: i64 = 120;
+/// What is behind is made up at no more than this many times the even pace of the rest of the day.
+const CATCH_UP: f64 = 2.0;
+/// A worker may let through this many times what all nodes should, so that uneven traffic does not hold it back.
+const SLACK: f64 = 4.0;
+
+/// Today's, on the local clock.
+pub struct Plan<'a> {
+    goal: Goal,
+    schedule: Option<&'a Schedule>,
+    /// How long before the end of its hours it stops bidding.
+    margin_s: i64,
+    midnight: i64,
+    now: i64,
+}
+
+impl<'a> Plan<'a> {
+    pub fn new(strategy: &'a Delivered, goal: Goal, windows: &Windows) -> Self {
+        let (schedule, now) = (strategy.schedule.as_ref(), windows.second_of_week());
+        let midnight = now - now % DAY_S;
+        let bids_today =
+            |&margin_s: &i64| schedule.is_none_or(|it| it.seconds_in(midnight..midnight + DAY_S, margin_s) > 0);
+        let margin_s = strategy.flows.iter().map(|flow| flow.cache_s).filter(bids_today).max().unwrap_or(0);
+        Self { goal, schedule, margin_s, midnight, now }
+    }
+
+    fn bidding_s(&self, from: i64, to: i64) -> i64 {
+        self.schedule.map_or(to - from, |schedule| schedule.seconds_in(from..to, self.margin_s))
+    }
+
+    fn even_per_s(&self) -> f64 {
+        self.goal.per_day as f64 / self.bidding_s(self.midnight, self.midnight + DAY_S).max(1) as f64
+    }
+
+    /// Where bidding goes on through midnight, the last bids bring tomorrow's first events, and the plan goes on too.
+    fn due(&self, time: i64) -> f64 {
+        let end = self.midnight + DAY_S;
+        let time = if self.bidding_s(end - 1, end + 1) == 2 { time } else { time.min(end) };
+        match self.goal.pace {
+            Pace::Even => self.even_per_s() * self.bidding_s(self.midnight, time) as f64,
+            Pace::Asap => self.goal.per_day as f64,
+        }
+    }
+
+    pub fn due_now(&self) -> f64 {
+        self.due(self.now)
+    }
+
+    pub fn pace(&self, delivered: u64, outlook: Outlook, interval: Duration) -> Pacing {
+        if delivered >= self.goal.per_day {
+            return Pacing { rate: 0.0, allowance: 0, is_goal_reached: true };
+        }
+        let committed = delivered as f64 + outlook.in_flight + outlook.doubt;
+        let rest = self.goal.per_day as f64 - committed;
+        let wanted_per_s = match self.goal.pace {
+            // It slows towards the end, so that the estimate is put to the test while there is room for an error.
+            Pace::Asap => rest / (outlook.lag_s() / 2.0).max(SHORTEST_HORIZON_S as f64),
+            Pace::Even => {
+                let left_s = self.bidding_s(self.now, self.midnight + DAY_S).max(SHORTEST_HORIZON_S);
+                let horizon_s = left_s.min(HORIZON_S);
+                let due = self.due(self.now + horizon_s + outlook.lag_s() as i64);
+                ((due - committed) / horizon_s as f64).min(CATCH_UP * self.even_per_s().max(rest / left_s as f64))
+            }
+        };
+        if wanted_per_s <= 0.0 {
+            return Pacing { rate: 0.0, allowance: 0, is_goal_reached: false };
+        }
+        let allowance = (SLACK * interval.as_secs_f64() * wanted_per_s / outlook.events_per_request()).ceil() as u32;
+        Pacing { rate: (wanted_per_s / outlook.supply_per_s).min(1.0) as f32, allowance, is_goal_reached: false }
+    }
+}

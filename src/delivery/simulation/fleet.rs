@@ -1,0 +1,124 @@
+//! Three nodes, each with the real decision and the real controllers, on one table of totals.
+
+use std::{collections::BTreeMap, fs, sync::Arc, time::Duration};
+
+use crate::{
+    audience::{
+        Columns, Table,
+        index::{self, Index, tests::store},
+    },
+    config::{EventKind, Policy, Settings},
+    decide::{Conditions, Decision, Paused, Plan, Query, Scratch, Steer, Window, Windows},
+    delivery::{Controller, Seen, book},
+    device::IdKind,
+    media,
+};
+
+pub const NODES: usize = 3;
+/// A server's is a second. This keeps the day quick, and makes control no easier.
+pub const ROUND_S: i64 = 60;
+
+struct Node {
+    controller: Controller,
+    /// With the allowances that are left.
+    steers: Vec<Steer>,
+    published: Vec<Steer>,
+    seen: Vec<Seen>,
+}
+
+pub struct Fleet {
+    plan: Plan,
+    paused: Paused,
+    nodes: Vec<Node>,
+    totals: BTreeMap<(Window, u64), u64>,
+    windows: Windows,
+    scratch: Scratch,
+}
+
+impl Fleet {
+    /// The channel is `m`. Strategies are numbered in the order of their names, and audience N is `aN`.
+    pub fn new(policy: &str, cache_s: i64, audiences: &[Vec<u32>]) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let [settings_path, policy_path] = ["rta-edge.toml", "shop.toml"].map(|name| folder.path().join(name));
+        let settings = format!("timezone = 'UTC'\nchannels.m = {{ protocol = 'json', min_cache_time = '{cache_s}s' }}");
+        fs::write(&settings_path, settings).and_then(|()| fs::write(&policy_path, policy)).unwrap();
+        let settings = Settings::load(&settings_path, &media::protocols()).unwrap();
+        let index_path = index::path(&settings.data_dir, "shop");
+        (0..).zip(audiences).for_each(|(n, devices)| store(&index_path, &format!("a{n}"), devices.iter().copied()));
+        let index = Index::open(index_path).unwrap();
+        let policy = Policy::load("shop", &policy_path, &settings, &index, &Default::default(), &Vec::new).unwrap();
+        let table = Table::build(&[(&Columns::new("shop", &index, policy.audiences_in_use()), &index)], None).unwrap();
+        let plan = Plan::new(&settings.channels, &[&policy], table, Arc::default(), true);
+        Self {
+            paused: Paused::by_channel(&plan, &Default::default()).remove(0),
+            nodes: (0..NODES).map(|_| Node::new(&plan)).collect(),
+            plan,
+            totals: BTreeMap::new(),
+            windows: Windows::new(settings.timezone),
+            scratch: Scratch::default(),
+        }
+    }
+
+    /// Each strategy that bids, and its weight.
+    pub fn ask(&mut self, node: usize, device: u32, now: i64) -> Vec<(usize, f64)> {
+        let (node, channel, mut query) = (&mut self.nodes[node], &self.plan.channels[0], Query::default());
+        query.ids.add_raw(IdKind::Oaid, &format!("device-{device}"));
+        let conditions = Conditions { paused: &self.paused, steers: &node.steers, windows: self.windows.move_to(now) };
+        let decision = Decision::from_memory(&self.plan, 0, conditions, &query, &mut self.scratch);
+        for (strategy, passage) in self.scratch.passages.iter().filter(|(_, passage)| passage.is_offered) {
+            let Some(flow) = channel.strategies[*strategy].flow() else { continue };
+            node.seen[flow][book::OFFERED] += 1;
+            node.seen[flow][book::ADMITTED] += u64::from(passage.is_admitted);
+            node.steers[flow].pace.allowance -= u32::from(passage.is_admitted);
+        }
+        let bids = decision.verdict(channel, &self.paused, &query).bids;
+        bids.iter().map(|bid| (bid.strategy, bid.price.weight.unwrap_or(1.0))).collect()
+    }
+
+    pub fn report(&mut self, node: usize, strategy: usize, kind: EventKind) {
+        if let Some(flow) = self.plan.channels[0].strategies[strategy].flow() {
+            self.nodes[node].seen[flow][book::event_line(kind)] += 1;
+        }
+    }
+
+    /// It forgets all that it knew.
+    pub fn restart(&mut self, node: usize, now: i64) {
+        self.round(node, now, true);
+        self.nodes[node] = Node::new(&self.plan);
+        self.round(node, now, true);
+    }
+
+    pub fn round(&mut self, node: usize, now: i64, is_store_up: bool) {
+        let (Node { controller, steers, published, seen }, windows) =
+            (&mut self.nodes[node], self.windows.move_to(now));
+        for delivery in &self.plan.deliveries {
+            for (strategy, flow) in delivery.flows() {
+                controller.book.note(delivery, strategy, flow, std::mem::take(&mut seen[flow.number]), windows);
+            }
+            let exchange = controller.book.exchange(delivery, windows);
+            if !is_store_up {
+                continue;
+            }
+            for (&page, lines) in &exchange.additions {
+                lines.iter().for_each(|(&line, amount)| *self.totals.entry((page, line)).or_default() += amount);
+            }
+            let total = |page: Window, line: u64| self.totals.get(&(page, line)).copied().unwrap_or(0);
+            let values = exchange.wanted.iter().map(|(page, lines)| lines.iter().map(|&it| total(*page, it)).collect());
+            controller.book.learn(&exchange, values.collect(), now);
+            controller.steer(delivery, windows, Duration::from_secs(ROUND_S as u64), published);
+        }
+        steers.clone_from(published);
+    }
+
+    /// As the first node last saw it.
+    pub fn lacks_supply(&self) -> Vec<bool> {
+        self.nodes[0].controller.status.categories.iter().map(|category| category.stance.lacks_supply).collect()
+    }
+}
+
+impl Node {
+    fn new(plan: &Plan) -> Self {
+        let (steers, seen) = plan.flows().map(|_| (Steer::default(), Seen::default())).unzip();
+        Self { controller: Controller::new(0), published: Vec::clone(&steers), steers, seen }
+    }
+}

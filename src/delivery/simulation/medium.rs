@@ -1,0 +1,100 @@
+//! A medium's day: people come and go, it asks about them only when its cached answer has run out, holds an auction for
+//! each slot, and reports what it showed some time later. The controllers are told nothing of how it behaves but its
+//! cache time.
+
+use fastrand::Rng;
+
+use super::fleet::{Fleet, NODES, ROUND_S};
+use crate::config::{DAY_S, EventKind};
+
+pub const DEVICES: u32 = 20_000;
+/// A Monday, at midnight.
+const START: i64 = 1_798_416_000;
+const VISITS_BY_HOUR: [f64; 24] = [
+    0.6, 0.4, 0.3, 0.3, 0.3, 0.4, 0.6, 0.9, 1.1, 1.1, 1.1, 1.2, 1.5, 1.3, 1.0, 1.0, 1.0, 1.1, 1.3, 1.5, 1.8, 1.9, 1.6,
+    1.1,
+];
+const VISITS_PER_DEVICE: f64 = 6.0;
+const SLOTS_PER_VISIT: f64 = 6.0;
+const CLICK_RATE: f64 = 0.05;
+
+pub struct Medium {
+    pub seed: u64,
+    pub cache_s: i64,
+    /// Between two slots of a visit, on average. It decides how late in its hour a cached answer is used.
+    pub pause_s: f64,
+}
+
+/// By kind of event and strategy, what really happened in each hour.
+pub type Day = [Vec<[u64; 24]>; 2];
+
+impl Medium {
+    /// One node restarts at ten, and the store is down for five minutes at three in the afternoon.
+    pub fn run(&self, fleet: &mut Fleet, strategies: usize) -> Day {
+        let (mut random, mut day) = (Rng::with_seed(self.seed), [(); 2].map(|()| vec![[0; 24]; strategies]));
+        // Each strategy does better at some time of day.
+        let best_hours = Vec::from_iter((0..strategies).map(|_| random.f64() * 24.0));
+        let mut cached = vec![(0, Vec::new()); DEVICES as usize];
+        let mut reports = vec![Vec::new(); DAY_S as usize];
+        (0..NODES).for_each(|node| fleet.round(node, START, true));
+        for (second, slots) in (0..).zip(self.slots(&mut random)) {
+            let (now, hour) = (START + second, second as f64 / 3600.0);
+            for device in slots {
+                let (until, bids) = &mut cached[device as usize];
+                if *until <= now {
+                    (*until, *bids) = (now + self.cache_s, fleet.ask(random.usize(..NODES), device, now));
+                }
+                let (mut winner, mut best) = (None, 1.3 * luck(&mut random));
+                for &(strategy, weight) in &*bids {
+                    let appeal = 1.0 + 0.15 * ((hour - best_hours[strategy]) / 24.0 * std::f64::consts::TAU).cos();
+                    let score = weight * appeal * luck(&mut random);
+                    (winner, best) = if score > best { (Some(strategy), score) } else { (winner, best) };
+                }
+                let Some(strategy) = winner else { continue };
+                for kind in EventKind::ALL.into_iter().take(1 + usize::from(random.f64() < CLICK_RATE)) {
+                    day[kind as usize][strategy][hour as usize] += 1;
+                    let delay_s =
+                        if random.u8(..10) == 0 { random.f64() * 1800.0 } else { exponential(&mut random, 30.0) };
+                    reports
+                        .get_mut(second as usize + delay_s as usize)
+                        .into_iter()
+                        .for_each(|due| due.push((strategy, kind)));
+                }
+            }
+            for (strategy, kind) in std::mem::take(&mut reports[second as usize]) {
+                fleet.report(random.usize(..NODES), strategy, kind);
+            }
+            for node in (0..NODES).filter(|&node| second % ROUND_S == node as i64 * ROUND_S / NODES as i64) {
+                fleet.round(node, now, !(15 * 3600..15 * 3600 + 300).contains(&second));
+            }
+            if second == 10 * 3600 {
+                fleet.restart(0, now);
+            }
+        }
+        day
+    }
+
+    /// For each second, the devices that have a slot to fill.
+    fn slots(&self, random: &mut Rng) -> Vec<Vec<u32>> {
+        let mut slots = vec![Vec::new(); DAY_S as usize];
+        for (hour, visits) in (0..).zip(VISITS_BY_HOUR) {
+            for _ in 0..(visits * VISITS_PER_DEVICE * f64::from(DEVICES) / 24.0) as u32 {
+                let (device, mut time) = (random.u32(..DEVICES), (f64::from(hour) + random.f64()) * 3600.0);
+                for _ in 0..=exponential(random, SLOTS_PER_VISIT) as u32 {
+                    slots.get_mut(time as usize).into_iter().for_each(|second| second.push(device));
+                    time += exponential(random, self.pause_s);
+                }
+            }
+        }
+        slots
+    }
+}
+
+fn exponential(random: &mut Rng, mean: f64) -> f64 {
+    -mean * (1.0 - random.f64()).ln()
+}
+
+/// Roughly log-normal.
+fn luck(random: &mut Rng) -> f64 {
+    (1.2 * (random.f64() - random.f64())).exp()
+}

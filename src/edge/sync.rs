@@ -1,0 +1,148 @@
+//! A worker's part in id sync: it gives the browser its `uid`, notes the partner's id and tags, and sends it on.
+
+use std::{io::Write, path::Path, sync::Arc};
+
+use ring::rand::{SecureRandom, SystemRandom};
+use serde::Serialize;
+
+use super::{
+    Shared, Snapshot,
+    http::{self, Persistence, Refusal},
+};
+use crate::{
+    config::Settings,
+    decide::Partner,
+    device::Digest,
+    media::SyncCall,
+    store::Tagging,
+    telemetry::{PerWorker, Tally},
+};
+
+/// One transparent pixel.
+const GIF: &[u8] =
+    b"GIF89a\x01\0\x01\0\x80\0\0\0\0\0\xff\xff\xff!\xf9\x04\x01\0\0\0\0,\0\0\0\0\x01\0\x01\0\0\x02\x02D\x01\0;";
+
+#[derive(Clone, Copy)]
+enum Outcome {
+    NoId,
+    Mapped,
+    Tagged,
+    WrongSignature,
+    Expired,
+    BacklogFull,
+    PastLimit,
+}
+
+pub const SYNC_RESULTS: [&str; 7] =
+    ["no_id", "mapped", "tagged", "wrong_signature", "expired", "backlog_full", "past_limit"];
+
+pub struct Syncing {
+    pub partner: Arc<Partner>,
+    log: Arc<Path>,
+    pub figures: Arc<PerWorker<SyncFigures>>,
+}
+
+#[derive(Default)]
+pub struct SyncFigures {
+    /// In the order of `SYNC_RESULTS`.
+    pub calls: [Tally; SYNC_RESULTS.len()],
+    pub unknown_tags: Tally,
+}
+
+#[derive(Serialize)]
+struct Mapping<'a> {
+    version: u8,
+    time_ms: i64,
+    partner: &'a str,
+    id: &'a str,
+    uid: &'a str,
+    is_new_uid: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    tags: Vec<&'a str>,
+}
+
+/// What the browser gets.
+pub struct Pixel {
+    uid: String,
+    location: Option<String>,
+    outcome: Outcome,
+}
+
+impl Syncing {
+    pub(super) fn new(partner: &Arc<Partner>, previous: Option<&Self>, settings: &Settings) -> Self {
+        let log = settings.data_dir.join("sync").join(format!("{}.jsonl", partner.tenant)).into();
+        let figures = previous.map_or_else(|| PerWorker::new(settings.workers).into(), |old| old.figures.clone());
+        Self { partner: partner.clone(), log, figures }
+    }
+
+    /// Returns the tags too, if they were taken.
+    fn take_tags<'a>(
+        &self,
+        (call, id): (&'a SyncCall, &str),
+        uid: &str,
+        (shared, worker): (&Shared, usize),
+        unix_ms: i64,
+    ) -> (Outcome, Vec<&'a str>) {
+        let Some(tags) = &call.tags else { return (Outcome::Mapped, Vec::new()) };
+        let signed = call.expires.zip(call.signature.as_ref());
+        match signed.filter(|(expires, signature)| self.partner.has_signed(id, *expires, tags, signature)) {
+            None => return (Outcome::WrongSignature, Vec::new()),
+            Some((expires, _)) if expires < unix_ms / 1000 => return (Outcome::Expired, Vec::new()),
+            Some(_) => {}
+        }
+        let (tags, mut audiences) =
+            (Vec::from_iter(tags.split(',').map(str::trim).filter(|tag| !tag.is_empty())), Vec::new());
+        for tag in &tags {
+            match self.partner.live_audiences(tag) {
+                Some(some) => audiences.extend_from_slice(some),
+                None => self.figures.of(worker).unknown_tags.add(1),
+            }
+        }
+        let tagging = Tagging { tenant: self.partner.tenant, id: Digest::of(uid).fingerprint(), audiences, unix_ms };
+        (if shared.store.tracker.offer_tags(tagging) { Outcome::Tagged } else { Outcome::BacklogFull }, tags)
+    }
+}
+
+pub fn take(shared: &Shared, worker: usize, snapshot: &Snapshot, head: &[u8], unix_ms: i64) -> Result<Pixel, Refusal> {
+    let call = SyncCall::read(head).ok_or(Refusal::NoSuchPartner)?;
+    let syncing = snapshot.partners.get(&*call.partner).ok_or(Refusal::NoSuchPartner)?;
+    let uid = call.uid.map_or_else(new_uid, String::from);
+    let id = call.id.as_deref().filter(|_| call.is_within_limits());
+    let outcome = match id {
+        Some(id) => {
+            let (outcome, tags) = syncing.take_tags((&call, id), &uid, (shared, worker), unix_ms);
+            let (partner, is_new_uid) = (&syncing.partner.name, call.uid.is_none());
+            let mapping = Mapping { version: 1, time_ms: unix_ms, partner, id, uid: &uid, is_new_uid, tags };
+            serde_json::to_vec(&mapping).into_iter().for_each(|line| shared.sync_log.offer(&syncing.log, line));
+            outcome
+        }
+        None if call.is_within_limits() => Outcome::NoId,
+        None => Outcome::PastLimit,
+    };
+    syncing.figures.of(worker).calls[outcome as usize].add(1);
+    let location = syncing.partner.redirect(&uid, id.unwrap_or_default()).filter(|_| call.wants_redirect);
+    Ok(Pixel { uid, location, outcome })
+}
+
+/// Whoever could guess a user's would be served that user's ads.
+fn new_uid() -> String {
+    let mut bytes = fastrand::u128(..).to_le_bytes();
+    // It fails only on a kernel that has no getrandom.
+    let _ = SystemRandom::new().fill(&mut bytes);
+    faster_hex::hex_string(&bytes)
+}
+
+impl Pixel {
+    pub fn write(&self, settings: &Settings, persistence: Persistence, out: &mut Vec<u8>) {
+        let (_, body) = match &self.location {
+            Some(url) => (write!(out, "HTTP/1.1 302 Found\r\nLocation: {url}\r\n"), &[][..]),
+            None => (write!(out, "HTTP/1.1 200 OK\r\nContent-Type: image/gif\r\n"), GIF),
+        };
+        let (uid, attributes, result) =
+            (&self.uid, &settings.sync.cookie_attributes, SYNC_RESULTS[self.outcome as usize]);
+        let _ =
+            write!(out, "Set-Cookie: uid={uid}{attributes}\r\nCache-Control: no-store\r\nSync-Result: {result}\r\n");
+        http::end_head(body.len(), persistence, out);
+        out.extend_from_slice(body);
+    }
+}

@@ -1,0 +1,51 @@
+//! Plays an ad server.
+
+use serde_json::{Value, json};
+
+use super::Json;
+use crate::{
+    config::MediaId,
+    media::caller::{Call, Caller, Fault, Reply, UNDECODABLE, WRONG_ID, fields, require},
+};
+
+impl Caller for Json {
+    fn names_strategies(&self) -> bool {
+        false
+    }
+
+    fn write_request(&self, call: &Call) -> Result<Vec<u8>, String> {
+        if call.is_ping {
+            return Err("json has no ping requests".into());
+        }
+        let mut request = json!({
+            "id": call.request_id,
+            "os": call.os,
+            "ip": call.ip,
+            "experiments": call.experiments,
+            "test": call.is_test.then_some(true),
+        });
+        for (id_type, id) in &call.ids {
+            match &mut request[id_type.to_string()] {
+                Value::Array(ids) => ids.push(id.as_str().into()),
+                none => *none = json!([id]),
+            }
+        }
+        Ok(fields(&request).to_string().into())
+    }
+
+    fn read_reply(&self, body: &[u8]) -> anyhow::Result<Reply> {
+        let bids = serde_json::from_slice::<super::Reply>(body)?.bids.into_iter();
+        Ok(Reply {
+            bids: bids.map(|bid| MediaId::Text(bid.strategy.into())).collect(),
+            fields: serde_json::from_slice(body)?,
+        })
+    }
+
+    fn check_reply(&self, body: &[u8], request_id: &[u8], _asked: &[MediaId]) -> Result<bool, Fault> {
+        let reply: super::Reply = serde_json::from_slice(body).map_err(|_| UNDECODABLE)?;
+        require(reply.error.is_none(), "an error")?;
+        require(reply.id.is_none_or(|id| id.as_bytes() == request_id), WRONG_ID)?;
+        require(reply.bids.is_sorted_by(|a, b| a.value >= b.value), "bids that are not in order of value")?;
+        Ok(!reply.bids.is_empty())
+    }
+}

@@ -1,0 +1,109 @@
+//! Our own protocol, for an advertiser's own ad servers. docs/json.md describes it.
+
+mod caller;
+mod request;
+
+use std::{borrow::Cow, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Adapter, Macros};
+use crate::{
+    config::{IdForm, MediaId, PriceTerms, Terms},
+    decide::{Bid, Query, Verdict},
+};
+
+static TERMS: Terms = Terms {
+    protocol: "json",
+    id_form: IdForm::Text,
+    weights: None,
+    prices: Some(PriceTerms { cpc_factors: 0.0..=f64::MAX, min_cpc_fen: 1 }),
+    min_cache_time: Duration::ZERO,
+    max_cache_time: Duration::from_secs(365 * 86_400),
+    refusal_is_of_the_device: false,
+    id_echo_is_optional: true,
+    is_json: true,
+};
+
+static MACROS: Macros = Macros {
+    strategy: Some("__STRATEGY__"),
+    event: ["__EVENT__"; 2],
+    device: &[("uid", "__UID__"), ("oaid", "__OAID__"), ("idfa", "__IDFA__")],
+};
+
+#[derive(Default, Serialize, Deserialize)]
+struct Reply<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    id: Option<Cow<'a, str>>,
+    /// The highest value first.
+    bids: Vec<RankedBid<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cache_time_s: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct RankedBid<'a> {
+    strategy: Cow<'a, str>,
+    value: f32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rate: Option<f32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    weight: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cpa_fen: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cpc_fen: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cpc_factor: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tag: Option<u64>,
+}
+
+impl<'a> From<&Bid<'a>> for RankedBid<'a> {
+    fn from(&Bid { id, price, rate, value, arm, .. }: &Bid<'a>) -> Self {
+        Self {
+            strategy: if let MediaId::Text(text) = id { text.into() } else { id.to_string().into() },
+            value,
+            rate,
+            weight: price.weight,
+            cpa_fen: price.cpa_fen,
+            cpc_fen: price.cpc_fen,
+            cpc_factor: price.cpc_factor,
+            tag: arm.map(|(_, tag)| tag),
+        }
+    }
+}
+
+pub struct Json;
+
+impl Adapter for Json {
+    fn terms(&self) -> &'static Terms {
+        &TERMS
+    }
+
+    fn macros(&self) -> &'static Macros {
+        &MACROS
+    }
+
+    fn decode(&self, body: &[u8]) -> Option<Query> {
+        request::read(body).ok()
+    }
+
+    fn encode(&self, query: &Query, verdict: &Verdict, echo_id: bool, out: &mut Vec<u8>) {
+        let mut bids = Vec::from_iter(verdict.bids.iter().map(RankedBid::from));
+        bids.sort_by(|a, b| b.value.total_cmp(&a.value));
+        let id = (echo_id && !query.id.is_empty()).then(|| String::from_utf8_lossy(&query.id));
+        write(&Reply { id, bids, cache_time_s: verdict.cache_time_s, error: None }, out);
+    }
+
+    fn refuse(&self, body: &[u8], out: &mut Vec<u8>) {
+        write(&Reply { error: request::read(body).err().map(|error| error.to_string()), ..Reply::default() }, out);
+    }
+}
+
+fn write(reply: &Reply, out: &mut Vec<u8>) {
+    // Neither these types nor memory can fail it.
+    let _ = serde_json::to_writer(out, reply);
+}

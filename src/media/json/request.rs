@@ -1,0 +1,112 @@
+//! Reads a request. A key that is not known is an error, since a misspelt id could be the one that excludes a device.
+
+use std::{fmt, net::IpAddr};
+
+use serde::{
+    Deserialize, Deserializer,
+    de::{Error, IntoDeserializer, MapAccess, Visitor},
+};
+use serde_json::Value;
+
+use crate::{
+    decide::{Kind, Query},
+    device::{IdKind, IdType, Ids, Os},
+    limits,
+    text::{self, quoted},
+};
+
+const KEYS: [&str; 5] = ["id", "os", "ip", "experiments", "test"];
+
+pub fn read(body: &[u8]) -> serde_json::Result<Query> {
+    let mut json = serde_json::Deserializer::from_slice(body);
+    let query = json.deserialize_map(Request)?;
+    json.end().map(|()| query)
+}
+
+struct Request;
+
+impl<'de> Visitor<'de> for Request {
+    type Value = Query;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(r#"an object such as {"uid": "u1", "os": "android"}"#)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Query, A::Error> {
+        let mut query = Query::default();
+        while let Some((key, value)) = map.next_entry::<String, Value>()? {
+            take(&mut query, &key, &value).map_err(A::Error::custom)?;
+        }
+        Ok(query)
+    }
+}
+
+fn take(query: &mut Query, key: &str, value: &Value) -> Result<(), String> {
+    let fault = |form: &str| format!("{} must be {form}", quoted(key));
+    let id_type = IdType::named(key);
+    match (key, value) {
+        _ if id_type.is_none() && !KEYS.contains(&key) => {
+            return Err(text::unknown("key", key, KEYS.into_iter().chain(IdType::names())));
+        }
+        (_, Value::Null) => {}
+        ("id", _) => {
+            let id = as_text(value).filter(|id| id.len() <= limits::REQUEST_ID_BYTES);
+            query.id = id
+                .ok_or_else(|| fault(&format!("a text of at most {} bytes", limits::REQUEST_ID_BYTES)))?
+                .as_bytes()
+                .into();
+        }
+        ("os", Value::String(name)) => {
+            let os: Result<_, serde::de::value::Error> = Os::deserialize(name.to_lowercase().into_deserializer());
+            query.os = os.unwrap_or_default();
+        }
+        ("ip", Value::String(ip)) if !text::is_present(ip) => {}
+        ("ip", Value::String(ip)) if ip.trim().parse::<IpAddr>().is_ok() => {
+            query.ip = Query::keep_ip(ip.trim().as_bytes())
+        }
+        ("test", Value::Bool(is_test)) => query.kind = if *is_test { Kind::Test } else { Kind::Normal },
+        ("experiments", _) => {
+            let ids = Vec::deserialize(value).ok().filter(|ids| ids.len() <= limits::LISTED_EXPERIMENTS);
+            query.experiments = ids
+                .ok_or_else(|| fault(&format!("a list of up to {} whole numbers", limits::LISTED_EXPERIMENTS)))?
+                .into();
+        }
+        ("os", _) => return Err(fault("a text such as \"android\"")),
+        ("ip", _) => return Err(fault("an IPv4 or IPv6 address")),
+        ("test", _) => return Err(fault("true or false")),
+        _ => {
+            for (id, id_type) in
+                value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice).iter().zip(id_type.iter().cycle())
+            {
+                let id = if id.is_null() {
+                    String::new()
+                } else {
+                    as_text(id).ok_or_else(|| fault("a text, or a list of them"))?
+                };
+                add(&mut query.ids, *id_type, id.trim()).map_err(fault)?;
+                if query.ids.all().len() > limits::LISTED_IDS {
+                    return Err(format!("a request may have at most {} ids", limits::LISTED_IDS));
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+/// A user's id is often a whole number. One that JSON holds only as a fraction has lost digits.
+fn as_text(value: &Value) -> Option<String> {
+    value.as_str().map(String::from).or_else(|| (value.is_i64() || value.is_u64()).then(|| value.to_string()))
+}
+
+fn add(ids: &mut Ids, id_type: IdType, id: &str) -> Result<(), &'static str> {
+    match id_type {
+        _ if !text::is_present(id) || id == "0" => {}
+        IdType::Md5(kind) => return ids.add_md5(kind, id).then_some(()).ok_or("an MD5, which has 32 hex digits"),
+        IdType::Raw(IdKind::Openid) => {
+            let (app, user) = id.split_once(':').ok_or("APPID:OPENID")?;
+            ids.add_openid(app, user);
+        }
+        IdType::Raw(kind) => ids.add_raw(kind, id),
+    }
+    Ok(())
+}

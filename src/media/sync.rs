@@ -1,0 +1,72 @@
+//! A browser's call to the sync pixel. docs/id-sync.md gives its parameters.
+
+use std::borrow::Cow;
+
+use percent_encoding::percent_decode_str;
+
+use crate::{
+    device::Digest,
+    limits,
+    text::{self, is_present},
+};
+
+/// A value that is missing, or a macro that was not replaced, is `None`. Unknown parameters are passed over.
+#[derive(Debug, Default, PartialEq)]
+pub struct SyncCall<'a> {
+    /// `TENANT/PARTNER`.
+    pub partner: Cow<'a, str>,
+    /// From our cookie.
+    pub uid: Option<&'a str>,
+    /// The partner's for the same user.
+    pub id: Option<Cow<'a, str>>,
+    pub wants_redirect: bool,
+    pub tags: Option<Cow<'a, str>>,
+    pub expires: Option<i64>,
+    pub signature: Option<Cow<'a, str>>,
+}
+
+impl<'a> SyncCall<'a> {
+    /// From the whole head of a request for `/sync/…`.
+    pub fn read(head: &'a [u8]) -> Option<Self> {
+        let mut headers = [httparse::EMPTY_HEADER; limits::HEADERS];
+        let mut request = httparse::Request::new(&mut headers);
+        request.parse(head).ok()?;
+        let target = request.path?;
+        let (path, query) = target.split_once('?').unwrap_or((target, ""));
+        let partner = percent_decode_str(path.split_once("/sync/")?.1.trim_end_matches('/')).decode_utf8_lossy();
+
+        let cookies = request.headers.iter().filter(|header| header.name.eq_ignore_ascii_case("cookie"));
+        let pairs = cookies.flat_map(|header| header.value.split(|&byte| byte == b';'));
+        let uid = pairs.filter_map(|pair| str::from_utf8(pair.trim_ascii().strip_prefix(b"uid=")?).ok()).find(is_uid);
+
+        let (mut call, mut is_from_the_partner, mut redirect) = (Self { partner, uid, ..Self::default() }, false, None);
+        for (name, value) in url::form_urlencoded::parse(query.as_bytes()) {
+            // With no value too: a partner that does not know the user must not be sent it again, and again.
+            is_from_the_partner |= name == "id";
+            match &*name {
+                _ if !is_present(&value) => {}
+                "id" => call.id = Some(value),
+                "redirect" => redirect = Some(!matches!(&*value, "0" | "false")),
+                "tags" => call.tags = Some(value),
+                "expires" => call.expires = value.parse().ok(),
+                "sig" => call.signature = Some(value),
+                _ => {}
+            }
+        }
+        call.wants_redirect = redirect.unwrap_or(!is_from_the_partner);
+        Some(call)
+    }
+
+    pub fn is_within_limits(&self) -> bool {
+        self.id.as_ref().is_none_or(|id| text::check_label("", id).is_ok())
+            && self.tags.as_ref().is_none_or(|tags| tags.split(',').count() <= limits::SYNC_TAGS)
+    }
+}
+
+/// The site may have set the cookie itself. It is sent back as it came, so it must be one that a cookie can hold.
+fn is_uid(value: &&str) -> bool {
+    value.len() <= limits::RAW_ID_BYTES
+        && value.bytes().all(|byte| byte.is_ascii_graphic() && !b"\",\\".contains(&byte))
+        && is_present(value)
+        && !Digest::of(value).is_junk()
+}

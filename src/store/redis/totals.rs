@@ -1,0 +1,59 @@
+//! The delivery controllers' totals in Redis. docs/formats.md gives the keys.
+
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use tokio::time::{Instant, timeout_at};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::{
+    Cluster,
+    call::{self, Call, TOTALS, field, partition},
+    errand::Task,
+    wire::{self, Value, Words},
+};
+use crate::{
+    decide::Window,
+    delivery::{Exchange, KEPT_S},
+};
+
+const FORMAT: &str = "d1";
+/// For a whole round. It is also what a shard that is frozen adds to a start or a reload.
+const PATIENCE: Duration = Duration::from_millis(500);
+
+impl Cluster {
+    /// Blocks. Each tenant's pages are on one shard, and a tenant whose shard does not answer gets `None`.
+    pub(in crate::store) fn exchange_totals(&self, exchanges: &[Exchange], now: i64) -> Vec<Option<Vec<Vec<u64>>>> {
+        self.runtime.block_on(async {
+            let give_up = Instant::now() + PATIENCE;
+            let each = async |exchange| timeout_at(give_up, self.exchange(exchange, now)).await.ok().flatten();
+            futures_util::future::join_all(exchanges.iter().map(each)).await
+        })
+    }
+
+    async fn exchange(&self, exchange: &Exchange, now: i64) -> Option<Vec<Vec<u64>>> {
+        let (tenant, partition) = (exchange.tenant, partition(xxh3_64(exchange.tenant.as_bytes())));
+        let key = |page: &Window| {
+            call::key(&self.layout.prefix, FORMAT, partition, format_args!("{tenant}:{}-{}", page.start, page.end))
+        };
+        let run = async |call| self.try_errand(partition, Task::Call(call)).await.ok();
+        for (page, lines) in &exchange.additions {
+            // A writer's field and a line's differ in length.
+            let mut words = Words::of([&b"1"[..], &key(page), &field(exchange.writer, 7)]);
+            words.push_number(exchange.sequence);
+            words.push_number((page.end + KEPT_S - now).max(1));
+            for (&line, &amount) in lines {
+                words.push(field(line, 8));
+                words.push_number(amount);
+            }
+            run(Call::Script(&TOTALS, words)).await?;
+        }
+        let read = async |(page, lines): &(Window, std::sync::Arc<[u64]>)| {
+            let words = Words::of([key(page)].into_iter().chain(lines.iter().map(|&line| field(line, 8))));
+            let number = |value: &Value| wire::text(value).and_then(|text| text.parse().ok()).unwrap_or(0);
+            Some(wire::items(&run(Call::Command("HMGET", words)).await?).iter().map(number).collect())
+        };
+        // A few at a time, so that requests never queue behind a whole history.
+        stream::iter(&exchange.wanted).map(read).buffered(4).collect::<Vec<_>>().await.into_iter().collect()
+    }
+}

@@ -1,0 +1,66 @@
+//! Lines for log files, taken on the request path and written off it.
+//!
+//! A file is opened anew for each batch, so it can be moved or deleted at any time.
+
+use std::{
+    collections::BTreeMap,
+    fs::{self, File},
+    io::{self, Write},
+    path::Path,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
+    },
+};
+
+use anyhow::{Context, Result};
+use crossbeam_queue::SegQueue;
+
+use crate::limits;
+
+#[derive(Default)]
+pub struct Logbook {
+    lines: SegQueue<(Arc<Path>, Vec<u8>)>,
+    bytes: AtomicUsize,
+    pub written: AtomicU64,
+    /// For want of room here, or on the disk.
+    pub dropped: AtomicU64,
+}
+
+impl Logbook {
+    /// The line has no line break.
+    pub fn offer(&self, file: &Arc<Path>, line: Vec<u8>) {
+        if self.bytes.load(Relaxed) + line.capacity() > limits::UNWRITTEN_LOG_BYTES {
+            self.dropped.fetch_add(1, Relaxed);
+            return;
+        }
+        self.bytes.fetch_add(line.capacity(), Relaxed);
+        self.lines.push((file.clone(), line));
+    }
+
+    /// Blocks on the disk.
+    pub fn write_out(&self) -> Result<()> {
+        let mut batches = BTreeMap::<_, (Vec<u8>, u64)>::new();
+        for (file, line) in (0..self.lines.len()).map_while(|_| self.lines.pop()) {
+            self.bytes.fetch_sub(line.capacity(), Relaxed);
+            let (text, lines) = batches.entry(file).or_default();
+            text.extend(line.into_iter().chain(*b"\n"));
+            *lines += 1;
+        }
+        let write = |(file, (text, lines)): (Arc<Path>, (Vec<u8>, u64))| {
+            let outcome =
+                append(&file, &text).with_context(|| format!("cannot write {}, so lines are lost", file.display()));
+            if outcome.is_ok() { &self.written } else { &self.dropped }.fetch_add(lines, Relaxed);
+            outcome
+        };
+        Vec::from_iter(batches.into_iter().map(write)).into_iter().collect()
+    }
+}
+
+fn append(path: &Path, text: &[u8]) -> io::Result<()> {
+    path.parent().map(fs::create_dir_all).transpose()?;
+    let mut file = File::options().create(true).append(true).open(path)?;
+    let length = file.metadata()?.len();
+    // A disk that fills would leave part of a line, and spoil the next one too.
+    file.write_all(text).inspect_err(|_| drop(file.set_len(length)))
+}
