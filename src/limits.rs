@@ -155,6 +155,8 @@ pub const REGIONS_PER_ROW: usize = 8;
 // Id sync
 pub const PARTNERS_PER_TENANT: usize = 64;
 pub const SYNC_TAGS: usize = 256;
+/// How far ahead a signature may expire. Until it does, any browser can use it.
+pub const SIGNATURE_LIFE_S: i64 = 86_400;
 pub const REDIRECT_BYTES: usize = 2 << 10;
 /// Lines that wait to be written to a log file.
 pub const UNWRITTEN_LOG_BYTES: usize = 16 << 20;

@@ -15,19 +15,32 @@ TABLES = {"audiences": "audiences", "os": "os", "regions": "regions", "hour": "h
 LABEL = "converted"
 
 
+def values(column: str, cell: str) -> list[str]:
+    """Returns a cell's values under the names that the server would give them."""
+    if column == "hour":
+        return [str(int(cell))]
+    named = [value.strip() for value in (cell.lower() if column == "os" else cell).split("|") if value.strip()]
+    return named if named or column == "audiences" else ["unknown"]
+
+
 def read_impressions(path: Path) -> tuple[list[dict[str, int]], list[int]]:
     """Returns each row's features, named `TABLE:VALUE`, and its label."""
     features, labels = [], []
     with path.open(encoding="utf-8-sig", newline="") as file:
         rows = csv.DictReader(file, restval="")
-        if LABEL not in (rows.fieldnames or []):
-            sys.exit(f"{path}: the first line must name the columns: {LABEL}, and any of {', '.join(TABLES)}")
+        names = set(rows.fieldnames or [])
+        if not {LABEL} < names <= {LABEL, *TABLES}:
+            sys.exit(f"{path}: the first line must name the columns: {LABEL}, and one or more of {', '.join(TABLES)}")
         for row in rows:
             if row[LABEL].strip() not in ("0", "1"):
                 sys.exit(f"{path}:{rows.line_num}: {LABEL} must be 0 or 1")
             labels.append(int(row[LABEL]))
-            cells = ((table, value.strip()) for name, table in TABLES.items() for value in row.get(name, "").split("|"))
-            features.append({f"{table}:{value}": 1 for table, value in cells if value})
+            try:
+                features.append(
+                    {f"{TABLES[name]}:{it}": 1 for name in names - {LABEL} for it in values(name, row[name])}
+                )
+            except ValueError:
+                sys.exit(f"{path}:{rows.line_num}: hour must be a whole number")
     if len(set(labels)) < 2:
         sys.exit(f"{path}: there must be rows that converted and rows that did not")
     return features, labels

@@ -37,6 +37,6 @@ fn check(input: &[u8], _: &Path) -> bool {
     assert!(all_ids.into_iter().all(|ids| ids.all().len() <= limits::LISTED_IDS));
 
     let sync = SyncCall::read(input);
-    assert!(!sync.as_ref().and_then(|call| call.uid).is_some_and(|uid| uid.contains(['\r', '\n', ';', ' '])));
+    assert!(!sync.as_ref().and_then(|call| call.uid.as_ref()).is_some_and(|uid| uid.contains(['\r', '\n', ';'])));
     query.is_some() || sync.is_some()
 }

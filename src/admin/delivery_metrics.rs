@@ -19,7 +19,8 @@ pub fn goals_and_shares(page: &mut Page, control: &Control) -> fmt::Result {
     tenants.iter().try_for_each(|(tenant, status)| family.value(&[("tenant", tenant)], status.as_of as u64))?;
 
     let pace = |goal: &GoalStatus| goal.steer.pacing(goal.fallback, windows).rate.into();
-    let figures: [(_, &dyn Fn(&GoalStatus) -> f64, _); _] = [
+    type OfGoal<'a> = (&'a str, &'a dyn Fn(&GoalStatus) -> f64, &'a str);
+    let figures: [OfGoal; _] = [
         ("rta_goal_events", &|goal| goal.goal as f64, "A strategy's daily goal."),
         ("rta_goal_delivered_events", &|goal| goal.delivered as f64, "Its events today, on all nodes."),
         ("rta_goal_planned_events", &|goal| goal.planned as f64, "What its plan has for this time of day."),
@@ -38,8 +39,8 @@ pub fn goals_and_shares(page: &mut Page, control: &Control) -> fmt::Result {
     let sharing = |status: &Status, category: &CategoryStatus| {
         Steer { as_of: status.as_of, share: category.stance.sharing, ..Steer::default() }.sharing(windows)
     };
-    type Figure<'a> = (&'a str, &'a dyn Fn(&Status, &CategoryStatus) -> f64, &'a str);
-    let figures: [Figure; _] = [
+    type OfCategory<'a> = (&'a str, &'a dyn Fn(&Status, &CategoryStatus) -> f64, &'a str);
+    let figures: [OfCategory; _] = [
         ("rta_share_impressions", &|_, it| it.impressions as f64, "A category's impressions today, on all nodes."),
         ("rta_share_ratio", &share, "Its part of those of all the tenant's categories."),
         ("rta_share_target_ratio", &|_, it| it.target, "The part that it should have."),

@@ -103,7 +103,7 @@ fn tracking(page: &mut Page, shared: &Shared) -> fmt::Result {
         for (channel, targets) in channels.iter().zip(snapshot.targets.iter()) {
             for Target { strategy, events } in targets.values().map(Arc::as_ref) {
                 let labels = [("channel", &*channel.name), ("tenant", strategy.tenant), ("strategy", &strategy.name)];
-                family.value(&labels, events[kind as usize].get())?;
+                family.value(&labels, events.counted[kind as usize].get())?;
             }
         }
     }

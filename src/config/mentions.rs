@@ -47,10 +47,10 @@ impl<'a> Search<'a> {
         match value.get_ref() {
             DeValue::Table(table) => self.table(table),
             DeValue::Array(values) => values.iter().for_each(|value| self.value(value, is_audience)),
-            DeValue::String(name) if self.keys.last() == Some(&"model") => {
-                if Model::mentions(&self.source.path, name, self.audience) {
-                    self.found.push(self.source.problem(value, format!("model {} weighs it", text::quoted(name))));
-                }
+            DeValue::String(name)
+                if self.keys.last() == Some(&"model") && Model::mentions(&self.source.path, name, self.audience) =>
+            {
+                self.found.push(self.source.problem(value, format!("model {} weighs it", text::quoted(name))));
             }
             // An audience may be named by digits alone, and so be written without quotes by mistake.
             other if is_audience && self.found.len() < limits::PROBLEMS_LISTED => {

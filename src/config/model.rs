@@ -2,10 +2,14 @@
 
 use std::{
     collections::BTreeMap,
+    fmt::{Debug, Formatter},
     path::{Path, PathBuf},
 };
 
-use serde::Deserialize;
+use serde::{
+    Deserialize, Deserializer,
+    de::{Error, MapAccess, Visitor},
+};
 
 use super::{
     Problem,
@@ -29,14 +33,41 @@ pub struct Model {
     pub min_weight: f64,
     #[serde(default = "max_weight")]
     pub max_weight: f64,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "each_once")]
     pub audiences: BTreeMap<String, f64>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "each_once")]
     pub os: BTreeMap<Os, f64>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "each_once")]
     pub regions: BTreeMap<String, f64>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "each_once")]
     pub hours: BTreeMap<String, f64>,
+}
+
+/// serde would let the last of two equal keys stand.
+fn each_once<'de, D: Deserializer<'de>, K: Deserialize<'de> + Ord + Debug>(
+    table: D,
+) -> Result<BTreeMap<K, f64>, D::Error> {
+    struct Terms<K>(BTreeMap<K, f64>);
+
+    impl<'de, K: Deserialize<'de> + Ord + Debug> Visitor<'de> for Terms<K> {
+        type Value = BTreeMap<K, f64>;
+
+        fn expecting(&self, f: &mut Formatter) -> std::fmt::Result {
+            f.write_str("an object of names and their weights")
+        }
+
+        fn visit_map<A: MapAccess<'de>>(mut self, mut table: A) -> Result<Self::Value, A::Error> {
+            while let Some((name, term)) = table.next_entry::<K, f64>()? {
+                if self.0.contains_key(&name) {
+                    return Err(A::Error::custom(format!("{name:.80?} has two weights")));
+                }
+                self.0.insert(name, term);
+            }
+            Ok(self.0)
+        }
+    }
+
+    table.deserialize_map(Terms(BTreeMap::new()))
 }
 
 fn min_weight() -> f64 {
@@ -60,7 +91,13 @@ impl Model {
         let text = Source::read(path)?.text;
         let explain = |error: serde_json::Error| {
             let message = error.to_string();
-            let message = with_suggestion(message.rsplit_once(" at line ").map_or(&message, |(start, _)| start));
+            let mut message = with_suggestion(message.rsplit_once(" at line ").map_or(&message, |(start, _)| start));
+            if let Some(line) = text.lines().nth(error.line().saturating_sub(1)).filter(|_| error.is_syntax()) {
+                message = format!(
+                    "this is not JSON, which has no comments or NaN: {message}, in {}",
+                    text::quoted(line.trim())
+                );
+            }
             Problem { file: path.into(), line: Some(error.line()), message }
         };
         // Read first, since a later version may have keys that this one would refuse.
@@ -91,7 +128,7 @@ impl Model {
 
     pub fn terms_by_hour(&self) -> [f64; 24] {
         let mut terms = [0.0; 24];
-        self.hours.iter().filter_map(|(name, term)| Some((hour(name)?, term))).for_each(|(at, term)| terms[at] += term);
+        self.hours.iter().filter_map(|(name, term)| Some((hour(name)?, term))).for_each(|(at, term)| terms[at] = *term);
         terms
     }
 
@@ -104,5 +141,5 @@ impl Model {
 }
 
 fn hour(name: &str) -> Option<usize> {
-    name.parse().ok().filter(|&hour| hour < 24)
+    name.parse().ok().filter(|&hour: &usize| hour < 24 && hour.to_string() == name)
 }

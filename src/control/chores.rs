@@ -22,12 +22,14 @@ use crate::{
 const SAVE_INTERVAL: Duration = Duration::from_millis(250);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 
+type Chore = Box<dyn FnMut(&Control) -> Result<()> + Send>;
+
 pub struct Chores(Vec<(Sender<()>, JoinHandle<()>)>);
 
 impl Chores {
     pub fn start(control: &Arc<Control>) -> std::io::Result<Self> {
         let mut threads = Vec::new();
-        let mut repeat = |name: &str, interval, mut chore: Box<dyn FnMut(&Control) -> Result<()> + Send>| {
+        let mut repeat = |name: &str, interval, mut chore: Chore| {
             let (control, (stop, stopped)) = (control.clone(), mpsc::channel());
             let work = move || {
                 let mut log = Throttle::default();

@@ -160,7 +160,7 @@ impl Control {
             state.loaded = Arc::new(loaded);
             self.publish(&state);
         }
-        // A new goal stops its strategy until the counts are read, and a changed one should act at once.
+        // A new or changed goal stops its strategy until the totals are read.
         self.steer();
         log(&outcome);
 

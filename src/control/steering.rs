@@ -43,6 +43,8 @@ impl Control {
             if let Some((controller, values)) = controllers.get_mut(delivery.tenant).zip(values) {
                 controller.book.learn(exchange, values, windows.now());
                 controller.steer(delivery, windows, STEERING_INTERVAL, &mut steers);
+            } else {
+                delivery.flows().for_each(|(_, flow)| steers[flow.number].pace.go_blind());
             }
         }
         let status = |(tenant, controller): (&&'static str, &Controller)| (*tenant, controller.status.clone());

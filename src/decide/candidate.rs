@@ -21,6 +21,8 @@ pub struct Candidate {
     pub lift: f32,
     pub arm: Option<u8>,
     pub state: State,
+    /// If it bids, it does so for want of an answer from the store, and takes no seat from one that is sure.
+    pub is_fallback: bool,
 }
 
 /// One tenant's are next to each other.
@@ -87,7 +89,10 @@ pub fn rank(candidates: &mut Candidates, plan: &ChannelPlan) {
         return;
     }
     for rivals in candidates.chunk_by_mut(|a, b| a.seats(plan).is_some() && a.seats(plan) == b.seats(plan)) {
-        rivals.sort_unstable_by(|a, b| b.value(plan).total_cmp(&a.value(plan)).then(a.strategy.cmp(&b.strategy)));
+        rivals.sort_unstable_by(|a, b| {
+            let by_value = b.value(plan).total_cmp(&a.value(plan));
+            a.is_fallback.cmp(&b.is_fallback).then(by_value).then(a.strategy.cmp(&b.strategy))
+        });
     }
     let mut seating = Seating::default();
     candidates.retain(|candidate| seating.admit(candidate, plan).is_none_or(|left| left.room > 0));

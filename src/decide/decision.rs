@@ -87,7 +87,8 @@ impl Decision {
                 true => State::Uncounted,
             };
             let (prediction, lift, arm) = (Prediction::NONE, 1.0, None);
-            let mut candidate = Candidate { strategy: place as u32, matched, prediction, lift, arm, state };
+            let mut candidate =
+                Candidate { strategy: place as u32, matched, prediction, lift, arm, state, is_fallback: false };
             if let Some(gates) = &strategy.gates {
                 let passage = gates.pass(&situation);
                 passages.extend((state != State::Unasked).then_some((place, passage)));
@@ -158,7 +159,7 @@ impl Decision {
             let strategy = &plan.strategies[candidate.strategy as usize];
             let is_member = |&member: &Member| facts.value(member);
             let Ok(matched) = strategy.screen(query, &is_member) else { return false };
-            candidate.matched = matched;
+            (candidate.matched, candidate.is_fallback) = (matched, candidate.is_fallback || !matched.audience_is_known);
             if let Some(predictor) = &strategy.predictor {
                 candidate.prediction = predictor.revise(candidate.prediction, &is_member);
             }
@@ -248,9 +249,13 @@ impl Decision {
     pub fn fall_back(&mut self, plan: &ChannelPlan) {
         self.stable_s = 0;
         self.candidates.retain(|candidate| {
+            candidate.is_fallback |= candidate.state == State::Uncounted;
             candidate.state != State::Uncounted
                 || plan.strategies[candidate.strategy as usize].fallback == Fallback::Bid
         });
+        if self.facts.is_none() {
+            rank(&mut self.candidates, plan);
+        }
     }
 
     pub fn verdict<'a>(&self, plan: &'a ChannelPlan, paused: &Paused, query: &Query) -> Verdict<'a> {

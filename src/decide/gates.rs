@@ -112,7 +112,7 @@ impl Experiment {
                 (arm.filter(|&arm| arm < ends.len()).map(|arm| arm as u8), u64::MAX)
             }
             Split::MediumIds(arms) => {
-                (query.experiments.iter().filter_map(|&id| arms.get(&(self.channel, id.into())).copied()).min(), 0)
+                (query.experiments.iter().filter_map(|&id| arms.get(&(self.channel, id)).copied()).min(), 0)
             }
         }
     }

@@ -19,8 +19,10 @@ pub struct Steer {
 pub struct Pacing {
     /// The part of its requests on which the strategy may bid.
     pub rate: f32,
-    /// How many more one worker may let through. It bounds a surge that the rate has yet to answer.
+    /// How many a node may let through in a round. It bounds a surge that the rate has yet to answer.
     pub allowance: u32,
+    /// The same for a round in which the totals cannot be read, when no rate would answer it.
+    pub blind_allowance: u32,
     pub is_goal_reached: bool,
 }
 
@@ -33,8 +35,17 @@ pub struct Sharing {
 }
 
 impl Pacing {
-    pub const FREE: Self = Self { rate: 1.0, allowance: u32::MAX, is_goal_reached: false };
-    const STOPPED: Self = Self { rate: 0.0, ..Self::FREE };
+    pub const FREE: Self = Self { rate: 1.0, allowance: u32::MAX, blind_allowance: u32::MAX, is_goal_reached: false };
+    pub const STOPPED: Self = Self { rate: 0.0, ..Self::FREE };
+
+    pub fn go_blind(&mut self) {
+        self.allowance = self.allowance.min(self.blind_allowance);
+    }
+
+    /// Leaves one worker's part of the allowance. What does not divide evenly goes to each `turn` in turn.
+    pub fn share_out(&mut self, workers: u32, turn: u32) {
+        self.allowance = self.allowance / workers + u32::from(turn % workers < self.allowance % workers);
+    }
 }
 
 impl Sharing {

@@ -161,14 +161,20 @@ fn expected(
                 && (!is_counted || !store_is_late || strategy.fallback == Fallback::Bid)
             {
                 let cheapest = possible_prices(*facts_are_late).into_iter().min_by_key(|price| price.cpa_fen);
-                contenders.push((strategy, cheapest.unwrap(), Vec::from_iter(strategy.caps.iter().map(key))));
+                let is_fallback = in_audience(*facts_are_late).is_none() || is_counted && *store_is_late;
+                contenders.push((
+                    is_fallback,
+                    strategy,
+                    cheapest.unwrap(),
+                    Vec::from_iter(strategy.caps.iter().map(key)),
+                ));
             }
         }
         if let Some(seats) = policy.seats {
-            contenders.sort_by_key(|(_, price, _)| std::cmp::Reverse(price.cpa_fen));
+            contenders.sort_by_key(|(is_fallback, _, price, _)| (*is_fallback, std::cmp::Reverse(price.cpa_fen)));
             contenders.truncate(seats as usize);
         }
-        for (strategy, price, keys) in contenders {
+        for (_, strategy, price, keys) in contenders {
             used.extend(keys);
             bids.push((strategy.ids[0].id.clone(), price));
             if let Some(gap) = strategy.repeat_gap.filter(|_| query.kind != Kind::Test) {

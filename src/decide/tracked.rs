@@ -62,16 +62,19 @@ impl Tracked {
     }
 
     /// Adds one to each of the device's counts, past its limit too: the ad was shown, and the limit may be raised.
-    pub fn claim(&self, kind: EventKind, device: u64, windows: &Windows) -> Option<Claim> {
+    pub fn claim(&self, kind: EventKind, device: u64, windows: &Windows) -> Claim {
         let caps = &self.effects[kind as usize].caps;
         let unlimited = |cap: &ChannelCap| Count { limit: u32::MAX, is_only_checked: false, ..cap.count(windows) };
-        (!caps.is_empty()).then(|| Claim::of_all(device, caps.iter().map(unlimited).collect()))
+        Claim::of_all(device, caps.iter().map(unlimited).collect())
     }
 
     /// One for all its caps, and one for each live audience.
     pub fn writes_per_id(&self, kind: EventKind) -> usize {
-        let Effect { caps, live, .. } = &self.effects[kind as usize];
-        usize::from(!caps.is_empty()) + live.len()
+        usize::from(self.has_caps(kind)) + self.live_audiences(kind).len()
+    }
+
+    pub fn has_caps(&self, kind: EventKind) -> bool {
+        !self.effects[kind as usize].caps.is_empty()
     }
 
     pub fn live_audiences(&self, kind: EventKind) -> &[(u64, Expiry)] {

@@ -1,7 +1,8 @@
 //! A node's copy of one tenant's totals, and what it has yet to add to them. docs/formats.md says how they are stored.
 //!
 //! There is a page for each day, with each strategy's and category's events. There is another for each slot of five
-//! minutes, with what each flow was offered, let through and got, from which the controllers learn how it behaves.
+//! minutes, with what each flow was offered, let through and got, from which the controllers learn how it behaves, and one
+//! with the same for each seven days.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -17,8 +18,7 @@ use crate::{
 };
 
 pub const SLOT_S: i64 = 300;
-/// How long the store keeps a page after its end.
-pub const KEPT_S: i64 = outlook::LONGEST_HISTORY_S + 3600;
+const WEEK_S: i64 = 7 * 86_400;
 /// Other nodes, whose clocks or rounds are behind, may add to a slot for this long after its end.
 const SETTLING_S: i64 = 15;
 
@@ -45,7 +45,7 @@ pub struct Exchange {
 
 pub struct Book {
     writer: u64,
-    totals: BTreeMap<Window, HashMap<u64, u64>>,
+    totals: BTreeMap<Window, HashMap<u64, Total>>,
     unsent: Pages,
     unconfirmed: Pages,
     sequence: u64,
@@ -54,9 +54,28 @@ pub struct Book {
     slot_lines: Arc<[u64]>,
 }
 
+#[derive(Clone, Copy, Default)]
+struct Total {
+    value: u64,
+    /// By which it has fallen in the store. Totals only rise, so Redis has lost that.
+    lost: u64,
+}
+
+fn page(time: i64, length_s: i64) -> Window {
+    let start = time - time.rem_euclid(length_s);
+    Window { start, end: start + length_s }
+}
+
 pub fn slot(time: i64) -> Window {
-    let start = time - time.rem_euclid(SLOT_S);
-    Window { start, end: start + SLOT_S }
+    page(time, SLOT_S)
+}
+
+fn weeks(now: i64) -> [Window; 2] {
+    [now, now - WEEK_S].map(|time| page(time, WEEK_S))
+}
+
+pub fn kept_until(page: &Window) -> i64 {
+    page.end + (page.end - page.start).max(outlook::LONGEST_HISTORY_S + 3600)
 }
 
 fn line(delivery: &Delivery, what: &str, name: &str) -> u64 {
@@ -76,7 +95,9 @@ impl Book {
                 *self.unsent.entry(page).or_default().entry(line).or_default() += amount;
             }
         };
-        (0..).zip(seen).for_each(|(place, amount)| add(slot(windows.now()), flow.id ^ place, amount));
+        for page in [slot(windows.now()), weeks(windows.now())[0]] {
+            (0..).zip(seen).for_each(|(place, amount)| add(page, flow.id ^ place, amount));
+        }
         let day = windows.of(Period::Day);
         for kind in EventKind::ALL {
             add(day, line(delivery, kind.name(), &strategy.name), seen[event_line(kind)]);
@@ -89,7 +110,7 @@ impl Book {
     pub fn exchange(&mut self, delivery: &Delivery, windows: &Windows) -> Exchange {
         let now = windows.now();
         for pages in [&mut self.unsent, &mut self.unconfirmed] {
-            pages.retain(|page, _| page.end + KEPT_S > now);
+            pages.retain(|page, _| kept_until(page) > now);
         }
         if self.unconfirmed.is_empty() {
             (self.unconfirmed, self.sequence) = (std::mem::take(&mut self.unsent), self.sequence + 1);
@@ -101,14 +122,13 @@ impl Book {
             self.read_until = 0;
         }
         (self.read_until, self.slot_lines) = (self.read_until.max(oldest), slot_lines);
-        self.totals.retain(|page, _| page.start >= oldest || *page == day);
+        self.totals.retain(|page, _| page.start >= oldest || *page == day || weeks(now).contains(page));
 
         let goals = delivery.strategies.iter().filter_map(|it| Some(line(delivery, it.goal?.kind.name(), &it.name)));
         let categories = delivery.shares.iter().flat_map(|shares| &shares.targets);
         let day_lines = goals.chain(categories.map(|(name, _)| line(delivery, "category", name))).collect();
-        let slots =
-            (self.read_until..=now).step_by(SLOT_S as usize).map(|start| (slot(start), self.slot_lines.clone()));
-        let wanted = slots.chain([(day, day_lines)]).collect();
+        let slots = (self.read_until..=now).step_by(SLOT_S as usize).map(slot).chain(weeks(now));
+        let wanted = slots.map(|page| (page, self.slot_lines.clone())).chain([(day, day_lines)]).collect();
         let (tenant, additions) = (delivery.tenant, self.unconfirmed.clone());
         Exchange { tenant, writer: self.writer, sequence: self.sequence, additions, wanted }
     }
@@ -118,19 +138,28 @@ impl Book {
         self.unconfirmed.clear();
         for ((page, lines), values) in exchange.wanted.iter().zip(values) {
             let unsent = |line| self.unsent.get(page).and_then(|page| page.get(line)).unwrap_or(&0);
-            self.totals
-                .insert(*page, lines.iter().zip(values).map(|(line, value)| (*line, value + unsent(line))).collect());
+            let totals = self.totals.entry(*page).or_default();
+            for (line, stored) in lines.iter().zip(values) {
+                let (total, read) = (totals.entry(*line).or_default(), stored + unsent(line));
+                total.lost = total.lost.max(total.value.saturating_sub(read));
+                total.value = read + total.lost;
+            }
         }
         // After an outage the other nodes catch up too, so those slots are read a few times more.
         self.read_until = (self.read_until + 4 * SLOT_S).min(slot(now - SETTLING_S).start);
     }
 
     fn total(&self, page: Window, line: u64) -> u64 {
-        self.totals.get(&page).and_then(|page| page.get(&line)).copied().unwrap_or(0)
+        self.totals.get(&page).and_then(|page| page.get(&line)).map_or(0, |total| total.value)
     }
 
     pub fn of_flow(&self, flow: &Flow, slot: Window, place: usize) -> f64 {
         self.total(slot, flow.id ^ place as u64) as f64
+    }
+
+    /// Over the last seven to fourteen days.
+    pub fn of_late(&self, flow: &Flow, place: usize, now: i64) -> f64 {
+        weeks(now).into_iter().map(|week| self.of_flow(flow, week, place)).sum()
     }
 
     pub fn of_strategy(&self, delivery: &Delivery, strategy: &Delivered, kind: EventKind, windows: &Windows) -> u64 {

@@ -13,8 +13,8 @@ mod simulation;
 use std::time::Duration;
 
 use book::Book;
-pub use book::{Exchange, KEPT_S, Seen};
-use outlook::Outlook;
+pub use book::{Exchange, Seen, kept_until};
+use outlook::{Outlook, usual_yield};
 use shares::{Category, Stance};
 
 use crate::{
@@ -70,17 +70,23 @@ impl Controller {
                 self.status.categories.iter().find(|old| old.name == *name).map(|old| old.stance).unwrap_or_default(),
             ..Category::default()
         }));
+        // Shares compare flows, so a new one is taken to be like the rest.
+        let tenants_yield =
+            usual_yield(book, delivery.flows().map(|(_, flow)| flow), EventKind::Impression, as_of, 1.0);
         let (mut paces, mut goals) = (Vec::new(), Vec::new());
         for strategy in &delivery.strategies {
-            let outlook =
-                |kind| strategy.flows.iter().map(|flow| Outlook::of(book, flow, kind, as_of)).sum::<Outlook>();
+            let outlook = |kind, otherwise| {
+                let expected = |flow| usual_yield(book, [flow].into_iter(), kind, as_of, otherwise);
+                strategy.flows.iter().map(|flow| Outlook::of(book, flow, kind, as_of, expected(flow))).sum::<Outlook>()
+            };
             let mut pace = Pacing::FREE;
             if let Some(goal) = strategy.goal {
                 let (delivered, plan) = (
                     book.of_strategy(delivery, strategy, goal.kind, windows),
                     pace::Plan::new(strategy, goal, windows),
                 );
-                pace = plan.pace(delivered, outlook(goal.kind), interval);
+                // Too high a first guess only slows the start.
+                pace = plan.pace(delivered, outlook(goal.kind, 1.0), interval);
                 goals.push(GoalStatus {
                     strategy: strategy.name.clone(),
                     goal: goal.per_day,
@@ -91,7 +97,7 @@ impl Controller {
                 });
             }
             if let Some(category) = strategy.category.map(|place| &mut categories[place]) {
-                let outlook = outlook(EventKind::Impression);
+                let outlook = outlook(EventKind::Impression, tenants_yield);
                 category.in_flight += outlook.in_flight;
                 category.supply_per_s += outlook.supply_per_s * f64::from(pace.rate);
             }

@@ -15,7 +15,7 @@ const HORIZON_S: i64 = 900;
 const SHORTEST_HORIZON_S: i64 = 120;
 /// What is behind is made up at no more than this many times the even pace of the rest of the day.
 const CATCH_UP: f64 = 2.0;
-/// A worker may let through this many times what all nodes should, so that uneven traffic does not hold it back.
+/// A node may let through this many times what all nodes should, so that uneven traffic does not hold it back.
 const SLACK: f64 = 4.0;
 
 /// Today's, on the local clock.
@@ -62,24 +62,30 @@ impl<'a> Plan<'a> {
 
     pub fn pace(&self, delivered: u64, outlook: Outlook, interval: Duration) -> Pacing {
         if delivered >= self.goal.per_day {
-            return Pacing { rate: 0.0, allowance: 0, is_goal_reached: true };
+            return Pacing { is_goal_reached: true, ..Pacing::STOPPED };
         }
         let committed = delivered as f64 + outlook.in_flight + outlook.doubt;
         let rest = self.goal.per_day as f64 - committed;
         let wanted_per_s = match self.goal.pace {
             // It slows towards the end, so that the estimate is put to the test while there is room for an error.
-            Pace::Asap => rest / (outlook.lag_s() / 2.0).max(SHORTEST_HORIZON_S as f64),
+            Pace::Asap => rest / (outlook.lag_s / 2.0).max(SHORTEST_HORIZON_S as f64),
             Pace::Even => {
                 let left_s = self.bidding_s(self.now, self.midnight + DAY_S).max(SHORTEST_HORIZON_S);
                 let horizon_s = left_s.min(HORIZON_S);
-                let due = self.due(self.now + horizon_s + outlook.lag_s() as i64);
+                let due = self.due(self.now + horizon_s + outlook.lag_s as i64);
                 ((due - committed) / horizon_s as f64).min(CATCH_UP * self.even_per_s().max(rest / left_s as f64))
             }
         };
         if wanted_per_s <= 0.0 {
-            return Pacing { rate: 0.0, allowance: 0, is_goal_reached: false };
+            return Pacing::STOPPED;
         }
-        let allowance = (SLACK * interval.as_secs_f64() * wanted_per_s / outlook.events_per_request()).ceil() as u32;
-        Pacing { rate: (wanted_per_s / outlook.supply_per_s).min(1.0) as f32, allowance, is_goal_reached: false }
+        let wanted_requests = interval.as_secs_f64() * wanted_per_s / outlook.per_request;
+        let expected_requests = wanted_requests.min(interval.as_secs_f64() * outlook.offered_per_s);
+        Pacing {
+            rate: (wanted_per_s / outlook.supply_per_s).min(1.0) as f32,
+            allowance: (SLACK * wanted_requests).ceil() as u32,
+            blind_allowance: (2.0 * expected_requests) as u32 + 1,
+            is_goal_reached: false,
+        }
     }
 }

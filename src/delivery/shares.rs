@@ -58,7 +58,12 @@ pub fn balance(shares: &Shares, categories: &[Category]) -> Vec<Stance> {
     let mut by_excess = Vec::from_iter(0..categories.len());
     by_excess.sort_by(|&a, &b| excess(a).total_cmp(&excess(b)));
 
-    let can_use_a_boost = |place: usize| categories[place].supply_per_s > 0.0 || supply_per_s == 0.0;
+    let counted = sum(|category| category.impressions);
+    // A boost raises prices, so a forecast alone does not give it to one that is well over now.
+    let can_use_a_boost = |place: usize| {
+        (categories[place].supply_per_s > 0.0 || supply_per_s == 0.0)
+            && categories[place].impressions / counted < aims[place] + shares.tolerance
+    };
     let under = by_excess.iter().filter(|&&place| excess(place) < 0.0 && can_use_a_boost(place));
     for &place in under.take(shares.places) {
         let urgency = (-excess(place) / shares.tolerance).min(1.0);
@@ -81,8 +86,11 @@ pub fn balance(shares: &Shares, categories: &[Category]) -> Vec<Stance> {
         excess(place) > if is_watched { 0.0 } else { (tolerance(place) - extra).max(shares.tolerance / 4.0) }
     };
     let mut held = Vec::from_iter(by_excess.into_iter().rev().filter(is_over));
-    // With more of them than places they take turns, and each turn must then do all that it can.
-    let most_rate = if held.len() > shares.places { LEAST_RATE } else { 1.0 };
+    // With more of them than places they take turns. If that is not enough, each turn does all that it can, at a
+    // cost in volume.
+    let is_losing_ground =
+        (0..stances.len()).any(|place| stances[place].is_short && -excess(place) > 0.75 * shares.tolerance);
+    let most_rate = if held.len() > shares.places && is_losing_ground { LEAST_RATE } else { 1.0 };
     held.truncate(shares.places);
     let mut rates = vec![1.0; categories.len()];
     // Holding one back shrinks the whole, and with it what each of the others may have.

@@ -16,7 +16,7 @@ use super::{
     Shared, Snapshot,
     caps::{Caps, Grant, Version},
     facts::Facts,
-    figures::Outcome,
+    figures::{Figures, Outcome},
     ticket::{Counting, HeldSnapshot, Request, Ticket},
     wheel::Wheel,
 };
@@ -62,7 +62,7 @@ pub struct Bidder {
     inbox: Arc<Inbox>,
     adapters: Vec<&'static dyn Adapter>,
     snapshot: HeldSnapshot,
-    /// The snapshot's, less the allowances that this worker has used.
+    /// The snapshot's, with what is left of this worker's part of the allowances.
     steers: Vec<Steer>,
     scratch: Scratch,
     reply: Vec<u8>,
@@ -110,6 +110,10 @@ impl Bidder {
         if !Arc::ptr_eq(&newest, &self.snapshot) {
             self.snapshot = Arc::clone(&newest).into();
             self.steers.clone_from(&newest.steers);
+            let is_busy = |figures: &&Figures| figures.connections_open.get() > 0;
+            let busy = |workers: usize| self.shared.figures.iter().take(workers).filter(is_busy).count() as u32;
+            let (workers, turn) = (busy(usize::MAX).max(1), busy(self.worker).wrapping_add((unix_ms / 1000) as u32));
+            self.steers.iter_mut().for_each(|steer| steer.pace.share_out(workers, turn));
         }
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{RECEIPTS, http::STATUSES};
 use crate::{
     delivery::Seen,
-    store::Cause,
+    store::{Cause, Events},
     telemetry::{Histogram, PerWorker, Tally},
 };
 
@@ -73,13 +73,13 @@ pub struct ArmFigures {
 pub struct FlowFigures {
     /// Offered, and let through.
     requests: PerWorker<[Tally; 2]>,
-    events: Arc<[Tally; 2]>,
+    events: Arc<Events>,
     reported: [Tally; 4],
 }
 
 impl FlowFigures {
     /// Events so far may be of any day, so they are left out.
-    pub(super) fn new(events: Arc<[Tally; 2]>, workers: usize) -> Self {
+    pub(super) fn new(events: Arc<Events>, workers: usize) -> Self {
         let figures = Self { requests: PerWorker::new(workers), events, reported: Default::default() };
         figures.take_news();
         figures
@@ -94,7 +94,7 @@ impl FlowFigures {
     /// What has happened since the last call. Only one thread at a time may make it.
     pub fn take_news(&self) -> Seen {
         let requests = |place: usize| self.requests.sum(|each| &each[place]);
-        let totals = [requests(0), requests(1), self.events[0].get(), self.events[1].get()];
+        let totals = [requests(0), requests(1), self.events.delivered[0].get(), self.events.delivered[1].get()];
         std::array::from_fn(|place| {
             let news = totals[place] - self.reported[place].get();
             self.reported[place].set(totals[place]);

@@ -123,16 +123,17 @@ fn flows(
 ) -> Vec<(Arc<FlowFigures>, Steer)> {
     let mut kept = HashMap::new();
     for old in previous.iter() {
-        for (_, flow) in old.plan.flows() {
-            kept.insert(flow.id, (old.flows[flow.number].clone(), old.steers[flow.number]));
+        for (strategy, flow) in old.plan.flows() {
+            kept.insert(flow.id, (old.flows[flow.number].clone(), strategy.goal, old.steers[flow.number]));
         }
     }
-    let flows = plan.flows().map(|(_, flow)| {
-        kept.remove(&flow.id).unwrap_or_else(|| {
+    let flows = plan.flows().map(|(strategy, flow)| match kept.remove(&flow.id) {
+        Some((figures, goal, steer)) => (figures, if goal == strategy.goal { steer } else { Steer::default() }),
+        None => {
             // A goal and a category both need tracking.
             let events = targets[flow.channel][&flow.media_id.to_string()].events.clone();
             (FlowFigures::new(events, workers).into(), Steer::default())
-        })
+        }
     });
     flows.collect()
 }

@@ -13,6 +13,7 @@ use crate::{
     config::Settings,
     decide::Partner,
     device::Digest,
+    limits,
     media::SyncCall,
     store::Tagging,
     telemetry::{PerWorker, Tally},
@@ -63,7 +64,8 @@ struct Mapping<'a> {
 
 /// What the browser gets.
 pub struct Pixel {
-    uid: String,
+    /// To be set, or renewed.
+    uid: Option<String>,
     location: Option<String>,
     outcome: Outcome,
 }
@@ -87,7 +89,9 @@ impl Syncing {
         let signed = call.expires.zip(call.signature.as_ref());
         match signed.filter(|(expires, signature)| self.partner.has_signed(id, *expires, tags, signature)) {
             None => return (Outcome::WrongSignature, Vec::new()),
-            Some((expires, _)) if expires < unix_ms / 1000 => return (Outcome::Expired, Vec::new()),
+            Some((expires, _)) if !(0..=limits::SIGNATURE_LIFE_S).contains(&expires.saturating_sub(unix_ms / 1000)) => {
+                return (Outcome::Expired, Vec::new());
+            }
             Some(_) => {}
         }
         let (tags, mut audiences) =
@@ -106,7 +110,7 @@ impl Syncing {
 pub fn take(shared: &Shared, worker: usize, snapshot: &Snapshot, head: &[u8], unix_ms: i64) -> Result<Pixel, Refusal> {
     let call = SyncCall::read(head).ok_or(Refusal::NoSuchPartner)?;
     let syncing = snapshot.partners.get(&*call.partner).ok_or(Refusal::NoSuchPartner)?;
-    let uid = call.uid.map_or_else(new_uid, String::from);
+    let uid = call.uid.as_deref().map_or_else(new_uid, String::from);
     let id = call.id.as_deref().filter(|_| call.is_within_limits());
     let outcome = match id {
         Some(id) => {
@@ -120,8 +124,13 @@ pub fn take(shared: &Shared, worker: usize, snapshot: &Snapshot, head: &[u8], un
         None => Outcome::PastLimit,
     };
     syncing.figures.of(worker).calls[outcome as usize].add(1);
-    let location = syncing.partner.redirect(&uid, id.unwrap_or_default()).filter(|_| call.wants_redirect);
-    Ok(Pixel { uid, location, outcome })
+    let location = syncing
+        .partner
+        .redirect(&uid, id.unwrap_or_default())
+        .filter(|_| call.wants_redirect && call.is_within_limits());
+    // One of another form is the site's, with attributes that are not ours to change.
+    let is_ours = Digest::from_hex(&uid).is_some();
+    Ok(Pixel { uid: is_ours.then_some(uid), location, outcome })
 }
 
 /// Whoever could guess a user's would be served that user's ads.
@@ -138,10 +147,10 @@ impl Pixel {
             Some(url) => (write!(out, "HTTP/1.1 302 Found\r\nLocation: {url}\r\n"), &[][..]),
             None => (write!(out, "HTTP/1.1 200 OK\r\nContent-Type: image/gif\r\n"), GIF),
         };
-        let (uid, attributes, result) =
-            (&self.uid, &settings.sync.cookie_attributes, SYNC_RESULTS[self.outcome as usize]);
-        let _ =
-            write!(out, "Set-Cookie: uid={uid}{attributes}\r\nCache-Control: no-store\r\nSync-Result: {result}\r\n");
+        if let Some(uid) = &self.uid {
+            let _ = write!(out, "Set-Cookie: uid={uid}{}\r\n", settings.sync.cookie_attributes);
+        }
+        let _ = write!(out, "Cache-Control: no-store\r\nSync-Result: {}\r\n", SYNC_RESULTS[self.outcome as usize]);
         http::end_head(body.len(), persistence, out);
         out.extend_from_slice(body);
     }

@@ -15,8 +15,8 @@ use crate::{
 pub struct SyncCall<'a> {
     /// `TENANT/PARTNER`.
     pub partner: Cow<'a, str>,
-    /// From our cookie.
-    pub uid: Option<&'a str>,
+    /// The cookie's value, which the site may have set itself.
+    pub uid: Option<Cow<'a, str>>,
     /// The partner's for the same user.
     pub id: Option<Cow<'a, str>>,
     pub wants_redirect: bool,
@@ -37,7 +37,10 @@ impl<'a> SyncCall<'a> {
 
         let cookies = request.headers.iter().filter(|header| header.name.eq_ignore_ascii_case("cookie"));
         let pairs = cookies.flat_map(|header| header.value.split(|&byte| byte == b';'));
-        let uid = pairs.filter_map(|pair| str::from_utf8(pair.trim_ascii().strip_prefix(b"uid=")?).ok()).find(is_uid);
+        let values = pairs.filter_map(|pair| pair.trim_ascii().strip_prefix(b"uid="));
+        let unquoted =
+            values.map(|value| value.strip_prefix(b"\"").and_then(|rest| rest.strip_suffix(b"\"")).unwrap_or(value));
+        let uid = unquoted.map(String::from_utf8_lossy).find(|uid| names_someone(uid));
 
         let (mut call, mut is_from_the_partner, mut redirect) = (Self { partner, uid, ..Self::default() }, false, None);
         for (name, value) in url::form_urlencoded::parse(query.as_bytes()) {
@@ -45,8 +48,8 @@ impl<'a> SyncCall<'a> {
             is_from_the_partner |= name == "id";
             match &*name {
                 _ if !is_present(&value) => {}
-                "id" => call.id = Some(value),
-                "redirect" => redirect = Some(!matches!(&*value, "0" | "false")),
+                "id" => call.id = Some(value).filter(|id| names_someone(id)),
+                "redirect" => redirect = Some(matches!(&*value, "1" | "true")),
                 "tags" => call.tags = Some(value),
                 "expires" => call.expires = value.parse().ok(),
                 "sig" => call.signature = Some(value),
@@ -58,15 +61,12 @@ impl<'a> SyncCall<'a> {
     }
 
     pub fn is_within_limits(&self) -> bool {
-        self.id.as_ref().is_none_or(|id| text::check_label("", id).is_ok())
+        self.id.iter().chain(&self.uid).all(|id| text::check_label("", id).is_ok())
             && self.tags.as_ref().is_none_or(|tags| tags.split(',').count() <= limits::SYNC_TAGS)
     }
 }
 
-/// The site may have set the cookie itself. It is sent back as it came, so it must be one that a cookie can hold.
-fn is_uid(value: &&str) -> bool {
-    value.len() <= limits::RAW_ID_BYTES
-        && value.bytes().all(|byte| byte.is_ascii_graphic() && !b"\",\\".contains(&byte))
-        && is_present(value)
-        && !Digest::of(value).is_junk()
+fn names_someone(id: &str) -> bool {
+    let is_variable = |name: &str| name.chars().all(|c| c.is_ascii_uppercase() || c == '_');
+    is_present(id) && !id.strip_prefix('$').is_some_and(is_variable) && !Digest::of(id).is_junk()
 }

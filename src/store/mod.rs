@@ -15,12 +15,12 @@ use anyhow::{Context, Result, ensure};
 pub use embedded::Embedded;
 pub use inbox::{Answer, Inbox};
 pub use local::{Entry, LiveFull, LocalCounts, Table};
-pub use tracker::{Event, LOSSES, Tagging, Target, Tracker};
+pub use tracker::{Event, Events, LOSSES, Tagging, Target, Tracker};
 pub use versions::Versions;
 
 use crate::{
     decide::{Claim, Lookup, Window, audience_id},
-    delivery::{Exchange, KEPT_S},
+    delivery::{Exchange, kept_until},
     device::mix,
 };
 
@@ -84,12 +84,12 @@ impl Store {
     /// while it runs.
     pub fn exchange_totals(&self, exchanges: &[Exchange], now: i64) -> Vec<Option<Vec<Vec<u64>>>> {
         // The embedded store saves it, so it can never change.
-        let key = |page: &Window, line: u64| mix(line ^ mix(page.start as u64));
+        let key = |page: &Window, line: u64| mix(line ^ mix((page.start << 32 | page.end) as u64));
         let on_the_node = |Exchange { additions, wanted, .. }: &Exchange| {
             for (page, lines) in additions {
                 lines
                     .iter()
-                    .for_each(|(&line, &amount)| self.local.add_to_total(key(page, line), amount, page.end + KEPT_S));
+                    .for_each(|(&line, &amount)| self.local.add_to_total(key(page, line), amount, kept_until(page)));
             }
             wanted
                 .iter()

@@ -27,8 +27,6 @@ cars = { ids.own = "cars", audience = "cars" }
 shoppers = { ids.own = "shoppers", audience = "shoppers" }
 "#;
 
-const NEVER: u64 = 4_000_000_000;
-
 /// As docs/id-sync.md tells a partner to.
 fn signature(key: &str, partner: &str, id: &str, expires: u64, tags: &str) -> String {
     let script =
@@ -92,16 +90,18 @@ fn signed_tags_put_the_uid_in_live_audiences_and_no_others_do(setup: &Setup) {
     let signed = |key, partner, id, expires, tags| {
         format!("expires={expires}&sig={}", signature(key, partner, id, expires, tags))
     };
+    let soon = jiff::Timestamp::now().as_second() as u64 + 3600;
     let cases = [
-        ("1001", signed("new", "acme", "p", NEVER, "1001"), "tagged", "cars shoppers"),
-        ("%E9%9E%8B,9", signed("old", "acme", "p", NEVER, "鞋,9"), "tagged", "shoppers"),
+        ("1001", signed("new", "acme", "p", soon, "1001"), "tagged", "cars shoppers"),
+        ("%E9%9E%8B,9", signed("old", "acme", "p", soon, "鞋,9"), "tagged", "shoppers"),
         ("1001", String::new(), "wrong_signature", ""),
-        ("1001", signed("other", "acme", "p", NEVER, "1001"), "wrong_signature", ""),
-        ("1001", signed("new", "quiet", "p", NEVER, "1001"), "wrong_signature", ""),
-        ("1001", signed("new", "acme", "q", NEVER, "1001"), "wrong_signature", ""),
-        ("1001", signed("new", "acme", "p", NEVER, "9"), "wrong_signature", ""),
+        ("1001", signed("other", "acme", "p", soon, "1001"), "wrong_signature", ""),
+        ("1001", signed("new", "quiet", "p", soon, "1001"), "wrong_signature", ""),
+        ("1001", signed("new", "acme", "q", soon, "1001"), "wrong_signature", ""),
+        ("1001", signed("new", "acme", "p", soon, "9"), "wrong_signature", ""),
         ("1001", signed("new", "acme", "p", 9, "1001").replace("=9&", "=4000000000&"), "wrong_signature", ""),
         ("1001", signed("new", "acme", "p", 9, "1001"), "expired", ""),
+        ("1001", signed("new", "acme", "p", soon * 1000, "1001"), "expired", ""),
     ];
     for (user, (tags, signature, result, bids)) in cases.iter().enumerate() {
         let reply = get(&node, &format!("shop/acme?id=p&tags={tags}&{signature}"), &format!("a=b; uid=u{user}"));
@@ -122,15 +122,23 @@ fn a_caller_chooses_neither_the_destination_nor_a_header() {
     let setup =
         Setup { store: "[sync]\ncookie_domain = '.Example.com'\ncookie_life = '1d'".into(), ..Setup::default() };
     let node = Node::new(&setup, POLICY).with_json_and_regions().started();
-    let reply = get(&node, "shop/acme?redirect=http://127.0.0.1:2/&url=//127.0.0.1:2&id=%0d%0aX:1", "uid=a/b{id}");
-    assert_eq!((reply.status, header(&reply, "Location")), (302, Some("http://127.0.0.1:1/match/a%2Fb%7Bid%7D?back=")));
-    let cookie = "uid=a/b{id}; Max-Age=86400; Path=/; Domain=example.com; HttpOnly; SameSite=None; Secure";
-    assert_eq!(["Set-Cookie", "Sync-Result"].map(|name| header(&reply, name)), [Some(cookie), Some("past_limit")]);
+    let reply = get(&node, "shop/acme?redirect=1&url=//127.0.0.1:2&id=x", "uid=\"a/b{id}\"");
+    assert_eq!(
+        (reply.status, header(&reply, "Location")),
+        (302, Some("http://127.0.0.1:1/match/a%2Fb%7Bid%7D?back=x"))
+    );
+    assert_eq!(header(&reply, "Set-Cookie"), None, "the site's own cookie is left alone");
+    let cookie =
+        format!("uid={}; Max-Age=86400; Path=/; Domain=example.com; HttpOnly; SameSite=None; Secure", md5("u"));
+    assert_eq!(header(&get(&node, "shop/acme", &cookie[..36]), "Set-Cookie"), Some(&*cookie));
 
     let tags = |count: usize| format!("shop/acme?id=p&tags={}1", "1,".repeat(count - 1));
     for (target, status, result) in [
         ("shop/acme?id={id}", 200, Some("no_id")),
-        ("shop/acme?redirect=0", 200, Some("no_id")),
+        ("shop/acme?id=$UID", 200, Some("no_id")),
+        ("shop/acme?id=0", 200, Some("no_id")),
+        ("shop/acme?redirect=http://127.0.0.1:2/", 200, Some("no_id")),
+        ("shop/acme?redirect=1&id=a%0d%0aX:1", 200, Some("past_limit")),
         ("shop/quiet/?redirect=1", 200, Some("no_id")),
         (&tags(256), 200, Some("wrong_signature")),
         (&tags(257), 200, Some("past_limit")),
@@ -140,7 +148,7 @@ fn a_caller_chooses_neither_the_destination_nor_a_header() {
         let reply = get(&node, target, "");
         assert_eq!((reply.status, header(&reply, "Sync-Result")), (status, result), "{target}");
     }
-    let given = ["uid=null", "uid=0", "uid=\"a\"", "xuid=a"]
+    let given = ["uid=null", "uid=0", "uid=", "xuid=a"]
         .map(|cookie| header(&get(&node, "shop/quiet", cookie), "Set-Cookie").unwrap()[..37].to_owned());
     assert!(given.iter().all(|cookie| cookie.ends_with(';')) && given[0] != given[1], "{given:?}");
 
@@ -148,6 +156,7 @@ fn a_caller_chooses_neither_the_destination_nor_a_header() {
     node.assert_refuses_each(&[
         (&with_url("https://{id}.example.com/?u={uid}"), "only in its path and query"),
         (&with_url("https://{id}@example.com/?u={uid}"), "only in its path and query"),
+        (&with_url("https://example.com/?u={uid}&v={UID}"), "only {uid} and {id} are filled in"),
         (&with_url("javascript:{uid}"), "redirect must be a URL"),
         (&with_url("https://example.com/"), "must have {uid}"),
         (&POLICY.replace("keys", "#"), "only with the partner's signature"),

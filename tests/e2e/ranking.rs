@@ -136,7 +136,8 @@ fn a_bad_model_is_refused_with_its_file_and_cause() {
         ("audiences", "os", "unknown value `vip`"),
         ("0.25", "25", "base_rate must be between 0 and 1"),
         ("-1.0986123", "1e300", "from -1000 to 1000"),
-        ("-1.0986123", "NaN", "vip.json:1: expected value"),
+        ("-1.0986123", "NaN", "vip.json:1: this is not JSON"),
+        ("\"vip\"", "\"vip\": 1, \"vip\"", "\"vip\" has two weights"),
     ] {
         node.write("tenants/shop/vip.json", MODEL.replace(from, to));
         node.assert_fails(&["check"], &["vip.json", cause]);

@@ -39,8 +39,8 @@ fn every_protocols_address_decides_its_regions_and_a_reload_takes_a_new_table() 
     node.write("regions.csv", format!("{REGIONS}10.2.0.0/24,CN,Beijing\n10.2.0.9,10.3.0.0,CN\n"));
     node.assert_fails(&["reload"], &["regions.csv:6: this range overlaps that of line 5"]);
     assert_eq!(medium.json_bids(json!({"uid": "u", "ip": "10.2.0.1"})), ["rest"]);
-    node.write("regions.csv", format!("{REGIONS}10.2.0.0/24,CN,Beijing\n"));
-    node.run_ok(&["reload"]);
+    node.write("regions.csv", format!("{REGIONS}10.2.0.0/24,CN,Beijing\n10.4.0.0/24,ＣＮ，Fujian\n"));
+    assert_mentions(&node.run_ok(&["reload"]).stderr, &["also has a region `ＣＮ，Fujian`"]);
     assert_eq!(medium.json_bids(json!({"uid": "u", "ip": "10.2.0.1"})), ["capital"]);
 }
 

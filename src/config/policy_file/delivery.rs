@@ -12,7 +12,7 @@ use crate::{
     text::{self, quoted},
 };
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Goal {
     pub kind: EventKind,
     pub per_day: u64,

@@ -32,7 +32,7 @@ pub enum Split {
     /// For each arm, the first bucket after its own.
     Buckets(Vec<u32>),
     /// The arm for each channel and each of its medium's experiment ids.
-    MediumIds(HashMap<(usize, i64), u8>),
+    MediumIds(HashMap<(usize, u32), u8>),
 }
 
 impl Split {
@@ -59,7 +59,7 @@ pub struct ExperimentFile {
 struct ArmFile {
     name: Spanned<String>,
     percent: Option<Spanned<f64>>,
-    ids: Option<BTreeMap<Spanned<String>, Vec<Spanned<i64>>>>,
+    ids: Option<BTreeMap<Spanned<String>, Vec<Spanned<u32>>>>,
     tag: Option<u64>,
     weight: Option<Spanned<f64>>,
     #[serde(default)]

@@ -9,6 +9,9 @@ use url::Url;
 use super::Checker;
 use crate::{limits, text};
 
+const UID_MARK: &str = "rta0edge0our0uid";
+const ID_MARK: &str = "rta0edge0their0id";
+
 #[derive(Debug)]
 pub struct Partner {
     pub name: String,
@@ -49,13 +52,18 @@ impl Checker<'_> {
 }
 
 fn redirect(written: &str) -> Result<String, String> {
-    let url = Url::parse(written).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    // Parsing would escape the braces, and they could then not be told from those of a URL within the query.
+    let marked = written.replace("{uid}", UID_MARK).replace("{id}", ID_MARK);
+    let url = Url::parse(&marked).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     let url = url.ok_or("redirect must be a URL such as \"https://partner.example/sync?buyer={uid}\"")?;
     // A caller chooses the id, and must not choose the host with it.
-    if url.authority().replace("%7B", "{").contains('{') {
+    if [UID_MARK, ID_MARK].iter().any(|mark| url.authority().contains(mark)) {
         return Err("redirect may have {uid} and {id} only in its path and query".into());
     }
-    let url = url.as_str().replace("%7Buid%7D", "{uid}").replace("%7Bid%7D", "{id}");
+    if marked.contains(['{', '}']) {
+        return Err("only {uid} and {id} are filled in; write the partner's own braces as %7B and %7D".into());
+    }
+    let url = url.as_str().replace(UID_MARK, "{uid}").replace(ID_MARK, "{id}");
     if !url.contains("{uid}") {
         return Err("redirect must have {uid} where the partner expects our id for the user".into());
     }

@@ -11,6 +11,8 @@ use crate::{
     text::quoted,
 };
 
+type Has<'a> = &'a dyn Fn(&Strategy) -> bool;
+
 impl Checker<'_> {
     pub(super) fn model(&mut self, name: &Spanned<String>) -> Option<Arc<Model>> {
         if let Some(known) = self.models.get(name.get_ref()) {
@@ -43,7 +45,7 @@ impl Checker<'_> {
             |strategy: &Strategy| Vec::from_iter(strategy.tiers.iter().map(|tier| tier.1).chain([strategy.price]));
         let has_fen = |strategy: &Strategy| prices(strategy).iter().all(|price| price.fen().is_some());
         let enabled = || strategies.iter().filter(|strategy| strategy.enabled);
-        let parts: [(&str, &dyn Fn(&Strategy) -> bool); 2] = [
+        let parts: [(&str, Has); 2] = [
             ("model, so its rate", &|strategy| strategy.model.is_some()),
             ("cpa_fen or cpc_fen, so its price", &has_fen),
         ];

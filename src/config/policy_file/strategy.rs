@@ -119,6 +119,9 @@ impl<'a> Checker<'a> {
             if !self.source.has_enough_errors() {
                 self.source.accept(name, self.regions.check(name.get_ref()));
             }
+            if let Some(other) = self.regions.look_alike(name.get_ref()) {
+                self.source.warn(name, format!("the table also has a region {}, which is not this one", quoted(other)));
+            }
         }
         names.iter().map(|name| name.get_ref().clone()).collect()
     }

@@ -35,6 +35,8 @@ pub fn read(path: &Path) -> Result<Regions, Problem> {
         .ok_or_else(|| Problem::of_file(path, format!("no row starts with an IP range; {FORM}")))?;
     let titles: usize = start.split_inclusive(|&byte| byte == line_end).take(title_lines).map(<[u8]>::len).sum();
 
+    let header = String::from_utf8_lossy(&start[..titles]);
+
     let mut form = csv::ReaderBuilder::new();
     form.has_headers(false).flexible(true).delimiter(delimiter).terminator(csv::Terminator::Any(line_end));
     let mut reader = form.from_reader(start[titles..].chain(rest).take(limits::LINE_BYTES as u64));
@@ -51,7 +53,15 @@ pub fn read(path: &Path) -> Result<Regions, Problem> {
         }
         reader.get_mut().set_limit(limits::LINE_BYTES as u64);
         let cells = Vec::from_iter(record.iter().map(|cell| cell.trim().trim_matches('"')));
-        if cells.iter().all(|cell| cell.is_empty()) || cells[0].starts_with('#') {
+        if cells.iter().any(|cell| cell.contains(['\n', '\r'])) {
+            return Err(at(line, "a quote is left open, on this line or before it".into()));
+        }
+        // Tables that were joined repeat their header.
+        let is_header = cells.len() > 1 && cells[..2].iter().all(|cell| !cell.is_empty() && header.contains(cell));
+        if cells.iter().all(|cell| cell.is_empty())
+            || cells[0].starts_with('#')
+            || is_header && !is_like_an_address(cells[0])
+        {
             continue;
         }
         if rows.len() == limits::REGION_ROWS {
@@ -67,43 +77,62 @@ pub fn read(path: &Path) -> Result<Regions, Problem> {
 
 /// How many lines come before the first that starts as an address does, and what separates that one's cells.
 fn first_row(start: &[u8], line_end: u8) -> Option<(usize, u8)> {
-    start.split(|&byte| byte == line_end).take(limits::TITLE_LINES).enumerate().find_map(|(number, line)| {
+    let lines = start.split(|&byte| byte == line_end).enumerate();
+    let written = lines.filter(|(_, line)| line.trim_ascii().first().is_some_and(|&byte| byte != b'#'));
+    written.take(limits::TITLE_LINES).find_map(|(number, line)| {
         let end = line.iter().position(|byte| b",;|\t".contains(byte));
         let cell = String::from_utf8_lossy(&line[..end.unwrap_or(line.len())]);
         is_like_an_address(cell.trim().trim_matches('"')).then(|| (number, end.map_or(b',', |end| line[end])))
     })
 }
 
-/// A mistyped address is then refused, and not taken for a title or a region.
+/// A mistyped address is then refused, and not taken for a title.
 fn is_like_an_address(cell: &str) -> bool {
-    let is_address_char = |c: char| c.is_ascii_hexdigit() || ".:/- ".contains(c);
-    cell.split('.').nth(2).is_some() && cell.starts_with(|c: char| c.is_ascii_digit())
-        || cell.chars().all(is_address_char) && (cell.contains(':') || cell.parse::<u128>().is_ok())
+    let (digits, letters) = (cell.matches(char::is_numeric).count(), cell.matches(char::is_alphabetic).count());
+    let is_ipv6 = cell.contains(':') && cell.chars().all(|c| c.is_ascii_hexdigit() || ".:/- ".contains(c));
+    is_ipv6 || digits > 0 && (letters == 0 || digits > letters && !cell.contains(' '))
 }
 
 /// A row's first and last address, and the cells after them.
 fn range<'a>(cells: &'a [&'a str]) -> Result<(u128, u128, &'a [&'a str]), String> {
     let fault = |cell: &str| format!("{} is not an IP address or range; {FORM}", quoted(cell));
     if let Some((network, length)) = cells[0].split_once('/') {
-        let network = address(network, false).ok_or_else(|| fault(cells[0]))?;
+        let network = address(network, false).filter(|_| !is_number(network)).ok_or_else(|| fault(cells[0]))?;
         let width: u32 = if network.is_ipv4() { 32 } else { 128 };
         let host_bits = length.parse().ok().and_then(|length| width.checked_sub(length));
         let hosts = u128::MAX.unbounded_shr(128 - host_bits.ok_or_else(|| fault(cells[0]))?);
-        return Ok((bits(network) & !hosts, bits(network) | hosts, &cells[1..]));
+        if bits(network) & hosts != 0 {
+            return Err(format!("{} does not start where a network of that length does", quoted(cells[0])));
+        }
+        return Ok((bits(network), bits(network) | hosts, &cells[1..]));
     }
     let ((first, last), names) = match (cells[0].split_once('-'), cells) {
-        (Some(ends), _) => (ends, &cells[1..]),
-        (None, [first, last, names @ ..]) if is_like_an_address(last) && !names.is_empty() => ((*first, *last), names),
-        (None, _) => ((cells[0], cells[0]), &cells[1..]),
+        (Some((first, last)), _) => ((first.trim(), last.trim()), &cells[1..]),
+        (None, [first, last, names @ ..]) => ((*first, *last), names),
+        (None, _) => return Err(fault(cells[0])),
     };
+    let number = |cell: &str| cell.parse::<u128>().ok();
     // In a table of numbers, the first IPv6 range starts at 0.
-    let is_wide = last.parse::<u128>().is_ok_and(|number| number > u32::MAX.into());
-    let [first, last] = [first, last].map(|cell| address(cell.trim(), is_wide).ok_or_else(|| fault(cell)));
+    let is_wide = number(last) > Some(u32::MAX.into());
+    let has_index =
+        is_number(first) && (!is_number(last) || names.first().and_then(|next| number(next)) >= number(last));
+    let [first, last] = [first, last].map(|cell| address(cell, is_wide).ok_or_else(|| fault(cell)));
     match (first?, last?) {
+        _ if has_index => Err("the first cell seems to be the row's number; take that column out".into()),
         (first, last) if first.is_ipv4() != last.is_ipv4() => Err("this range mixes IPv4 and IPv6".into()),
         (first, last) if first > last => Err("this range ends before it starts".into()),
+        (IpAddr::V4(first), IpAddr::V4(last)) if is_netmask(first, last) => Err(format!("{last} is a netmask; {FORM}")),
         (first, last) => Ok((bits(first), bits(last), names)),
     }
+}
+
+fn is_number(cell: &str) -> bool {
+    cell.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+/// No range that ends so high starts among the addresses that devices have, unless it is all the rest.
+fn is_netmask(first: Ipv4Addr, last: Ipv4Addr) -> bool {
+    first.octets()[0] < 224 && last.octets()[0] == 255 && !last.is_broadcast()
 }
 
 fn address(text: &str, is_wide: bool) -> Option<IpAddr> {

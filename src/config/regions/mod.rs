@@ -3,7 +3,7 @@
 
 mod file;
 
-use std::{collections::HashMap, net::IpAddr, path::Path};
+use std::{collections::HashMap, net::IpAddr, path::Path, sync::OnceLock};
 
 use super::Problem;
 use crate::text;
@@ -15,6 +15,7 @@ const UNKNOWN: &str = "unknown";
 pub struct Regions {
     has_file: bool,
     numbers: HashMap<String, u32>,
+    by_essence: OnceLock<HashMap<String, Vec<String>>>,
     /// Each distinct set of regions that a row names.
     places: Vec<Box<[u32]>>,
     /// From each of these addresses up to the next, the place at the same index holds.
@@ -25,7 +26,7 @@ pub struct Regions {
 impl Default for Regions {
     fn default() -> Self {
         let (numbers, places) = ([(UNKNOWN.into(), 0)].into(), vec![[0].into()]);
-        Self { has_file: false, numbers, places, starts: vec![0], place_from: vec![0] }
+        Self { has_file: false, numbers, by_essence: OnceLock::new(), places, starts: vec![0], place_from: vec![0] }
     }
 }
 
@@ -50,11 +51,29 @@ impl Regions {
         }
     }
 
+    /// Another of the table's names that was probably meant to be this one.
+    pub(super) fn look_alike(&self, name: &str) -> Option<&String> {
+        let by_essence = self.by_essence.get_or_init(|| {
+            let mut all = HashMap::<_, Vec<_>>::new();
+            self.numbers.keys().for_each(|name| all.entry(essence(name)).or_default().push(name.clone()));
+            all.retain(|_, names| names.len() > 1);
+            all
+        });
+        by_essence.get(&essence(name))?.iter().filter(|other| *other != name).min()
+    }
+
     /// The numbers of the regions that the address is in.
     pub fn of(&self, address: Option<IpAddr>) -> &[u32] {
         let range = address.map(|address| self.starts.partition_point(|&start| start <= bits(address)) - 1);
         &self.places[range.map_or(0, |range| self.place_from[range] as usize)]
     }
+}
+
+/// Its letters and digits, in one case and width, up to anything that may have been meant to end the cell.
+fn essence(name: &str) -> String {
+    let narrow = |c: char| if ('！'..='～').contains(&c) { char::from((c as u32 - 0xfee0) as u8) } else { c };
+    let cell = name.chars().map(narrow).take_while(|c| !",;|#".contains(*c));
+    cell.filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
 
 fn bits(address: IpAddr) -> u128 {
@@ -90,7 +109,7 @@ mod tests {
             let blocks = Vec::from_iter((0..random.u8(1..20)).map(|_| (random.u8(..), random.u8(..8))));
             let row = |&(offset, host_bits): &(u8, u8)| {
                 let length = if address(0).is_ipv4() { 32 } else { 128 } - host_bits;
-                format!("{}/{length},r{}-{host_bits}\n", address(offset), offset >> host_bits)
+                format!("{}/{length},r{}-{host_bits}\n", address(offset >> host_bits << host_bits), offset >> host_bits)
             };
             let regions = load(String::from_iter(blocks.iter().map(row))).unwrap();
             for offset in 0..=255 {
@@ -109,8 +128,9 @@ mod tests {
             "\u{feff}start,end,country,province\r\n\r\n1.0.1.0 , 1.0.1.255,CN,\"福建\"\r\n2400:3200::/32,CN,,\r\n,,,\r\n".into(),
             "\"16777472\",\"16777727\",\"CN\",\"福建\",\"-\"\n\"2400:3200::\",\"2400:3200::9\",\"CN\"\n".into(),
             "# ranges\n1.0.1.0|1.0.1.255|CN|0|福建\n# more\n2400:3200::|2400:3200::9|CN|0|0\n".into(),
-            "sep=;\r1.0.1.0-1.0.1.255;CN;福建\r2400:3200::1;CN\r".into(),
+            "sep=;\r1.0.1.0-1.0.1.255;CN;福建\r2400:3200::1/128;CN\r".into(),
             "001.000.001.000,001.000.001.255,CN,福建\n2400:3200::/32,CN".into(),
+            format!("{}from,to\n16777472-16777727,CN,福建\nfrom,to\n2400:3200::/32,CN", "# licence\n".repeat(30)).into(),
             utf16("\u{feff}网段\t国家\n::ffff:1.0.1.0/120\tCN\t福建\n2400:3200::/32\tCN\n"),
         ] {
             let (regions, shown) = (load(&text).unwrap(), String::from_utf8_lossy(&text));
@@ -135,7 +155,17 @@ mod tests {
             (b"1.0.0.0/33,a", "is not"),
             (b"1.0.0.0/8\n", "names no region"),
             (b"1.0.0.0/8,\xb1\xb1\xbe\xa9", "save the file as UTF-8"),
-            (b"1.0.0.0/8,\"a\n2.0.0.0/8,b\n", "control character"),
+            (b"1.0.0.0/8,\"a\n2.0.0.0/8,b\n", "a quote is left open"),
+            (b"1.0.0.0/8,a\n# was,\"b\n2.0.0.0/8,b\n", "a quote is left open"),
+            (b"16777472,1.68E+07,a", "`1.68E+07` is not"),
+            (b"1.0.1.0,,a", "`` is not"),
+            (b"1.0.1.0,1.0.1.255", "names no region"),
+            (b"l.0.1.0/24,a\n2.0.0.0/8,b", "Some(1): `l.0.1.0/24` is not"),
+            (b"10/8,a\n2.0.0.0/8,b", "Some(1): `10/8` is not"),
+            (b"1.0.1.0,255.255.255.0,a", "is a netmask"),
+            (b"0,16777472,16777727,a", "the row's number"),
+            (b"0,1.0.1.0,1.0.1.255,a", "the row's number"),
+            (b"1.0.1.0/2,a", "does not start where"),
             (b"beijing,1.0.0.0/8\n", "no row starts with an IP range"),
             (b"", "no row starts with an IP range"),
         ] {

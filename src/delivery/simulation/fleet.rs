@@ -97,6 +97,7 @@ impl Fleet {
             }
             let exchange = controller.book.exchange(delivery, windows);
             if !is_store_up {
+                published.iter_mut().for_each(|steer| steer.pace.go_blind());
                 continue;
             }
             for (&page, lines) in &exchange.additions {

@@ -23,6 +23,8 @@ pub struct Medium {
     pub cache_s: i64,
     /// Between two slots of a visit, on average. It decides how late in its hour a cached answer is used.
     pub pause_s: f64,
+    /// The part of the slots in which our ads can take part at all.
+    pub fill: f64,
 }
 
 /// By kind of event and strategy, what really happened in each hour.
@@ -50,7 +52,7 @@ impl Medium {
                     let score = weight * appeal * luck(&mut random);
                     (winner, best) = if score > best { (Some(strategy), score) } else { (winner, best) };
                 }
-                let Some(strategy) = winner else { continue };
+                let Some(strategy) = winner.filter(|_| self.fill == 1.0 || random.f64() < self.fill) else { continue };
                 for kind in EventKind::ALL.into_iter().take(1 + usize::from(random.f64() < CLICK_RATE)) {
                     day[kind as usize][strategy][hour as usize] += 1;
                     let delay_s =

@@ -14,7 +14,7 @@ const HOUR_S: i64 = 3600;
 /// Visits last about ten minutes on some days, and about an hour on others.
 fn days(cache_s: i64) -> impl Iterator<Item = Medium> {
     let count = std::env::var("SIMULATED_DAYS").map_or(2, |count| count.parse().unwrap());
-    (0..count).map(move |seed| Medium { seed, cache_s, pause_s: if seed % 2 == 0 { 100.0 } else { 600.0 } })
+    (0..count).map(move |seed| Medium { seed, cache_s, pause_s: if seed % 2 == 0 { 100.0 } else { 600.0 }, fill: 1.0 })
 }
 
 fn largest(errors: impl IntoIterator<Item = f64>) -> f64 {
@@ -60,61 +60,86 @@ fn every_category_that_has_the_supply_ends_within_half_a_point_of_its_share() {
     }
 }
 
-/// `hours` are those in which it runs. It has half of the devices, and so about 130,000 impressions a day to be had.
-fn assert_paced(cache_s: i64, kind: EventKind, goal: u64, pace: &str, hours: std::ops::Range<usize>) {
+struct Case {
+    cache_s: i64,
+    kind: EventKind,
+    goal: u64,
+    pace: &'static str,
+    /// From and to, in hours.
+    spans: &'static [(usize, usize)],
+    fill: f64,
+    /// How far it may end from its goal, and be from its plan.
+    bounds: (f64, f64),
+}
+
+const ALL_DAY: Case = Case {
+    cache_s: HOUR_S,
+    kind: EventKind::Impression,
+    goal: 20_000,
+    pace: "even",
+    spans: &[(0, 24)],
+    fill: 1.0,
+    bounds: (2.0, 5.0),
+};
+
+/// The strategy has half of the devices, and so over 100,000 impressions a day to be had.
+fn assert_paced(Case { cache_s, kind, goal, pace, spans, fill, bounds }: Case) {
+    let hours = Vec::from_iter(spans.iter().map(|(from, to)| format!("{from}-{to}")));
     let policy = format!(
-        "track_keys = ['k']\n[strategies.s]\nids.m = 's'\naudience = 'a0'\nhours = ['{}-{}']\n\
+        "track_keys = ['k']\n[strategies.s]\nids.m = 's'\naudience = 'a0'\nhours = {hours:?}\n\
          goal = {{ count = '{}', per_day = {goal}, pace = '{pace}' }}",
-        hours.start,
-        hours.end,
         kind.name()
     );
-    let last_bid = if hours.len() == 24 { 24 } else { hours.end - (cache_s / HOUR_S) as usize };
+    let is_within = |hour: usize, margin: usize| spans.iter().any(|&(from, to)| (from..to - margin).contains(&hour));
+    let margin = if spans == [(0, 24)] { 0 } else { (cache_s / HOUR_S) as usize };
+    let bidding_hours = |end: usize| (0..end).filter(|&hour| is_within(hour, margin)).count() as f64;
     for medium in days(cache_s) {
-        let day = medium.run(&mut Fleet::new(&policy, cache_s, &[(0..DEVICES / 2).collect()]), 1);
+        let day = Medium { fill, ..medium }.run(&mut Fleet::new(&policy, cache_s, &[(0..DEVICES / 2).collect()]), 1);
         let done = |hour: usize| 100.0 * day[kind as usize][0][..hour].iter().sum::<u64>() as f64 / goal as f64;
-        let due = |hour: usize| {
-            100.0 * (hour.clamp(hours.start, last_bid) - hours.start) as f64 / (last_bid - hours.start) as f64
-        };
-        let so_far = largest((1..=24).map(|hour| done(hour) - due(hour)));
-        let alone = largest((1..=24).map(|hour| done(hour) - done(hour - 1) - (due(hour) - due(hour - 1))));
-        let (end, seed) = (done(24) - 100.0, medium.seed);
+        let ahead = |hour: usize| done(hour) - 100.0 * bidding_hours(hour) / bidding_hours(24);
+        let (so_far, alone) =
+            (largest((1..=24).map(ahead)), largest((1..=24).map(|hour| ahead(hour) - ahead(hour - 1))));
+        let (end, seed, kind) = (ahead(24), medium.seed, kind.name());
         let course = match pace {
             "even" => format!("at most {so_far:.1} points off the plan so far, and {alone:.1} in one hour"),
-            _ => format!("95% after {:?} hours", (hours.start..=24).position(|hour| done(hour) >= 95.0)),
+            _ => format!("95% by {}:00", (0..24).take_while(|&hour| done(hour) < 95.0).count()),
         };
-        println!(
-            "{pace}, {goal} {}s, {hours:?}, cache {cache_s} s, day {seed}: ends {end:+.2}%; {course}",
-            kind.name()
-        );
-        assert!(end.abs() <= 2.0 && (pace != "even" || so_far.max(alone) <= 5.0), "day {seed}");
-        let outside = (0..24).filter(|hour| !hours.contains(hour)).map(|hour| day[0][0][hour]).sum::<u64>();
+        println!("{pace}, {goal} {kind}s, {hours:?}, cache {cache_s} s, day {seed}: ends {end:+.2}%; {course}");
+        assert!(end.abs() <= bounds.0 && (pace != "even" || so_far.max(alone) <= bounds.1), "day {seed}");
+        let outside = (0..24).filter(|&hour| !is_within(hour, 0)).map(|hour| day[0][0][hour]).sum::<u64>();
         assert_eq!(outside, 0, "day {seed}: impressions outside its hours");
     }
 }
 
 #[test]
 fn an_even_goal_is_met_and_kept_to_hour_by_hour() {
-    assert_paced(HOUR_S, EventKind::Impression, 20_000, "even", 0..24);
+    assert_paced(ALL_DAY);
+    assert_paced(Case { kind: EventKind::Click, goal: 1500, ..ALL_DAY });
 }
 
 #[test]
 fn an_even_goal_is_met_within_its_hours_and_no_cached_answer_runs_past_them() {
-    assert_paced(HOUR_S, EventKind::Impression, 20_000, "even", 9..21);
+    assert_paced(Case { spans: &[(9, 21)], ..ALL_DAY });
+    assert_paced(Case { spans: &[(7, 12), (14, 22)], ..ALL_DAY });
 }
 
 #[test]
-fn a_goal_of_clicks_is_met() {
-    assert_paced(HOUR_S, EventKind::Click, 1500, "even", 0..24);
+fn a_day_of_only_three_cache_times_is_kept_more_loosely() {
+    assert_paced(Case { spans: &[(18, 22)], goal: 8000, bounds: (4.0, 10.0), ..ALL_DAY });
 }
 
 #[test]
-fn a_goal_that_is_spent_as_it_comes_is_not_overshot_on_cached_answers() {
-    assert_paced(HOUR_S, EventKind::Impression, 20_000, "asap", 9..21);
+fn a_goal_is_met_where_few_bids_win() {
+    assert_paced(Case { spans: &[(9, 21)], goal: 2000, fill: 0.05, ..ALL_DAY });
 }
 
 #[test]
-fn goals_are_met_where_nothing_is_cached() {
-    assert_paced(0, EventKind::Impression, 20_000, "even", 9..21);
-    assert_paced(0, EventKind::Impression, 20_000, "asap", 0..24);
+fn a_goal_that_is_spent_as_it_comes_is_not_overshot() {
+    assert_paced(Case { pace: "asap", spans: &[(9, 21)], ..ALL_DAY });
+    assert_paced(Case { pace: "asap", cache_s: 0, ..ALL_DAY });
+}
+
+#[test]
+fn an_even_goal_is_met_where_nothing_is_cached() {
+    assert_paced(Case { cache_s: 0, spans: &[(7, 12), (14, 22)], ..ALL_DAY });
 }

@@ -57,7 +57,8 @@ fn take(query: &mut Query, key: &str, value: &Value) -> Result<(), String> {
                 .into();
         }
         ("os", Value::String(name)) => {
-            let os: Result<_, serde::de::value::Error> = Os::deserialize(name.to_lowercase().into_deserializer());
+            let os: Result<_, serde::de::value::Error> =
+                Os::deserialize(name.trim().to_lowercase().into_deserializer());
             query.os = os.unwrap_or_default();
         }
         ("ip", Value::String(ip)) if !text::is_present(ip) => {}

@@ -1,6 +1,6 @@
 //! The delivery controllers' totals in Redis. docs/formats.md gives the keys.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream};
 use tokio::time::{Instant, timeout_at};
@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     decide::Window,
-    delivery::{Exchange, KEPT_S},
+    delivery::{Exchange, kept_until},
 };
 
 const FORMAT: &str = "d1";
@@ -41,14 +41,14 @@ impl Cluster {
             // A writer's field and a line's differ in length.
             let mut words = Words::of([&b"1"[..], &key(page), &field(exchange.writer, 7)]);
             words.push_number(exchange.sequence);
-            words.push_number((page.end + KEPT_S - now).max(1));
+            words.push_number((kept_until(page) - now).max(1));
             for (&line, &amount) in lines {
                 words.push(field(line, 8));
                 words.push_number(amount);
             }
             run(Call::Script(&TOTALS, words)).await?;
         }
-        let read = async |(page, lines): &(Window, std::sync::Arc<[u64]>)| {
+        let read = async |(page, lines): &(Window, Arc<[u64]>)| {
             let words = Words::of([key(page)].into_iter().chain(lines.iter().map(|&line| field(line, 8))));
             let number = |value: &Value| wire::text(value).and_then(|text| text.parse().ok()).unwrap_or(0);
             Some(wire::items(&run(Call::Command("HMGET", words)).await?).iter().map(number).collect())

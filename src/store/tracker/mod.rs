@@ -33,8 +33,18 @@ use crate::{
 /// A strategy on a channel.
 pub struct Target {
     pub strategy: Arc<Tracked>,
-    /// Of each kind, without repeats. It outlasts a reload.
-    pub events: Arc<[Tally; 2]>,
+    /// It outlasts a reload.
+    pub events: Arc<Events>,
+}
+
+/// Of each kind.
+#[derive(Default)]
+pub struct Events {
+    /// Without repeats.
+    pub counted: [Tally; 2],
+    /// Those, and at once any that must wait to be told from a repeat. A goal that did not hear of them while one
+    /// shard is down would look behind, and spend more.
+    pub delivered: [Tally; 2],
 }
 
 pub struct Event {
@@ -48,6 +58,10 @@ pub struct Event {
 }
 
 impl Event {
+    fn deliver(&self) {
+        self.target.events.delivered[self.kind as usize].add(1);
+    }
+
     /// One for itself, and those for each of its ids.
     fn writes(&self) -> usize {
         1 + self.ids.len() * self.target.strategy.writes_per_id(self.kind)
@@ -116,7 +130,7 @@ impl Store {
         loop {
             while let Some(arrival) = tracker.arrivals.pop() {
                 match arrival {
-                    Arrival::Event(event) => steps.begin(event, settings.store.repeat_window.as_secs() as i64),
+                    Arrival::Event(event) => steps.begin(event, self, settings.store.repeat_window.as_secs() as i64),
                     Arrival::Tagging(it) => steps.join(it.tenant, it.id, &it.audiences, it.unix_ms),
                 }
                 // The Redis clients share this thread.
@@ -126,7 +140,8 @@ impl Store {
             while running.len() < limits::TRACKING_WRITES
                 && let Some(step) = steps.backlog.take(now)
             {
-                running.push(async { (step.run(self).await, step) });
+                let claim = step.claim(&mut steps.windows);
+                running.push(async { (step.run(self, claim).await, step) });
             }
             let wake = steps.backlog.next_wake().filter(|_| running.len() < limits::TRACKING_WRITES);
             tokio::select! {
@@ -151,11 +166,19 @@ impl Steps<'_> {
         self.backlog.add(redis::partition(step.fingerprint()), step);
     }
 
-    fn begin(&mut self, event: Event, repeat_window_s: i64) {
+    fn begin(&mut self, event: Event, store: &Store, repeat_window_s: i64) {
         let until = event.unix_ms / 1000 + 1 + repeat_window_s;
         match event.key {
-            Some(key) => self.add(Step::Note { event: event.into(), key, until, mark: fastrand::u32(..) }),
+            Some(key) => {
+                // Its partition's line may be resting, and then does not try it at all.
+                let has_waited = !store.redis().is_none_or(|redis| redis.is_up_for_device(key));
+                if has_waited {
+                    event.deliver();
+                }
+                self.add(Step::Note { event: event.into(), key, until, mark: fastrand::u32(..), has_waited });
+            }
             None => {
+                event.deliver();
                 self.count(event);
                 self.tracker.pending.fetch_sub(1, Relaxed);
             }
@@ -163,10 +186,11 @@ impl Steps<'_> {
     }
 
     fn count(&mut self, Event { target, kind, ids, unix_ms, .. }: Event) {
-        target.events[kind as usize].add(1);
+        target.events.counted[kind as usize].add(1);
         for id in ids {
-            let claim = target.strategy.claim(kind, id, self.windows.move_to(unix_ms / 1000));
-            claim.into_iter().for_each(|claim| self.add(Step::Count(claim.into())));
+            if target.strategy.has_caps(kind) {
+                self.add(Step::Count { strategy: target.strategy.clone(), kind, id, unix_ms });
+            }
             self.join(target.strategy.tenant, id, target.strategy.live_audiences(kind), unix_ms);
         }
     }
@@ -178,7 +202,13 @@ impl Steps<'_> {
         }
     }
 
-    fn end(&mut self, step: Step, outcome: Outcome) {
+    fn end(&mut self, mut step: Step, outcome: Outcome) {
+        if let Step::Note { event, has_waited, .. } = &mut step
+            && !matches!(outcome, Outcome::Repeat)
+            && !std::mem::replace(has_waited, true)
+        {
+            event.deliver();
+        }
         match (outcome, step) {
             (Outcome::TryAgain, step) => return self.backlog.put_back(redis::partition(step.fingerprint()), step),
             (Outcome::Repeat, Step::Note { event, .. }) => {

@@ -1,8 +1,11 @@
 //! One write that an event needs, on either store.
 
+use std::sync::Arc;
+
 use super::Event;
 use crate::{
-    decide::Claim,
+    config::EventKind,
+    decide::{Claim, Tracked, Windows},
     store::{Backend, Store, live_member, redis::Failure, unix_now_ms},
 };
 
@@ -13,8 +16,15 @@ pub enum Step {
         key: u64,
         until: i64,
         mark: u32,
+        has_waited: bool,
     },
-    Count(Box<Claim>),
+    /// Its claim, which is many times as large, is made when its turn comes.
+    Count {
+        strategy: Arc<Tracked>,
+        kind: EventKind,
+        id: u64,
+        unix_ms: i64,
+    },
     Live {
         tenant: &'static str,
         audience: u64,
@@ -46,12 +56,17 @@ impl Step {
     pub fn fingerprint(&self) -> u64 {
         match self {
             Self::Note { key, .. } => *key,
-            Self::Count(claim) => claim.device,
-            Self::Live { id, .. } => *id,
+            Self::Count { id, .. } | Self::Live { id, .. } => *id,
         }
     }
 
-    pub async fn run(&self, store: &Store) -> Outcome {
+    /// Empty unless it counts.
+    pub fn claim(&self, windows: &mut Windows) -> Claim {
+        let Self::Count { strategy, kind, id, unix_ms } = self else { return Claim::default() };
+        strategy.claim(*kind, *id, windows.move_to_ms(*unix_ms))
+    }
+
+    pub async fn run(&self, store: &Store, claim: Claim) -> Outcome {
         // Written now, it could only undo a later addition.
         if matches!(self, Self::Live { expiry_ms, .. } if *expiry_ms <= unix_now_ms()) {
             return Outcome::Done;
@@ -60,7 +75,7 @@ impl Step {
             Backend::Embedded(embedded) => {
                 let written = match self {
                     Self::Note { event, key, until, .. } => store.local.note_event(*key, *until, event.unix_ms / 1000),
-                    Self::Count(claim) => store.local.claim(claim).map(|_| true),
+                    Self::Count { .. } => store.local.claim(&claim).map(|_| true),
                     Self::Live { audience, id, expiry_ms, .. } => {
                         embedded.live.add_one(live_member(*audience, *id), *expiry_ms).then_some(true)
                     }
@@ -71,10 +86,10 @@ impl Step {
             }
             Backend::Redis(redis) => {
                 let written = match self {
-                    Self::Note { event, key, until, mark } => {
+                    Self::Note { event, key, until, mark, .. } => {
                         redis.note_event(*key, *until, *mark, event.unix_ms / 1000).await
                     }
-                    Self::Count(claim) => redis.count(Claim::clone(claim)).await.map(|()| true),
+                    Self::Count { .. } => redis.count(claim).await.map(|()| true),
                     Self::Live { tenant, audience, id, expiry_ms } => {
                         let added = redis.add_live(tenant, *audience, *id, *expiry_ms).await;
                         store.live_versions.raise(*id);
@@ -89,7 +104,7 @@ impl Step {
 
     fn after(&self, failure: &Failure) -> Outcome {
         match failure {
-            Failure::Unanswered if matches!(self, Self::Count(_)) => Outcome::Lost(Loss::InDoubt),
+            Failure::Unanswered if matches!(self, Self::Count { .. }) => Outcome::Lost(Loss::InDoubt),
             // A full server refuses a script at its first write.
             Failure::Refused(reason) if !failure.passes() && !reason.contains("OOM") => Outcome::Lost(Loss::Refused),
             _ => Outcome::TryAgain,

@@ -148,3 +148,49 @@ fn bad_goals_and_hours_are_refused_with_their_cause() {
         (&strategy("weekdays = ['mno']"), "unknown weekday `mno`"),
     ]);
 }
+
+#[test]
+fn a_redis_that_comes_back_empty_does_not_start_the_day_again() {
+    let mut redis = Redis::start(&[]);
+    let node = Node::new(&redis.setup(), POLICY).with_json_and_regions().started();
+    show(&node, "s", 60);
+    wait_until_delivered(&node, 60);
+    redis.restart(&[]);
+    let restarted_at = jiff::Timestamp::now().as_second() as u64;
+    wait_for("a round", || node.metric("rta_delivery_timestamp_seconds", &[]) > restarted_at);
+    show(&node, "s", 40);
+    wait_until_delivered(&node, 100);
+}
+
+#[test]
+fn a_goal_hears_of_events_that_wait_for_another_shard() {
+    let mut cluster = redis_cluster();
+    let node = Node::new(&cluster[0].setup(), POLICY).with_json_and_regions().started();
+    show(&node, "s", 1);
+    wait_until_delivered(&node, 1);
+    cluster.iter_mut().find(|redis| redis.cli(&["dbsize"]) == "0").unwrap().kill();
+    wait_for("the node to notice", || node.metric("rta_store_partitions_up", &[]) < 1024);
+    let mut medium = node.connect();
+    (0..90).for_each(|event| assert_eq!(medium.track(&format!("own/impression?key=k&strategy=s&event={event}")), 0));
+    wait_until_delivered(&node, 91);
+    assert!(node.metric("rta_impressions_total", &[]) < 80);
+}
+
+#[test]
+fn while_redis_is_down_neither_a_new_goal_nor_a_sudden_start_gets_past_the_pace() {
+    let mut redis = Redis::start(&[]);
+    let policy = |goal: &str| {
+        format!("{POLICY}shares.targets.c = 100\nstrategies.t = {{ ids.own = 't', category = 'c'{goal} }}")
+    };
+    let node = Node::new(&redis.setup(), &policy("").replace("100,", "100000,")).with_json_and_regions();
+    let node = node.started_at("2026-12-28 12:00:00");
+    redis.kill();
+    let mut medium = node.connect();
+    let mut bids = |strategy: &str| {
+        (0..200).flat_map(|n| medium.json_bids(json!({"uid": n + 1}))).filter(|bid| bid == strategy).count()
+    };
+    wait_for("a round without Redis", || (1..=10).contains(&bids("s")));
+    node.write("tenants/shop.toml", policy(", goal = { count = 'click', per_day = 9 }"));
+    node.run_ok(&["reload"]);
+    assert_eq!(bids("t"), 0);
+}
