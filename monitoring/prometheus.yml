@@ -10,6 +10,7 @@ rule_files:
 scrape_configs:
   # The alerts in the group rta-edge-process know the servers by this name.
   - job_name: rta-edge
+    # authorization: { credentials_file: /etc/prometheus/rta-edge.token }
     static_configs:
       # Each node's `[admin] listen`, never a load balancer.
       - targets: ["127.0.0.1:9090"]

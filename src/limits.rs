@@ -160,3 +160,18 @@ pub const SIGNATURE_LIFE_S: i64 = 86_400;
 pub const REDIRECT_BYTES: usize = 2 << 10;
 /// Lines that wait to be written to a log file.
 pub const UNWRITTEN_LOG_BYTES: usize = 16 << 20;
+
+// Tenants and the fleet
+pub const QUOTA: u64 = 1 << 40;
+pub const LEAST_TOKEN_BYTES: usize = 16;
+/// A policy with its models.
+pub const DOCUMENT_BYTES: usize = 16 << 20;
+pub const POLICY_VERSIONS: u64 = 100;
+pub const UPLOAD_BYTES: u64 = 16 << 30;
+pub const UPLOAD_TIME: Duration = Duration::from_secs(3600);
+pub const UPLOADS: usize = 4;
+/// Those that are flagged at once. A node reports at most twice as many.
+pub const HOT_DEVICES: usize = 512;
+pub const BLOCKED_IDS: usize = 10_000;
+/// Between two rounds of the census.
+pub const SIGHTINGS_PER_WORKER: usize = 1 << 18;

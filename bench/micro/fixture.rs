@@ -10,7 +10,7 @@ use crate::{
         Columns, Table,
         index::{self, Incoming, Index, Mode, Update},
     },
-    config::{MediaId, Policy, Settings},
+    config::{MediaId, Policy, Proposal, Settings},
     decide::Plan,
     device::{Digest, IdKind, IdType, Os},
     ids,
@@ -64,7 +64,9 @@ impl Fixture {
     pub fn plan(&self, strategies: u32) -> Plan {
         let file = self.folder.path().join("shop.toml");
         workload::write_policy(&mut fs::File::create(&file).unwrap(), strategies, false).unwrap();
-        let policy = Policy::load("shop", &file, &self.settings, &self.index, &Default::default(), &Vec::new).unwrap();
+        let policy =
+            Policy::load("shop", &Proposal::file(file), &self.settings, &self.index, &Default::default(), &Vec::new)
+                .unwrap();
         let columns = Columns::new("shop", &self.index, policy.audiences_in_use());
         Plan::new(
             &self.settings.channels,

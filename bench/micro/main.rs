@@ -89,7 +89,8 @@ impl Decider {
     /// Decides and encodes.
     fn answer(&mut self, query: &Query) -> &[u8] {
         let Self { plan, paused, windows, scratch, reply } = self;
-        let (channels, conditions) = (&plan.channels, Conditions { paused, steers: &[], windows });
+        let (channels, conditions) =
+            (&plan.channels, Conditions { paused, steers: &[], windows, standing: Default::default() });
         let verdict = Decision::from_memory(plan, 0, conditions, query, scratch).verdict(&channels[0], paused, query);
         reply.clear();
         media::adapter(channels[0].channel.terms).encode(query, &verdict, true, reply);
@@ -127,7 +128,11 @@ fn assert_nothing_is_allocated(mut decider: Decider, bodies: &[Vec<u8>]) {
     let mut serve = |mut request: &[u8]| {
         let Ok(Some(Event::Request(head, body))) = Framer::default().next(&mut request, &channels) else { panic!() };
         out.clear();
-        http::write_ok(decider.answer(&adapter.decode(&body).unwrap()), head.persistence.into(), &mut out);
+        http::write_ok(
+            decider.answer(&adapter.decode(&body).unwrap()),
+            http::Style { persistence: head.persistence, is_json: false },
+            &mut out,
+        );
     };
     // The first request sizes the buffers that the others reuse.
     serve(&requests[0]);

@@ -104,7 +104,7 @@ fn check(input: &[u8], _: &Path) -> bool {
 
 fn assert_is_one_reply(refusal: Refusal) {
     let (mut written, mut chunks) = (Vec::new(), Vec::new());
-    refusal.write(Persistence::Close, true, &mut written);
+    refusal.reply().write(Persistence::Close, true, &mut written);
     let reply = framing::frame(&written, false, &mut chunks).unwrap().unwrap();
     assert_eq!((&*reply.status.to_string(), reply.closes), (STATUSES[refusal.status()].0, true));
 }

@@ -57,13 +57,13 @@ fn check(input: &[u8], _: &Path) -> bool {
         }
         for adapter in media::protocols().into_iter().map(media::adapter) {
             if let Ok(bids) = adapter.check_reply(body, b"r", &[crate::config::MediaId::Number(0)]) {
-                assert_eq!(bids, !adapter.read_reply(body).unwrap().bids.is_empty());
+                assert_eq!(bids, !adapter.read_reply(body, &[]).unwrap().bids.is_empty());
             }
         }
     }
 
     let mut stated = Vec::new();
-    http::write_ok(input, Persistence::Implied.into(), &mut stated);
+    http::write_ok(input, http::Style { persistence: Persistence::Implied, is_json: false }, &mut stated);
     for written in [stated, [CHUNKED.as_bytes(), &chunked(input, &mut choices)].concat()] {
         assert_eq!(frame(&written, false), Ok(Some((200, input.into(), false))));
     }

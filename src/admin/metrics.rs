@@ -8,9 +8,9 @@ use std::{
 
 use super::delivery_metrics;
 use crate::{
-    config::EventKind,
+    config::{EventKind, PolicySource},
     control::Control,
-    decide::audience_id,
+    decide::{Standing, audience_id},
     edge::{DEGRADED, Figures, OUTCOMES, RECEIPTS, STATUSES, Shared},
     store::{
         Backend, Cause, LOSSES, Target,
@@ -26,8 +26,9 @@ pub fn prepare() {
     LazyLock::force(&PROCESS);
 }
 
-pub fn render(control: Arc<Control>) -> Result<String, fmt::Error> {
-    telemetry::render(move |page| {
+/// With a tenant, only the series that have it for a label.
+pub fn render(control: Arc<Control>, only: Option<String>) -> Result<String, fmt::Error> {
+    telemetry::render(only, move |page| {
         let shared = &control.shared;
         requests(page, shared)?;
         strategies(page, shared)?;
@@ -37,6 +38,7 @@ pub fn render(control: Arc<Control>) -> Result<String, fmt::Error> {
         delivery_metrics::id_sync(page, shared)?;
         audiences(page, &control)?;
         workers(page, &control)?;
+        watched(page, shared)?;
         loads(page, &control)?;
         store(page, &control)?;
         process(page)
@@ -67,6 +69,10 @@ fn requests(page: &mut Page, shared: &Shared) -> fmt::Result {
             family.value(&[channel, ("cause", name)], figures.sum(|each| &each.fallbacks[cause as usize]))?;
         }
     }
+    let mut family =
+        page.counter("rta_wrong_signatures_total", "Requests with no good signature. They are invalid.")?;
+    channels()
+        .try_for_each(|(channel, figures)| family.value(&[channel], figures.sum(|each| &each.wrong_signatures)))?;
     let mut family = page.counter("rta_http_errors_total", "Requests refused before they reached a channel.")?;
     for (place, (status, _)) in STATUSES.into_iter().enumerate() {
         family.value(&[("status", status)], shared.figures.sum(|each| &each.http_errors[place]))?;
@@ -101,7 +107,7 @@ fn tracking(page: &mut Page, shared: &Shared) -> fmt::Result {
     for (kind, name) in EventKind::ALL.into_iter().zip(["rta_impressions_total", "rta_clicks_total"]) {
         let mut family = page.counter(name, "Events that this node was the first to be told of.")?;
         for (channel, targets) in channels.iter().zip(snapshot.targets.iter()) {
-            for Target { strategy, events } in targets.values().map(Arc::as_ref) {
+            for Target { strategy, events, .. } in targets.values().map(Arc::as_ref) {
                 let labels = [("channel", &*channel.name), ("tenant", strategy.tenant), ("strategy", &strategy.name)];
                 family.value(&labels, events.counted[kind as usize].get())?;
             }
@@ -152,6 +158,9 @@ fn workers(page: &mut Page, control: &Control) -> fmt::Result {
         ("rta_connections_timed_out_total", |each| &each.connections_timed_out, "Connections closed as idle or slow."),
         ("rta_connections_dropped_total", |each| &each.connections_dropped, "Connections closed to bound memory."),
         ("rta_accept_errors_total", |each| &each.accept_errors, "Failed accepts, as when descriptors run out."),
+        ("rta_tls_handshakes_total", |each| &each.handshakes, "TLS handshakes completed."),
+        ("rta_tls_failed_handshakes_total", |each| &each.failed_handshakes, "Those that ended in an alert."),
+        ("rta_http2_requests_total", |each| &each.http2_requests, "Requests and calls that came over HTTP/2."),
         ("rta_waiting_requests", |each| &each.waiting, "Requests that are waiting for the store."),
         ("rta_hot_cache_hits_total", |each| &each.cache_hits, "Requests that the hot cache kept from the store."),
         ("rta_hot_cache_misses_total", |each| &each.cache_misses, "Requests that needed the store."),
@@ -161,12 +170,26 @@ fn workers(page: &mut Page, control: &Control) -> fmt::Result {
         let mut family = if name.ends_with("_total") { page.counter(name, help)? } else { page.gauge(name, help)? };
         family.value(&[], control.shared.figures.sum(tally))?;
     }
+    let is_refused = control.shared.credentials.tls.as_ref().map_or(0, |tls| tls.is_refused.get());
+    page.gauge("rta_tls_certificate_refused", "1 while the certificate's files cannot be used.")?
+        .value(&[], is_refused)?;
     page.gauge("rta_workers", "Worker threads.")?.value(&[], control.drivers.len() as u64)?;
     let mut family = page.gauge("rta_io_driver_info", "How workers do their I/O.")?;
     for driver in control.drivers.iter().map(|driver| driver.name()).collect::<BTreeSet<_>>() {
         family.value(&[("driver", driver)], 1)?;
     }
     page.gauge("rta_build_info", "The running version.")?.value(&[("version", env!("CARGO_PKG_VERSION"))], 1)
+}
+
+fn watched(page: &mut Page, shared: &Shared) -> fmt::Result {
+    let watchlist = shared.snapshot.load().watchlist.clone();
+    page.gauge("rta_hot_devices", "Devices that the fleet has found hot.")?.value(&[], watchlist.hot.len() as u64)?;
+    page.gauge("rta_blocked_ids", "Ids on the block list.")?.value(&[], watchlist.blocked.len() as u64)?;
+    let mut family = page.counter("rta_watched_requests_total", "Requests about hot or blocked devices.")?;
+    for (standing, action) in [(Standing::Hot, "local"), (Standing::TooHot, "no_bid"), (Standing::Blocked, "blocked")] {
+        family.value(&[("action", action)], shared.figures.sum(|each| &each.watched_requests[standing as usize]))?;
+    }
+    Ok(())
 }
 
 fn loads(page: &mut Page, control: &Control) -> fmt::Result {
@@ -178,6 +201,12 @@ fn loads(page: &mut Page, control: &Control) -> fmt::Result {
         .value(&[], reloads.last_was_clean.get())?;
     page.gauge("rta_last_reload_success_timestamp_seconds", "When a load last took every tenant.")?
         .value(&[], reloads.last_clean_at.get())?;
+    let source = if control.shared.settings.policies == PolicySource::Redis { "redis" } else { "files" };
+    page.gauge("rta_policy_source_info", "Where policies come from.")?.value(&[("source", source)], 1)?;
+    let mut family = page.gauge("rta_policy_version", "The version in force, of a policy from Redis.")?;
+    for (name, tenant) in &loaded.tenants {
+        tenant.policy.version.iter().try_for_each(|&version| family.value(&[("tenant", name)], version))?;
+    }
     let mut family = page.gauge("rta_tenant_refused", "1 if the latest load refused the tenant's files.")?;
     loaded.outcome.applied.iter().try_for_each(|tenant| family.value(&[("tenant", tenant)], 0))?;
     loaded.outcome.refused.keys().try_for_each(|tenant| family.value(&[("tenant", tenant)], 1))

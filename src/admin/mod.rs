@@ -1,12 +1,18 @@
-//! The operator's listener: metrics, health, reloading and pausing.
+//! The operator's listener: metrics, health, reloading and pausing, and the tenants' policies and audiences.
 
 mod audiences;
+mod bodies;
 mod counting;
 mod delivery_metrics;
+mod devices;
+mod gate;
 mod live;
 mod metrics;
 mod paths;
+mod policies;
 mod routes;
+mod turns;
+mod uploads;
 
 use std::{
     convert::Infallible,

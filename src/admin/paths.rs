@@ -2,7 +2,8 @@
 
 use percent_encoding::percent_decode_str;
 
-use crate::text;
+use super::routes::{Refusal, bad_request};
+use crate::text::{self, quoted};
 
 /// A part of the pattern that is in capitals stands for any one name.
 pub fn fits(pattern: &str, path: &str) -> bool {
@@ -15,4 +16,15 @@ pub fn fits(pattern: &str, path: &str) -> bool {
 pub fn name(what: &str, path: &str, part: usize) -> Result<String, String> {
     let name = percent_decode_str(path.split('/').nth(part + 1).unwrap_or_default()).decode_utf8_lossy();
     text::check_name(what, &name).map(|()| name.into())
+}
+
+/// The value of each of these parameters. Any other is refused, since it may be one of them misspelt.
+pub fn parameters<const N: usize>(query: &str, names: [&str; N]) -> Result<[Option<String>; N], Refusal> {
+    let mut values = [const { None }; N];
+    for (key, value) in url::form_urlencoded::parse(query.as_bytes()) {
+        let unknown =
+            || bad_request(format!("unknown parameter {}; this route takes {}", quoted(&key), names.join(", ")));
+        values[names.iter().position(|name| *name == key).ok_or_else(unknown)?] = Some(value.into());
+    }
+    Ok(values)
 }

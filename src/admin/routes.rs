@@ -1,3 +1,5 @@
+//! Which request does what, and who may make it. docs/openapi.json describes the same routes.
+
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use bytes::Bytes;
@@ -5,13 +7,14 @@ use http_body_util::Full;
 use hyper::{
     Method, Request, StatusCode,
     body::Incoming,
-    header::{ALLOW, CONTENT_TYPE, HeaderValue},
+    header::{ALLOW, CONTENT_TYPE, HeaderValue, RETRY_AFTER, WWW_AUTHENTICATE},
 };
 use serde_json::{Value, json};
 
-use super::{Ready, audiences, live, metrics, paths};
+use super::{Ready, audiences, devices, gate, live, metrics, paths, policies, uploads};
 use crate::{
-    control::{Control, PauseError},
+    config::Role,
+    control::{Cause, Control, SwitchError},
     decide::Pause,
 };
 
@@ -19,35 +22,55 @@ pub type Response = hyper::Response<Full<Bytes>>;
 
 pub type Refusal = (StatusCode, String);
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum Route {
     Alive,
     Ready,
     Metrics,
+    Description,
     Status,
     Reload,
     SetPaused(bool),
+    ListHot,
+    ListBlocked,
+    SetBlocked(bool),
+    ReadPolicy,
+    WritePolicy,
+    PolicyHistory,
     ListAudiences,
     CountAudiences,
+    ImportAudience,
+    DeleteAudience,
     WriteLive { is_add: bool },
 }
 
-const ROUTES: [(&str, Method, Route); 11] = [
+const ROUTES: [(&str, Method, Route); 21] = [
     ("/healthz", Method::GET, Route::Alive),
     ("/readyz", Method::GET, Route::Ready),
     ("/metrics", Method::GET, Route::Metrics),
+    ("/v1/openapi.json", Method::GET, Route::Description),
     ("/v1/status", Method::GET, Route::Status),
     ("/v1/reload", Method::POST, Route::Reload),
     ("/v1/pause", Method::POST, Route::SetPaused(true)),
     ("/v1/resume", Method::POST, Route::SetPaused(false)),
+    ("/v1/hot", Method::GET, Route::ListHot),
+    ("/v1/blocked", Method::GET, Route::ListBlocked),
+    ("/v1/blocked/add", Method::POST, Route::SetBlocked(true)),
+    ("/v1/blocked/remove", Method::POST, Route::SetBlocked(false)),
+    ("/v1/tenants/T/policy", Method::GET, Route::ReadPolicy),
+    ("/v1/tenants/T/policy/push", Method::POST, Route::WritePolicy),
+    ("/v1/tenants/T/policy/history", Method::GET, Route::PolicyHistory),
     ("/v1/tenants/T/audiences", Method::GET, Route::ListAudiences),
     ("/v1/tenants/T/audiences/count", Method::GET, Route::CountAudiences),
+    ("/v1/tenants/T/audiences/NAME/import", Method::POST, Route::ImportAudience),
+    ("/v1/tenants/T/audiences/NAME/delete", Method::POST, Route::DeleteAudience),
     ("/v1/tenants/T/live/NAME/add", Method::POST, Route::WriteLive { is_add: true }),
     ("/v1/tenants/T/live/NAME/remove", Method::POST, Route::WriteLive { is_add: false }),
 ];
 
 pub async fn answer(request: Request<Incoming>, ready: &Ready) -> Response {
-    let Some((_, method, route)) = ROUTES.into_iter().find(|(path, ..)| paths::fits(path, request.uri().path())) else {
+    let Some((pattern, method, route)) = ROUTES.into_iter().find(|(path, ..)| paths::fits(path, request.uri().path()))
+    else {
         let routes = ROUTES.map(|(path, method, _)| format!("{method} {path}")).join(", ");
         return error(StatusCode::NOT_FOUND, format!("no such route; there are {routes}"));
     };
@@ -58,25 +81,57 @@ pub async fn answer(request: Request<Incoming>, ready: &Ready) -> Response {
             .insert(ALLOW, HeaderValue::from_static(if method == Method::GET { "GET" } else { "POST" }));
         return response;
     }
-    let query = request.uri().query().unwrap_or_default().to_owned();
-    match (route, ready.load_full()) {
+    let control = match (route, ready.load_full()) {
         (Route::Ready, Some(control)) if control.is_stopping.load(Relaxed) => {
-            error(StatusCode::SERVICE_UNAVAILABLE, "the server is stopping")
+            return error(StatusCode::SERVICE_UNAVAILABLE, "the server is stopping");
         }
-        (Route::Alive, _) | (Route::Ready, Some(_)) => reply(StatusCode::OK, "text/plain", "ok\n".into()),
-        (_, None) => error(StatusCode::SERVICE_UNAVAILABLE, "the server is starting"),
-        (Route::WriteLive { is_add }, Some(control)) => respond(live::write(request, control, is_add).await),
-        (_, Some(control)) => {
-            let answered = tokio::task::spawn_blocking(move || act(route, request.uri().path(), &query, control)).await;
-            answered.unwrap_or_else(|failure| error(StatusCode::INTERNAL_SERVER_ERROR, failure))
+        (Route::Alive, _) | (Route::Ready, Some(_)) => return reply(StatusCode::OK, "text/plain", "ok\n".into()),
+        (_, None) => return error(StatusCode::SERVICE_UNAVAILABLE, "the server is starting"),
+        (_, Some(control)) => control,
+    };
+    let role = gate::role(request.headers(), &control.tokens.load());
+    let role = match role.and_then(|role| permit(&role, pattern, route, request.uri().path(), &control).map(|()| role))
+    {
+        Ok(role) => role,
+        Err(refusal) => return respond(Err(refusal)),
+    };
+    match route {
+        Route::WriteLive { is_add } => respond(live::write(request, control, is_add).await),
+        Route::SetBlocked(blocked) => respond(devices::set_blocked(request, control, blocked).await),
+        Route::WritePolicy => respond(policies::write(request, control, role).await),
+        Route::ImportAudience => respond(uploads::import(request, control).await),
+        Route::DeleteAudience => respond(uploads::delete(request, control).await),
+        _ => {
+            let act =
+                move || Ok(act(route, request.uri().path(), request.uri().query().unwrap_or_default(), role, control));
+            blocking(act).await.unwrap_or_else(|refusal| respond(Err(refusal)))
         }
     }
 }
 
-/// The routes that may block.
-fn act(route: Route, path: &str, query: &str, control: Arc<Control>) -> Response {
+/// A tenant reaches what is under its own name, and its part of the figures.
+fn permit(role: &Role, pattern: &str, route: Route, path: &str, control: &Control) -> Result<(), Refusal> {
+    let Role::Tenant(tenant) = role else { return Ok(()) };
+    let is_own =
+        pattern.starts_with("/v1/tenants/") && paths::name("a tenant", path, 2).is_ok_and(|name| name == *tenant);
     match route {
-        Route::Reload => match control.reload() {
+        Route::Metrics | Route::Status | Route::Description => Ok(()),
+        _ if !is_own => Err((StatusCode::FORBIDDEN, format!("this token reaches only tenant `{tenant}`"))),
+        // Their own messages about a tenant that is not loaded would name others.
+        Route::ListAudiences | Route::CountAudiences | Route::WriteLive { .. } | Route::DeleteAudience
+            if !control.state().loaded.tenants.contains_key(tenant) =>
+        {
+            Err((StatusCode::NOT_FOUND, format!("tenant `{tenant}` has no policy in force; see /v1/status")))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The routes that take no body, and may block.
+fn act(route: Route, path: &str, query: &str, role: Role, control: Arc<Control>) -> Response {
+    let only = if let Role::Tenant(tenant) = role { Some(tenant) } else { None };
+    match route {
+        Route::Reload => match control.reload(Cause::Asked) {
             Ok(outcome) if outcome.refused.is_empty() => data(StatusCode::OK, json!(outcome)),
             Ok(outcome) => data(StatusCode::UNPROCESSABLE_ENTITY, json!(outcome)),
             Err(reason) => {
@@ -85,36 +140,55 @@ fn act(route: Route, path: &str, query: &str, control: Arc<Control>) -> Response
                 data(StatusCode::UNPROCESSABLE_ENTITY, body)
             }
         },
-        Route::SetPaused(paused) => set_paused(query, paused, &control),
+        Route::SetPaused(paused) => respond(set_paused(query, paused, &control)),
+        Route::ListHot => respond(devices::hottest(&control)),
+        Route::ListBlocked => data(StatusCode::OK, json!({"blocked": *control.state().blocked.items})),
+        Route::ReadPolicy => respond(policies::read(path, query, &control)),
+        Route::PolicyHistory => respond(policies::history(path, &control)),
         Route::ListAudiences => audiences::list(path, &control),
         Route::CountAudiences => audiences::count(path, query, &control),
-        Route::Metrics => match metrics::render(control) {
+        Route::Description => reply(StatusCode::OK, "application/json", include_str!("../../docs/openapi.json").into()),
+        Route::Metrics => match metrics::render(control, only) {
             Ok(page) => reply(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", page),
             Err(failure) => error(StatusCode::INTERNAL_SERVER_ERROR, failure),
         },
-        Route::Status | Route::Alive | Route::Ready | Route::WriteLive { .. } => {
-            let state = control.state();
-            let (tenants, refused) = (Vec::from_iter(state.loaded.tenants.keys()), &state.loaded.outcome.refused);
-            let version = env!("CARGO_PKG_VERSION");
-            data(
-                StatusCode::OK,
-                json!({"version": version, "tenants": tenants, "refused": refused, "paused": state.pauses}),
-            )
+        _ => {
+            let mut status = control.status();
+            only.iter().for_each(|tenant| status.keep_only(tenant));
+            data(StatusCode::OK, json!(status))
         }
     }
 }
 
-fn set_paused(query: &str, paused: bool, control: &Control) -> Response {
+fn set_paused(query: &str, paused: bool, control: &Control) -> Result<Value, Refusal> {
     let parameters = url::form_urlencoded::parse(query.as_bytes()).map(|(key, value)| (key.into(), json!(value)));
-    let Ok(target) = serde_json::from_value::<Pause>(Value::Object(parameters.collect())) else {
-        return error(StatusCode::BAD_REQUEST, "give ?tenant=T, ?tenant=T&strategy=S or ?channel=C");
+    let target = serde_json::from_value::<Pause>(Value::Object(parameters.collect()));
+    let target = target.map_err(|_| bad_request("give ?tenant=T, ?tenant=T&strategy=S or ?channel=C"))?;
+    let pauses = control.set_paused(target, paused).map_err(refuse_switch)?;
+    Ok(json!({"paused": pauses, "is_shared": control.state().pauses.is_shared()}))
+}
+
+pub fn refuse_switch(failure: SwitchError) -> Refusal {
+    let status = match failure {
+        SwitchError::Unknown(_) => StatusCode::NOT_FOUND,
+        SwitchError::TooMany => StatusCode::PAYLOAD_TOO_LARGE,
+        SwitchError::BeingReplaced | SwitchError::Unshared(_) => StatusCode::SERVICE_UNAVAILABLE,
+        SwitchError::Unsaved(_) => StatusCode::INTERNAL_SERVER_ERROR,
     };
-    match control.set_paused(target, paused) {
-        Ok(pauses) => data(StatusCode::OK, json!({"paused": pauses})),
-        Err(failure @ PauseError::Unknown(_)) => error(StatusCode::NOT_FOUND, failure),
-        Err(failure @ PauseError::BeingReplaced) => error(StatusCode::SERVICE_UNAVAILABLE, failure),
-        Err(failure @ PauseError::Unsaved(_)) => error(StatusCode::INTERNAL_SERVER_ERROR, failure),
-    }
+    (status, failure.to_string())
+}
+
+pub fn bad_request(reason: impl ToString) -> Refusal {
+    (StatusCode::BAD_REQUEST, reason.to_string())
+}
+
+/// Off the listener's own thread. The work goes on if its client leaves.
+pub async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Refusal> + Send + 'static,
+) -> Result<T, Refusal> {
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|failure| (StatusCode::INTERNAL_SERVER_ERROR, failure.to_string()))?
 }
 
 pub fn respond(outcome: Result<Value, Refusal>) -> Response {
@@ -122,7 +196,13 @@ pub fn respond(outcome: Result<Value, Refusal>) -> Response {
 }
 
 fn error(status: StatusCode, message: impl ToString) -> Response {
-    data(status, json!({"error": message.to_string()}))
+    let mut response = data(status, json!({"error": message.to_string()}));
+    match status {
+        StatusCode::UNAUTHORIZED => response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer")),
+        StatusCode::TOO_MANY_REQUESTS => response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("1")),
+        _ => None,
+    };
+    response
 }
 
 fn data(status: StatusCode, body: Value) -> Response {

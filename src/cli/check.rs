@@ -1,18 +1,32 @@
-use anyhow::{Result, anyhow};
+use anyhow::{Error, Result};
 
 use super::{catalog_or_last_seen, note, refuse_if_any, say};
 use crate::{
-    config::Settings,
-    control::{Loaded, read_pauses},
+    config::{PolicySource, Settings},
+    control::{Follower, Loaded, RedisClient, Surroundings, policy_files, read_pauses},
+    edge::Credentials,
     host,
 };
 
 pub fn run(settings: Settings) -> Result<()> {
     let warn = |warning: &dyn std::fmt::Display| note(format!("warning: {warning}"));
     settings.warnings.iter().for_each(|warning| warn(warning));
-    let loaded = Loaded::load(&settings, None, || catalog_or_last_seen(&settings)).map_err(|reason| anyhow!(reason))?;
+    settings.access.read_tokens(settings.admin_listen).map_err(Error::msg)?.1.iter().for_each(|fault| warn(fault));
+    Credentials::read(&settings)?;
+    let mut proposals = policy_files(&settings).map_err(Error::msg)?;
+    if settings.policies == PolicySource::Redis {
+        note("Policies come from Redis, and tenants_dir is not read. `policy push --dry-run` checks a file.");
+        let mut follower = Follower::default();
+        if let Err(error) = RedisClient::start(&settings).and_then(|client| follower.refresh(client.board())) {
+            warn(&format!("cannot read them, so this node's last good copies are checked: {error:#}"));
+        }
+        follower.apply_to(&mut proposals);
+    }
+    let surroundings = Surroundings::read(&settings, settings.access.clone()).map_err(Error::msg)?;
+    let catalog = || catalog_or_last_seen(&settings);
+    let loaded = Loaded::load(&settings, (&proposals, true), surroundings, None, catalog).map_err(Error::msg)?;
     loaded.outcome.warnings.iter().for_each(|warning| warn(warning));
-    read_pauses(&settings.data_dir)?.iter().for_each(|pause| warn(&format!("{pause} is paused")));
+    read_pauses(&settings)?.items.iter().for_each(|pause| warn(&format!("{pause} is paused")));
     if loaded.plan.channels.iter().all(|channel| channel.strategies.is_empty()) && loaded.outcome.refused.is_empty() {
         warn(&"no channel has an enabled strategy, so nothing will bid");
     }

@@ -9,7 +9,12 @@ use std::{
 use anyhow::{Context, Result, bail};
 use serde_json::Value;
 
-use crate::config;
+use crate::{
+    config::{self, Settings},
+    media,
+};
+
+const TOKEN_VARIABLE: &str = "RTA_EDGE_TOKEN";
 
 #[derive(clap::Args)]
 pub struct Admin {
@@ -19,18 +24,25 @@ pub struct Admin {
 }
 
 impl Admin {
+    pub fn is_given(&self) -> bool {
+        self.admin.is_some()
+    }
+
     /// The reply's JSON. One that has an `error` is returned as that error.
-    pub fn post(&self, config: &Path, path: &str) -> Result<Value> {
+    pub fn call(&self, method: &str, config: &Path, path: &str) -> Result<Value> {
         let base = match &self.admin {
             Some(address) => format!("http://{}", address.trim_start_matches("http://").trim_end_matches('/')),
             None => base_url(config::admin_address(config).map_err(config::Problems::from)?),
         };
         // A reload takes as long as the audiences take to read.
-        let (status, body) = post(&format!("{base}{path}"), &[], Duration::from_secs(3600))?;
+        let written = || Settings::load(config, &media::protocols()).ok()?.access.operator_tokens.first()?.read().ok();
+        let token = std::env::var(TOKEN_VARIABLE).ok().or_else(written).map(|token| format!("Bearer {}", token.trim()));
+        let (status, body) = call(method, &format!("{base}{path}"), token, &[], Duration::from_secs(3600))?;
         let reply: Value = serde_json::from_slice(&body)
             .with_context(|| format!("{base} answered {status}, but not as rta-edge's admin listener does"))?;
         if let Some(error) = reply["error"].as_str() {
-            bail!("{error}");
+            let remedy = format!("; set {TOKEN_VARIABLE} if the token cannot be read from the settings file");
+            bail!("{error}{}", if status == 401 { &remedy } else { "" });
         }
         Ok(reply)
     }
@@ -43,9 +55,18 @@ pub fn base_url(mut listen: SocketAddr) -> String {
     format!("http://{listen}")
 }
 
-pub fn post(url: &str, body: &[u8], patience: Duration) -> Result<(u16, Vec<u8>)> {
+pub fn call(
+    method: &str,
+    url: &str,
+    authorization: Option<String>,
+    body: &[u8],
+    patience: Duration,
+) -> Result<(u16, Vec<u8>)> {
     let options = ureq::Agent::config_builder().proxy(None).http_status_as_error(false).timeout_global(Some(patience));
-    let response = options.build().new_agent().post(url).send(body);
+    let request =
+        authorization.iter().fold(ureq::http::Request::builder(), |request, it| request.header("Authorization", it));
+    let response =
+        options.build().new_agent().run(request.method(method).uri(url).body(body).context("cannot make the request")?);
     let mut response = response.with_context(|| format!("no answer from {url}; is `rta-edge serve` running?"))?;
-    Ok((response.status().as_u16(), response.body_mut().read_to_vec()?))
+    Ok((response.status().as_u16(), response.body_mut().with_config().limit(1 << 30).read_to_vec()?))
 }

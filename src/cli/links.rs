@@ -34,7 +34,13 @@ pub fn run(settings: &Settings, Arguments { tenant, channel, url }: Arguments) -
     })?;
     let (base, mut links) = (url.as_str().trim_end_matches('/'), 0);
     for (number, channel) in settings.channels.iter().enumerate().filter(|(n, _)| only.is_none_or(|only| only == *n)) {
-        let macros = media::adapter(channel.terms).macros();
+        let Some(macros) = media::adapter(channel.terms).macros() else {
+            note(format!(
+                "warning: no source gives {}'s macros; write channel `{}`'s links by hand",
+                channel.terms.protocol, channel.name
+            ));
+            continue;
+        };
         let ids = policy.strategies.iter().flat_map(|strategy| strategy.ids.iter().map(move |id| (strategy, id)));
         let is_shared = macros.strategy.is_some();
         for (strategy, id) in ids.filter(|(_, id)| id.channel == number).take(if is_shared { 1 } else { usize::MAX }) {

@@ -42,7 +42,7 @@ pub struct Arguments {
     #[arg(required_unless_present = "write_requests")]
     url: Option<Target>,
     /// The medium to play
-    #[arg(long, value_parser = PossibleValuesParser::new(media::protocols().iter().map(|terms| terms.protocol)))]
+    #[arg(long, value_parser = PossibleValuesParser::new(protocols()))]
     protocol: String,
     /// Requests a second, after the ramp
     #[arg(long, value_name = "N", required_unless_present = "write_requests")]
@@ -155,6 +155,11 @@ fn exponent(text: &str) -> Result<f64, &'static str> {
 /// Ends the process as clap does, for a mistake that clap cannot see.
 fn refuse(mistake: impl std::fmt::Display) -> ! {
     clap::Error::raw(ErrorKind::ArgumentConflict, format!("{mistake}\n")).exit()
+}
+
+/// A load is made from the MD5s of an audience's ids.
+fn protocols() -> impl Iterator<Item = &'static str> {
+    media::protocols().into_iter().filter(|terms| media::adapter(terms).takes_hashed_ids()).map(|terms| terms.protocol)
 }
 
 pub fn run(arguments: Arguments) -> Result<ExitCode> {

@@ -8,9 +8,11 @@ mod init;
 mod links;
 mod loadtest;
 mod pause;
+mod policy;
 mod probe;
 mod reload;
 mod serve;
+mod status;
 
 use std::{io::Write, path::PathBuf, process::ExitCode};
 
@@ -51,6 +53,8 @@ enum Command {
     Pause(pause::Arguments),
     /// Undo a pause
     Resume(pause::Arguments),
+    /// Show the policies and audiences that each node runs, and what it has refused
+    Status(status::Arguments),
     /// Send one request as a medium would, and print the decoded reply
     Probe(probe::Arguments),
     /// Print the impression and click links to paste into each medium
@@ -60,6 +64,9 @@ enum Command {
     /// Work with a tenant's audiences
     #[command(subcommand)]
     Audience(audience::Command),
+    /// Keep a tenant's policy in Redis, for all nodes
+    #[command(subcommand)]
+    Policy(policy::Command),
 }
 
 /// Runs the `rta-edge` command line with this process's arguments.
@@ -74,6 +81,8 @@ pub fn run() -> ExitCode {
         Command::Reload(admin) => reload::run(&config, &admin),
         Command::Pause(arguments) => pause::run(&config, arguments, true),
         Command::Resume(arguments) => pause::run(&config, arguments, false),
+        Command::Status(arguments) => status::run(&config, arguments),
+        Command::Policy(command) => settings().and_then(|settings| policy::run(&settings, command)),
         Command::Probe(arguments) => settings().and_then(|settings| probe::run(&settings, arguments)),
         Command::Links(arguments) => settings().and_then(|settings| links::run(&settings, arguments)),
         Command::Loadtest(arguments) => return loadtest::run(*arguments).unwrap_or_else(fail),

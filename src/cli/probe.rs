@@ -11,6 +11,7 @@ use crate::{
     control,
     device::{IdType, Os},
     media::{self, Call, Reply},
+    store::unix_now_ms,
     text::{self, quoted},
 };
 
@@ -58,7 +59,7 @@ pub fn run(settings: &Settings, arguments: Arguments) -> Result<()> {
     };
     let Arguments { ids, os, ip, experiment: experiments, test: is_test, ping: is_ping, .. } = arguments;
     let request_id = format!("probe-{:08x}", fastrand::u32(..));
-    let call = Call { request_id, ids, os, ip, strategies, experiments, is_test, is_ping };
+    let call = Call { request_id, unix_ms: unix_now_ms(), ids, os, ip, strategies, experiments, is_test, is_ping };
     let channel = &settings.channels[number];
     let started = Instant::now();
     let reply = send(&arguments.url.unwrap_or_else(|| url(settings, channel)), channel, &call)?;
@@ -78,9 +79,13 @@ pub fn url(settings: &Settings, channel: &Channel) -> String {
 pub fn send(url: &str, channel: &Channel, call: &Call) -> Result<Reply> {
     let adapter = media::adapter(channel.terms);
     let request = adapter.write_request(call).map_err(|reason| anyhow!(reason))?;
-    let (status, body) = client::post(url, &request, channel.deadline + Duration::from_secs(5))?;
+    let keys = channel.read_signing_keys().map_err(|reason| anyhow!(reason))?;
+    let authorization = keys.first().and_then(|key| adapter.sign(&request, key));
+    let (status, body) = client::call("POST", url, authorization, &request, channel.deadline + Duration::from_secs(5))?;
     ensure!(status == 200, "{url} answered {status}: {}", quoted(String::from_utf8_lossy(&body).trim()));
-    adapter.read_reply(&body).with_context(|| format!("the reply is not {}'s", channel.terms.protocol))
+    adapter
+        .read_reply(&body, &call.strategies)
+        .with_context(|| format!("the reply is not {}'s", channel.terms.protocol))
 }
 
 pub fn summary(reply: &Reply) -> String {

@@ -16,7 +16,7 @@ use tokio::{
 use crate::{
     admin::{self, Ready},
     config::Settings,
-    control::{Control, NO_TAKEOVER, Offer, Predecessor, Prepared, Successor, supervisor},
+    control::{Cause, Control, NO_TAKEOVER, Offer, Predecessor, Prepared, Successor, supervisor},
     edge,
 };
 
@@ -41,6 +41,8 @@ pub fn run(settings: Settings, arguments: Arguments, when_ready: impl FnOnce(&Co
     // Unless they are caught from the start, these would end the process during loading.
     let (hangup, mut upgrade) = (signal(SignalKind::hangup())?, signal(SignalKind::user_defined2())?);
 
+    let (tokens, faults) = settings.access.read_tokens(settings.admin_listen).map_err(anyhow::Error::msg)?;
+    faults.iter().for_each(|fault| tracing::error!("{fault}"));
     let predecessor = arguments.takeover.then(|| Predecessor::find(settings.listen));
     let mut predecessor = predecessor.transpose().context(NO_TAKEOVER)?.flatten();
     if predecessor.is_none() {
@@ -62,7 +64,7 @@ pub fn run(settings: Settings, arguments: Arguments, when_ready: impl FnOnce(&Co
     });
 
     let settings = Arc::new(settings);
-    let prepared = Prepared::load(settings.clone(), predecessor)?;
+    let prepared = Prepared::load(settings.clone(), tokens, predecessor)?;
     let stops = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
     let mut server = prepared.start()?;
     let control = server.control.clone();
@@ -138,7 +140,7 @@ async fn reload_at(mut hangup: Signal, control: Arc<Control>) {
     while hangup.recv().await.is_some() {
         let control = control.clone();
         // A reload logs its own outcome.
-        let _ = tokio::task::spawn_blocking(move || control.reload()).await;
+        let _ = tokio::task::spawn_blocking(move || control.reload(Cause::Asked)).await;
     }
 }
 

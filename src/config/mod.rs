@@ -1,17 +1,24 @@
 //! From users' TOML files to checked settings, so that the request path validates nothing.
 
+mod access;
+mod channel;
+mod document;
 mod mentions;
 mod model;
 mod policy;
 mod policy_file;
 mod regions;
 mod schedule;
+mod secret;
 mod settings;
 mod source;
 mod store;
 mod sync;
 mod terms;
 
+pub use access::{Access, Quotas, Role, Tokens};
+pub use channel::Channel;
+pub use document::{Document, Proposal};
 pub use mentions::{live_names, mentions};
 pub use model::Model;
 pub use policy::{
@@ -20,7 +27,8 @@ pub use policy::{
 pub use policy_file::{Arm, Experiment, Goal, Pace, Partner, Shares, Split, Trial};
 pub use regions::Regions;
 pub use schedule::{DAY_S, Schedule};
-pub use settings::{Channel, Settings, admin_address};
+pub use secret::Secret;
+pub use settings::{HotAction, HotSettings, PolicySource, Settings, TlsSettings, admin_address};
 pub use source::{Problem, Problems};
 pub use store::{RedisSettings, StoreSettings};
 pub use sync::SyncSettings;

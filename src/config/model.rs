@@ -87,8 +87,7 @@ impl Model {
         Ok(folder.join(name))
     }
 
-    pub(super) fn read(path: &Path) -> Result<Self, Problem> {
-        let text = Source::read(path)?.text;
+    pub(super) fn parse(Source { path, text, .. }: &Source) -> Result<Self, Problem> {
         let explain = |error: serde_json::Error| {
             let message = error.to_string();
             let mut message = with_suggestion(message.rsplit_once(" at line ").map_or(&message, |(start, _)| start));
@@ -101,11 +100,11 @@ impl Model {
             Problem { file: path.into(), line: Some(error.line()), message }
         };
         // Read first, since a later version may have keys that this one would refuse.
-        let version = serde_json::from_str::<serde_json::Value>(&text).map_err(explain)?["version"].as_u64();
+        let version = serde_json::from_str::<serde_json::Value>(text).map_err(explain)?["version"].as_u64();
         if let Some(version) = version.filter(|&version| version != VERSION) {
             return Err(Problem::of_file(path, format!("it has version {version}, and this rta-edge reads {VERSION}")));
         }
-        let model: Self = serde_json::from_str(&text).map_err(explain)?;
+        let model: Self = serde_json::from_str(text).map_err(explain)?;
         model.check().map_err(|message| Problem::of_file(path, message))?;
         Ok(model)
     }

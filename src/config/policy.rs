@@ -10,8 +10,11 @@ use std::{
 
 use serde::Deserialize;
 
-use super::{Experiment, Goal, Model, Partner, Problem, Schedule, Shares, Trial};
-use crate::{audience::Expression, device::Os};
+use super::{Document, Experiment, Goal, Model, Partner, Problem, Quotas, Schedule, Shares, Trial};
+use crate::{
+    audience::Expression,
+    device::{Digest, Os},
+};
 
 #[derive(Debug, Default)]
 pub struct Policy {
@@ -29,6 +32,12 @@ pub struct Policy {
     pub shares: Option<Shares>,
     pub experiments: Vec<Experiment>,
     pub partners: Vec<Partner>,
+    /// What it was read from, with the models that it uses.
+    pub document: Arc<Document>,
+    /// Its number in Redis.
+    pub version: Option<u64>,
+    /// The operator's, which its loader sets.
+    pub quotas: Quotas,
     pub warnings: Vec<Problem>,
 }
 
@@ -183,6 +192,21 @@ pub struct Condition {
 pub enum MediaId {
     Text(String),
     Number(i64),
+}
+
+impl MediaId {
+    /// A number that stands for it where a request lists the strategies that it asks about.
+    pub fn key(&self) -> i64 {
+        match self {
+            Self::Text(text) => Self::key_of_text(text),
+            Self::Number(number) => *number,
+        }
+    }
+
+    /// From an MD5, so that no tenant can make up an id with the key of another's.
+    pub fn key_of_text(id: &str) -> i64 {
+        Digest::of(id).fingerprint() as i64
+    }
 }
 
 impl fmt::Display for MediaId {

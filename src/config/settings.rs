@@ -4,15 +4,18 @@ use std::{
     collections::BTreeMap,
     net::{Ipv4Addr, SocketAddr, ToSocketAddrs},
     path::{Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
 use jiff::tz::TimeZone;
 use serde::Deserialize;
-use toml::{Spanned, de::DeTable};
+use toml::{Spanned, Value, de::DeTable};
 
 use super::{
-    Problem, Problems, StoreSettings, SyncSettings, Terms,
+    Access, Channel, Problem, Problems, StoreSettings, SyncSettings, Terms,
+    access::TenantFile,
+    channel::{self, ChannelFile, DEADLINE},
     source::Source,
     store::{self, StoreFile},
     sync::{self, SyncFile},
@@ -21,8 +24,6 @@ use crate::{limits, text};
 
 const SERVER_PORT: u16 = 8080;
 const ADMIN_PORT: u16 = 9090;
-/// The media's 60 ms, less 43 ms of network between regions, less a margin.
-const DEADLINE: Duration = Duration::from_millis(15);
 const HOT_CACHE_ENTRIES: u32 = 65_536;
 
 #[derive(Debug)]
@@ -30,13 +31,21 @@ pub struct Settings {
     pub timezone: TimeZone,
     pub data_dir: PathBuf,
     pub tenants_dir: PathBuf,
+    pub policies: PolicySource,
+    /// What the fleet knows this node by.
+    pub node_name: String,
     pub regions_file: Option<PathBuf>,
     pub listen: SocketAddr,
     pub workers: usize,
     pub pin_workers: bool,
     pub hot_cache_entries: usize,
     pub drain_time: Duration,
+    pub watch_audiences: bool,
+    pub tls: Option<TlsSettings>,
     pub admin_listen: SocketAddr,
+    /// As at the start. A reload reads it again.
+    pub access: Arc<Access>,
+    pub hot_devices: Option<HotSettings>,
     pub store: StoreSettings,
     pub sync: SyncSettings,
     /// Sorted by name. A channel's place here is its number everywhere else.
@@ -46,21 +55,54 @@ pub struct Settings {
     text: String,
 }
 
-#[derive(Clone, Debug)]
-pub struct Channel {
-    pub name: String,
-    pub terms: &'static Terms,
-    pub enabled: bool,
-    pub deadline: Duration,
-    pub min_cache_time: Duration,
-    pub no_bid_cache_time: Option<Duration>,
-    pub bid_cache_time: Option<Duration>,
-    pub echo_id: bool,
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum PolicySource {
+    #[default]
+    Files,
+    Redis,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table with cert_file and key_file")]
+pub struct TlsSettings {
+    pub cert_file: PathBuf,
+    pub key_file: PathBuf,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct HotSettings {
+    /// Requests a second, on all nodes together.
+    pub rate: u32,
+    pub action: HotAction,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum HotAction {
+    #[default]
+    Local,
+    NoBid,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [hot_devices] table")]
+struct HotFile {
+    rate: Spanned<u32>,
+    #[serde(default)]
+    action: HotAction,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct SettingsFile {
+    policies: Option<Spanned<PolicySource>>,
+    node_name: Option<Spanned<String>>,
+    #[serde(default)]
+    tenants: BTreeMap<Spanned<String>, TenantFile>,
+    #[serde(default)]
+    quotas: TenantFile,
+    hot_devices: Option<HotFile>,
     timezone: Option<Spanned<String>>,
     data_dir: Option<PathBuf>,
     tenants_dir: Option<PathBuf>,
@@ -85,24 +127,15 @@ struct ServerFile {
     pin_workers: Option<bool>,
     hot_cache_entries: Option<Spanned<u32>>,
     drain_time: Option<Spanned<String>>,
+    watch_audiences: Option<bool>,
+    tls: Option<TlsSettings>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an [admin] table")]
 struct AdminFile {
+    token: Option<Spanned<Value>>,
     listen: Option<Spanned<String>>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a [channels.NAME] table")]
-struct ChannelFile {
-    protocol: Spanned<String>,
-    enabled: Option<bool>,
-    deadline: Option<Spanned<String>>,
-    min_cache_time: Option<Spanned<String>>,
-    no_bid_cache_time: Option<Spanned<String>>,
-    bid_cache_time: Option<Spanned<String>>,
-    echo_id: Option<Spanned<bool>>,
 }
 
 impl Settings {
@@ -116,7 +149,31 @@ impl Settings {
         if let Some(written) = file.admin.listen.or(file.server.listen).filter(|_| overlap(listen, admin_listen)) {
             source.error(&written, format!("[server] and [admin] both use port {}; give each its own", listen.port()));
         }
+        let store = store::check(&mut source, file.store, folder);
+        if let Some(written) =
+            file.policies.as_ref().filter(|it| *it.get_ref() == PolicySource::Redis && store.redis.is_none())
+        {
+            source.error(written, "policies in Redis need a `url` under [store]");
+        }
+        let node_name = file.node_name.map(|name| {
+            source.accept(&name, text::check_label("node_name", name.get_ref()));
+            name.into_inner()
+        });
+        let host = || rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let in_folder =
+            |it: TlsSettings| TlsSettings { cert_file: folder.join(it.cert_file), key_file: folder.join(it.key_file) };
+        let hot_devices = file.hot_devices.and_then(|HotFile { rate, action }| {
+            Some(HotSettings { rate: within(&mut source, Some(rate), 1_000_000)?, action })
+        });
+        let channel = |(name, file)| channel::check(&mut source, name, file, protocols, folder);
         Ok(Self {
+            channels: file.channels.iter().filter_map(channel).collect(),
+            policies: file.policies.map(Spanned::into_inner).unwrap_or_default(),
+            node_name: node_name.unwrap_or_else(|| format!("{}:{}", host(), listen.port())),
+            watch_audiences: file.server.watch_audiences.unwrap_or(true),
+            tls: file.server.tls.map(in_folder),
+            access: Access::check(&mut source, &file.admin.token, &file.tenants, &file.quotas, folder).into(),
+            hot_devices,
             timezone: timezone(&mut source, file.timezone),
             data_dir: folder.join(file.data_dir.unwrap_or("data".into())),
             tenants_dir: folder.join(file.tenants_dir.unwrap_or("tenants".into())),
@@ -129,19 +186,30 @@ impl Settings {
             drain_time: duration(&mut source, &file.server.drain_time, Duration::ZERO, limits::DRAIN_TIME)
                 .unwrap_or_default(),
             admin_listen,
-            store: store::check(&mut source, file.store, folder),
+            store,
             sync: sync::check(&mut source, file.sync),
-            channels: file.channels.iter().filter_map(|(name, c)| channel(&mut source, name, c, protocols)).collect(),
             path: path.into(),
             text: source.text.clone(),
             warnings: source.finish()?,
         })
     }
 
-    /// Says so if the file no longer reads as it did.
+    /// Says so if the file no longer reads as it did, in what a reload does not take up.
     pub fn change_warning(&self) -> Option<Problem> {
-        let changed = !Source::read(&self.path).is_ok_and(|now| now.text == self.text);
-        changed.then(|| Problem::of_file(&self.path, "this file has changed, and is read only at a restart"))
+        let fixed = |text: &str| {
+            let mut table: toml::Table = text.parse().ok()?;
+            table.retain(|key, _| key != "tenants" && key != "quotas");
+            table.get_mut("admin").and_then(Value::as_table_mut).map(|admin| admin.remove("token"));
+            Some(table)
+        };
+        let changed =
+            !Source::read(&self.path).is_ok_and(|now| now.document().is_ok() && fixed(&now.text) == fixed(&self.text));
+        changed.then(|| {
+            Problem::of_file(
+                &self.path,
+                "this file has changed, and is read only at a restart, but for tokens and quotas",
+            )
+        })
     }
 
     pub fn channel(&self, name: &str) -> Result<usize, String> {
@@ -151,8 +219,18 @@ impl Settings {
             .ok_or_else(|| text::unknown("channel", name, self.channels.iter().map(|channel| channel.name.as_str())))
     }
 
+    /// Where the policies in force are on this node. With Redis as their source, these are its last good copies.
+    pub fn policies_dir(&self) -> PathBuf {
+        if self.policies == PolicySource::Redis { self.data_dir.join("policies") } else { self.tenants_dir.clone() }
+    }
+
+    /// Whether it tells other nodes anything beside its counts.
+    pub fn is_in_a_fleet(&self) -> bool {
+        self.store.redis.is_some() && (self.policies == PolicySource::Redis || self.hot_devices.is_some())
+    }
+
     pub fn policy_path(&self, tenant: &str) -> PathBuf {
-        self.tenants_dir.join(format!("{tenant}.toml"))
+        self.policies_dir().join(format!("{tenant}.toml"))
     }
 
     pub fn longest_deadline(&self) -> Duration {
@@ -236,55 +314,6 @@ pub(super) fn duration(
     let value = source.duration(written)?;
     let range = format!("must be from {} to {}", humantime::format_duration(least), humantime::format_duration(most));
     source.accept(written, if (least..=most).contains(&value) { Ok(value) } else { Err(range) })
-}
-
-fn channel(
-    source: &mut Source,
-    name: &Spanned<String>,
-    file: &ChannelFile,
-    protocols: &[&'static Terms],
-) -> Option<Channel> {
-    source.accept(name, text::check_name("a channel", name.get_ref()));
-    if !name.get_ref().is_ascii() {
-        source.error(name, "a channel's name is part of a URL, and must be ASCII");
-    }
-    let protocol = file.protocol.get_ref();
-    let terms = protocols
-        .iter()
-        .find(|terms| terms.protocol == protocol)
-        .ok_or_else(|| text::unknown("protocol", protocol, protocols.iter().map(|terms| terms.protocol)));
-    let terms = *source.accept(&file.protocol, terms)?;
-
-    let deadline = duration(source, &file.deadline, Duration::from_millis(1), limits::DEADLINE).unwrap_or(DEADLINE);
-    let [min_cache_time, no_bid_cache_time, bid_cache_time] =
-        [&file.min_cache_time, &file.no_bid_cache_time, &file.bid_cache_time]
-            .map(|written| duration(source, written, Duration::ZERO, terms.max_cache_time));
-    let min_cache_time = min_cache_time.unwrap_or(terms.min_cache_time);
-
-    if let Some(written) = file.min_cache_time.as_ref().filter(|_| min_cache_time < terms.min_cache_time) {
-        let least = humantime::format_duration(terms.min_cache_time);
-        source.warn(written, format!("{protocol} caches every answer for at least {least}, so that is used"));
-    }
-    let min_cache_time = min_cache_time.max(terms.min_cache_time);
-    for (written, time) in [(&file.no_bid_cache_time, no_bid_cache_time), (&file.bid_cache_time, bid_cache_time)] {
-        if let Some(written) = written.as_ref().filter(|_| time.is_some_and(|time| time <= min_cache_time)) {
-            source.warn(written, "this is no longer than min_cache_time, so it is never sent");
-        }
-    }
-    let unechoed = file.echo_id.as_ref().filter(|echo| !echo.get_ref());
-    if let Some(written) = unechoed.filter(|_| !terms.id_echo_is_optional) {
-        source.warn(written, format!("{protocol} needs the request's id, so it is sent anyway"));
-    }
-    Some(Channel {
-        name: name.get_ref().clone(),
-        terms,
-        enabled: file.enabled.unwrap_or(true),
-        deadline,
-        min_cache_time,
-        no_bid_cache_time,
-        bid_cache_time,
-        echo_id: unechoed.is_none() || !terms.id_echo_is_optional,
-    })
 }
 
 #[cfg(test)]

@@ -70,10 +70,14 @@ impl Source {
         File::open(path)
             .and_then(|file| text::decoded(file).take(limits::SETTINGS_FILE_BYTES + 1).read_to_end(&mut bytes))
             .map_err(|error| Problem::of_file(path, error))?;
-        if bytes.len() as u64 > limits::SETTINGS_FILE_BYTES {
+        Self::of_text(path, String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    /// `path` is only what messages call it.
+    pub fn of_text(path: &Path, text: String) -> Result<Self, Problem> {
+        if text.len() as u64 > limits::SETTINGS_FILE_BYTES {
             return Err(Problem::of_file(path, format!("larger than {} bytes", limits::SETTINGS_FILE_BYTES)));
         }
-        let text = String::from_utf8_lossy(&bytes).into_owned();
         let line_starts = [0].into_iter().chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
         Ok(Self { path: path.into(), text, line_starts, errors: Vec::new(), warnings: Vec::new() })
     }

@@ -11,6 +11,7 @@ use toml::{Spanned, Value};
 use url::Url;
 
 use super::{
+    Secret,
     settings::{duration, within},
     source::Source,
 };
@@ -72,7 +73,9 @@ pub(super) fn check(source: &mut Source, file: StoreFile, folder: &Path) -> Stor
         let checked = prefix.get_ref().split(':').try_for_each(|part| text::check_name("a key prefix", part));
         source.accept(prefix, checked);
     }
-    let seeds = file.url.and_then(|written| source.accept(&written, seeds(written.get_ref())));
+    let seeds = file.url.and_then(|written| {
+        source.accept(&written, reveal(written.get_ref(), folder).and_then(|urls| seeds(&urls).map_err(String::from)))
+    });
     if let Some(ca_file) = &file.ca_file {
         if seeds.as_ref().is_none_or(|seeds| seeds[0].scheme() != "rediss") {
             source.error(ca_file, "ca_file needs a rediss:// url");
@@ -87,6 +90,15 @@ pub(super) fn check(source: &mut Source, file: StoreFile, folder: &Path) -> Stor
         expected_devices,
     });
     StoreSettings { redis, max_local_counts, repeat_window, max_live_ids }
+}
+
+/// A file or a variable may hold several, with space between them.
+fn reveal(written: &Value, folder: &Path) -> Result<Value, String> {
+    let Some(secret) = Secret::parse(written, folder).filter(|_| written.is_table()) else {
+        return Ok(written.clone());
+    };
+    let urls = secret.read().map_err(|fault| format!("cannot read url: {fault}"))?;
+    Ok(Vec::from_iter(urls.split_whitespace()).into())
 }
 
 /// No message repeats the URL, which may hold a password.

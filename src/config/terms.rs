@@ -6,6 +6,7 @@ pub struct Terms {
     /// The value of a channel's `protocol`.
     pub protocol: &'static str,
     pub id_form: IdForm,
+    pub takes_weights: bool,
     /// `None` if the medium publishes no range.
     pub weights: Option<RangeInclusive<f64>>,
     /// `None` if a weight is the only price that can be sent.
@@ -17,6 +18,8 @@ pub struct Terms {
     pub id_echo_is_optional: bool,
     /// Its replies then say so in a header.
     pub is_json: bool,
+    /// Whether it can put a signature in a request's `Authorization` header.
+    pub can_sign: bool,
 }
 
 /// How the medium names a strategy.

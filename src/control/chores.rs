@@ -1,5 +1,5 @@
 //! The threads that do what must not hold up a worker or a Redis client: looking after the store, steering delivery,
-//! and writing logs. Each has its own, since each may block.
+//! writing logs, and keeping up with the files and the fleet. Each has its own, since each may block.
 
 use std::{
     sync::{
@@ -12,8 +12,15 @@ use std::{
 
 use anyhow::Result;
 
-use super::{Control, remote, steering::STEERING_INTERVAL};
+use super::{
+    Control,
+    fleet::{self, CENSUS_INTERVAL, CensusTaker, POLL_INTERVAL, Reporter},
+    reload::Watcher,
+    remote,
+    steering::STEERING_INTERVAL,
+};
 use crate::{
+    config::PolicySource,
     store::{Backend, redis::REFRESH_INTERVAL, unix_now},
     telemetry::Throttle,
 };
@@ -21,6 +28,7 @@ use crate::{
 /// With the time that a save takes, this is what a kill can lose.
 const SAVE_INTERVAL: Duration = Duration::from_millis(250);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
+const CERTIFICATE_INTERVAL: Duration = Duration::from_secs(1);
 
 type Chore = Box<dyn FnMut(&Control) -> Result<()> + Send>;
 
@@ -52,12 +60,31 @@ impl Chores {
         };
         repeat("delivery", STEERING_INTERVAL, Box::new(steer))?;
         repeat("logs", SAVE_INTERVAL, Box::new(|control| control.shared.sync_log.write_out()))?;
+        let (settings, mut watcher) = (&control.shared.settings, Watcher::default());
+        if settings.watch_audiences || settings.policies == PolicySource::Redis {
+            repeat("watcher", POLL_INTERVAL, Box::new(move |control| watcher.look(control)))?;
+        }
+        if settings.tls.is_some() {
+            let renew = |control: &Control| control.shared.credentials.tls.iter().try_for_each(|tls| tls.renew());
+            repeat("certificate", CERTIFICATE_INTERVAL, Box::new(renew))?;
+        }
+        if settings.is_in_a_fleet() {
+            let mut reporter = Reporter::default();
+            repeat("fleet", POLL_INTERVAL, Box::new(move |control| keep_up_with_the_fleet(control, &mut reporter)))?;
+        }
+        if let Some(mut taker) = settings.hot_devices.map(CensusTaker::new) {
+            repeat("census", CENSUS_INTERVAL, Box::new(move |control| taker.take(control)))?;
+        }
         Ok(Self(threads))
     }
 
     pub fn stop(self) {
         let threads = Vec::from_iter(self.0.into_iter().map(|(_stop, thread)| thread));
-        threads.into_iter().for_each(|thread| drop(thread.join()));
+        // A load may take minutes, and leaves nothing that the stop depends on.
+        threads
+            .into_iter()
+            .filter(|thread| thread.thread().name() != Some("watcher"))
+            .for_each(|thread| drop(thread.join()));
     }
 }
 
@@ -75,4 +102,9 @@ fn look_after_the_store(control: &Control, next_sweep: &mut Instant) -> Result<(
         }
         Backend::Redis(_) => Ok(()),
     }
+}
+
+fn keep_up_with_the_fleet(control: &Control, reporter: &mut Reporter) -> Result<()> {
+    let board = fleet::policy_board(&control.shared.store, &control.shared.settings);
+    control.share_switches().and(board.map_or(Ok(()), |board| reporter.report(control, board)))
 }

@@ -1,18 +1,24 @@
-//! What happens around the workers: starting, stopping and taking over, loading files, and pausing.
+//! What happens around the workers: starting, stopping and taking over, loading, pausing, and keeping up with a fleet.
 
 mod chores;
+mod editing;
+mod fleet;
 mod load;
 mod publisher;
+mod reload;
 mod remote;
 mod saved;
 mod server;
 mod steering;
 pub mod supervisor;
+mod switches;
 mod takeover;
 
-pub use load::{Loaded, Outcome, media_ids, policy};
-pub use publisher::{Control, PauseError};
+pub use fleet::{Follower, Head, NodeStatus, Note, Registry, StoreError, Version, read_nodes};
+pub use load::{Loaded, Outcome, Surroundings, media_ids, policy, policy_files};
+pub use publisher::Control;
+pub use reload::Cause;
 pub use remote::{RedisClient, saved_catalog, stored_audiences};
-pub use saved::read_pauses;
 pub use server::{NO_TAKEOVER, Prepared};
+pub use switches::{SwitchError, read_pauses};
 pub use takeover::{Offer, Predecessor, Successor};

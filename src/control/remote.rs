@@ -11,8 +11,8 @@ use crate::{
     config::{self, Settings},
     limits,
     store::{
-        Versions,
-        redis::{Catalog, Cluster},
+        Store, Versions,
+        redis::{Board, Catalog, Cluster},
     },
 };
 
@@ -62,8 +62,9 @@ fn keep_lost(catalog: &mut Catalog, saved: &Catalog, settings: &Settings) {
     }
 }
 
-/// For a load in a server. Falls back on the copy.
-pub(super) fn catalog_for_serving(cluster: &Cluster, settings: &Settings) -> Catalog {
+/// For a load in a server. Falls back on the copy, and is empty with the embedded store.
+pub(super) fn catalog_for_serving(store: &Store, settings: &Settings) -> Catalog {
+    let Some(cluster) = store.redis() else { return Catalog::new() };
     refresh(cluster, settings).unwrap_or_else(|error| {
         tracing::warn!("cannot read which remote audiences there are, so the last list seen is used: {error:#}");
         let catalog = saved_catalog(&settings.data_dir);
@@ -86,6 +87,10 @@ impl RedisClient {
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
         let cluster = Cluster::start(redis, limits::DEADLINE, Vec::new(), Versions::new().into(), runtime.handle())?;
         Ok(Self { cluster, _runtime: runtime })
+    }
+
+    pub fn board(&self) -> Board<'_> {
+        Board { cluster: &self.cluster, patience: limits::START_WAIT }
     }
 
     /// Empty with the embedded store.

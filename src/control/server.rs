@@ -11,10 +11,16 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail};
 use tokio::runtime::Runtime;
 
-use super::{Control, Offer, Predecessor, Successor, chores::Chores, publisher, read_pauses};
+use super::{
+    Control, Offer, Predecessor, Successor, Surroundings,
+    chores::Chores,
+    fleet::{self, Follower, Reporter},
+    publisher, read_pauses, reload,
+    switches::read_blocked,
+};
 use crate::{
-    config::Settings,
-    edge::{self, Duty, Shared, Snapshot, Workers},
+    config::{PolicySource, Settings, Tokens},
+    edge::{self, Credentials, Duty, Shared, Workers},
     limits,
     net::Driver,
     store::{Backend, Embedded, Inbox, LocalCounts, Store, Tracker, Versions, redis::Cluster, unix_now},
@@ -29,6 +35,8 @@ pub struct Prepared {
     shared: Arc<Shared>,
     bells: Vec<UnixStream>,
     state: publisher::State,
+    follower: Follower,
+    tokens: Tokens,
     predecessor: Option<Predecessor>,
     runtime: Runtime,
 }
@@ -43,7 +51,8 @@ pub struct Server {
 }
 
 impl Prepared {
-    pub fn load(settings: Arc<Settings>, predecessor: Option<Predecessor>) -> Result<Self> {
+    pub fn load(settings: Arc<Settings>, tokens: Tokens, predecessor: Option<Predecessor>) -> Result<Self> {
+        let credentials = Credentials::read(&settings)?;
         settings.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(settings.workers.div_ceil(WORKERS_PER_STORE_THREAD))
@@ -55,24 +64,36 @@ impl Prepared {
         let is_inherited = predecessor.as_ref().is_some_and(|old| old.has_the_same_store(&settings));
         let store = open_store(&settings, inboxes.clone(), &runtime, is_inherited)?;
 
-        let pauses = read_pauses(&settings.data_dir)?;
-        let loaded = publisher::load(&settings, &store, None).map_err(|reason| anyhow!(reason))?;
-        predecessor.iter().try_for_each(|old| old.check_fit(&loaded.outcome, &store)).context(NO_TAKEOVER)?;
-        if loaded.tenants.is_empty() && !loaded.outcome.refused.is_empty() {
+        let (pauses, blocked, mut follower) = (read_pauses(&settings)?, read_blocked(&settings)?, Follower::default());
+        match (settings.policies, reload::follow(&mut follower, &settings, &store)) {
+            (PolicySource::Files, _) => {
+                tracing::info!("policies come from the files in {}", settings.tenants_dir.display())
+            }
+            (PolicySource::Redis, Ok(_)) => tracing::info!("policies come from Redis, and tenants_dir is not read"),
+            (PolicySource::Redis, Err(error)) => tracing::warn!("{error:#}"),
+        }
+        let surroundings = Surroundings::read(&settings, settings.access.clone());
+        let loaded = surroundings
+            .and_then(|it| reload::load(&settings, &store, &follower, it, None))
+            .map_err(|reason| anyhow!(reason))?;
+        predecessor.iter().try_for_each(|old| old.check_fit(&loaded, &store, &settings)).context(NO_TAKEOVER)?;
+        // A node that follows Redis is mended by a push, which it must be running to hear of.
+        if settings.policies == PolicySource::Files && loaded.tenants.is_empty() && !loaded.outcome.refused.is_empty() {
             bail!("no tenant could be loaded\n{}", Vec::from_iter(loaded.outcome.refused.into_values()).join("\n"));
         }
-        publisher::log(&loaded.outcome);
-        pauses.iter().for_each(|pause| tracing::warn!("{pause} is paused; `rta-edge resume` restarts it"));
+        reload::log(&loaded, None);
+        pauses.items.iter().for_each(|pause| tracing::warn!("{pause} is paused; `rta-edge resume` restarts it"));
 
-        let snapshot = Snapshot::new(loaded.plan.clone(), &pauses, None, &settings);
-        let shared = Arc::new(Shared::new(settings, snapshot, store, inboxes));
+        let state = publisher::State::new(loaded, pauses, blocked);
+        let snapshot = state.snapshot(None, &settings);
+        let shared = Arc::new(Shared::new(settings, snapshot, store, inboxes, credentials));
         predecessor.iter().try_for_each(|old| old.copy_tables(&shared)).context(NO_TAKEOVER)?;
-        Ok(Self { shared, bells, state: publisher::State::new(loaded, pauses), predecessor, runtime })
+        Ok(Self { shared, bells, state, follower, tokens, predecessor, runtime })
     }
 
     /// Returns once requests are being answered.
     pub fn start(self) -> Result<Server> {
-        let Self { shared, bells, state, mut predecessor, runtime } = self;
+        let Self { shared, bells, state, follower, tokens, mut predecessor, runtime } = self;
         let Settings { listen, workers, .. } = *shared.settings;
         let listeners = match &mut predecessor {
             Some(old) => edge::bind_beside(old.take_listeners(), listen, workers)?,
@@ -84,11 +105,21 @@ impl Prepared {
         }
         let tracking = shared.clone();
         runtime.spawn(async move { tracking.store.track(&tracking.settings).await });
-        let control = Arc::new(Control::new(shared, workers.drivers.clone(), state));
+        let control = Arc::new(Control::new(shared, workers.drivers.clone(), state, follower, tokens));
         control.steer();
+        // What the fleet has paused since this node last ran must hold from its first request.
+        if predecessor.is_none() {
+            let _ = control.share_switches();
+        }
         let takeover_door =
             predecessor.map(|old| old.take_over(&control, &workers.listeners)).transpose().context(NO_TAKEOVER)?;
         control.shared.set_duty(Duty::Serve);
+        reload::save(&control.shared.settings, &control.state().loaded, None);
+        let Shared { settings, store, .. } = &*control.shared;
+        if let Some(board) = fleet::policy_board(store, settings) {
+            // So that a push which follows at once waits for this node too.
+            let _ = Reporter::default().report(&control, board);
+        }
         Ok(Server { chores: Chores::start(&control)?, control, workers, takeover_door, runtime })
     }
 }
@@ -104,6 +135,10 @@ impl Server {
         finish_events(&self.control, limits::STOP_WAIT);
         report_last(&self.control);
         close_store(&self.control, self.chores);
+        let Shared { settings, store, .. } = &*self.control.shared;
+        if let Some(board) = fleet::policy_board(store, settings) {
+            let _ = Reporter::sign_off(&settings.node_name, board);
+        }
         finish_refunds(&self.control, self.runtime);
     }
 

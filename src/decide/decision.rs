@@ -8,7 +8,8 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::{
-    AskedIds, ChannelPlan, Claim, Contender, Count, Kind, Lookup, Member, Paused, Plan, Query, Steer, Verdict, Windows,
+    AskedIds, ChannelPlan, Claim, Contender, Count, Kind, Lookup, Member, Paused, Plan, Query, Standing, Steer,
+    Verdict, Windows,
     candidate::{Candidate, Candidates, Seating, State, rank},
     facts::Facts,
     gates::{Passage, Situation},
@@ -26,6 +27,8 @@ pub struct Conditions<'a> {
     /// One for each of the plan's flows.
     pub steers: &'a [Steer],
     pub windows: &'a Windows,
+    /// Of the request's device.
+    pub standing: Standing,
 }
 
 /// Buffers that a worker reuses.
@@ -51,13 +54,16 @@ impl Decision {
     pub fn from_memory(
         Plan { table, regions, channels, .. }: &Plan,
         channel: usize,
-        Conditions { paused, steers, windows }: Conditions,
+        Conditions { paused, steers, windows, standing }: Conditions,
         query: &Query,
         Scratch { row, in_play, passages }: &mut Scratch,
     ) -> Self {
         let (plan, mut decision) = (&channels[channel], Self::default());
         passages.clear();
-        if paused.channel || !matches!(query.kind, Kind::Normal | Kind::Test) {
+        if paused.channel
+            || matches!(standing, Standing::TooHot | Standing::Blocked)
+            || !matches!(query.kind, Kind::Normal | Kind::Test)
+        {
             return decision;
         }
         if plan.complete {
@@ -76,11 +82,11 @@ impl Decision {
         for place in set_bits(in_play) {
             let strategy = &plan.strategies[place];
             let Ok(matched) = strategy.screen(query, &in_memory) else { continue };
-            if paused.strategies[place] {
+            if paused.strategies[place] || standing == Standing::Hot && !strategy.caps.is_empty() {
                 decision.stable_s = 0;
                 continue;
             }
-            let is_asked = |asked: &AskedIds| matches!(strategy.id, MediaId::Number(id) if asked.contains(&id));
+            let is_asked = |asked: &AskedIds| asked.contains(&strategy.key);
             let state = match query.asked.as_ref().is_none_or(is_asked) {
                 false => State::Unasked,
                 true if strategy.caps.is_empty() => State::Bids,

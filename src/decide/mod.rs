@@ -15,6 +15,7 @@ mod query;
 mod steer;
 mod strategy;
 mod tracked;
+mod watchlist;
 
 pub use calendar::{Window, Windows};
 pub use claim::{Claim, Contender, Count, Counts, Seat, Span};
@@ -29,6 +30,7 @@ pub use query::{Ad, AskedIds, Bid, Experiments, Kind, Query, Verdict};
 pub use steer::{Pacing, Sharing, Steer};
 pub use strategy::{Refusal, Strategy};
 pub use tracked::Tracked;
+pub use watchlist::{Standing, Watchlist};
 
 #[cfg(test)]
 mod tests;

@@ -27,6 +27,8 @@ pub struct Plan {
     pub channels: Vec<ChannelPlan>,
     pub deliveries: Vec<Delivery>,
     pub partners: Vec<Arc<Partner>>,
+    /// Of the tenants that have a quota on it.
+    pub writes_per_s: Vec<(&'static str, u64)>,
 }
 
 pub struct ChannelPlan {
@@ -116,7 +118,15 @@ impl Plan {
         };
         let channels = channels.iter().enumerate().map(compile).collect();
         let partners = policies.iter().flat_map(|policy| Partner::all(policy)).collect();
-        Self { table, regions, channels, deliveries, partners }
+        let quota = |policy: &&Policy| Some((text::intern(&policy.tenant), policy.quotas.max_writes_per_s?));
+        Self {
+            table,
+            regions,
+            channels,
+            deliveries,
+            partners,
+            writes_per_s: policies.iter().filter_map(quota).collect(),
+        }
     }
 
     /// In the order of their numbers.

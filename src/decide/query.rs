@@ -16,8 +16,10 @@ pub struct Query {
     pub kind: Kind,
     pub ids: Ids,
     pub os: Os,
-    /// The strategies that the medium asks about, each once. `None` asks about all of the channel's.
+    /// The keys of the strategies that the medium asks about. `None` asks about all of the channel's.
     pub asked: Option<AskedIds>,
+    /// Where the medium asks about each on behalf of something of its own, that thing's id.
+    pub asked_for: Vec<i64>,
     /// As the medium wrote it. Most policies never need it parsed.
     pub ip: SmallVec<[u8; 48]>,
     /// The medium's own that the request is in.

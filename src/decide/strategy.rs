@@ -12,6 +12,7 @@ pub struct Strategy {
     pub tenant: &'static str,
     pub name: String,
     pub id: MediaId,
+    pub(super) key: i64,
     audience: Option<Expression<Member>>,
     /// A bit for each `Os`.
     systems: u8,
@@ -73,6 +74,7 @@ impl Strategy {
         Self {
             tenant,
             name: written.name.clone(),
+            key: id.key(),
             id,
             audience: written.audience.as_ref().map(compile),
             systems: written.os.as_ref().map_or(u8::MAX, |all| all.iter().fold(0, |bits, &os| bits | 1 << os as u8)),

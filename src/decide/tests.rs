@@ -35,6 +35,7 @@ const MIN_CACHE_S: i64 = 600;
 pub static TERMS: Terms = Terms {
     protocol: "test",
     id_form: IdForm::Number,
+    takes_weights: true,
     weights: None,
     prices: Some(config::PriceTerms { cpc_factors: 0.0..=1.0, min_cpc_fen: 0 }),
     min_cache_time: Duration::ZERO,
@@ -42,6 +43,7 @@ pub static TERMS: Terms = Terms {
     refusal_is_of_the_device: true,
     id_echo_is_optional: false,
     is_json: false,
+    can_sign: false,
 };
 
 /// Audience `nK` holds the devices with bit K set: in tenant `a` as they are, and in `b` inverted.
@@ -215,6 +217,9 @@ fn plan(policies: &[Policy], indexes: &[Index]) -> Plan {
         no_bid_cache_time: Some(seconds(NO_BID_CACHE_S)),
         bid_cache_time: Some(seconds(BID_CACHE_S)),
         echo_id: true,
+        allow: None,
+        signing_keys: Vec::new(),
+        are_keys_base64: false,
     };
     Plan::new(&[channel], &Vec::from_iter(policies), Arc::clone(&table), Arc::default(), true)
 }
@@ -240,7 +245,7 @@ fn verdicts_and_counts_follow_the_rules_for_any_policy() {
         for _ in 0..300 {
             now += if random.u8(0..50) == 0 { random.i64(0..200_000) } else { random.i64(0..30) };
             let (windows, request) = (windows.move_to(now), request(&mut random));
-            let conditions = Conditions { paused, steers: &[], windows };
+            let conditions = Conditions { paused, steers: &[], windows, standing: Standing::Ordinary };
             let mut decision = Decision::from_memory(&whole, 0, conditions, &request.query, &mut scratch);
             let lookups = decision.lookups(plan, &request.query);
             for lookup in lookups.iter().filter(|_| !request.facts_are_late) {

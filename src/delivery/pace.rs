@@ -68,7 +68,7 @@ impl<'a> Plan<'a> {
         let rest = self.goal.per_day as f64 - committed;
         let wanted_per_s = match self.goal.pace {
             // It slows towards the end, so that the estimate is put to the test while there is room for an error.
-            Pace::Asap => rest / (outlook.lag_s / 2.0).max(SHORTEST_HORIZON_S as f64),
+            Pace::Asap => (rest - outlook.in_flight / 4.0) / (outlook.lag_s / 2.0).max(SHORTEST_HORIZON_S as f64),
             Pace::Even => {
                 let left_s = self.bidding_s(self.now, self.midnight + DAY_S).max(SHORTEST_HORIZON_S);
                 let horizon_s = left_s.min(HORIZON_S);

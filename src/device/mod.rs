@@ -26,7 +26,8 @@ pub enum Os {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Ids {
     all: SmallVec<[u64; 4]>,
-    counted: Option<(IdKind, u64)>,
+    /// With the halves of its `DigestKey`.
+    counted: Option<(IdKind, u64, u64)>,
 }
 
 impl Ids {
@@ -56,8 +57,8 @@ impl Ids {
         }
         let fingerprint = digest.fingerprint();
         self.all.push(fingerprint);
-        if self.counted.is_none_or(|(best, _)| kind < best) {
-            self.counted = Some((kind, fingerprint));
+        if self.counted.is_none_or(|(best, ..)| kind < best) {
+            self.counted = Some((kind, fingerprint, digest.key().0 as u64));
         }
     }
 
@@ -67,7 +68,12 @@ impl Ids {
 
     /// The id that caps are counted under: of the best kind present, the one added first.
     pub fn counted(&self) -> Option<u64> {
-        self.counted.map(|(_, fingerprint)| fingerprint)
+        self.counted.map(|(_, fingerprint, _)| fingerprint)
+    }
+
+    /// The same id, whole.
+    pub fn counted_key(&self) -> Option<DigestKey> {
+        self.counted.map(|(_, fingerprint, low)| DigestKey(u128::from(fingerprint) << 64 | u128::from(low)))
     }
 }
 

@@ -21,7 +21,8 @@ use super::{
     wheel::Wheel,
 };
 use crate::{
-    decide::{Claim, Conditions, Counts, Decision, Kind, Query, Scratch, Steer},
+    decide::{Claim, Conditions, Counts, Decision, Kind, Query, Scratch, Standing, Steer},
+    device::DigestKey,
     hot::Gate,
     limits,
     media::{self, Adapter},
@@ -64,6 +65,8 @@ pub struct Bidder {
     snapshot: HeldSnapshot,
     /// The snapshot's, with what is left of this worker's part of the allowances.
     steers: Vec<Steer>,
+    /// Those that the census has not been given yet.
+    sightings: Vec<DigestKey>,
     scratch: Scratch,
     reply: Vec<u8>,
     caps: Caps,
@@ -92,6 +95,7 @@ impl Bidder {
             snapshot: snapshot.into(),
             shared,
             worker,
+            sightings: Vec::new(),
             scratch: Scratch::default(),
             reply: Vec::new(),
             wheel: Wheel::new(now),
@@ -121,14 +125,26 @@ impl Bidder {
         &self.snapshot
     }
 
-    pub fn read(&self, connection: Key, channel: usize, body: &[u8]) -> Arrival {
-        let query = self.adapters[channel].decode(body).ok_or_else(|| {
+    pub fn read(&self, connection: Key, channel: usize, body: &[u8], authorization: Option<&[u8]>) -> Arrival {
+        let query = self.adapters[channel].decode(body).filter(|_| self.is_signed(channel, body, authorization));
+        let query = query.ok_or_else(|| {
             let mut refusal = Vec::new();
             self.adapters[channel].refuse(body, &mut refusal);
             refusal
         });
         query.iter().for_each(|query| self.snapshot.plan.table.prefetch_places(query.ids.all()));
         Arrival { connection, channel, query }
+    }
+
+    /// Or needs no signature.
+    fn is_signed(&self, channel: usize, body: &[u8], authorization: Option<&[u8]>) -> bool {
+        let Some(keys @ [_, ..]) = self.shared.credentials.signing_keys.get(channel).map(Vec::as_slice) else {
+            return true;
+        };
+        let is_signed =
+            authorization.is_some_and(|it| keys.iter().any(|key| self.adapters[channel].is_signed(body, it, key)));
+        self.shared.channel_figures[channel].of(self.worker).wrong_signatures.add((!is_signed).into());
+        is_signed
     }
 
     /// Call for each request of a batch before any is handled.
@@ -147,7 +163,12 @@ impl Bidder {
                 return Handled::Answered(None);
             }
         };
-        let conditions = Conditions { paused, steers: &self.steers, windows: &self.caps.windows };
+        if self.shared.settings.hot_devices.is_some() && query.kind == Kind::Normal {
+            self.sightings.extend(query.ids.counted_key());
+        }
+        let standing = snapshot.watchlist.standing(&query.ids);
+        self.shared.figures.of(self.worker).watched_requests[standing as usize].add(1);
+        let conditions = Conditions { paused, steers: &self.steers, windows: &self.caps.windows, standing };
         let decision = Decision::from_memory(&snapshot.plan, channel, conditions, query, &mut self.scratch);
         if query.kind == Kind::Normal {
             snapshot.count_passages(channel, &self.scratch.passages, self.worker, &mut self.steers);
@@ -162,6 +183,7 @@ impl Bidder {
             arrived,
             query: std::mem::take(query),
             decision,
+            is_hot: standing == Standing::Hot,
             lookups_out: 0,
             lookup_failure: None,
             counting: Counting::NotYet,
@@ -220,9 +242,15 @@ impl Bidder {
         }
     }
 
-    /// Once a round, which is what makes batches.
-    pub fn wake_shards(&mut self) {
+    /// Waking the shards only now is what makes batches.
+    pub fn end_round(&mut self) {
         self.caps.unwoken.wake();
+        if !self.sightings.is_empty() {
+            // The census holds this worker's lock only to swap the list for an empty one.
+            let mut given = self.shared.sightings.of(self.worker).lock();
+            self.sightings.truncate(limits::SIGHTINGS_PER_WORKER.saturating_sub(given.len()));
+            given.append(&mut self.sightings);
+        }
     }
 
     pub fn next_tick(&self) -> Option<Instant> {

@@ -4,6 +4,7 @@ use std::{os::fd::OwnedFd, time::Instant};
 
 use super::{
     http::Framer,
+    layers::{Http2, Wire},
     outbox::{Grants, Outbox},
 };
 use crate::limits;
@@ -32,6 +33,9 @@ pub struct Migrant {
 
 pub struct Connection {
     pub stage: Stage,
+    pub wire: Wire,
+    /// The channels that do not allow its peer's address.
+    pub barred: Box<[usize]>,
     pub peer_has_finished: bool,
     /// Something has changed in this round.
     pub is_touched: bool,
@@ -49,8 +53,10 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn new(now: Instant) -> Self {
+    pub fn new(barred: Box<[usize]>, now: Instant) -> Self {
         Self {
+            wire: Wire::Unknown,
+            barred,
             stage: Stage::Reading,
             peer_has_finished: false,
             is_touched: false,
@@ -66,12 +72,17 @@ impl Connection {
 
     pub fn is_overdue(&self, now: Instant) -> bool {
         let is_late = now >= self.read_by || self.sending.as_ref().is_some_and(|(sent_by, _)| now >= *sent_by);
-        is_late && self.stage != Stage::Broken
+        let has_slow_stream = self
+            .wire
+            .http2()
+            .and_then(Http2::unfinished_since)
+            .is_some_and(|since| now >= since + limits::TRANSFER_TIME);
+        (is_late || has_slow_stream) && self.stage != Stage::Broken
     }
 
     /// The memory of what has arrived and is not yet a request.
     pub fn kept_bytes(&self) -> usize {
-        self.unframed.capacity() + self.framer.gathered_bytes()
+        self.unframed.capacity() + self.framer.gathered_bytes() + self.wire.http2().map_or(0, Http2::kept_bytes)
     }
 
     /// First frees what can no longer become a request.
@@ -85,6 +96,10 @@ impl Connection {
     }
 
     pub fn owes_nothing(&self) -> bool {
-        self.sending.is_none() && self.outbox.is_empty()
+        self.sending.is_none() && self.outbox.is_empty() && self.wire.http2().is_none_or(Http2::owes_nothing)
+    }
+
+    pub fn wants_bytes(&self) -> bool {
+        self.stage != Stage::Held && self.wire.http2().is_none_or(Http2::has_room)
     }
 }

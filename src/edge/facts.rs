@@ -15,6 +15,8 @@ use crate::{
 
 /// How stale a hot id's live answer may be, counted from before it was asked. Writes must show within a second.
 const LIVE_TIME: Duration = Duration::from_millis(400);
+/// The same for a device that the fleet has found hot.
+const HOT_LIVE_TIME: Duration = Duration::from_secs(1);
 /// Only ids asked about this often of late are cached, so ordinary devices always get a fresh answer.
 const HOT_FREQUENCY: u64 = 8;
 
@@ -64,9 +66,11 @@ impl Facts {
     pub fn learn(&mut self, request: &mut Request, question: &Question, answers: &[u32], version: u32) {
         let Some((lookup, keys)) = keys(question) else { return };
         request.decision.learn(lookup, answers);
-        let holds = lookup.is_live.then_some((request.arrived + LIVE_TIME, version));
+        let holds = lookup
+            .is_live
+            .then_some((request.arrived + if request.is_hot { HOT_LIVE_TIME } else { LIVE_TIME }, version));
         for (key, &answer) in keys.zip(answers) {
-            if self.hot.frequency(key) >= HOT_FREQUENCY {
+            if request.is_hot || self.hot.frequency(key) >= HOT_FREQUENCY {
                 self.hot.offer(key, Known { is_member: answer != 0, holds });
             }
         }

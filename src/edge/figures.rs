@@ -26,6 +26,7 @@ pub struct ChannelFigures {
     pub requests: [[Tally; DEGRADED.len()]; OUTCOMES.len()],
     pub fallbacks: [Tally; Cause::ALL.len()],
     pub duration: Histogram,
+    pub wrong_signatures: Tally,
     /// In the order of `RECEIPTS`.
     pub tracking_calls: [Tally; RECEIPTS.len()],
 }
@@ -51,6 +52,11 @@ pub struct Figures {
     pub connections_timed_out: Tally,
     pub connections_dropped: Tally,
     pub accept_errors: Tally,
+    pub handshakes: Tally,
+    pub failed_handshakes: Tally,
+    pub http2_requests: Tally,
+    /// By `Standing`.
+    pub watched_requests: [Tally; 4],
     /// In the order of `STATUSES`.
     pub http_errors: [Tally; STATUSES.len()],
     pub cache_hits: Tally,

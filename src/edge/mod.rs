@@ -3,10 +3,12 @@
 mod bidder;
 mod caps;
 mod connection;
+mod credentials;
 mod door;
 mod facts;
 mod figures;
 mod http;
+mod layers;
 mod listener;
 mod load;
 mod outbox;
@@ -30,12 +32,14 @@ use std::{
 use anyhow::{Context, Result};
 use arc_swap::ArcSwap;
 pub use connection::Migrant;
+pub use credentials::Credentials;
 use crossbeam_queue::SegQueue;
 use crossbeam_utils::atomic::AtomicCell;
 pub use door::make_room_for_connections;
 pub use figures::{ArmFigures, ChannelFigures, DEGRADED, Figures, OUTCOMES};
 pub use http::STATUSES;
 pub use listener::{bind_alone, bind_beside, bind_shared, check_free, listen_on_all};
+use parking_lot::Mutex;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 pub use snapshot::Snapshot;
 pub use sync::SYNC_RESULTS;
@@ -44,6 +48,7 @@ use worker::Worker;
 
 use crate::{
     config::Settings,
+    device::DigestKey,
     net::Driver,
     store::{Inbox, Store},
     telemetry::{Logbook, PerWorker},
@@ -58,7 +63,7 @@ pub enum Duty {
     HandOver,
     /// Close the listeners, and each connection after its next reply.
     Stop,
-    /// Return once nothing waits for the store, and leave the listeners as they are: another server has them.
+    /// Close what could not be handed over, as `Stop` does, and leave the listeners as they are: another server has them.
     Leave,
 }
 
@@ -70,6 +75,9 @@ pub struct Shared {
     pub figures: PerWorker<Figures>,
     pub channel_figures: Vec<PerWorker<ChannelFigures>>,
     pub sync_log: Logbook,
+    pub credentials: Credentials,
+    /// The device of each request since the census last took them, if hot devices are looked for.
+    pub sightings: PerWorker<Mutex<Vec<DigestKey>>>,
     /// One for each worker.
     inboxes: Vec<Arc<Inbox>>,
     duty: AtomicCell<Duty>,
@@ -79,8 +87,16 @@ pub struct Shared {
 }
 
 impl Shared {
-    pub fn new(settings: Arc<Settings>, snapshot: Snapshot, store: Store, inboxes: Vec<Arc<Inbox>>) -> Self {
+    pub fn new(
+        settings: Arc<Settings>,
+        snapshot: Snapshot,
+        store: Store,
+        inboxes: Vec<Arc<Inbox>>,
+        credentials: Credentials,
+    ) -> Self {
         Self {
+            credentials,
+            sightings: PerWorker::new(settings.workers),
             snapshot: ArcSwap::from_pointee(snapshot),
             store,
             figures: PerWorker::new(settings.workers),

@@ -22,7 +22,7 @@ pub struct Run {
 impl Run {
     fn end(&mut self, spares: &mut Spares) -> &mut Vec<u8> {
         if self.bytes.capacity() == 0 {
-            self.bytes = spares.0.pop().unwrap_or_else(|| Vec::with_capacity(Spares::USUAL_BYTES));
+            self.bytes = spares.take();
         }
         &mut self.bytes
     }
@@ -41,6 +41,10 @@ pub struct Spares(Vec<Vec<u8>>);
 
 impl Spares {
     const USUAL_BYTES: usize = 256;
+
+    pub fn take(&mut self) -> Vec<u8> {
+        self.0.pop().unwrap_or_else(|| Vec::with_capacity(Self::USUAL_BYTES))
+    }
 
     pub fn keep(&mut self, mut bytes: Vec<u8>) {
         if self.0.len() < limits::SPARE_BUFFERS && (1..=limits::SPARE_BUFFER_BYTES).contains(&bytes.capacity()) {

@@ -1,6 +1,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
+    time::Instant,
 };
 
 use super::{
@@ -9,8 +10,8 @@ use super::{
 };
 use crate::{
     config::Settings,
-    decide::{ChannelPlan, Passage, Pause, Paused, Plan, Steer, Strategy, Tracked},
-    store::Target,
+    decide::{ChannelPlan, Passage, Pause, Paused, Plan, Steer, Strategy, Tracked, Watchlist},
+    store::{Target, WriteQuota},
     telemetry::{PerWorker, Tally},
 };
 
@@ -28,9 +29,13 @@ pub struct Snapshot {
     /// One of each for each of the plan's flows.
     pub flows: Arc<[Arc<FlowFigures>]>,
     pub steers: Vec<Steer>,
+    pub watchlist: Arc<Watchlist>,
     /// By `TENANT/PARTNER`.
     pub partners: Arc<BTreeMap<String, Syncing>>,
 }
+
+/// By tenant, for the writes of its events and its partners' tags.
+type Quotas = HashMap<&'static str, Arc<WriteQuota>>;
 
 pub struct StrategyFigures {
     pub bids: Arc<PerWorker<Tally>>,
@@ -41,12 +46,19 @@ pub struct StrategyFigures {
 impl Snapshot {
     /// Whatever `previous` had by the same name keeps its figures, and its steer.
     pub fn new(plan: Arc<Plan>, pauses: &BTreeSet<Pause>, previous: Option<&Self>, settings: &Settings) -> Self {
+        let quota = |&(tenant, per_s): &(_, u64)| (tenant, Arc::new(WriteQuota::new(per_s, Instant::now())));
+        let quotas: Quotas = plan.writes_per_s.iter().map(quota).collect();
         let channels = || 0..plan.channels.len();
-        let targets: Arc<[_]> = channels().map(|channel| targets(&plan, channel, previous)).collect();
+        let targets: Arc<[_]> = channels().map(|channel| targets(&plan, channel, &quotas, previous)).collect();
         let (flows, steers): (Vec<_>, _) = flows(&plan, &targets, previous, settings.workers).into_iter().unzip();
         let partners = plan.partners.iter().map(|partner| {
             let key = format!("{}/{}", partner.tenant, partner.name);
-            let syncing = Syncing::new(partner, previous.and_then(|old| old.partners.get(&key)), settings);
+            let syncing = Syncing::new(
+                partner,
+                quotas.get(partner.tenant).cloned(),
+                previous.and_then(|old| old.partners.get(&key)),
+                settings,
+            );
             (key, syncing)
         });
         let figures = |channel: usize| {
@@ -57,6 +69,7 @@ impl Snapshot {
             figures: channels().map(figures).collect(),
             flows: flows.into(),
             steers,
+            watchlist: Arc::default(),
             targets,
             partners: Arc::new(partners.collect()),
             generation: previous.map_or(0, |old| old.generation + u32::from(!Arc::ptr_eq(&old.plan, &plan))),
@@ -105,12 +118,12 @@ fn figures(
     plan.strategies.iter().map(figures).collect()
 }
 
-fn targets(plan: &Plan, channel: usize, previous: Option<&Snapshot>) -> BTreeMap<String, Arc<Target>> {
+fn targets(plan: &Plan, channel: usize, quotas: &Quotas, previous: Option<&Snapshot>) -> BTreeMap<String, Arc<Target>> {
     let old = previous.into_iter().flat_map(|previous| previous.targets[channel].values());
     let kept: HashMap<_, _> = old.map(|old| ((old.strategy.tenant, &old.strategy.name), &old.events)).collect();
     let target = |strategy: &Arc<Tracked>| {
         let events = kept.get(&(strategy.tenant, &strategy.name)).map_or_else(Arc::default, |&events| events.clone());
-        Arc::new(Target { strategy: strategy.clone(), events })
+        Arc::new(Target { strategy: strategy.clone(), events, quota: quotas.get(strategy.tenant).cloned() })
     };
     plan.channels[channel].tracked.iter().map(|(id, strategy)| (id.clone(), target(strategy))).collect()
 }

@@ -1,13 +1,14 @@
 //! A worker's part in id sync: it gives the browser its `uid`, notes the partner's id and tags, and sends it on.
 
-use std::{io::Write, path::Path, sync::Arc};
+use std::{path::Path, sync::Arc};
 
 use ring::rand::{SecureRandom, SystemRandom};
 use serde::Serialize;
 
 use super::{
     Shared, Snapshot,
-    http::{self, Persistence, Refusal},
+    http::{Refusal, Reply},
+    traffic::Round,
 };
 use crate::{
     config::Settings,
@@ -15,7 +16,7 @@ use crate::{
     device::Digest,
     limits,
     media::SyncCall,
-    store::Tagging,
+    store::{Tagging, WriteQuota},
     telemetry::{PerWorker, Tally},
 };
 
@@ -32,14 +33,16 @@ enum Outcome {
     Expired,
     BacklogFull,
     PastLimit,
+    OverQuota,
 }
 
-pub const SYNC_RESULTS: [&str; 7] =
-    ["no_id", "mapped", "tagged", "wrong_signature", "expired", "backlog_full", "past_limit"];
+pub const SYNC_RESULTS: [&str; 8] =
+    ["no_id", "mapped", "tagged", "wrong_signature", "expired", "backlog_full", "past_limit", "over_quota"];
 
 pub struct Syncing {
     pub partner: Arc<Partner>,
     log: Arc<Path>,
+    quota: Option<Arc<WriteQuota>>,
     pub figures: Arc<PerWorker<SyncFigures>>,
 }
 
@@ -62,19 +65,16 @@ struct Mapping<'a> {
     tags: Vec<&'a str>,
 }
 
-/// What the browser gets.
-pub struct Pixel {
-    /// To be set, or renewed.
-    uid: Option<String>,
-    location: Option<String>,
-    outcome: Outcome,
-}
-
 impl Syncing {
-    pub(super) fn new(partner: &Arc<Partner>, previous: Option<&Self>, settings: &Settings) -> Self {
+    pub(super) fn new(
+        partner: &Arc<Partner>,
+        quota: Option<Arc<WriteQuota>>,
+        previous: Option<&Self>,
+        settings: &Settings,
+    ) -> Self {
         let log = settings.data_dir.join("sync").join(format!("{}.jsonl", partner.tenant)).into();
         let figures = previous.map_or_else(|| PerWorker::new(settings.workers).into(), |old| old.figures.clone());
-        Self { partner: partner.clone(), log, figures }
+        Self { partner: partner.clone(), log, quota, figures }
     }
 
     /// Returns the tags too, if they were taken.
@@ -83,7 +83,7 @@ impl Syncing {
         (call, id): (&'a SyncCall, &str),
         uid: &str,
         (shared, worker): (&Shared, usize),
-        unix_ms: i64,
+        Round { unix_ms, start, .. }: Round,
     ) -> (Outcome, Vec<&'a str>) {
         let Some(tags) = &call.tags else { return (Outcome::Mapped, Vec::new()) };
         let signed = call.expires.zip(call.signature.as_ref());
@@ -102,21 +102,24 @@ impl Syncing {
                 None => self.figures.of(worker).unknown_tags.add(1),
             }
         }
+        if self.quota.as_ref().is_some_and(|quota| quota.take(audiences.len() as u64, start).is_err()) {
+            return (Outcome::OverQuota, tags);
+        }
         let tagging = Tagging { tenant: self.partner.tenant, id: Digest::of(uid).fingerprint(), audiences, unix_ms };
         (if shared.store.tracker.offer_tags(tagging) { Outcome::Tagged } else { Outcome::BacklogFull }, tags)
     }
 }
 
-pub fn take(shared: &Shared, worker: usize, snapshot: &Snapshot, head: &[u8], unix_ms: i64) -> Result<Pixel, Refusal> {
+pub fn take(shared: &Shared, worker: usize, snapshot: &Snapshot, head: &[u8], round: Round) -> Result<Reply, Refusal> {
     let call = SyncCall::read(head).ok_or(Refusal::NoSuchPartner)?;
     let syncing = snapshot.partners.get(&*call.partner).ok_or(Refusal::NoSuchPartner)?;
     let uid = call.uid.as_deref().map_or_else(new_uid, String::from);
     let id = call.id.as_deref().filter(|_| call.is_within_limits());
     let outcome = match id {
         Some(id) => {
-            let (outcome, tags) = syncing.take_tags((&call, id), &uid, (shared, worker), unix_ms);
+            let (outcome, tags) = syncing.take_tags((&call, id), &uid, (shared, worker), round);
             let (partner, is_new_uid) = (&syncing.partner.name, call.uid.is_none());
-            let mapping = Mapping { version: 1, time_ms: unix_ms, partner, id, uid: &uid, is_new_uid, tags };
+            let mapping = Mapping { version: 1, time_ms: round.unix_ms, partner, id, uid: &uid, is_new_uid, tags };
             serde_json::to_vec(&mapping).into_iter().for_each(|line| shared.sync_log.offer(&syncing.log, line));
             outcome
         }
@@ -128,9 +131,18 @@ pub fn take(shared: &Shared, worker: usize, snapshot: &Snapshot, head: &[u8], un
         .partner
         .redirect(&uid, id.unwrap_or_default())
         .filter(|_| call.wants_redirect && call.is_within_limits());
+    let mut reply = match location {
+        Some(url) => Reply { status: ("302", "Found"), headers: vec![("Location", url)], body: Default::default() },
+        None => Reply { headers: vec![("Content-Type", "image/gif".into())], ..Reply::ok(GIF.into(), false) },
+    };
     // One of another form is the site's, with attributes that are not ours to change.
-    let is_ours = Digest::from_hex(&uid).is_some();
-    Ok(Pixel { uid: is_ours.then_some(uid), location, outcome })
+    if Digest::from_hex(&uid).is_some() {
+        reply.headers.push(("Set-Cookie", format!("uid={uid}{}", shared.settings.sync.cookie_attributes)));
+    }
+    reply
+        .headers
+        .extend([("Cache-Control", "no-store".into()), ("Sync-Result", SYNC_RESULTS[outcome as usize].into())]);
+    Ok(reply)
 }
 
 /// Whoever could guess a user's would be served that user's ads.
@@ -139,19 +151,4 @@ fn new_uid() -> String {
     // It fails only on a kernel that has no getrandom.
     let _ = SystemRandom::new().fill(&mut bytes);
     faster_hex::hex_string(&bytes)
-}
-
-impl Pixel {
-    pub fn write(&self, settings: &Settings, persistence: Persistence, out: &mut Vec<u8>) {
-        let (_, body) = match &self.location {
-            Some(url) => (write!(out, "HTTP/1.1 302 Found\r\nLocation: {url}\r\n"), &[][..]),
-            None => (write!(out, "HTTP/1.1 200 OK\r\nContent-Type: image/gif\r\n"), GIF),
-        };
-        if let Some(uid) = &self.uid {
-            let _ = write!(out, "Set-Cookie: uid={uid}{}\r\n", settings.sync.cookie_attributes);
-        }
-        let _ = write!(out, "Cache-Control: no-store\r\nSync-Result: {}\r\n", SYNC_RESULTS[self.outcome as usize]);
-        http::end_head(body.len(), persistence, out);
-        out.extend_from_slice(body);
-    }
 }

@@ -24,6 +24,8 @@ pub struct Request {
     pub arrived: Instant,
     pub query: Query,
     pub decision: Decision,
+    /// On the whole fleet.
+    pub is_hot: bool,
     pub lookups_out: usize,
     /// Why a lookup went unanswered. The request falls back only if the answer turns out to matter.
     pub lookup_failure: Option<Cause>,

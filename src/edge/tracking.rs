@@ -1,6 +1,6 @@
 //! A worker's part in a tracking call: it checks the call, queues its event, and answers without the store.
 
-use super::Snapshot;
+use super::{Snapshot, traffic::Round};
 use crate::{
     config::EventKind,
     media::TrackingCall,
@@ -19,10 +19,11 @@ pub enum Receipt {
     UnknownStrategy,
     TooManyIds,
     BacklogFull,
+    OverQuota,
 }
 
-pub const RECEIPTS: [&str; 7] =
-    ["accepted", "no_id", "no_strategy", "wrong_key", "unknown_strategy", "too_many_ids", "backlog_full"];
+pub const RECEIPTS: [&str; 8] =
+    ["accepted", "no_id", "no_strategy", "wrong_key", "unknown_strategy", "too_many_ids", "backlog_full", "over_quota"];
 
 impl Receipt {
     /// It always goes with status 200, which is what the media ask for.
@@ -33,6 +34,7 @@ impl Receipt {
             Self::WrongKey | Self::UnknownStrategy => r#"{"ret":1,"msg":"wrong key, or unknown strategy"}"#,
             Self::TooManyIds => r#"{"ret":1,"msg":"too many device ids"}"#,
             Self::BacklogFull => r#"{"ret":1,"msg":"too many events wait for the store"}"#,
+            Self::OverQuota => r#"{"ret":1,"msg":"over the tenant's quota of writes"}"#,
         }
     }
 }
@@ -43,7 +45,7 @@ pub fn take(
     channel: usize,
     kind: EventKind,
     query: &[u8],
-    unix_ms: i64,
+    Round { unix_ms, start, .. }: Round,
 ) -> Receipt {
     let Some(call) = TrackingCall::read(query) else { return Receipt::TooManyIds };
     let Some(id) = call.strategy else { return Receipt::NoStrategy };
@@ -54,7 +56,11 @@ pub fn take(
         return Receipt::WrongKey;
     }
     let key = call.event.map(|id| target.strategy.event_key(kind, &id));
-    match tracker.offer(Event { target: target.clone(), kind, key, ids: call.ids.all().into(), unix_ms }) {
+    let event = Event { target: target.clone(), kind, key, ids: call.ids.all().into(), unix_ms };
+    if target.quota.as_ref().is_some_and(|quota| quota.take(event.writes() as u64, start).is_err()) {
+        return Receipt::OverQuota;
+    }
+    match tracker.offer(event) {
         false => Receipt::BacklogFull,
         true if call.ids.all().is_empty() => Receipt::NoId,
         true => Receipt::Accepted,

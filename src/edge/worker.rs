@@ -3,7 +3,7 @@
 use std::{
     io,
     net::{TcpListener, TcpStream},
-    os::unix::net::UnixStream,
+    os::{fd::OwnedFd, unix::net::UnixStream},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -83,7 +83,7 @@ impl Worker {
             });
             let figures = self.traffic.figures();
             figures.rounds.add(1);
-            figures.has_handed_over.set((duty == Duty::HandOver && self.traffic.open() == 0).into());
+            figures.has_handed_over.set((duty == Duty::HandOver && self.traffic.movable() == 0).into());
         }
         // Carries out the last closes.
         self.sockets.wait(Duration::ZERO, false, &mut events)
@@ -101,7 +101,7 @@ impl Worker {
         let is_done = match self.duty {
             Duty::Serve | Duty::HandOver => return false,
             Duty::Stop => self.traffic.open() == 0 && !self.traffic.bidder.is_busy(),
-            Duty::Leave => !self.traffic.bidder.is_busy(),
+            Duty::Leave => self.traffic.open() == self.traffic.movable() && !self.traffic.bidder.is_busy(),
         };
         let longest = limits::STOP_WAIT.max(limits::LAST_REQUEST_TIME + self.shared.settings.longest_deadline() * 2);
         is_done || now >= self.duty_since + longest
@@ -110,7 +110,7 @@ impl Worker {
     fn next_chore(&self, now: Instant) -> Instant {
         let for_duty = match self.duty {
             Duty::Serve => self.door.next_turn(now),
-            Duty::HandOver => (self.traffic.open() > 0).then_some(now + HANDOVER_INTERVAL),
+            Duty::HandOver => (self.traffic.movable() > 0).then_some(now + HANDOVER_INTERVAL),
             Duty::Stop | Duty::Leave => None,
         };
         let chores = [self.traffic.is_behind().then_some(now), self.traffic.bidder.next_tick(), for_duty];
@@ -151,7 +151,7 @@ impl Worker {
             let is_ending = matches!(duty, Duty::Stop | Duty::Leave);
             self.next_sweep = now + if is_ending { STOPPING_SWEEP_INTERVAL } else { SWEEP_INTERVAL };
             self.traffic.sweep(&self.sockets);
-            if duty == Duty::Stop && now >= self.duty_since + limits::LAST_REQUEST_TIME {
+            if is_ending && now >= self.duty_since + limits::LAST_REQUEST_TIME {
                 self.traffic.stop_reading(&self.sockets);
             }
         }
@@ -160,15 +160,19 @@ impl Worker {
 
     /// Takes on these connections, and any that another server has handed over.
     fn take_on(&mut self, accepted: Vec<TcpStream>) {
-        accepted.into_iter().for_each(|stream| self.traffic.add(self.sockets.add(stream.into())));
-        let arrivals = self.shared.arrivals.of(self.number);
+        accepted.into_iter().for_each(|stream| _ = self.add(stream.into()));
         // Unlike `pop`, this writes nothing.
-        while !arrivals.is_empty()
-            && let Some(migrant) = arrivals.pop()
+        while !self.shared.arrivals.of(self.number).is_empty()
+            && let Some(migrant) = self.shared.arrivals.of(self.number).pop()
         {
-            let key = self.sockets.add(migrant.socket);
-            self.traffic.add(key);
+            let key = self.add(migrant.socket);
             self.traffic.receive(key, &migrant.unframed);
         }
+    }
+
+    fn add(&mut self, socket: OwnedFd) -> Key {
+        let key = self.sockets.add(socket);
+        self.traffic.add(key, || self.sockets.peer(key));
+        key
     }
 }

@@ -11,9 +11,18 @@ pub trait Caller {
     /// Whether a request lists the strategies that it asks about.
     fn names_strategies(&self) -> bool;
 
+    fn takes_hashed_ids(&self) -> bool {
+        true
+    }
+
     fn write_request(&self, call: &Call) -> Result<Vec<u8>, String>;
 
-    fn read_reply(&self, body: &[u8]) -> anyhow::Result<Reply>;
+    /// The `Authorization` header, for a medium that signs.
+    fn sign(&self, _body: &[u8], _key: &[u8]) -> Option<String> {
+        None
+    }
+
+    fn read_reply(&self, body: &[u8], asked: &[MediaId]) -> anyhow::Result<Reply>;
 
     /// Judges the reply to a first-stage request as the medium would, and says whether it bids.
     ///
@@ -34,6 +43,7 @@ pub(super) fn require(rule_holds: bool, fault: Fault) -> Result<(), Fault> {
 #[derive(Debug, Default)]
 pub struct Call {
     pub request_id: String,
+    pub unix_ms: i64,
     pub ids: Vec<(IdType, String)>,
     pub os: Os,
     pub ip: Option<IpAddr>,

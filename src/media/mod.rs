@@ -2,6 +2,7 @@
 
 mod bytedance;
 mod caller;
+mod huawei;
 mod json;
 mod protobuf;
 mod sync;
@@ -17,15 +18,21 @@ use crate::{
     decide::{Query, Verdict},
 };
 
-const ADAPTERS: [&dyn Adapter; 3] = [&tencent::Tencent, &bytedance::ByteDance, &json::Json];
+const ADAPTERS: [&dyn Adapter; 4] = [&tencent::Tencent, &bytedance::ByteDance, &huawei::Huawei, &json::Json];
 
 pub trait Adapter: Caller + Sync {
     fn terms(&self) -> &'static Terms;
 
-    fn macros(&self) -> &'static Macros;
+    /// `None` if no source says what its tracking links may hold.
+    fn macros(&self) -> Option<&'static Macros>;
 
     /// `None` if the body is not a request of this medium.
     fn decode(&self, body: &[u8]) -> Option<Query>;
+
+    /// Whether the `Authorization` header is this key's signature of the body.
+    fn is_signed(&self, _body: &[u8], _authorization: &[u8], _key: &[u8]) -> bool {
+        false
+    }
 
     /// A default query and verdict must give the medium's no-bid.
     fn encode(&self, query: &Query, verdict: &Verdict, echo_id: bool, out: &mut Vec<u8>);

@@ -173,7 +173,8 @@ fn every_protobuf_adapter_has_its_reference() {
 #[test]
 fn no_mangled_request_panics_or_draws_a_bid_from_an_empty_verdict() {
     for adapter in ADAPTERS {
-        let ids = vec![(IdType::Raw(IdKind::Oaid), "a".into()), (IdType::Raw(IdKind::Caid), "b".into())];
+        let mut ids = vec![(IdType::Raw(IdKind::Oaid), "a".into()), (IdType::Raw(IdKind::Caid), "b".into())];
+        ids.truncate(if adapter.takes_hashed_ids() { 2 } else { 1 });
         let call = Call { ids, strategies: vec![MediaId::Number(7)], request_id: "r".into(), ..Call::default() };
         let good = adapter.write_request(&call).unwrap();
         let (mut random, mut decoded) = (fastrand::Rng::with_seed(1), 0);
@@ -186,7 +187,7 @@ fn no_mangled_request_panics_or_draws_a_bid_from_an_empty_verdict() {
             let query = adapter.decode(&body).inspect(|_| decoded += 1).unwrap_or_default();
             let mut reply = Vec::new();
             adapter.encode(&query, &Verdict::default(), true, &mut reply);
-            assert!(!reply.is_empty() && adapter.read_reply(&reply).unwrap().bids.is_empty(), "{body:?}");
+            assert!(!reply.is_empty() && adapter.read_reply(&reply, &[]).unwrap().bids.is_empty(), "{body:?}");
         }
         assert!(decoded > 100);
     }

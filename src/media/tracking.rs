@@ -95,8 +95,8 @@ mod tests {
 
     #[test]
     fn a_link_that_no_medium_has_filled_in_has_only_its_key() {
-        for adapter in media::protocols().into_iter().map(media::adapter) {
-            let query = adapter.macros().query(EventKind::Click, "a&b=c 密+", &MediaId::Number(7));
+        for macros in media::protocols().into_iter().filter_map(|terms| media::adapter(terms).macros()) {
+            let query = macros.query(EventKind::Click, "a&b=c 密+", &MediaId::Number(7));
             let TrackingCall { key, event, ids, .. } = TrackingCall::read(query.as_bytes()).unwrap();
             assert_eq!((key.as_deref(), event, ids), (Some("a&b=c 密+"), None, Ids::default()), "{query}");
         }

@@ -8,6 +8,7 @@ mod ring;
 
 use std::{
     io,
+    net::{IpAddr, SocketAddr},
     os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
     time::Duration,
 };
@@ -118,6 +119,11 @@ impl Sockets {
             info
         };
         Duration::from_millis(info.tcpi_last_data_recv.into())
+    }
+
+    pub fn peer(&self, key: Key) -> Option<IpAddr> {
+        let socket: BorrowedFd = on_backend!(&self.0, socket(key));
+        Some(SocketAddr::try_from(rustix::net::getpeername(socket).ok()??).ok()?.ip())
     }
 
     pub fn bytes(&self, chunk: Chunk) -> &[u8] {

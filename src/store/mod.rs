@@ -5,6 +5,7 @@ mod breaker;
 mod embedded;
 mod inbox;
 mod local;
+mod quota;
 pub mod redis;
 mod tracker;
 mod versions;
@@ -15,6 +16,7 @@ use anyhow::{Context, Result, ensure};
 pub use embedded::Embedded;
 pub use inbox::{Answer, Inbox};
 pub use local::{Entry, LiveFull, LocalCounts, Table};
+pub use quota::WriteQuota;
 pub use tracker::{Event, Events, LOSSES, Tagging, Target, Tracker};
 pub use versions::Versions;
 

@@ -11,9 +11,10 @@ use prometheus_client::{
 
 use super::{Histogram, histogram::BOUNDS_US};
 
-pub struct Page<'a>(DescriptorEncoder<'a>);
+/// With a tenant, it has only that one's series.
+pub struct Page<'a>(DescriptorEncoder<'a>, Option<String>);
 
-pub struct Family<'a>(MetricEncoder<'a>);
+pub struct Family<'a>(MetricEncoder<'a>, Option<&'a str>);
 
 type Labels<'a> = &'a [(&'a str, &'a str)];
 
@@ -21,20 +22,29 @@ impl Page<'_> {
     /// The name includes `_total`. The library writes OpenMetrics, whose `# TYPE` lines leave that suffix out,
     /// which `promtool check metrics` rejects; so samples are written under the family's name as it stands.
     pub fn counter<'s>(&'s mut self, name: &'s str, help: &str) -> Result<Family<'s>, fmt::Error> {
-        self.0.encode_descriptor(name, help, None, MetricType::Counter).map(Family)
+        self.0.encode_descriptor(name, help, None, MetricType::Counter).map(|family| Family(family, self.1.as_deref()))
     }
 
     pub fn gauge<'s>(&'s mut self, name: &'s str, help: &str) -> Result<Family<'s>, fmt::Error> {
-        self.0.encode_descriptor(name, help, None, MetricType::Gauge).map(Family)
+        self.0.encode_descriptor(name, help, None, MetricType::Gauge).map(|family| Family(family, self.1.as_deref()))
     }
 
     pub fn histogram<'s>(&'s mut self, name: &'s str, help: &str) -> Result<Family<'s>, fmt::Error> {
-        self.0.encode_descriptor(name, help, None, MetricType::Histogram).map(Family)
+        self.0
+            .encode_descriptor(name, help, None, MetricType::Histogram)
+            .map(|family| Family(family, self.1.as_deref()))
     }
 }
 
 impl Family<'_> {
+    fn hides(&self, labels: Labels) -> bool {
+        self.1.is_some_and(|tenant| !labels.contains(&("tenant", tenant)))
+    }
+
     pub fn value(&mut self, labels: Labels, value: u64) -> fmt::Result {
+        if self.hides(labels) {
+            return Ok(());
+        }
         let value = i64::try_from(value).unwrap_or(i64::MAX);
         if labels.is_empty() {
             self.0.encode_gauge(&value)
@@ -45,15 +55,21 @@ impl Family<'_> {
 
     /// To six places, so that a 32-bit 0.02 is not written as 0.019999999552965164.
     pub fn fraction(&mut self, labels: Labels, value: f64) -> fmt::Result {
+        if self.hides(labels) {
+            return Ok(());
+        }
         self.0.encode_family(&labels)?.encode_gauge(&((value * 1e6).round() / 1e6))
     }
 
     pub fn seconds(&mut self, time: Duration) -> fmt::Result {
-        self.0.encode_gauge(&time.as_secs_f64())
+        if self.hides(&[]) { Ok(()) } else { self.0.encode_gauge(&time.as_secs_f64()) }
     }
 
     /// Writes the sum of the parts as one series.
     pub fn latencies<'h>(&mut self, labels: Labels, parts: impl IntoIterator<Item = &'h Histogram>) -> fmt::Result {
+        if self.hides(labels) {
+            return Ok(());
+        }
         let bounds = BOUNDS_US.iter().map(|&us| us as f64 / 1e6).chain([f64::INFINITY]);
         let mut buckets: Vec<(f64, u64)> = bounds.map(|bound| (bound, 0)).collect();
         let mut sum_ns = 0;
@@ -66,8 +82,11 @@ impl Family<'_> {
     }
 }
 
-pub fn render(write: impl Fn(&mut Page) -> fmt::Result + Send + Sync + 'static) -> Result<String, fmt::Error> {
-    struct Writer<F>(F);
+pub fn render(
+    only: Option<String>,
+    write: impl Fn(&mut Page) -> fmt::Result + Send + Sync + 'static,
+) -> Result<String, fmt::Error> {
+    struct Writer<F>(F, Option<String>);
 
     impl<F> fmt::Debug for Writer<F> {
         fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -77,12 +96,12 @@ pub fn render(write: impl Fn(&mut Page) -> fmt::Result + Send + Sync + 'static) 
 
     impl<F: Fn(&mut Page) -> fmt::Result + Send + Sync + 'static> Collector for Writer<F> {
         fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
-            self.0(&mut Page(encoder))
+            self.0(&mut Page(encoder, self.1.clone()))
         }
     }
 
     let mut registry = Registry::default();
-    registry.register_collector(Box::new(Writer(write)));
+    registry.register_collector(Box::new(Writer(write, only)));
     let mut page = String::new();
     text::encode_registry(&mut page, &registry)?;
     Ok(page)

@@ -26,7 +26,7 @@ use catalog::{Catalog, Section};
 pub use change::{Change, Incoming, Mode, check_shrinkage};
 pub use random_access::Bitmap;
 use segments::Segments;
-pub use update::{Update, lock};
+pub use update::{SizeCheck, Update, lock};
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::{device::DigestKey, text};
@@ -111,6 +111,11 @@ impl Index {
             let suggestion = text::suggestion(name, self.audiences().keys().map(String::as_str));
             UnknownAudience { name: name.into(), suggestion }
         })
+    }
+
+    /// The same for every copy of the file, and for no other. `None` if there is no file.
+    pub fn stamp(&self) -> Option<String> {
+        self.file.as_ref().map(|_| format!("{:012x}", self.stamp.catalog_checksum >> 16))
     }
 
     /// The size of the dictionary, which counts the ids kept for a rollback too.

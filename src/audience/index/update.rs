@@ -8,7 +8,7 @@ use std::{
 };
 
 use super::{
-    Change, Incoming, Index, IndexError, Mode, UnknownAudience, check_shrinkage,
+    Change, Incoming, Index, IndexError, KEY_BYTES, Mode, UnknownAudience, check_shrinkage,
     rewrite::{self, Next, Planned},
 };
 use crate::{device::DigestKey, limits};
@@ -27,7 +27,11 @@ pub enum UpdateError {
 pub struct Update {
     old: Index,
     _lock: File,
+    check_size: Box<SizeCheck>,
 }
+
+/// Takes the number of ids that an index would grow to.
+pub type SizeCheck = dyn Fn(u64) -> Result<(), String>;
 
 /// Held until the file is dropped, or the process dies.
 pub fn lock(path: &std::path::Path) -> io::Result<File> {
@@ -46,7 +50,11 @@ impl Update {
         let old = Index::open(path)?;
         // Otherwise damage would be copied into the new file under a good checksum.
         old.verify()?;
-        Ok(Self { old, _lock: lock })
+        Ok(Self { old, _lock: lock, check_size: Box::new(|_| Ok(())) })
+    }
+
+    pub fn bounded_by(self, check_size: Box<SizeCheck>) -> Self {
+        Self { check_size, ..self }
     }
 
     /// Changes all of the incoming audiences or none. Each keeps the members it had, for `rollback`.
@@ -107,6 +115,10 @@ impl Update {
     fn commit(&self, plan: &BTreeMap<&str, Planned>, keys: &[DigestKey]) -> Result<BTreeMap<String, u64>, IndexError> {
         let draft = self.old.path.with_extension("draft");
         let written = rewrite::write(&draft, &self.old, plan, keys).and_then(|catalog| {
+            let ids = catalog.dictionary.bytes / KEY_BYTES - catalog.retired.ids;
+            if ids > self.old.current_ids() {
+                (self.check_size)(ids).map_err(io::Error::other)?;
+            }
             fs::rename(&draft, &self.old.path)?;
             self.old.path.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())?;
             Ok(catalog.audiences.into_iter().map(|(name, audience)| (name, audience.current.ids)).collect())

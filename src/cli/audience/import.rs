@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use anyhow::{Error, Result, anyhow, ensure};
 
-use super::remote;
+use super::{remote, tenant::size_check};
 use crate::{
     audience::{
         check_audience_name,
@@ -102,6 +102,7 @@ pub fn run(settings: &Settings, arguments: Import) -> Result<()> {
     let policy = settings.policy_path(tenant);
     match policy.exists() {
         true if arguments.remote => note("Servers whose policies use it have switched to it."),
+        true if settings.watch_audiences => note("A running server takes it up by itself."),
         true => note("A running server takes it up at the next `rta-edge reload`."),
         false => note(format!("Nothing uses it yet: there is no {}.", policy.display())),
     }
@@ -122,6 +123,7 @@ pub fn import(settings: &Settings, arguments: &Import, report: &mut Report) -> R
     }
     // Before the reading, so that a second import is refused at once and not after minutes.
     let update = Update::begin(index::path(&settings.data_dir, &arguments.tenant))?;
+    let update = update.bounded_by(size_check(settings, &arguments.tenant, 0, ""));
     let refused = |error| anyhow!("{error:#}\nnothing was imported, and every audience is as it was");
     let incoming = arguments.read(report).map_err(refused)?;
     incoming.audiences.keys().try_for_each(|name| check_not_live(name))?;

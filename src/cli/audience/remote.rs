@@ -4,7 +4,7 @@ use std::{fs::File, path::PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use super::import::Import;
+use super::{import::Import, tenant::size_check};
 use crate::{
     audience::{
         import::{self, Options, Report, progress},
@@ -26,16 +26,23 @@ pub fn import(
     report: &mut Report,
 ) -> Result<Change> {
     let tenant = &arguments.tenant;
-    let is_imported = Index::open(index::path(&settings.data_dir, tenant))?.audiences().contains_key(name);
-    ensure!(!is_imported, "`{name}` is an audience in memory; delete it, or give the remote one another name");
+    let index = Index::open(index::path(&settings.data_dir, tenant))?;
+    ensure!(
+        !index.audiences().contains_key(name),
+        "`{name}` is an audience in memory; delete it, or give the remote one another name"
+    );
     let client = RedisClient::start(settings)?;
     let _lock = lock(settings, tenant, name)?;
-    let loader = Loader::begin(&client.cluster, tenant, name, arguments.rate.unwrap_or(RATE))?;
+    let quota =
+        settings.access.quotas(tenant).max_writes_per_s.map_or(u32::MAX, |most| most.min(u32::MAX.into()) as u32);
+    let (rate, check_size) =
+        (arguments.rate.unwrap_or(RATE).min(quota), size_check(settings, tenant, index.current_ids(), name));
+    let loader = Loader::begin(&client.cluster, tenant, name, rate)?;
 
     let mut ids = Spill::new(&settings.data_dir).with_context(|| settings.data_dir.display().to_string())?;
     import::stream(files, options, report, |digest| ids.add(digest.fingerprint()))?;
     let bar = progress::loading();
-    let (change, distinct) = loader.import(ids, arguments.mode, arguments.force, |written, all| {
+    let (change, distinct) = loader.import(ids, arguments.mode, arguments.force, &check_size, |written, all| {
         bar.set_length(all);
         bar.set_position(written);
     })?;

@@ -11,7 +11,7 @@ use anyhow::{Result, anyhow, bail};
 use crate::{
     audience::{
         Expression, Listed, NotImported,
-        index::{self, Index},
+        index::{self, Index, SizeCheck},
     },
     cli::catalog_or_last_seen,
     config::{self, Settings},
@@ -56,6 +56,14 @@ impl Tenant {
     ) -> Option<NotImported> {
         NotImported::find(expression, index, || self.stored_audiences(settings))
     }
+}
+
+/// Holds a new size to the tenant's quota, beside so many `others` and its remote audiences but the one named.
+pub fn size_check(settings: &Settings, tenant: &str, others: u64, but: &str) -> Box<SizeCheck> {
+    let (quotas, tenant) = (settings.access.quotas(tenant), tenant.to_owned());
+    let remote = quotas.max_ids.and_then(|_| catalog_or_last_seen(settings).remove(&tenant)).unwrap_or_default();
+    let others = others + remote.iter().filter(|(name, _)| *name != but).map(|(_, it)| it.ids).sum::<u64>();
+    Box::new(move |ids| quotas.check_ids(&tenant, ids + others))
 }
 
 /// The stems of the files that have this one's folder and extension.

@@ -11,7 +11,6 @@ mod strategy;
 use std::{
     cell::OnceCell,
     collections::{BTreeMap, BTreeSet, HashMap},
-    path::Path,
     sync::Arc,
 };
 
@@ -21,7 +20,9 @@ pub use partners::Partner;
 use serde::Deserialize;
 use toml::{Spanned, Value};
 
-use super::{Condition, Expiry, MediaId, Model, Policy, Problems, Regions, Settings, source::Source};
+use super::{
+    Condition, Document, Expiry, MediaId, Model, Policy, Problems, Proposal, Quotas, Regions, Settings, source::Source,
+};
 use crate::{
     audience::{Expression, check_audience_name, index::Index},
     limits, text,
@@ -60,13 +61,13 @@ impl Policy {
     /// `remote_names` may have to ask Redis, so it is called only for an audience that is neither imported nor live.
     pub fn load(
         tenant: &str,
-        path: &Path,
+        proposal: &Proposal,
         settings: &Settings,
         index: &Index,
         regions: &Regions,
         remote_names: &dyn Fn() -> Vec<String>,
     ) -> Result<Self, Problems> {
-        let source = Source::read(path)?;
+        let source = proposal.source()?;
         let file: PolicyFile = source.parse()?;
         // Each is compared with every mention of one, so this cannot wait to be listed with the other errors.
         let categories = file.shares.iter().flat_map(|shares| shares.get_ref().targets.keys());
@@ -80,7 +81,7 @@ impl Policy {
                 return Err(source.problem(name, format!("a tenant may have at most {most} {what}")).into());
             }
         }
-        let (owners, remote, all_remote, models) = Default::default();
+        let (owners, remote, all_remote, models, model_texts) = Default::default();
         let mut checker = Checker {
             source,
             file: &file,
@@ -93,11 +94,15 @@ impl Policy {
             owners,
             remote,
             models,
+            model_texts,
+            proposal,
         };
         let strategies = Vec::from_iter(file.strategies.iter().map(|(name, it)| checker.strategy(name, it)));
         Ok(Self {
             tenant: tenant.into(),
-            file: path.into(),
+            file: proposal.path.clone(),
+            version: proposal.version,
+            quotas: Quotas::default(),
             track_keys: file.track_keys.as_ref().and_then(|keys| checker.keys("track_keys", keys)).unwrap_or_default(),
             live: file.live.iter().filter_map(|(name, live)| checker.live(name, live)).collect(),
             caps: file.caps.iter().map(|(name, cap)| checker.cap(name, cap)).collect(),
@@ -106,6 +111,7 @@ impl Policy {
             experiments: file.experiments.iter().map(|(name, it)| checker.experiment(name, it)).collect(),
             partners: file.partners.iter().filter_map(|(name, it)| checker.partner(name, it)).collect(),
             strategies,
+            document: Document { text: checker.source.text.clone(), models: checker.model_texts }.into(),
             remote: checker.remote,
             warnings: checker.source.finish()?,
         })
@@ -126,6 +132,8 @@ struct Checker<'a> {
     owners: HashMap<(usize, MediaId), (String, usize)>,
     /// By file name. `None` if it was refused.
     models: HashMap<String, Option<Arc<Model>>>,
+    model_texts: BTreeMap<String, String>,
+    proposal: &'a Proposal,
 }
 
 impl Checker<'_> {

@@ -22,6 +22,12 @@ impl Checker<'_> {
         if let Some(factor) = &file.cpc_factor {
             self.warn_where_unsent("cpc_factor", factor, channels);
         }
+        for channel in channels.iter().filter(|channel| !channel.terms.takes_weights) {
+            if let Some(weight) = &file.weight {
+                let (name, protocol) = (&channel.name, channel.terms.protocol);
+                self.source.warn(weight, format!("weight does not reach channel `{name}`: {protocol} takes no price"));
+            }
+        }
         Price {
             weight: self.factor("weight", &file.weight, channels, |channel| channel.terms.weights.as_ref()),
             cpc_factor: self.factor("cpc_factor", &file.cpc_factor, channels, |channel| {
@@ -85,7 +91,8 @@ impl Checker<'_> {
     fn warn_where_unsent<T>(&mut self, key: &str, written: &Spanned<T>, channels: &[&Channel]) {
         for channel in channels.iter().filter(|channel| channel.terms.prices.is_none()) {
             let (name, protocol) = (&channel.name, channel.terms.protocol);
-            self.source.warn(written, format!("{key} does not reach channel `{name}`: {protocol} takes only a weight"));
+            let takes = if channel.terms.takes_weights { "only a weight" } else { "no price" };
+            self.source.warn(written, format!("{key} does not reach channel `{name}`: {protocol} takes {takes}"));
         }
     }
 }

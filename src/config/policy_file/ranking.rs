@@ -29,7 +29,9 @@ impl Checker<'_> {
 
     fn read_model(&mut self, name: &Spanned<String>) -> Option<Model> {
         let path = self.source.accept(name, Model::path(&self.source.path, name.get_ref()))?;
-        let model = Model::read(&path).map_err(|problem| self.source.error_elsewhere(problem)).ok()?;
+        let read = self.proposal.model_source(name.get_ref(), &path).and_then(|it| Ok((Model::parse(&it)?, it.text)));
+        let (model, text) = read.map_err(|problem| self.source.error_elsewhere(problem)).ok()?;
+        self.model_texts.insert(name.get_ref().clone(), text);
         let regions = model.regions.keys().filter_map(|region| self.regions.check(region).err()).take(5);
         for message in
             Vec::from_iter(regions).into_iter().chain(self.unknown_audiences(model.audiences.keys().collect()))

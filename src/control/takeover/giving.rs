@@ -155,7 +155,7 @@ impl Giver {
                 }
                 copy_tables(link, shared)?;
             }
-            link.say(Message::Yours { pauses: self.control.state().pauses })?;
+            link.say(Message::Yours { pauses: Arc::unwrap_or_clone(self.control.state().pauses.items) })?;
             // The successor serves only if its word goes through. Closing our ear settles whether it has.
             let hear = || link.expect(|message| matches!(message, Message::Serving));
             hear().or_else(|error| {

@@ -18,8 +18,8 @@ use super::{
     meeting_place,
 };
 use crate::{
-    config::Settings,
-    control::{Control, Outcome},
+    config::{PolicySource, Settings},
+    control::{Control, Loaded},
     edge::{self, Duty, Migrant, Shared},
     limits,
     store::{Entry, Store},
@@ -70,8 +70,24 @@ impl Predecessor {
     }
 
     /// A takeover must not lose what the running server still has.
-    pub fn check_fit(&self, outcome: &Outcome, store: &Store) -> Result<()> {
-        if let Some((tenant, reason)) = outcome.refused.iter().find(|(tenant, _)| self.terms.tenants.contains(tenant)) {
+    pub fn check_fit(
+        &self,
+        Loaded { outcome, tenants, .. }: &Loaded,
+        store: &Store,
+        settings: &Settings,
+    ) -> Result<()> {
+        let is_missing = |tenant: &&String| !tenants.contains_key(*tenant);
+        if let Some(tenant) =
+            self.terms.tenants.iter().find(is_missing).filter(|_| settings.policies == PolicySource::Redis)
+        {
+            bail!("it serves tenant {}, for which Redis has no policy that can be used; push one", quoted(tenant));
+        }
+        if let Some((tenant, reason)) = outcome
+            .refused
+            .iter()
+            .find(|(tenant, _)| self.terms.tenants.contains(tenant))
+            .filter(|_| settings.policies == PolicySource::Files)
+        {
             bail!("it serves tenant {}, whose files are now refused\n{reason}", quoted(tenant));
         }
         let misses_redis = store.redis().is_some_and(|redis| redis.partitions_up() == 0);

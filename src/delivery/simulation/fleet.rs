@@ -7,7 +7,7 @@ use crate::{
         Columns, Table,
         index::{self, Index, tests::store},
     },
-    config::{EventKind, Policy, Settings},
+    config::{EventKind, Policy, Proposal, Settings},
     decide::{Conditions, Decision, Paused, Plan, Query, Scratch, Steer, Window, Windows},
     delivery::{Controller, Seen, book},
     device::IdKind,
@@ -46,7 +46,9 @@ impl Fleet {
         let index_path = index::path(&settings.data_dir, "shop");
         (0..).zip(audiences).for_each(|(n, devices)| store(&index_path, &format!("a{n}"), devices.iter().copied()));
         let index = Index::open(index_path).unwrap();
-        let policy = Policy::load("shop", &policy_path, &settings, &index, &Default::default(), &Vec::new).unwrap();
+        let policy =
+            Policy::load("shop", &Proposal::file(policy_path), &settings, &index, &Default::default(), &Vec::new)
+                .unwrap();
         let table = Table::build(&[(&Columns::new("shop", &index, policy.audiences_in_use()), &index)], None).unwrap();
         let plan = Plan::new(&settings.channels, &[&policy], table, Arc::default(), true);
         Self {
@@ -63,7 +65,12 @@ impl Fleet {
     pub fn ask(&mut self, node: usize, device: u32, now: i64) -> Vec<(usize, f64)> {
         let (node, channel, mut query) = (&mut self.nodes[node], &self.plan.channels[0], Query::default());
         query.ids.add_raw(IdKind::Oaid, &format!("device-{device}"));
-        let conditions = Conditions { paused: &self.paused, steers: &node.steers, windows: self.windows.move_to(now) };
+        let conditions = Conditions {
+            paused: &self.paused,
+            steers: &node.steers,
+            windows: self.windows.move_to(now),
+            standing: Default::default(),
+        };
         let decision = Decision::from_memory(&self.plan, 0, conditions, &query, &mut self.scratch);
         for (strategy, passage) in self.scratch.passages.iter().filter(|(_, passage)| passage.is_offered) {
             let Some(flow) = channel.strategies[*strategy].flow() else { continue };

@@ -23,6 +23,8 @@ pub struct Framer {
     chunks: Option<(Chunks, Vec<u8>)>,
     /// How much of an unfinished head has been parsed in vain.
     examined: usize,
+    /// That header of the latest request.
+    pub authorization: Option<Box<[u8]>>,
 }
 
 impl Framer {
@@ -54,9 +56,10 @@ impl Framer {
         })
     }
 
-    /// The memory of a chunked body so far.
+    /// The memory of a chunked body so far, and of the header.
     pub fn gathered_bytes(&self) -> usize {
         self.chunks.as_ref().map_or(0, |(_, body)| body.capacity())
+            + self.authorization.as_ref().map_or(0, |header| header.len())
     }
 
     pub fn is_within_a_request(&self) -> bool {
@@ -81,7 +84,7 @@ impl Framer {
         if news.is_empty() || (examined > 0 && input.len() < limits::HEAD_BYTES && !news.contains(&b'\n')) {
             return Ok(None);
         }
-        Ok(Head::parse(input, channels)?.map(|(head, length, query)| {
+        Ok(Head::parse(input, channels, &mut self.authorization)?.map(|(head, length, query)| {
             let text = if matches!(head.route, Ok(Route::Sync)) { &input[..length] } else { query.as_bytes() };
             (self.examined, *input) = (0, &input[length..]);
             (head, text)

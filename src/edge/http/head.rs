@@ -36,8 +36,12 @@ pub struct Head {
 }
 
 impl Head {
-    /// The head, its length and its query, or `None` if more bytes are needed.
-    pub(super) fn parse<'a>(input: &'a [u8], channels: &[String]) -> Result<Option<(Self, usize, &'a str)>, Refusal> {
+    /// The head, its length and its query, or `None` if more bytes are needed. Its `Authorization` is put aside.
+    pub(super) fn parse<'a>(
+        input: &'a [u8],
+        channels: &[String],
+        authorization: &mut Option<Box<[u8]>>,
+    ) -> Result<Option<(Self, usize, &'a str)>, Refusal> {
         let mut headers = [const { MaybeUninit::uninit() }; limits::HEADERS];
         let mut request = httparse::Request::new(&mut []);
         let length = match request
@@ -51,6 +55,7 @@ impl Head {
             }
             Err(_) => return Err(Refusal::Malformed("this is not plain HTTP/1.0 or HTTP/1.1")),
         };
+        *authorization = None;
         let is_1_1 = request.version == Some(1);
         let (mut stated_length, mut chunked, mut close, mut keep_alive, mut expects_continue) =
             (None, false, false, false, false);
@@ -72,6 +77,8 @@ impl Head {
             } else if is("connection") {
                 close |= items().any(|item| item.eq_ignore_ascii_case(b"close"));
                 keep_alive |= items().any(|item| item.eq_ignore_ascii_case(b"keep-alive"));
+            } else if is("authorization") {
+                *authorization = Some(header.value.into());
             } else if is("expect") && is_1_1 && !header.value.is_empty() {
                 if !header.value.eq_ignore_ascii_case(b"100-continue") {
                     return Err(Refusal::UnknownExpectation);
@@ -84,14 +91,8 @@ impl Head {
         }
         let (target, body_bytes) = (request.path.unwrap_or_default(), (!chunked).then(|| stated_length.unwrap_or(0)));
         let (path, query) = target.split_once('?').unwrap_or((target, ""));
-        let route = route(path, channels).and_then(|route| match (route, request.method) {
-            (Route::Bid(_), Some("POST")) => Ok(route),
-            (Route::Bid(_), _) => Err(Refusal::NotPost),
-            (_, Some("GET")) if body_bytes == Some(0) => Ok(route),
-            _ => Err(Refusal::NotGet),
-        });
         let head = Self {
-            route,
+            route: route(request.method.unwrap_or_default(), path, body_bytes == Some(0), channels),
             persistence: match (close, is_1_1, keep_alive) {
                 (false, true, _) => Persistence::Implied,
                 (false, false, true) => Persistence::Stated,
@@ -113,7 +114,16 @@ fn content_length(digits: &[u8]) -> Result<usize, Refusal> {
     if length <= limits::BODY_BYTES { Ok(length) } else { Err(Refusal::BodyTooLarge) }
 }
 
-fn route(mut path: &str, channels: &[String]) -> Result<Route, Refusal> {
+pub fn route(method: &str, path: &str, has_no_body: bool, channels: &[String]) -> Result<Route, Refusal> {
+    match (route_of(path, channels)?, method) {
+        (route @ Route::Bid(_), "POST") => Ok(route),
+        (Route::Bid(_), _) => Err(Refusal::NotPost),
+        (route, "GET") if has_no_body => Ok(route),
+        _ => Err(Refusal::NotGet),
+    }
+}
+
+fn route_of(mut path: &str, channels: &[String]) -> Result<Route, Refusal> {
     // A proxy may send the whole URL.
     if !path.starts_with('/') {
         let after_scheme = path.split_once("://").map_or("", |(_, rest)| rest);

@@ -6,8 +6,8 @@ mod head;
 mod reply;
 
 pub use framer::{Event, Framer};
-pub use head::{Persistence, Route};
-pub use reply::{CONTINUE, Refusal, STATUSES, Style, end_head, write_ok};
+pub use head::{Persistence, Route, route};
+pub use reply::{CONTINUE, Refusal, Reply, STATUSES, Style, write_ok};
 
 #[cfg(test)]
 mod tests;

@@ -1,16 +1,17 @@
-use std::io::Write;
+use std::{borrow::Cow, io::Write};
 
 use super::Persistence;
 
 pub const CONTINUE: &[u8] = b"HTTP/1.1 100 Continue\r\n\r\n";
 
-pub const STATUSES: [(&str, &str); 6] = [
+pub const STATUSES: [(&str, &str); 7] = [
     ("400", "Bad Request"),
     ("404", "Not Found"),
     ("405", "Method Not Allowed"),
     ("413", "Content Too Large"),
     ("417", "Expectation Failed"),
     ("431", "Request Header Fields Too Large"),
+    ("403", "Forbidden"),
 ];
 
 /// Why a request gets a 4xx.
@@ -19,6 +20,7 @@ pub enum Refusal {
     Malformed(&'static str),
     NoSuchChannel,
     NoSuchPartner,
+    NotAllowed,
     NotPost,
     NotGet,
     BodyTooLarge,
@@ -36,31 +38,52 @@ impl Refusal {
             Self::BodyTooLarge => 3,
             Self::UnknownExpectation => 4,
             Self::HeadTooLarge => 5,
+            Self::NotAllowed => 6,
         }
     }
 
-    pub fn write(self, persistence: Persistence, with_body: bool, out: &mut Vec<u8>) {
+    pub fn reply(self) -> Reply {
         use crate::limits::{BODY_BYTES, HEAD_BYTES, HEADERS};
         let cause = match self {
             Self::Malformed(cause) => format!("{cause}\n"),
             Self::NoSuchChannel => { "no such channel; requests go to /rta/CHANNEL, and tracking calls to /track/CHANNEL/impression or /click\n".into() }
             Self::NoSuchPartner => "no such partner; sync calls go to /sync/TENANT/PARTNER\n".into(),
+            Self::NotAllowed => "this channel does not take requests from your address\n".into(),
             Self::NotPost => "a channel takes POST\n".into(),
             Self::NotGet => "a tracking or sync call is a GET with no body\n".into(),
             Self::BodyTooLarge => format!("a body may have at most {BODY_BYTES} bytes\n"),
             Self::UnknownExpectation => "the only expectation known is 100-continue\n".into(),
             Self::HeadTooLarge => format!("a request may have at most {HEADERS} headers, in {HEAD_BYTES} bytes\n"),
         };
-        let (code, reason) = STATUSES[self.status()];
         let allow = match self {
-            Self::NotPost => "Allow: POST\r\n",
-            Self::NotGet => "Allow: GET\r\n",
-            _ => "",
+            Self::NotPost => Some(("Allow", "POST".into())),
+            Self::NotGet => Some(("Allow", "GET".into())),
+            _ => None,
         };
-        let _ = write!(out, "HTTP/1.1 {code} {reason}\r\n{allow}");
-        end_head(cause.len(), persistence, out);
+        Reply { status: STATUSES[self.status()], headers: allow.into_iter().collect(), body: cause.into_bytes().into() }
+    }
+}
+
+/// One that is not a decision's, or that goes out over HTTP/2.
+pub struct Reply {
+    /// The code and its words.
+    pub status: (&'static str, &'static str),
+    pub headers: Vec<(&'static str, String)>,
+    pub body: Cow<'static, [u8]>,
+}
+
+impl Reply {
+    pub fn ok(body: Cow<'static, [u8]>, is_json: bool) -> Self {
+        let headers = is_json.then(|| ("Content-Type", "application/json".into())).into_iter().collect();
+        Self { status: ("200", "OK"), headers, body }
+    }
+
+    pub fn write(&self, persistence: Persistence, with_body: bool, out: &mut Vec<u8>) {
+        let _ = write!(out, "HTTP/1.1 {} {}\r\n", self.status.0, self.status.1);
+        self.headers.iter().for_each(|(name, value)| _ = write!(out, "{name}: {value}\r\n"));
+        end_head(self.body.len(), persistence, out);
         if with_body {
-            out.extend_from_slice(cause.as_bytes());
+            out.extend_from_slice(&self.body);
         }
     }
 }
@@ -70,12 +93,6 @@ impl Refusal {
 pub struct Style {
     pub persistence: Persistence,
     pub is_json: bool,
-}
-
-impl From<Persistence> for Style {
-    fn from(persistence: Persistence) -> Self {
-        Self { persistence, is_json: false }
-    }
 }
 
 /// The media need no other header, and at their rates every byte is paid for.
@@ -88,7 +105,7 @@ pub fn write_ok(body: &[u8], Style { persistence, is_json }: Style, out: &mut Ve
     out.extend_from_slice(body);
 }
 
-pub fn end_head(body_bytes: usize, persistence: Persistence, out: &mut Vec<u8>) {
+fn end_head(body_bytes: usize, persistence: Persistence, out: &mut Vec<u8>) {
     out.extend_from_slice(b"Content-Length: ");
     out.extend_from_slice(itoa::Buffer::new().format(body_bytes).as_bytes());
     out.extend_from_slice(match persistence {

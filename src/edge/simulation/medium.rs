@@ -65,7 +65,7 @@ impl Medium {
         let key = self.clients.iter().position(|client| client.is_closed).unwrap_or(self.clients.len());
         self.clients.resize_with(self.clients.len().max(key + 1), Client::default);
         self.clients[key] = Client::default();
-        traffic.add(key);
+        traffic.add(key, || None);
     }
 
     pub fn reset_one(&mut self, traffic: &mut Traffic, random: &mut Rng) {
@@ -118,7 +118,8 @@ impl Medium {
             let Some(whole) = bytes.split_off(..head + length) else { return };
             let request = self.clients[key].unanswered.pop_front().expect("a reply to no request");
             self.adapter.check_reply(&whole[head..], request.id.as_bytes(), &[]).expect("valid, and in order");
-            let bids = self.adapter.read_reply(&whole[head..]).unwrap().bids.iter().map(MediaId::to_string).collect();
+            let bids =
+                self.adapter.read_reply(&whole[head..], &[]).unwrap().bids.iter().map(MediaId::to_string).collect();
             self.delivered.push(Delivered { device: request.device, bids, took: sent_at - request.read_at.unwrap() });
         }
     }

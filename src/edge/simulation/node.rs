@@ -15,7 +15,7 @@ use crate::{
             tests::{digest, store},
         },
     },
-    config::{Policy, Settings},
+    config::{Policy, Proposal, Settings},
     decide::Plan,
     edge::{Shared, Snapshot},
     media,
@@ -88,7 +88,9 @@ impl Files {
         store(&index_path, "known", (0..DEVICES).filter(|&device| is_known(device)));
         store(&index_path, "blocked", (0..DEVICES).filter(|&device| is_blocked(device)));
         let index = Index::open(index_path).unwrap();
-        let policy = Policy::load("shop", &policy_path, &settings, &index, &Default::default(), &Vec::new).unwrap();
+        let policy =
+            Policy::load("shop", &Proposal::file(policy_path), &settings, &index, &Default::default(), &Vec::new)
+                .unwrap();
         let table = Table::build(&[(&Columns::new("shop", &index, policy.audiences_in_use()), &index)], None).unwrap();
         Arc::new(Self { settings: settings.into(), policy, table })
     }
@@ -121,7 +123,11 @@ impl Node {
             tracker: Default::default(),
             backend: Backend::Redis(redis.cluster.clone()),
         };
-        Self { shared: Shared::new(settings, files.snapshot(None), store, inboxes).into(), files: files.clone(), redis }
+        Self {
+            shared: Shared::new(settings, files.snapshot(None), store, inboxes, Default::default()).into(),
+            files: files.clone(),
+            redis,
+        }
     }
 
     pub fn reload(&self) {

@@ -62,7 +62,7 @@ impl Caller for ByteDance {
         Ok(request.encode_to_vec())
     }
 
-    fn read_reply(&self, body: &[u8]) -> anyhow::Result<Reply> {
+    fn read_reply(&self, body: &[u8], _asked: &[MediaId]) -> anyhow::Result<Reply> {
         let reply = wire::Rsp::decode(body)?;
         let bids = reply.user_infos.iter().filter(|info| info.is_interested).map(|info| MediaId::Number(info.rta_id));
         Ok(Reply { bids: bids.collect(), fields: fields(&reply) })

@@ -37,6 +37,7 @@ const DID_TYPES: [(DidType, IdType); 10] = [
 static TERMS: Terms = Terms {
     protocol: "bytedance",
     id_form: IdForm::Number,
+    takes_weights: true,
     weights: None,
     prices: None,
     min_cache_time: Duration::ZERO,
@@ -44,6 +45,7 @@ static TERMS: Terms = Terms {
     refusal_is_of_the_device: true,
     id_echo_is_optional: false,
     is_json: false,
+    can_sign: false,
 };
 
 static MACROS: Macros = Macros {
@@ -67,8 +69,8 @@ impl Adapter for ByteDance {
         &TERMS
     }
 
-    fn macros(&self) -> &'static Macros {
-        &MACROS
+    fn macros(&self) -> Option<&'static Macros> {
+        Some(&MACROS)
     }
 
     fn decode(&self, body: &[u8]) -> Option<Query> {

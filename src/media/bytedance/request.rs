@@ -63,6 +63,7 @@ pub fn read(body: &[u8]) -> Option<Query> {
         os,
         ids,
         asked: Some(asked),
+        asked_for: Vec::new(),
         ip,
         experiments,
         kind: Kind::Normal,

@@ -33,7 +33,7 @@ impl Caller for Json {
         Ok(fields(&request).to_string().into())
     }
 
-    fn read_reply(&self, body: &[u8]) -> anyhow::Result<Reply> {
+    fn read_reply(&self, body: &[u8], _asked: &[MediaId]) -> anyhow::Result<Reply> {
         let bids = serde_json::from_slice::<super::Reply>(body)?.bids.into_iter();
         Ok(Reply {
             bids: bids.map(|bid| MediaId::Text(bid.strategy.into())).collect(),

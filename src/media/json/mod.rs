@@ -16,6 +16,7 @@ use crate::{
 static TERMS: Terms = Terms {
     protocol: "json",
     id_form: IdForm::Text,
+    takes_weights: true,
     weights: None,
     prices: Some(PriceTerms { cpc_factors: 0.0..=f64::MAX, min_cpc_fen: 1 }),
     min_cache_time: Duration::ZERO,
@@ -23,6 +24,7 @@ static TERMS: Terms = Terms {
     refusal_is_of_the_device: false,
     id_echo_is_optional: true,
     is_json: true,
+    can_sign: false,
 };
 
 static MACROS: Macros = Macros {
@@ -83,8 +85,8 @@ impl Adapter for Json {
         &TERMS
     }
 
-    fn macros(&self) -> &'static Macros {
-        &MACROS
+    fn macros(&self) -> Option<&'static Macros> {
+        Some(&MACROS)
     }
 
     fn decode(&self, body: &[u8]) -> Option<Query> {

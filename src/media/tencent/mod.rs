@@ -32,6 +32,7 @@ const SYSTEMS: [(OperatingSystem, Os); 5] = [
 static TERMS: Terms = Terms {
     protocol: "tencent",
     id_form: IdForm::Text,
+    takes_weights: true,
     weights: Some(0.2..=5.0),
     prices: Some(PriceTerms { cpc_factors: 0.2..=5.0, min_cpc_fen: 10 }),
     min_cache_time: Duration::from_secs(3600),
@@ -39,6 +40,7 @@ static TERMS: Terms = Terms {
     refusal_is_of_the_device: false,
     id_echo_is_optional: true,
     is_json: false,
+    can_sign: false,
 };
 
 static MACROS: Macros = Macros {
@@ -60,8 +62,8 @@ impl Adapter for Tencent {
         &TERMS
     }
 
-    fn macros(&self) -> &'static Macros {
-        &MACROS
+    fn macros(&self) -> Option<&'static Macros> {
+        Some(&MACROS)
     }
 
     fn decode(&self, body: &[u8]) -> Option<Query> {

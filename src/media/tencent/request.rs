@@ -49,7 +49,7 @@ pub fn read(body: &[u8]) -> Option<Query> {
     };
     let os = SYSTEMS.iter().find(|(theirs, _)| *theirs as i32 == device.os).map_or(Os::Unknown, |&(_, ours)| ours);
     let (id, ip) = (SmallVec::from_slice(id.as_bytes()), Query::keep_ip(device.ip));
-    Some(Query { id, kind, os, ids: device.ids(), asked: None, ip, experiments })
+    Some(Query { id, kind, os, ids: device.ids(), asked: None, asked_for: Vec::new(), ip, experiments })
 }
 
 /// For `RequestInfo` and `Experiment`, of which we know field 1 alone.

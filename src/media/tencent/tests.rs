@@ -75,7 +75,7 @@ fn decode(body: &[u8]) -> Option<Query> {
     let os = SYSTEMS.iter().find(|(theirs, _)| *theirs == device.os()).map_or(Os::Unknown, |&(_, ours)| ours);
     let (ip, experiments) = (Query::keep_ip(device.ip()), request.exps.iter().map(|it| it.exp_id()).collect());
     let id = request.id.unwrap_or_default().into_bytes().into();
-    Some(Query { id, kind, os, ids: ids(device), asked: None, ip, experiments })
+    Some(Query { id, kind, os, ids: ids(device), asked: None, asked_for: Vec::new(), ip, experiments })
 }
 
 fn encode(query: &Query, verdict: &Verdict, echo_id: bool) -> Vec<u8> {

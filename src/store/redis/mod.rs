@@ -1,5 +1,6 @@
 //! Redis, as one server or a cluster: routes each device to its primary's queue.
 
+mod board;
 mod call;
 mod connection;
 mod counts;
@@ -27,6 +28,7 @@ use std::{
 };
 
 use arc_swap::ArcSwap;
+pub use board::Board;
 use call::PARTITIONS;
 pub use call::partition;
 use connection::{Address, Dialer};

@@ -22,7 +22,7 @@ pub use step::LOSSES;
 use step::{Outcome, Step};
 use tokio::{sync::Notify, task::coop::consume_budget, time::sleep_until};
 
-use super::{Store, redis};
+use super::{Store, WriteQuota, redis};
 use crate::{
     config::{EventKind, Expiry, Settings},
     decide::{Tracked, Windows},
@@ -35,6 +35,8 @@ pub struct Target {
     pub strategy: Arc<Tracked>,
     /// It outlasts a reload.
     pub events: Arc<Events>,
+    /// Its tenant's.
+    pub quota: Option<Arc<WriteQuota>>,
 }
 
 /// Of each kind.
@@ -63,7 +65,7 @@ impl Event {
     }
 
     /// One for itself, and those for each of its ids.
-    fn writes(&self) -> usize {
+    pub fn writes(&self) -> usize {
         1 + self.ids.len() * self.target.strategy.writes_per_id(self.kind)
     }
 }

@@ -19,8 +19,7 @@ impl Node {
 
     /// In UTC, with the clock standing at this time. Timers go on running.
     pub fn started_at(mut self, time: &str) -> Self {
-        let settings = fs::read_to_string(self.path("rta-edge.toml")).unwrap();
-        self.write("rta-edge.toml", settings.replace(&midday_zone(), "UTC"));
+        self.edit_settings(|settings| settings.replace(&midday_zone(), "UTC"));
         self.set_clock(time);
         let mut serve = self.on_the_set_clock(self.command(&["serve"]));
         serve.env("FAKETIME_DONT_FAKE_MONOTONIC", "1");

@@ -1,3 +1,4 @@
+mod api;
 mod checks;
 mod faketime;
 mod medium;

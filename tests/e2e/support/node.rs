@@ -4,7 +4,6 @@ use std::{
     fs::{self, File},
     path::PathBuf,
     process::{Command, Stdio},
-    time::Duration,
 };
 
 use tempfile::TempDir;
@@ -13,6 +12,8 @@ use super::{Medium, Process, Signal, free_port, md5, midday_zone, wait_for};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_rta-edge");
 
+/// So that an import takes effect when a test reloads, and not at some moment before.
+pub const UNWATCHED: &str = "watch_audiences = false";
 pub const REGIONS: &str =
     "range,country,province\n10.1.0.0/16,CN,Beijing\n10.2.0.0/16,CN,Fujian\n2001:db8::/32,CN,Fujian\n";
 
@@ -60,7 +61,7 @@ impl Node {
     pub fn write_settings(&self, Setup { server, store, channels }: &Setup) {
         let (zone, port, admin_port) = (midday_zone(), self.port, self.admin_port);
         let settings = format!(
-            "timezone = \"{zone}\"\n[server]\nlisten = \"127.0.0.1:{port}\"\n{server}\n\
+            "timezone = \"{zone}\"\n[server]\nlisten = \"127.0.0.1:{port}\"\n{UNWATCHED}\n{server}\n\
              [admin]\nlisten = \"127.0.0.1:{admin_port}\"\n[store]\n{store}\n\
              [channels.tencent]\nprotocol = \"tencent\"\n{channels}\n\
              [channels.bytedance]\nprotocol = \"bytedance\"\n{channels}\n"
@@ -70,12 +71,9 @@ impl Node {
 
     /// Adds a channel `own` that speaks JSON, and the table of regions `REGIONS`.
     pub fn with_json_and_regions(self) -> Self {
-        let settings = fs::read_to_string(self.path("rta-edge.toml")).unwrap();
-        let channel =
-            "[channels.own]\nprotocol = 'json'\ndeadline = '10s'\nno_bid_cache_time = '7d'\nbid_cache_time = '7d'";
-        self.write("rta-edge.toml", format!("regions_file = 'regions.csv'\n{settings}{channel}\n"));
         self.write("regions.csv", REGIONS);
-        self
+        let channel = "protocol = 'json'\ndeadline = '10s'\nno_bid_cache_time = '7d'\nbid_cache_time = '7d'";
+        self.with_settings("regions_file = 'regions.csv'", &format!("[channels.own]\n{channel}"))
     }
 
     pub fn path(&self, file: &str) -> PathBuf {
@@ -159,11 +157,7 @@ impl Node {
     }
 
     pub fn try_admin(&self, method: &str, path: &str, body: &[u8]) -> Result<(u16, String), ureq::Error> {
-        let options = ureq::Agent::config_builder().proxy(None).http_status_as_error(false);
-        let agent = options.timeout_global(Some(Duration::from_secs(30))).build().new_agent();
-        let url = format!("http://127.0.0.1:{}{path}", self.admin_port);
-        let mut reply = agent.run(ureq::http::Request::builder().method(method).uri(url).body(body)?)?;
-        Ok((reply.status().as_u16(), reply.body_mut().read_to_string()?))
+        self.try_call(method, path, &[], body)
     }
 
     pub fn admin(&self, method: &str, path: &str) -> (u16, String) {

@@ -14,7 +14,7 @@ use super::{
     spill::Sorted,
 };
 use crate::{
-    audience::index::{Change, Mode, check_shrinkage},
+    audience::index::{Change, Mode, SizeCheck, check_shrinkage},
     store::{
         redis::{
             Cluster,
@@ -58,7 +58,14 @@ impl<'a> Loader<'a> {
 
     /// Returns the change, and how many of the given ids were distinct. `progress` gets the ids written, and of
     /// how many.
-    pub fn import(mut self, ids: Spill, mode: Mode, force: bool, progress: impl Fn(u64, u64)) -> Result<(Change, u64)> {
+    pub fn import(
+        mut self,
+        ids: Spill,
+        mode: Mode,
+        force: bool,
+        check_size: &SizeCheck,
+        progress: impl Fn(u64, u64),
+    ) -> Result<(Change, u64)> {
         let mut old = ids.another()?;
         match (self.seen.record.current, mode) {
             (None, Mode::Remove) => bail!("there is no remote audience `{}` to remove from", self.name),
@@ -70,6 +77,10 @@ impl<'a> Loader<'a> {
         let change = Change { name: self.name.into(), before, after: members.len };
         if mode == Mode::Replace && !force {
             check_shrinkage(self.name, change.before, change.after).map_err(anyhow::Error::msg)?;
+        }
+
+        if change.after > change.before {
+            check_size(change.after).map_err(anyhow::Error::msg)?;
         }
 
         let generation = Generation::new(members.len, unix_now());

@@ -4,21 +4,26 @@
 //! table overlap. A connection is read on while a request of its waits for the store, so a pipelined request's
 //! deadline runs from its own arrival or, if its connection was held, from when that is read again.
 
+mod layered;
+mod requests;
+
 use std::{
+    net::IpAddr,
     sync::Arc,
     time::{Duration, Instant},
 };
 
+use requests::{Asking, To};
+
 use super::{
     Duty, Figures, Shared,
-    bidder::{Arrival, Bidder, Handled},
+    bidder::{Arrival, Bidder},
     connection::{Connection, Migrant, Stage},
-    http::{self, Event, Persistence, Refusal, Route, Style},
+    http::{self, Event, Persistence},
+    layers::Wire,
     outbox::{Grants, Spares},
-    sync, tracking,
 };
 use crate::{
-    config::EventKind,
     limits,
     net::{Key, Shutdown, Streams},
 };
@@ -46,6 +51,12 @@ impl Round {
         self.duty == Duty::HandOver
             && matches!(connection.stage, Stage::Reading | Stage::Held)
             && !connection.framer.is_within_a_request()
+            && !connection.wire.is_layered()
+    }
+
+    /// One that cannot be handed over is closed instead, and its peer connects to the successor.
+    fn closes(&self, connection: &Connection) -> bool {
+        self.duty == Duty::Stop || self.duty != Duty::Serve && connection.wire.is_layered()
     }
 }
 
@@ -56,15 +67,19 @@ pub struct Traffic {
     pub bidder: Bidder,
     connections: Vec<Option<Connection>>,
     open: usize,
+    /// Those of them that have TLS or HTTP/2.
+    layered: usize,
     /// The sum of the connections' `counted_bytes`.
     kept_bytes: usize,
-    undecided: Vec<(Arrival, Persistence)>,
+    undecided: Vec<(Arrival, To)>,
     /// The channels of the requests just answered.
     answered: Vec<usize>,
     touched: Vec<Key>,
-    /// Held connections that have room again.
+    /// Connections that have room again, and requests that waited for it.
     released: Vec<Key>,
     reply: Vec<u8>,
+    /// What one read brought, without its TLS.
+    plain: Vec<u8>,
     spares: Spares,
     round: Round,
 }
@@ -78,12 +93,14 @@ impl Traffic {
             worker,
             connections: Vec::new(),
             open: 0,
+            layered: 0,
             kept_bytes: 0,
             undecided: Vec::new(),
             answered: Vec::new(),
             touched: Vec::new(),
             released: Vec::new(),
             reply: Vec::new(),
+            plain: Vec::new(),
             spares: Spares::default(),
             round: Round { start: now, unix_ms: 0, queued: Duration::ZERO, duty: Duty::Serve },
         }
@@ -97,6 +114,11 @@ impl Traffic {
         self.open
     }
 
+    /// How many of them can be handed over.
+    pub fn movable(&self) -> usize {
+        self.open - self.layered
+    }
+
     pub fn time_being_read(&self, key: Key, now: Instant) -> Duration {
         let connection = self.connections.get(key).and_then(Option::as_ref);
         connection.map_or(Duration::ZERO, |connection| now - connection.read_since)
@@ -107,11 +129,16 @@ impl Traffic {
         !self.released.is_empty()
     }
 
-    pub fn add(&mut self, key: Key) {
+    /// `peer` is asked only if some channel limits who may call. A peer that has gone may call none of those.
+    pub fn add(&mut self, key: Key, peer: impl FnOnce() -> Option<IpAddr>) {
+        let (peer, channels) = (std::cell::LazyCell::new(peer), self.shared.settings.channels.iter().enumerate());
+        let barred =
+            channels.filter(|(_, channel)| channel.allow.is_some() && !peer.is_some_and(|peer| channel.allows(peer)));
+        let barred = barred.map(|(number, _)| number).collect();
         if key >= self.connections.len() {
             self.connections.resize_with(key + 1, || None);
         }
-        self.connections[key] = Some(Connection::new(self.round.start));
+        self.connections[key] = Some(Connection::new(barred, self.round.start));
         self.open += 1;
         self.figures().connections_open.set(self.open as u64);
     }
@@ -127,7 +154,7 @@ impl Traffic {
 
     pub fn start_round(&mut self, round: Round) {
         // No event tells that a socket has stopped receiving, or that a takeover has failed.
-        if round.duty == Duty::HandOver || round.duty != self.round.duty {
+        if round.duty == Duty::HandOver && self.movable() > 0 || round.duty != self.round.duty {
             (0..self.connections.len()).for_each(|key| _ = self.touch(key));
         }
         self.round = round;
@@ -135,13 +162,22 @@ impl Traffic {
         while let Some(key) = self.released.pop() {
             if let Some(connection) = self.touch(key).filter(|connection| connection.stage == Stage::Held) {
                 (connection.stage, connection.read_since) = (Stage::Reading, round.start);
-                self.receive(key, &[]);
             }
+            self.receive(key, &[]);
         }
     }
 
     pub fn receive(&mut self, key: Key, bytes: &[u8]) {
-        let Some(connection) = self.touch(key) else { return };
+        match self.touch(key).map(|connection| &connection.wire) {
+            Some(Wire::Plain) => self.receive_http1(key, bytes),
+            Some(Wire::Layered(_)) => self.receive_layered(key, bytes),
+            Some(Wire::Unknown) => self.receive_opening(key, bytes),
+            None => {}
+        }
+    }
+
+    fn receive_http1(&mut self, key: Key, bytes: &[u8]) {
+        let Some(connection) = &mut self.connections[key] else { return };
         let unframed = match connection.stage {
             Stage::Held => return connection.unframed.extend_from_slice(bytes),
             Stage::Reading if connection.unframed.is_empty() => self.frame(key, bytes).to_vec(),
@@ -190,7 +226,7 @@ impl Traffic {
                 Ok(None) => break,
                 Ok(Some(Event::Continue)) => Persistence::Implied,
                 // Told so in a reply, a client closes between two requests and loses neither.
-                Ok(Some(Event::Request(..))) if self.round.duty == Duty::Stop && input.is_empty() => Persistence::Close,
+                Ok(Some(Event::Request(..))) if self.round.closes(connection) && input.is_empty() => Persistence::Close,
                 Ok(Some(Event::Request(head, _))) => head.persistence,
                 Err(_) => Persistence::Close,
             };
@@ -198,70 +234,20 @@ impl Traffic {
                 (connection.stage, input) = (Stage::Finishing, &[]);
             }
             match event {
-                Ok(Some(Event::Request(head, body))) => match head.route {
-                    Ok(Route::Bid(channel)) => {
-                        self.undecided.push((self.bidder.read(key, channel, &body), persistence))
-                    }
-                    Ok(Route::Track(channel, kind)) => self.track(key, channel, kind, &body, persistence),
-                    Ok(Route::Sync) => self.sync(key, &body, persistence),
-                    Err(refusal) => self.refuse(key, refusal, persistence, head.takes_reply_body),
-                },
+                Ok(Some(Event::Request(head, text))) => {
+                    let (header, takes_reply_body) = (connection.framer.authorization.take(), head.takes_reply_body);
+                    let asking =
+                        Asking { route: head.route, text: &text, authorization: header.as_deref(), takes_reply_body };
+                    self.take(key, asking, To::Outbox(persistence));
+                }
                 Ok(_) => self.say(key, |out| out.extend_from_slice(http::CONTINUE)),
-                Err(refusal) => self.refuse(key, refusal, persistence, true),
+                Err(refusal) => {
+                    let asking = Asking { route: Err(refusal), text: &[], authorization: None, takes_reply_body: true };
+                    self.take(key, asking, To::Outbox(persistence));
+                }
             }
         }
         input
-    }
-
-    fn track(&mut self, key: Key, channel: usize, kind: EventKind, query: &[u8], persistence: Persistence) {
-        let (tracker, snapshot) = (&self.shared.store.tracker, self.bidder.snapshot());
-        let receipt = tracking::take(tracker, snapshot, channel, kind, query, self.round.unix_ms);
-        self.shared.channel_figures[channel].of(self.worker).tracking_calls[receipt as usize].add(1);
-        self.say(key, |out| http::write_ok(receipt.body().as_bytes(), persistence.into(), out));
-    }
-
-    fn sync(&mut self, key: Key, head: &[u8], persistence: Persistence) {
-        let settings = self.shared.settings.clone();
-        match sync::take(&self.shared, self.worker, self.bidder.snapshot(), head, self.round.unix_ms) {
-            Ok(pixel) => self.say(key, |out| pixel.write(&settings, persistence, out)),
-            Err(refusal) => self.refuse(key, refusal, persistence, true),
-        }
-    }
-
-    fn refuse(&mut self, key: Key, refusal: Refusal, persistence: Persistence, with_body: bool) {
-        self.figures().http_errors[refusal.status()].add(1);
-        self.say(key, |out| refusal.write(persistence, with_body, out));
-    }
-
-    /// Appends a reply that needs no decision, after those that do.
-    fn say(&mut self, key: Key, write: impl FnOnce(&mut Vec<u8>)) {
-        self.decide();
-        if let Some(connection) = &mut self.connections[key] {
-            write(connection.outbox.end(&mut self.spares));
-        }
-    }
-
-    fn decide(&mut self) {
-        if self.undecided.is_empty() {
-            return;
-        }
-        self.undecided.iter().for_each(|(arrival, _)| self.bidder.prefetch(arrival));
-        for (arrival, persistence) in &mut self.undecided {
-            let Some(Connection { outbox, .. }) = &mut self.connections[arrival.connection] else { continue };
-            self.reply.clear();
-            let style = Style {
-                persistence: *persistence,
-                is_json: self.shared.settings.channels[arrival.channel].terms.is_json,
-            };
-            match self.bidder.handle(arrival, self.round.arrival(), &mut self.reply) {
-                Handled::Answered(grant) => {
-                    outbox.add(&self.reply, grant, style, &mut self.spares);
-                    self.answered.push(arrival.channel);
-                }
-                Handled::Waiting(ticket) => outbox.add_waiting(ticket, style),
-            }
-        }
-        self.undecided.clear();
     }
 
     pub fn peer_finished(&mut self, key: Key, is_broken: bool) {
@@ -317,7 +303,7 @@ impl Traffic {
             self.tend(self.touched[place], sockets, now);
         }
         self.touched.clear();
-        self.bidder.wake_shards();
+        self.bidder.end_round();
     }
 
     /// Sends what is ready, and moves the connection on to its next stage.
@@ -333,9 +319,13 @@ impl Traffic {
             self.shared.figures.of(self.worker).connections_dropped.add(1);
         }
         self.kept_bytes += connection.count_kept_bytes();
-        if connection.sending.is_none()
-            && let Some(run) = connection.outbox.take(&mut self.spares)
-        {
+        let run = match connection.wire {
+            _ if connection.sending.is_some() => None,
+            Wire::Layered(_) => self.take_layered(key),
+            _ => connection.outbox.take(&mut self.spares),
+        };
+        let Some(connection) = &mut self.connections[key] else { return };
+        if let Some(run) = run {
             if connection.stage == Stage::Broken {
                 refund_unsent(&mut self.bidder, run.grants, 0);
             } else {
@@ -359,7 +349,7 @@ impl Traffic {
             }
             _ => {}
         }
-        sockets.set_receiving(key, connection.stage != Stage::Held);
+        sockets.set_receiving(key, connection.wants_bytes());
     }
 
     /// Stops reading, and lets the connection go once it has had all its replies.
@@ -379,6 +369,7 @@ impl Traffic {
         let connection = self.connections[key].take()?;
         self.kept_bytes -= connection.counted_bytes;
         self.open -= 1;
+        self.layered -= usize::from(connection.wire.is_layered());
         self.figures().connections_open.set(self.open as u64);
         Some(connection)
     }

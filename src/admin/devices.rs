@@ -1,0 +1,35 @@
+//! `/v1/hot` and `/v1/blocked`.
+
+use std::sync::Arc;
+
+use hyper::{Request, StatusCode, body::Incoming};
+use serde_json::{Value, json};
+
+use super::{
+    bodies,
+    routes::{Refusal, blocking, refuse_switch},
+};
+use crate::{control::Control, device::DigestKey, limits};
+
+pub fn hottest(control: &Control) -> Result<Value, Refusal> {
+    let unset = || (StatusCode::NOT_FOUND, "hot devices are not looked for; set `rate` under [hot_devices]".into());
+    let rate = control.shared.settings.hot_devices.ok_or_else(unset)?.rate;
+    let (hottest, watchlist) = (control.hottest.load(), control.shared.snapshot.load().watchlist.clone());
+    let device = |&(id, rate): &(DigestKey, f32)| {
+        let (is_hot, is_blocked) =
+            (watchlist.hot.contains(&id.fingerprint()), watchlist.blocked.contains(&id.fingerprint()));
+        json!({"md5": id.digest(), "rate": (f64::from(rate) * 10.0).round() / 10.0, "is_hot": is_hot, "is_blocked": is_blocked})
+    };
+    Ok(json!({"rate": rate, "nodes": hottest.nodes, "devices": Vec::from_iter(hottest.rates.iter().map(device))}))
+}
+
+pub async fn set_blocked(request: Request<Incoming>, control: Arc<Control>, blocked: bool) -> Result<Value, Refusal> {
+    let (head, body) = request.into_parts();
+    let body = bodies::read(body, limits::BLOCKED_IDS * 2 * limits::RAW_ID_BYTES).await?;
+    blocking(move || {
+        let (ids, junk) = bodies::ids(body, head.uri.query().unwrap_or_default(), |digest| digest)?;
+        control.set_blocked(&ids, blocked).map_err(refuse_switch)?;
+        Ok(json!({"ids": ids.len(), "junk": junk}))
+    })
+    .await
+}

@@ -1,0 +1,84 @@
+//! `/v1/tenants/T/policy`, `…/push` and `…/history`.
+
+use std::{collections::BTreeMap, io::Read, sync::Arc};
+
+use hyper::{Request, StatusCode, body::Incoming, header::CONTENT_TYPE};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{
+    bodies, paths,
+    routes::{Refusal, bad_request, blocking},
+    turns::{self, Turns},
+};
+use crate::{
+    config::{Problem, Role},
+    control::{Control, Note, StoreError},
+    limits, text,
+};
+
+static PUSHES: Turns = Turns::new(limits::UPLOADS, 1);
+
+#[derive(Deserialize)]
+struct Pushed {
+    text: String,
+    models: Option<BTreeMap<String, String>>,
+}
+
+fn unavailable(error: anyhow::Error) -> Refusal {
+    (StatusCode::SERVICE_UNAVAILABLE, format!("{error:#}"))
+}
+
+pub fn read(path: &str, query: &str, control: &Control) -> Result<Value, Refusal> {
+    let (tenant, [version]) =
+        (paths::name("a tenant", path, 2).map_err(bad_request)?, paths::parameters(query, ["version"])?);
+    let version =
+        version.map(|number| number.parse().map_err(|_| bad_request("version must be a whole number"))).transpose()?;
+    let stored = control.read_policy(&tenant, version).map_err(unavailable)?;
+    stored.map(|stored| json!(stored)).ok_or((StatusCode::NOT_FOUND, format!("tenant `{tenant}` has no such policy")))
+}
+
+pub fn history(path: &str, control: &Control) -> Result<Value, Refusal> {
+    let tenant = paths::name("a tenant", path, 2).map_err(bad_request)?;
+    let registry =
+        control.registry().ok_or((StatusCode::NOT_FOUND, "policies are files here, which have no history".into()))?;
+    Ok(json!({"versions": registry.history(&tenant).map_err(unavailable)?}))
+}
+
+pub async fn write(request: Request<Incoming>, control: Arc<Control>, role: Role) -> Result<Value, Refusal> {
+    let (head, body) = request.into_parts();
+    let tenant = paths::name("a tenant", head.uri.path(), 2).map_err(bad_request)?;
+    let turn = PUSHES.take(&tenant, true).await;
+    let body = bodies::read(body, limits::DOCUMENT_BYTES).await?;
+    blocking(move || {
+        let (_turn, [base, message]) =
+            (turn, paths::parameters(head.uri.query().unwrap_or_default(), ["base", "message"])?);
+        let base =
+            base.ok_or_else(|| bad_request("give ?base=STAMP, that of the policy that you changed, or ?base=none"))?;
+        message.iter().try_for_each(|message| text::check_label("the message", message)).map_err(bad_request)?;
+        turns::charge(&control, &tenant, 1)?;
+        let mut written = String::new();
+        text::decoded(body).read_to_string(&mut written).map_err(bad_request)?;
+        let draft =
+            match head.headers.get(CONTENT_TYPE).is_some_and(|it| it.as_bytes().starts_with(b"application/json")) {
+                true => {
+                    serde_json::from_str(&written).map(|Pushed { text, models }| (text, models)).map_err(bad_request)?
+                }
+                false => (written, None),
+            };
+        if draft.0.trim().is_empty() {
+            return Err(bad_request("the policy is empty; to stop a tenant, set `enabled = false`"));
+        }
+        let by = if role == Role::Operator { "the operator, through the API" } else { "the tenant, through the API" };
+        let note = Note { by: by.into(), message: message.unwrap_or_default() };
+        let policy = control.write_policy(&tenant, draft, Some(&*base).filter(|base| *base != "none"), note);
+        let policy = policy.map_err(|failure| match failure {
+            StoreError::Overtaken => (StatusCode::CONFLICT, failure.to_string()),
+            StoreError::Refused(reason) => (StatusCode::UNPROCESSABLE_ENTITY, reason),
+            StoreError::Unreachable(error) => unavailable(error),
+        })?;
+        let warnings = Vec::from_iter(policy.warnings.iter().map(Problem::to_string));
+        Ok(json!({"version": policy.version, "stamp": policy.document.stamp(), "warnings": warnings}))
+    })
+    .await
+}

@@ -1,0 +1,132 @@
+//! `POST /v1/tenants/T/audiences/NAME/import` and `…/delete`.
+//!
+//! Each runs this program's own command in a process of its own. An import may take gigabytes and minutes, and neither
+//! that nor a fault in it then touches the server.
+
+use std::{process::Stdio, sync::Arc};
+
+use http_body_util::BodyExt;
+use hyper::{Request, StatusCode, body::Incoming};
+use rustix::process::{Pid, setpriority_process};
+use serde_json::{Value, json};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    process::{ChildStdin, Command},
+    time::timeout,
+};
+
+use super::{
+    paths,
+    routes::{Refusal, bad_request, blocking},
+    turns::{self, Turns},
+};
+use crate::{
+    control::{Cause, Control},
+    limits,
+};
+
+static UPLOADS: Turns = Turns::new(limits::UPLOADS, 1);
+const REPORT_BYTES: u64 = 1 << 20;
+
+pub async fn import(request: Request<Incoming>, control: Arc<Control>) -> Result<Value, Refusal> {
+    let names = ["mode", "id_type", "column", "force", "remote"];
+    let [mode, id_type, columns, force, remote] = paths::parameters(request.uri().query().unwrap_or_default(), names)?;
+    let mut words = vec!["import".to_owned()];
+    words.extend(
+        mode.map(|mode| format!("--mode={mode}")).into_iter().chain(id_type.map(|it| format!("--id-type={it}"))),
+    );
+    words.extend(columns.iter().flat_map(|columns| columns.split(',')).map(|column| format!("--column={column}")));
+    for (name, value) in [("force", force), ("remote", remote)] {
+        let is_set = value
+            .map_or(Ok(false), |value| value.parse())
+            .map_err(|_| bad_request(format!("{name} must be true or false")))?;
+        words.extend(is_set.then(|| format!("--{name}")));
+    }
+    run(request, control, words, true).await
+}
+
+pub async fn delete(request: Request<Incoming>, control: Arc<Control>) -> Result<Value, Refusal> {
+    run(request, control, vec!["delete".into()], false).await
+}
+
+async fn run(
+    request: Request<Incoming>,
+    control: Arc<Control>,
+    words: Vec<String>,
+    has_file: bool,
+) -> Result<Value, Refusal> {
+    let name = |what, part| paths::name(what, request.uri().path(), part).map_err(bad_request);
+    let (tenant, audience) = (name("a tenant", 2)?, name("an audience", 4)?);
+    turns::charge(&control, &tenant, 1)?;
+    let _turn = UPLOADS.take(&tenant, true).await;
+    let failed =
+        |error: std::io::Error| (StatusCode::INTERNAL_SERVER_ERROR, format!("cannot run the command: {error}"));
+    // That path is this very program, even after an upgrade has replaced its file.
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0("rta-edge").arg("-c").arg(&control.shared.settings.path).arg("audience").args(words);
+    command.arg(format!("--tenant={tenant}")).args(["--", &audience]).args(has_file.then_some("-"));
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+    let mut child = command.spawn().map_err(failed)?;
+    if let Some(pid) = child.id().and_then(|id| Pid::from_raw(id as i32)) {
+        let _ = setpriority_process(Some(pid), 10);
+        // If memory runs out, the kernel is to end the import and not the server.
+        let _ = std::fs::write(format!("/proc/{}/oom_score_adj", pid.as_raw_nonzero()), "1000");
+    }
+    let Some((stdin, (stdout, stderr))) = child.stdin.take().zip(child.stdout.take().zip(child.stderr.take())) else {
+        return Err(failed(std::io::ErrorKind::BrokenPipe.into()));
+    };
+    // It is dropped before `stdin`, and so killed before it could take a body that was cut short for a whole file.
+    let (mut stdin, mut child) = (Some(stdin), child);
+    let (mut said, mut noted) = (Vec::new(), Vec::new());
+    let work = async {
+        tokio::try_join!(
+            feed(request.into_body(), &mut stdin),
+            async { stdout.take(REPORT_BYTES).read_to_end(&mut said).await.map_err(failed) },
+            async { stderr.take(REPORT_BYTES).read_to_end(&mut noted).await.map_err(failed) },
+        )?;
+        child.wait().await.map_err(failed)
+    };
+    let too_slow = (StatusCode::REQUEST_TIMEOUT, format!("it took over {:?}, and was stopped", limits::UPLOAD_TIME));
+    let status = timeout(limits::UPLOAD_TIME, work).await.map_err(|_| too_slow)??;
+    let [said, noted] = [said, noted].map(|text| String::from_utf8_lossy(&text).trim().to_owned());
+    match status.code() {
+        Some(0) => {}
+        Some(1) => return Err((StatusCode::UNPROCESSABLE_ENTITY, noted)),
+        Some(_) => return Err(bad_request(noted.split("\n\n").next().unwrap_or_default())),
+        None => return Err((StatusCode::INTERNAL_SERVER_ERROR, format!("the command ended with {status}"))),
+    }
+    let warnings = Vec::from_iter(noted.lines().filter_map(|line| line.strip_prefix("warning: ")).map(String::from));
+    blocking(move || {
+        let is_watched =
+            control.shared.settings.watch_audiences && control.state().loaded.offered.contains_key(&tenant);
+        let is_in_force =
+            is_watched && control.reload(Cause::Noticed).is_ok_and(|outcome| outcome.applied.contains(&tenant));
+        Ok(json!({"report": said, "warnings": warnings, "is_in_force": is_in_force}))
+    })
+    .await
+}
+
+/// Closes `stdin` only once the body is whole.
+async fn feed(mut body: Incoming, stdin: &mut Option<ChildStdin>) -> Result<(), Refusal> {
+    let (mut bytes, stalled) = (0, |_| (StatusCode::REQUEST_TIMEOUT, "the body stopped arriving".to_owned()));
+    while let Some(frame) = timeout(limits::LIVE_BODY_TIME, body.frame()).await.map_err(stalled)? {
+        let data = frame
+            .map_err(|error| bad_request(format!("the body was cut short: {error}")))?
+            .into_data()
+            .unwrap_or_default();
+        bytes += data.len() as u64;
+        if bytes > limits::UPLOAD_BYTES {
+            return Err((
+                StatusCode::PAYLOAD_TOO_LARGE,
+                format!("an upload may have at most {} bytes", limits::UPLOAD_BYTES),
+            ));
+        }
+        // If the command has given up, the rest is still read: a client that is sending would see a reset in place of
+        // the reason.
+        if let Some(stdin) = stdin {
+            let _ = stdin.write_all(&data).await;
+        }
+    }
+    *stdin = None;
+    Ok(())
+}

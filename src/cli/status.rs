@@ -1,0 +1,77 @@
+use std::{collections::BTreeSet, path::Path};
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+
+use super::{client::Admin, say};
+use crate::{
+    config::{PolicySource, Settings},
+    control::{NodeStatus, RedisClient, Registry, read_nodes},
+    media,
+    text::{one_line, quoted},
+};
+
+/// A node says that it is alive every second.
+pub const SILENCE_S: i64 = 10;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    admin: Admin,
+}
+
+pub fn run(config: &Path, Arguments { json, admin }: Arguments) -> Result<()> {
+    let fleet = Settings::load(config, &media::protocols())
+        .ok()
+        .filter(|it| it.policies == PolicySource::Redis && !admin.is_given());
+    let (nodes, heads) = match fleet {
+        Some(settings) => {
+            let client = RedisClient::start(&settings)?;
+            (read_nodes(client.board())?, Some(Registry(client.board()).heads()?))
+        }
+        None => (vec![(serde_json::from_value::<NodeStatus>(admin.call("GET", config, "/v1/status")?)?, 0)], None),
+    };
+    let (mut lines, mut faults) = (Vec::new(), usize::from(nodes.is_empty()));
+    for (node, silence_s) in &nodes {
+        let source = if node.policy_source == PolicySource::Redis { "Redis" } else { "its own files" };
+        let silence = if *silence_s >= SILENCE_S { format!("; SILENT for {silence_s} s") } else { String::new() };
+        faults += usize::from(!silence.is_empty());
+        lines.push(format!("node {}: rta-edge {}, policies from {source}{silence}", quoted(&node.node), node.version));
+        let latest = heads.iter().flatten().filter(|(_, head)| head.stamp.is_some()).map(|(tenant, _)| tenant);
+        for tenant in BTreeSet::from_iter(node.policies.keys().chain(latest)) {
+            let policy = node.policies.get(tenant).cloned().unwrap_or_default();
+            let version = policy.version.map(|version| format!("version {version}, ")).unwrap_or_default();
+            let mut line = match (&policy.stamp, &policy.audiences_stamp) {
+                (None, _) => "no policy in force".into(),
+                (Some(stamp), None) => format!("{version}policy {stamp}, no imported audiences"),
+                (Some(stamp), Some(audiences)) => {
+                    format!("{version}policy {stamp}, audiences {audiences} of {} ids", policy.ids)
+                }
+            };
+            let lag = heads.as_ref().and_then(|heads| match heads.get(tenant) {
+                None => Some("; NOT IN REDIS, so push it again".into()),
+                Some(head) if head.stamp != policy.stamp => Some(format!("; BEHIND version {}", head.version)),
+                Some(_) => None,
+            });
+            faults += usize::from(lag.is_some() || node.refused.contains_key(tenant));
+            line.extend(lag);
+            lines.push(format!("  tenant {}: {line}", quoted(tenant)));
+            lines.extend(
+                node.refused.get(tenant).into_iter().flat_map(|it| it.lines()).map(|it| format!("    refused: {it}")),
+            );
+        }
+        lines.extend(node.paused.iter().map(|pause| format!("  paused: {pause}")));
+    }
+    match json {
+        true => say(json!(Vec::from_iter(
+            nodes.iter().map(|(node, silence_s)| json!({"status": node, "silent_s": silence_s}))
+        ))),
+        false => lines.iter().for_each(|line| say(one_line(line))),
+    }
+    ensure!(!nodes.is_empty(), "no node has reported to this Redis, under this prefix");
+    ensure!(faults == 0, "not every node is alive and runs every latest policy");
+    Ok(())
+}

@@ -1,0 +1,155 @@
+//! Who may use the admin API, and how much each tenant may have: `[admin] token`, `[tenants.NAME]` and `[quotas]`.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    net::SocketAddr,
+    path::Path,
+};
+
+use ring::digest::{SHA256, digest};
+use serde::Deserialize;
+use toml::{Spanned, Value};
+
+use super::{Secret, settings::within, source::Source};
+use crate::{limits, text};
+
+#[derive(Debug, Default)]
+pub struct Access {
+    pub operator_tokens: Vec<Secret>,
+    tenants: BTreeMap<String, (Vec<Secret>, Quotas)>,
+    usual_quotas: Quotas,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, serde::Serialize)]
+pub struct Quotas {
+    pub max_ids: Option<u64>,
+    pub max_strategies: Option<u64>,
+    pub max_writes_per_s: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Role {
+    Operator,
+    Tenant(String),
+}
+
+/// By their hashes, so that the time a lookup takes says nothing of them. Empty if none is needed.
+pub struct Tokens(HashMap<Vec<u8>, Role>);
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [tenants.NAME] or [quotas] table")]
+pub(super) struct TenantFile {
+    token: Option<Spanned<Value>>,
+    max_ids: Option<Spanned<u64>>,
+    max_strategies: Option<Spanned<u64>>,
+    max_writes_per_s: Option<Spanned<u64>>,
+}
+
+impl TenantFile {
+    fn quotas(&self, source: &mut Source, usual: Quotas) -> Quotas {
+        let mut quota = |written: &Option<Spanned<u64>>| within(source, written.clone(), limits::QUOTA);
+        Quotas {
+            max_ids: quota(&self.max_ids).or(usual.max_ids),
+            max_strategies: quota(&self.max_strategies).or(usual.max_strategies),
+            max_writes_per_s: quota(&self.max_writes_per_s).or(usual.max_writes_per_s),
+        }
+    }
+}
+
+impl Quotas {
+    pub fn check_ids(self, tenant: &str, ids: u64) -> Result<(), String> {
+        check_quota(tenant, ("max_ids", self.max_ids), ids, "ids in its imported and remote audiences")
+    }
+
+    pub fn check_strategies(self, tenant: &str, strategies: usize) -> Result<(), String> {
+        check_quota(tenant, ("max_strategies", self.max_strategies), strategies as u64, "strategies")
+    }
+}
+
+fn check_quota(tenant: &str, (key, most): (&str, Option<u64>), amount: u64, what: &str) -> Result<(), String> {
+    match most.filter(|&most| amount > most) {
+        Some(most) => Err(format!("tenant `{tenant}` would have {amount} {what}, and its quota {key} is {most}")),
+        None => Ok(()),
+    }
+}
+
+impl Access {
+    pub(super) fn check(
+        source: &mut Source,
+        operator: &Option<Spanned<Value>>,
+        tenants: &BTreeMap<Spanned<String>, TenantFile>,
+        usual: &TenantFile,
+        folder: &Path,
+    ) -> Self {
+        if let Some(token) = &usual.token {
+            source.error(token, "a token belongs to one tenant; put it under [tenants.NAME]");
+        }
+        let usual_quotas = usual.quotas(source, Quotas::default());
+        let operator_tokens = Secret::check_all(source, "token", operator, folder);
+        let tenant = |(name, file): (&Spanned<String>, &TenantFile)| {
+            source.accept(name, text::check_name("a tenant", name.get_ref()));
+            if let Some(token) = file.token.as_ref().filter(|_| operator.is_none()) {
+                source.error(token, "with no `token` under [admin] anyone is the operator; set that too");
+            }
+            let tokens = Secret::check_all(source, "token", &file.token, folder);
+            (name.get_ref().clone(), (tokens, file.quotas(source, usual_quotas)))
+        };
+        Self { tenants: tenants.iter().map(tenant).collect(), operator_tokens, usual_quotas }
+    }
+
+    pub fn quotas(&self, tenant: &str) -> Quotas {
+        self.tenants.get(tenant).map_or(self.usual_quotas, |(_, quotas)| *quotas)
+    }
+
+    /// For an admin listener on this address. A tenant's token that cannot be used shuts out that tenant alone, and
+    /// the reasons for those come too.
+    pub fn read_tokens(&self, listen: SocketAddr) -> Result<(Tokens, Vec<String>), String> {
+        if self.operator_tokens.is_empty() && !listen.ip().to_canonical().is_loopback() {
+            return Err(format!(
+                "the admin listener on {listen} can be reached from other machines, so it needs a token; under \
+                 [admin], set token = {{ file = \"PATH\" }}, or listen on 127.0.0.1"
+            ));
+        }
+        let (mut tokens, mut faults) = (HashMap::new(), Vec::new());
+        for secret in &self.operator_tokens {
+            let hash = hash_of(secret).map_err(|fault| format!("cannot use the token under [admin]: {fault}"))?;
+            tokens.insert(hash, Role::Operator);
+        }
+        for (tenant, secret) in self.tenants.iter().flat_map(|(name, it)| it.0.iter().map(move |secret| (name, secret)))
+        {
+            let role = Role::Tenant(tenant.clone());
+            match hash_of(secret).map(|hash| tokens.insert(hash, role.clone())) {
+                Ok(Some(other)) if other != role => {
+                    return Err(format!("tenant `{tenant}` has the same token as another, or as the operator"));
+                }
+                Ok(_) => {}
+                Err(fault) => faults.push(format!("cannot use the token of tenant `{tenant}`: {fault}")),
+            }
+        }
+        Ok((Tokens(tokens), faults))
+    }
+}
+
+fn hash_of(secret: &Secret) -> Result<Vec<u8>, String> {
+    let token = secret.read()?;
+    if token.len() < limits::LEAST_TOKEN_BYTES || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+        let least = limits::LEAST_TOKEN_BYTES;
+        return Err(format!(
+            "it must have at least {least} ASCII characters and no space; `openssl rand -hex 16` makes one"
+        ));
+    }
+    Ok(digest(&SHA256, token.as_bytes()).as_ref().into())
+}
+
+impl Tokens {
+    pub fn are_needed(&self) -> bool {
+        !self.0.is_empty()
+    }
+
+    pub fn role(&self, token: Option<&str>) -> Option<Role> {
+        if !self.are_needed() {
+            return Some(Role::Operator);
+        }
+        self.0.get(digest(&SHA256, token?.as_bytes()).as_ref()).cloned()
+    }
+}

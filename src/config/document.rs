@@ -1,0 +1,109 @@
+//! A policy as text, wherever it is kept.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    io::{self, Write},
+    os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use serde::{Deserialize, Serialize};
+use toml::{Table, Value};
+
+use super::{Model, Problem, source::Source};
+use crate::device::Digest;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Document {
+    pub text: String,
+    /// By file name.
+    #[serde(default)]
+    pub models: BTreeMap<String, String>,
+}
+
+/// A policy that is to be checked.
+#[derive(Clone, Debug)]
+pub struct Proposal {
+    /// Where to read it or, if it is given, what messages call it.
+    pub path: PathBuf,
+    pub document: Option<Arc<Document>>,
+    /// Its number in Redis.
+    pub version: Option<u64>,
+}
+
+impl Proposal {
+    pub fn file(path: impl Into<PathBuf>) -> Self {
+        Self { path: path.into(), document: None, version: None }
+    }
+
+    pub fn given(tenant: &str, document: Arc<Document>, version: Option<u64>) -> Self {
+        let number = version.map(|version| format!("@{version}")).unwrap_or_default();
+        Self { path: format!("{tenant}{number}.toml").into(), document: Some(document), version }
+    }
+
+    pub(super) fn source(&self) -> Result<Source, Problem> {
+        self.document
+            .as_ref()
+            .map_or_else(|| Source::read(&self.path), |it| Source::of_text(&self.path, it.text.clone()))
+    }
+
+    pub(super) fn model_source(&self, name: &str, path: &Path) -> Result<Source, Problem> {
+        let Some(document) = &self.document else { return Source::read(path) };
+        let text =
+            document.models.get(name).ok_or_else(|| Problem::of_file(path, "no such model came with the policy"))?;
+        Source::of_text(path, text.clone())
+    }
+}
+
+impl Document {
+    /// Without its models.
+    pub fn read(path: &Path) -> Result<Self, Problem> {
+        Source::read(path).map(|source| Self { text: source.text, models: BTreeMap::new() })
+    }
+
+    /// The same for equal documents, on any node.
+    pub fn stamp(&self) -> String {
+        let parts = [&self.text].into_iter().chain(self.models.iter().flat_map(|(name, text)| [name, text]));
+        let digests = String::from_iter(parts.map(|part| Digest::of(part).to_string()));
+        Digest::of(digests).to_string()[..12].into()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.text.len() + self.models.values().map(String::len).sum::<usize>()
+    }
+
+    /// For a terminal or a build's log. A key that has changed still shows as a change.
+    pub fn text_without_keys(&self) -> String {
+        let table: Table = self.text.parse().unwrap_or_default();
+        let partners = table.get("partners").and_then(Value::as_table).into_iter().flat_map(Table::values);
+        let lists = partners.filter_map(|partner| partner.get("keys")).chain(table.get("track_keys"));
+        let keys = lists.filter_map(Value::as_array).flatten().filter_map(Value::as_str);
+        keys.fold(self.text.clone(), |text, key| {
+            let mask = format!("<key {}>", &Digest::of(key).to_string()[..2]);
+            [format!("\"{key}\""), format!("'{key}'"), Value::from(key).to_string()]
+                .iter()
+                .fold(text, |text, it| text.replace(it, &mask))
+        })
+    }
+
+    /// As files that read back as this. The policy's is replaced last, and each in one step.
+    pub fn write(&self, path: &Path) -> io::Result<()> {
+        for (name, text) in &self.models {
+            replace(&Model::path(path, name).map_err(io::Error::other)?, text)?;
+        }
+        replace(path, &self.text)
+    }
+}
+
+fn replace(path: &Path, text: &str) -> io::Result<()> {
+    let folder = path.parent().unwrap_or(Path::new("."));
+    fs::create_dir_all(folder)?;
+    // A policy may hold keys. The draft's name starts with a dot, so a load passes over it.
+    let create = |draft: &Path| fs::File::options().write(true).create_new(true).mode(0o640).open(draft);
+    let mut draft = tempfile::Builder::new().make_in(folder, create)?;
+    draft.write_all(text.as_bytes())?;
+    draft.as_file().sync_all()?;
+    draft.persist(path).map(drop).map_err(|failure| failure.error)
+}

@@ -1,0 +1,101 @@
+//! Reads and replaces a tenant's policy through a running server, in whichever source it has.
+
+use std::{cell::LazyCell, collections::BTreeMap, sync::Arc};
+
+use anyhow::{Context, anyhow};
+use serde::Serialize;
+
+use super::{
+    Cause, Control,
+    fleet::{Note, Registry, StoreError, policy_board},
+    load::{claims, taken},
+    reload::on_a_loading_thread,
+    remote,
+};
+use crate::{
+    config::{Document, Policy, Proposal},
+    limits,
+    store::redis::Board,
+};
+
+#[derive(Serialize)]
+pub struct Stored {
+    /// `None` for a file.
+    pub version: Option<u64>,
+    pub stamp: String,
+    #[serde(flatten)]
+    pub document: Document,
+}
+
+impl Control {
+    /// `None` where policies are files.
+    pub fn registry(&self) -> Option<Registry<'_>> {
+        let board = policy_board(&self.shared.store, &self.shared.settings)?;
+        Some(Registry(Board { patience: limits::START_WAIT, ..board }))
+    }
+
+    /// The latest, or the one asked for.
+    pub fn read_policy(&self, tenant: &str, version: Option<u64>) -> anyhow::Result<Option<Stored>> {
+        let stored = |document: Document, version| Stored { version, stamp: document.stamp(), document };
+        if let Some(registry) = self.registry() {
+            let version = version.map_or_else(|| registry.head(tenant).map(|head| head.version), Ok)?;
+            return Ok(registry.document(tenant, version)?.map(|document| stored(document, Some(version))));
+        }
+        let path = self.shared.settings.policy_path(tenant);
+        if version.is_some() || !path.try_exists()? {
+            return Ok(None);
+        }
+        let models =
+            self.state().loaded.tenants.get(tenant).map(|it| it.policy.document.models.clone()).unwrap_or_default();
+        Ok(Some(stored(Document { models, ..Document::read(&path).map_err(|problem| anyhow!("{problem}"))? }, None)))
+    }
+
+    /// `base` is the stamp of the policy that this one was made from. With no `models`, that one's are kept. Returns
+    /// once it is in force on this node.
+    pub fn write_policy(
+        &self,
+        tenant: &str,
+        (text, models): Draft,
+        base: Option<&str>,
+        note: Note,
+    ) -> Result<Policy, StoreError> {
+        let (_turn, settings, registry) = (self.one_edit_at_a_time.lock(), &self.shared.settings, self.registry());
+        let head = registry.as_ref().map(|registry| registry.head(tenant)).transpose()?;
+        let current = self.read_policy(tenant, head.as_ref().map(|head| head.version))?;
+        if current.as_ref().map(|current| current.stamp.as_str()) != base {
+            return Err(StoreError::Overtaken);
+        }
+        let models = models.or(current.map(|current| current.document.models)).unwrap_or_default();
+        let mut policy = self.vet(tenant, &Proposal::given(tenant, Arc::new(Document { text, models }), None))?;
+        if let Some((registry, head)) = registry.zip(head) {
+            policy.version = Some(registry.store(tenant, Some(&policy), &head, note, settings)?);
+            self.follower.lock().refresh(registry.0)?;
+        } else {
+            policy.document.write(&settings.policy_path(tenant)).context("cannot write to tenants_dir")?;
+        }
+        let outcome = self
+            .reload(Cause::Edited(tenant))
+            .map_err(|reason| anyhow!("it is stored, but not in force here: {reason}"))?;
+        match outcome.refused.contains_key(tenant) {
+            true => Err(anyhow!("it is stored, but this node has refused it; see /v1/status").into()),
+            false => Ok(policy),
+        }
+    }
+
+    fn vet(&self, tenant: &str, proposal: &Proposal) -> Result<Policy, StoreError> {
+        let (settings, loaded) = (&self.shared.settings, self.state().loaded);
+        let read = || {
+            let catalog = || remote::catalog_for_serving(&self.shared.store, settings);
+            loaded.surroundings.read_tenant(tenant, proposal, settings, &LazyCell::new(catalog))
+        };
+        let policy = on_a_loading_thread(read).map_err(StoreError::Refused)?.policy;
+        let is_anothers = |(claim, _): &(_, usize)| loaded.owners.of(claim).is_some_and(|owner| owner != tenant);
+        let anothers = claims(&policy, settings).find(is_anothers);
+        anothers
+            .map_or(Ok(()), |claim| Err(StoreError::Refused(taken(&policy, claim, "another tenant"))))
+            .map(|()| policy)
+    }
+}
+
+/// A policy's text, and its models.
+pub type Draft = (String, Option<BTreeMap<String, String>>);

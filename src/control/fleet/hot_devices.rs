@@ -1,0 +1,91 @@
+//! A round of the census: from the workers' sightings, by way of the other nodes' reports, to the watchlist.
+
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+
+use super::board;
+use crate::{
+    config::HotSettings,
+    control::Control,
+    device::DigestKey,
+    hot::{Census, Rates},
+    store::redis::Board,
+};
+
+pub const CENSUS_INTERVAL: Duration = Duration::from_millis(500);
+const HASH: &str = "hot";
+/// A report that has not changed for this long is a dead node's. Only our own clock is needed to tell.
+const STALE_TIME: Duration = Duration::from_secs(2);
+const DELETED_AFTER: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+pub struct Hottest {
+    pub rates: Rates,
+    pub nodes: usize,
+}
+
+pub struct CensusTaker {
+    census: Census,
+    /// Two processes have one node's name during a takeover.
+    field: String,
+    round: u32,
+    /// For each other report, its round and since when it has had that. It counts once it has been seen to change.
+    seen: HashMap<String, ([u8; 4], Instant, bool)>,
+}
+
+impl CensusTaker {
+    pub fn new(settings: HotSettings) -> Self {
+        let (census, field) =
+            (Census::new(settings.rate as f32, Instant::now()), format!("{:016x}", fastrand::u64(..)));
+        Self { census, field, round: 0, seen: HashMap::new() }
+    }
+
+    /// Without Redis, a node goes by its own counts.
+    pub fn take(&mut self, control: &Control) -> Result<()> {
+        let lists = control.shared.sightings.iter().map(|list| {
+            let spare = Vec::with_capacity(list.lock().len() * 3 / 2);
+            std::mem::replace(&mut *list.lock(), spare)
+        });
+        self.census.count(Vec::from_iter(lists).concat(), Instant::now());
+        let mut reports = vec![self.census.report()];
+        let shared = board(&control.shared.store).map_or(Ok(()), |board| self.exchange(&mut reports, board));
+        if self.census.judge(&reports, Instant::now()) {
+            control.publish_hot(self.census.flagged().map(DigestKey::fingerprint).collect());
+        }
+        control.hottest.store(Hottest { rates: self.census.hottest.clone(), nodes: reports.len() }.into());
+        shared.map_err(|error| error.context("cannot share the counts of hot devices"))
+    }
+
+    fn exchange(&mut self, reports: &mut Vec<Rates>, board: Board) -> Result<()> {
+        self.round = self.round.wrapping_add(1);
+        let entries =
+            reports[0].iter().flat_map(|(device, rate)| device.0.to_be_bytes().into_iter().chain(rate.to_be_bytes()));
+        board.set(HASH, &self.field, &Vec::from_iter(self.round.to_be_bytes().into_iter().chain(entries)))?;
+        let (mut others, now) = (board.get_all(HASH)?, Instant::now());
+        others.remove(&self.field);
+        self.seen.retain(|field, _| others.contains_key(field));
+        for (field, bytes) in others {
+            let Some((round, entries)) = bytes.split_first_chunk() else { continue };
+            let seen = self.seen.entry(field.clone()).or_insert((*round, now, false));
+            if seen.0 != *round {
+                *seen = (*round, now, true);
+            }
+            if seen.2 && now - seen.1 < STALE_TIME {
+                let entry = |bytes: &[u8; 20]| {
+                    Some((
+                        DigestKey(u128::from_be_bytes(*bytes.first_chunk()?)),
+                        f32::from_be_bytes(*bytes.last_chunk()?),
+                    ))
+                };
+                reports.push(entries.as_chunks().0.iter().filter_map(entry).collect());
+            } else if now - seen.1 > DELETED_AFTER {
+                board.delete(HASH, &field)?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,112 @@
+//! A set that any node may change, and that all come to agree on: the pauses, and the blocked ids.
+//!
+//! A change is in force on its own node at once, whatever state Redis is in, and is kept apart until Redis has it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io,
+    path::Path,
+    sync::Arc,
+};
+
+use anyhow::{Context, Result, bail};
+use serde::{Serialize, de::DeserializeOwned};
+
+use crate::{control::saved, store::redis::Board};
+
+const HASH: &str = "lists";
+const TRIES: usize = 20;
+
+#[derive(Clone)]
+pub struct List<T> {
+    /// Of its files, and of its topic.
+    name: &'static str,
+    pub items: Arc<BTreeSet<T>>,
+    /// Whether each is to be in the set. `None` if the list is this node's alone.
+    unshared: Option<Arc<BTreeMap<T, bool>>>,
+    /// Of what Redis had when last asked.
+    token: Option<String>,
+}
+
+/// What Redis has, now that it has been told of these changes.
+pub struct Agreed<T> {
+    items: BTreeSet<T>,
+    told: Arc<BTreeMap<T, bool>>,
+    token: String,
+}
+
+fn apply<T: Ord + Clone>(changes: &BTreeMap<T, bool>, items: &mut BTreeSet<T>) {
+    for (item, &is_in) in changes {
+        _ = if is_in { items.insert(item.clone()) } else { items.remove(item) };
+    }
+}
+
+impl<T: Ord + Clone + Serialize + DeserializeOwned> List<T> {
+    pub fn read(name: &'static str, data_dir: &Path, is_shared: bool) -> Result<Self> {
+        let path = data_dir.join(format!("{name}.json"));
+        let remedy = || format!("cannot read {}; deleting it undoes all that it lists", path.display());
+        let items: BTreeSet<T> = saved::read(&path).with_context(remedy)?.unwrap_or_default();
+        // With no such file the node has not shared the list before, and brings all of it.
+        let unshared = saved::read::<Vec<_>>(&path.with_extension("unshared")).ok().flatten();
+        let unshared = unshared.unwrap_or_else(|| items.iter().map(|item| (item.clone(), true)).collect());
+        Ok(Self {
+            name,
+            items: items.into(),
+            unshared: is_shared.then(|| Arc::new(unshared.into_iter().collect())),
+            token: None,
+        })
+    }
+
+    pub fn save(&self, data_dir: &Path) -> io::Result<()> {
+        let path = data_dir.join(format!("{}.json", self.name));
+        match &self.unshared {
+            Some(unshared) => saved::write(&path.with_extension("unshared"), &Vec::from_iter(unshared.iter()))?,
+            None => drop(std::fs::remove_file(path.with_extension("unshared"))),
+        }
+        saved::write(&path, &*self.items)
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.unshared.is_some()
+    }
+
+    pub fn change(&mut self, changes: BTreeMap<T, bool>) {
+        apply(&changes, Arc::make_mut(&mut self.items));
+        self.unshared.iter_mut().for_each(|unshared| Arc::make_mut(unshared).extend(changes.clone()));
+    }
+
+    /// Tells Redis of the changes, and reads it. `None` if there is no news either way. Call it on a clone, so that the
+    /// list can be changed meanwhile.
+    pub fn agree(&self, board: Board) -> Result<Option<Agreed<T>>> {
+        let Some(told) = self.unshared.clone() else { return Ok(None) };
+        for _ in 0..TRIES {
+            let token = board.token(self.name)?;
+            if told.is_empty() && (Some(&token) == self.token.as_ref() || token.is_empty() && self.items.is_empty()) {
+                return Ok(None);
+            }
+            let stored: Option<BTreeSet<T>> =
+                board.get(HASH, self.name)?.and_then(|json| serde_json::from_slice(&json).ok());
+            // A Redis that has lost the list is given it again.
+            let mut items = stored.clone().unwrap_or_else(|| BTreeSet::clone(&self.items));
+            apply(&told, &mut items);
+            let change = (HASH.into(), self.name.into(), serde_json::to_string(&items)?);
+            let token = if stored.as_ref() == Some(&items) {
+                Some(token)
+            } else {
+                board.commit(self.name, &token, &[change])?
+            };
+            if let Some(token) = token {
+                return Ok(Some(Agreed { items, told, token }));
+            }
+        }
+        bail!("other nodes keep changing it")
+    }
+
+    pub fn adopt(&mut self, Agreed { mut items, told, token }: Agreed<T>) {
+        if let Some(unshared) = &mut self.unshared {
+            Arc::make_mut(unshared).retain(|item, is_in| told.get(item) != Some(is_in));
+            apply(unshared, &mut items);
+        }
+        (self.items, self.token) = (items.into(), Some(token));
+    }
+}

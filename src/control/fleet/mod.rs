@@ -1,0 +1,36 @@
+//! What the nodes of a fleet share through Redis: policies, pauses, blocked and hot devices, and their own status.
+
+mod follower;
+mod hot_devices;
+mod list;
+mod registry;
+mod status;
+
+use std::time::Duration;
+
+pub use follower::Follower;
+pub use hot_devices::Hottest;
+pub(super) use hot_devices::{CENSUS_INTERVAL, CensusTaker};
+pub use list::List;
+pub use registry::{Head, Note, Registry, StoreError, Version};
+pub(super) use status::Reporter;
+pub use status::{NodeStatus, read_nodes};
+
+use crate::{
+    config::{PolicySource, Settings},
+    store::{Store, redis::Board},
+};
+
+/// How often a node looks for changes. With a load, it is what a push takes to be in force.
+pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(250);
+const PATIENCE: Duration = Duration::from_millis(500);
+
+/// `None` with the embedded store.
+pub fn board(store: &Store) -> Option<Board<'_>> {
+    store.redis().map(|cluster| Board { cluster, patience: PATIENCE })
+}
+
+/// `None` unless policies come from Redis.
+pub fn policy_board<'a>(store: &'a Store, settings: &Settings) -> Option<Board<'a>> {
+    board(store).filter(|_| settings.policies == PolicySource::Redis)
+}

@@ -1,0 +1,141 @@
+//! The versions of every tenant's policy in Redis.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, anyhow};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use crate::{
+    config::{Document, Policy, Settings},
+    control::load::{Claim, claims, taken},
+    limits,
+    store::{redis::Board, unix_now},
+};
+
+pub(super) const TOPIC: &str = "policies";
+const HEADS: &str = "heads";
+/// Each is lost only to another tenant's push that lands in the same millisecond or so.
+const TRIES: usize = 100;
+
+/// A tenant's latest version.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Head {
+    pub version: u64,
+    /// `None` if there has been no policy, or that version deleted it.
+    pub stamp: Option<String>,
+    ids: Vec<Claim>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Version {
+    pub version: u64,
+    pub stamp: Option<String>,
+    pub pushed_at: i64,
+    #[serde(flatten)]
+    pub note: Note,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Note {
+    pub by: String,
+    pub message: String,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error(
+        "someone else has changed the policy meanwhile, so nothing was stored; look at their change, and try again"
+    )]
+    Overtaken,
+    #[error("{0}")]
+    Refused(String),
+    #[error("{0:#}")]
+    Unreachable(#[from] anyhow::Error),
+}
+
+pub struct Registry<'a>(pub Board<'a>);
+
+fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
+    // The parser's message could quote a policy's keys.
+    serde_json::from_slice(json).map_err(|_| anyhow!("a policy's record in Redis is damaged"))
+}
+
+impl Registry<'_> {
+    /// A tenant whose record is damaged is left out, so that the others can still change.
+    pub fn heads(&self) -> Result<BTreeMap<String, Head>> {
+        let all = self.0.get_all(HEADS)?.into_iter();
+        Ok(all.filter_map(|(tenant, json)| Some((tenant, parse(&json).ok()?))).collect())
+    }
+
+    pub fn head(&self, tenant: &str) -> Result<Head> {
+        Ok(self.0.get(HEADS, tenant)?.and_then(|json| parse(&json).ok()).unwrap_or_default())
+    }
+
+    /// `None` if it is not kept, or was a deletion.
+    pub fn document(&self, tenant: &str, version: u64) -> Result<Option<Document>> {
+        Ok(self.0.get(&format!("documents:{tenant}"), &version.to_string())?.and_then(|json| parse(&json).ok()))
+    }
+
+    /// The latest first.
+    pub fn history(&self, tenant: &str) -> Result<Vec<Version>> {
+        let all = self.0.get_all(&format!("history:{tenant}"))?;
+        let mut versions: Vec<Version> = all.values().map(|json| parse(json)).collect::<Result<_>>()?;
+        versions.sort_by_key(|version| std::cmp::Reverse(version.version));
+        Ok(versions)
+    }
+
+    /// Makes the policy, or its absence, the version after `base`, unless there is one already. Returns its number.
+    pub fn store(
+        &self,
+        tenant: &str,
+        policy: Option<&Policy>,
+        base: &Head,
+        note: Note,
+        settings: &Settings,
+    ) -> Result<u64, StoreError> {
+        let (version, stamp) = (base.version + 1, policy.map(|policy| policy.document.stamp()));
+        let wanted =
+            || policy.into_iter().flat_map(|policy| claims(policy, settings).map(move |claim| (policy, claim)));
+        let head = Head { version, stamp: stamp.clone(), ids: wanted().map(|(_, (claim, _))| claim).collect() };
+        let (documents, history) = (format!("documents:{tenant}"), format!("history:{tenant}"));
+        let forgotten = version.saturating_sub(limits::POLICY_VERSIONS).to_string();
+        let changes = [
+            (HEADS.into(), tenant.into(), json(&head)?),
+            (
+                documents.clone(),
+                version.to_string(),
+                policy.map(|it| json(&*it.document)).transpose()?.unwrap_or_default(),
+            ),
+            (history.clone(), version.to_string(), json(&Version { version, stamp, pushed_at: unix_now(), note })?),
+            (documents, forgotten.clone(), String::new()),
+            (history, forgotten, String::new()),
+        ];
+        // One token stands for all tenants, so that two cannot take one id at the same moment.
+        for _ in 0..TRIES {
+            let (token, mut heads) = (self.0.token(TOPIC)?, self.heads()?);
+            match heads.remove(tenant).unwrap_or_default() {
+                // An earlier try went through after all, or another push of the same has.
+                latest if latest == head => return Ok(version),
+                latest if latest != *base => return Err(StoreError::Overtaken),
+                _ => {}
+            }
+            let others = std::collections::HashSet::<_>::from_iter(heads.values().flat_map(|head| &head.ids));
+            if let Some((policy, claim)) = wanted().find(|(_, (claim, _))| others.contains(claim)) {
+                return Err(StoreError::Refused(taken(policy, claim, "another tenant")));
+            }
+            if self
+                .0
+                .commit(TOPIC, &token, &changes)
+                .context("it may have been stored; see `policy history`")?
+                .is_some()
+            {
+                return Ok(version);
+            }
+        }
+        Err(anyhow!("too many other policies are being pushed; try again").into())
+    }
+}
+
+fn json(value: &impl Serialize) -> Result<String> {
+    Ok(serde_json::to_string(value)?)
+}

@@ -1,0 +1,125 @@
+//! What a node says of itself: on its admin listener and, where policies come from Redis, there.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    config::{PolicySource, Proposal, Quotas},
+    control::Control,
+    decide::Pause,
+    store::{redis::Board, unix_now},
+};
+
+const NODES: &str = "nodes";
+/// Apart from the status, which may be long and seldom changes.
+const HEARD_AT: &str = "heard";
+const FORGOTTEN_AFTER_S: i64 = 86_400;
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct NodeStatus {
+    pub node: String,
+    pub version: String,
+    pub policy_source: PolicySource,
+    /// Those in force.
+    pub tenants: Vec<String>,
+    pub refused: BTreeMap<String, String>,
+    pub paused: BTreeSet<Pause>,
+    pub policies: BTreeMap<String, PolicyStatus>,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct PolicyStatus {
+    /// Of the policy in force.
+    pub version: Option<u64>,
+    pub stamp: Option<String>,
+    /// The latest that the node has tried.
+    pub offered_version: Option<u64>,
+    /// Of the index in force. Copies of one index have the same.
+    pub audiences_stamp: Option<String>,
+    pub ids: u64,
+    pub quotas: Quotas,
+}
+
+impl Control {
+    pub fn status(&self) -> NodeStatus {
+        let (state, settings) = (self.state(), &self.shared.settings);
+        let policy = |(name, offered): (&String, &Proposal)| {
+            let in_force = state.loaded.tenants.get(name).map(|tenant| PolicyStatus {
+                version: tenant.policy.version,
+                stamp: Some(tenant.policy.document.stamp()),
+                audiences_stamp: tenant.index.stamp(),
+                ids: tenant.index.current_ids(),
+                ..PolicyStatus::default()
+            });
+            let quotas = state.loaded.surroundings.access.quotas(name);
+            (name.clone(), PolicyStatus { offered_version: offered.version, quotas, ..in_force.unwrap_or_default() })
+        };
+        NodeStatus {
+            node: settings.node_name.clone(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            policy_source: settings.policies,
+            tenants: state.loaded.tenants.keys().cloned().collect(),
+            refused: state.loaded.outcome.refused.clone(),
+            paused: BTreeSet::clone(&state.pauses.items),
+            policies: state.loaded.offered.iter().map(policy).collect(),
+        }
+    }
+}
+
+impl NodeStatus {
+    pub fn keep_only(&mut self, tenant: &str) {
+        self.tenants.retain(|name| name == tenant);
+        self.policies.retain(|name, _| name == tenant);
+        self.refused.retain(|name, _| name == tenant);
+        for other in self.refused.values_mut().filter(|reason| reason.contains("is used twice on channel")) {
+            if let Some((start, rest)) = other.rsplit_once(": tenant `") {
+                *other = format!("{start}: another tenant{}", rest.split_once('`').map_or("", |(_, end)| end));
+            }
+        }
+        self.paused.retain(|pause| match pause {
+            Pause::Strategy { tenant: its, .. } | Pause::Tenant { tenant: its } => its == tenant,
+            Pause::Channel { .. } => true,
+        });
+    }
+}
+
+#[derive(Default)]
+pub struct Reporter {
+    /// The plan's generation and the pauses that Redis has been told of.
+    told: Option<(u32, BTreeSet<Pause>)>,
+    heard_at: i64,
+}
+
+impl Reporter {
+    pub fn report(&mut self, control: &Control, board: Board) -> Result<()> {
+        let (name, now) = (&control.shared.settings.node_name, unix_now());
+        if std::mem::replace(&mut self.heard_at, now) != now && board.set(HEARD_AT, name, now.to_string().as_bytes())? {
+            self.told = None;
+        }
+        let news = Some((control.shared.snapshot.load().generation, BTreeSet::clone(&control.state().pauses.items)));
+        if news != self.told {
+            board.set(NODES, name, &serde_json::to_vec(&control.status())?)?;
+            self.told = news;
+        }
+        Ok(())
+    }
+
+    pub fn sign_off(name: &str, board: Board) -> Result<()> {
+        board.delete(HEARD_AT, name).and_then(|()| board.delete(NODES, name))
+    }
+}
+
+/// Each node, and how many seconds ago it was last heard from.
+pub fn read_nodes(board: Board) -> Result<Vec<(NodeStatus, i64)>> {
+    let (heard_at, mut nodes) = (board.get_all(HEARD_AT)?, Vec::new());
+    for (name, json) in board.get_all(NODES)? {
+        let heard_at = heard_at.get(&name).and_then(|time| str::from_utf8(time).ok()?.parse().ok()).unwrap_or(0);
+        match (serde_json::from_slice(&json), unix_now() - heard_at) {
+            (_, FORGOTTEN_AFTER_S..) => Reporter::sign_off(&name, board)?,
+            (status, silence_s) => nodes.extend(status.ok().map(|status| (status, silence_s))),
+        }
+    }
+    Ok(nodes)
+}

@@ -1,0 +1,61 @@
+//! The policies and indexes that are on this node's disk.
+
+use std::{collections::BTreeMap, fs, io, os::unix::fs::MetadataExt, path::PathBuf};
+
+use super::{Loaded, Proposals};
+use crate::{
+    audience::index,
+    config::{PolicySource, Proposal, Settings},
+    control::saved,
+};
+
+/// For each tenant that has an index, numbers that change when its file does.
+pub type IndexStamps = BTreeMap<String, (u64, u64, i64, i64)>;
+
+/// The tenants' files or, where policies come from Redis, the last good copies.
+pub fn policy_files(settings: &Settings) -> Result<Proposals, String> {
+    let (folder, are_copies) = (settings.policies_dir(), settings.policies == PolicySource::Redis);
+    let entries = match fs::read_dir(&folder).and_then(Iterator::collect::<Result<Vec<_>, _>>) {
+        Err(_) if are_copies => Vec::new(),
+        entries => entries.map_err(|error| format!("cannot read tenants_dir {}: {error}", folder.display()))?,
+    };
+    let tenant = |entry: fs::DirEntry| {
+        let name = entry.file_name().to_string_lossy().strip_suffix(".toml")?.to_owned();
+        let version = are_copies.then(|| saved::read(&version_path(settings, &name)).ok().flatten()).flatten();
+        // Editors and macOS leave hidden files beside the real ones.
+        (!name.starts_with('.')).then(|| (name, Proposal { version, ..Proposal::file(entry.path()) }))
+    };
+    Ok(entries.into_iter().filter_map(tenant).collect())
+}
+
+/// Hidden, so that it can be no tenant's folder of models.
+fn version_path(settings: &Settings, tenant: &str) -> PathBuf {
+    settings.policies_dir().join(format!(".{tenant}.version"))
+}
+
+/// Brings the copies into line with the policies from Redis that are now in force.
+pub fn save_copies(settings: &Settings, loaded: &Loaded) -> io::Result<()> {
+    let copies = policy_files(settings).unwrap_or_default();
+    for (name, policy) in loaded.tenants.iter().map(|(name, tenant)| (name, &tenant.policy)) {
+        let (path, stamp) = (settings.policy_path(name), policy.document.stamp());
+        let stamp_path = version_path(settings, name).with_extension("stamp");
+        let is_saved = copies.get(name).is_some_and(|copy| copy.version == policy.version)
+            && fs::read_to_string(&stamp_path).is_ok_and(|saved| saved == stamp);
+        if !is_saved {
+            let _ = fs::remove_file(version_path(settings, name));
+            policy.document.write(&path)?;
+            fs::write(stamp_path, stamp)?;
+            policy.version.iter().try_for_each(|version| saved::write(&version_path(settings, name), version))?;
+        }
+    }
+    let mut deleted = copies.iter().filter(|(name, _)| !loaded.offered.contains_key(*name));
+    deleted.try_for_each(|(_, copy)| fs::remove_file(&copy.path))
+}
+
+pub fn index_stamps<'a>(settings: &Settings, tenants: impl Iterator<Item = &'a String>) -> IndexStamps {
+    let stamp = |tenant: &String| {
+        let file = fs::metadata(index::path(&settings.data_dir, tenant)).ok()?;
+        Some((tenant.clone(), (file.ino(), file.len(), file.mtime(), file.mtime_nsec())))
+    };
+    tenants.filter_map(stamp).collect()
+}

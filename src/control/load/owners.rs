@@ -1,0 +1,77 @@
+//! Which tenant has each of the media's ids. It is kept through restarts, so that neither the order of the names nor a
+//! policy that is refused for a while lets one tenant take another's.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    path::Path,
+};
+
+use super::Tenants;
+use crate::{
+    config::{Policy, Problem, Settings},
+    control::saved,
+    text::quoted,
+};
+
+const FILE: &str = "owners.json";
+
+/// A channel's name, and a medium's id.
+pub type Claim = (String, String);
+
+#[derive(Clone, Default, PartialEq)]
+pub struct Owners(BTreeMap<Claim, String>);
+
+/// Each with its line.
+pub fn claims<'a>(policy: &'a Policy, settings: &'a Settings) -> impl Iterator<Item = (Claim, usize)> {
+    let registrations = policy.strategies.iter().flat_map(|strategy| &strategy.ids);
+    registrations.map(|it| ((settings.channels[it.channel].name.clone(), it.id.to_string()), it.line))
+}
+
+/// `owner` is a description, since a tenant is not told another's name.
+pub fn taken(policy: &Policy, ((channel, id), line): (Claim, usize), owner: &str) -> String {
+    let message = format!(
+        "id {} is used twice on channel `{channel}`: {owner} has it; give each strategy its own id",
+        quoted(&id)
+    );
+    Problem { file: policy.file.clone(), line: Some(line), message }.to_string()
+}
+
+impl Owners {
+    /// With none, the first by name has an id that two claim.
+    pub fn read(data_dir: &Path) -> Self {
+        Self(saved::read::<Vec<_>>(&data_dir.join(FILE)).ok().flatten().into_iter().flatten().collect())
+    }
+
+    pub fn save(&self, data_dir: &Path) -> std::io::Result<()> {
+        saved::write(&data_dir.join(FILE), &Vec::from_iter(&self.0))
+    }
+
+    pub fn of(&self, claim: &Claim) -> Option<&String> {
+        self.0.get(claim)
+    }
+
+    /// The owners if these tenants are put in force, or else one that claims another's id, and the message for it.
+    /// `absent` says whether a tenant is refused, with no policy to fall back on.
+    pub(super) fn next(
+        &self,
+        tenants: &Tenants,
+        is_absent: impl Fn(&str) -> bool,
+        settings: &Settings,
+    ) -> Result<Self, (String, String)> {
+        let mut next =
+            Self(self.0.iter().filter(|(_, owner)| is_absent(owner)).map(|(a, b)| (a.clone(), b.clone())).collect());
+        let mut claimants = HashMap::new();
+        for policy in tenants.values().map(|tenant| &tenant.policy) {
+            for (claim, line) in claims(policy, settings) {
+                let first = claimants.insert(claim.clone(), (policy, line));
+                let Some(other) = next.0.insert(claim.clone(), policy.tenant.clone()) else { continue };
+                let (owner, (loser, line)) = match first.filter(|_| self.of(&claim) == Some(&policy.tenant)) {
+                    Some(first) => (&policy.tenant, first),
+                    None => (&other, (policy, line)),
+                };
+                return Err((loser.tenant.clone(), taken(loser, (claim, line), &format!("tenant `{owner}`"))));
+            }
+        }
+        Ok(next)
+    }
+}

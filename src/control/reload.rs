@@ -1,0 +1,217 @@
+//! Loads policies and audiences anew: when asked to, when Redis has a new version, and when an index has changed.
+
+use std::{
+    sync::Arc,
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::Context;
+
+use super::{
+    Control, Loaded, Outcome,
+    fleet::{Follower, policy_board},
+    load::{IndexStamps, Surroundings, index_stamps, policy_files, save_copies},
+    publisher::{Replacement, State},
+    remote,
+};
+use crate::{
+    config::{PolicySource, Proposal, Settings},
+    edge, media,
+    store::Store,
+    text::quoted,
+};
+
+/// After a load that nobody asked for has failed as a whole.
+const RETRY_TIME: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Cause<'a> {
+    /// All is read again.
+    Asked,
+    /// This tenant's file is.
+    Edited(&'a str),
+    /// Only the files that were refused are, since someone may be halfway through editing any other.
+    Noticed,
+}
+
+/// The state of the thread that looks for changes.
+#[derive(Default)]
+pub(super) struct Watcher {
+    stamps: IndexStamps,
+    has_news: bool,
+    failed_at: Option<Instant>,
+}
+
+impl Watcher {
+    pub fn look(&mut self, control: &Control) -> anyhow::Result<()> {
+        let (settings, state) = (&control.shared.settings, control.state());
+        if state.replacement != Replacement::None {
+            return Ok(());
+        }
+        let followed = follow(&mut control.follower.lock(), settings, &control.shared.store);
+        self.has_news |= *followed.as_ref().unwrap_or(&false);
+        if settings.watch_audiences {
+            // One that is being copied into place is left until it stops changing.
+            let before = std::mem::replace(&mut self.stamps, index_stamps(settings, state.loaded.offered.keys()));
+            let is_ready = |name| {
+                self.stamps.get(name) == before.get(name) && before.get(name) != state.loaded.index_stamps.get(name)
+            };
+            self.has_news |= !control.is_reloading() && self.stamps.keys().any(is_ready);
+        }
+        drop(state);
+        if self.has_news && self.failed_at.is_none_or(|time| time.elapsed() > RETRY_TIME) {
+            self.failed_at = control.reload(Cause::Noticed).err().map(|_| Instant::now());
+            self.has_news = self.failed_at.is_some();
+        }
+        followed.map(drop)
+    }
+}
+
+/// Returns whether Redis has news.
+pub(super) fn follow(follower: &mut Follower, settings: &Settings, store: &Store) -> anyhow::Result<bool> {
+    let board = policy_board(store, settings);
+    board.map_or(Ok(false), |board| {
+        follower.refresh(board).context("cannot read the policies in Redis, so the last good ones stay")
+    })
+}
+
+impl Control {
+    fn is_reloading(&self) -> bool {
+        self.one_reload_at_a_time.is_locked()
+    }
+
+    /// Blocks while the files are read. An error means that nothing changed.
+    pub fn reload(&self, cause: Cause) -> Result<Outcome, String> {
+        let (_turn, settings) = (self.one_reload_at_a_time.lock(), &self.shared.settings);
+        let State { loaded: old, replacement, .. } = self.state();
+        if replacement != Replacement::None {
+            let reason = "another server is taking over; reload once it is ready";
+            tracing::error!("nothing was reloaded: {reason}");
+            return Err(reason.into());
+        }
+        let mut warnings = Vec::new();
+        let surroundings = match cause {
+            Cause::Asked => on_a_loading_thread(|| self.read_surroundings(&old, &mut warnings)),
+            Cause::Edited(_) | Cause::Noticed => Ok(old.surroundings.clone()),
+        };
+        let loaded = surroundings
+            .and_then(|it| load(settings, &self.shared.store, &self.follower.lock(), it, Some((&old, cause))));
+        self.reloads.count(loaded.as_ref().is_ok_and(|loaded| loaded.outcome.refused.is_empty()));
+        let mut loaded = loaded.inspect_err(|reason| tracing::error!("nothing was reloaded: {reason}"))?;
+        loaded.outcome.warnings.extend(warnings);
+        let loaded = Arc::new(loaded);
+        {
+            let mut state = self.state.lock();
+            state.loaded = loaded.clone();
+            self.publish(&state);
+        }
+        // A new or changed goal stops its strategy until the totals are read.
+        self.steer();
+        log(&loaded, Some(&old));
+        save(settings, &loaded, Some(&old));
+
+        // Be the last to hold the old plan: freeing gigabytes would stall whichever worker did it.
+        let plan = old.plan.clone();
+        drop(old);
+        while Arc::strong_count(&plan) > 1 {
+            thread::sleep(Duration::from_millis(1));
+        }
+        Ok(loaded.outcome.clone())
+    }
+
+    /// Takes up new tokens and a new certificate too. Whatever cannot be read stays as it was.
+    fn read_surroundings(&self, old: &Loaded, warnings: &mut Vec<String>) -> Result<Surroundings, String> {
+        let settings = &self.shared.settings;
+        warnings.extend(settings.change_warning().map(|warning| warning.to_string()));
+        warnings.extend(
+            self.shared.credentials.tls.iter().filter_map(|tls| tls.renew().err()).map(|error| format!("{error:#}")),
+        );
+        warnings.extend(
+            follow(&mut self.follower.lock(), settings, &self.shared.store).err().map(|error| format!("{error:#}")),
+        );
+        let fresh = Settings::load(&settings.path, &media::protocols()).map_err(|problems| problems.to_string());
+        let access = match fresh.and_then(|it| Ok((it.access.read_tokens(settings.admin_listen)?, it.access))) {
+            Ok(((tokens, faults), access)) => {
+                self.tokens.store(tokens.into());
+                warnings.extend(faults);
+                access
+            }
+            Err(reason) => {
+                warnings.push(format!("tokens and quotas stay as they were: {}", reason.replace('\n', "; ")));
+                old.surroundings.access.clone()
+            }
+        };
+        Surroundings::read(settings, access)
+    }
+}
+
+pub(super) fn load(
+    settings: &Settings,
+    store: &Store,
+    follower: &Follower,
+    surroundings: Surroundings,
+    previous: Option<(&Loaded, Cause)>,
+) -> Result<Loaded, String> {
+    let mut proposals = match (settings.policies, previous) {
+        (PolicySource::Files, Some((old, Cause::Edited(_) | Cause::Noticed))) => {
+            let refused = old.offered.iter().filter(|(name, _)| old.outcome.refused.contains_key(*name));
+            old.as_proposals().chain(refused.map(|(name, proposal)| (name.clone(), proposal.clone()))).collect()
+        }
+        _ => policy_files(settings)?,
+    };
+    match (settings.policies, previous) {
+        (PolicySource::Files, Some((_, Cause::Edited(name)))) => {
+            proposals.insert(name.into(), Proposal::file(settings.policy_path(name)));
+        }
+        (PolicySource::Files, _) => {}
+        (PolicySource::Redis, _) => {
+            proposals.extend(previous.iter().flat_map(|(old, _)| old.as_proposals()));
+            follower.apply_to(&mut proposals);
+        }
+    }
+    let (are_all, old) =
+        (settings.policies == PolicySource::Files || follower.has_read(), previous.map(|(old, _)| old));
+    let catalog = || remote::catalog_for_serving(store, settings);
+    on_a_loading_thread(|| Loaded::load(settings, (&proposals, are_all), surroundings, old, catalog))
+}
+
+/// It gives way to the workers, this server's or its predecessor's.
+pub(super) fn on_a_loading_thread<T: Send>(work: impl FnOnce() -> Result<T, String> + Send) -> Result<T, String> {
+    thread::scope(|scope| {
+        // TOML's parser lets a policy nest 6,400 deep. We refuse that, but freeing it takes a frame for each level.
+        let loader = thread::Builder::new().name("load".into()).stack_size(16 << 20).spawn_scoped(scope, || {
+            edge::give_way();
+            work()
+        });
+        let loader = loader.map_err(|error| format!("cannot start a thread to load on: {error}"))?;
+        loader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}
+
+/// What the next start needs.
+pub(super) fn save(settings: &Settings, loaded: &Loaded, old: Option<&Loaded>) {
+    if old.is_none_or(|old| old.owners != loaded.owners)
+        && let Err(error) = loaded.owners.save(&settings.data_dir)
+    {
+        tracing::warn!("cannot save which tenant has each of the media's ids: {error}");
+    }
+    if settings.policies == PolicySource::Redis
+        && let Err(error) = save_copies(settings, loaded)
+    {
+        tracing::error!("cannot save a copy of the policies, so a start without Redis would use older ones: {error}");
+    }
+}
+
+pub(super) fn log(Loaded { outcome, tenants, .. }: &Loaded, old: Option<&Loaded>) {
+    outcome.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    for (tenant, reason) in &outcome.refused {
+        reason.lines().for_each(|line| tracing::error!("tenant {} is refused: {line}", quoted(tenant)));
+    }
+    for (name, version) in tenants.iter().filter_map(|(name, tenant)| Some((name, tenant.policy.version?))) {
+        if old.and_then(|old| old.tenants.get(name)?.policy.version) != Some(version) {
+            tracing::info!("tenant {} runs version {version}", quoted(name));
+        }
+    }
+    tracing::info!("tenants loaded: {}, refused: {}", outcome.applied.len(), outcome.refused.len());
+}

@@ -1,0 +1,108 @@
+//! The listener's certificate, which is renewed without a restart, and the keys that media sign requests with.
+
+use std::{fs, path::Path, sync::Arc};
+
+use anyhow::{Context, Error, Result, anyhow, ensure};
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+use tokio_rustls::rustls::{
+    self, ServerConfig,
+    crypto::{CryptoProvider, ring::Ticketer},
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    server::{ClientHello, NoServerSessionStorage, ResolvesServerCert},
+    sign::CertifiedKey,
+};
+
+use crate::{
+    config::{Settings, TlsSettings},
+    telemetry::Tally,
+};
+
+#[derive(Default)]
+pub struct Credentials {
+    pub tls: Option<Tls>,
+    /// By channel.
+    pub signing_keys: Vec<Vec<Vec<u8>>>,
+}
+
+pub struct Tls {
+    pub config: Arc<ServerConfig>,
+    certificate: Arc<Certificate>,
+    files: TlsSettings,
+    /// Of the files in force.
+    contents: Mutex<[Vec<u8>; 2]>,
+    /// 1 while the files cannot be used, and an earlier certificate is.
+    pub is_refused: Tally,
+}
+
+#[derive(Debug)]
+struct Certificate(ArcSwap<CertifiedKey>);
+
+impl ResolvesServerCert for Certificate {
+    /// Whatever name the client asks for. Some media ask for none.
+    fn resolve(&self, _: ClientHello) -> Option<Arc<CertifiedKey>> {
+        Some(self.0.load_full())
+    }
+}
+
+impl Credentials {
+    pub fn read(settings: &Settings) -> Result<Self> {
+        let keys = settings.channels.iter().map(|channel| channel.read_signing_keys().map_err(Error::msg));
+        Ok(Self { tls: settings.tls.as_ref().map(Tls::new).transpose()?, signing_keys: keys.collect::<Result<_>>()? })
+    }
+}
+
+impl Tls {
+    fn new(files: &TlsSettings) -> Result<Self> {
+        let contents = read(files)?;
+        let certificate = Arc::new(Certificate(ArcSwap::from_pointee(parse(files, &contents)?)));
+        let builder = ServerConfig::builder_with_provider(provider().into()).with_safe_default_protocol_versions()?;
+        let mut config = builder.with_no_client_auth().with_cert_resolver(certificate.clone());
+        config.alpn_protocols = ["h2", "http/1.1", "http/1.0"].map(Vec::from).into();
+        // A cache of sessions would be one lock for all workers.
+        (config.session_storage, config.ticketer) = (Arc::new(NoServerSessionStorage {}), Ticketer::new()?);
+        let (files, is_refused) = (files.clone(), Tally::default());
+        Ok(Self { config: config.into(), certificate, files, contents: contents.into(), is_refused })
+    }
+
+    /// Takes up the files if they have changed. Open connections go on as they are.
+    pub fn renew(&self) -> Result<()> {
+        let mut in_force = self.contents.lock();
+        let renewed = read(&self.files).and_then(|contents| {
+            if contents != *in_force {
+                self.certificate.0.store(parse(&self.files, &contents)?.into());
+                *in_force = contents;
+                tracing::info!("the certificate is renewed");
+            }
+            Ok(())
+        });
+        self.is_refused.set(renewed.is_err().into());
+        renewed.context("the last good certificate stays in force")
+    }
+}
+
+#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but needs only a C compiler to build")]
+fn provider() -> CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
+fn read(files: &TlsSettings) -> Result<[Vec<u8>; 2]> {
+    let read = |path: &Path| fs::read(path).with_context(|| format!("cannot read {}", path.display()));
+    Ok([read(&files.cert_file)?, read(&files.key_file)?])
+}
+
+fn parse(files: &TlsSettings, contents: &[Vec<u8>; 2]) -> Result<CertifiedKey> {
+    let (cert_file, key_file) = (files.cert_file.display(), files.key_file.display());
+    let [chain, key] = contents.each_ref().map(|pem| pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(pem));
+    // The parser's own errors may quote the file, which may hold the key.
+    let chain: Vec<_> = CertificateDer::pem_slice_iter(chain).collect::<Result<_, _>>().unwrap_or_default();
+    ensure!(!chain.is_empty(), "{cert_file} is not a chain of certificates in PEM");
+    let key =
+        PrivateKeyDer::from_pem_slice(key).map_err(|_| anyhow!("{key_file} has no unencrypted private key in PEM"))?;
+    CertifiedKey::from_der(chain, key, &provider()).map_err(|error| match error {
+        rustls::Error::InconsistentKeys(_) => {
+            anyhow!("{key_file} is not the key of the first certificate in {cert_file}")
+        }
+        error => anyhow!("cannot use {cert_file} with {key_file}: {error}"),
+    })
+}

@@ -1,0 +1,115 @@
+//! What may lie between a socket's bytes and its requests: TLS, HTTP/2, or both. Neither does any I/O of its own.
+//!
+//! One port serves them all, since a connection's first bytes tell them apart.
+
+mod http2;
+mod pipe;
+
+use std::{
+    io::{self, BufRead, Write},
+    sync::Arc,
+};
+
+pub use http2::{Call, Http2, Responder};
+use tokio_rustls::rustls::{ServerConfig, ServerConnection};
+
+const TLS_HANDSHAKE: u8 = 0x16;
+/// No HTTP/1 method is named so.
+const HTTP2_METHOD: &[u8] = b"PRI ";
+
+pub enum Wire {
+    /// Too little has arrived to tell.
+    Unknown,
+    Plain,
+    Layered(Box<Layers>),
+}
+
+impl Wire {
+    pub fn recognise(start: &[u8], tls: Option<&Arc<ServerConfig>>) -> Self {
+        let layered = |tls, http2| Self::Layered(Box::new(Layers { tls, http2, has_said_goodbye: false }));
+        match tls.filter(|_| start.first() == Some(&TLS_HANDSHAKE)).map(|it| ServerConnection::new(it.clone())) {
+            Some(Ok(mut tls)) => {
+                // The outbox bounds what is written to it.
+                tls.set_buffer_limit(None);
+                layered(Some(tls), None)
+            }
+            _ if start.starts_with(HTTP2_METHOD) => layered(None, Some(Http2::new())),
+            _ if HTTP2_METHOD.starts_with(start) => Self::Unknown,
+            _ => Self::Plain,
+        }
+    }
+
+    pub fn layers(&mut self) -> Option<&mut Layers> {
+        if let Self::Layered(layers) = self { Some(layers) } else { None }
+    }
+
+    pub fn http2(&self) -> Option<&Http2> {
+        if let Self::Layered(layers) = self { layers.http2.as_ref() } else { None }
+    }
+
+    /// Its state is in this process, so it cannot be handed to another.
+    pub fn is_layered(&self) -> bool {
+        matches!(self, Self::Layered(_))
+    }
+}
+
+pub struct Layers {
+    tls: Option<ServerConnection>,
+    pub http2: Option<Http2>,
+    has_said_goodbye: bool,
+}
+
+/// What came of some received bytes.
+#[derive(PartialEq)]
+pub enum Unwrapped {
+    Open,
+    /// The peer will send no more.
+    Finished,
+    /// TLS has an alert to send, after which the connection is of no use.
+    Failed,
+}
+
+impl Layers {
+    pub fn is_shaking_hands(&self) -> bool {
+        self.tls.as_ref().is_some_and(|tls| tls.is_handshaking())
+    }
+
+    /// Appends what the bytes carry.
+    pub fn unwrap(&mut self, mut bytes: &[u8], plain: &mut Vec<u8>) -> Unwrapped {
+        let Some(tls) = &mut self.tls else {
+            plain.extend_from_slice(bytes);
+            return Unwrapped::Open;
+        };
+        while !bytes.is_empty() {
+            let Ok(state) = tls.read_tls(&mut bytes).and_then(|_| tls.process_new_packets().map_err(io::Error::other))
+            else {
+                return Unwrapped::Failed;
+            };
+            let mut reader = tls.reader();
+            while let Ok(chunk @ [_, ..]) = reader.fill_buf() {
+                let length = chunk.len();
+                plain.extend_from_slice(chunk);
+                reader.consume(length);
+            }
+            if self.http2.is_none() && !tls.is_handshaking() && tls.alpn_protocol() == Some(b"h2") {
+                self.http2 = Some(Http2::new());
+            }
+            if state.peer_has_closed() {
+                return Unwrapped::Finished;
+            }
+        }
+        Unwrapped::Open
+    }
+
+    /// Replaces what is to be sent with the bytes that carry it. Those may be some even if it is nothing.
+    pub fn wrap(&mut self, bytes: &mut Vec<u8>, is_last: bool) {
+        let Some(tls) = &mut self.tls else { return };
+        // Neither can fail: both write to memory, with no limit.
+        let _ = tls.writer().write_all(bytes);
+        bytes.clear();
+        if is_last && !std::mem::replace(&mut self.has_said_goodbye, true) {
+            tls.send_close_notify();
+        }
+        while tls.wants_write() && tls.write_tls(bytes).is_ok() {}
+    }
+}

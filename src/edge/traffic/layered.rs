@@ -1,0 +1,106 @@
+//! The ways in and out for a connection that is not, or not yet known to be, plain HTTP/1.
+
+use super::Traffic;
+use crate::{
+    edge::{
+        Duty,
+        connection::Stage,
+        layers::{Unwrapped, Wire},
+        outbox::Run,
+    },
+    limits,
+    net::Key,
+};
+
+impl Traffic {
+    /// The first bytes say what the connection speaks. Until they do, it can still be handed over with them.
+    pub(super) fn receive_opening(&mut self, key: Key, bytes: &[u8]) {
+        let Some(connection) = &mut self.connections[key] else { return };
+        if self.round.hands_over(connection) {
+            connection.stage = Stage::Held;
+        }
+        if connection.unframed.is_empty() && !bytes.is_empty() {
+            connection.read_by = self.round.start + limits::TRANSFER_TIME;
+        }
+        connection.unframed.extend_from_slice(bytes);
+        if connection.stage != Stage::Reading {
+            return;
+        }
+        connection.wire =
+            Wire::recognise(&connection.unframed, self.shared.credentials.tls.as_ref().map(|it| &it.config));
+        if !matches!(connection.wire, Wire::Unknown) {
+            self.layered += usize::from(connection.wire.is_layered());
+            if connection.wire.http2().is_some() || !connection.wire.is_layered() {
+                connection.read_by = self.round.start + limits::IDLE_TIME;
+            }
+            let start = std::mem::take(&mut connection.unframed);
+            self.receive(key, &start);
+        }
+    }
+
+    pub(super) fn receive_layered(&mut self, key: Key, bytes: &[u8]) {
+        let Some(connection) = &mut self.connections[key] else { return };
+        let is_read = matches!(connection.stage, Stage::Reading | Stage::Held);
+        let Some(layers) = connection.wire.layers().filter(|_| is_read) else { return };
+        let (mut plain, was_shaking_hands) = (std::mem::take(&mut self.plain), layers.is_shaking_hands());
+        let (unwrapped, figures) = (layers.unwrap(bytes, &mut plain), self.shared.figures.of(self.worker));
+        if was_shaking_hands && unwrapped == Unwrapped::Failed {
+            figures.failed_handshakes.add(1);
+        } else if was_shaking_hands && !layers.is_shaking_hands() {
+            figures.handshakes.add(1);
+            connection.read_by = self.round.start + limits::IDLE_TIME;
+        }
+        match layers.http2.as_mut().map(|http2| http2.receive(&plain)) {
+            Some(calls) => {
+                if !calls.is_empty() {
+                    connection.read_by = self.round.start + limits::IDLE_TIME;
+                }
+                figures.http2_requests.add(calls.len() as u64);
+                calls.into_iter().for_each(|call| self.take_call(key, call));
+            }
+            None => self.receive_http1(key, &plain),
+        }
+        plain.clear();
+        self.plain = plain;
+        match (unwrapped, &mut self.connections[key]) {
+            (Unwrapped::Finished, Some(connection)) => connection.peer_has_finished = true,
+            (Unwrapped::Failed, Some(connection)) => connection.stage = Stage::Finishing,
+            _ => {}
+        }
+    }
+
+    /// What the connection can send now, as it goes on the wire.
+    pub(super) fn take_layered(&mut self, key: Key) -> Option<Run> {
+        let connection = self.connections[key].as_mut()?;
+        let layers = connection.wire.layers()?;
+        let (mut run, is_all) = match &mut layers.http2 {
+            Some(http2) => {
+                match connection.stage {
+                    Stage::Broken => http2.end(),
+                    _ if self.round.duty != Duty::Serve => http2.go_away(),
+                    _ => {}
+                }
+                http2.settle(|grant| self.bidder.refund(grant));
+                let run = http2.take_output(self.spares.take());
+                // They were held up behind what has now been taken.
+                self.released.extend(http2.has_calls().then_some(key));
+                if http2.has_ended() && connection.stage == Stage::Reading {
+                    connection.stage = Stage::Finishing;
+                }
+                (run, http2.owes_nothing())
+            }
+            None => (connection.outbox.take(&mut self.spares).unwrap_or_default(), connection.outbox.is_empty()),
+        };
+        // A grant's place stays as it is. On the wire its reply ends later, so no reply that left is refunded.
+        layers.wrap(&mut run.bytes, is_all && connection.stage == Stage::Finishing);
+        if run.bytes.is_empty() {
+            self.spares.keep(run.bytes);
+            // With nothing to send, their replies wait for a window that the peer has shut, or never will be sent.
+            if connection.stage == Stage::Broken {
+                run.grants.into_iter().for_each(|(_, grant)| self.bidder.refund(*grant));
+            }
+            return None;
+        }
+        Some(run)
+    }
+}

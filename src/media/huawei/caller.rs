@@ -1,0 +1,61 @@
+//! Plays Huawei. It gives each strategy one task, whose id is the strategy's place in the request, from 1.
+
+use ring::hmac;
+
+use super::{Huawei, LISTED_TASKS, NO_BID, OAID, Reply, Request, SCHEME, Task};
+use crate::{
+    config::MediaId,
+    device::{IdKind, IdType},
+    media::caller::{self, Call, Caller, Fault, UNDECODABLE, WRONG_ID, require},
+};
+
+impl Caller for Huawei {
+    fn names_strategies(&self) -> bool {
+        true
+    }
+
+    fn takes_hashed_ids(&self) -> bool {
+        false
+    }
+
+    fn write_request(&self, call: &Call) -> Result<Vec<u8>, String> {
+        if call.is_ping || call.is_test {
+            return Err("huawei has no ping or test requests".into());
+        }
+        let dev_id = match &call.ids[..] {
+            [] => None,
+            [(IdType::Raw(IdKind::Oaid), oaid)] => Some(oaid.into()),
+            _ => return Err("a huawei request has one raw oaid, and no other id".into()),
+        };
+        let task = |(task_id, id): (i64, &MediaId)| Task { rta_id: id.to_string().into(), task_id };
+        let request = Request {
+            request_id: call.request_id.as_str().into(),
+            request_time: Some(call.unix_ms),
+            dev_id,
+            id_type: Some(OAID),
+            rta_infos: Some((1..).zip(&call.strategies).map(task).collect()),
+        };
+        serde_json::to_vec(&request).map_err(|error| error.to_string())
+    }
+
+    fn sign(&self, body: &[u8], key: &[u8]) -> Option<String> {
+        let text = serde_json::from_slice::<Request>(body).ok()?.signed_text();
+        let signature = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key), text.as_bytes());
+        Some(format!("{SCHEME}{}", faster_hex::hex_string(signature.as_ref())))
+    }
+
+    fn read_reply(&self, body: &[u8], asked: &[MediaId]) -> anyhow::Result<caller::Reply> {
+        let tasks = serde_json::from_slice::<Reply>(body)?.task_list;
+        let strategy = |task: &i64| asked.get(usize::try_from(*task).ok()?.checked_sub(1)?).cloned();
+        let bids = tasks.iter().map(|task| strategy(task).unwrap_or(MediaId::Number(*task))).collect();
+        Ok(caller::Reply { bids, fields: serde_json::from_slice(body)? })
+    }
+
+    fn check_reply(&self, body: &[u8], request_id: &[u8], _asked: &[MediaId]) -> Result<bool, Fault> {
+        let reply: Reply = serde_json::from_slice(body).map_err(|_| UNDECODABLE)?;
+        require(reply.request_id.as_bytes() == request_id, WRONG_ID)?;
+        let bids = !reply.task_list.is_empty();
+        require(reply.ret_code == if bids { LISTED_TASKS } else { NO_BID }, "a retCode that contradicts the tasks")?;
+        Ok(bids)
+    }
+}

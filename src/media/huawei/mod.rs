@@ -1,0 +1,127 @@
+//! Huawei AppGallery. Its request lists tasks, each with the strategy that decides it, and the reply lists those to run.
+
+mod caller;
+
+use std::{borrow::Cow, time::Duration};
+
+use ring::hmac;
+use serde::{Deserialize, Serialize};
+
+use super::{Adapter, Macros};
+use crate::{
+    config::{IdForm, MediaId, Terms},
+    decide::{Query, Verdict},
+    device::{IdKind, Os},
+    limits,
+};
+
+const NO_BID: u8 = 0;
+/// 2 would run all tasks, and is never needed.
+const LISTED_TASKS: u8 = 1;
+const OAID: i64 = 0;
+const SCHEME: &str = "security:";
+
+static TERMS: Terms = Terms {
+    protocol: "huawei",
+    id_form: IdForm::Text,
+    takes_weights: false,
+    weights: None,
+    prices: None,
+    min_cache_time: Duration::ZERO,
+    max_cache_time: Duration::ZERO,
+    refusal_is_of_the_device: false,
+    id_echo_is_optional: false,
+    is_json: true,
+    can_sign: true,
+};
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Request<'a> {
+    #[serde(borrow)]
+    request_id: Cow<'a, str>,
+    request_time: Option<i64>,
+    dev_id: Option<Cow<'a, str>>,
+    id_type: Option<i64>,
+    rta_infos: Option<Vec<Task<'a>>>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Task<'a> {
+    rta_id: Cow<'a, str>,
+    task_id: i64,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Reply<'a> {
+    request_id: Cow<'a, str>,
+    ret_code: u8,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    task_list: Vec<i64>,
+}
+
+impl Request<'_> {
+    fn signed_text(&self) -> String {
+        let time = self.request_time.map(|time| time.to_string()).unwrap_or_default();
+        [&*self.request_id, &time, self.dev_id.as_deref().unwrap_or_default()].concat()
+    }
+
+    fn query(&self) -> Option<Query> {
+        let tasks = self.rta_infos.as_deref().unwrap_or_default();
+        if self.request_id.len() > limits::REQUEST_ID_BYTES || tasks.len() > limits::ASKED_STRATEGIES {
+            return None;
+        }
+        let mut query = Query {
+            id: self.request_id.as_bytes().into(),
+            // It does not say, and what has an OAID runs Android's apps.
+            os: Os::Android,
+            asked: Some(tasks.iter().map(|task| MediaId::key_of_text(&task.rta_id)).collect()),
+            asked_for: tasks.iter().map(|task| task.task_id).collect(),
+            ..Query::default()
+        };
+        if self.id_type.unwrap_or(OAID) == OAID {
+            query.ids.add_raw(IdKind::Oaid, self.dev_id.as_deref().unwrap_or_default());
+        }
+        Some(query)
+    }
+}
+
+pub struct Huawei;
+
+impl Adapter for Huawei {
+    fn terms(&self) -> &'static Terms {
+        &TERMS
+    }
+
+    fn macros(&self) -> Option<&'static Macros> {
+        None
+    }
+
+    fn decode(&self, body: &[u8]) -> Option<Query> {
+        serde_json::from_slice::<Request>(body).ok()?.query()
+    }
+
+    fn is_signed(&self, body: &[u8], authorization: &[u8], key: &[u8]) -> bool {
+        let hex =
+            authorization.split_at_checked(SCHEME.len()).filter(|it| it.0.eq_ignore_ascii_case(SCHEME.as_bytes()));
+        let signature = hex.map(|(_, hex)| hex.trim_ascii()).filter(|hex| hex.len() == 64);
+        let signature = signature.and_then(|hex| faster_hex::hex_decode_array::<32>(hex).ok());
+        serde_json::from_slice::<Request>(body).ok().zip(signature).is_some_and(|(request, signature)| {
+            hmac::verify(&hmac::Key::new(hmac::HMAC_SHA256, key), request.signed_text().as_bytes(), &signature).is_ok()
+        })
+    }
+
+    fn encode(&self, query: &Query, verdict: &Verdict, _echo_id: bool, out: &mut Vec<u8>) {
+        let bidding = Vec::from_iter(verdict.bids.iter().map(|bid| bid.id.key()));
+        let asked = query.asked.iter().flatten().zip(&query.asked_for);
+        let mut task_list = Vec::from_iter(asked.filter(|(key, _)| bidding.contains(key)).map(|(_, &task)| task));
+        task_list.sort_unstable();
+        task_list.dedup();
+        let ret_code = if task_list.is_empty() { NO_BID } else { LISTED_TASKS };
+        // Neither these types nor memory can fail it.
+        let _ =
+            serde_json::to_writer(out, &Reply { request_id: String::from_utf8_lossy(&query.id), ret_code, task_list });
+    }
+}

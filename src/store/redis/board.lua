@@ -1,0 +1,16 @@
+-- Changes some fields only if their topic's token is as the caller last saw it, and gives the topic a new one.
+-- KEYS: the hash of tokens; one hash for each change. ARGV: the topic; the token expected; the new token; then each
+-- change's field and value. An empty value stands for no field. Returns 1 if the changes are made.
+local token = redis.call('HGET', KEYS[1], ARGV[1]) or ''
+if token ~= ARGV[2] then
+  return token == ARGV[3] and 1 or 0 -- a call whose reply was lost is sent again
+end
+redis.call('HSET', KEYS[1], ARGV[1], ARGV[3])
+for k = 2, #KEYS do
+  if ARGV[2 * k + 1] == '' then
+    redis.call('HDEL', KEYS[k], ARGV[2 * k])
+  else
+    redis.call('HSET', KEYS[k], ARGV[2 * k], ARGV[2 * k + 1])
+  end
+end
+return 1

@@ -1,0 +1,74 @@
+//! The few hashes, all on one shard, in which a fleet keeps what its nodes have in common. docs/formats.md lists them.
+//!
+//! Each topic has a token that changes whenever it does. Nodes poll that, so there is no notification to miss.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use anyhow::Result;
+
+use super::{
+    Cluster,
+    call::{self, BOARD, Call},
+    wire::{self, Value, Word, Words},
+};
+
+const FORMAT: &str = "f1";
+const PARTITION: usize = 0;
+
+/// Every method blocks, and fails after `patience`.
+#[derive(Clone, Copy)]
+pub struct Board<'a> {
+    pub cluster: &'a Cluster,
+    pub patience: Duration,
+}
+
+/// A hash, a field, and its new value. An empty one deletes it.
+pub type Change = (String, String, String);
+
+impl Board<'_> {
+    fn key(&self, hash: &str) -> Word {
+        call::key(&self.cluster.layout.prefix, FORMAT, PARTITION, format_args!("{hash}"))
+    }
+
+    fn command(&self, name: &'static str, hash: &str, rest: &[&[u8]]) -> Result<Value> {
+        let words = Words::of([&self.key(hash)[..]].iter().chain(rest));
+        self.cluster.run(PARTITION, Call::Command(name, words), self.patience)
+    }
+
+    pub fn get(&self, hash: &str, field: &str) -> Result<Option<Vec<u8>>> {
+        Ok(wire::bytes(&self.command("HGET", hash, &[field.as_bytes()])?).map(Vec::from))
+    }
+
+    pub fn get_all(&self, hash: &str) -> Result<BTreeMap<String, Vec<u8>>> {
+        let reply = self.command("HGETALL", hash, &[])?;
+        let pair = |[field, value]: &[Value; 2]| Some((wire::text(field)?.into(), wire::bytes(value)?.into()));
+        Ok(wire::items(&reply).as_chunks().0.iter().filter_map(pair).collect())
+    }
+
+    /// Returns whether the field is new.
+    pub fn set(&self, hash: &str, field: &str, value: &[u8]) -> Result<bool> {
+        Ok(self.command("HSET", hash, &[field.as_bytes(), value])? == Value::Integer(1))
+    }
+
+    pub fn delete(&self, hash: &str, field: &str) -> Result<()> {
+        self.command("HDEL", hash, &[field.as_bytes()]).map(drop)
+    }
+
+    /// Empty if the topic has never been changed, or Redis has lost it. Read it before what it stands for.
+    pub fn token(&self, topic: &str) -> Result<String> {
+        Ok(String::from_utf8_lossy(&self.get("tokens", topic)?.unwrap_or_default()).into())
+    }
+
+    /// All of the changes or, if the topic has changed since its token was read, none. Returns the new token.
+    pub fn commit(&self, topic: &str, token: &str, changes: &[Change]) -> Result<Option<String>> {
+        let (mut words, next) = (Words::default(), format!("{:016x}", fastrand::u64(..)));
+        words.push_number(1 + changes.len());
+        words.extend(
+            ["tokens"].into_iter().chain(changes.iter().map(|(hash, ..)| hash.as_str())).map(|it| self.key(it)),
+        );
+        words.extend([topic, token, &next]);
+        words.extend(changes.iter().flat_map(|(_, field, value)| [field, value]));
+        let is_made = self.cluster.run(PARTITION, Call::Script(&BOARD, words), self.patience)? == Value::Integer(1);
+        Ok(is_made.then_some(next))
+    }
+}

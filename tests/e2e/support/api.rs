@@ -1,0 +1,48 @@
+//! Calls to the admin listener with a token, and settings beyond a `Setup`'s.
+
+use std::{fs, time::Duration};
+
+use serde_json::Value;
+
+use super::{Node, UNWATCHED};
+
+impl Node {
+    /// Adds keys of the top level, and whole tables.
+    pub fn with_settings(self, keys: &str, tables: &str) -> Self {
+        self.edit_settings(|settings| format!("{keys}\n{settings}\n{tables}\n"));
+        self
+    }
+
+    /// As by default.
+    pub fn watching_audiences(self) -> Self {
+        self.edit_settings(|settings| settings.replace(UNWATCHED, ""));
+        self
+    }
+
+    pub fn edit_settings(&self, edit: impl FnOnce(String) -> String) {
+        self.write("rta-edge.toml", edit(fs::read_to_string(self.path("rta-edge.toml")).unwrap()));
+    }
+
+    pub fn try_call(
+        &self,
+        method: &str,
+        path: &str,
+        headers: &[(&str, &str)],
+        body: &[u8],
+    ) -> Result<(u16, String), ureq::Error> {
+        let options = ureq::Agent::config_builder().proxy(None).http_status_as_error(false);
+        let agent = options.timeout_global(Some(Duration::from_secs(30))).build().new_agent();
+        let request =
+            ureq::http::Request::builder().method(method).uri(format!("http://127.0.0.1:{}{path}", self.admin_port));
+        let mut reply = agent
+            .run(headers.iter().fold(request, |request, (name, value)| request.header(*name, *value)).body(body)?)?;
+        Ok((reply.status().as_u16(), reply.body_mut().read_to_string()?))
+    }
+
+    /// `call` is a method and a path. A reply that is not JSON comes as one text.
+    pub fn api(&self, token: &str, call: &str, body: impl AsRef<[u8]>) -> (u16, Value) {
+        let ((method, path), bearer) = (call.split_once(' ').unwrap(), format!("Bearer {token}"));
+        let (status, text) = self.try_call(method, path, &[("Authorization", &bearer)], body.as_ref()).unwrap();
+        (status, serde_json::from_str(&text).unwrap_or(text.into()))
+    }
+}

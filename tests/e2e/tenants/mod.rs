@@ -1,0 +1,37 @@
+//! One node, an operator, and two tenants that must not reach each other.
+
+mod openapi;
+mod quotas;
+mod tokens;
+
+use crate::support::*;
+
+const OPERATOR: &str = "the-operators-token";
+const SHOP: &str = "the-token-of-the-shop";
+const RIVAL: &str = "the-token-of-the-rival";
+
+fn policy(id: &str) -> String {
+    format!("track_keys = ['k']\nlive.today.expires = '1h'\n[strategies.s]\nids.tencent = '{id}'\n")
+}
+
+/// Not started yet. `shop` is more lines for that tenant's table.
+fn agency(setup: &Setup, shop: &str) -> Node {
+    let tables =
+        format!("[tenants.rival]\ntoken = '{RIVAL}'\n[tenants.shop]\ntoken = {{ file = 'shop.token' }}\n{shop}");
+    let node = Node::new(setup, &policy("ours")).watching_audiences().with_settings("", &tables);
+    node.edit_settings(|settings| settings.replace("[admin]", &format!("[admin]\ntoken = '{OPERATOR}'")));
+    node.write("shop.token", format!("\u{feff}{SHOP}\r\n"));
+    node.write("tenants/rival.toml", policy("theirs"));
+    node
+}
+
+/// Replaces the policy that is there now.
+fn push(node: &Node, token: &str, tenant: &str, policy: &str) -> (u16, serde_json::Value) {
+    let stamp = node.api(token, &format!("GET /v1/tenants/{tenant}/policy"), "").1["stamp"].take();
+    node.api(token, &format!("POST /v1/tenants/{tenant}/policy/push?base={}", stamp.as_str().unwrap_or("none")), policy)
+}
+
+#[track_caller]
+fn assert_refused((status, reply): (u16, serde_json::Value), wanted: u16, cause: &str) {
+    assert!(status == wanted && reply["error"].as_str().is_some_and(|error| error.contains(cause)), "{status} {reply}");
+}

@@ -1,0 +1,47 @@
+use super::*;
+
+fn ids(range: std::ops::Range<usize>) -> String {
+    range.map(|n| md5(&format!("d{n}")) + "\n").collect()
+}
+
+#[test]
+fn ids_in_memory_and_in_redis_and_strategies_are_bounded_together() {
+    let redis = Redis::start(&[]);
+    let node = agency(&redis.setup(), "max_ids = 100\n[quotas]\nmax_ids = 1\nmax_strategies = 2").started();
+    let upload = |name: &str, query: &str, range| {
+        node.api(SHOP, &format!("POST /v1/tenants/shop/audiences/{name}/import?{query}"), ids(range))
+    };
+    assert_eq!([upload("a", "", 0..60).0, upload("b", "", 10..70).0, upload("r", "remote=true", 0..30).0], [200; 3]);
+    assert_refused(upload("a", "mode=add", 70..71), 422, "would have 101 ids");
+    assert_refused(upload("r", "remote=true", 0..31), 422, "its quota max_ids is 100");
+    assert_eq!(upload("a", "", 10..70).0, 200, "what is kept for a rollback does not count");
+    node.write("two.txt", ids(0..2));
+    node.assert_fails(&["audience", "import", "--tenant", "rival", "a", "two.txt"], &["max_ids is 1"]);
+    std::fs::copy(node.path("data/audiences/shop.index"), node.path("data/audiences/rival.index")).unwrap();
+    node.assert_fails(&["reload"], &["tenant `rival` would have 60 ids"]);
+
+    let with = |extra: usize| {
+        policy("ours") + &String::from_iter((0..extra).map(|n| format!("[strategies.t{n}]\nids.bytedance = {n}\n")))
+    };
+    assert_eq!(push(&node, SHOP, "shop", &with(1)).0, 200);
+    assert_refused(push(&node, SHOP, "shop", &with(2)), 422, "3 strategies, and its quota max_strategies is 2");
+}
+
+#[test]
+fn a_tenant_over_its_write_rate_is_told_to_wait_and_the_other_is_not() {
+    let node = agency(&Setup::default(), "max_writes_per_s = 1").started();
+    let write =
+        |token, tenant: &str| node.api(token, &format!("POST /v1/tenants/{tenant}/live/today/add"), ids(0..1000));
+    assert_eq!(write(SHOP, "shop").0, 200);
+    assert_refused(write(SHOP, "shop"), 429, "over its quota of 1 writes a second; send it again in 99");
+    assert_eq!(
+        [push(&node, SHOP, "shop", &policy("new")).0, write(RIVAL, "rival").0, write(RIVAL, "rival").0],
+        [429, 200, 200]
+    );
+
+    let (mut medium, began) = (node.connect(), std::time::Instant::now());
+    let mut taken =
+        |strategy| (0..200).filter(|_| medium.track(&format!("tencent/click?key=k&strategy={strategy}")) == 0).count();
+    let (ours, theirs) = (taken("ours"), taken("theirs"));
+    assert!((2..=3 + began.elapsed().as_secs() as usize).contains(&ours) && theirs == 200, "{ours}");
+}

@@ -1,0 +1,156 @@
+use serde_json::json;
+
+use super::*;
+
+#[test]
+fn a_tenant_manages_its_own_policy_and_audiences_and_sees_only_its_own_figures() {
+    let node = agency(&Setup::default(), "").started();
+    let mut gzipped = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+    std::io::Write::write_all(&mut gzipped, b"user,device\n1,a\n2,b\n").unwrap();
+    let upload = "POST /v1/tenants/shop/audiences/known/import?column=user=ignore,device=oaid";
+    let (status, uploaded) = node.api(SHOP, upload, gzipped.finish().unwrap());
+    assert!(status == 200 && uploaded["is_in_force"] == true, "{uploaded}");
+    assert_eq!(node.api(SHOP, "GET /v1/tenants/shop/audiences/count?expression=known", "").1, json!({"count": 2}));
+    node.write("tenants/rival.toml", "half = edited");
+    assert_eq!(push(&node, SHOP, "shop", &(policy("ours") + "audience = 'known'")).0, 200);
+    assert_eq!(["a", "c"].map(|device| node.connect().tencent(device).join(" ")), ["ours theirs", "theirs"]);
+
+    assert_refused(node.api(SHOP, "POST /v1/tenants/shop/policy/push?base=none", policy("blind")), 409, "someone else");
+    assert_refused(push(&node, SHOP, "shop", "misspelt = 1"), 422, "shop.toml:1: unknown key");
+    assert_refused(push(&node, SHOP, "shop", &policy("theirs")), 422, "another tenant has it");
+    assert_refused(push(&node, RIVAL, "rival", &(policy("theirs") + "audience = 'known'")), 422, "unknown audience");
+    node.write("tenants/rival/m.json", r#"{"version": 1, "intercept": 0, "base_rate": 0.5}"#);
+    for (model, cause) in [("../rival/m.json", "cannot name a model's file"), ("m.json", "no such model came")] {
+        assert_refused(push(&node, SHOP, "shop", &format!("model = '{model}'\n{}", policy("ours"))), 422, cause);
+    }
+    assert_refused(node.api(SHOP, "POST /v1/tenants/shop/audiences/known/delete", ""), 422, "is not deleted");
+    assert_refused(node.api(SHOP, "POST /v1/tenants/shop/audiences/known/import?mode=x", ""), 400, "invalid value");
+
+    for call in ["GET /metrics", "GET /v1/status"] {
+        let [theirs, all] = [SHOP, OPERATOR].map(|token| node.api(token, call, "").1.to_string());
+        assert!(theirs.contains("shop") && !theirs.contains("\"rival") && all.contains("\"rival"), "{theirs}");
+        assert!(!theirs.contains("rta_requests_total{"), "{theirs}");
+    }
+    assert!([OPERATOR, SHOP, RIVAL].iter().all(|token| !node.log().contains(token)));
+}
+
+#[test]
+fn an_upload_that_is_cut_short_imports_nothing() {
+    let node = agency(&Setup::default(), "").started();
+    let mut client = Medium::connect(node.admin_port);
+    let head = format!(
+        "POST /v1/tenants/shop/audiences/cut/import HTTP/1.1\r\nAuthorization: Bearer {SHOP}\r\nContent-Length: 99"
+    );
+    client.send(format!("{head}\r\n\r\n{}\n", md5("a")));
+    wait_for("the import to start", || node.path("data/audiences/shop.lock").exists());
+    drop(client);
+    wait_for("the next", || node.api(SHOP, "POST /v1/tenants/shop/audiences/whole/import", md5("a")).0 == 200);
+    let listed = node.run_ok(&["audience", "list", "--tenant", "shop"]).stdout;
+    assert!(listed.contains("whole") && !listed.contains("cut"), "{listed}");
+}
+
+#[test]
+fn no_name_leads_a_token_to_another_tenant() {
+    let node = agency(&Setup::default(), "[tenants.new]\ntoken = 'a-tenant-with-no-policy'").started();
+    for name in ["rival", "%72ival", "shop%2F..%2Frival", "..", "Shop", "shop%00"] {
+        assert_refused(node.api(SHOP, &format!("GET /v1/tenants/{name}/policy"), ""), 403, "only tenant `shop`");
+    }
+    for name in ["..%2Frival", "--tenant=rival", "-"] {
+        assert_eq!(node.api(SHOP, &format!("POST /v1/tenants/shop/audiences/{name}/import"), md5("a")).0, 400);
+    }
+    assert_refused(node.api("a-tenant-with-no-policy", "GET /v1/tenants/new/audiences", ""), 404, "no policy in force");
+    assert_eq!(push(&node, "a-tenant-with-no-policy", "new", &policy("third")).0, 200);
+}
+
+#[test]
+fn a_tenant_keeps_its_media_ids_through_restarts_even_while_its_policy_is_refused() {
+    let mut node = agency(&Setup::default(), "").started();
+    // `rival` comes first by name.
+    node.write("tenants/rival.toml", policy("ours"));
+    for (shops, bids) in [(policy("ours"), 1), ("broken".into(), 0)] {
+        node.write("tenants/shop.toml", shops);
+        node.write("tenants/third.toml", policy("third"));
+        node.start(node.command(&["serve"]));
+        assert_eq!(node.connect().tencent("d").len(), 1 + bids);
+        let [for_it, for_the_operator] =
+            [RIVAL, OPERATOR].map(|token| node.api(token, "GET /v1/status", "").1["refused"]["rival"].to_string());
+        assert!(
+            for_the_operator.contains("tenant `shop` has it") && for_it.contains("another tenant has it"),
+            "{for_it}"
+        );
+    }
+}
+
+#[test]
+fn tokens_come_from_files_and_the_environment_and_change_at_a_reload() {
+    let redis = Redis::start(&["--requirepass", "redis-password"]);
+    let mut node = agency(&Setup { store: "url = { file = 'url' }".into(), ..Setup::default() }, "");
+    node.write("url", format!("redis://:redis-password@127.0.0.1:{}\n", redis.port));
+    node.edit_settings(|settings| settings.replace(&format!("'{OPERATOR}'"), "{ env = 'OUR_TOKEN' }"));
+    node.assert_fails(&["serve"], &["the environment has no variable `OUR_TOKEN`"]);
+    let mut serve = node.command(&["serve"]);
+    serve.env("OUR_TOKEN", OPERATOR);
+    node.start(serve);
+    assert!(node.api(OPERATOR, "GET /metrics", "").1.as_str().unwrap().contains("rta_store_partitions_up 1024"));
+
+    node.assert_fails(&["pause", "--tenant", "shop"], &["Bearer", "RTA_EDGE_TOKEN"]);
+    let reload = |variable| {
+        String::from_utf8(node.command(&["reload"]).env(variable, OPERATOR).output().unwrap().stderr).unwrap()
+    };
+    node.write("shop.token", "the-next-token-of-the-shop");
+    node.edit_settings(|settings| settings.replace(RIVAL, "too-short"));
+    assert_eq!(reload("OUR_TOKEN").lines().count(), 1);
+    let statuses = || {
+        [SHOP, "the-next-token-of-the-shop", RIVAL, "too-short"].map(|token| node.api(token, "GET /v1/status", "").0)
+    };
+    assert_eq!(statuses(), [401, 200, 401, 401]);
+    node.edit_settings(|settings| settings + "token = 'written-twice-by-mistake");
+    assert_mentions(&reload("RTA_EDGE_TOKEN"), &["tokens and quotas stay as they were"]);
+    assert_eq!(statuses(), [401, 200, 401, 401]);
+    assert!(
+        ["redis-password", OPERATOR, "too-short", "by-mistake"].iter().all(|secret| !node.log().contains(secret)),
+        "{}",
+        node.log()
+    );
+}
+
+#[test]
+fn settings_that_would_leave_the_listener_open_are_refused() {
+    let node = Node::new(&Setup::default(), "");
+    let usual = std::fs::read_to_string(node.path("rta-edge.toml")).unwrap();
+    let with_token = |token: &str| usual.replace("[admin]", &format!("[admin]\ntoken = {token}"));
+    for (settings, cause) in [
+        (
+            usual.replace(&format!("127.0.0.1:{}", node.admin_port), &format!("0.0.0.0:{}", node.admin_port)),
+            "needs a token",
+        ),
+        (format!("{usual}[tenants.shop]\ntoken = '{SHOP}'"), "anyone is the operator"),
+        (format!("{}[tenants.shop]\ntoken = '{SHOP}'", with_token(&format!("'{SHOP}'"))), "the same token"),
+        (with_token("'fifteen-letters'"), "at least 16"),
+        (with_token("1234567890123456"), "token must be a text in quotes"),
+        (with_token("[]"), "token must be"),
+    ] {
+        node.write("rta-edge.toml", settings);
+        ["check", "serve"].iter().for_each(|command| node.assert_fails(&[command], &[cause]));
+        assert!(!node.run(&["check"]).stderr.contains("123456789"));
+    }
+}
+
+#[test]
+fn a_page_of_another_origin_cannot_drive_the_listener() {
+    let node = Node::new(&Setup::default(), &policy("ours")).started();
+    let (own, renamed) = (format!("http://127.0.0.1:{}", node.admin_port), format!("page.example:{}", node.admin_port));
+    for (headers, status) in [
+        (&[("Origin", "http://page.example")][..], 403),
+        (&[("Origin", "null")], 403),
+        (&[("Origin", "http://127.0.0.1:1")], 403),
+        (&[("Sec-Fetch-Site", "same-site")], 403),
+        (&[("Host", &renamed), ("Origin", &format!("http://{renamed}"))], 403),
+        (&[("Host", &renamed), ("User-Agent", "Mozilla/5.0")], 403),
+        (&[("Origin", &own), ("Sec-Fetch-Site", "same-origin"), ("User-Agent", "Mozilla/5.0")], 200),
+        (&[("Host", &renamed)], 200),
+    ] {
+        assert_eq!(node.try_call("POST", "/v1/pause?tenant=shop", headers, b"").unwrap().0, status, "{headers:?}");
+        assert_eq!(node.connect().tencent("d").is_empty(), status == 200);
+    }
+}
