@@ -28,6 +28,8 @@ pub const IDLE_TIME: Duration = Duration::from_secs(15 * 60);
 pub const TRANSFER_TIME: Duration = Duration::from_secs(10);
 pub const LINGER_TIME: Duration = Duration::from_secs(1);
 pub const ADMIN_CONNECTIONS: usize = 256;
+/// Requests to the admin listener that are under way with one tenant's token.
+pub const CALLS_OF_A_TENANT: usize = 32;
 
 // A medium's request. Past any of these it is taken for one that does not decode: leaving part of it out might drop
 // the very id that an exclusion list holds.
@@ -167,6 +169,9 @@ pub const LEAST_TOKEN_BYTES: usize = 16;
 /// A policy with its models.
 pub const DOCUMENT_BYTES: usize = 16 << 20;
 pub const POLICY_VERSIONS: u64 = 100;
+/// Of the versions that are larger than this, models included, only the last few are kept.
+pub const SMALL_DOCUMENT_BYTES: usize = 256 << 10;
+pub const LARGE_POLICY_VERSIONS: u64 = 3;
 pub const UPLOAD_BYTES: u64 = 16 << 30;
 pub const UPLOAD_TIME: Duration = Duration::from_secs(3600);
 pub const UPLOADS: usize = 4;

@@ -11,8 +11,9 @@ use hyper::{
 };
 use serde_json::{Value, json};
 
-use super::{Ready, audiences, devices, gate, live, metrics, paths, policies, uploads};
+use super::{Ready, audiences, devices, gate, live, metrics, paths, policies, turns, uploads};
 use crate::{
+    audience::index,
     config::Role,
     control::{Cause, Control, SwitchError},
     decide::Pause,
@@ -89,10 +90,12 @@ pub async fn answer(request: Request<Incoming>, ready: &Ready) -> Response {
         (_, None) => return error(StatusCode::SERVICE_UNAVAILABLE, "the server is starting"),
         (_, Some(control)) => control,
     };
-    let role = gate::role(request.headers(), &control.tokens.load());
-    let role = match role.and_then(|role| permit(&role, pattern, route, request.uri().path(), &control).map(|()| role))
-    {
-        Ok(role) => role,
+    let admitted = gate::role(request.headers(), &control.tokens.load(), route == Route::ReadPolicy).and_then(|role| {
+        permit(&role, pattern, route, request.uri().path(), &control)?;
+        Ok((turns::admit(&role)?, role))
+    });
+    let (_place, role) = match admitted {
+        Ok(admitted) => admitted,
         Err(refusal) => return respond(Err(refusal)),
     };
     match route {
@@ -117,6 +120,8 @@ fn permit(role: &Role, pattern: &str, route: Route, path: &str, control: &Contro
     match route {
         Route::Metrics | Route::Status | Route::Description => Ok(()),
         _ if !is_own => Err((StatusCode::FORBIDDEN, format!("this token reaches only tenant `{tenant}`"))),
+        // It may have been refused for having too many ids.
+        Route::DeleteAudience if index::path(&control.shared.settings.data_dir, tenant).exists() => Ok(()),
         // Their own messages about a tenant that is not loaded would name others.
         Route::ListAudiences | Route::CountAudiences | Route::WriteLive { .. } | Route::DeleteAudience
             if !control.state().loaded.tenants.contains_key(tenant) =>

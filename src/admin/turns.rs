@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 
 use super::routes::Refusal;
-use crate::{control::Control, store::WriteQuota};
+use crate::{config::Role, control::Control, limits, store::WriteQuota};
 
 static QUOTAS: Mutex<BTreeMap<String, WriteQuota>> = Mutex::new(BTreeMap::new());
 
@@ -22,6 +22,17 @@ pub fn charge(control: &Control, tenant: &str, writes: usize) -> Result<(), Refu
         let seconds = wait.as_secs_f64().ceil();
         let reason =
             format!("tenant `{tenant}` is over its quota of {per_s} writes a second; send it again in {seconds} s");
+        (StatusCode::TOO_MANY_REQUESTS, reason)
+    })
+}
+
+static CALLS: Turns = Turns::new(0, limits::CALLS_OF_A_TENANT);
+
+/// A request that waits for its turn keeps a connection, and one tenant must not take them all.
+pub fn admit(role: &Role) -> Result<Option<OwnedSemaphorePermit>, Refusal> {
+    let Role::Tenant(tenant) = role else { return Ok(None) };
+    CALLS.of(tenant).try_acquire_owned().map(Some).map_err(|_| {
+        let reason = format!("tenant `{tenant}` already has {} requests under way", limits::CALLS_OF_A_TENANT);
         (StatusCode::TOO_MANY_REQUESTS, reason)
     })
 }
@@ -42,15 +53,13 @@ impl Turns {
 
     /// `is_one_of_many` leaves turns for the other tenants.
     pub async fn take(&'static self, tenant: &str, is_one_of_many: bool) -> Turn {
-        let own = is_one_of_many.then(|| {
-            let mut by_tenant = self.by_tenant.lock();
-            by_tenant.retain(|_, turns| Arc::strong_count(turns) > 1);
-            by_tenant.entry(tenant.into()).or_insert_with(|| Semaphore::new(self.for_one).into()).clone()
-        });
-        let own = match own {
-            Some(turns) => turns.acquire_owned().await.ok(),
-            None => None,
-        };
+        let own = if is_one_of_many { self.of(tenant).acquire_owned().await.ok() } else { None };
         (own, self.all.acquire().await.ok())
+    }
+
+    fn of(&self, tenant: &str) -> Arc<Semaphore> {
+        let mut by_tenant = self.by_tenant.lock();
+        by_tenant.retain(|_, turns| Arc::strong_count(turns) > 1);
+        by_tenant.entry(tenant.into()).or_insert_with(|| Semaphore::new(self.for_one).into()).clone()
     }
 }

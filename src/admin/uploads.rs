@@ -21,8 +21,9 @@ use super::{
     turns::{self, Turns},
 };
 use crate::{
+    config::Settings,
     control::{Cause, Control},
-    limits,
+    limits, media,
 };
 
 static UPLOADS: Turns = Turns::new(limits::UPLOADS, 1);
@@ -59,6 +60,13 @@ async fn run(
     let (tenant, audience) = (name("a tenant", 2)?, name("an audience", 4)?);
     turns::charge(&control, &tenant, 1)?;
     let _turn = UPLOADS.take(&tenant, true).await;
+    let path = control.shared.settings.path.clone();
+    // The command reads that file too, and what it would say of it is not for a tenant.
+    let unreadable = |_| {
+        let reason = "this node's settings file has an error; `rta-edge check` shows it to the operator";
+        (StatusCode::SERVICE_UNAVAILABLE, reason.to_owned())
+    };
+    blocking(move || Settings::load(&path, &media::protocols()).map(drop).map_err(unreadable)).await?;
     let failed =
         |error: std::io::Error| (StatusCode::INTERNAL_SERVER_ERROR, format!("cannot run the command: {error}"));
     // That path is this very program, even after an upgrade has replaced its file.
@@ -88,7 +96,8 @@ async fn run(
     };
     let too_slow = (StatusCode::REQUEST_TIMEOUT, format!("it took over {:?}, and was stopped", limits::UPLOAD_TIME));
     let status = timeout(limits::UPLOAD_TIME, work).await.map_err(|_| too_slow)??;
-    let [said, noted] = [said, noted].map(|text| String::from_utf8_lossy(&text).trim().to_owned());
+    let data_dir = control.shared.settings.data_dir.join("").display().to_string();
+    let [said, noted] = [said, noted].map(|text| String::from_utf8_lossy(&text).trim().replace(&data_dir, ""));
     match status.code() {
         Some(0) => {}
         Some(1) => return Err((StatusCode::UNPROCESSABLE_ENTITY, noted)),

@@ -16,7 +16,7 @@ pub fn run(settings: Settings) -> Result<()> {
     let mut proposals = policy_files(&settings).map_err(Error::msg)?;
     if settings.policies == PolicySource::Redis {
         note("Policies come from Redis, and tenants_dir is not read. `policy push --dry-run` checks a file.");
-        let mut follower = Follower::default();
+        let mut follower = Follower::new(&settings.data_dir);
         if let Err(error) = RedisClient::start(&settings).and_then(|client| follower.refresh(client.board())) {
             warn(&format!("cannot read them, so this node's last good copies are checked: {error:#}"));
         }

@@ -12,6 +12,10 @@ use tokio::{
     signal::unix::{Signal, SignalKind, signal},
     sync::oneshot,
 };
+use tracing_subscriber::{
+    filter::{LevelFilter, Targets},
+    prelude::*,
+};
 
 use crate::{
     admin::{self, Ready},
@@ -32,7 +36,9 @@ pub struct Arguments {
 
 /// Calls `when_ready` once requests are being answered, and returns after SIGTERM, SIGINT or a takeover.
 pub fn run(settings: Settings, arguments: Arguments, when_ready: impl FnOnce(&Control) -> Result<()>) -> Result<()> {
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false).init();
+    let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
+    // h2 would write a line, from a worker, for each peer that misbehaves.
+    log.finish().with(Targets::new().with_default(LevelFilter::INFO).with_target("h2", LevelFilter::OFF)).init();
     end_at_any_panic();
     edge::make_room_for_connections(settings.workers);
     let runtime =

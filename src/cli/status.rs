@@ -53,6 +53,7 @@ pub fn run(config: &Path, Arguments { json, admin }: Arguments) -> Result<()> {
             };
             let lag = heads.as_ref().and_then(|heads| match heads.get(tenant) {
                 None => Some("; NOT IN REDIS, so push it again".into()),
+                Some(head) if Some(head.version) < policy.version => Some("; NOT IN REDIS, so push it again".into()),
                 Some(head) if head.stamp != policy.stamp => Some(format!("; BEHIND version {}", head.version)),
                 Some(_) => None,
             });

@@ -115,17 +115,23 @@ impl Access {
             let hash = hash_of(secret).map_err(|fault| format!("cannot use the token under [admin]: {fault}"))?;
             tokens.insert(hash, Role::Operator);
         }
+        let mut shared = Vec::new();
         for (tenant, secret) in self.tenants.iter().flat_map(|(name, it)| it.0.iter().map(move |secret| (name, secret)))
         {
             let role = Role::Tenant(tenant.clone());
-            match hash_of(secret).map(|hash| tokens.insert(hash, role.clone())) {
-                Ok(Some(other)) if other != role => {
-                    return Err(format!("tenant `{tenant}` has the same token as another, or as the operator"));
+            match hash_of(secret).map(|hash| (tokens.insert(hash.clone(), role), hash)) {
+                Ok((Some(Role::Operator), _)) => {
+                    return Err(format!("tenant `{tenant}` has the same token as the operator"));
+                }
+                Ok((Some(Role::Tenant(other)), hash)) if other != *tenant => {
+                    faults.push(format!("tenants `{other}` and `{tenant}` have the same token, so it is of no use"));
+                    shared.push(hash);
                 }
                 Ok(_) => {}
                 Err(fault) => faults.push(format!("cannot use the token of tenant `{tenant}`: {fault}")),
             }
         }
+        tokens.retain(|hash, _| !shared.contains(hash));
         Ok((Tokens(tokens), faults))
     }
 }

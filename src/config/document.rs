@@ -88,12 +88,27 @@ impl Document {
         })
     }
 
-    /// As files that read back as this. The policy's is replaced last, and each in one step.
-    pub fn write(&self, path: &Path) -> io::Result<()> {
+    /// As files that read back as this. The policy's is replaced last, and each in one step. The models that only
+    /// `replaced` had are then removed.
+    pub fn write(&self, path: &Path, replaced: Option<&Self>) -> io::Result<()> {
+        let path_of = |name| Model::path(path, name).map_err(io::Error::other);
         for (name, text) in &self.models {
-            replace(&Model::path(path, name).map_err(io::Error::other)?, text)?;
+            replace(&path_of(name)?, text)?;
         }
-        replace(path, &self.text)
+        replace(path, &self.text)?;
+        for name in replaced.iter().flat_map(|old| old.models.keys()).filter(|name| !self.models.contains_key(*name)) {
+            // One that stays does no harm.
+            let _ = fs::remove_file(path_of(name)?);
+        }
+        Ok(())
+    }
+
+    /// Every model beside a policy's file, whether or not the policy uses it.
+    pub fn models_beside(path: &Path) -> BTreeMap<String, String> {
+        let entries = fs::read_dir(path.with_extension("")).into_iter().flatten().flatten();
+        let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
+        let read = |name: &str| Source::read(&Model::path(path, name).ok()?).ok().map(|source| source.text);
+        names.filter_map(|name| read(&name).map(|text| (name, text))).collect()
     }
 }
 

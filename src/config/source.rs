@@ -100,6 +100,10 @@ impl Source {
     fn explain(&self, error: &toml::de::Error) -> Problem {
         let line = error.span().map(|span| self.line(&span));
         let mut message = with_suggestion(error.message());
+        // A text in the wrong place may be a secret, and the line's number is enough to find it.
+        if let Some((_, wanted)) = message.strip_prefix("invalid type: string ").and_then(|it| it.rsplit_once("\", ")) {
+            message = format!("invalid type: string, {wanted}");
+        }
         let written = line.and_then(|line| self.text.lines().nth(line - 1)).unwrap_or_default();
         // A Chinese input method types these in place of the ASCII ones, and they look alike.
         if let Some(mark) = written.chars().find(|c| "“”‘’＝，【】｛｝\u{3000}\u{a0}".contains(*c)) {

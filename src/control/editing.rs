@@ -45,8 +45,8 @@ impl Control {
         if version.is_some() || !path.try_exists()? {
             return Ok(None);
         }
-        let models =
-            self.state().loaded.tenants.get(tenant).map(|it| it.policy.document.models.clone()).unwrap_or_default();
+        let in_force = self.state().loaded.tenants.get(tenant).map(|it| it.policy.document.models.clone());
+        let models = in_force.unwrap_or_else(|| Document::models_beside(&path));
         Ok(Some(stored(Document { models, ..Document::read(&path).map_err(|problem| anyhow!("{problem}"))? }, None)))
     }
 
@@ -71,7 +71,11 @@ impl Control {
             policy.version = Some(registry.store(tenant, Some(&policy), &head, note, settings)?);
             self.follower.lock().refresh(registry.0)?;
         } else {
-            policy.document.write(&settings.policy_path(tenant)).context("cannot write to tenants_dir")?;
+            let replaced = self.state().loaded.tenants.get(tenant).map(|old| old.policy.document.clone());
+            policy
+                .document
+                .write(&settings.policy_path(tenant), replaced.as_deref())
+                .context("cannot write to tenants_dir")?;
         }
         let outcome = self
             .reload(Cause::Edited(tenant))

@@ -50,7 +50,7 @@ impl Watcher {
             return Ok(());
         }
         let followed = follow(&mut control.follower.lock(), settings, &control.shared.store);
-        self.has_news |= *followed.as_ref().unwrap_or(&false);
+        self.has_news |= control.follower.lock().has_news();
         if settings.watch_audiences {
             // One that is being copied into place is left until it stops changing.
             let before = std::mem::replace(&mut self.stamps, index_stamps(settings, state.loaded.offered.keys()));
@@ -64,14 +64,13 @@ impl Watcher {
             self.failed_at = control.reload(Cause::Noticed).err().map(|_| Instant::now());
             self.has_news = self.failed_at.is_some();
         }
-        followed.map(drop)
+        followed
     }
 }
 
-/// Returns whether Redis has news.
-pub(super) fn follow(follower: &mut Follower, settings: &Settings, store: &Store) -> anyhow::Result<bool> {
+pub(super) fn follow(follower: &mut Follower, settings: &Settings, store: &Store) -> anyhow::Result<()> {
     let board = policy_board(store, settings);
-    board.map_or(Ok(false), |board| {
+    board.map_or(Ok(()), |board| {
         follower.refresh(board).context("cannot read the policies in Redis, so the last good ones stay")
     })
 }
@@ -174,6 +173,7 @@ pub(super) fn load(
         (settings.policies == PolicySource::Files || follower.has_read(), previous.map(|(old, _)| old));
     let catalog = || remote::catalog_for_serving(store, settings);
     on_a_loading_thread(|| Loaded::load(settings, (&proposals, are_all), surroundings, old, catalog))
+        .inspect(|_| follower.note_loaded())
 }
 
 /// It gives way to the workers, this server's or its predecessor's.

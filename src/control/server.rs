@@ -64,7 +64,8 @@ impl Prepared {
         let is_inherited = predecessor.as_ref().is_some_and(|old| old.has_the_same_store(&settings));
         let store = open_store(&settings, inboxes.clone(), &runtime, is_inherited)?;
 
-        let (pauses, blocked, mut follower) = (read_pauses(&settings)?, read_blocked(&settings)?, Follower::default());
+        let (pauses, blocked, mut follower) =
+            (read_pauses(&settings)?, read_blocked(&settings)?, Follower::new(&settings.data_dir));
         match (settings.policies, reload::follow(&mut follower, &settings, &store)) {
             (PolicySource::Files, _) => {
                 tracing::info!("policies come from the files in {}", settings.tenants_dir.display())

@@ -72,17 +72,13 @@ impl Connection {
 
     pub fn is_overdue(&self, now: Instant) -> bool {
         let is_late = now >= self.read_by || self.sending.as_ref().is_some_and(|(sent_by, _)| now >= *sent_by);
-        let has_slow_stream = self
-            .wire
-            .http2()
-            .and_then(Http2::unfinished_since)
-            .is_some_and(|since| now >= since + limits::TRANSFER_TIME);
+        let has_slow_stream = self.wire.unfinished_since().is_some_and(|since| now >= since + limits::TRANSFER_TIME);
         (is_late || has_slow_stream) && self.stage != Stage::Broken
     }
 
-    /// The memory of what has arrived and is not yet a request.
+    /// The memory of what has arrived and is not yet a request, and of replies that HTTP/2 holds back.
     pub fn kept_bytes(&self) -> usize {
-        self.unframed.capacity() + self.framer.gathered_bytes() + self.wire.http2().map_or(0, Http2::kept_bytes)
+        self.unframed.capacity() + self.framer.gathered_bytes() + self.wire.kept_bytes()
     }
 
     /// First frees what can no longer become a request.

@@ -83,7 +83,10 @@ impl Tls {
 
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but needs only a C compiler to build")]
 fn provider() -> CryptoProvider {
-    rustls::crypto::ring::default_provider()
+    use rustls::crypto::ring;
+    // rustls prefers P-384 to what a client has begun with. That costs a round trip, and 2 ms of a worker.
+    let kx_groups = vec![ring::kx_group::X25519, ring::kx_group::SECP256R1];
+    CryptoProvider { kx_groups, ..ring::default_provider() }
 }
 
 fn read(files: &TlsSettings) -> Result<[Vec<u8>; 2]> {

@@ -2,8 +2,8 @@
 //!
 //! A node counts every request of the last two seconds exactly. The cache's own sketch would not do: its counters stop
 //! at 15, and know no time. A device that is hot in the sum has at least an even share of that on some node, which
-//! reports it. The others then report their counts of it too, however low. So a sum is never too high, and no ordinary
-//! device is flagged.
+//! reports it. The others then report their counts of it too, however low. So a sum has only requests that were made. The
+//! nodes' windows differ a little, though, so one that moves between nodes can seem a quarter busier than it is.
 
 use std::{
     collections::VecDeque,

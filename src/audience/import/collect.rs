@@ -11,10 +11,23 @@ use super::{
 };
 use crate::{audience::index::Incoming, limits};
 
-/// One audience.
-pub fn from_files(name: &str, paths: &[PathBuf], options: &Options, report: &mut Report) -> Result<Incoming> {
-    let mut keys = Vec::new();
-    stream(paths, options, report, |id| check_room(keys.len() as u64).map(|()| keys.push(id.key())))?;
+/// One audience. `quota` keeps a file of far too many distinct ids from taking the machine's memory.
+pub fn from_files(
+    name: &str,
+    paths: &[PathBuf],
+    quota: Option<u64>,
+    options: &Options,
+    report: &mut Report,
+) -> Result<Incoming> {
+    let (mut keys, quota) = (Vec::new(), quota.unwrap_or(limits::IDS));
+    stream(paths, options, report, |id| {
+        if keys.len() as u64 > quota.saturating_mul(2).max(1 << 16) {
+            keys.par_sort_unstable();
+            keys.dedup();
+            ensure!(keys.len() as u64 <= quota, "there are more distinct ids than the quota max_ids, which is {quota}");
+        }
+        check_room(keys.len() as u64).map(|()| keys.push(id.key()))
+    })?;
     let _sorting = progress::working("sorting");
     keys.par_sort_unstable();
     keys.dedup();

@@ -71,13 +71,13 @@ impl Import {
         Ok((name, &self.name_and_files[1..]))
     }
 
-    fn read(&self, report: &mut Report) -> Result<Incoming> {
+    fn read(&self, quota: Option<u64>, report: &mut Report) -> Result<Incoming> {
         match (&self.manifest, &self.tags) {
             (Some(manifest), _) => import::from_manifest(manifest, &self.options(), report),
             (None, Some(_)) => import::from_tags(&self.name_and_files, &self.options(), report),
             (None, None) => {
                 let (name, files) = self.name_and_files()?;
-                import::from_files(name, files, &self.options(), report)
+                import::from_files(name, files, quota, &self.options(), report)
             }
         }
     }
@@ -125,7 +125,7 @@ pub fn import(settings: &Settings, arguments: &Import, report: &mut Report) -> R
     let update = Update::begin(index::path(&settings.data_dir, &arguments.tenant))?;
     let update = update.bounded_by(size_check(settings, &arguments.tenant, 0, ""));
     let refused = |error| anyhow!("{error:#}\nnothing was imported, and every audience is as it was");
-    let incoming = arguments.read(report).map_err(refused)?;
+    let incoming = arguments.read(settings.access.quotas(&arguments.tenant).max_ids, report).map_err(refused)?;
     incoming.audiences.keys().try_for_each(|name| check_not_live(name))?;
     let _writing = progress::working("writing the index");
     Ok(update.import(&incoming, arguments.mode, arguments.force, unix_now())?)

@@ -96,7 +96,9 @@ pub fn run(settings: &Settings, command: Command) -> Result<()> {
             let document = stored(&name, number)?;
             super::note(format!("version {number}"));
             match output {
-                Some(path) => document.write(&path).with_context(|| format!("cannot write {}", path.display()))?,
+                Some(path) => {
+                    document.write(&path, None).with_context(|| format!("cannot write {}", path.display()))?
+                }
                 None => say(document.text.trim_end_matches('\n')),
             }
             Ok(())

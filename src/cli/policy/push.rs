@@ -74,9 +74,10 @@ impl<'a> Change<'a> {
             limits::DOCUMENT_BYTES
         );
         let old = registry.document(tenant, base.version)?;
-        if new.is_some() && new == old.as_ref() {
+        // Nodes pass over a version that Redis has brought back from a snapshot, so that one is stored anew.
+        if new.is_some() && new == old.as_ref() && live_nodes(registry)?.iter().all(|it| has_tried(it, tenant, &base)) {
             say(format!("version {} is the same, so nothing was stored", base.version));
-            return Ok(());
+            return follow(registry, tenant);
         }
         show_difference(&old.unwrap_or_default(), new.unwrap_or(&Document::default()), base.version);
         if options.dry_run {
@@ -95,7 +96,7 @@ impl<'a> Change<'a> {
         let entry = Note { by, message: options.message.unwrap_or(usual_message.into()) };
         let version = registry.store(tenant, policy.as_ref(), &base, entry, settings)?;
         say(format!("stored as version {version} of tenant `{tenant}`"));
-        follow(registry, tenant, policy.map(|_| version))
+        follow(registry, tenant)
     }
 }
 
@@ -114,23 +115,29 @@ fn show_difference(old: &Document, new: &Document, version: u64) {
     }
 }
 
-/// Waits for every node that is alive to have tried the version, or to have dropped the tenant.
-fn follow(registry: &Registry, tenant: &str, version: Option<u64>) -> Result<()> {
-    let has_tried = |node: &NodeStatus| match (node.policies.get(tenant), version) {
-        (Some(policy), Some(_)) => policy.offered_version >= version,
-        (policy, _) => policy.is_none() && version.is_none(),
-    };
+fn live_nodes(registry: &Registry) -> Result<Vec<NodeStatus>> {
+    Ok(read_nodes(registry.0)?.into_iter().filter(|(_, silence_s)| *silence_s < SILENCE_S).map(|it| it.0).collect())
+}
+
+/// Or has dropped the tenant, if that version deleted it. Numbers start again when Redis loses its data.
+fn has_tried(node: &NodeStatus, tenant: &str, head: &Head) -> bool {
+    let offered = node.policies.get(tenant).map(|policy| (policy.offered_version, policy.offered_stamp.as_ref()));
+    offered == head.stamp.as_ref().map(|stamp| (Some(head.version), Some(stamp)))
+}
+
+/// Waits for every node that is alive to have tried the latest version.
+fn follow(registry: &Registry, tenant: &str) -> Result<()> {
     let give_up = Instant::now() + NODES_PATIENCE;
-    let nodes = loop {
-        let mut nodes = read_nodes(registry.0)?;
-        nodes.retain(|(_, silence_s)| *silence_s < SILENCE_S);
-        if nodes.iter().all(|(node, _)| has_tried(node)) || Instant::now() > give_up {
-            break nodes;
+    let (nodes, head) = loop {
+        let (nodes, head) = (live_nodes(registry)?, registry.head(tenant)?);
+        if nodes.iter().all(|node| has_tried(node, tenant, &head)) || Instant::now() > give_up {
+            break (nodes, head);
         }
         thread::sleep(Duration::from_millis(50));
     };
+    let has_tried = |node| has_tried(node, tenant, &head);
     let mut refusals = Vec::new();
-    for (node, _) in &nodes {
+    for node in &nodes {
         match node.refused.get(tenant) {
             _ if !has_tried(node) => {
                 note(format!("warning: node {} is still loading; see `rta-edge status`", quoted(&node.node)))
@@ -141,7 +148,7 @@ fn follow(registry: &Registry, tenant: &str, version: Option<u64>) -> Result<()>
             None => {}
         }
     }
-    let running = nodes.iter().filter(|(node, _)| has_tried(node)).count() - refusals.len();
+    let running = nodes.iter().filter(|node| has_tried(node)).count() - refusals.len();
     say(format!("in force on {running} of {} nodes", nodes.len()));
     crate::cli::refuse_if_any(&refusals)
 }

@@ -1,37 +1,55 @@
 //! A node's knowledge of the policies in Redis.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    cell::Cell,
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use anyhow::Result;
 
 use super::{Head, Registry, registry::TOPIC};
 use crate::{
     config::{Document, Proposal},
-    control::load::Proposals,
+    control::{load::Proposals, saved},
     store::redis::Board,
+    text::quoted,
 };
 
-#[derive(Default)]
 pub struct Follower {
     /// `None` until Redis has been read.
     token: Option<String>,
     /// With no document for a tenant that is deleted.
     latest: BTreeMap<String, (Head, Option<Arc<Document>>)>,
+    /// When the newest version that this node has ever seen of each tenant was pushed, and the file that keeps it.
+    newest: (BTreeMap<String, u64>, PathBuf),
+    /// No load has yet taken up `latest`.
+    has_news: Cell<bool>,
 }
 
 impl Follower {
+    pub fn new(data_dir: &Path) -> Self {
+        let path = data_dir.join("pushed.json");
+        let newest = (saved::read(&path).ok().flatten().unwrap_or_default(), path);
+        Self { token: None, latest: BTreeMap::new(), newest, has_news: false.into() }
+    }
+
     pub fn has_read(&self) -> bool {
         self.token.is_some()
     }
 
-    /// Returns whether anything has changed.
-    pub fn refresh(&mut self, board: Board) -> Result<bool> {
+    pub fn refresh(&mut self, board: Board) -> Result<()> {
         let (token, registry) = (Some(board.token(TOPIC)?), Registry(board));
         if token == self.token {
-            return Ok(false);
+            return Ok(());
         }
-        let mut latest = BTreeMap::new();
+        let (mut latest, (newest, _)) = (BTreeMap::new(), &mut self.newest);
         for (tenant, head) in registry.heads()? {
+            if newest.get(&tenant).is_some_and(|newest| head.pushed_at_us < *newest) {
+                tracing::warn!("Redis has lost the last versions of tenant {}; push it again", quoted(&tenant));
+                continue;
+            }
             let document = match self.latest.get(&tenant) {
                 Some((known, document)) if *known == head => document.clone(),
                 _ => registry.document(&tenant, head.version)?.map(Arc::new),
@@ -40,8 +58,22 @@ impl Follower {
                 latest.insert(tenant, (head, document));
             }
         }
-        (self.token, self.latest) = (token, latest);
-        Ok(true)
+        newest.extend(latest.iter().map(|(tenant, (head, _))| (tenant.clone(), head.pushed_at_us)));
+        (self.token, self.latest, self.has_news) = (token, latest, true.into());
+        Ok(())
+    }
+
+    pub fn has_news(&self) -> bool {
+        self.has_news.get()
+    }
+
+    pub fn note_loaded(&self) {
+        let (newest, path) = &self.newest;
+        if self.has_news.take()
+            && let Err(error) = saved::write(path, newest)
+        {
+            tracing::warn!("cannot save {}: {error}", path.display());
+        }
     }
 
     /// A tenant that Redis does not know of stays as it is. Only a deletion removes one, so a Redis that has lost its

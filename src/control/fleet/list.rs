@@ -10,7 +10,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use serde::{Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{control::saved, store::redis::Board};
 
@@ -26,6 +26,21 @@ pub struct List<T> {
     unshared: Option<Arc<BTreeMap<T, bool>>>,
     /// Of what Redis had when last asked.
     token: Option<String>,
+    edition: Option<Edition>,
+}
+
+/// Tells a list that others have changed from one that Redis has lost, or brought back from an older snapshot.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+struct Edition {
+    /// Drawn when Redis is first given the list.
+    series: u32,
+    number: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored<T: Ord> {
+    edition: Edition,
+    items: BTreeSet<T>,
 }
 
 /// What Redis has, now that it has been told of these changes.
@@ -33,6 +48,7 @@ pub struct Agreed<T> {
     items: BTreeSet<T>,
     told: Arc<BTreeMap<T, bool>>,
     token: String,
+    edition: Edition,
 }
 
 fn apply<T: Ord + Clone>(changes: &BTreeMap<T, bool>, items: &mut BTreeSet<T>) {
@@ -54,6 +70,7 @@ impl<T: Ord + Clone + Serialize + DeserializeOwned> List<T> {
             items: items.into(),
             unshared: is_shared.then(|| Arc::new(unshared.into_iter().collect())),
             token: None,
+            edition: saved::read(&path.with_extension("edition")).ok().flatten(),
         })
     }
 
@@ -63,7 +80,8 @@ impl<T: Ord + Clone + Serialize + DeserializeOwned> List<T> {
             Some(unshared) => saved::write(&path.with_extension("unshared"), &Vec::from_iter(unshared.iter()))?,
             None => drop(std::fs::remove_file(path.with_extension("unshared"))),
         }
-        saved::write(&path, &*self.items)
+        saved::write(&path, &*self.items)?;
+        self.edition.iter().try_for_each(|edition| saved::write(&path.with_extension("edition"), edition))
     }
 
     pub fn is_shared(&self) -> bool {
@@ -84,29 +102,38 @@ impl<T: Ord + Clone + Serialize + DeserializeOwned> List<T> {
             if told.is_empty() && (Some(&token) == self.token.as_ref() || token.is_empty() && self.items.is_empty()) {
                 return Ok(None);
             }
-            let stored: Option<BTreeSet<T>> =
+            let stored: Option<Stored<T>> =
                 board.get(HASH, self.name)?.and_then(|json| serde_json::from_slice(&json).ok());
-            // A Redis that has lost the list is given it again.
-            let mut items = stored.clone().unwrap_or_else(|| BTreeSet::clone(&self.items));
+            let mut edition = stored.as_ref().map_or(Edition { series: fastrand::u32(..), number: 0 }, |it| it.edition);
+            let mut items = stored.as_ref().map(|stored| stored.items.clone()).unwrap_or_default();
+            let lost = self.edition.filter(|ours| ours.series != edition.series || ours.number > edition.number);
+            // Which list is right cannot be told. Having both can only stop bids, and so spends nothing.
+            if stored.is_none() || lost.is_some() {
+                items.extend(self.items.iter().cloned());
+            }
             apply(&told, &mut items);
-            let change = (HASH.into(), self.name.into(), serde_json::to_string(&items)?);
-            let token = if stored.as_ref() == Some(&items) {
-                Some(token)
-            } else {
-                board.commit(self.name, &token, &[change])?
-            };
-            if let Some(token) = token {
-                return Ok(Some(Agreed { items, told, token }));
+            let is_behind = lost.is_some_and(|ours| ours.series == edition.series);
+            if !is_behind && stored.is_some_and(|stored| stored.items == items) {
+                return Ok(Some(Agreed { items, told, token, edition }));
+            }
+            edition.number = 1 + lost.map_or(0, |ours| ours.number).max(edition.number);
+            let next = Stored { edition, items };
+            let change = (HASH.into(), self.name.into(), serde_json::to_string(&next)?);
+            if let Some(token) = board.commit(self.name, &token, &[change])? {
+                if lost.is_some() {
+                    tracing::warn!("Redis had lost some of what is {}, and has been given this node's too", self.name);
+                }
+                return Ok(Some(Agreed { items: next.items, told, token, edition }));
             }
         }
         bail!("other nodes keep changing it")
     }
 
-    pub fn adopt(&mut self, Agreed { mut items, told, token }: Agreed<T>) {
+    pub fn adopt(&mut self, Agreed { mut items, told, token, edition }: Agreed<T>) {
         if let Some(unshared) = &mut self.unshared {
             Arc::make_mut(unshared).retain(|item, is_in| told.get(item) != Some(is_in));
             apply(unshared, &mut items);
         }
-        (self.items, self.token) = (items.into(), Some(token));
+        (self.items, self.token, self.edition) = (items.into(), Some(token), Some(edition));
     }
 }

@@ -1,6 +1,6 @@
 //! The versions of every tenant's policy in Redis.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::UNIX_EPOCH};
 
 use anyhow::{Context, Result, anyhow};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -23,6 +23,8 @@ pub struct Head {
     pub version: u64,
     /// `None` if there has been no policy, or that version deleted it.
     pub stamp: Option<String>,
+    /// Microseconds since 1970, and later than the version before. Unlike the number, it grows when Redis has lost data.
+    pub pushed_at_us: u64,
     ids: Vec<Claim>,
 }
 
@@ -96,10 +98,15 @@ impl Registry<'_> {
         let (version, stamp) = (base.version + 1, policy.map(|policy| policy.document.stamp()));
         let wanted =
             || policy.into_iter().flat_map(|policy| claims(policy, settings).map(move |claim| (policy, claim)));
-        let head = Head { version, stamp: stamp.clone(), ids: wanted().map(|(_, (claim, _))| claim).collect() };
+        let pushed_at_us = (UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64).max(base.pushed_at_us + 1);
+        let head =
+            Head { version, stamp: stamp.clone(), pushed_at_us, ids: wanted().map(|(_, (claim, _))| claim).collect() };
         let (documents, history) = (format!("documents:{tenant}"), format!("history:{tenant}"));
         let forgotten = version.saturating_sub(limits::POLICY_VERSIONS).to_string();
-        let changes = [
+        let aged = version.saturating_sub(limits::LARGE_POLICY_VERSIONS).to_string();
+        let is_large = self.0.get(&documents, &aged)?.is_some_and(|json| json.len() > limits::SMALL_DOCUMENT_BYTES);
+        let mut changes = Vec::from_iter(is_large.then(|| (documents.clone(), aged, String::new())));
+        changes.extend([
             (HEADS.into(), tenant.into(), json(&head)?),
             (
                 documents.clone(),
@@ -109,12 +116,12 @@ impl Registry<'_> {
             (history.clone(), version.to_string(), json(&Version { version, stamp, pushed_at: unix_now(), note })?),
             (documents, forgotten.clone(), String::new()),
             (history, forgotten, String::new()),
-        ];
+        ]);
         // One token stands for all tenants, so that two cannot take one id at the same moment.
         for _ in 0..TRIES {
             let (token, mut heads) = (self.0.token(TOPIC)?, self.heads()?);
             match heads.remove(tenant).unwrap_or_default() {
-                // An earlier try went through after all, or another push of the same has.
+                // An earlier try went through after all.
                 latest if latest == head => return Ok(version),
                 latest if latest != *base => return Err(StoreError::Overtaken),
                 _ => {}

@@ -36,6 +36,7 @@ pub struct PolicyStatus {
     pub stamp: Option<String>,
     /// The latest that the node has tried.
     pub offered_version: Option<u64>,
+    pub offered_stamp: Option<String>,
     /// Of the index in force. Copies of one index have the same.
     pub audiences_stamp: Option<String>,
     pub ids: u64,
@@ -54,7 +55,8 @@ impl Control {
                 ..PolicyStatus::default()
             });
             let quotas = state.loaded.surroundings.access.quotas(name);
-            (name.clone(), PolicyStatus { offered_version: offered.version, quotas, ..in_force.unwrap_or_default() })
+            let (offered_version, offered_stamp) = (offered.version, offered.document.as_ref().map(|it| it.stamp()));
+            (name.clone(), PolicyStatus { offered_version, offered_stamp, quotas, ..in_force.unwrap_or_default() })
         };
         NodeStatus {
             node: settings.node_name.clone(),

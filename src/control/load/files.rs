@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fs, io, os::unix::fs::MetadataExt, path::PathBu
 use super::{Loaded, Proposals};
 use crate::{
     audience::index,
-    config::{PolicySource, Proposal, Settings},
+    config::{Document, PolicySource, Proposal, Settings},
     control::saved,
 };
 
@@ -43,7 +43,9 @@ pub fn save_copies(settings: &Settings, loaded: &Loaded) -> io::Result<()> {
             && fs::read_to_string(&stamp_path).is_ok_and(|saved| saved == stamp);
         if !is_saved {
             let _ = fs::remove_file(version_path(settings, name));
-            policy.document.write(&path)?;
+            policy
+                .document
+                .write(&path, Some(&Document { models: Document::models_beside(&path), text: String::new() }))?;
             fs::write(stamp_path, stamp)?;
             policy.version.iter().try_for_each(|version| saved::write(&version_path(settings, name), version))?;
         }

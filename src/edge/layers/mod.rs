@@ -2,15 +2,20 @@
 //!
 //! One port serves them all, since a connection's first bytes tell them apart.
 
+mod desk;
 mod http2;
 mod pipe;
+mod progress;
 
 use std::{
     io::{self, BufRead, Write},
     sync::Arc,
+    time::Instant,
 };
 
-pub use http2::{Call, Http2, Responder};
+pub use desk::{Call, Responder};
+pub use http2::Http2;
+use progress::Progress;
 use tokio_rustls::rustls::{ServerConfig, ServerConnection};
 
 const TLS_HANDSHAKE: u8 = 0x16;
@@ -26,7 +31,10 @@ pub enum Wire {
 
 impl Wire {
     pub fn recognise(start: &[u8], tls: Option<&Arc<ServerConfig>>) -> Self {
-        let layered = |tls, http2| Self::Layered(Box::new(Layers { tls, http2, has_said_goodbye: false }));
+        let layered = |tls, http2| {
+            let records = Progress::of_records();
+            Self::Layered(Box::new(Layers { tls, records, handshake_bytes: 0, http2, has_said_goodbye: false }))
+        };
         match tls.filter(|_| start.first() == Some(&TLS_HANDSHAKE)).map(|it| ServerConnection::new(it.clone())) {
             Some(Ok(mut tls)) => {
                 // The outbox bounds what is written to it.
@@ -47,6 +55,19 @@ impl Wire {
         if let Self::Layered(layers) = self { layers.http2.as_ref() } else { None }
     }
 
+    /// When the oldest thing that is still on its way inside the layers began.
+    pub fn unfinished_since(&self) -> Option<Instant> {
+        let Self::Layered(layers) = self else { return None };
+        let record = layers.records.unfinished.map(|(since, _)| since);
+        record.into_iter().chain(self.http2().and_then(Http2::unfinished_since)).min()
+    }
+
+    pub fn kept_bytes(&self) -> usize {
+        let Self::Layered(layers) = self else { return 0 };
+        let record = layers.records.unfinished.map_or(0, |(_, bytes)| bytes);
+        record.max(layers.handshake_bytes) + self.http2().map_or(0, Http2::kept_bytes)
+    }
+
     /// Its state is in this process, so it cannot be handed to another.
     pub fn is_layered(&self) -> bool {
         matches!(self, Self::Layered(_))
@@ -55,6 +76,9 @@ impl Wire {
 
 pub struct Layers {
     tls: Option<ServerConnection>,
+    records: Progress,
+    /// Received in a handshake that is not over.
+    handshake_bytes: usize,
     pub http2: Option<Http2>,
     has_said_goodbye: bool,
 }
@@ -80,11 +104,14 @@ impl Layers {
             plain.extend_from_slice(bytes);
             return Unwrapped::Open;
         };
+        self.records.follow(bytes);
+        self.handshake_bytes += bytes.len();
         while !bytes.is_empty() {
             let Ok(state) = tls.read_tls(&mut bytes).and_then(|_| tls.process_new_packets().map_err(io::Error::other))
             else {
                 return Unwrapped::Failed;
             };
+            self.handshake_bytes *= usize::from(tls.is_handshaking());
             let mut reader = tls.reader();
             while let Ok(chunk @ [_, ..]) = reader.fill_buf() {
                 let length = chunk.len();

@@ -80,8 +80,8 @@ impl Traffic {
                     _ if self.round.duty != Duty::Serve => http2.go_away(),
                     _ => {}
                 }
-                http2.settle(|grant| self.bidder.refund(grant));
-                let run = http2.take_output(self.spares.take());
+                http2.settle();
+                let run = http2.take_output(self.spares.take(), |grant| self.bidder.refund(grant));
                 // They were held up behind what has now been taken.
                 self.released.extend(http2.has_calls().then_some(key));
                 if http2.has_ended() && connection.stage == Stage::Reading {
@@ -95,7 +95,6 @@ impl Traffic {
         layers.wrap(&mut run.bytes, is_all && connection.stage == Stage::Finishing);
         if run.bytes.is_empty() {
             self.spares.keep(run.bytes);
-            // With nothing to send, their replies wait for a window that the peer has shut, or never will be sent.
             if connection.stage == Stage::Broken {
                 run.grants.into_iter().for_each(|(_, grant)| self.bidder.refund(*grant));
             }

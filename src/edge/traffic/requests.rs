@@ -56,7 +56,7 @@ impl Traffic {
                 if !takes_reply_body {
                     reply.body = Default::default();
                 }
-                responder.send(reply);
+                responder.send(reply, None);
             }
         }
     }
@@ -113,16 +113,12 @@ impl Traffic {
                 (To::Outbox(persistence), Handled::Waiting(ticket)) => {
                     connection.outbox.add_waiting(ticket, Style { persistence, is_json });
                 }
-                (To::Stream(to), handled) => {
-                    let Some(http2) = connection.wire.layers().and_then(|layers| layers.http2.as_mut()) else {
-                        continue;
-                    };
-                    match handled {
-                        Handled::Answered(grant) => {
-                            let unused = http2.answer(to, &self.reply, is_json, grant);
-                            unused.into_iter().for_each(|grant| self.bidder.refund(*grant));
-                        }
-                        Handled::Waiting(ticket) => http2.wait_for(ticket, to, is_json),
+                (To::Stream(to), Handled::Answered(grant)) => {
+                    to.send(Reply::ok(self.reply.clone().into(), is_json), grant)
+                }
+                (To::Stream(to), Handled::Waiting(ticket)) => {
+                    if let Some(http2) = connection.wire.layers().and_then(|layers| layers.http2.as_mut()) {
+                        http2.wait_for(ticket, to, is_json);
                     }
                 }
             }

@@ -27,7 +27,7 @@ impl Caller for Huawei {
             [(IdType::Raw(IdKind::Oaid), oaid)] => Some(oaid.into()),
             _ => return Err("a huawei request has one raw oaid, and no other id".into()),
         };
-        let task = |(task_id, id): (i64, &MediaId)| Task { rta_id: id.to_string().into(), task_id };
+        let task = |(task_id, id): (i64, &MediaId)| Task { rta_id: Some(id.to_string().into()), task_id };
         let request = Request {
             request_id: call.request_id.as_str().into(),
             request_time: Some(call.unix_ms),

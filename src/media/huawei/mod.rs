@@ -49,7 +49,7 @@ struct Request<'a> {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Task<'a> {
-    rta_id: Cow<'a, str>,
+    rta_id: Option<Cow<'a, str>>,
     task_id: i64,
 }
 
@@ -60,6 +60,13 @@ struct Reply<'a> {
     ret_code: u8,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     task_list: Vec<i64>,
+}
+
+/// What can still be read of a request that is refused.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Refused {
+    request_id: String,
 }
 
 impl Request<'_> {
@@ -77,7 +84,9 @@ impl Request<'_> {
             id: self.request_id.as_bytes().into(),
             // It does not say, and what has an OAID runs Android's apps.
             os: Os::Android,
-            asked: Some(tasks.iter().map(|task| MediaId::key_of_text(&task.rta_id)).collect()),
+            asked: Some(
+                tasks.iter().map(|task| MediaId::key_of_text(task.rta_id.as_deref().unwrap_or_default())).collect(),
+            ),
             asked_for: tasks.iter().map(|task| task.task_id).collect(),
             ..Query::default()
         };
@@ -101,6 +110,12 @@ impl Adapter for Huawei {
 
     fn decode(&self, body: &[u8]) -> Option<Query> {
         serde_json::from_slice::<Request>(body).ok()?.query()
+    }
+
+    fn refuse(&self, body: &[u8], out: &mut Vec<u8>) {
+        let id = serde_json::from_slice::<Refused>(body).ok().map(|refused| refused.request_id);
+        let id = id.filter(|id| id.len() <= limits::REQUEST_ID_BYTES).unwrap_or_default();
+        self.encode(&Query { id: id.as_bytes().into(), ..Query::default() }, &Verdict::default(), true, out);
     }
 
     fn is_signed(&self, body: &[u8], authorization: &[u8], key: &[u8]) -> bool {

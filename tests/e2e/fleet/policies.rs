@@ -194,3 +194,48 @@ fn the_last_hundred_versions_are_kept() {
     node.assert_fails(&["policy", "rollback", "--tenant", "shop", "1"], &["no policy of version 1"]);
     node.run_ok(&["policy", "rollback", "--tenant", "shop", "2"]);
 }
+
+#[test]
+fn a_redis_that_comes_back_from_an_older_snapshot_undoes_no_push_and_no_pause() {
+    let mut redis = Redis::start(&[]);
+    let mut nodes = nodes::<2>(&redis, "").map(Node::started);
+    push(&nodes[0], "shop", &bidding("one"));
+    push(&nodes[0], "other", &bidding("other"));
+    wait_until_all_bid(&nodes, &["one", "other"]);
+    nodes[0].run_ok(&["pause", "--channel", "bytedance"]);
+    assert_eq!(redis.cli(&["save"]), "OK");
+    push(&nodes[0], "shop", &bidding("two"));
+    nodes[0].run_ok(&["pause", "--tenant", "other"]);
+    wait_until_all_bid(&nodes, &["two"]);
+    nodes[1].stop(Signal::KILL);
+    redis.kill();
+    redis.restart(&[]);
+    nodes[1].start(nodes[1].command(&["serve"]));
+    for node in &nodes {
+        wait_for("the loss to be seen", || node.log().contains("lost the last versions of tenant `shop`"));
+    }
+    wait_for("the pause to be back", || redis.cli(&["hvals", &redis.cli(&["keys", "*:lists"])]).contains("other"));
+    assert_eq!(nodes.each_ref().map(|node| node.connect().tencent("d")), [["two"]; 2]);
+    wait_for("both to say so", || nodes[0].run(&["status"]).stdout.matches("NOT IN REDIS").count() == 2);
+    assert_mentions(&push(&nodes[0], "shop", &bidding("one")).stdout, &["in force on 2 of 2"]);
+    assert_eq!(nodes.each_ref().map(|node| node.connect().tencent("d")), [["one"]; 2]);
+
+    // Numbers start again, and the nodes have already run a version 1.
+    redis.cli(&["flushall"]);
+    wait_for("both to report", || nodes[0].run(&["status"]).stdout.matches("policies from Redis").count() == 2);
+    nodes[0].import("shop", "known", ["d"]);
+    for _ in 0..2 {
+        let pushed = try_push(&nodes[0], "shop", &(bidding("three") + "audience = 'known'"), &[]);
+        assert!(!pushed.ok && pushed.stdout.contains("in force on 1 of 2"), "{pushed:?}");
+    }
+}
+
+#[test]
+fn only_the_last_three_large_versions_are_kept() {
+    let redis = Redis::start(&[]);
+    let [node] = nodes(&redis, "");
+    let large = |version: u64| format!("#{}\n{}", "x".repeat(256 << 10), bidding(&version.to_string()));
+    (1..=4).for_each(|version| drop(push(&node, "shop", &large(version))));
+    node.assert_fails(&["policy", "show", "--tenant", "shop", "1"], &["no policy of version 1"]);
+    assert_eq!(node.run_ok(&["policy", "show", "--tenant", "shop", "2"]).stdout, large(2));
+}

@@ -153,4 +153,46 @@ fn a_page_of_another_origin_cannot_drive_the_listener() {
         assert_eq!(node.try_call("POST", "/v1/pause?tenant=shop", headers, b"").unwrap().0, status, "{headers:?}");
         assert_eq!(node.connect().tencent("d").is_empty(), status == 200);
     }
+    assert_eq!(node.try_call("GET", "/v1/tenants/shop/policy", &[("Host", &renamed)], b"").unwrap().0, 403);
+}
+
+#[test]
+fn a_slip_in_the_settings_shows_no_token_and_two_tenants_with_one_token_block_no_other_change() {
+    let node = agency(&Setup::default(), "").started();
+    node.edit_settings(|settings| settings + "[tenants]\nthird = 'a-misplaced-token'\n");
+    let upload = node.api(SHOP, "POST /v1/tenants/shop/audiences/a/import", md5("a"));
+    assert_refused(upload, 503, "settings file has an error");
+    assert_mentions(&node.api(OPERATOR, "POST /v1/reload", "").1.to_string(), &["invalid type: string, expected"]);
+    assert!(!node.log().contains("misplaced"));
+
+    node.edit_settings(|settings| settings.replace("'a-misplaced-token'", &format!("{{ token = '{RIVAL}' }}")));
+    node.write("shop.token", "the-next-token-of-the-shop");
+    assert_mentions(&node.api(OPERATOR, "POST /v1/reload", "").1.to_string(), &["have the same token"]);
+    let statuses = [SHOP, "the-next-token-of-the-shop", RIVAL].map(|token| node.api(token, "GET /v1/status", "").0);
+    assert_eq!(statuses, [401, 200, 401]);
+}
+
+#[test]
+fn a_tenants_waiting_requests_leave_the_listener_to_the_others() {
+    let node = agency(&Setup::default(), "").started();
+    let head = format!("POST /v1/tenants/shop/audiences/a/import HTTP/1.1\r\nAuthorization: Bearer {SHOP}\r\n");
+    let start = |_| {
+        let mut client = Medium::connect(node.admin_port);
+        client.send(format!("{head}Content-Length: 99\r\n\r\n"));
+        client
+    };
+    let _waiting = Vec::from_iter((0..300).map(start));
+    assert_refused(node.api(SHOP, "GET /v1/status", ""), 429, "32 requests under way");
+    assert_eq!([RIVAL, OPERATOR].map(|token| node.api(token, "GET /v1/status", "").0), [200; 2]);
+}
+
+#[test]
+fn a_tenant_that_was_refused_at_the_start_keeps_its_models_and_one_that_it_stops_using_is_removed() {
+    let node = agency(&Setup::default(), "");
+    node.write("tenants/shop/m.json", r#"{"version": 1, "intercept": 0, "base_rate": 0.5}"#);
+    node.write("tenants/shop.toml", "misspelt = 1");
+    let node = node.started();
+    assert_eq!(push(&node, SHOP, "shop", &format!("model = 'm.json'\n{}", policy("ours"))).0, 200);
+    assert_eq!(push(&node, SHOP, "shop", &policy("ours")).0, 200);
+    assert!(!node.path("tenants/shop/m.json").exists());
 }

@@ -71,7 +71,8 @@ fn a_stream_that_waits_holds_up_no_other_and_one_that_is_reset_is_refunded() {
 fn an_unfinished_handshake_or_body_is_closed_in_time_and_so_are_garbage_and_a_peer_that_never_reads() {
     let node = with_tls(&Setup::default(), POLICY).started();
     let [mut hello, mut garbage] = [(); 2].map(|()| node.connect());
-    let [mut body, mut deaf, mut broken, mut idle] = [(); 4].map(|()| connect(&node));
+    let [mut body, mut deaf, mut broken, mut idle, mut half] = [(); 5].map(|()| connect(&node));
+    half.send(&head(1)[..12]);
     hello.send(b"\x16\x03\x01\x02\x00\x01");
     garbage.send(b"\x16this is not TLS");
     body.send([head(1), frame(DATA, 0, 1, b"x")].concat());
@@ -79,7 +80,7 @@ fn an_unfinished_handshake_or_body_is_closed_in_time_and_so_are_garbage_and_a_pe
     // It stops being read, and then its send times out.
     let pings = frame(PING, 0, 0, &[0; 8]).repeat(4096);
     assert!((0..10_000).any(|_| deaf.0.get_mut().write_all(&pings).is_err()));
-    for mut medium in [hello, garbage, body, broken] {
+    for mut medium in [hello, garbage, body, broken, half] {
         medium.0.read_to_end(&mut Vec::new()).unwrap();
     }
     wait_for("all but one to close", || node.metric("rta_connections", &[]) == 1);
@@ -95,4 +96,58 @@ fn a_stream_past_the_limit_is_refused_and_the_others_go_on() {
     assert_eq!(next(&mut medium, RESET), (257, vec![0, 0, 0, 7]));
     medium.send(frame(DATA, END_STREAM, 255, &tencent_request("d").encode()));
     assert_eq!(next(&mut medium, DATA).0, 255);
+}
+
+/// As `connect`, but the server may send no byte of any body.
+fn connect_with_no_window(node: &Node) -> Medium {
+    let mut medium = connect(node);
+    medium.send(frame(SETTINGS, 0, 0, &[0, 4, 0, 0, 0, 0]));
+    medium
+}
+
+#[test]
+fn a_reply_that_flow_control_holds_back_is_refunded_at_a_reset_or_when_its_time_is_up() {
+    let redis = Redis::start(&[]);
+    let node = Node::new(&redis.setup(), &POLICY.replace("1000", "1")).started();
+    let [mut resetting, mut silent] = [(); 2].map(|()| connect_with_no_window(&node));
+    for (medium, device) in [(&mut resetting, "a"), (&mut silent, "b")] {
+        medium.send(request(1, device));
+        next(medium, HEADERS);
+    }
+    resetting.send(frame(RESET, 0, 1, &[0, 0, 0, 8]));
+    wait_for("the first refund", || node.metric("rta_store_refunds_total", &["made"]) == 1);
+    silent.0.read_to_end(&mut Vec::new()).unwrap();
+    wait_for("the second", || node.metric("rta_store_refunds_total", &["made"]) == 2);
+    assert_eq!(["a", "b"].map(|device| node.connect().tencent(device).len()), [2, 2]);
+}
+
+#[test]
+fn unfinished_heads_count_towards_a_workers_memory() {
+    let node = Node::new(&Setup::default(), POLICY).started();
+    // The first puts a header of 4,000 bytes in the peer's table, and each byte 0xbe repeats it.
+    let block = |rest: &[u8]| [&head(1)[9..], rest].concat();
+    let first = frame(HEADERS, END_HEADERS, 1, &block(&[&b"\x40\x01x\x7f\xa1\x1e"[..], &[b'x'; 4000]].concat()));
+    let others = (1..128).flat_map(|place| frame(HEADERS, END_HEADERS, 2 * place + 1, &block(&[0xbe; 7])));
+    let heads = Vec::from_iter(first.into_iter().chain(others).chain(frame(PING, 0, 0, &[0; 8])));
+    let _open = Vec::from_iter((0..80).map(|_| connect(&node)).map(|mut medium| {
+        let _ = medium.0.get_mut().write_all(&heads);
+        medium
+    }));
+    wait_for("some to be dropped", || node.metric("rta_connections_dropped_total", &[]) > 0);
+}
+
+#[test]
+fn a_batch_of_cancelled_streams_in_one_tls_record_leaves_the_connection_open() {
+    let node = with_tls(&Setup::default(), POLICY).started();
+    let cancelled =
+        (0..100).flat_map(|n| [request(2 * n + 1, "d"), frame(RESET, 0, 2 * n + 1, &[0, 0, 0, 8])].concat());
+    let start = [PREFACE, &frame(SETTINGS, 0, 0, b"")].concat();
+    node.write("frames", Vec::from_iter(start.into_iter().chain(cancelled).chain(request(201, "d"))));
+    let mut client = Command::new("openssl");
+    client.args(["s_client", "-quiet", "-alpn", "h2", "-connect", &format!("127.0.0.1:{}", node.port)]);
+    client.stdin(std::fs::File::open(node.path("frames")).unwrap());
+    client.stdout(std::fs::File::create(node.path("replies")).unwrap()).stderr(std::process::Stdio::null());
+    let _client = Process(client.spawn().unwrap());
+    let last = &frame(DATA, END_STREAM, 201, b"")[3..];
+    wait_for("the last reply", || std::fs::read(node.path("replies")).unwrap().windows(6).any(|bytes| bytes == last));
 }

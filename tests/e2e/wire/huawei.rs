@@ -54,6 +54,11 @@ fn the_tasks_of_the_strategies_that_bid_are_listed_once_and_only_those_asked_abo
         assert_eq!(ask(&node, &bad, "")["retCode"], 0);
     }
     assert_eq!(node.metric("rta_requests_total", &["invalid"]), 2);
+    let mut odd = request("Oaid-1", &["known"]);
+    odd["rtaInfos"][1]["rtaId"].take();
+    assert_eq!(ask(&node, &odd, ""), reply(&[TASK]));
+    odd["rtaInfos"][1]["taskId"] = u64::MAX.into();
+    assert_eq!(ask(&node, &odd, ""), reply(&[]));
     assert_mentions(&node.run_ok(&["check"]).stderr, &["weight does not reach channel `huawei`"]);
 }
 

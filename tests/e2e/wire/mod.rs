@@ -177,3 +177,10 @@ fn a_channel_takes_requests_only_from_its_ranges_on_any_wire() {
     node.edit_settings(|settings| settings.replace("127.0.1.0/24", "127.0.1.0/2"));
     node.assert_fails(&["check"], &["`127.0.1.0/2` is not an address or a network"]);
 }
+
+#[test]
+fn a_client_that_offers_every_curve_gets_the_cheap_one_that_it_began_with() {
+    let node = with_tls(&Setup::default(), POLICY).started();
+    let said = run(&node, "openssl", &format!("s_client -groups X25519:P-256:P-384 -connect 127.0.0.1:{}", node.port));
+    assert_mentions(&said.1, &["Temp Key: X25519"]);
+}

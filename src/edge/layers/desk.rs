@@ -1,0 +1,172 @@
+//! What hyper and the worker pass each other on an HTTP/2 connection. Each request that is still arriving, and each
+//! reply that has not left, has a place here, so that the worker can see its size and age.
+
+use std::{
+    cell::RefCell,
+    rc::{Rc, Weak},
+    time::Instant,
+};
+
+use bytes::{Buf, Bytes};
+use futures_util::{FutureExt, future::LocalBoxFuture};
+use http_body_util::{BodyExt, Full};
+use hyper::{
+    Request, Response,
+    body::{Body, Incoming},
+    http::request::Parts,
+    rt::Executor,
+    service::Service,
+};
+use slab::Slab;
+use tokio::sync::oneshot;
+
+use crate::{
+    edge::{
+        caps::Grant,
+        http::{Refusal, Reply},
+        outbox::Grants,
+    },
+    limits,
+};
+
+/// About what hyper spends on a header, besides its text.
+const HEADER_BYTES: usize = 100;
+
+pub type Task = LocalBoxFuture<'static, ()>;
+
+/// A whole request.
+pub struct Call {
+    pub head: Parts,
+    pub body: Result<Vec<u8>, Refusal>,
+    pub responder: Responder,
+}
+
+pub struct Responder(oneshot::Sender<Response<Full<Leaving>>>, Weak<RefCell<Papers>>);
+
+#[derive(Clone, Default)]
+pub struct Desk(pub Rc<RefCell<Papers>>);
+
+#[derive(Default)]
+pub struct Papers {
+    pub new_streams: Vec<Task>,
+    pub calls: Vec<Call>,
+    /// Since when, and the bytes that each holds.
+    pub transfers: Slab<(Instant, usize)>,
+    pub unsent_replies: usize,
+    /// Of the replies that hyper has written out, and of those that it never will.
+    pub written: Grants,
+    pub abandoned: Vec<Grant>,
+}
+
+impl<F: Future<Output = ()> + 'static> Executor<F> for Desk {
+    fn execute(&self, stream: F) {
+        self.0.borrow_mut().new_streams.push(stream.boxed_local());
+    }
+}
+
+impl Service<Request<Incoming>> for Desk {
+    type Response = Response<Full<Leaving>>;
+    type Error = Box<dyn std::error::Error + Send + Sync>;
+    type Future = LocalBoxFuture<'static, Result<Self::Response, Self::Error>>;
+
+    fn call(&self, request: Request<Incoming>) -> Self::Future {
+        let (desk, (head, body), (responder, response)) = (self.clone(), request.into_parts(), oneshot::channel());
+        Box::pin(async move {
+            let body = Arriving::new(&desk, &head).read(body).await?;
+            let responder = Responder(responder, Rc::downgrade(&desk.0));
+            desk.0.borrow_mut().calls.push(Call { head, body, responder });
+            Ok(response.await?)
+        })
+    }
+}
+
+/// A request's place. A stream that is reset gives it up too.
+struct Arriving<'a>(&'a Desk, usize);
+
+impl<'a> Arriving<'a> {
+    fn new(desk: &'a Desk, head: &Parts) -> Self {
+        let headers = head.headers.iter().map(|(name, value)| name.as_str().len() + value.len() + HEADER_BYTES);
+        let authority = head.uri.authority().map_or(0, |authority| authority.as_str().len());
+        let target = head.uri.path_and_query().map_or(0, |target| target.as_str().len());
+        let bytes = head.method.as_str().len() + authority + target + headers.sum::<usize>();
+        Self(desk, desk.0.borrow_mut().transfers.insert((Instant::now(), bytes)))
+    }
+
+    async fn read(self, mut body: Incoming) -> hyper::Result<Result<Vec<u8>, Refusal>> {
+        // A reply before the body's end resets the stream, and some clients then drop the reply. So one that is a
+        // little too large is read to its end.
+        let (mut bytes, mut length) = (Vec::new(), 0);
+        while length.max(body.size_hint().lower()) <= 2 * limits::BODY_BYTES as u64 {
+            let Some(frame) = body.frame().await.transpose()? else {
+                return Ok(if length <= limits::BODY_BYTES as u64 { Ok(bytes) } else { Err(Refusal::BodyTooLarge) });
+            };
+            let data = frame.into_data().unwrap_or_default();
+            length += data.len() as u64;
+            if length <= limits::BODY_BYTES as u64 {
+                let before = bytes.capacity();
+                bytes.extend_from_slice(&data);
+                self.0.0.borrow_mut().transfers[self.1].1 += bytes.capacity() - before;
+            }
+        }
+        Ok(Err(Refusal::BodyTooLarge))
+    }
+}
+
+impl Drop for Arriving<'_> {
+    fn drop(&mut self) {
+        self.0.0.borrow_mut().transfers.remove(self.1);
+    }
+}
+
+impl Responder {
+    pub fn send(self, Reply { status, headers, body }: Reply, grant: Option<Box<Grant>>) {
+        let Self(to, papers) = self;
+        let Some(place) = papers.upgrade().map(|papers| {
+            let mut papers = papers.borrow_mut();
+            papers.unsent_replies += 1;
+            papers.transfers.insert((Instant::now(), body.len()))
+        }) else {
+            return;
+        };
+        let head = headers.into_iter().fold(Response::builder().status(status.0), |head, it| head.header(it.0, it.1));
+        let body = Leaving { bytes: body.into_owned().into(), grant, papers, place };
+        // If the stream has been reset, the body is dropped unread.
+        let _ = head.body(Full::new(body)).map(|response| to.send(response));
+    }
+}
+
+/// A reply's body. hyper reads it as the peer's window allows, so only its end tells whether the bid went out.
+pub struct Leaving {
+    bytes: Bytes,
+    grant: Option<Box<Grant>>,
+    papers: Weak<RefCell<Papers>>,
+    place: usize,
+}
+
+impl Buf for Leaving {
+    fn remaining(&self) -> usize {
+        self.bytes.len()
+    }
+
+    fn chunk(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    fn advance(&mut self, count: usize) {
+        self.bytes.advance(count);
+    }
+}
+
+impl Drop for Leaving {
+    fn drop(&mut self) {
+        let Some(papers) = self.papers.upgrade() else { return };
+        let mut papers = papers.borrow_mut();
+        papers.transfers.remove(self.place);
+        papers.unsent_replies -= 1;
+        match self.grant.take() {
+            // Where in the frames it lies is not known, so it is refunded only if none of them leaves.
+            Some(grant) if self.bytes.is_empty() => papers.written.push((1, grant)),
+            grant => papers.abandoned.extend(grant.map(|grant| *grant)),
+        }
+    }
+}
