@@ -9,6 +9,9 @@ pub const RECEIVE_BUFFER_BYTES: usize = 1088;
 
 // HTTP
 pub const HEAD_BYTES: usize = 32 << 10;
+/// Over HTTP/2, a reply before the request's end resets the stream, and some clients then drop the reply. So a head or a
+/// body up to this many times its limit is read before it is refused.
+pub const READ_PAST_LIMIT: usize = 2;
 pub const HEADERS: usize = 256;
 pub const BODY_BYTES: usize = 256 << 10;
 pub const CHUNK_LINE_BYTES: usize = 1 << 10;

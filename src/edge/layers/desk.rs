@@ -72,7 +72,10 @@ impl Service<Request<Incoming>> for Desk {
     fn call(&self, request: Request<Incoming>) -> Self::Future {
         let (desk, (head, body), (responder, response)) = (self.clone(), request.into_parts(), oneshot::channel());
         Box::pin(async move {
-            let body = Arriving::new(&desk, &head).read(body).await?;
+            let (text_bytes, headers) = (text_bytes(&head), head.headers.len());
+            let body = Arriving::new(&desk, text_bytes + headers * HEADER_BYTES).read(body).await?;
+            let is_within_limits = text_bytes <= limits::HEAD_BYTES && headers <= limits::HEADERS;
+            let body = if is_within_limits { body } else { Err(Refusal::HeadTooLarge) };
             let responder = Responder(responder, Rc::downgrade(&desk.0));
             desk.0.borrow_mut().calls.push(Call { head, body, responder });
             Ok(response.await?)
@@ -80,23 +83,24 @@ impl Service<Request<Incoming>> for Desk {
     }
 }
 
+fn text_bytes(head: &Parts) -> usize {
+    let headers = head.headers.iter().map(|(name, value)| name.as_str().len() + value.len());
+    let authority = head.uri.authority().map_or(0, |authority| authority.as_str().len());
+    let target = head.uri.path_and_query().map_or(0, |target| target.as_str().len());
+    head.method.as_str().len() + authority + target + headers.sum::<usize>()
+}
+
 /// A request's place. A stream that is reset gives it up too.
 struct Arriving<'a>(&'a Desk, usize);
 
 impl<'a> Arriving<'a> {
-    fn new(desk: &'a Desk, head: &Parts) -> Self {
-        let headers = head.headers.iter().map(|(name, value)| name.as_str().len() + value.len() + HEADER_BYTES);
-        let authority = head.uri.authority().map_or(0, |authority| authority.as_str().len());
-        let target = head.uri.path_and_query().map_or(0, |target| target.as_str().len());
-        let bytes = head.method.as_str().len() + authority + target + headers.sum::<usize>();
+    fn new(desk: &'a Desk, bytes: usize) -> Self {
         Self(desk, desk.0.borrow_mut().transfers.insert((Instant::now(), bytes)))
     }
 
     async fn read(self, mut body: Incoming) -> hyper::Result<Result<Vec<u8>, Refusal>> {
-        // A reply before the body's end resets the stream, and some clients then drop the reply. So one that is a
-        // little too large is read to its end.
         let (mut bytes, mut length) = (Vec::new(), 0);
-        while length.max(body.size_hint().lower()) <= 2 * limits::BODY_BYTES as u64 {
+        while length.max(body.size_hint().lower()) <= (limits::READ_PAST_LIMIT * limits::BODY_BYTES) as u64 {
             let Some(frame) = body.frame().await.transpose()? else {
                 return Ok(if length <= limits::BODY_BYTES as u64 { Ok(bytes) } else { Err(Refusal::BodyTooLarge) });
             };

@@ -55,7 +55,8 @@ impl Http2 {
     pub fn new() -> Self {
         let (pipe, desk) = (Pipe::default(), Desk::default());
         let mut builder = Builder::new(desk.clone());
-        builder.max_concurrent_streams(limits::PIPELINED_WAITS as u32).max_header_list_size(limits::HEAD_BYTES as u32);
+        builder.max_concurrent_streams(limits::PIPELINED_WAITS as u32);
+        builder.max_header_list_size((limits::READ_PAST_LIMIT * limits::HEAD_BYTES) as u32);
         builder.max_pending_accept_reset_streams(RESETS_AT_ONCE).auto_date_header(false);
         Self {
             connection: Some(Box::pin(builder.serve_connection(pipe.clone(), desk.clone()))),

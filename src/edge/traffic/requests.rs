@@ -10,7 +10,6 @@ use crate::{
         layers::{Call, Responder},
         sync, tracking,
     },
-    limits,
     net::Key,
 };
 
@@ -65,8 +64,6 @@ impl Traffic {
         if self.undecided.len() == DECIDED_TOGETHER {
             self.decide();
         }
-        let body = body
-            .and_then(|body| if head.headers.len() > limits::HEADERS { Err(Refusal::HeadTooLarge) } else { Ok(body) });
         let route =
             |body: &Vec<u8>| http::route(head.method.as_str(), head.uri.path(), body.is_empty(), &self.channel_names);
         let (route, mut body) = (body.as_ref().map_err(|refusal| *refusal).and_then(route), body.unwrap_or_default());

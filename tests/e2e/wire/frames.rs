@@ -98,6 +98,23 @@ fn a_stream_past_the_limit_is_refused_and_the_others_go_on() {
     assert_eq!(next(&mut medium, DATA).0, 255);
 }
 
+#[test]
+fn a_head_past_its_limit_is_refused_only_once_its_body_has_come() {
+    let node = Node::new(&Setup::default(), POLICY).started();
+    let mut medium = connect(&node);
+    medium.send([head_of_headers(1, 9), frame(PING, 0, 0, &[0; 8])].concat());
+    next(&mut medium, PING);
+    medium.send(frame(DATA, END_STREAM, 1, b"x"));
+    assert_mentions(&String::from_utf8_lossy(&next(&mut medium, DATA).1), &["at most 256 headers, in 32768 bytes"]);
+    assert_eq!(node.metric("rta_http_errors_total", &["431"]), 1);
+}
+
+/// The first puts a header of 4,000 bytes in the peer's table, and each byte 0xbe repeats it.
+fn head_of_headers(stream: u32, count: usize) -> Vec<u8> {
+    let first = if stream == 1 { [&b"\x40\x01x\x7f\xa1\x1e"[..], &[b'x'; 4000]].concat() } else { vec![0xbe] };
+    frame(HEADERS, END_HEADERS, stream, &[&head(1)[9..], &first, &vec![0xbe; count - 1]].concat())
+}
+
 /// As `connect`, but the server may send no byte of any body.
 fn connect_with_no_window(node: &Node) -> Medium {
     let mut medium = connect(node);
@@ -124,11 +141,8 @@ fn a_reply_that_flow_control_holds_back_is_refunded_at_a_reset_or_when_its_time_
 #[test]
 fn unfinished_heads_count_towards_a_workers_memory() {
     let node = Node::new(&Setup::default(), POLICY).started();
-    // The first puts a header of 4,000 bytes in the peer's table, and each byte 0xbe repeats it.
-    let block = |rest: &[u8]| [&head(1)[9..], rest].concat();
-    let first = frame(HEADERS, END_HEADERS, 1, &block(&[&b"\x40\x01x\x7f\xa1\x1e"[..], &[b'x'; 4000]].concat()));
-    let others = (1..128).flat_map(|place| frame(HEADERS, END_HEADERS, 2 * place + 1, &block(&[0xbe; 7])));
-    let heads = Vec::from_iter(first.into_iter().chain(others).chain(frame(PING, 0, 0, &[0; 8])));
+    let heads = (0..128).flat_map(|place| head_of_headers(2 * place + 1, 7));
+    let heads = Vec::from_iter(heads.chain(frame(PING, 0, 0, &[0; 8])));
     let _open = Vec::from_iter((0..80).map(|_| connect(&node)).map(|mut medium| {
         let _ = medium.0.get_mut().write_all(&heads);
         medium
