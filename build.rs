@@ -7,6 +7,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     files.sort();
     let mut config = prost_build::Config::new();
     config.message_attribute(".", "#[derive(serde::Serialize)]");
+    for field in ["Device.ip", "Device.ua", "QaidInfo.origin_version", "Req.city", "Req.model", "Req.source"] {
+        config.field_attribute(field, r#"#[serde(serialize_with = "crate::media::caller::as_text")]"#);
+    }
     config.compile_fds(protox::compile(files, ["proto"])?)?;
     Ok(())
 }

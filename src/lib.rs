@@ -8,9 +8,13 @@ mod control;
 mod host;
 mod loadtest;
 
+mod explain;
+mod replay;
+
 mod edge;
 
 mod hot;
+mod interactions;
 mod media;
 mod store;
 

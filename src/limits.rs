@@ -183,3 +183,18 @@ pub const HOT_DEVICES: usize = 512;
 pub const BLOCKED_IDS: usize = 10_000;
 /// Between two rounds of the census.
 pub const SIGHTINGS_PER_WORKER: usize = 1 << 18;
+
+// Explaining, the interaction log and replay
+/// For each of an explanation's two rounds of questions to Redis.
+pub const EXPLAIN_PATIENCE: Duration = Duration::from_secs(1);
+/// With more tenants than this, a logged line gives the policies only of those that had a strategy match.
+pub const LOGGED_POLICIES: usize = 16;
+pub const LOGGED_LINE_BYTES: u64 = 16 << 20;
+/// With one id, by `rta-edge logged`.
+pub const REQUESTS_FOUND: usize = 100;
+pub const REPLAY_EXAMPLES: u64 = 1000;
+/// Each is one cap or gap of one device in one window.
+pub const REPLAYED_COUNTS: usize = 50_000_000;
+pub const EXPORTS: usize = 4;
+/// How long an export waits for its reader to take more.
+pub const EXPORT_STALL_TIME: Duration = Duration::from_secs(60);

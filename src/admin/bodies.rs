@@ -11,7 +11,7 @@ use hyper::{
 
 use super::{
     paths,
-    routes::{Refusal, bad_request},
+    replies::{Refusal, bad_request},
 };
 use crate::{
     audience::import::Cell,

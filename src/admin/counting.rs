@@ -10,13 +10,13 @@ use std::{
 
 use rayon::{ThreadPool, ThreadPoolBuildError, ThreadPoolBuilder};
 
-use crate::edge;
+use crate::control;
 
 /// Counts that follow closer than this reuse each other's memory.
 const IDLE_TIME: Duration = Duration::from_secs(1);
 
 static THREADS: LazyLock<Result<ThreadPool, ThreadPoolBuildError>> = LazyLock::new(|| {
-    ThreadPoolBuilder::new().thread_name(|_| "count".into()).start_handler(|_| edge::give_way()).build()
+    ThreadPoolBuilder::new().thread_name(|_| "count".into()).start_handler(|_| control::give_way()).build()
 });
 static COUNTS_ENDED: AtomicU64 = AtomicU64::new(0);
 

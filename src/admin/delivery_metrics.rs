@@ -1,6 +1,6 @@
 //! The series of goals, shares, experiments and id sync. Every label comes from a policy, so policies bound them.
 
-use std::{fmt, sync::atomic::Ordering::Relaxed};
+use std::fmt;
 
 use crate::{
     control::Control,
@@ -76,8 +76,8 @@ pub fn experiments(page: &mut Page, shared: &Shared) -> fmt::Result {
     ];
     for (name, tally, help) in figures {
         let mut family = page.counter(name, help)?;
-        for (plan, figures) in snapshot.plan.channels.iter().zip(snapshot.figures.iter()) {
-            for (strategy, figures) in plan.strategies.iter().zip(figures) {
+        for (plan, funnel) in snapshot.plan.channels.iter().zip(snapshot.funnels.iter()) {
+            for (strategy, figures) in plan.strategies.iter().zip(&funnel.strategies) {
                 for ((experiment, arm), figures) in strategy.arms().zip(&figures.arms) {
                     let (channel, tenant) = (("channel", &*plan.channel.name), ("tenant", strategy.tenant));
                     let labels =
@@ -106,7 +106,5 @@ pub fn id_sync(page: &mut Page, shared: &Shared) -> fmt::Result {
     for (tenant, partner, figures) in partners() {
         family.value(&[tenant, partner], figures.sum(|each| &each.unknown_tags))?;
     }
-    let mut family = page.counter("rta_log_lines_total", "Lines for log files.")?;
-    family.value(&[("log", "sync"), ("result", "written")], shared.sync_log.written.load(Relaxed))?;
-    family.value(&[("log", "sync"), ("result", "dropped")], shared.sync_log.dropped.load(Relaxed))
+    Ok(())
 }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{
     bodies,
-    routes::{Refusal, blocking, refuse_switch},
+    replies::{Refusal, blocking, refuse_switch},
 };
 use crate::{control::Control, device::DigestKey, limits};
 

@@ -8,10 +8,10 @@ use hyper::{
     http::uri::Authority,
 };
 
-use super::routes::Refusal;
+use super::replies::Refusal;
 use crate::config::{Role, Tokens};
 
-pub fn role(headers: &HeaderMap, tokens: &Tokens, shows_keys: bool) -> Result<Role, Refusal> {
+pub fn role(headers: &HeaderMap, tokens: &Tokens, shows_secrets: bool) -> Result<Role, Refusal> {
     let header = |name: &str| headers.get(name).map(|value| value.to_str().unwrap_or_default());
     let (host, origin) = (header(HOST.as_str()).unwrap_or_default(), header(ORIGIN.as_str()));
     let is_own =
@@ -23,8 +23,8 @@ pub fn role(headers: &HeaderMap, tokens: &Tokens, shows_keys: bool) -> Result<Ro
     };
     // A page can have its own name resolve to this machine. With no token, only the name gives it away.
     let is_browser = origin.is_some() || header(USER_AGENT.as_str()).is_some_and(|agent| agent.starts_with("Mozilla/"));
-    // Its GET need not look like a browser's, so where keys are shown the name is checked for every caller.
-    if is_foreign || (is_browser || shows_keys) && !tokens.are_needed() && !names_this_machine(host) {
+    // Its GET need not look like a browser's, so where keys or ids are shown the name is checked for every caller.
+    if is_foreign || (is_browser || shows_secrets) && !tokens.are_needed() && !names_this_machine(host) {
         return Err((StatusCode::FORBIDDEN, "a web page of another origin may not use this listener".into()));
     }
     let bearer = header(AUTHORIZATION.as_str()).and_then(|value| value.split_once(' '));

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{
     bodies, paths,
-    routes::{Refusal, bad_request, blocking},
+    replies::{Refusal, bad_request, blocking},
     turns::{self, Turns},
 };
 use crate::{

@@ -10,8 +10,8 @@ use super::delivery_metrics;
 use crate::{
     config::{EventKind, PolicySource},
     control::Control,
-    decide::{Standing, audience_id},
-    edge::{DEGRADED, Figures, OUTCOMES, RECEIPTS, STATUSES, Shared},
+    decide::{Outcome, Standing, audience_id},
+    edge::{DEGRADED, Figures, Funnel, RECEIPTS, STATUSES, Shared},
     store::{
         Backend, Cause, LOSSES, Target,
         redis::{Cluster, ERROR_KINDS, Shard},
@@ -39,6 +39,7 @@ pub fn render(control: Arc<Control>, only: Option<String>) -> Result<String, fmt
         audiences(page, &control)?;
         workers(page, &control)?;
         watched(page, shared)?;
+        logs(page, shared)?;
         loads(page, &control)?;
         store(page, &control)?;
         process(page)
@@ -50,7 +51,7 @@ fn requests(page: &mut Page, shared: &Shared) -> fmt::Result {
         || shared.settings.channels.iter().map(|c| ("channel", c.name.as_str())).zip(&shared.channel_figures);
     let mut family = page.counter("rta_requests_total", "Requests from the media, each counted once.")?;
     for (channel, figures) in channels() {
-        for (outcome, outcome_name) in OUTCOMES.into_iter().enumerate() {
+        for (outcome, outcome_name) in Outcome::NAMES.into_iter().enumerate() {
             for (degraded, degraded_name) in DEGRADED.into_iter().enumerate() {
                 let labels = [channel, ("outcome", outcome_name), ("degraded", degraded_name)];
                 family.value(&labels, figures.sum(|each| &each.requests[outcome][degraded]))?;
@@ -90,9 +91,19 @@ fn strategies(page: &mut Page, shared: &Shared) -> fmt::Result {
             })
         })
     };
-    let mut family = page.counter("rta_bids_total", "Replies in which a strategy bid.")?;
-    for (labels, channel, place) in strategies() {
-        family.value(&labels, snapshot.figures[channel][place].bids.sum(|tally| tally))?;
+    type Stage = (&'static str, fn(&Funnel, usize) -> u64, &'static str);
+    let matched = |it: &Funnel, place| it.sum(place, |each| &each.stopped) + it.sum(place, |each| &each.bids);
+    let stages: [Stage; _] = [
+        ("rta_asked_total", Funnel::asked, "Requests that asked about a strategy."),
+        ("rta_matched_total", matched, "Those whose device its audience and systems did not rule out."),
+        ("rta_capped_total", |it, place| it.sum(place, |each| &each.capped), "Those that a cap or its gap stopped."),
+        ("rta_bids_total", |it, place| it.sum(place, |each| &each.bids), "Replies in which a strategy bid."),
+    ];
+    for (name, value, help) in stages {
+        let mut family = page.counter(name, help)?;
+        for (labels, channel, place) in strategies() {
+            family.value(&labels, value(&snapshot.funnels[channel], place))?;
+        }
     }
     let mut family = page.gauge("rta_strategy_paused", "1 while a strategy, its tenant or its channel is paused.")?;
     for (labels, channel, place) in strategies() {
@@ -188,6 +199,15 @@ fn watched(page: &mut Page, shared: &Shared) -> fmt::Result {
     let mut family = page.counter("rta_watched_requests_total", "Requests about hot or blocked devices.")?;
     for (standing, action) in [(Standing::Hot, "local"), (Standing::TooHot, "no_bid"), (Standing::Blocked, "blocked")] {
         family.value(&[("action", action)], shared.figures.sum(|each| &each.watched_requests[standing as usize]))?;
+    }
+    Ok(())
+}
+
+fn logs(page: &mut Page, shared: &Shared) -> fmt::Result {
+    let mut family = page.counter("rta_log_lines_total", "Lines for log files.")?;
+    for (name, log) in shared.logs() {
+        family.value(&[("log", name), ("result", "written")], log.written.load(Relaxed))?;
+        family.value(&[("log", name), ("result", "dropped")], log.dropped.load(Relaxed))?;
     }
     Ok(())
 }

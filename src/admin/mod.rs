@@ -1,15 +1,19 @@
-//! The operator's listener: metrics, health, reloading and pausing, and the tenants' policies and audiences.
+//! The operator's listener: the console, metrics, health, reloading and pausing, and the tenants' policies and audiences.
 
 mod audiences;
 mod bodies;
+mod console;
 mod counting;
 mod delivery_metrics;
 mod devices;
+mod explaining;
+mod exports;
 mod gate;
 mod live;
 mod metrics;
 mod paths;
 mod policies;
+mod replies;
 mod routes;
 mod turns;
 mod uploads;

@@ -2,7 +2,7 @@
 
 use percent_encoding::percent_decode_str;
 
-use super::routes::{Refusal, bad_request};
+use super::replies::{Refusal, bad_request};
 use crate::text::{self, quoted};
 
 /// A part of the pattern that is in capitals stands for any one name.

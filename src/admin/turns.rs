@@ -6,7 +6,7 @@ use hyper::StatusCode;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 
-use super::routes::Refusal;
+use super::replies::Refusal;
 use crate::{config::Role, control::Control, limits, store::WriteQuota};
 
 static QUOTAS: Mutex<BTreeMap<String, WriteQuota>> = Mutex::new(BTreeMap::new());

@@ -17,7 +17,7 @@ use tokio::{
 
 use super::{
     paths,
-    routes::{Refusal, bad_request, blocking},
+    replies::{Refusal, bad_request, blocking},
     turns::{self, Turns},
 };
 use crate::{

@@ -71,6 +71,21 @@ impl<A> Expression<A> {
         }
     }
 
+    /// Audiences that are enough to give the expression its value, each with its own. For a value that is unknown,
+    /// those that are unknown too.
+    pub fn deciding(&self, is_member: &impl Fn(&A) -> Option<bool>) -> Vec<(&A, Option<bool>)> {
+        match self {
+            Self::Audience(audience) => vec![(audience, is_member(audience))],
+            Self::Not(inner) => inner.deciding(is_member),
+            Self::And(parts) | Self::Or(parts) => {
+                let value = self.value(is_member);
+                let needed = if value == Some(matches!(self, Self::Or(_))) { 1 } else { parts.len() };
+                let alike = parts.iter().filter(|part| part.value(is_member) == value);
+                alike.take(needed).flat_map(|part| part.deciding(is_member)).collect()
+            }
+        }
+    }
+
     pub fn audiences(&self) -> Vec<&A> {
         match self {
             Self::Audience(audience) => vec![audience],

@@ -18,7 +18,7 @@ const TOKEN_VARIABLE: &str = "RTA_EDGE_TOKEN";
 
 #[derive(clap::Args)]
 pub struct Admin {
-    /// The server's admin listener [default: from the settings file]
+    /// The server's admin listener [default: from the settings file, as is the token unless RTA_EDGE_TOKEN is set]
     #[arg(long, value_name = "HOST:PORT", display_order = 99)]
     admin: Option<String>,
 }
@@ -28,8 +28,12 @@ impl Admin {
         self.admin.is_some()
     }
 
-    /// The reply's JSON. One that has an `error` is returned as that error.
     pub fn call(&self, method: &str, config: &Path, path: &str) -> Result<Value> {
+        self.send(method, config, path, &[])
+    }
+
+    /// The reply's JSON. One that has an `error` is returned as that error.
+    pub fn send(&self, method: &str, config: &Path, path: &str, body: &[u8]) -> Result<Value> {
         let base = match &self.admin {
             Some(address) => format!("http://{}", address.trim_start_matches("http://").trim_end_matches('/')),
             None => base_url(config::admin_address(config).map_err(config::Problems::from)?),
@@ -37,7 +41,7 @@ impl Admin {
         // A reload takes as long as the audiences take to read.
         let written = || Settings::load(config, &media::protocols()).ok()?.access.operator_tokens.first()?.read().ok();
         let token = std::env::var(TOKEN_VARIABLE).ok().or_else(written).map(|token| format!("Bearer {}", token.trim()));
-        let (status, body) = call(method, &format!("{base}{path}"), token, &[], Duration::from_secs(3600))?;
+        let (status, body) = call(method, &format!("{base}{path}"), token, body, Duration::from_secs(3600))?;
         let reply: Value = serde_json::from_slice(&body)
             .with_context(|| format!("{base} answered {status}, but not as rta-edge's admin listener does"))?;
         if let Some(error) = reply["error"].as_str() {
@@ -55,6 +59,10 @@ pub fn base_url(mut listen: SocketAddr) -> String {
     format!("http://{listen}")
 }
 
+pub fn agent(patience: Duration) -> ureq::Agent {
+    ureq::Agent::config_builder().proxy(None).http_status_as_error(false).timeout_global(Some(patience)).build().into()
+}
+
 pub fn call(
     method: &str,
     url: &str,
@@ -62,11 +70,9 @@ pub fn call(
     body: &[u8],
     patience: Duration,
 ) -> Result<(u16, Vec<u8>)> {
-    let options = ureq::Agent::config_builder().proxy(None).http_status_as_error(false).timeout_global(Some(patience));
     let request =
         authorization.iter().fold(ureq::http::Request::builder(), |request, it| request.header("Authorization", it));
-    let response =
-        options.build().new_agent().run(request.method(method).uri(url).body(body).context("cannot make the request")?);
+    let response = agent(patience).run(request.method(method).uri(url).body(body).context("cannot make the request")?);
     let mut response = response.with_context(|| format!("no answer from {url}; is `rta-edge serve` running?"))?;
     Ok((response.status().as_u16(), response.body_mut().with_config().limit(1 << 30).read_to_vec()?))
 }

@@ -4,20 +4,24 @@ mod audience;
 mod check;
 mod client;
 mod demo;
+mod device;
+mod explain;
 mod init;
 mod links;
 mod loadtest;
+mod logged;
 mod pause;
 mod policy;
 mod probe;
 mod reload;
+mod replay;
 mod serve;
 mod status;
 
 use std::{io::Write, path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::{
     config::Settings,
@@ -49,14 +53,26 @@ enum Command {
     Serve(serve::Arguments),
     /// Have the running server read policies and audiences again
     Reload(client::Admin),
-    /// Stop bidding for a strategy, a tenant or a channel, at once
+    /// Stop bidding for a strategy, a tenant or a channel, at once. A paused channel still answers, with no-bids
     Pause(pause::Arguments),
     /// Undo a pause
     Resume(pause::Arguments),
     /// Show the policies and audiences that each node runs, and what it has refused
+    ///
+    /// It fails if a node is silent, is behind, or has refused a policy.
     Status(status::Arguments),
     /// Send one request as a medium would, and print the decoded reply
     Probe(probe::Arguments),
+    /// Say why each strategy would or would not bid on a device, and count nothing
+    ///
+    /// It asks the running server. For example: rta-edge explain tencent oaid=1fe9a970-efbb-29e0-0bdd-f5dbbf751ab5
+    Explain(explain::Arguments),
+    /// Find a request in the interaction log by its id, and print it and its reply decoded
+    Logged(logged::Arguments),
+    /// Run the interaction log against a candidate policy, offline, and show the bids gained, lost and repriced
+    ///
+    /// For example: rta-edge replay --tenant shop candidate.toml
+    Replay(replay::Arguments),
     /// Print the impression and click links to paste into each medium
     Links(links::Arguments),
     /// Rehearse a medium's entry test against a server, or write its requests to a file for wrk
@@ -67,6 +83,13 @@ enum Command {
     /// Keep a tenant's policy in Redis, for all nodes
     #[command(subcommand)]
     Policy(policy::Command),
+    /// Print a shell's completions
+    ///
+    /// For example: rta-edge completions bash > ~/.local/share/bash-completion/completions/rta-edge
+    Completions {
+        /// The shell that will read them
+        shell: clap_complete::Shell,
+    },
 }
 
 /// Runs the `rta-edge` command line with this process's arguments.
@@ -84,11 +107,23 @@ pub fn run() -> ExitCode {
         Command::Status(arguments) => status::run(&config, arguments),
         Command::Policy(command) => settings().and_then(|settings| policy::run(&settings, command)),
         Command::Probe(arguments) => settings().and_then(|settings| probe::run(&settings, arguments)),
+        Command::Explain(arguments) => explain::run(&config, arguments),
+        Command::Logged(arguments) => logged::run(settings, arguments),
+        Command::Replay(arguments) => replay::run(settings, arguments),
+        Command::Completions { shell } => completions(shell),
         Command::Links(arguments) => settings().and_then(|settings| links::run(&settings, arguments)),
         Command::Loadtest(arguments) => return loadtest::run(*arguments).unwrap_or_else(fail),
         Command::Audience(command) => settings().and_then(|settings| audience::run(&settings, command)),
     };
     outcome.map_or_else(fail, |()| ExitCode::SUCCESS)
+}
+
+fn completions(shell: clap_complete::Shell) -> Result<()> {
+    // The library panics if it cannot write.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "rta-edge", &mut script);
+    say(String::from_utf8(script)?);
+    Ok(())
 }
 
 fn fail(error: anyhow::Error) -> ExitCode {

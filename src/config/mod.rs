@@ -3,6 +3,7 @@
 mod access;
 mod channel;
 mod document;
+mod interaction_log;
 mod mentions;
 mod model;
 mod policy;
@@ -19,6 +20,7 @@ mod terms;
 pub use access::{Access, Quotas, Role, Tokens};
 pub use channel::Channel;
 pub use document::{Document, Proposal};
+pub use interaction_log::LogSettings;
 pub use mentions::{live_names, mentions};
 pub use model::Model;
 pub use policy::{

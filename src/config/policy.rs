@@ -218,12 +218,26 @@ impl fmt::Display for MediaId {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, Deserialize)]
 pub struct Price {
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub weight: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub cpa_fen: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub cpc_fen: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub cpc_factor: Option<f64>,
+}
+
+impl fmt::Display for Price {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let fen = |fen: Option<u32>| fen.map(f64::from);
+        let values = [self.weight, fen(self.cpa_fen), fen(self.cpc_fen), self.cpc_factor];
+        let parts = ["weight", "cpa_fen", "cpc_fen", "cpc_factor"].into_iter().zip(values);
+        let parts = Vec::from_iter(parts.filter_map(|(name, value)| Some(format!("{name} {}", value?))));
+        if parts.is_empty() { f.write_str("the medium's own price") } else { f.write_str(&parts.join(", ")) }
+    }
 }
 
 impl Price {

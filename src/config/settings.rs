@@ -13,9 +13,10 @@ use serde::Deserialize;
 use toml::{Spanned, Value, de::DeTable};
 
 use super::{
-    Access, Channel, Problem, Problems, StoreSettings, SyncSettings, Terms,
+    Access, Channel, LogSettings, Problem, Problems, StoreSettings, SyncSettings, Terms,
     access::TenantFile,
     channel::{self, ChannelFile, DEADLINE},
+    interaction_log::{self, LogFile},
     source::Source,
     store::{self, StoreFile},
     sync::{self, SyncFile},
@@ -48,6 +49,7 @@ pub struct Settings {
     pub hot_devices: Option<HotSettings>,
     pub store: StoreSettings,
     pub sync: SyncSettings,
+    pub interaction_log: LogSettings,
     /// Sorted by name. A channel's place here is its number everywhere else.
     pub channels: Vec<Channel>,
     pub warnings: Vec<Problem>,
@@ -103,6 +105,7 @@ struct SettingsFile {
     #[serde(default)]
     quotas: TenantFile,
     hot_devices: Option<HotFile>,
+    interaction_log: Option<LogFile>,
     timezone: Option<Spanned<String>>,
     data_dir: Option<PathBuf>,
     tenants_dir: Option<PathBuf>,
@@ -165,6 +168,7 @@ impl Settings {
         let hot_devices = file.hot_devices.and_then(|HotFile { rate, action }| {
             Some(HotSettings { rate: within(&mut source, Some(rate), 1_000_000)?, action })
         });
+        let data_dir = folder.join(file.data_dir.unwrap_or("data".into()));
         let channel = |(name, file)| channel::check(&mut source, name, file, protocols, folder);
         Ok(Self {
             channels: file.channels.iter().filter_map(channel).collect(),
@@ -175,7 +179,8 @@ impl Settings {
             access: Access::check(&mut source, &file.admin.token, &file.tenants, &file.quotas, folder).into(),
             hot_devices,
             timezone: timezone(&mut source, file.timezone),
-            data_dir: folder.join(file.data_dir.unwrap_or("data".into())),
+            interaction_log: interaction_log::check(&mut source, file.interaction_log, folder, &data_dir),
+            data_dir,
             tenants_dir: folder.join(file.tenants_dir.unwrap_or("tenants".into())),
             regions_file: file.regions_file.map(|path| folder.join(path)),
             listen,

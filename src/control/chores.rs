@@ -59,7 +59,9 @@ impl Chores {
             Ok(())
         };
         repeat("delivery", STEERING_INTERVAL, Box::new(steer))?;
-        repeat("logs", SAVE_INTERVAL, Box::new(|control| control.shared.sync_log.write_out()))?;
+        for log in 0..control.shared.logs().len() {
+            repeat("logs", SAVE_INTERVAL, Box::new(move |control| control.shared.logs()[log].1.write_out()))?;
+        }
         let (settings, mut watcher) = (&control.shared.settings, Watcher::default());
         if settings.watch_audiences || settings.policies == PolicySource::Redis {
             repeat("watcher", POLL_INTERVAL, Box::new(move |control| watcher.look(control)))?;
@@ -80,10 +82,10 @@ impl Chores {
 
     pub fn stop(self) {
         let threads = Vec::from_iter(self.0.into_iter().map(|(_stop, thread)| thread));
-        // A load may take minutes, and leaves nothing that the stop depends on.
+        // A load may take minutes, and a log's disk may hang. Neither must hold up the stop.
         threads
             .into_iter()
-            .filter(|thread| thread.thread().name() != Some("watcher"))
+            .filter(|thread| !matches!(thread.thread().name(), Some("watcher" | "logs")))
             .for_each(|thread| drop(thread.join()));
     }
 }

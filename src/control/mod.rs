@@ -2,6 +2,7 @@
 
 mod chores;
 mod editing;
+mod explaining;
 mod fleet;
 mod load;
 mod publisher;
@@ -22,3 +23,9 @@ pub use remote::{RedisClient, saved_catalog, stored_audiences};
 pub use server::{NO_TAKEOVER, Prepared};
 pub use switches::{SwitchError, read_pauses};
 pub use takeover::{Offer, Predecessor, Successor};
+
+/// Lowers the calling thread's priority for good, so that long work does not delay requests, which have deadlines.
+pub fn give_way() {
+    // On Linux this is of the thread alone. If it fails, the work is still done.
+    let _ = rustix::process::nice(10);
+}

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     config::{PolicySource, Proposal, Settings},
-    edge, media,
+    media,
     store::Store,
     text::quoted,
 };
@@ -181,7 +181,7 @@ pub(super) fn on_a_loading_thread<T: Send>(work: impl FnOnce() -> Result<T, Stri
     thread::scope(|scope| {
         // TOML's parser lets a policy nest 6,400 deep. We refuse that, but freeing it takes a frame for each level.
         let loader = thread::Builder::new().name("load".into()).stack_size(16 << 20).spawn_scoped(scope, || {
-            edge::give_way();
+            super::give_way();
             work()
         });
         let loader = loader.map_err(|error| format!("cannot start a thread to load on: {error}"))?;

@@ -163,8 +163,13 @@ impl Server {
 /// What has been counted and logged since the chores last ran.
 fn report_last(control: &Control) {
     control.steer();
-    if let Err(error) = control.shared.sync_log.write_out() {
-        tracing::error!("{error:#}");
+    let write = |log: usize| {
+        let shared = control.shared.clone();
+        thread::spawn(move || shared.logs()[log].1.write_out().inspect_err(|error| tracing::error!("{error:#}")))
+    };
+    let writers = Vec::from_iter((0..control.shared.logs().len()).map(write));
+    if !wait_until(limits::STOP_WAIT, || writers.iter().all(|writer| writer.is_finished())) {
+        tracing::error!("the disk is too slow, so a log's last lines are lost");
     }
 }
 

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Bid, ChannelPlan, Seat, predictor::Prediction, strategy::Match};
+use super::{Bid, ChannelPlan, Obstacle, Seat, account::Setbacks, predictor::Prediction, strategy::Match};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum State {
@@ -81,10 +81,14 @@ impl Seating {
         self.taken += u32::from(candidate.state == State::Bids);
         Some(left)
     }
+
+    pub fn has_room(&mut self, candidate: &Candidate, plan: &ChannelPlan) -> bool {
+        self.admit(candidate, plan).is_none_or(|left| left.room > 0)
+    }
 }
 
 /// Where a tenant limits them, puts its candidates in order of value, and drops those that can get no seat.
-pub fn rank(candidates: &mut Candidates, plan: &ChannelPlan) {
+pub fn rank(candidates: &mut Candidates, plan: &ChannelPlan, setbacks: &mut Setbacks) {
     if !plan.limits_seats {
         return;
     }
@@ -95,5 +99,6 @@ pub fn rank(candidates: &mut Candidates, plan: &ChannelPlan) {
         });
     }
     let mut seating = Seating::default();
-    candidates.retain(|candidate| seating.admit(candidate, plan).is_none_or(|left| left.room > 0));
+    candidates
+        .retain(|candidate| setbacks.note(candidate, (!seating.has_room(candidate, plan)).then_some(Obstacle::Rank)));
 }

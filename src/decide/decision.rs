@@ -8,8 +8,9 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::{
-    AskedIds, ChannelPlan, Claim, Contender, Count, Kind, Lookup, Member, Paused, Plan, Query, Standing, Steer,
-    Verdict, Windows,
+    AskedIds, ChannelPlan, Claim, Contender, Count, Kind, Lookup, Member, Notes, Obstacle, Paused, Plan, Query,
+    Setback, Standing, Steer, Verdict, Windows,
+    account::Setbacks,
     candidate::{Candidate, Candidates, Seating, State, rank},
     facts::Facts,
     gates::{Passage, Situation},
@@ -48,6 +49,9 @@ pub struct Decision {
     stable_s: u64,
     /// Only while some candidate waits for facts.
     facts: Option<Box<Facts>>,
+    setbacks: Setbacks,
+    /// Set it before anything is learnt from the store.
+    pub notes: Option<Box<Notes>>,
 }
 
 impl Decision {
@@ -60,10 +64,7 @@ impl Decision {
     ) -> Self {
         let (plan, mut decision) = (&channels[channel], Self::default());
         passages.clear();
-        if paused.channel
-            || matches!(standing, Standing::TooHot | Standing::Blocked)
-            || !matches!(query.kind, Kind::Normal | Kind::Test)
-        {
+        if paused.channel || matches!(standing, Standing::TooHot | Standing::Blocked) || !query.is_first_stage() {
             return decision;
         }
         if plan.complete {
@@ -82,10 +83,6 @@ impl Decision {
         for place in set_bits(in_play) {
             let strategy = &plan.strategies[place];
             let Ok(matched) = strategy.screen(query, &in_memory) else { continue };
-            if paused.strategies[place] || standing == Standing::Hot && !strategy.caps.is_empty() {
-                decision.stable_s = 0;
-                continue;
-            }
             let is_asked = |asked: &AskedIds| asked.contains(&strategy.key);
             let state = match query.asked.as_ref().is_none_or(is_asked) {
                 false => State::Unasked,
@@ -95,11 +92,17 @@ impl Decision {
             let (prediction, lift, arm) = (Prediction::NONE, 1.0, None);
             let mut candidate =
                 Candidate { strategy: place as u32, matched, prediction, lift, arm, state, is_fallback: false };
+            if paused.strategies[place] || standing == Standing::Hot && !strategy.caps.is_empty() {
+                let obstacle = if paused.strategies[place] { Obstacle::Paused } else { Obstacle::Hot };
+                decision.setbacks.note(&candidate, Some(obstacle));
+                decision.stable_s = 0;
+                continue;
+            }
             if let Some(gates) = &strategy.gates {
                 let passage = gates.pass(&situation);
                 passages.extend((state != State::Unasked).then_some((place, passage)));
                 decision.stable_s = decision.stable_s.min(passage.stable_s);
-                if !passage.is_admitted {
+                if !decision.setbacks.note(&candidate, passage.obstacle) {
                     continue;
                 }
                 (candidate.lift, candidate.arm) = (passage.lift, passage.arm);
@@ -117,7 +120,7 @@ impl Decision {
             decision.candidates.push(candidate);
         }
         if decision.facts.is_none() {
-            rank(&mut decision.candidates, plan);
+            rank(&mut decision.candidates, plan, &mut decision.setbacks);
         }
         decision
     }
@@ -157,6 +160,7 @@ impl Decision {
     /// unknown takes its fallback, and an unknown tier or rate is the lowest still possible.
     pub fn close_facts(&mut self, plan: &ChannelPlan, query: &Query) -> bool {
         let Some(facts) = self.facts.take() else { return true };
+        self.notes.iter_mut().for_each(|notes| notes.facts.extend(facts.known()));
         let mut were_enough = true;
         self.candidates.retain(|candidate| {
             if !candidate.waits_for_facts() {
@@ -170,9 +174,10 @@ impl Decision {
                 candidate.prediction = predictor.revise(candidate.prediction, &is_member);
             }
             were_enough &= !candidate.waits_for_facts();
-            matched.audience_is_known || strategy.fallback == Fallback::Bid
+            let goes_on = matched.audience_is_known || strategy.fallback == Fallback::Bid;
+            self.setbacks.note(candidate, (!goes_on).then_some(Obstacle::Store))
         });
-        rank(&mut self.candidates, plan);
+        rank(&mut self.candidates, plan, &mut self.setbacks);
         if !were_enough {
             self.stable_s = 0;
         }
@@ -195,8 +200,11 @@ impl Decision {
                 .caps
                 .iter()
                 .map(|&cap| plan.caps[cap as usize].count(windows));
-            let refused_until = counts.filter(|count| is_reached(count)).map(|count| count.refuses_until()).max();
-            refused_until.inspect(|&end| shorten(&mut self.stable_s, end, windows)).is_none()
+            let note = |count: &Count| self.notes.iter_mut().for_each(|notes| notes.read(count, count.limit, false));
+            let refused_until =
+                counts.filter(|count| is_reached(count)).inspect(note).map(|count| count.refuses_until()).max();
+            refused_until.inspect(|&end| shorten(&mut self.stable_s, end, windows));
+            self.setbacks.note(candidate, refused_until.map(|_| Obstacle::Cap))
         });
     }
 
@@ -230,6 +238,10 @@ impl Decision {
 
     /// Applies the counts that a store gave for the latest claim.
     pub fn settle(&mut self, claim: &Claim, before: &[u32], windows: &Windows) {
+        if let Some(notes) = &mut self.notes {
+            let readings = claim.counts.iter().zip(before).zip(claim.additions(before));
+            readings.for_each(|((count, &value), is_added_to)| notes.read(count, value, is_added_to));
+        }
         let mut claimed = claim.strategies.iter().zip(claim.winners(before));
         self.candidates.retain(|candidate| {
             if candidate.state != State::Uncounted {
@@ -242,7 +254,7 @@ impl Decision {
             // Any other bid may use up the cap of a strategy that bids now.
             shorten(&mut self.stable_s, refused_until.unwrap_or(i64::MIN), windows);
             candidate.state = State::Bids;
-            wins
+            self.setbacks.note(candidate, (!wins).then(|| refused_until.map_or(Obstacle::Rank, |_| Obstacle::Cap)))
         });
     }
 
@@ -256,11 +268,30 @@ impl Decision {
         self.stable_s = 0;
         self.candidates.retain(|candidate| {
             candidate.is_fallback |= candidate.state == State::Uncounted;
-            candidate.state != State::Uncounted
-                || plan.strategies[candidate.strategy as usize].fallback == Fallback::Bid
+            let skips = candidate.state == State::Uncounted
+                && plan.strategies[candidate.strategy as usize].fallback == Fallback::Skip;
+            self.setbacks.note(candidate, skips.then_some(Obstacle::Store))
         });
         if self.facts.is_none() {
-            rank(&mut self.candidates, plan);
+            rank(&mut self.candidates, plan, &mut self.setbacks);
+        }
+    }
+
+    /// The strategies asked about that matched, and are not among the verdict's bids.
+    pub fn each_setback(&self, verdict: &Verdict, mut visit: impl FnMut(Setback)) {
+        self.setbacks.0.iter().copied().for_each(&mut visit);
+        if self.candidates.len() == verdict.bids.len() {
+            return;
+        }
+        // Bids are in the order of their candidates.
+        let mut bids = verdict.bids.iter().peekable();
+        for candidate in &self.candidates {
+            match candidate.state {
+                _ if bids.next_if(|bid| bid.strategy == candidate.strategy as usize).is_some() => {}
+                State::Bids => visit(Setback::of(candidate, Obstacle::Rank)),
+                State::Uncounted => visit(Setback::of(candidate, Obstacle::Store)),
+                State::Unasked => {}
+            }
         }
     }
 
@@ -273,7 +304,7 @@ impl Decision {
         }
         let mut seating = Seating::default();
         for candidate in self.candidates.iter().filter(|candidate| candidate.state == State::Bids) {
-            if seating.admit(candidate, plan).is_none_or(|left| left.room > 0) {
+            if seating.has_room(candidate, plan) {
                 verdict.bids.push(candidate.bid(plan));
             }
         }

@@ -18,6 +18,7 @@ pub enum Member {
 #[derive(Debug)]
 pub struct StoredAudience {
     pub tenant: &'static str,
+    pub name: String,
     pub id: u64,
     /// Otherwise it is remote.
     pub is_live: bool,
@@ -65,6 +66,10 @@ impl Facts {
                 (fact.found || fact.ids_unanswered == 0).then_some(fact.found)
             }
         }
+    }
+
+    pub fn known(&self) -> impl Iterator<Item = (u32, bool)> {
+        self.asked.iter().filter_map(|fact| Some((fact.audience, self.value(Member::Stored(fact.audience))?)))
     }
 
     fn place(&self, audience: u32) -> Option<usize> {

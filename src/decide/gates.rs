@@ -5,7 +5,7 @@ use std::{cell::OnceCell, sync::Arc};
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Query, Steer, Windows};
+use super::{Obstacle, Pacing, Query, Sharing, Steer, Windows};
 use crate::{
     config::{self, Arm, Channel, Fallback, Period, Policy, Regions, Schedule, Split},
     device::mix,
@@ -62,20 +62,27 @@ pub struct Situation<'a> {
 #[derive(Clone, Copy, Debug)]
 pub struct Passage {
     pub arm: Option<u8>,
-    /// It passed all but the controllers.
-    pub is_offered: bool,
-    pub is_admitted: bool,
+    pub obstacle: Option<Obstacle>,
     /// Multiplies the weight.
     pub lift: f32,
-    /// How long `is_admitted` and `lift` are sure to stay as they are.
+    /// How long `obstacle` and `lift` are sure to stay as they are.
     pub stable_s: u64,
 }
 
 impl Passage {
-    pub const OPEN: Self = Self { arm: None, is_offered: true, is_admitted: true, lift: 1.0, stable_s: u64::MAX };
+    const OPEN: Self = Self { arm: None, obstacle: None, lift: 1.0, stable_s: u64::MAX };
 
-    fn closed(self, stable_s: u64) -> Self {
-        Self { is_offered: false, is_admitted: false, stable_s, ..self }
+    fn closed(self, obstacle: Obstacle, stable_s: u64) -> Self {
+        Self { obstacle: Some(obstacle), stable_s, ..self }
+    }
+
+    /// Whether it passed all but the controllers.
+    pub fn is_offered(&self) -> bool {
+        matches!(self.obstacle, None | Some(Obstacle::Pace | Obstacle::Share))
+    }
+
+    pub fn is_admitted(&self) -> bool {
+        self.obstacle.is_none()
     }
 }
 
@@ -164,7 +171,7 @@ impl Gates {
         if let Some(schedule) = &self.schedule {
             match self.hours(schedule, situation.windows) {
                 Ok(left_s) => passage.stable_s = left_s,
-                Err(wait_s) => return passage.closed(wait_s),
+                Err(wait_s) => return passage.closed(Obstacle::Hours, wait_s),
             }
         }
         if self.is_by_region() {
@@ -172,14 +179,14 @@ impl Gates {
             // A device moves.
             passage.stable_s = 0;
             if !self.regions.as_ref().is_none_or(is_in) || is_in(&self.excluded_regions) {
-                return passage.closed(0);
+                return passage.closed(Obstacle::Region, 0);
             }
         }
         if let Some(Trial { experiment, arms, bids_outside }) = &self.trial {
             let (arm, stable_s) = experiment.arm(situation.query);
             (passage.arm, passage.stable_s) = (arm, passage.stable_s.min(stable_s));
             if !arm.map_or(*bids_outside, |arm| arms >> arm & 1 == 1) {
-                return passage.closed(stable_s);
+                return passage.closed(Obstacle::Arm, stable_s);
             }
             passage.lift = arm.and_then(|arm| experiment.arms[usize::from(arm)].weight).unwrap_or(1.0) as f32;
         }
@@ -205,19 +212,27 @@ impl Gates {
         Err(0)
     }
 
+    /// The controllers' word, as it bears on a request now.
+    pub(super) fn steering(&self, steers: &[Steer], windows: &Windows) -> Option<(Pacing, Sharing)> {
+        let steer = &steers[self.flow? as usize];
+        let pace = self.pace_seed.map_or(Pacing::FREE, |_| steer.pacing(self.fallback, windows));
+        let share = self.share_seed.map_or(Sharing::NEUTRAL, |_| steer.sharing(windows));
+        Some((Pacing { rate: if pace.allowance == 0 { 0.0 } else { pace.rate }, ..pace }, share))
+    }
+
     fn steer(&self, mut passage: Passage, steer: &Steer, situation: &Situation) -> Passage {
         let windows = situation.windows;
         passage.stable_s = 0;
         if let Some(seed) = self.pace_seed {
             let pace = steer.pacing(self.fallback, windows);
-            passage.is_admitted = pace.allowance > 0 && situation.draw(seed) < pace.rate;
+            passage.obstacle = (pace.allowance == 0 || situation.draw(seed) >= pace.rate).then_some(Obstacle::Pace);
             if pace.is_goal_reached {
                 passage.stable_s = (windows.of(Period::Day).end - windows.now()) as u64;
             }
         }
         if let Some(seed) = self.share_seed {
             let share = steer.sharing(windows);
-            passage.is_admitted &= situation.draw(seed) < share.rate;
+            passage.obstacle = passage.obstacle.or((situation.draw(seed) >= share.rate).then_some(Obstacle::Share));
             passage.lift *= share.boost;
         }
         passage

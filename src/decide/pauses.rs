@@ -39,7 +39,7 @@ impl Pause {
 }
 
 /// The pauses as they bear on one channel's plan.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Paused {
     pub channel: bool,
     pub strategies: Vec<bool>,

@@ -6,6 +6,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use hashbrown::HashMap;
+use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{
@@ -29,6 +30,18 @@ pub struct Plan {
     pub partners: Vec<Arc<Partner>>,
     /// Of the tenants that have a quota on it.
     pub writes_per_s: Vec<(&'static str, u64)>,
+    pub editions: BTreeMap<&'static str, Edition>,
+}
+
+/// Which policy of a tenant's is in a plan, and which index.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Edition {
+    pub stamp: String,
+    /// Its number in Redis.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub version: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub audiences_stamp: Option<String>,
 }
 
 pub struct ChannelPlan {
@@ -39,7 +52,7 @@ pub struct ChannelPlan {
     /// Sorted by tenant and period. A tenant's repeat gaps follow its caps.
     pub(super) caps: Vec<ChannelCap>,
     /// Live and remote audiences. The live ones of a tenant are next to each other.
-    pub(super) stored: Vec<StoredAudience>,
+    pub stored: Vec<StoredAudience>,
     /// For each bit of a row, the strategies that it may bring into play.
     pub(super) triggered: Vec<Vec<u32>>,
     /// A bit for each strategy that can match a device in no audience.
@@ -51,11 +64,13 @@ pub struct ChannelPlan {
     pub(super) limits_seats: bool,
 }
 
-pub(super) struct ChannelCap {
-    tenant: &'static str,
-    id: u64,
+pub struct ChannelCap {
+    pub tenant: &'static str,
+    pub id: u64,
+    /// `None` for a repeat gap.
+    pub written: Option<Box<Cap>>,
     lasts: Lasts,
-    limit: u32,
+    pub limit: u32,
     is_only_checked: bool,
 }
 
@@ -68,17 +83,35 @@ enum Lasts {
 impl ChannelCap {
     pub fn new(tenant: &'static str, cap: &Cap, channel: &str) -> Self {
         let (id, is_only_checked) = (count_id(tenant, cap, channel), cap.counted != Counted::Bid);
-        Self { tenant, id, lasts: Lasts::Window(cap.per), limit: cap.limit, is_only_checked }
+        Self {
+            tenant,
+            id,
+            written: Some(cap.clone().into()),
+            lasts: Lasts::Window(cap.per),
+            limit: cap.limit,
+            is_only_checked,
+        }
     }
 
     fn gap(tenant: &'static str, strategy: &str, length: Duration, channel: &str) -> Self {
         let id = xxh3_64([tenant, strategy, "gap", channel].join("\n").as_bytes());
-        Self { tenant, id, lasts: Lasts::GapMs(length.as_millis() as u32), limit: 1, is_only_checked: false }
+        Self {
+            tenant,
+            id,
+            written: None,
+            lasts: Lasts::GapMs(length.as_millis() as u32),
+            limit: 1,
+            is_only_checked: false,
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        self.written.as_ref().map_or("repeat_gap", |cap| &cap.name)
     }
 
     /// As a bid claims it.
     pub fn count(&self, windows: &Windows) -> Count {
-        let Self { tenant, id, lasts, limit, is_only_checked } = *self;
+        let Self { tenant, id, lasts, limit, is_only_checked, .. } = *self;
         let span = match lasts {
             Lasts::Window(per) => Span::Window(per, windows.of(per)),
             Lasts::GapMs(length_ms) => Span::Gap { now_ms: windows.now_ms(), length_ms },
@@ -119,7 +152,14 @@ impl Plan {
         let channels = channels.iter().enumerate().map(compile).collect();
         let partners = policies.iter().flat_map(|policy| Partner::all(policy)).collect();
         let quota = |policy: &&Policy| Some((text::intern(&policy.tenant), policy.quotas.max_writes_per_s?));
+        let edition = |policy: &&Policy| {
+            let columns = table.tenants().find(|columns| columns.tenant == policy.tenant);
+            let audiences_stamp = columns.and_then(|columns| columns.index().stamp());
+            let edition = Edition { stamp: policy.document.stamp(), version: policy.version, audiences_stamp };
+            (text::intern(&policy.tenant), edition)
+        };
         Self {
+            editions: policies.iter().map(edition).collect(),
             table,
             regions,
             channels,
@@ -136,6 +176,14 @@ impl Plan {
 }
 
 impl ChannelPlan {
+    pub fn cap(&self, id: u64) -> Option<&ChannelCap> {
+        self.caps.iter().find(|cap| cap.id == id)
+    }
+
+    pub fn caps_of(&self, strategy: &Strategy) -> impl Iterator<Item = &ChannelCap> {
+        strategy.caps.iter().map(|&cap| &self.caps[cap as usize])
+    }
+
     fn add_tenant(
         &mut self,
         policy: &Policy,
@@ -157,7 +205,7 @@ impl ChannelPlan {
             policy.live.keys().map(|name| (name, true)).chain(policy.remote.iter().map(|name| (name, false)))
         {
             stored.insert(name, Member::Stored(self.stored.len() as u32));
-            self.stored.push(StoredAudience { tenant, id: audience_id(tenant, name), is_live });
+            self.stored.push(StoredAudience { tenant, name: name.clone(), id: audience_id(tenant, name), is_live });
         }
         let column = |name: &String| table.column(tenant, name);
         let member = |name: &String| column(name).map_or_else(|| stored[name], |(bit, _)| Member::Bit(bit));

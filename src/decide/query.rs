@@ -32,6 +32,11 @@ impl Query {
         SmallVec::from_slice(if text.len() <= 48 { text } else { &[] })
     }
 
+    /// Whether it asks for bids on a device.
+    pub fn is_first_stage(&self) -> bool {
+        matches!(self.kind, Kind::Normal | Kind::Test)
+    }
+
     pub fn address(&self) -> Option<IpAddr> {
         str::from_utf8(&self.ip).ok()?.trim().parse().ok()
     }
@@ -78,4 +83,25 @@ pub struct Bid<'a> {
     pub value: f32,
     /// The place and the tag of its experiment's arm.
     pub arm: Option<(u8, u64)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Bid,
+    NoBid,
+    Ping,
+    Invalid,
+}
+
+impl Outcome {
+    pub const NAMES: [&str; 4] = ["bid", "no_bid", "ping", "invalid"];
+
+    pub fn of(query: &Query, verdict: &Verdict) -> Self {
+        match query.kind {
+            Kind::Ping => Self::Ping,
+            _ if verdict.bids.is_empty() && verdict.ad_prices.iter().all(Option::is_none) => Self::NoBid,
+            _ => Self::Bid,
+        }
+    }
 }

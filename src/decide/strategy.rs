@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Query, Seat, facts::Member, gates::Gates, predictor::Predictor};
+use super::{Pacing, Query, Seat, Sharing, Steer, Windows, facts::Member, gates::Gates, predictor::Predictor};
 use crate::{
     audience::Expression,
     config::{self, Condition, Fallback, MediaId, Price, Terms},
@@ -12,7 +12,7 @@ pub struct Strategy {
     pub tenant: &'static str,
     pub name: String,
     pub id: MediaId,
-    pub(super) key: i64,
+    pub key: i64,
     audience: Option<Expression<Member>>,
     /// A bit for each `Os`.
     systems: u8,
@@ -100,6 +100,10 @@ impl Strategy {
     /// Its place in the plan's flows, if it is steered.
     pub fn flow(&self) -> Option<usize> {
         Some(self.gates.as_ref()?.flow? as usize)
+    }
+
+    pub fn steering(&self, steers: &[Steer], windows: &Windows) -> Option<(Pacing, Sharing)> {
+        self.gates.as_ref()?.steering(steers, windows)
     }
 
     pub fn screen(&self, query: &Query, is_member: &impl Fn(&Member) -> Option<bool>) -> Result<Match, Refusal> {

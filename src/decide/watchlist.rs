@@ -6,7 +6,8 @@ use hashbrown::HashSet;
 
 use crate::{config::HotAction, device::Ids};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Standing {
     #[default]
     Ordinary,

@@ -23,6 +23,10 @@ pub enum IdKind {
 }
 
 impl IdKind {
+    pub fn name(self) -> &'static str {
+        ["oaid", "idfa", "imei", "android_id", "caid", "openid", "uid", "other"][self as usize]
+    }
+
     pub fn digest(self, raw: &str) -> Digest {
         let set_case = match self {
             Self::Idfa => <[u8]>::make_ascii_uppercase,
@@ -69,6 +73,13 @@ impl IdType {
     pub fn kind(self) -> IdKind {
         let (Self::Raw(kind) | Self::Md5(kind)) = self;
         kind
+    }
+
+    /// As a user gives one on a command line or in a URL.
+    pub fn with_id(name: &str, id: &str) -> Result<(Self, String), String> {
+        let id_type: Self = name.parse()?;
+        id_type.digest(id).ok_or_else(|| format!("{} is not an MD5, which has 32 hex digits", text::quoted(id)))?;
+        Ok((id_type, id.into()))
     }
 
     /// `None` if the type is a hashed one and the text is no MD5.

@@ -2,10 +2,12 @@
 
 mod digest;
 mod id_type;
+mod witness;
 
 pub use digest::{Digest, DigestKey, mix};
 pub use id_type::{IdKind, IdType};
 use smallvec::SmallVec;
+pub use witness::{Dropped, Witnessed};
 
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Deserialize, serde::Serialize, clap::ValueEnum,
@@ -28,9 +30,37 @@ pub struct Ids {
     all: SmallVec<[u64; 4]>,
     /// With the halves of its `DigestKey`.
     counted: Option<(IdKind, u64, u64)>,
+    witnessed: Option<Box<Witness>>,
 }
 
+/// Boxed, so that a request that is served carries one word for it.
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Witness(Vec<Witnessed>);
+
 impl Ids {
+    /// Keeps a list of all that it is offered.
+    pub fn with_witness() -> Self {
+        Self { witnessed: Some(Box::default()), ..Self::default() }
+    }
+
+    pub fn witnessed(&self) -> &[Witnessed] {
+        self.witnessed.as_ref().map_or(&[], |witness| &witness.0)
+    }
+
+    fn witness(&mut self, witnessed: impl FnOnce() -> Option<Witnessed>) {
+        if let Some(witness) = &mut self.witnessed {
+            std::hint::cold_path();
+            witness.0.extend(witnessed());
+        }
+    }
+
+    /// For an id that the request has, and that must not be used.
+    pub fn pass_over(&mut self, kind: Option<IdKind>, text: &str, why: Dropped) {
+        self.witness(|| {
+            (!text.is_empty()).then(|| Witnessed { kind, digest: Digest::from_hex(text), dropped: Some(why) })
+        });
+    }
+
     pub fn add_raw(&mut self, kind: IdKind, text: &str) {
         // Most id fields of a request are empty, and hashing is the dear part.
         if !text.is_empty() {
@@ -40,19 +70,27 @@ impl Ids {
 
     /// Returns whether the text was an MD5 at all.
     pub fn add_md5(&mut self, kind: IdKind, hex: &str) -> bool {
-        Digest::from_hex(hex).map(|digest| self.add(kind, digest)).is_some()
+        let digest = Digest::from_hex(hex);
+        match digest {
+            Some(digest) => self.add(kind, digest),
+            None => self.pass_over(Some(kind), hex, Dropped::NotAnMd5),
+        }
+        digest.is_some()
     }
 
     pub fn add_openid(&mut self, app: &str, user: &str) {
         // The app's id would otherwise hide that the user's is junk.
-        if !Digest::of(user).is_junk() {
-            let text: SmallVec<[u8; 64]> = app.bytes().chain(*b":").chain(user.bytes()).collect();
-            self.add(IdKind::Openid, Digest::of(text));
+        if Digest::of(user).is_junk() {
+            return self.pass_over(Some(IdKind::Openid), user, Dropped::Junk);
         }
+        let text: SmallVec<[u8; 64]> = app.bytes().chain(*b":").chain(user.bytes()).collect();
+        self.add(IdKind::Openid, Digest::of(text));
     }
 
     fn add(&mut self, kind: IdKind, digest: Digest) {
-        if digest.is_junk() {
+        let dropped = digest.is_junk().then_some(Dropped::Junk);
+        self.witness(|| Some(Witnessed { kind: Some(kind), digest: Some(digest), dropped }));
+        if dropped.is_some() {
             return;
         }
         let fingerprint = digest.fingerprint();

@@ -16,12 +16,13 @@ use super::{
     Shared, Snapshot,
     caps::{Caps, Grant, Version},
     facts::Facts,
-    figures::{Figures, Outcome},
+    figures::Figures,
+    sample::Sample,
     ticket::{Counting, HeldSnapshot, Request, Ticket},
     wheel::Wheel,
 };
 use crate::{
-    decide::{Claim, Conditions, Counts, Decision, Kind, Query, Scratch, Standing, Steer},
+    decide::{Claim, Conditions, Counts, Decision, Kind, Outcome, Query, Scratch, Standing, Steer},
     device::DigestKey,
     hot::Gate,
     limits,
@@ -42,6 +43,7 @@ pub struct Arrival {
     pub channel: usize,
     /// Or, if the body is not a request, the reply to it.
     query: Result<Query, Vec<u8>>,
+    sample: Option<Box<Sample>>,
 }
 
 pub enum Handled {
@@ -126,14 +128,15 @@ impl Bidder {
     }
 
     pub fn read(&self, connection: Key, channel: usize, body: &[u8], authorization: Option<&[u8]>) -> Arrival {
-        let query = self.adapters[channel].decode(body).filter(|_| self.is_signed(channel, body, authorization));
-        let query = query.ok_or_else(|| {
+        let query = self.adapters[channel].decode(body);
+        let sample = Sample::pick(&self.shared, channel, body, query.as_ref(), self.unix_ms);
+        let query = query.filter(|_| self.is_signed(channel, body, authorization)).ok_or_else(|| {
             let mut refusal = Vec::new();
             self.adapters[channel].refuse(body, &mut refusal);
             refusal
         });
         query.iter().for_each(|query| self.snapshot.plan.table.prefetch_places(query.ids.all()));
-        Arrival { connection, channel, query }
+        Arrival { connection, channel, query, sample }
     }
 
     /// Or needs no signature.
@@ -160,6 +163,7 @@ impl Bidder {
             Err(refusal) => {
                 reply.append(refusal);
                 self.shared.channel_figures[channel].of(self.worker).count(Outcome::Invalid, None);
+                arrival.sample.iter_mut().for_each(|it| it.log(&self.shared, snapshot, reply, self.now - arrived));
                 return Handled::Answered(None);
             }
         };
@@ -169,11 +173,15 @@ impl Bidder {
         let standing = snapshot.watchlist.standing(&query.ids);
         self.shared.figures.of(self.worker).watched_requests[standing as usize].add(1);
         let conditions = Conditions { paused, steers: &self.steers, windows: &self.caps.windows, standing };
-        let decision = Decision::from_memory(&snapshot.plan, channel, conditions, query, &mut self.scratch);
+        let mut decision = Decision::from_memory(&snapshot.plan, channel, conditions, query, &mut self.scratch);
+        if let Some(sample) = &mut arrival.sample {
+            sample.note_conditions(&plan.strategies, conditions, &self.scratch.passages);
+            decision.notes = Some(Box::default());
+        }
         if query.kind == Kind::Normal {
             snapshot.count_passages(channel, &self.scratch.passages, self.worker, &mut self.steers);
         }
-        if !decision.waits_for_facts() && !decision.involves_caps(plan) {
+        if !decision.waits_for_facts() && !decision.involves_caps(plan) && arrival.sample.is_none() {
             self.conclude(snapshot, channel, query, &decision, None, reply);
             return Handled::Answered(None);
         }
@@ -189,6 +197,7 @@ impl Bidder {
             counting: Counting::NotYet,
             fallback: None,
             grant: None,
+            sample: arrival.sample.take(),
         };
         let lookups = self.look_up_on_the_node(&mut request);
         let claim_can_go =
@@ -201,7 +210,7 @@ impl Bidder {
                 None => return Handled::Waiting(self.wait(arrival.connection, request, lookups, claim)),
             }
         }
-        self.conclude(&request.snapshot, channel, &request.query, &request.decision, request.fallback, reply);
+        self.conclude_and_log(&mut request, reply);
         Handled::Answered(request.grant)
     }
 
@@ -431,18 +440,26 @@ impl Bidder {
         self.gate.answered(device);
     }
 
-    fn deliver(&mut self, ticket: &Ticket, request: Request) {
+    fn deliver(&mut self, ticket: &Ticket, mut request: Request) {
         if let Some(timer) = ticket.timer.take() {
             self.wheel.cancel(timer);
         }
-        let Request { snapshot, channel, arrived, query, decision, fallback, grant, .. } = request;
         let mut body = std::mem::take(&mut self.reply);
         body.clear();
-        self.conclude(&snapshot, channel, &query, &decision, fallback, &mut body);
-        ticket.reply.set(Some((SmallVec::from_slice(&body), grant)));
+        self.conclude_and_log(&mut request, &mut body);
+        ticket.reply.set(Some((SmallVec::from_slice(&body), request.grant)));
         self.reply = body;
         self.settled.push(ticket.connection);
-        self.shared.channel_figures[channel].of(self.worker).duration.record(self.now - arrived);
+        self.shared.channel_figures[request.channel].of(self.worker).duration.record(self.now - request.arrived);
+    }
+
+    fn conclude_and_log(&self, request: &mut Request, reply: &mut Vec<u8>) {
+        let Request { snapshot, channel, arrived, query, decision, fallback, sample, .. } = request;
+        self.conclude(snapshot, *channel, query, decision, *fallback, reply);
+        if let Some(sample) = sample {
+            sample.note_decision(snapshot, *channel, query, decision, *fallback);
+            sample.log(&self.shared, snapshot, reply, self.now - *arrived);
+        }
     }
 
     /// Encodes the reply and counts the request.
@@ -458,19 +475,7 @@ impl Bidder {
         let plan = &snapshot.plan.channels[channel];
         let verdict = decision.verdict(plan, &snapshot.paused[channel], query);
         self.adapters[channel].encode(query, &verdict, plan.channel.echo_id, reply);
-
-        for bid in &verdict.bids {
-            let figures = &snapshot.figures[channel][bid.strategy];
-            figures.bids.of(self.worker).add(1);
-            if let Some((arm, _)) = bid.arm.filter(|_| query.kind == Kind::Normal) {
-                figures.arms[usize::from(arm)].of(self.worker).bids.add(1);
-            }
-        }
-        let outcome = match query.kind {
-            Kind::Ping => Outcome::Ping,
-            _ if verdict.bids.is_empty() && verdict.ad_prices.iter().all(Option::is_none) => Outcome::NoBid,
-            _ => Outcome::Bid,
-        };
-        self.shared.channel_figures[channel].of(self.worker).count(outcome, fallback);
+        snapshot.funnels[channel].count(self.worker, query, decision, &verdict);
+        self.shared.channel_figures[channel].of(self.worker).count(Outcome::of(query, &verdict), fallback);
     }
 }

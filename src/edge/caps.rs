@@ -6,7 +6,7 @@ use super::Shared;
 use crate::{
     decide::{ChannelPlan, Claim, Count, Decision, Query, Span, Windows},
     hot::Lfu,
-    store::{Store, redis::Unwoken},
+    store::redis::Unwoken,
 };
 
 /// Counts that were raised for a reply, to be lowered again if it is never sent.
@@ -95,7 +95,7 @@ impl Caps {
             let cached =
                 self.reached.get(count.key(device)).is_some_and(|&(then, end_ms)| then == version && now_ms < end_ms);
             hit |= cached;
-            cached || fallback_bids(store, device, count) >= count.limit
+            cached || store.fallback_bids(device, count) >= count.limit
         });
         self.shared.figures.of(self.worker).cache_hits.add((hit && !decision.waits_for_counts()).into());
     }
@@ -103,9 +103,7 @@ impl Caps {
     /// What the store must still be asked, after `recall`.
     pub fn claim(&self, decision: &Decision, plan: &ChannelPlan, query: &Query) -> Option<Claim> {
         let mut claim = decision.waits_for_counts().then(|| decision.claim(plan, query, &self.windows))??;
-        for count in claim.counts.iter_mut().filter(|count| count.window().is_some()) {
-            count.limit = count.limit.saturating_sub(fallback_bids(&self.shared.store, claim.device, count));
-        }
+        self.shared.store.allow_for_fallback_bids(&mut claim);
         self.shared.figures.of(self.worker).cache_misses.add(1);
         Some(claim)
     }
@@ -140,11 +138,7 @@ impl Caps {
     pub fn fall_back(&mut self, decision: &mut Decision, plan: &ChannelPlan, query: &Query) -> Option<Box<Grant>> {
         decision.fall_back(plan);
         let mut claim = decision.claim(plan, query, &self.windows)?;
-        // Events go to Redis alone, so on the node the bids stand in for them.
-        if self.shared.store.redis().is_some() {
-            claim.counts.iter_mut().for_each(|count| count.is_only_checked = false);
-        }
-        let before = self.shared.store.local.claim(&claim)?;
+        let before = self.shared.store.claim_as_a_fallback(&mut claim)?;
         decision.settle(&claim, &before, &self.windows);
         Grant::new(claim, &before, Place::Node)
     }
@@ -183,9 +177,4 @@ impl Caps {
             redis.refund(claim, &mut self.unwoken);
         }
     }
-}
-
-/// Fallback bids that Redis has not heard of use up a cap on bids too.
-fn fallback_bids(store: &Store, device: u64, count: &Count) -> u32 {
-    if store.redis().is_some() && !count.is_only_checked { store.local.get(device, count) } else { 0 }
 }

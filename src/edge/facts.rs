@@ -88,14 +88,8 @@ fn questions(
     let (generations, mut questions) = (redis.generations.load(), Vec::new());
     for lookup in lookups {
         let version = shared.store.live_versions.get(lookup.fingerprint);
-        let question = match generations.get(&lookup.audiences[0].1) {
-            _ if lookup.is_live => Question::Live(lookup),
-            Some(&generation) => Question::Remote(lookup, generation),
-            None => {
-                request.lookup_failure = Some(Cause::AudienceMissing);
-                continue;
-            }
-        };
+        let question = Question::about(lookup, &generations);
+        let Ok(question) = question.inspect_err(|&cause| request.lookup_failure = Some(cause)) else { continue };
         let Some((lookup, keys)) = keys(&question) else { continue };
         let is_fresh =
             |known: &&Known| known.holds.is_none_or(|(until, then)| request.arrived < until && then == version);

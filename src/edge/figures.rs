@@ -4,26 +4,18 @@ use std::sync::Arc;
 
 use super::{RECEIPTS, http::STATUSES};
 use crate::{
+    decide::Outcome,
     delivery::Seen,
     store::{Cause, Events},
     telemetry::{Histogram, PerWorker, Tally},
 };
 
-#[derive(Clone, Copy)]
-pub(super) enum Outcome {
-    Bid,
-    NoBid,
-    Ping,
-    Invalid,
-}
-
-pub const OUTCOMES: [&str; 4] = ["bid", "no_bid", "ping", "invalid"];
 pub const DEGRADED: [&str; 3] = ["none", "store", "shed"];
 
 #[derive(Default)]
 pub struct ChannelFigures {
-    /// In the order of `OUTCOMES` and `DEGRADED`.
-    pub requests: [[Tally; DEGRADED.len()]; OUTCOMES.len()],
+    /// In the order of `Outcome::NAMES` and `DEGRADED`.
+    pub requests: [[Tally; DEGRADED.len()]; Outcome::NAMES.len()],
     pub fallbacks: [Tally; Cause::ALL.len()],
     pub duration: Histogram,
     pub wrong_signatures: Tally,

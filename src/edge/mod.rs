@@ -7,11 +7,13 @@ mod credentials;
 mod door;
 mod facts;
 mod figures;
+mod funnel;
 mod http;
 mod layers;
 mod listener;
 mod load;
 mod outbox;
+mod sample;
 #[cfg(test)]
 mod simulation;
 mod snapshot;
@@ -36,7 +38,8 @@ pub use credentials::Credentials;
 use crossbeam_queue::SegQueue;
 use crossbeam_utils::atomic::AtomicCell;
 pub use door::make_room_for_connections;
-pub use figures::{ArmFigures, ChannelFigures, DEGRADED, Figures, OUTCOMES};
+pub use figures::{ArmFigures, ChannelFigures, DEGRADED, Figures};
+pub use funnel::Funnel;
 pub use http::STATUSES;
 pub use listener::{bind_alone, bind_beside, bind_shared, check_free, listen_on_all};
 use parking_lot::Mutex;
@@ -75,6 +78,7 @@ pub struct Shared {
     pub figures: PerWorker<Figures>,
     pub channel_figures: Vec<PerWorker<ChannelFigures>>,
     pub sync_log: Logbook,
+    pub interaction_log: Logbook,
     pub credentials: Credentials,
     /// The device of each request since the census last took them, if hot devices are looked for.
     pub sightings: PerWorker<Mutex<Vec<DigestKey>>>,
@@ -102,6 +106,7 @@ impl Shared {
             figures: PerWorker::new(settings.workers),
             channel_figures: settings.channels.iter().map(|_| PerWorker::new(settings.workers)).collect(),
             sync_log: Logbook::default(),
+            interaction_log: Logbook::default(),
             duty: AtomicCell::new(Duty::HandOver),
             arrivals: PerWorker::new(settings.workers),
             departures: SegQueue::new(),
@@ -139,6 +144,10 @@ impl Shared {
     pub fn resume(&self, migrants: Vec<Migrant>) {
         self.admit(migrants);
         self.set_duty(Duty::Serve);
+    }
+
+    pub fn logs(&self) -> [(&'static str, &Logbook); 2] {
+        [("sync", &self.sync_log), ("interactions", &self.interaction_log)]
     }
 
     pub fn has_handed_over(&self) -> bool {
@@ -194,12 +203,6 @@ impl Workers {
             let _ = thread.join();
         }
     }
-}
-
-/// Lowers the calling thread's priority for good, so that long work does not delay requests, which have deadlines.
-pub fn give_way() {
-    // On Linux this is of the thread alone. If it fails, the work is still done.
-    let _ = rustix::process::nice(10);
 }
 
 fn pin_to(core: usize) {

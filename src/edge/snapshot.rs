@@ -4,15 +4,11 @@ use std::{
     time::Instant,
 };
 
-use super::{
-    figures::{ArmFigures, FlowFigures},
-    sync::Syncing,
-};
+use super::{figures::FlowFigures, funnel::Funnel, sync::Syncing};
 use crate::{
     config::Settings,
-    decide::{ChannelPlan, Passage, Pause, Paused, Plan, Steer, Strategy, Tracked, Watchlist},
+    decide::{Passage, Pause, Paused, Plan, Steer, Tracked, Watchlist},
     store::{Target, WriteQuota},
-    telemetry::{PerWorker, Tally},
 };
 
 /// All that a request is decided by. It never changes: a reload, a pause or a round of steering publishes a new one.
@@ -22,8 +18,8 @@ pub struct Snapshot {
     /// Rises whenever the plan is replaced.
     pub generation: u32,
     pub paused: Arc<[Paused]>,
-    /// By channel and strategy.
-    pub figures: Arc<[Vec<StrategyFigures>]>,
+    /// By channel.
+    pub funnels: Arc<[Funnel]>,
     /// By channel, and the medium's id for the strategy.
     pub targets: Arc<[BTreeMap<String, Arc<Target>>]>,
     /// One of each for each of the plan's flows.
@@ -36,12 +32,6 @@ pub struct Snapshot {
 
 /// By tenant, for the writes of its events and its partners' tags.
 type Quotas = HashMap<&'static str, Arc<WriteQuota>>;
-
-pub struct StrategyFigures {
-    pub bids: Arc<PerWorker<Tally>>,
-    /// One for each arm of its experiment.
-    pub arms: Vec<Arc<PerWorker<ArmFigures>>>,
-}
 
 impl Snapshot {
     /// Whatever `previous` had by the same name keeps its figures, and its steer.
@@ -61,12 +51,12 @@ impl Snapshot {
             );
             (key, syncing)
         });
-        let figures = |channel: usize| {
-            let old = previous.map(|old| (&old.plan.channels[channel], &old.figures[channel][..]));
-            figures(&plan.channels[channel], old, settings.workers)
+        let funnel = |channel: usize| {
+            let old = previous.map(|old| (&old.plan.channels[channel], &old.funnels[channel]));
+            Funnel::new(&plan.channels[channel], old, settings.workers)
         };
         Self {
-            figures: channels().map(figures).collect(),
+            funnels: channels().map(funnel).collect(),
             flows: flows.into(),
             steers,
             watchlist: Arc::default(),
@@ -86,9 +76,10 @@ impl Snapshot {
         worker: usize,
         steers: &mut [Steer],
     ) {
-        for &(strategy, Passage { arm, is_offered, is_admitted, .. }) in passages {
-            if let Some(arm) = arm {
-                self.figures[channel][strategy].arms[usize::from(arm)].of(worker).requests.add(1);
+        for &(strategy, passage) in passages {
+            let (is_offered, is_admitted) = (passage.is_offered(), passage.is_admitted());
+            if let Some(arm) = passage.arm {
+                self.funnels[channel].strategies[strategy].arms[usize::from(arm)].of(worker).requests.add(1);
             }
             if let Some(flow) = self.plan.channels[channel].strategies[strategy].flow().filter(|_| is_offered) {
                 self.flows[flow].count(worker, is_admitted);
@@ -96,26 +87,6 @@ impl Snapshot {
             }
         }
     }
-}
-
-fn figures(
-    plan: &ChannelPlan,
-    old: Option<(&ChannelPlan, &[StrategyFigures])>,
-    workers: usize,
-) -> Vec<StrategyFigures> {
-    let old = old.into_iter().flat_map(|(plan, figures)| plan.strategies.iter().zip(figures));
-    let old: HashMap<_, _> =
-        old.map(|(strategy, figures)| ((strategy.tenant, &strategy.name), (strategy, figures))).collect();
-    let figures = |strategy: &Strategy| {
-        let old = old.get(&(strategy.tenant, &strategy.name));
-        let arm = |names| {
-            let kept = old.and_then(|(old, figures)| old.arms().zip(&figures.arms).find(|(old, _)| *old == names));
-            kept.map_or_else(|| PerWorker::new(workers).into(), |(_, figures)| figures.clone())
-        };
-        let bids = old.map_or_else(|| PerWorker::new(workers).into(), |(_, figures)| figures.bids.clone());
-        StrategyFigures { bids, arms: strategy.arms().map(arm).collect() }
-    };
-    plan.strategies.iter().map(figures).collect()
 }
 
 fn targets(plan: &Plan, channel: usize, quotas: &Quotas, previous: Option<&Snapshot>) -> BTreeMap<String, Arc<Target>> {

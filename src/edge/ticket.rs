@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 use super::{
     Snapshot,
     caps::{FallbackKeys, Grant},
+    sample::Sample,
     wheel::TimerKey,
 };
 use crate::{
@@ -32,6 +33,7 @@ pub struct Request {
     pub counting: Counting,
     pub fallback: Option<Cause>,
     pub grant: Option<Box<Grant>>,
+    pub sample: Option<Box<Sample>>,
 }
 
 /// A request makes at most one claim.

@@ -22,6 +22,11 @@ pub trait Caller {
         None
     }
 
+    /// Under the medium's own field names. Fields that we have no name for are left out.
+    fn read_request(&self, body: &[u8]) -> anyhow::Result<serde_json::Value> {
+        Ok(serde_json::from_slice(body)?)
+    }
+
     fn read_reply(&self, body: &[u8], asked: &[MediaId]) -> anyhow::Result<Reply>;
 
     /// Judges the reply to a first-stage request as the medium would, and says whether it bids.
@@ -63,7 +68,16 @@ pub struct Reply {
     pub fields: serde_json::Value,
 }
 
-/// A reply's fields as JSON, without those that it does not carry.
+/// For the protobuf fields that hold text, and are declared as bytes so that bad UTF-8 in them refuses no request.
+pub(super) fn as_text<S: serde::Serializer>(
+    bytes: &(impl Clone + Into<Option<Vec<u8>>>),
+    to: S,
+) -> Result<S::Ok, S::Error> {
+    let text = bytes.clone().into().map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    serde::Serialize::serialize(&text, to)
+}
+
+/// A message's fields as JSON, without those that it does not carry.
 pub(super) fn fields(message: &impl serde::Serialize) -> serde_json::Value {
     fn prune(value: &mut serde_json::Value) {
         if let Some(object) = value.as_object_mut() {

@@ -16,6 +16,7 @@ pub use tracking::{Macros, TrackingCall};
 use crate::{
     config::Terms,
     decide::{Query, Verdict},
+    device::Ids,
 };
 
 const ADAPTERS: [&dyn Adapter; 4] = [&tencent::Tencent, &bytedance::ByteDance, &huawei::Huawei, &json::Json];
@@ -27,7 +28,12 @@ pub trait Adapter: Caller + Sync {
     fn macros(&self) -> Option<&'static Macros>;
 
     /// `None` if the body is not a request of this medium.
-    fn decode(&self, body: &[u8]) -> Option<Query>;
+    fn decode(&self, body: &[u8]) -> Option<Query> {
+        self.decode_with(body, Ids::default())
+    }
+
+    /// The request's ids are added to these.
+    fn decode_with(&self, body: &[u8], ids: Ids) -> Option<Query>;
 
     /// Whether the `Authorization` header is this key's signature of the body.
     fn is_signed(&self, _body: &[u8], _authorization: &[u8], _key: &[u8]) -> bool {
@@ -47,9 +53,12 @@ pub fn protocols() -> Vec<&'static Terms> {
     ADAPTERS.iter().map(|adapter| adapter.terms()).collect()
 }
 
+pub fn adapter_named(protocol: &str) -> Option<&'static dyn Adapter> {
+    ADAPTERS.into_iter().find(|adapter| adapter.terms().protocol == protocol)
+}
+
 pub fn adapter(terms: &Terms) -> &'static dyn Adapter {
-    let found = ADAPTERS.into_iter().find(|adapter| adapter.terms().protocol == terms.protocol);
-    found.expect("terms come from an adapter")
+    adapter_named(terms.protocol).expect("terms come from an adapter")
 }
 
 #[cfg(test)]

@@ -5,23 +5,25 @@ mod breaker;
 mod embedded;
 mod inbox;
 mod local;
+mod question;
 mod quota;
 pub mod redis;
 mod tracker;
 mod versions;
 
-use std::{sync::Arc, time::Instant};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 pub use embedded::Embedded;
 pub use inbox::{Answer, Inbox};
 pub use local::{Entry, LiveFull, LocalCounts, Table};
+pub use question::{Ask, Cause, Question};
 pub use quota::WriteQuota;
 pub use tracker::{Event, Events, LOSSES, Tagging, Target, Tracker};
 pub use versions::Versions;
 
 use crate::{
-    decide::{Claim, Lookup, Window, audience_id},
+    decide::{Claim, Count, Counts, Lookup, Window, audience_id},
     delivery::{Exchange, kept_until},
     device::mix,
 };
@@ -59,6 +61,44 @@ impl Store {
 
     pub fn embedded(&self) -> Option<&Embedded> {
         if let Backend::Embedded(embedded) = &self.backend { Some(embedded) } else { None }
+    }
+
+    /// Those that Redis has not heard of use up a cap on bids too.
+    pub fn fallback_bids(&self, device: u64, count: &Count) -> u32 {
+        if self.redis().is_some() && !count.is_only_checked { self.local.get(device, count) } else { 0 }
+    }
+
+    pub fn allow_for_fallback_bids(&self, claim: &mut Claim) {
+        for count in claim.counts.iter_mut().filter(|count| count.window().is_some()) {
+            count.limit = count.limit.saturating_sub(self.fallback_bids(claim.device, count));
+        }
+    }
+
+    pub fn claim_as_a_fallback(&self, claim: &mut Claim) -> Option<Counts> {
+        // Events go to Redis alone, so on the node the bids stand in for them.
+        if self.redis().is_some() {
+            claim.counts.iter_mut().for_each(|count| count.is_only_checked = false);
+        }
+        self.local.claim(claim)
+    }
+
+    /// For an explanation. May block on Redis.
+    pub fn peek_at_facts(&self, lookups: &[Lookup], now_ms: i64) -> Vec<Result<Counts, Cause>> {
+        match &self.backend {
+            Backend::Embedded(embedded) => lookups.iter().map(|it| Ok(embedded.live.look_up(it, now_ms))).collect(),
+            Backend::Redis(cluster) => {
+                let generations = cluster.generations.load();
+                cluster.peek(lookups.iter().map(|lookup| Question::about(lookup.clone(), &generations)).collect())
+            }
+        }
+    }
+
+    /// The same, for a claim that only reads.
+    pub fn peek_at_counts(&self, claim: &Claim) -> Result<Counts, Cause> {
+        match self.redis() {
+            Some(cluster) => cluster.peek(vec![Ok(Question::Claim(claim.clone()))]).remove(0),
+            None => self.local.claim(claim).ok_or(Cause::StoreFull),
+        }
     }
 
     /// Blocks until Redis has the write, or it is on disk. After an error it is safe to send it again.
@@ -128,66 +168,8 @@ impl Store {
 }
 
 /// Names one id in one live audience. Both stores keep it, so it can never change.
-fn live_member(audience_id: u64, fingerprint: u64) -> u64 {
+pub fn live_member(audience_id: u64, fingerprint: u64) -> u64 {
     mix(fingerprint ^ audience_id)
-}
-
-/// A question on its way to Redis and back.
-#[derive(Debug)]
-pub struct Ask {
-    pub question: Question,
-    pub deadline: Instant,
-    pub worker: usize,
-    /// The worker's own name for it.
-    pub token: usize,
-}
-
-#[derive(Debug)]
-pub enum Question {
-    Claim(Claim),
-    Live(Lookup),
-    Remote(Lookup, redis::Generation),
-}
-
-impl Question {
-    /// The id that it is about.
-    pub fn fingerprint(&self) -> u64 {
-        match self {
-            Self::Claim(claim) => claim.device,
-            Self::Live(lookup) | Self::Remote(lookup, _) => lookup.fingerprint,
-        }
-    }
-}
-
-/// Why a request took its fallback.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cause {
-    /// No answer by the deadline.
-    Deadline,
-    /// The shard has no connection, or its breaker is open.
-    Unavailable,
-    /// Redis refused the command, or the connection broke under it.
-    Error,
-    /// Too many requests are waiting already.
-    QueueFull,
-    /// It could not have had its answer in time, so it did not ask.
-    Overload,
-    /// The embedded store holds `max_local_counts`.
-    StoreFull,
-    /// Redis has lost a remote audience, or part of it.
-    AudienceMissing,
-}
-
-impl Cause {
-    pub const ALL: [(Self, &str); 7] = [
-        (Self::Deadline, "deadline"),
-        (Self::Unavailable, "unavailable"),
-        (Self::Error, "error"),
-        (Self::QueueFull, "queue_full"),
-        (Self::Overload, "overload"),
-        (Self::StoreFull, "store_full"),
-        (Self::AudienceMissing, "audience_missing"),
-    ];
 }
 
 pub fn unix_now() -> i64 {

@@ -6,6 +6,7 @@ use std::{
     collections::BTreeMap,
     fs::{self, File},
     io::{self, Write},
+    os::unix::fs::OpenOptionsExt,
     path::Path,
     sync::{
         Arc,
@@ -15,6 +16,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use crossbeam_queue::SegQueue;
+use parking_lot::Mutex;
 
 use crate::limits;
 
@@ -22,6 +24,8 @@ use crate::limits;
 pub struct Logbook {
     lines: SegQueue<(Arc<Path>, Vec<u8>)>,
     bytes: AtomicUsize,
+    /// So that the last call returns only once all that was offered before it is written.
+    one_writer: Mutex<()>,
     pub written: AtomicU64,
     /// For want of room here, or on the disk.
     pub dropped: AtomicU64,
@@ -40,11 +44,13 @@ impl Logbook {
 
     /// Blocks on the disk.
     pub fn write_out(&self) -> Result<()> {
+        let _turn = self.one_writer.lock();
         let mut batches = BTreeMap::<_, (Vec<u8>, u64)>::new();
         for (file, line) in (0..self.lines.len()).map_while(|_| self.lines.pop()) {
             self.bytes.fetch_sub(line.capacity(), Relaxed);
             let (text, lines) = batches.entry(file).or_default();
-            text.extend(line.into_iter().chain(*b"\n"));
+            text.extend_from_slice(&line);
+            text.push(b'\n');
             *lines += 1;
         }
         let write = |(file, (text, lines)): (Arc<Path>, (Vec<u8>, u64))| {
@@ -59,7 +65,8 @@ impl Logbook {
 
 fn append(path: &Path, text: &[u8]) -> io::Result<()> {
     path.parent().map(fs::create_dir_all).transpose()?;
-    let mut file = File::options().create(true).append(true).open(path)?;
+    // Lines hold people's ids.
+    let mut file = File::options().create(true).append(true).mode(0o640).open(path)?;
     let length = file.metadata()?.len();
     // A disk that fills would leave part of a line, and spoil the next one too.
     file.write_all(text).inspect_err(|_| drop(file.set_len(length)))

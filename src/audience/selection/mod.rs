@@ -124,13 +124,25 @@ impl<'a> Selection<'a> {
     }
 
     /// Checks all that it will read before it gives the first id, so that damage never makes a short list.
-    pub fn for_each<E: From<IndexError>>(&self, mut visit: impl FnMut(Digest) -> Result<(), E>) -> Result<(), E> {
+    pub fn for_each<E: From<IndexError>>(&self, visit: impl FnMut(Digest) -> Result<(), E>) -> Result<(), E> {
+        self.verify()?;
+        self.for_each_verified(visit)
+    }
+
+    pub fn verify(&self) -> Result<(), IndexError> {
         let check = |buffer: &mut _, segment| self.ordinals(segment, buffer).map(drop);
         let (dictionary, bitmaps) = rayon::join(
             || self.index.verify_dictionary(),
             || self.segments().into_par_iter().try_for_each_init(Vec::new, check),
         );
-        dictionary.and(bitmaps)?;
+        dictionary.and(bitmaps)
+    }
+
+    /// On the calling thread alone.
+    pub fn for_each_verified<E: From<IndexError>>(
+        &self,
+        mut visit: impl FnMut(Digest) -> Result<(), E>,
+    ) -> Result<(), E> {
         let mut buffer = Vec::new();
         for segment in self.segments() {
             let ordinals = self.ordinals(segment, &mut buffer)?;

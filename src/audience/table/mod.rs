@@ -149,6 +149,14 @@ impl Table {
         Some(((first_bit + column) as u32, columns.audiences[column].1))
     }
 
+    /// The tenant and the name of each of the row's audiences.
+    pub fn names_in(&self, row: &Row) -> impl Iterator<Item = (&str, &str)> {
+        self.tenants.iter().flat_map(move |(columns, first_bit)| {
+            let members = columns.audiences.iter().zip(*first_bit as u32..).filter(|&(_, bit)| row.has(bit));
+            members.map(|((name, _), _)| (&*columns.tenant, &**name))
+        })
+    }
+
     pub fn tenants(&self) -> impl Iterator<Item = &Columns> {
         self.tenants.iter().map(|(columns, _)| columns)
     }

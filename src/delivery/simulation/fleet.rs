@@ -72,11 +72,11 @@ impl Fleet {
             standing: Default::default(),
         };
         let decision = Decision::from_memory(&self.plan, 0, conditions, &query, &mut self.scratch);
-        for (strategy, passage) in self.scratch.passages.iter().filter(|(_, passage)| passage.is_offered) {
+        for (strategy, passage) in self.scratch.passages.iter().filter(|(_, passage)| passage.is_offered()) {
             let Some(flow) = channel.strategies[*strategy].flow() else { continue };
             node.seen[flow][book::OFFERED] += 1;
-            node.seen[flow][book::ADMITTED] += u64::from(passage.is_admitted);
-            node.steers[flow].pace.allowance -= u32::from(passage.is_admitted);
+            node.seen[flow][book::ADMITTED] += u64::from(passage.is_admitted());
+            node.steers[flow].pace.allowance -= u32::from(passage.is_admitted());
         }
         let bids = decision.verdict(channel, &self.paused, &query).bids;
         bids.iter().map(|bid| (bid.strategy, bid.price.weight.unwrap_or(1.0))).collect()

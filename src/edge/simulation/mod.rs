@@ -3,8 +3,10 @@
 //!
 //! A failure prints its seed. `SEEDS=17..18 cargo test --lib simulation` replays it, and a wider range searches further.
 
+mod hindsight;
 mod medium;
 mod node;
+mod world;
 
 use std::{
     collections::{BTreeSet, HashMap},

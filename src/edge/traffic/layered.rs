@@ -1,6 +1,6 @@
 //! The ways in and out for a connection that is not, or not yet known to be, plain HTTP/1.
 
-use super::Traffic;
+use super::{Traffic, refund_unsent};
 use crate::{
     edge::{
         Duty,
@@ -96,7 +96,7 @@ impl Traffic {
         if run.bytes.is_empty() {
             self.spares.keep(run.bytes);
             if connection.stage == Stage::Broken {
-                run.grants.into_iter().for_each(|(_, grant)| self.bidder.refund(*grant));
+                refund_unsent(&mut self.bidder, run.grants, 0);
             }
             return None;
         }

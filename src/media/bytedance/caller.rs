@@ -62,6 +62,10 @@ impl Caller for ByteDance {
         Ok(request.encode_to_vec())
     }
 
+    fn read_request(&self, body: &[u8]) -> anyhow::Result<serde_json::Value> {
+        Ok(fields(&wire::Req::decode(body)?))
+    }
+
     fn read_reply(&self, body: &[u8], _asked: &[MediaId]) -> anyhow::Result<Reply> {
         let reply = wire::Rsp::decode(body)?;
         let bids = reply.user_infos.iter().filter(|info| info.is_interested).map(|info| MediaId::Number(info.rta_id));

@@ -11,7 +11,7 @@ use super::{Adapter, Macros, protobuf::Writer};
 use crate::{
     config::{IdForm, MediaId, Terms},
     decide::{Query, Verdict},
-    device::{IdKind, IdType},
+    device::{IdKind, IdType, Ids},
 };
 
 mod wire {
@@ -73,8 +73,8 @@ impl Adapter for ByteDance {
         Some(&MACROS)
     }
 
-    fn decode(&self, body: &[u8]) -> Option<Query> {
-        request::read(body)
+    fn decode_with(&self, body: &[u8], ids: Ids) -> Option<Query> {
+        request::read(body, ids)
     }
 
     /// The field numbers are those of `Rsp` in proto/bytedance.proto, which leaves out zeros, `status_code` among them.

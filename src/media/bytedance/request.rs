@@ -5,12 +5,12 @@ use smallvec::SmallVec;
 use super::{DID_TYPES, wire::Platform};
 use crate::{
     decide::{AskedIds, Experiments, Kind, Query},
-    device::{IdKind, IdType, Ids, Os},
+    device::{Dropped, IdKind, IdType, Ids, Os},
     limits,
     media::protobuf::each_field,
 };
 
-pub fn read(body: &[u8]) -> Option<Query> {
+pub fn read(body: &[u8], mut ids: Ids) -> Option<Query> {
     let (mut id, mut platform, mut did, mut did_type) = ("", 0, "", 0);
     let (mut device, mut asked) = (Device::default(), AskedIds::new());
     let (mut experiment, mut experiments) = (0, Experiments::new());
@@ -51,11 +51,12 @@ pub fn read(body: &[u8]) -> Option<Query> {
         Ok(Platform::Ios) => Os::Ios,
         _ => Os::Unknown,
     };
-    let (ip, mut ids) = (Query::keep_ip(device.ip), device.ids());
+    let ip = Query::keep_ip(device.ip);
+    device.add_ids(&mut ids);
     match DID_TYPES.iter().find(|&&(theirs, _)| did_type == theirs as i32) {
         Some(&(_, IdType::Raw(kind))) => ids.add_raw(kind, did),
         Some(&(_, IdType::Md5(kind))) => _ = ids.add_md5(kind, did),
-        None => {}
+        None => ids.pass_over(None, did, Dropped::UnknownKind),
     }
     drop_repeats(&mut asked);
     Some(Query {
@@ -109,8 +110,7 @@ impl<'a> Device<'a> {
         })
     }
 
-    fn ids(mut self) -> Ids {
-        let mut ids = Ids::default();
+    fn add_ids(&mut self, ids: &mut Ids) {
         ids.add_raw(IdKind::Oaid, self.oaid);
         ids.add_raw(IdKind::Idfa, self.idfa);
         ids.add_md5(IdKind::Imei, self.imei_md5);
@@ -121,6 +121,5 @@ impl<'a> Device<'a> {
             self.caids.reverse();
         }
         self.caids.iter().for_each(|caid| ids.add_raw(IdKind::Caid, caid));
-        ids
     }
 }

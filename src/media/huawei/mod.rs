@@ -11,7 +11,7 @@ use super::{Adapter, Macros};
 use crate::{
     config::{IdForm, MediaId, Terms},
     decide::{Query, Verdict},
-    device::{IdKind, Os},
+    device::{Dropped, IdKind, Ids, Os},
     limits,
 };
 
@@ -75,7 +75,7 @@ impl Request<'_> {
         [&*self.request_id, &time, self.dev_id.as_deref().unwrap_or_default()].concat()
     }
 
-    fn query(&self) -> Option<Query> {
+    fn query(&self, ids: Ids) -> Option<Query> {
         let tasks = self.rta_infos.as_deref().unwrap_or_default();
         if self.request_id.len() > limits::REQUEST_ID_BYTES || tasks.len() > limits::ASKED_STRATEGIES {
             return None;
@@ -88,10 +88,13 @@ impl Request<'_> {
                 tasks.iter().map(|task| MediaId::key_of_text(task.rta_id.as_deref().unwrap_or_default())).collect(),
             ),
             asked_for: tasks.iter().map(|task| task.task_id).collect(),
+            ids,
             ..Query::default()
         };
-        if self.id_type.unwrap_or(OAID) == OAID {
-            query.ids.add_raw(IdKind::Oaid, self.dev_id.as_deref().unwrap_or_default());
+        let id = self.dev_id.as_deref().unwrap_or_default();
+        match self.id_type.unwrap_or(OAID) {
+            OAID => query.ids.add_raw(IdKind::Oaid, id),
+            _ => query.ids.pass_over(None, id, Dropped::UnknownKind),
         }
         Some(query)
     }
@@ -108,8 +111,8 @@ impl Adapter for Huawei {
         None
     }
 
-    fn decode(&self, body: &[u8]) -> Option<Query> {
-        serde_json::from_slice::<Request>(body).ok()?.query()
+    fn decode_with(&self, body: &[u8], ids: Ids) -> Option<Query> {
+        serde_json::from_slice::<Request>(body).ok()?.query(ids)
     }
 
     fn refuse(&self, body: &[u8], out: &mut Vec<u8>) {

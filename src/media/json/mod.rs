@@ -11,6 +11,7 @@ use super::{Adapter, Macros};
 use crate::{
     config::{IdForm, MediaId, PriceTerms, Terms},
     decide::{Bid, Query, Verdict},
+    device::Ids,
 };
 
 static TERMS: Terms = Terms {
@@ -89,8 +90,8 @@ impl Adapter for Json {
         Some(&MACROS)
     }
 
-    fn decode(&self, body: &[u8]) -> Option<Query> {
-        request::read(body).ok()
+    fn decode_with(&self, body: &[u8], ids: Ids) -> Option<Query> {
+        request::read(body, ids).ok()
     }
 
     fn encode(&self, query: &Query, verdict: &Verdict, echo_id: bool, out: &mut Vec<u8>) {
@@ -101,7 +102,13 @@ impl Adapter for Json {
     }
 
     fn refuse(&self, body: &[u8], out: &mut Vec<u8>) {
-        write(&Reply { error: request::read(body).err().map(|error| error.to_string()), ..Reply::default() }, out);
+        write(
+            &Reply {
+                error: request::read(body, Ids::default()).err().map(|error| error.to_string()),
+                ..Reply::default()
+            },
+            out,
+        );
     }
 }
 

@@ -10,20 +10,20 @@ use serde_json::Value;
 
 use crate::{
     decide::{Kind, Query},
-    device::{IdKind, IdType, Ids, Os},
+    device::{Dropped, IdKind, IdType, Ids, Os},
     limits,
     text::{self, quoted},
 };
 
 const KEYS: [&str; 5] = ["id", "os", "ip", "experiments", "test"];
 
-pub fn read(body: &[u8]) -> serde_json::Result<Query> {
+pub fn read(body: &[u8], ids: Ids) -> serde_json::Result<Query> {
     let mut json = serde_json::Deserializer::from_slice(body);
-    let query = json.deserialize_map(Request)?;
+    let query = json.deserialize_map(Request(ids))?;
     json.end().map(|()| query)
 }
 
-struct Request;
+struct Request(Ids);
 
 impl<'de> Visitor<'de> for Request {
     type Value = Query;
@@ -33,7 +33,7 @@ impl<'de> Visitor<'de> for Request {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Query, A::Error> {
-        let mut query = Query::default();
+        let mut query = Query { ids: self.0, ..Query::default() };
         while let Some((key, value)) = map.next_entry::<String, Value>()? {
             take(&mut query, &key, &value).map_err(A::Error::custom)?;
         }
@@ -101,7 +101,7 @@ fn as_text(value: &Value) -> Option<String> {
 
 fn add(ids: &mut Ids, id_type: IdType, id: &str) -> Result<(), &'static str> {
     match id_type {
-        _ if !text::is_present(id) || id == "0" => {}
+        _ if !text::is_present(id) || id == "0" => ids.pass_over(Some(id_type.kind()), id, Dropped::Junk),
         IdType::Md5(kind) => return ids.add_md5(kind, id).then_some(()).ok_or("an MD5, which has 32 hex digits"),
         IdType::Raw(IdKind::Openid) => {
             let (app, user) = id.split_once(':').ok_or("APPID:OPENID")?;

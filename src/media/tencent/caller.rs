@@ -49,6 +49,10 @@ impl Caller for Tencent {
         Ok(request.encode_to_vec())
     }
 
+    fn read_request(&self, body: &[u8]) -> anyhow::Result<serde_json::Value> {
+        Ok(fields(&wire::RtaRequest::decode(body)?))
+    }
+
     fn read_reply(&self, body: &[u8], _asked: &[MediaId]) -> anyhow::Result<Reply> {
         let reply = wire::RtaResponse::decode(body)?;
         Ok(Reply { fields: fields(&reply), bids: reply.out_target_id.into_iter().map(MediaId::Text).collect() })

@@ -11,7 +11,7 @@ use super::{Adapter, Macros, protobuf::Writer};
 use crate::{
     config::{IdForm, MediaId, Price, PriceTerms, Terms},
     decide::{Kind, Query, Verdict},
-    device::Os,
+    device::{Ids, Os},
 };
 
 mod wire {
@@ -66,8 +66,8 @@ impl Adapter for Tencent {
         Some(&MACROS)
     }
 
-    fn decode(&self, body: &[u8]) -> Option<Query> {
-        request::read(body)
+    fn decode_with(&self, body: &[u8], ids: Ids) -> Option<Query> {
+        request::read(body, ids)
     }
 
     /// The field numbers are those of `RtaResponse` in proto/tencent.proto.

@@ -11,12 +11,12 @@ use super::{
 use crate::{
     config::MediaId,
     decide::{Ad, Experiments, Kind, Query},
-    device::{IdKind, Ids, Os},
+    device::{Dropped, IdKind, Ids, Os},
     limits,
     media::protobuf::each_field,
 };
 
-pub fn read(body: &[u8]) -> Option<Query> {
+pub fn read(body: &[u8], mut ids: Ids) -> Option<Query> {
     let (mut id, mut is_ping, mut is_test, mut request_type) = ("", false, false, 0);
     let (mut device, mut ads, mut experiments) = (Device::default(), Vec::new(), Experiments::new());
     each_field(body, |number, value| {
@@ -49,7 +49,8 @@ pub fn read(body: &[u8]) -> Option<Query> {
     };
     let os = SYSTEMS.iter().find(|(theirs, _)| *theirs as i32 == device.os).map_or(Os::Unknown, |&(_, ours)| ours);
     let (id, ip) = (SmallVec::from_slice(id.as_bytes()), Query::keep_ip(device.ip));
-    Some(Query { id, kind, os, ids: device.ids(), asked: None, asked_for: Vec::new(), ip, experiments })
+    device.add_ids(&mut ids);
+    Some(Query { id, kind, os, ids, asked: None, asked_for: Vec::new(), ip, experiments })
 }
 
 /// For `RequestInfo` and `Experiment`, of which we know field 1 alone.
@@ -121,8 +122,7 @@ impl<'a> Device<'a> {
         })
     }
 
-    fn ids(&mut self) -> Ids {
-        let mut ids = Ids::default();
+    fn add_ids(&mut self, ids: &mut Ids) {
         let trusted = |id: DoubtfulId| self.doubtful >> id as u32 & 1 == 0;
         for (kind, md5, is_trusted) in [
             (IdKind::Oaid, self.oaid, trusted(DoubtfulId::OaidMd5) && trusted(DoubtfulId::Oaid)),
@@ -131,20 +131,21 @@ impl<'a> Device<'a> {
             (IdKind::AndroidId, self.android_id, trusted(DoubtfulId::AndroidIdMd5)),
             (IdKind::Other, self.mac, trusted(DoubtfulId::MacMd5)),
         ] {
-            if is_trusted && !md5.is_empty() {
-                ids.add_md5(kind, md5);
+            match is_trusted {
+                _ if md5.is_empty() => {}
+                true => _ = ids.add_md5(kind, md5),
+                false => ids.pass_over(Some(kind), md5, Dropped::Doubtful),
             }
         }
-        if trusted(DoubtfulId::Qaid) {
-            self.qaids.sort_by_key(|qaid| Reverse(qaid.version));
-            for qaid in &self.qaids {
-                if !ids.add_md5(IdKind::Caid, qaid.md5) {
-                    ids.add_raw(IdKind::Caid, qaid.raw);
-                }
+        self.qaids.sort_by_key(|qaid| Reverse(qaid.version));
+        for Qaid { raw, md5, .. } in &self.qaids {
+            if !trusted(DoubtfulId::Qaid) {
+                ids.pass_over(Some(IdKind::Caid), if md5.is_empty() { raw } else { md5 }, Dropped::Doubtful);
+            } else if !ids.add_md5(IdKind::Caid, md5) {
+                ids.add_raw(IdKind::Caid, raw);
             }
         }
         self.openids.iter().for_each(|(app, user)| ids.add_openid(app, user));
-        ids
     }
 }
 

@@ -9,16 +9,22 @@ use anyhow::{Result, bail};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::{
     sync::oneshot,
-    time::{sleep, timeout},
+    time::{sleep, timeout, timeout_at},
 };
 
 use super::{
     Cluster,
     call::Call,
     job::{Job, Work},
+    live, remote,
     wire::Value,
 };
-use crate::{decide::Claim, limits, text};
+use crate::{
+    decide::{Claim, Counts},
+    limits,
+    store::{Cause, Question},
+    text,
+};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
@@ -73,6 +79,27 @@ impl Cluster {
 
     pub(super) fn run(&self, partition: usize, call: Call, patience: Duration) -> Result<Value> {
         self.runtime.block_on(self.run_errand(partition, call, patience))
+    }
+
+    /// Asks as a request would, once, and blocks for the answers.
+    pub(in crate::store) fn peek(&self, questions: Vec<Result<Question, Cause>>) -> Vec<Result<Counts, Cause>> {
+        let give_up = Instant::now() + limits::EXPLAIN_PATIENCE;
+        let ask = async |question: Result<Question, Cause>| {
+            let (question, prefix) = (question?, &self.layout.prefix);
+            let task = match &question {
+                Question::Claim(claim) => Task::Count(claim.clone()),
+                Question::Live(lookup) => Task::Call(live::look_up(prefix, lookup)),
+                Question::Remote(lookup, generation) => Task::Call(remote::look_up(prefix, lookup, generation)),
+            };
+            let _place = self.errand_places.acquire().await;
+            match self.try_errand(question.partition(), task).await {
+                Ok(reply) => question.answer(&reply),
+                Err(Failure::Unsent) => Err(Cause::Unavailable),
+                Err(_) => Err(Cause::Error),
+            }
+        };
+        let in_time = async |question| timeout_at(give_up.into(), ask(question)).await.unwrap_or(Err(Cause::Deadline));
+        self.runtime.block_on(stream::iter(questions).map(in_time).buffered(limits::ERRANDS).collect())
     }
 
     async fn run_errand(&self, partition: usize, call: Call, patience: Duration) -> Result<Value> {

@@ -1,31 +1,35 @@
 //! A real server on sample data, with a few real requests sent through it.
 
+mod traffic;
+
 use std::{
     fs,
     net::{Ipv4Addr, SocketAddr, TcpListener},
     path::Path,
 };
 
-use anyhow::Result;
+use anyhow::{Context, Error, Result};
 
 use super::{
     audience::import::{Import, import},
     client, probe, say, serve,
 };
 use crate::{
-    audience::{Row, import::Report},
+    audience::import::Report,
     config::Settings,
-    control::{Control, Loaded},
-    decide::{Member, Query, Refusal, Strategy},
+    control::Control,
     device::{IdKind, IdType, Os},
-    media::{self, Call, Reply},
+    explain::Scope,
+    media::{self, Call},
 };
 
 const TENANT: &str = "shop";
 const OAID: IdType = IdType::Raw(IdKind::Oaid);
 /// Each audience, and the numbers of its devices.
-const AUDIENCES: [(&str, std::ops::Range<u32>); 3] =
-    [("lapsed", 0..10_000), ("vip", 9_000..10_000), ("blocked", 9_900..10_100)];
+const AUDIENCES: [(&str, std::ops::Range<u32>); 4] =
+    [("lapsed", 0..10_000), ("vip", 9_000..10_000), ("blocked", 9_900..10_100), ("runners", 10_000..14_000)];
+/// What the demo has beside its listeners and channels.
+const TABLES: &str = "[interaction_log]\nsample = 1.0\n\n[hot_devices]\nrate = 3\n";
 const LAPSED: u32 = 1;
 const VIP: u32 = 9_001;
 const BLOCKED: u32 = 9_901;
@@ -48,10 +52,15 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let (listen, admin) = free_addresses()?;
     let channel = |name| format!("\n[channels.{name}]\nprotocol = \"{name}\"\nno_bid_cache_time = \"6h\"\n");
     let channels = channel("tencent") + &channel("bytedance");
-    fs::write(&config, format!("[server]\nlisten = \"{listen}\"\n\n[admin]\nlisten = \"{admin}\"\n{channels}"))?;
+    fs::write(
+        &config,
+        format!("[server]\nlisten = \"{listen}\"\n\n[admin]\nlisten = \"{admin}\"\n{channels}\n{TABLES}"),
+    )?;
     let settings = Settings::load(&config, &media::protocols())?;
     fs::create_dir(&settings.tenants_dir)?;
-    fs::write(settings.policy_path(TENANT), include_str!("templates/demo.toml"))?;
+    let (policy, candidate) = (include_str!("../templates/demo.toml"), folder.path().join("candidate.toml"));
+    fs::write(settings.policy_path(TENANT), policy)?;
+    fs::write(&candidate, policy.replace("limit = 2", "limit = 3").replace("weight = 2.0", "weight = 2.5"))?;
 
     say(format!("Sample files, removed when the demo stops: {}", folder.path().display()));
     for (name, devices) in AUDIENCES {
@@ -69,11 +78,11 @@ pub fn run(arguments: Arguments) -> Result<()> {
     }
     serve::run(settings, serve::Arguments::default(), |control| {
         send_samples(control)?;
-        match arguments.exit {
-            true => rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::TERM)?,
-            false => suggest_commands(&config, admin)?,
+        if arguments.exit {
+            return Ok(rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::TERM)?);
         }
-        Ok(())
+        traffic::start(control)?;
+        suggest_commands(&config, &candidate, admin)
     })
 }
 
@@ -87,7 +96,7 @@ fn free_addresses() -> Result<(SocketAddr, SocketAddr)> {
 
 fn send_samples(control: &Control) -> Result<()> {
     let (settings, loaded) = (&control.shared.settings, control.state().loaded);
-    for (channel, who, id) in [
+    let samples = [
         ("tencent", "a lapsed user", oaid(LAPSED)),
         ("tencent", "a VIP", oaid(VIP)),
         ("tencent", "the same VIP again", oaid(VIP)),
@@ -96,59 +105,36 @@ fn send_samples(control: &Control) -> Result<()> {
         ("bytedance", "the same VIP, whom each channel counts by itself", oaid(VIP)),
         ("bytedance", "a stranger", oaid(STRANGER)),
         ("bytedance", "a phone that hides its id", "00000000-0000-0000-0000-000000000000".into()),
-    ] {
-        let plan = &loaded.plan.channels[settings.channel(channel).map_err(anyhow::Error::msg)?];
+    ];
+    for (sample, (channel, who, id)) in (1..).zip(samples) {
+        let number = settings.channel(channel).map_err(Error::msg)?;
+        let (plan, request_id) = (&loaded.plan.channels[number], format!("sample-{sample}"));
         let strategies = plan.strategies.iter().map(|strategy| strategy.id.clone()).collect();
-        let mut query = Query { os: Os::Android, ..Query::default() };
-        query.ids.add_raw(IdKind::Oaid, &id);
-        let call =
-            Call { request_id: "demo".into(), ids: vec![(OAID, id)], os: query.os, strategies, ..Call::default() };
+        let call = Call { request_id, ids: vec![(OAID, id)], os: Os::Android, strategies, ..Call::default() };
+        // First, since the request itself uses up caps.
+        let body = media::adapter(plan.channel.terms).write_request(&call).map_err(Error::msg)?;
+        let explanation = control.explain(number, &body, Scope::All).context("a sample request does not decode")?;
         let reply = probe::send(&probe::url(settings, &plan.channel), &plan.channel, &call)?;
         say(format!("\n{channel} asks about {who} -> {}", probe::summary(&reply)));
-        for strategy in &plan.strategies {
-            say(format!("  {:<10} {}", strategy.name, reason(strategy, &query, &reply, &loaded)));
-        }
+        explanation.strategies.iter().for_each(|it| say(format!("  {:<10} {}", it.strategy, it.summary())));
         say(format!("  {:<10} {}", "(reply)", reply.fields));
     }
     Ok(())
 }
 
-/// From the serving code's own screening, and from what the server really answered.
-fn reason(strategy: &Strategy, query: &Query, reply: &Reply, loaded: &Loaded) -> String {
-    let policy = &loaded.tenants[TENANT].policy;
-    let Some(written) = policy.strategies.iter().find(|written| written.name == strategy.name) else {
-        return String::new();
-    };
-    let audience = written.audience.as_ref().map_or("", |audience| &audience.written);
-    let mut row = Row::default();
-    loaded.plan.table.look_up(query.ids.all(), &mut row);
-    match strategy.screen(query, &|member| if let Member::Bit(bit) = *member { Some(row.has(bit)) } else { None }) {
-        Err(Refusal::NoUsableId) => "skips, because the request has no usable id".into(),
-        Err(Refusal::OtherOs) => "skips, because it is for other systems".into(),
-        Err(Refusal::NotInAudience) => format!("skips, because the device is not in `{audience}`"),
-        Ok(matched) if reply.bids.contains(&strategy.id) => {
-            let tier = written
-                .tiers
-                .get(matched.tier as usize)
-                .map(|(tier, _)| format!(", at the price of tier `{}`", tier.written));
-            format!("bids, because the device is in `{audience}`{}", tier.unwrap_or_default())
-        }
-        Ok(_) => {
-            let caps = written.caps.iter().map(|&cap| &policy.caps[cap]);
-            let caps = caps.map(|cap| format!("`{}` ({} per {})", cap.name, cap.limit, cap.per.name()));
-            format!("skips, because the device has reached cap {}", caps.collect::<Vec<_>>().join(" or "))
-        }
-    }
-}
-
-fn suggest_commands(config: &Path, admin: SocketAddr) -> Result<()> {
+fn suggest_commands(config: &Path, candidate: &Path, admin: SocketAddr) -> Result<()> {
     let word = |path: &Path| shlex::try_quote(&path.to_string_lossy()).map(String::from);
     let command = format!("{} -c {}", word(&std::env::current_exe()?)?, word(config)?);
-    let (lapsed, vip, admin) = (oaid(LAPSED + 1), oaid(VIP + 1), client::base_url(admin));
+    let (lapsed, vip, blocked) = (oaid(LAPSED + 1), oaid(VIP + 1), oaid(BLOCKED));
+    let (admin, candidate, minutes) = (client::base_url(admin), word(candidate)?, traffic::LENGTH.as_secs() / 60);
     say(format!(
         "
-Still serving; Ctrl-C stops it. To try in another terminal:
+Still serving, with gentle traffic for {minutes} minutes; Ctrl-C stops it. The console is at {admin}/
+To try in another terminal:
+  {command} explain tencent oaid={blocked}
   {command} probe tencent oaid={vip}
+  {command} logged sample-4
+  {command} replay --tenant {TENANT} {candidate}
   {command} pause --tenant {TENANT} --strategy winback
   {command} probe bytedance oaid={lapsed}
   {command} resume --tenant {TENANT} --strategy winback

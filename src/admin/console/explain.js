@@ -1,0 +1,62 @@
+
+// The form for explain, and its answer.
+
+let explaining = new AbortController();
+
+function askToExplain(signal) {
+  const [channel, captured] = [["channel", $("explain-channel").value], $("captured").value.trim()];
+  if (captured) {
+    const body = Uint8Array.from(atob(captured), (letter) => letter.charCodeAt(0));
+    return callForJson("v1/explain/request", [channel], { method: "POST", body, signal });
+  }
+  const ids = [...$("ids").children].map((line) => [...line.children].map((field) => field.value.trim()));
+  const given = [channel, ["os", $("os").value], ["ip", $("ip").value.trim()], ...ids].filter(([, value]) => value);
+  return callForJson("v1/explain", given, { signal });
+}
+
+function drawExplanation({ channel, outcome, notes, ids, strategies, reply, decoded_reply }) {
+  const lines = (texts) => texts.map((text) => element("div", "", text));
+  const idRows = ids.map(({ kind, md5, dropped, is_counted, audiences }) => [
+    kind,
+    element("code", "", md5 ?? "–"),
+    dropped ? tag(`dropped: ${dropped.replaceAll("_", " ")}`, "bad") : is_counted ? "used; caps count under it" : "used",
+    audiences.join(", "),
+  ]);
+  const strategyRows = strategies.toSorted((a, b) => b.bids - a.bids).map((it) => [
+    tenantAnd(it.tenant, it.strategy),
+    it.bids ? tag("bids", "good") : tag(`skips: ${it.decided_by}`, "quiet"),
+    it.reason,
+    lines(it.audiences.map(({ name, is_member }) => `${is_member === null ? "not looked up:" : is_member ? "in" : "not in"} ${name}`)),
+    lines(it.caps.map(({ name, used, limit }) => `${name}: ${used ?? "?"} of ${limit}`)),
+    lines(Object.entries(it.price ?? {}).map((pair) => pair.join(" "))),
+  ]);
+  $("explanation").replaceChildren(
+    element("h2", "", `On ${channel}: ${outcome.replace("_", " ")}`),
+    ...notes.map((note) => element("p", "third", note)),
+    ...table(["id", "MD5", "", "in"], idRows, "The request has no id."),
+    ...table(["strategy", "", "because", "audiences", "caps", "price"], strategyRows, "There are no strategies."),
+    element("p", "", "Reply: ", element("code", "", JSON.stringify(decoded_reply))),
+    element("p", "quiet", "In Base64: ", element("code", "", reply)),
+  );
+}
+
+$("explain").onsubmit = async (event) => {
+  event.preventDefault();
+  explaining.abort();
+  const { signal } = (explaining = new AbortController());
+  [$("explanation").hidden, $("explain-error").textContent] = [true, ""];
+  try {
+    drawExplanation(await askToExplain(signal));
+    $("explanation").hidden = false;
+    $("explanation").scrollIntoView({ block: "nearest" });
+  } catch (error) {
+    const isNotBase64 = error.name === "InvalidCharacterError";
+    if (!signal.aborted) $("explain-error").textContent = isNotBase64 ? "The captured request is not Base64." : error.message;
+  }
+};
+
+$("another-id").onclick = () => {
+  const field = $("ids").appendChild($("ids").firstElementChild.cloneNode(true)).lastElementChild;
+  field.value = "";
+  field.focus();
+};

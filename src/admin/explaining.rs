@@ -1,0 +1,104 @@
+//! `/v1/explain` and `/v1/explain/request`.
+
+use std::{io::Read, sync::Arc};
+
+use clap::ValueEnum;
+use hyper::{Request, StatusCode, body::Incoming};
+use serde_json::{Value, json};
+
+use super::{
+    bodies, paths,
+    replies::{Refusal, bad_request, blocking},
+};
+use crate::{
+    config::MediaId,
+    control::Control,
+    device::{IdType, Os},
+    explain::Scope,
+    limits,
+    media::{self, Call},
+    store::unix_now_ms,
+    text::{self, quoted},
+};
+
+const PARAMETERS: [&str; 6] = ["channel", "tenant", "os", "ip", "experiment", "strategy"];
+
+/// `caller` is the tenant whose token it is, if any.
+pub fn of_ids(query: &str, caller: Option<String>, control: &Control) -> Result<Value, Refusal> {
+    let (mut channel, mut tenant) = (None, None);
+    let mut call = Call { request_id: "explain".into(), unix_ms: unix_now_ms(), os: Os::Android, ..Call::default() };
+    for (key, value) in url::form_urlencoded::parse(query.as_bytes()) {
+        let value = value.trim();
+        let fault = |form: &str| bad_request(format!("`{key}` must be {form}, and {} is not", quoted(value)));
+        match &*key {
+            "channel" => channel = Some(value.into()),
+            "tenant" => tenant = Some(value.into()),
+            "os" => {
+                call.os =
+                    Os::from_str(value, true).map_err(|_| fault("android, ios, harmony, windows, mac or unknown"))?
+            }
+            "ip" => call.ip = Some(value.parse().map_err(|_| fault("an IPv4 or IPv6 address"))?),
+            "experiment" => call.experiments.push(value.parse().map_err(|_| fault("a whole number"))?),
+            "strategy" => call.strategies.push(MediaId::Text(value.into())),
+            _ if IdType::named(&key).is_some() => call.ids.push(IdType::with_id(&key, value).map_err(bad_request)?),
+            _ => {
+                return Err(bad_request(text::unknown(
+                    "parameter",
+                    &key,
+                    PARAMETERS.into_iter().chain(IdType::names()),
+                )));
+            }
+        }
+    }
+    let (channel, scope) = (channel_number(channel, control)?, scope(&tenant, &caller, control)?);
+    let plan = control.state().loaded.plan.clone();
+    let plan = &plan.channels[channel];
+    if call.strategies.is_empty() {
+        call.strategies.extend(plan.strategies.iter().filter(|it| scope.has(it.tenant)).map(|it| it.id.clone()));
+    }
+    let body = media::adapter(plan.channel.terms).write_request(&call).map_err(bad_request)?;
+    let explanation = control.explain(channel, &body, scope);
+    explanation.map(|it| json!(it)).ok_or_else(|| {
+        bad_request("the medium could not send this: it is past a request's limits, or an id has the wrong form")
+    })
+}
+
+pub async fn of_a_request(
+    request: Request<Incoming>,
+    caller: Option<String>,
+    control: Arc<Control>,
+) -> Result<Value, Refusal> {
+    let [channel, tenant] = paths::parameters(request.uri().query().unwrap_or_default(), ["channel", "tenant"])?;
+    let (channel, mut body) = (channel_number(channel, &control)?, Vec::new());
+    bodies::read(request.into_body(), limits::BODY_BYTES).await?.read_to_end(&mut body).map_err(bad_request)?;
+    blocking(move || {
+        let explanation = control.explain(channel, &body, scope(&tenant, &caller, &control)?);
+        explanation.map(|it| json!(it)).ok_or_else(|| {
+            let protocol = control.shared.settings.channels[channel].terms.protocol;
+            let remedy =
+                "give the body alone, without its HTTP head; on the command line, --encoding reads Base64 or hex";
+            bad_request(format!("this is not a {protocol} request, so it would get the no-bid, as `invalid`; {remedy}"))
+        })
+    })
+    .await
+}
+
+fn channel_number(name: Option<String>, control: &Control) -> Result<usize, Refusal> {
+    let name = name.ok_or_else(|| bad_request("give ?channel=C"))?;
+    control.shared.settings.channel(&name).map_err(|reason| (StatusCode::NOT_FOUND, reason))
+}
+
+fn scope<'a>(tenant: &'a Option<String>, caller: &'a Option<String>, control: &Control) -> Result<Scope<'a>, Refusal> {
+    let loaded = control.state().loaded;
+    match (tenant, caller) {
+        (Some(other), Some(own)) if other != own => {
+            Err((StatusCode::FORBIDDEN, format!("this token reaches only tenant `{own}`")))
+        }
+        (_, Some(own)) => Ok(Scope::TenantAlone(own)),
+        (Some(tenant), None) if loaded.offered.contains_key(tenant) => Ok(Scope::Tenant(tenant)),
+        (Some(tenant), None) => {
+            Err((StatusCode::NOT_FOUND, text::unknown("tenant", tenant, loaded.offered.keys().map(String::as_str))))
+        }
+        (None, None) => Ok(Scope::All),
+    }
+}

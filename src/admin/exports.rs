@@ -1,0 +1,81 @@
+//! Streams the ids of an expression, one MD5 on each line.
+
+use std::{io, sync::Arc, thread};
+
+use anyhow::anyhow;
+use bytes::Bytes;
+use futures_util::stream;
+use http_body_util::{BodyExt, StreamBody};
+use hyper::{
+    StatusCode,
+    body::Frame,
+    header::{CONTENT_LENGTH, HeaderValue},
+};
+use tokio::{runtime::Handle, sync::mpsc};
+
+use super::{
+    audiences::{expression, index_in_force, select},
+    replies::{Refusal, Response, bad_request, blocking, reply},
+    turns::Turns,
+};
+use crate::{
+    audience::{NotImported, Selection},
+    control::{Control, give_way},
+    limits,
+};
+
+const LINE_BYTES: usize = 33;
+const CHUNK_BYTES: usize = 2048 * LINE_BYTES;
+
+static TURNS: Turns = Turns::new(limits::EXPORTS, 1);
+
+pub async fn export(path: String, query: String, control: Arc<Control>) -> Result<Response, Refusal> {
+    let ((tenant, index), expression) = (index_in_force(&path, &control)?, expression(&query)?);
+    let turn = TURNS.take(&tenant, true).await;
+    let ((chunks, mut received), runtime) = (mpsc::channel(2), Handle::current());
+    let ids = blocking(move || {
+        let stored = NotImported::find(&expression, &index, || control.stored_audiences(&tenant));
+        stored.map_or(Ok(()), |stored| Err(bad_request(stored)))?;
+        let ids = select(|| {
+            let selection = Selection::new(&index, &expression)?;
+            Ok(selection.verify().and_then(|()| selection.count())?)
+        })?;
+        let send = move || {
+            let _turn = turn;
+            give_way();
+            // A list that ends early is shorter than its Content-Length, which every client reports.
+            if let Err(error) =
+                Selection::new(&index, &expression).map_err(Into::into).and_then(|it| write(&it, &chunks, &runtime))
+            {
+                tracing::warn!("an export for tenant `{tenant}` ended early: {error}");
+            }
+        };
+        let sender = thread::Builder::new().name("export".into()).spawn(send);
+        sender.map(|_| ids).map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))
+    })
+    .await?;
+    let frames = stream::poll_fn(move |context| {
+        received.poll_recv(context).map(|chunk| chunk.map(|it| io::Result::Ok(Frame::data(it))))
+    });
+    let mut response = reply(StatusCode::OK, "text/plain", "").map(|_| StreamBody::new(frames).boxed_unsync());
+    response.headers_mut().insert(CONTENT_LENGTH, HeaderValue::from(ids * LINE_BYTES as u64));
+    Ok(response)
+}
+
+fn write(selection: &Selection, chunks: &mpsc::Sender<Bytes>, runtime: &Handle) -> anyhow::Result<()> {
+    let mut chunk = Vec::new();
+    let send = |chunk: Vec<u8>| {
+        let sent = runtime.block_on(async { chunks.send_timeout(chunk.into(), limits::EXPORT_STALL_TIME).await });
+        sent.map_err(|_| anyhow!("its reader has gone, or has stalled"))
+    };
+    selection.for_each_verified(|id| {
+        chunk.extend_from_slice(&id.hex());
+        chunk.push(b'\n');
+        if chunk.len() < CHUNK_BYTES {
+            Ok(())
+        } else {
+            send(std::mem::replace(&mut chunk, Vec::with_capacity(CHUNK_BYTES)))
+        }
+    })?;
+    if chunk.is_empty() { Ok(()) } else { send(chunk) }
+}

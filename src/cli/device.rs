@@ -1,0 +1,29 @@
+//! The arguments that describe a device, for the commands that make a request about one.
+
+use std::net::IpAddr;
+
+use crate::device::{IdType, Os};
+
+#[derive(clap::Args)]
+pub struct Device {
+    /// The device's ids, such as oaid=1fe9a970-… or imei_md5=f2d5a650…
+    #[arg(value_name = "TYPE=ID", value_parser = typed_id)]
+    pub ids: Vec<(IdType, String)>,
+    /// The device's operating system
+    #[arg(long, value_enum, default_value = "android")]
+    pub os: Os,
+    /// The device's address, which decides its regions
+    #[arg(long)]
+    pub ip: Option<IpAddr>,
+    /// The id of one of the medium's experiments that the request is in
+    #[arg(long, value_name = "ID")]
+    pub experiment: Vec<u32>,
+    /// An id to ask about, where the medium names strategies [default: all of the channel's]
+    #[arg(long, value_name = "ID")]
+    pub strategy: Vec<String>,
+}
+
+fn typed_id(argument: &str) -> Result<(IdType, String), String> {
+    let (id_type, id) = argument.split_once('=').ok_or("write the id's type before it, as in oaid=ID or md5=ID")?;
+    IdType::with_id(id_type, id)
+}

@@ -1,0 +1,116 @@
+use std::{
+    fs::File,
+    io::{Read, stdin},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use base64::prelude::*;
+use serde_json::{Value, json};
+use url::form_urlencoded::Serializer;
+
+use super::{
+    client::Admin,
+    device::Device,
+    logged::{self, Logs},
+    note, say,
+};
+use crate::{config::Settings, explain::Explanation, limits, media, text};
+
+const OF_A_DEVICE: [&str; 5] = ["ids", "os", "ip", "experiment", "strategy"];
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The channel, which decides the protocol
+    #[arg(required_unless_present = "logged")]
+    channel: Option<String>,
+    #[command(flatten)]
+    device: Device,
+    /// In place of ids, a file with the body of a captured request, or - for standard input
+    #[arg(long, value_name = "FILE", conflicts_with_all = OF_A_DEVICE)]
+    request: Option<PathBuf>,
+    /// How that file holds the body
+    #[arg(long, value_enum, default_value = "raw", requires = "request")]
+    encoding: Encoding,
+    /// In place of ids, the latest request with this id in this node's interaction log
+    #[arg(long, value_name = "REQUEST_ID", conflicts_with_all = OF_A_DEVICE, conflicts_with = "request")]
+    logged: Option<String>,
+    /// List only this tenant's strategies
+    #[arg(long)]
+    tenant: Option<String>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    admin: Admin,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Encoding {
+    Raw,
+    Base64,
+    Hex,
+}
+
+pub fn run(config: &Path, arguments: Arguments) -> Result<()> {
+    let Arguments { mut channel, device, request, encoding, logged, tenant, json, admin } = arguments;
+    let mut body = request
+        .map(|file| read(&file, encoding).with_context(|| format!("cannot read {}", file.display())))
+        .transpose()?;
+    if let Some(request_id) = logged {
+        let files = Logs::default().files(|| Ok(Settings::load(config, &media::protocols())?))?;
+        let latest = logged::find(&files, &request_id)?.pop().context("no such request")?;
+        note(format!(
+            "It came at {}. This is what it would get now; `rta-edge logged` shows what it got.",
+            latest.time
+        ));
+        (channel, body) = (channel.or(Some(latest.channel)), Some(latest.request.0));
+    }
+    let mut query = Serializer::new(String::new());
+    query.extend_pairs(channel.map(|it| ("channel", it)).into_iter().chain(tenant.map(|it| ("tenant", it))));
+    let reply = match body {
+        Some(body) => admin.send("POST", config, &format!("/v1/explain/request?{}", query.finish()), &body)?,
+        None => {
+            admin.call("GET", config, &format!("/v1/explain?{}", query.extend_pairs(parameters(device)).finish()))?
+        }
+    };
+    say(if json { reply.to_string() } else { serde_json::from_value::<Explanation>(reply)?.to_string() });
+    Ok(())
+}
+
+fn parameters(Device { ids, os, ip, experiment, strategy }: Device) -> Vec<(String, String)> {
+    let mut pairs = Vec::from_iter(ids.into_iter().map(|(id_type, id)| (id_type.to_string(), id)));
+    if let Value::String(os) = json!(os) {
+        pairs.push(("os".into(), os));
+    }
+    pairs.extend(ip.map(|ip| ("ip".into(), ip.to_string())));
+    pairs.extend(experiment.iter().map(|id| ("experiment".into(), id.to_string())));
+    pairs.extend(strategy.into_iter().map(|id| ("strategy".into(), id)));
+    pairs
+}
+
+fn read(path: &Path, encoding: Encoding) -> Result<Vec<u8>> {
+    // Enough for hex with a space after each byte, in UTF-16.
+    let (most, mut bytes) = (8 * limits::BODY_BYTES, Vec::new());
+    let file: Box<dyn Read> = if path == Path::new("-") { Box::new(stdin()) } else { Box::new(File::open(path)?) };
+    file.take(most as u64 + 1).read_to_end(&mut bytes)?;
+    let too_large = || anyhow!("a request's body may have at most {} bytes", limits::BODY_BYTES);
+    ensure!(bytes.len() <= most, too_large());
+    let digits =
+        || anyhow::Ok(std::io::read_to_string(text::decoded(&bytes[..]))?.split_whitespace().collect::<String>());
+    let body = match encoding {
+        Encoding::Raw => bytes,
+        Encoding::Base64 => {
+            BASE64_STANDARD_NO_PAD.decode(digits()?.trim_end_matches('=')).context("it is not Base64")?
+        }
+        Encoding::Hex => {
+            let digits = digits()?;
+            let mut body = vec![0; digits.len() / 2];
+            faster_hex::hex_decode(digits.as_bytes(), &mut body).context("it is not pairs of hex digits alone")?;
+            body
+        }
+    };
+    ensure!(!body.is_empty(), "it is empty");
+    ensure!(body.len() <= limits::BODY_BYTES, too_large());
+    Ok(body)
+}

@@ -1,0 +1,78 @@
+use std::path::PathBuf;
+
+use anyhow::{Result, bail, ensure};
+use serde_json::{Value, json};
+
+use super::{note, say};
+use crate::{
+    config::Settings,
+    interactions::{Interaction, Reader, files_of},
+    limits, media,
+    text::{one_line, quoted},
+};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The medium's id for the request
+    request_id: String,
+    #[command(flatten)]
+    logs: Logs,
+}
+
+#[derive(Default, clap::Args)]
+pub struct Logs {
+    /// Interaction logs, plain or .gz, or - for standard input [default: this node's, with its rotated files]
+    #[arg(value_name = "LOG")]
+    files: Vec<PathBuf>,
+}
+
+impl Logs {
+    /// The settings are read only if no file is named.
+    pub fn files(self, settings: impl FnOnce() -> Result<Settings>) -> Result<Vec<PathBuf>> {
+        if !self.files.is_empty() {
+            return Ok(self.files);
+        }
+        let log = settings()?.interaction_log;
+        match files_of(&log.file) {
+            files if !files.is_empty() => Ok(files),
+            _ if log.sample > 0.0 => bail!("nothing has been logged to {} yet", log.file.display()),
+            _ => bail!("the interaction log is off; set `sample` under [interaction_log] and restart, or name a log"),
+        }
+    }
+}
+
+pub fn run(settings: impl FnOnce() -> Result<Settings>, Arguments { request_id, logs }: Arguments) -> Result<()> {
+    for interaction in find(&logs.files(settings)?, &request_id)? {
+        // JSON leaves some characters as they are that a terminal would act on.
+        format!("{:#}", decoded(&interaction)).lines().for_each(|line| say(one_line(line)));
+    }
+    Ok(())
+}
+
+/// At least one, in order of time.
+pub fn find(files: &[PathBuf], request_id: &str) -> Result<Vec<Interaction>> {
+    let (mut reader, mut found) = (Reader::open(files, Some(request_id.trim()))?, Vec::new());
+    while let Some(interaction) = reader.next()? {
+        found.extend((interaction.request_id == request_id.trim()).then_some(interaction));
+        if found.len() > limits::REQUESTS_FOUND {
+            found.pop();
+            note(format!("warning: more than {} requests have this id; these are the first", found.len()));
+            break;
+        }
+    }
+    reader.warning().iter().for_each(|warning| note(format!("warning: {warning}")));
+    let names = Vec::from_iter(files.iter().map(|file| file.display().to_string())).join(", ");
+    let remedy = "only sampled devices are logged, and each node logs its own requests";
+    ensure!(!found.is_empty(), "no request in {names} has the id {}; {remedy}", quoted(request_id));
+    Ok(found)
+}
+
+fn decoded(interaction: &Interaction) -> Value {
+    let mut line = json!(interaction);
+    if let Some(adapter) = media::adapter_named(&interaction.protocol) {
+        let or_why = |read: Result<Value>| read.unwrap_or_else(|error| json!(format!("it does not decode: {error}")));
+        line["decoded_request"] = or_why(adapter.read_request(&interaction.request.0));
+        line["decoded_reply"] = or_why(adapter.read_reply(&interaction.reply.0, &[]).map(|reply| reply.fields));
+    }
+    line
+}

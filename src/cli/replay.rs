@@ -1,0 +1,154 @@
+use std::{cell::LazyCell, path::PathBuf};
+
+use anyhow::{Error, Result, ensure};
+use serde_json::json;
+
+use super::{logged::Logs, note, say};
+use crate::{
+    config::{Policy, Price, Proposal, Settings},
+    control::{self, Surroundings, saved_catalog},
+    interactions::Reader,
+    limits,
+    replay::{Changes, LeftOut, Replay, Report},
+    text::quoted,
+};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The tenant whose policy would change
+    #[arg(long)]
+    tenant: String,
+    /// The candidate policy
+    #[arg(value_name = "POLICY")]
+    candidate: PathBuf,
+    #[command(flatten)]
+    logs: Logs,
+    /// What to compare it with [default: policy; but log, if you have edited the tenant's own file since]
+    #[arg(long, value_enum)]
+    against: Option<Against>,
+    /// How many examples to give of each kind of change to each strategy
+    #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u64).range(..=limits::REPLAY_EXAMPLES))]
+    examples: u64,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Against {
+    /// The policy in force, on the same requests and today's imported audiences
+    Policy,
+    /// The bids that were really made
+    Log,
+}
+
+pub fn run(settings: impl Fn() -> Result<Settings>, arguments: Arguments) -> Result<()> {
+    let Arguments { tenant, candidate, logs, against, examples, json } = arguments;
+    let (settings, mut reader) = (settings()?, Reader::open(&logs.files(&settings)?, None)?);
+    let surroundings = Surroundings::read(&settings, settings.access.clone()).map_err(Error::msg)?;
+    let catalog = LazyCell::new(|| saved_catalog(&settings.data_dir));
+    let new =
+        surroundings.read_tenant(&tenant, &Proposal::file(&candidate), &settings, &catalog).map_err(Error::msg)?;
+    new.policy.warnings.iter().for_each(|warning| note(format!("warning: {warning}")));
+    let old = match settings.policy_path(&tenant).exists() {
+        true => control::policy(&settings, &tenant).map_err(Error::msg)?,
+        false => {
+            note(format!("warning: tenant `{tenant}` has no policy on this node, so every bid is a gain"));
+            Policy { tenant: tenant.clone(), ..Policy::default() }
+        }
+    };
+    let mut replay = Replay::new(&settings, [&old, &new.policy], &new.index, &surroundings.regions, examples as usize)?;
+    while let Some(line) = reader.next()? {
+        replay.take(&line)?;
+    }
+    reader.warning().iter().for_each(|warning| note(format!("warning: {warning}")));
+    let report = replay.report;
+    ensure!(
+        report.replayed > 0,
+        "the log has no request that can be replayed{}",
+        String::from_iter(left_out(&report).map(|it| format!("\n{it}")))
+    );
+
+    let is_own_file = candidate.canonicalize().ok() == old.file.canonicalize().ok();
+    let is_edited = is_own_file && report.is_last_under_another_policy;
+    let against = against.unwrap_or(if is_edited { Against::Log } else { Against::Policy });
+    let changes = if against == Against::Log { &report.against_log } else { &report.against_policy };
+    if json {
+        say(json!({"tenant": tenant, "against": against, "requests": report, "strategies": changes}));
+        return Ok(());
+    }
+    let (first, last) = report.span.unwrap_or_default();
+    let base = if against == Against::Log { "the bids that were logged" } else { "the policy in force" };
+    say(format!(
+        "{} against {base}, on {} requests from {first:.0} to {last:.0}\n",
+        candidate.display(),
+        report.replayed
+    ));
+    print_changes(changes);
+    say("\nFrom the store");
+    assumptions(&report).iter().for_each(|line| say(format!("  {line}")));
+    left_out(&report).chain((!is_edited).then(|| fidelity(&report))).for_each(say);
+    Ok(())
+}
+
+fn print_changes(changes: &Changes) {
+    // The name is last, since its width on a terminal is not known.
+    say(format!("{:>9} {:>9} {:>9} {:>9} {:>9}  strategy", "before", "after", "gained", "lost", "repriced"));
+    for (name, change) in &changes.0 {
+        let [gained, lost, repriced] = change.cases().map(|(_, cases)| cases.count);
+        say(format!("{:>9} {:>9} {gained:>9} {lost:>9} {repriced:>9}  {name}", change.before, change.after));
+    }
+    if changes.is_empty() {
+        say("\nNo change.");
+    }
+    let price = |price: Option<Price>| price.map_or("no bid".into(), |price| price.to_string());
+    for (name, change) in &changes.0 {
+        for (kind, cases) in change.cases().into_iter().filter(|(_, cases)| !cases.examples.is_empty()) {
+            say(format!("\n{name} {kind}, for example"));
+            for it in &cases.examples {
+                let (id, device) = (quoted(&it.request_id), it.device_md5.map_or("with no id".into(), String::from));
+                say(format!(
+                    "  {} request {id}, device {device}: {} -> {}",
+                    it.channel,
+                    price(it.before),
+                    price(it.after)
+                ));
+            }
+        }
+    }
+}
+
+fn assumptions(report: &Report) -> [String; 3] {
+    let assumed = report.with_assumed_facts;
+    [
+        format!(
+            "Live and remote audiences are as logged. Where one was not ({assumed} requests), the device is taken to be outside it."
+        ),
+        "Counts are as logged, with each policy's own bids in place of the logged ones. A new cap starts at 0.".into(),
+        "Impressions, clicks, pace, shares, pauses and hot devices are as logged, and do not follow the new bids."
+            .into(),
+    ]
+}
+
+fn left_out(report: &Report) -> impl Iterator<Item = String> {
+    report.left_out.iter().map(|(why, count)| {
+        let which = match why {
+            LeftOut::NotForBids => "pings, second-stage and invalid requests",
+            LeftOut::Fallback => "requests that were decided without the store",
+            LeftOut::PausedChannel => "requests to a channel that was paused",
+            LeftOut::UnknownChannel => "requests to a channel that these settings do not have",
+        };
+        format!("Left out: {count} {which}.")
+    })
+}
+
+fn fidelity(report: &Report) -> String {
+    let Report { as_logged, replayed, under_another_policy, with_other_audiences, .. } = report;
+    let mut line = format!("The policy in force gives the logged bids for {as_logged} of the {replayed} requests.");
+    for (count, what) in [(under_another_policy, "another policy"), (with_other_audiences, "other imported audiences")]
+    {
+        line.extend((*count > 0).then(|| format!(" {count} were logged under {what}.")));
+    }
+    line
+}

@@ -1,0 +1,30 @@
+//! Explains a request by what the server has in force.
+
+use super::Control;
+use crate::{
+    decide::Windows,
+    explain::{Explanation, Scene, Scope},
+    store::unix_now_ms,
+};
+
+impl Control {
+    /// `None` if the body is not a request of the channel's medium. May block on Redis.
+    pub fn explain(&self, channel: usize, body: &[u8], scope: Scope) -> Option<Explanation> {
+        // Snapshots are published under this lock, so the two are of one load.
+        let state = self.state.lock();
+        let (loaded, snapshot) = (state.loaded.clone(), self.shared.snapshot.load_full());
+        drop(state);
+        let mut windows = Windows::new(self.shared.settings.timezone.clone());
+        let windows = windows.move_to_ms(unix_now_ms());
+        let scene = Scene { snapshot: &snapshot, store: &self.shared.store, channel, windows };
+        let policies = Vec::from_iter(loaded.tenants.values().map(|tenant| &tenant.policy));
+        let mut explanation = Explanation::new(&scene, &policies, body, scope)?;
+        for tenant in loaded.outcome.refused.keys().filter(|tenant| scope.has(tenant)) {
+            let runs = if loaded.tenants.contains_key(tenant) { "an earlier policy" } else { "no policy" };
+            explanation
+                .notes
+                .push(format!("Tenant `{tenant}` was refused, and runs {runs}; `rta-edge status` says why."));
+        }
+        Some(explanation)
+    }
+}

@@ -1,0 +1,92 @@
+//! What a decision can say for itself: which strategies matched and were stopped, and what it learnt from the store.
+
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use super::{
+    ChannelCap, ChannelPlan, Count,
+    candidate::{Candidate, State},
+};
+
+/// Why a strategy does not bid on a device that its audience has not ruled out.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Obstacle {
+    Paused,
+    /// It has caps, and the device is hot.
+    Hot,
+    Hours,
+    Region,
+    Arm,
+    Pace,
+    Share,
+    /// Or its repeat gap.
+    Cap,
+    Rank,
+    /// It needed an answer from the store, and got none.
+    Store,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Setback {
+    pub strategy: u32,
+    pub obstacle: Obstacle,
+    tier: u32,
+    /// Its rate times its lift.
+    scale: f32,
+}
+
+impl Setback {
+    pub(super) fn of(candidate: &Candidate, obstacle: Obstacle) -> Self {
+        let Candidate { strategy, matched, prediction, lift, .. } = *candidate;
+        Self { strategy, obstacle, tier: matched.tier, scale: prediction.rate * lift }
+    }
+
+    /// What it would have been ranked by.
+    pub fn value(&self, plan: &ChannelPlan) -> f32 {
+        plan.strategies[self.strategy as usize].values[self.tier as usize] * self.scale
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Setbacks(pub(super) SmallVec<[Setback; 2]>);
+
+impl Setbacks {
+    /// Returns whether the candidate goes on, for `retain`.
+    pub(super) fn note(&mut self, candidate: &Candidate, obstacle: Option<Obstacle>) -> bool {
+        if let Some(obstacle) = obstacle.filter(|_| candidate.state != State::Unasked) {
+            self.0.push(Setback::of(candidate, obstacle));
+        }
+        obstacle.is_none()
+    }
+}
+
+/// Kept only for a request that is logged or explained.
+#[derive(Debug, Default)]
+pub struct Notes {
+    /// Places in the channel's stored audiences, and whether the device is in each.
+    pub facts: Vec<(u32, bool)>,
+    pub readings: Vec<Reading>,
+}
+
+#[derive(Debug)]
+pub struct Reading {
+    pub count: Count,
+    /// Before this request. Where the node only knew the count to have reached its limit, that limit.
+    pub(super) value: u32,
+    pub is_added_to: bool,
+}
+
+impl Reading {
+    /// A claim's limit is lowered by the node's fallback bids, which this adds back.
+    pub fn value(&self, cap: &ChannelCap) -> u32 {
+        self.value.saturating_add(cap.limit - self.count.limit)
+    }
+}
+
+impl Notes {
+    pub(super) fn read(&mut self, count: &Count, value: u32, is_added_to: bool) {
+        self.readings.retain(|earlier| earlier.count.id != count.id);
+        self.readings.push(Reading { count: *count, value, is_added_to });
+    }
+}

@@ -1,0 +1,127 @@
+//! Picks the requests for the interaction log, and makes their lines.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::{Shared, Snapshot};
+use crate::{
+    decide::{Conditions, Decision, Outcome, Passage, Query, Strategy},
+    device::mix,
+    interactions::{Body, FORMAT, Interaction, LoggedBid, LoggedCount, LoggedFact, LoggedSteer, Stopped},
+    limits,
+    store::Cause,
+};
+
+/// Keeps the sample apart from partitions and experiments, which go by the same fingerprint. A device stays in the
+/// sample from one release to the next, so it can never change.
+const SEED: u64 = 0x6c6f_6767_6564_2121;
+
+/// A line in the making.
+pub struct Sample(Interaction);
+
+impl Sample {
+    /// A request with no device goes by its bytes.
+    #[inline]
+    pub fn pick(
+        shared: &Shared,
+        channel: usize,
+        body: &[u8],
+        query: Option<&Query>,
+        unix_ms: i64,
+    ) -> Option<Box<Self>> {
+        let part = shared.settings.interaction_log.sample;
+        let who = || query.and_then(|query| query.ids.counted()).unwrap_or_else(|| xxh3_64(body));
+        let is_picked = part > 0.0 && f64::from((mix(who() ^ SEED) >> 32) as u32) < part * (1u64 << 32) as f64;
+        is_picked.then(|| Self::new(shared, channel, body, query, unix_ms))
+    }
+
+    #[cold]
+    fn new(shared: &Shared, channel: usize, body: &[u8], query: Option<&Query>, unix_ms: i64) -> Box<Self> {
+        let channel = &shared.settings.channels[channel];
+        Box::new(Self(Interaction {
+            format: FORMAT,
+            time: Timestamp::from_millisecond(unix_ms).unwrap_or_default(),
+            node: shared.settings.node_name.clone(),
+            channel: channel.name.clone(),
+            protocol: channel.terms.protocol.into(),
+            request_id: query.map(|query| String::from_utf8_lossy(&query.id).into()).unwrap_or_default(),
+            outcome: Outcome::Invalid,
+            waited_us: 0,
+            fallback: None,
+            policies: Default::default(),
+            is_channel_paused: false,
+            standing: Default::default(),
+            bids: Vec::new(),
+            stopped: Vec::new(),
+            facts: Vec::new(),
+            counts: Vec::new(),
+            steers: Vec::new(),
+            request: Body(body.into()),
+            reply: Body(Vec::new()),
+        }))
+    }
+
+    /// What the decision started from.
+    #[cold]
+    pub fn note_conditions(&mut self, strategies: &[Strategy], conditions: Conditions, passages: &[(usize, Passage)]) {
+        (self.0.is_channel_paused, self.0.standing) = (conditions.paused.channel, conditions.standing);
+        for strategy in passages.iter().map(|&(place, _)| &strategies[place]) {
+            self.0.steers.extend(strategy.steering(conditions.steers, conditions.windows).map(|(pace, share)| {
+                let (tenant, strategy) = (strategy.tenant.into(), strategy.name.clone());
+                LoggedSteer { tenant, strategy, pace: pace.rate, share: share.rate, boost: share.boost }
+            }));
+        }
+    }
+
+    #[cold]
+    pub fn note_decision(
+        &mut self,
+        snapshot: &Snapshot,
+        channel: usize,
+        query: &Query,
+        decision: &Decision,
+        fallback: Option<Cause>,
+    ) {
+        let (line, plan) = (&mut self.0, &snapshot.plan.channels[channel]);
+        let verdict = decision.verdict(plan, &snapshot.paused[channel], query);
+        (line.outcome, line.fallback) = (Outcome::of(query, &verdict), fallback.map(|cause| cause.name().into()));
+        let names = |place: usize| (plan.strategies[place].tenant.into(), plan.strategies[place].name.clone());
+        for bid in &verdict.bids {
+            let (tenant, strategy) = names(bid.strategy);
+            line.bids.push(LoggedBid { tenant, strategy, price: bid.price });
+        }
+        decision.each_setback(&verdict, |setback| {
+            let (tenant, strategy) = names(setback.strategy as usize);
+            line.stopped.push(Stopped { tenant, strategy, by: setback.obstacle });
+        });
+        let Some(notes) = &decision.notes else { return };
+        for (audience, is_member) in notes.facts.iter().map(|&(place, it)| (&plan.stored[place as usize], it)) {
+            line.facts.push(LoggedFact { tenant: audience.tenant.into(), audience: audience.name.clone(), is_member });
+        }
+        for (reading, cap) in notes.readings.iter().filter_map(|it| Some((it, plan.cap(it.count.id)?))) {
+            line.counts.push(LoggedCount {
+                tenant: cap.tenant.into(),
+                cap: cap.name().into(),
+                id: format!("{:016x}", cap.id),
+                value: reading.value(cap),
+                is_added_to: reading.is_added_to,
+            });
+        }
+    }
+
+    #[cold]
+    pub fn log(&mut self, shared: &Shared, snapshot: &Snapshot, reply: &[u8], waited: Duration) {
+        let (line, editions) = (&mut self.0, &snapshot.plan.editions);
+        (line.reply, line.waited_us) = (Body(reply.into()), waited.as_micros() as u64);
+        let matched = line.bids.iter().map(|bid| &*bid.tenant).chain(line.stopped.iter().map(|it| &*it.tenant));
+        let all = editions.keys().copied().take_while(|_| editions.len() <= limits::LOGGED_POLICIES);
+        let listed = matched.chain(all).filter_map(|tenant| Some((tenant.into(), editions.get(tenant)?.clone())));
+        line.policies = listed.collect();
+        let mut text = Vec::with_capacity(1024);
+        // Neither these types nor memory can fail it.
+        let _ = serde_json::to_writer(&mut text, line);
+        shared.interaction_log.offer(&shared.settings.interaction_log.file, text);
+    }
+}

@@ -1,0 +1,182 @@
+//! Holds explanations, the interaction log and replays to what a worker really answers.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    sync::Arc,
+    time::Instant,
+};
+
+use fastrand::Rng;
+
+use super::{
+    UNIX_MS, seeds,
+    world::{self, Files},
+};
+use crate::{
+    config::Policy,
+    decide::{Obstacle, Windows},
+    edge::{Shared, bidder::Bidder},
+    explain::{Explanation, Scene, Scope},
+    interactions::{Interaction, Reader},
+    media,
+    replay::{Replay, Report},
+};
+
+const REQUESTS: u32 = 120;
+
+fn take_log(node: &Shared) -> Vec<Interaction> {
+    let file = node.settings.interaction_log.file.to_path_buf();
+    node.interaction_log.write_out().unwrap();
+    let mut reader = Reader::open(std::slice::from_ref(&file), None).unwrap();
+    let lines = Vec::from_iter(std::iter::from_fn(|| reader.next().unwrap()));
+    assert_eq!(reader.warning(), None);
+    fs::remove_file(file).unwrap();
+    lines
+}
+
+/// The same seed gives any node the same requests at the same times. `serve` gets each one's channel, body and time.
+fn play(node: &Arc<Shared>, seed: u64, is_calm: bool, mut serve: impl FnMut(usize, &[u8], i64)) {
+    let ([mut random, mut weather], mut now_ms) = ([seed, !seed].map(Rng::with_seed), UNIX_MS);
+    for number in 0..REQUESTS {
+        now_ms += random.i64(0..90_000);
+        if is_calm || number % 4 == 0 {
+            world::steer(node, now_ms, is_calm, &mut weather);
+        }
+        let (channel, body) = world::request(node, number, &mut random);
+        serve(channel, &body, now_ms);
+    }
+}
+
+fn log_of(node: &Arc<Shared>, seed: u64, is_calm: bool) -> Vec<Interaction> {
+    let mut bidder = Bidder::new(node.clone(), 0, Instant::now());
+    play(node, seed, is_calm, |channel, body, now_ms| drop(world::serve(&mut bidder, channel, body, now_ms)));
+    take_log(node)
+}
+
+fn replay(files: &Files, policies: [&Policy; 2], log: &[Interaction]) -> Report {
+    let mut replay = Replay::new(&files.settings, policies, &files.indexes[0], &files.regions, 1).unwrap();
+    log.iter().for_each(|line| replay.take(line).unwrap());
+    replay.report
+}
+
+#[test]
+fn an_explanation_gives_the_reply_that_a_worker_then_gives_and_counts_nothing() {
+    let (files, mut deciders) = (Files::new(), BTreeSet::new());
+    for seed in seeds() {
+        let policies = [0, 1].map(|tenant| files.policy(tenant, &mut Rng::with_seed(seed * 2 + tenant as u64)));
+        let (node, unexplained) = (files.node(policies.each_ref()), files.node(policies.each_ref()));
+        let (mut windows, mut explanations) = (Windows::new(files.settings.timezone.clone()), Vec::new());
+        play(&node, seed, false, |channel, body, now_ms| {
+            let (snapshot, windows) = (&*node.snapshot.load_full(), windows.move_to_ms(now_ms));
+            let scene = Scene { snapshot, store: &node.store, channel, windows };
+            let [all, alone] = [Scope::All, Scope::TenantAlone("b")]
+                .map(|scope| Explanation::new(&scene, &policies.each_ref(), body, scope).unwrap());
+            let own = all.strategies.iter().filter(|it| it.tenant == "b");
+            assert!(
+                own.map(|it| (&it.reason, it.price)).eq(alone.strategies.iter().map(|it| (&it.reason, it.price))),
+                "seed {seed}"
+            );
+            // A new worker remembers no reached cap, which could change the cache time.
+            let reply = world::serve(&mut Bidder::new(node.clone(), 0, Instant::now()), channel, body, now_ms);
+            assert_eq!(all.reply.0, reply, "seed {seed}: {all}");
+            explanations.push(all);
+        });
+        take_log(&node);
+        for (explanation, line) in explanations.iter().zip(log_of(&unexplained, seed, false)) {
+            let explained =
+                explanation.strategies.iter().filter(|it| it.bids).map(|it| ((&it.tenant, &it.strategy), it.price));
+            let served = line.bids.iter().map(|it| ((&it.tenant, &it.strategy), Some(it.price)));
+            assert_eq!(BTreeMap::from_iter(explained), BTreeMap::from_iter(served), "seed {seed}: {explanation}");
+            for it in explanation.strategies.iter().filter(|it| !it.bids) {
+                let decider = serde_json::json!(it.decided_by).as_str().unwrap().to_owned();
+                let is_reached = it.caps.iter().any(|cap| cap.used >= Some(cap.limit));
+                assert!(decider != "cap" || is_reached && !it.reason.is_empty(), "seed {seed}: {explanation}");
+                assert!(decider != "audience" || it.reason.contains("fails"), "seed {seed}: {explanation}");
+                deciders.insert(decider);
+            }
+        }
+    }
+    let all = "arm audience cap disabled hot hours ids os pace paused rank region request share unasked unregistered";
+    assert_eq!(Vec::from_iter(deciders).join(" "), all);
+}
+
+#[test]
+fn the_funnel_counts_what_the_log_shows() {
+    let files = Files::new();
+    for seed in seeds() {
+        let policies = [0, 1].map(|tenant| files.policy(tenant, &mut Rng::with_seed(seed)));
+        let node = files.node(policies.each_ref());
+        let (log, snapshot) = (log_of(&node, seed, false), node.snapshot.load_full());
+        for (plan, funnel) in snapshot.plan.channels.iter().zip(snapshot.funnels.iter()) {
+            let lines = || log.iter().filter(|line| line.channel == plan.channel.name);
+            for (place, strategy) in plan.strategies.iter().enumerate() {
+                let is_asked = |line: &&Interaction| {
+                    let query = media::adapter(plan.channel.terms).decode(&line.request.0).unwrap();
+                    query.asked.is_none_or(|asked| asked.contains(&strategy.key))
+                };
+                let is_it = |tenant: &str, name: &str| tenant == strategy.tenant && name == strategy.name;
+                let stopped = || lines().flat_map(|line| &line.stopped).filter(|it| is_it(&it.tenant, &it.strategy));
+                let logged = [
+                    lines().filter(is_asked).count(),
+                    stopped().count(),
+                    stopped().filter(|it| it.by == Obstacle::Cap).count(),
+                    lines().flat_map(|line| &line.bids).filter(|it| is_it(&it.tenant, &it.strategy)).count(),
+                ];
+                let counted = [
+                    funnel.asked(place),
+                    funnel.sum(place, |it| &it.stopped),
+                    funnel.sum(place, |it| &it.capped),
+                    funnel.sum(place, |it| &it.bids),
+                ];
+                assert_eq!(counted, logged.map(|count| count as u64), "seed {seed}");
+                assert!(counted[1] + counted[3] <= counted[0], "seed {seed}");
+            }
+        }
+    }
+}
+
+#[test]
+fn replaying_the_policy_in_force_gives_the_logged_bids_even_if_the_log_has_holes() {
+    let files = Files::new();
+    for seed in seeds() {
+        let mut random = Rng::with_seed(seed);
+        let policies = [0, 1].map(|tenant| files.policy(tenant, &mut random));
+        let mut log = log_of(&files.node(policies.each_ref()), seed, false);
+        // As when other nodes took those requests.
+        log.retain(|_| seed % 2 == 0 || random.bool());
+        let report = replay(&files, [&policies[0]; 2], &log);
+        assert!(
+            report.replayed > 30 && report.against_policy.is_empty() && report.against_log.is_empty(),
+            "seed {seed}"
+        );
+        assert_eq!(report.as_logged, report.replayed, "seed {seed}");
+    }
+}
+
+#[test]
+fn a_replay_finds_the_bids_that_a_node_with_the_candidate_really_makes() {
+    let (files, mut compared, mut changes) = (Files::new(), 0, [0; 3]);
+    for seed in seeds() {
+        let mut random = Rng::with_seed(seed);
+        let [old, new, other] = [0, 0, 1].map(|tenant| files.policy(tenant, &mut random));
+        let [mut log, wanted] = [&old, &new].map(|policy| log_of(&files.node([policy, &other]), seed, true));
+        // So that no fact has to be assumed.
+        log.iter_mut().zip(&wanted).for_each(|(line, wanted)| line.facts.extend(wanted.facts.iter().cloned()));
+        let report = replay(&files, [&old, &new], &log);
+        for (name, change) in &report.against_policy.0 {
+            let price = |line: &Interaction| {
+                line.bids.iter().find(|it| it.tenant == "a" && it.strategy == *name).map(|it| it.price)
+            };
+            let pairs =
+                || log.iter().zip(&wanted).map(|(old, new)| (price(old), price(new))).filter(|(old, new)| old != new);
+            let kinds = [(false, true), (true, false), (true, true)];
+            let real =
+                kinds.map(|kind| pairs().filter(|(old, new)| (old.is_some(), new.is_some()) == kind).count() as u64);
+            assert_eq!(change.cases().map(|(_, cases)| cases.count), real, "seed {seed}, {name}");
+            changes.iter_mut().zip(real).for_each(|(all, count)| *all += count);
+        }
+        compared += report.replayed;
+    }
+    assert!(changes.iter().all(|&count| count * 50 > compared), "{changes:?} in {compared}");
+}

@@ -1,0 +1,180 @@
+//! A node on the embedded store, with random policies that use every kind of rule, and random requests for it.
+
+use std::{collections::BTreeSet, fs, sync::Arc, time::Instant};
+
+use fastrand::Rng;
+use tempfile::TempDir;
+
+use crate::{
+    audience::{
+        Columns, Table,
+        index::{self, Index, tests::store},
+    },
+    config::{MediaId, Policy, Proposal, Regions, Settings},
+    decide::{Pacing, Pause, Plan, Sharing, Steer, Watchlist, audience_id},
+    device::{IdKind, IdType, Os},
+    edge::{
+        Shared, Snapshot,
+        bidder::{Bidder, Handled},
+    },
+    media::{self, Call},
+    store::{Backend, Embedded, Inbox, LocalCounts, Store, Versions, live_member},
+};
+
+pub const TENANTS: [&str; 2] = ["a", "b"];
+const DEVICES: u32 = 16;
+const SETTINGS: &str = r#"
+regions_file = "regions.csv"
+server = { workers = 1, hot_cache_entries = 64 }
+interaction_log.sample = 1
+channels.own = { protocol = "json", bid_cache_time = "1d", no_bid_cache_time = "2d" }
+channels.bytedance = { protocol = "bytedance", no_bid_cache_time = "1d" }
+"#;
+const POLICY_START: &str = r#"
+track_keys = ["k"]
+live.n2.expires = "1d"
+caps.hourly = { count = "bid", per = "hour", limit = LIMIT }
+caps.daily = { count = "bid", per = "day", limit = LIMIT, scope = "all" }
+experiments.e.arms = [{ name = "off", percent = 30, holdout = true }, { name = "on", percent = 50, weight = 1.5 }]
+shares.targets = { x = 50, y = 50 }
+strategies.of_x = { ids.own = "x-FIRST", category = "x" }
+strategies.of_y = { ids.own = "y-FIRST", category = "y", audience = "n0" }
+"#;
+
+/// Audience `nK` has the devices with bit K set. The last is live.
+fn members(bit: u32) -> impl Iterator<Item = u32> {
+    (0..DEVICES).filter(move |device| device >> bit & 1 == 1)
+}
+
+fn oaid(device: u32) -> String {
+    format!("device-{device}")
+}
+
+fn fingerprint(device: u32) -> u64 {
+    index::tests::digest(device).fingerprint()
+}
+
+fn expression(random: &mut Rng) -> String {
+    let shape = random.choice(["N", "not N", "N and N", "N or N", "N and not (N or N)", "not N or N and N"]).unwrap();
+    shape.chars().map(|c| if c == 'N' { format!("n{}", random.u8(..3)) } else { c.into() }).collect()
+}
+
+fn policy_text(first_id: u32, random: &mut Rng) -> String {
+    let mut text = POLICY_START.replace("LIMIT", &random.u8(1..5).to_string()).replace("FIRST", &first_id.to_string());
+    if random.bool() {
+        text += &format!("max_strategies_per_reply = {}\n", random.u8(1..3));
+    }
+    for id in first_id..first_id + 4 {
+        text += &format!("[strategies.s{id}]\nids = {{ own = '{id}', bytedance = {id} }}\n");
+        let lines = [
+            (1, format!("audience = '{}'\nbid.weight = {}", expression(random), random.u8(1..4))),
+            (2, format!("caps = {}", random.choice(["['hourly']", "['daily']", "['daily', 'hourly']"]).unwrap())),
+            (3, format!("tiers = [{{ audience = '{}', bid.weight = 4 }}]", expression(random))),
+            (5, "repeat_gap = '90s'".into()),
+            (6, "os = ['ios']".into()),
+            (6, "hours = ['16:00-17:30']".into()),
+            (6, "excluded_regions = ['north']".into()),
+            (6, "experiment = 'e'".into()),
+            (6, "goal = { count = 'click', per_day = 9 }".into()),
+            (20, "enabled = false".into()),
+        ];
+        text.extend(lines.into_iter().filter(|(odds, _)| random.u8(..*odds) == 0).map(|(_, line)| line + "\n"));
+    }
+    text
+}
+
+pub struct Files {
+    pub settings: Arc<Settings>,
+    pub regions: Arc<Regions>,
+    pub indexes: [Index; 2],
+    folder: TempDir,
+}
+
+impl Files {
+    pub fn new() -> Self {
+        let folder = TempDir::new().unwrap();
+        fs::write(folder.path().join("rta-edge.toml"), SETTINGS).unwrap();
+        fs::write(folder.path().join("regions.csv"), "range,region\n10.1.0.0/16,north\n").unwrap();
+        let settings = Settings::load(&folder.path().join("rta-edge.toml"), &media::protocols()).unwrap();
+        let indexes = TENANTS.map(|tenant| {
+            let path = index::path(&settings.data_dir, tenant);
+            (0..2).for_each(|bit| store(&path, &format!("n{bit}"), members(bit)));
+            Index::open(path).unwrap()
+        });
+        let regions = Regions::load(settings.regions_file.as_deref()).unwrap().into();
+        Self { settings: settings.into(), regions, indexes, folder }
+    }
+
+    pub fn policy(&self, tenant: usize, random: &mut Rng) -> Policy {
+        let path = self.folder.path().join("policy.toml");
+        fs::write(&path, policy_text(10 * (tenant as u32 + 1), random)).unwrap();
+        let (proposal, index) = (Proposal::file(path), &self.indexes[tenant]);
+        Policy::load(TENANTS[tenant], &proposal, &self.settings, index, &self.regions, &Vec::new).unwrap()
+    }
+
+    pub fn node(&self, policies: [&Policy; 2]) -> Arc<Shared> {
+        let columns = [0, 1].map(|it| Columns::new(TENANTS[it], &self.indexes[it], policies[it].audiences_in_use()));
+        let table = Table::build(&Vec::from_iter(columns.iter().zip(&self.indexes)), None).unwrap();
+        let plan = Plan::new(&self.settings.channels, &policies, table, self.regions.clone(), true);
+        // One that waits for a predecessor's file opens none.
+        let embedded = Embedded::inherit(&self.settings.data_dir, 1000);
+        let live = TENANTS
+            .iter()
+            .flat_map(|tenant| members(2).map(|it| live_member(audience_id(tenant, "n2"), fingerprint(it))));
+        embedded.live.add(&Vec::from_iter(live), 4_000_000_000_000, 0).unwrap();
+        let store = Store {
+            local: LocalCounts::new(100_000, false),
+            count_versions: Versions::new().into(),
+            live_versions: Versions::new(),
+            tracker: Default::default(),
+            backend: Backend::Embedded(embedded.into()),
+        };
+        let (snapshot, inbox) =
+            (Snapshot::new(plan.into(), &BTreeSet::new(), None, &self.settings), Inbox::new().unwrap().0);
+        Shared::new(self.settings.clone(), snapshot, store, vec![inbox.into()], Default::default()).into()
+    }
+}
+
+/// Publishes other pauses, steers, and hot and blocked devices. With `is_calm` there are none.
+pub fn steer(node: &Shared, now_ms: i64, is_calm: bool, random: &mut Rng) {
+    let pause = Pause::Strategy { tenant: "a".into(), strategy: format!("s{}", random.u8(10..18)) };
+    let pauses = if random.u8(..12) == 0 { Pause::Channel { channel: "own".into() } } else { pause };
+    let old = node.snapshot.load_full();
+    let pauses = BTreeSet::from_iter((!is_calm).then_some(pauses));
+    let mut snapshot = Snapshot::new(old.plan.clone(), &pauses, Some(&old), &node.settings);
+    for steer in &mut snapshot.steers {
+        let [pace, share, boost] =
+            [(); 3].map(|()| if is_calm { 1.0 } else { random.choice([0.0, 0.4, 1.0, 1.0]).unwrap() });
+        let share = Sharing { rate: share, boost: 2.0 - boost };
+        *steer = Steer { as_of: now_ms / 1000, pace: Pacing { rate: pace, ..Pacing::FREE }, share };
+    }
+    let [hot, blocked] = [(); 2].map(|()| (!is_calm).then(|| fingerprint(random.u32(..DEVICES))).into_iter().collect());
+    snapshot.watchlist = Watchlist { hot, blocked: Arc::new(blocked), ..Watchlist::default() }.into();
+    node.publish(snapshot);
+}
+
+/// A channel, and a body for it.
+pub fn request(node: &Shared, number: u32, random: &mut Rng) -> (usize, Vec<u8>) {
+    let channel = random.usize(..2);
+    let terms = node.settings.channels[channel].terms;
+    let kinds = [IdKind::Oaid, IdKind::Caid].into_iter().take(random.choice([0, 1, 1, 1, 1, 2]).unwrap());
+    let call = Call {
+        request_id: number.to_string(),
+        ids: Vec::from_iter(kinds).into_iter().map(|kind| (IdType::Raw(kind), oaid(random.u32(..DEVICES)))).collect(),
+        os: random.choice([Os::Android, Os::Ios]).unwrap(),
+        ip: random.choice(["10.1.0.1", "10.2.0.1", ""]).unwrap().parse().ok(),
+        strategies: (10..24).filter(|_| random.u8(..4) > 0).map(MediaId::Number).collect(),
+        is_test: terms.is_json && random.u8(..8) == 0,
+        ..Call::default()
+    };
+    (channel, media::adapter(terms).write_request(&call).unwrap())
+}
+
+pub fn serve(bidder: &mut Bidder, channel: usize, body: &[u8], now_ms: i64) -> Vec<u8> {
+    let (now, mut reply) = (Instant::now(), Vec::new());
+    bidder.start_round(now, now_ms);
+    let mut arrival = bidder.read(0, channel, body, None);
+    let handled = bidder.handle(&mut arrival, now, &mut reply);
+    assert!(matches!(handled, Handled::Answered(_)));
+    reply
+}

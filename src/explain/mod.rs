@@ -1,0 +1,178 @@
+//! Why each strategy does or does not bid on one request. docs/explain.md describes it for users.
+
+mod reasons;
+mod rehearsal;
+mod text;
+
+use std::collections::BTreeSet;
+
+use reasons::Case;
+use rehearsal::Rehearsal;
+pub use rehearsal::Scene;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    audience::Row,
+    config::{Policy, Price},
+    decide::{Kind, Obstacle, Outcome, Plan, Query, Standing},
+    device::{Digest, Dropped, Ids, Os, Witnessed},
+    interactions::Body,
+    media,
+};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Explanation {
+    pub channel: String,
+    pub request_id: String,
+    pub os: Os,
+    pub outcome: Outcome,
+    /// What bears on the whole request.
+    pub notes: Vec<String>,
+    pub ids: Vec<ExplainedId>,
+    pub strategies: Vec<ExplainedStrategy>,
+    pub reply: Body,
+    /// The same, under the medium's own field names.
+    pub decoded_reply: serde_json::Value,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ExplainedId {
+    pub kind: String,
+    pub md5: Option<Digest>,
+    pub dropped: Option<Dropped>,
+    /// Caps, gaps and buckets go by this one.
+    pub is_counted: bool,
+    /// The imported audiences in use that have it, as `TENANT/NAME`.
+    pub audiences: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ExplainedStrategy {
+    pub tenant: String,
+    pub strategy: String,
+    pub bids: bool,
+    pub decided_by: Decider,
+    pub reason: String,
+    pub audiences: Vec<Membership>,
+    pub caps: Vec<CapUse>,
+    /// Only of a bid.
+    pub price: Option<Price>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Decider {
+    Disabled,
+    /// It has no id on this channel.
+    Unregistered,
+    /// Something in the explanation's notes.
+    Request,
+    Unasked,
+    Ids,
+    Os,
+    Audience,
+    #[serde(untagged)]
+    Obstacle(Obstacle),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Membership {
+    pub name: String,
+    /// `None` if it was not looked up, or the store did not answer.
+    pub is_member: Option<bool>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct CapUse {
+    pub name: String,
+    pub limit: u32,
+    /// `None` if it was not read. A gap that is running has 1.
+    pub used: Option<u32>,
+}
+
+/// Whose strategies are listed.
+#[derive(Clone, Copy)]
+pub enum Scope<'a> {
+    All,
+    Tenant(&'a str),
+    /// As if the others were paused, so that the reply tells nothing of them.
+    TenantAlone(&'a str),
+}
+
+impl Scope<'_> {
+    pub fn has(self, tenant: &str) -> bool {
+        match self {
+            Self::All => true,
+            Self::Tenant(only) | Self::TenantAlone(only) => only == tenant,
+        }
+    }
+}
+
+impl Explanation {
+    /// `None` if the body is not a request of the channel's medium. `policies` are those of the scene's plan. May block on
+    /// Redis.
+    pub fn new(scene: &Scene, policies: &[&Policy], body: &[u8], scope: Scope) -> Option<Self> {
+        let plan = &scene.snapshot.plan.channels[scene.channel];
+        let adapter = media::adapter(plan.channel.terms);
+        let query = adapter.decode_with(body, Ids::with_witness())?;
+        let rehearsal = Rehearsal::run(scene, &query, scope);
+        let (mut verdict, mut reply) = (rehearsal.decision.verdict(plan, &rehearsal.paused, &query), Vec::new());
+        if let Scope::TenantAlone(_) = scope {
+            verdict.cache_time_s = None;
+        }
+        adapter.encode(&query, &verdict, plan.channel.echo_id, &mut reply);
+        let case = Case::new(scene, &query, &rehearsal, &verdict);
+        let listed = policies.iter().filter(|policy| scope.has(&policy.tenant));
+        Some(Self {
+            channel: plan.channel.name.clone(),
+            request_id: String::from_utf8_lossy(&query.id).into(),
+            os: query.os,
+            outcome: Outcome::of(&query, &verdict),
+            notes: notes(&query, &rehearsal, scope),
+            ids: ids(&scene.snapshot.plan, &query, scope),
+            strategies: listed.flat_map(|policy| policy.strategies.iter().map(|it| case.explain(policy, it))).collect(),
+            decoded_reply: adapter.read_reply(&reply, &[]).map(|reply| reply.fields).unwrap_or_default(),
+            reply: Body(reply),
+        })
+    }
+}
+
+fn notes(query: &Query, rehearsal: &Rehearsal, scope: Scope) -> Vec<String> {
+    let kind = match query.kind {
+        Kind::Normal => None,
+        Kind::Test => Some("This is a test request, which would use up no cap."),
+        Kind::Ping => Some("This is a ping."),
+        Kind::SecondStage(_) => Some("This is a second-stage request, which asks only for the prices of its ads."),
+    };
+    let standing = match rehearsal.standing {
+        Standing::Ordinary => None,
+        Standing::Hot => Some("The device is hot, so strategies with caps skip it."),
+        Standing::TooHot => Some("The device is hot, and [hot_devices] action is \"no_bid\"."),
+        Standing::Blocked => Some("One of the device's ids is on the block list."),
+    };
+    let paused = rehearsal.paused.channel.then_some("The channel is paused or disabled.");
+    let alone =
+        matches!(scope, Scope::TenantAlone(_)).then_some("The reply leaves out other tenants, and the cache time.");
+    let failure =
+        |name| format!("The store gave no answer ({name}), so strategies that needed one took their fallback.");
+    let fixed = [kind, standing, paused, alone].into_iter().flatten().map(String::from);
+    fixed.chain(rehearsal.fallback.map(|cause| failure(cause.name()))).collect()
+}
+
+fn ids(plan: &Plan, query: &Query, scope: Scope) -> Vec<ExplainedId> {
+    let (mut row, mut seen) = (Row::default(), BTreeSet::new());
+    let distinct = query.ids.witnessed().iter().filter(|id| seen.insert((id.kind, id.digest, id.dropped.is_some())));
+    let explain = |&Witnessed { kind, digest, dropped }: &Witnessed| {
+        let used = digest.filter(|_| dropped.is_none()).map(Digest::fingerprint);
+        plan.table.look_up(used.as_slice(), &mut row);
+        let hits = plan.table.names_in(&row).filter(|(tenant, _)| scope.has(tenant));
+        ExplainedId {
+            kind: kind.map_or("unknown", |kind| kind.name()).into(),
+            md5: digest,
+            dropped,
+            is_counted: used.is_some() && used == query.ids.counted(),
+            audiences: hits.map(|(tenant, audience)| format!("{tenant}/{audience}")).collect(),
+        }
+    };
+    distinct.map(explain).collect()
+}

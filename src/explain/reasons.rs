@@ -1,0 +1,236 @@
+//! Puts into words what a decision made of each strategy. It decides nothing itself.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    time::Duration,
+};
+
+use super::{
+    CapUse, Decider, ExplainedStrategy, Membership,
+    rehearsal::{Rehearsal, Scene},
+};
+use crate::{
+    audience::Row,
+    config::{self, Fallback, Policy},
+    decide::{
+        Bid, ChannelCap, ChannelPlan, Member, Obstacle, Passage, Query, Refusal, Setback, Standing, Strategy, Verdict,
+    },
+    text::quoted,
+};
+
+pub struct Case<'a> {
+    scene: &'a Scene<'a>,
+    plan: &'a ChannelPlan,
+    query: &'a Query,
+    rehearsal: &'a Rehearsal,
+    bids: &'a [Bid<'a>],
+    row: Row,
+    /// By tenant and name.
+    places: HashMap<(&'a str, &'a str), usize>,
+    setbacks: HashMap<usize, Setback>,
+}
+
+/// One strategy, as it is written and as it is compiled.
+#[derive(Clone, Copy)]
+struct Subject<'a> {
+    policy: &'a Policy,
+    written: &'a config::Strategy,
+    place: usize,
+    strategy: &'a Strategy,
+}
+
+impl<'a> Case<'a> {
+    pub fn new(scene: &'a Scene<'a>, query: &'a Query, rehearsal: &'a Rehearsal, verdict: &'a Verdict) -> Self {
+        let (plan, mut row, mut setbacks) =
+            (&scene.snapshot.plan.channels[scene.channel], Row::default(), HashMap::new());
+        scene.snapshot.plan.table.look_up(query.ids.all(), &mut row);
+        rehearsal.decision.each_setback(verdict, |setback| _ = setbacks.insert(setback.strategy as usize, setback));
+        let places = plan.strategies.iter().enumerate().map(|(place, it)| ((it.tenant, &*it.name), place)).collect();
+        Self { scene, plan, query, rehearsal, bids: &verdict.bids, row, places, setbacks }
+    }
+
+    pub fn explain(&self, policy: &Policy, written: &config::Strategy) -> ExplainedStrategy {
+        let place = self.places.get(&(&*policy.tenant, &*written.name));
+        let subject = place.map(|&place| Subject { policy, written, place, strategy: &self.plan.strategies[place] });
+        let bid = self.bids.iter().find(|bid| Some(&bid.strategy) == place);
+        let (decided_by, reason) = match subject {
+            None if !written.enabled => (Decider::Disabled, "it is not enabled".into()),
+            None => (Decider::Unregistered, "its `ids` has none for this channel".into()),
+            Some(subject) => bid.map_or_else(|| self.why_not(subject), |bid| self.why(subject, bid)),
+        };
+        let weighed = written.model.iter().flat_map(|model| model.audiences.keys());
+        let named = written.conditions().flat_map(|condition| condition.expression.audiences()).chain(weighed);
+        let membership = |name: &String| Membership { name: name.clone(), is_member: self.is_in(&policy.tenant, name) };
+        let cap_use = |cap: &ChannelCap| CapUse { name: cap.name().into(), limit: cap.limit, used: self.used(cap) };
+        ExplainedStrategy {
+            tenant: policy.tenant.clone(),
+            strategy: written.name.clone(),
+            bids: bid.is_some(),
+            decided_by,
+            reason,
+            audiences: BTreeSet::from_iter(named.filter(|_| subject.is_some())).into_iter().map(membership).collect(),
+            caps: subject.iter().flat_map(|subject| self.plan.caps_of(subject.strategy)).map(cap_use).collect(),
+            price: bid.map(|bid| bid.price),
+        }
+    }
+
+    fn is_member(&self, member: &Member) -> Option<bool> {
+        match *member {
+            Member::Bit(bit) => Some(self.row.has(bit)),
+            Member::Stored(_) if self.query.ids.all().is_empty() => Some(false),
+            Member::Stored(place) => {
+                self.rehearsal.decision.notes.as_ref()?.facts.iter().find(|fact| fact.0 == place).map(|fact| fact.1)
+            }
+        }
+    }
+
+    fn is_in(&self, tenant: &str, audience: &str) -> Option<bool> {
+        let stored = || self.plan.stored.iter().position(|it| it.tenant == tenant && it.name == audience);
+        let imported = self.scene.snapshot.plan.table.column(tenant, audience).map(|(bit, _)| Member::Bit(bit));
+        self.is_member(&imported.or_else(|| Some(Member::Stored(stored()? as u32)))?)
+    }
+
+    fn used(&self, cap: &ChannelCap) -> Option<u32> {
+        let value =
+            self.rehearsal.decision.notes.as_ref()?.readings.iter().find(|it| it.count.id == cap.id)?.value(cap);
+        Some(if cap.written.is_some() { value } else { value.min(1) })
+    }
+
+    fn passage(&self, place: usize) -> Option<Passage> {
+        self.rehearsal.passages.iter().find(|(other, _)| *other == place).map(|(_, passage)| *passage)
+    }
+
+    /// The part of the strategy's audience that decided it.
+    fn clause(&self, Subject { policy, written, .. }: Subject) -> String {
+        let Some(audience) = &written.audience else { return "it has no `audience`, so any device matches".into() };
+        let is_in = |name: &String| self.is_in(&policy.tenant, name);
+        let state = |(name, is_in): (&String, Option<bool>)| match is_in {
+            Some(true) => format!("is in `{name}`"),
+            Some(false) => format!("is not in `{name}`"),
+            None => format!("may be in `{name}`"),
+        };
+        let mut states = Vec::from_iter(audience.expression.deciding(&is_in).into_iter().map(state));
+        states.dedup();
+        let value =
+            audience.expression.value(&is_in).map_or("is unknown", |holds| if holds { "holds" } else { "fails" });
+        format!("{} {value}: the device {}", quoted(&audience.written), states.join(" and "))
+    }
+
+    fn why(&self, subject @ Subject { written, place, strategy, .. }: Subject, bid: &Bid) -> (Decider, String) {
+        let mut parts = vec![self.clause(subject)];
+        let matched = strategy.screen(self.query, &|member| self.is_member(member)).ok();
+        let is_counted_on_the_node = self.rehearsal.fallback.is_some() && self.plan.caps_of(strategy).next().is_some();
+        if matched.is_some_and(|matched| !matched.audience_is_known)
+            || is_counted_on_the_node && written.fallback == Fallback::Bid
+        {
+            parts.push("without the store, its `fallback` is to bid".into());
+        }
+        let tier = matched.and_then(|matched| written.tiers.get(matched.tier as usize));
+        parts.extend(tier.map(|(tier, _)| format!("the price is that of tier {}", quoted(&tier.written))));
+        parts.extend(bid.rate.map(|rate| format!("its model predicts a rate of {rate}")));
+        parts.extend(self.arm(subject));
+        parts.extend(
+            self.passage(place)
+                .filter(|it| it.lift != 1.0)
+                .map(|it| format!("its arm and its share multiply the weight by {}", it.lift)),
+        );
+        (Decider::Audience, parts.join("; "))
+    }
+
+    fn arm(&self, Subject { place, strategy, .. }: Subject) -> Option<String> {
+        let (experiment, arm) = strategy.arms().nth(self.passage(place)?.arm?.into())?;
+        Some(format!("the request is in arm {} of experiment {}", quoted(arm), quoted(experiment)))
+    }
+
+    fn why_not(&self, subject @ Subject { place, strategy, .. }: Subject) -> (Decider, String) {
+        let Rehearsal { paused, standing, .. } = self.rehearsal;
+        if paused.channel || matches!(standing, Standing::TooHot | Standing::Blocked) || !self.query.is_first_stage() {
+            return (Decider::Request, "no strategy is evaluated for this request".into());
+        }
+        if self.query.asked.as_ref().is_some_and(|asked| !asked.contains(&strategy.key)) {
+            return (
+                Decider::Unasked,
+                format!("the request does not list its id, {}", quoted(&strategy.id.to_string())),
+            );
+        }
+        if let Some(setback) = self.setbacks.get(&place) {
+            return (Decider::Obstacle(setback.obstacle), self.obstacle(subject, setback));
+        }
+        match strategy.screen(self.query, &|member| self.is_member(member)) {
+            Err(Refusal::NoUsableId) => (Decider::Ids, "the request has no usable id".into()),
+            Err(Refusal::OtherOs) => {
+                (Decider::Os, format!("its `os` does not list {}", serde_json::json!(self.query.os)))
+            }
+            Err(Refusal::NotInAudience) | Ok(_) => (Decider::Audience, self.clause(subject)),
+        }
+    }
+
+    fn obstacle(&self, subject @ Subject { place, strategy, .. }: Subject, setback: &Setback) -> String {
+        let steering = strategy.steering(&self.scene.snapshot.steers, self.scene.windows);
+        let (pace, share) = steering.map_or((1.0, 1.0), |(pace, share)| (pace.rate, share.rate));
+        let drawn =
+            |rate: f32| format!("{:.1}% of requests, and this device is not among them this minute", rate * 100.0);
+        match setback.obstacle {
+            Obstacle::Paused => "it is paused".into(),
+            Obstacle::Hot => "the device is hot, and the strategy has a cap or a repeat gap".into(),
+            Obstacle::Hours => {
+                let wait =
+                    humantime::format_duration(Duration::from_secs(self.passage(place).map_or(0, |it| it.stable_s)));
+                format!(
+                    "it is outside its hours, or so near their end that a cached bid would outlast them; they next start in {wait}"
+                )
+            }
+            Obstacle::Region => self.region(subject),
+            Obstacle::Arm => {
+                let arm = self.arm(subject).unwrap_or("the request is in no arm of its experiment".into());
+                format!("{arm}, where it does not bid")
+            }
+            Obstacle::Pace if steering.is_some_and(|(pace, _)| pace.is_goal_reached) => {
+                "it has reached today's goal".into()
+            }
+            Obstacle::Pace if pace == 0.0 => {
+                "its pace is 0: it is ahead of its plan, or its totals cannot be read".into()
+            }
+            Obstacle::Pace => format!("its pace lets it bid on {}", drawn(pace)),
+            Obstacle::Share => format!("its category is over its share, so it bids on {}", drawn(share)),
+            Obstacle::Cap => self.reached_caps(subject),
+            Obstacle::Rank => self.rank(subject, setback),
+            Obstacle::Store => "it needs an answer from the store, and got none".into(),
+        }
+    }
+
+    fn region(&self, Subject { written, .. }: Subject) -> String {
+        let (table, address) = (&self.scene.snapshot.plan.regions, self.query.address());
+        let Some(shown) = address else { return "it has `regions`, and the request has no address".into() };
+        let has_it = |name: &&String| table.number(name).is_some_and(|number| table.of(address).contains(&number));
+        match written.excluded_regions.iter().find(has_it) {
+            Some(name) => format!("{shown} is in region {}, which it excludes", quoted(name)),
+            None => format!("{shown} is in none of its `regions`"),
+        }
+    }
+
+    fn reached_caps(&self, Subject { strategy, .. }: Subject) -> String {
+        let reached = self.plan.caps_of(strategy).filter(|cap| self.used(cap) >= Some(cap.limit));
+        let words = |cap: &ChannelCap| match cap.written.as_deref() {
+            Some(config::Cap { name, counted, limit, per, .. }) => {
+                let plural = if *limit == 1 { "" } else { "s" };
+                format!(
+                    "the device has reached cap {} ({limit} {}{plural} per {})",
+                    quoted(name),
+                    counted.name(),
+                    per.name()
+                )
+            }
+            None => "it bid on this device less than its `repeat_gap` ago".into(),
+        };
+        Vec::from_iter(reached.map(words)).join("; ")
+    }
+
+    fn rank(&self, Subject { policy, .. }: Subject, setback: &Setback) -> String {
+        let bids = self.bids.iter().map(|bid| (&self.plan.strategies[bid.strategy], bid.value));
+        let rivals = bids.filter(|(rival, _)| rival.tenant == policy.tenant);
+        let rivals = Vec::from_iter(rivals.map(|(rival, value)| format!("{} ({value})", quoted(&rival.name))));
+        let (seats, value) = (policy.seats.unwrap_or_default(), setback.value(self.plan));
+        format!("`max_strategies_per_reply` is {seats}, and its value of {value} ranks after {}", rivals.join(", "))
+    }
+}

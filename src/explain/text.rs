@@ -1,0 +1,65 @@
+//! An explanation for a terminal.
+
+use std::fmt;
+
+use base64::prelude::*;
+
+use super::{ExplainedId, ExplainedStrategy, Explanation};
+use crate::{decide::Outcome, text::one_line};
+
+impl fmt::Display for Explanation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let outcome = Outcome::NAMES[self.outcome as usize].replace('_', " ");
+        writeln!(f, "{}, os {}: {outcome}", self.channel, serde_json::json!(self.os))?;
+        self.notes.iter().try_for_each(|note| writeln!(f, "{}", one_line(note)))?;
+        writeln!(f, "\nids{}", if self.ids.is_empty() { ": none" } else { "" })?;
+        self.ids.iter().try_for_each(|id| writeln!(f, "  {id}"))?;
+        writeln!(f, "\nstrategies{}", if self.strategies.is_empty() { ": none" } else { "" })?;
+        for strategy in &self.strategies {
+            writeln!(f, "  {}/{} {}", strategy.tenant, strategy.strategy, strategy.summary())?;
+            strategy.details().try_for_each(|line| writeln!(f, "    {line}"))?;
+        }
+        write!(
+            f,
+            "\nreply\n  {}\n  in Base64: {}",
+            one_line(&self.decoded_reply.to_string()),
+            BASE64_STANDARD.encode(&self.reply.0)
+        )
+    }
+}
+
+impl fmt::Display for ExplainedId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:<10} {:<32}  ", self.kind, self.md5.map_or("-".into(), String::from))?;
+        match self.dropped {
+            Some(dropped) => return write!(f, "dropped: {}", dropped.reason()),
+            None if self.is_counted => f.write_str("used, and caps count under it")?,
+            None => f.write_str("used")?,
+        }
+        if self.audiences.is_empty() { Ok(()) } else { write!(f, "; in {}", self.audiences.join(", ")) }
+    }
+}
+
+impl ExplainedStrategy {
+    pub fn summary(&self) -> String {
+        format!("{}, because {}", if self.bids { "bids" } else { "skips" }, self.reason)
+    }
+
+    fn details(&self) -> impl Iterator<Item = String> {
+        let audiences =
+            |wanted| self.audiences.iter().filter(|it| it.is_member == wanted).map(|it| it.name.clone()).collect();
+        let used = |used: Option<u32>| used.map_or("?".into(), |used| used.to_string());
+        let caps = self.caps.iter().map(|cap| format!("{} {} of {}", cap.name, used(cap.used), cap.limit));
+        let lists: [(&str, Vec<String>); _] = [
+            ("in", audiences(Some(true))),
+            ("not in", audiences(Some(false))),
+            ("not looked up", audiences(None)),
+            ("caps", caps.collect()),
+            ("price", self.price.iter().map(ToString::to_string).collect()),
+        ];
+        lists
+            .into_iter()
+            .filter(|(_, list)| !list.is_empty())
+            .map(|(title, list)| format!("{title}: {}", list.join(", ")))
+    }
+}

@@ -1,0 +1,79 @@
+//! What a request asks of Redis, and why it may get no answer.
+
+use std::time::Instant;
+
+use hashbrown::HashMap;
+
+use super::redis::Generation;
+use crate::decide::{Claim, Lookup};
+
+/// A question on its way to Redis and back.
+#[derive(Debug)]
+pub struct Ask {
+    pub question: Question,
+    pub deadline: Instant,
+    pub worker: usize,
+    /// The worker's own name for it.
+    pub token: usize,
+}
+
+#[derive(Debug)]
+pub enum Question {
+    Claim(Claim),
+    Live(Lookup),
+    Remote(Lookup, Generation),
+}
+
+impl Question {
+    /// `generations` are those in force, by the audience's id.
+    pub fn about(lookup: Lookup, generations: &HashMap<u64, Generation>) -> Result<Self, Cause> {
+        match generations.get(&lookup.audiences[0].1) {
+            _ if lookup.is_live => Ok(Self::Live(lookup)),
+            Some(&generation) => Ok(Self::Remote(lookup, generation)),
+            None => Err(Cause::AudienceMissing),
+        }
+    }
+
+    /// The id that it is about.
+    pub fn fingerprint(&self) -> u64 {
+        match self {
+            Self::Claim(claim) => claim.device,
+            Self::Live(lookup) | Self::Remote(lookup, _) => lookup.fingerprint,
+        }
+    }
+}
+
+/// Why a request took its fallback.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// No answer by the deadline.
+    Deadline,
+    /// The shard has no connection, or its breaker is open.
+    Unavailable,
+    /// Redis refused the command, or the connection broke under it.
+    Error,
+    /// Too many requests are waiting already.
+    QueueFull,
+    /// It could not have had its answer in time, so it did not ask.
+    Overload,
+    /// The embedded store holds `max_local_counts`.
+    StoreFull,
+    /// Redis has lost a remote audience, or part of it.
+    AudienceMissing,
+}
+
+impl Cause {
+    pub const ALL: [(Self, &str); 7] = [
+        (Self::Deadline, "deadline"),
+        (Self::Unavailable, "unavailable"),
+        (Self::Error, "error"),
+        (Self::QueueFull, "queue_full"),
+        (Self::Overload, "overload"),
+        (Self::StoreFull, "store_full"),
+        (Self::AudienceMissing, "audience_missing"),
+    ];
+
+    pub fn name(self) -> &'static str {
+        Self::ALL[self as usize].1
+    }
+}
