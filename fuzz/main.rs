@@ -14,6 +14,8 @@ mod config;
 mod decide;
 #[path = "../src/device/mod.rs"]
 mod device;
+#[path = "../src/files.rs"]
+mod files;
 #[path = "../src/loadtest/framing.rs"]
 mod framing;
 #[path = "../src/edge/http/mod.rs"]

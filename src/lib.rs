@@ -5,10 +5,10 @@ mod cli;
 
 mod admin;
 mod control;
-mod host;
-mod loadtest;
 
 mod explain;
+mod host;
+mod loadtest;
 mod replay;
 
 mod edge;
@@ -25,7 +25,9 @@ mod decide;
 mod audience;
 mod config;
 
+mod clock;
 mod device;
+mod files;
 mod limits;
 mod net;
 mod telemetry;

@@ -30,6 +30,10 @@ pub const IDLE_TIME: Duration = Duration::from_secs(15 * 60);
 /// How long the rest of a request may take to arrive, or a reply to be taken.
 pub const TRANSFER_TIME: Duration = Duration::from_secs(10);
 pub const LINGER_TIME: Duration = Duration::from_secs(1);
+/// A medium may cancel its late HTTP/2 calls in a batch, and one TLS record can hold some 700 of them.
+pub const RESETS_AT_ONCE: usize = 1024;
+/// For a body to the admin listener to arrive, or for an upload to go on.
+pub const ADMIN_BODY_TIME: Duration = Duration::from_secs(60);
 pub const ADMIN_CONNECTIONS: usize = 256;
 /// Requests to the admin listener that are under way with one tenant's token.
 pub const CALLS_OF_A_TENANT: usize = 32;
@@ -63,6 +67,9 @@ pub const DEADLINE: Duration = Duration::from_secs(10);
 /// The most that `max_local_counts` and `max_live_ids` can be.
 pub const STORE_ENTRIES: u64 = 1 << 34;
 pub const EXPECTED_DEVICES: u64 = 1 << 40;
+pub const HOT_CACHE_ENTRIES: u32 = 1 << 26;
+/// For a medium that states no bound of its own.
+pub const CACHE_TIME: Duration = Duration::from_secs(365 * 86_400);
 
 // Audiences
 /// One line of a ByteDance package may hold thousands of ids.
@@ -90,7 +97,6 @@ pub const REASONS_LISTED: usize = 10;
 // Live audiences
 pub const LIVE_TIME: Duration = Duration::from_secs(400 * 86_400);
 pub const LIVE_BODY_BYTES: usize = 64 << 20;
-pub const LIVE_BODY_TIME: Duration = Duration::from_secs(60);
 pub const LIVE_WRITERS: usize = 8;
 
 // Store
@@ -105,6 +111,8 @@ pub const BATCH: usize = 512;
 pub const ATTEMPTS: u8 = 16;
 pub const REDIS_REPLY_BYTES: usize = 64 << 20;
 pub const CONNECT_TIME: Duration = Duration::from_secs(1);
+/// How long a command, or a change to a policy, waits for Redis.
+pub const COMMAND_PATIENCE: Duration = Duration::from_secs(2);
 
 // Load tests
 pub const LOAD_RATE: u64 = 100_000_000;
@@ -115,6 +123,7 @@ pub const LOAD_CONNECTIONS: u64 = 1_000_000;
 pub const LOAD_DIALS: usize = 128;
 pub const LOAD_CONNECT_TIME: Duration = Duration::from_secs(5);
 pub const LOAD_DEVICES: u64 = 100_000_000;
+pub const LOAD_IDS_PER_DEVICE: usize = 3;
 pub const LOAD_POOL_BYTES: usize = 16 << 30;
 pub const LOAD_FILE_REQUESTS: u64 = 100_000_000;
 /// Head and body together, as they are on the wire.
@@ -162,6 +171,8 @@ pub const PARTNERS_PER_TENANT: usize = 64;
 pub const SYNC_TAGS: usize = 256;
 /// How far ahead a signature may expire. Until it does, any browser can use it.
 pub const SIGNATURE_LIFE_S: i64 = 86_400;
+/// Browsers cut a longer one to this.
+pub const COOKIE_LIFE: Duration = Duration::from_secs(400 * 86_400);
 pub const REDIRECT_BYTES: usize = 2 << 10;
 /// Lines that wait to be written to a log file.
 pub const UNWRITTEN_LOG_BYTES: usize = 16 << 20;
@@ -178,6 +189,8 @@ pub const LARGE_POLICY_VERSIONS: u64 = 3;
 pub const UPLOAD_BYTES: u64 = 16 << 30;
 pub const UPLOAD_TIME: Duration = Duration::from_secs(3600);
 pub const UPLOADS: usize = 4;
+pub const UPLOAD_REPORT_BYTES: u64 = 1 << 20;
+pub const HOT_RATE: u32 = 1_000_000;
 /// Those that are flagged at once. A node reports at most twice as many.
 pub const HOT_DEVICES: usize = 512;
 pub const BLOCKED_IDS: usize = 10_000;

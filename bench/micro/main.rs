@@ -12,6 +12,8 @@ mod config;
 mod decide;
 #[path = "../../src/device/mod.rs"]
 mod device;
+#[path = "../../src/files.rs"]
+mod files;
 #[path = "../../src/hot/mod.rs"]
 mod hot;
 #[path = "../../src/edge/http/mod.rs"]

@@ -25,11 +25,11 @@ pub async fn read(body: Incoming, most: usize) -> Result<impl Read, Refusal> {
     if body.size_hint().lower() > most as u64 {
         return Err(too_large());
     }
-    match tokio::time::timeout(limits::LIVE_BODY_TIME, Limited::new(body, most).collect()).await {
+    match tokio::time::timeout(limits::ADMIN_BODY_TIME, Limited::new(body, most).collect()).await {
         Ok(Ok(body)) => Ok(body.aggregate().reader()),
         Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
         Ok(Err(error)) => Err((StatusCode::BAD_REQUEST, format!("the body was cut short: {error}"))),
-        Err(_) => Err((StatusCode::REQUEST_TIMEOUT, format!("the body took over {:?}", limits::LIVE_BODY_TIME))),
+        Err(_) => Err((StatusCode::REQUEST_TIMEOUT, format!("the body took over {:?}", limits::ADMIN_BODY_TIME))),
     }
 }
 

@@ -3,11 +3,11 @@
 use std::fmt;
 
 use crate::{
+    clock::unix_now,
     control::Control,
     decide::{Steer, Windows},
     delivery::{CategoryStatus, GoalStatus, Status},
     edge::{ArmFigures, SYNC_RESULTS, Shared},
-    store::unix_now,
     telemetry::{Page, Tally},
 };
 

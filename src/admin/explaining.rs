@@ -11,13 +11,13 @@ use super::{
     replies::{Refusal, bad_request, blocking},
 };
 use crate::{
+    clock::unix_now_ms,
     config::MediaId,
     control::Control,
     device::{IdType, Os},
     explain::Scope,
     limits,
     media::{self, Call},
-    store::unix_now_ms,
     text::{self, quoted},
 };
 

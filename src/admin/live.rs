@@ -7,16 +7,17 @@ use serde_json::{Value, json};
 
 use super::{
     bodies, paths,
-    replies::{Refusal, bad_request, blocking},
+    replies::{Refusal, blocking},
     turns::{self, Turns},
 };
 use crate::{
+    clock::unix_now_ms,
     config::Expiry,
     control::Control,
     decide::Windows,
     device::Digest,
     limits,
-    store::{LiveFull, LiveWrite, unix_now_ms},
+    store::{LiveFull, LiveWrite},
     text::{self, quoted},
 };
 
@@ -25,8 +26,7 @@ static WRITERS: Turns = Turns::new(limits::LIVE_WRITERS, limits::LIVE_WRITERS / 
 
 pub async fn write(request: Request<Incoming>, control: Arc<Control>, is_add: bool) -> Result<Value, Refusal> {
     let query = request.uri().query().unwrap_or_default().to_owned();
-    let name = |what, part| paths::name(what, request.uri().path(), part).map_err(bad_request);
-    let (tenant, audience) = (name("a tenant", 2)?, name("an audience", 4)?);
+    let (tenant, audience) = paths::tenant_and_audience(request.uri().path())?;
     let is_one_of_many = control.state().loaded.tenants.len() > 1;
     let turn = WRITERS.take(&tenant, is_one_of_many).await;
     // Read first: a client that is still sending would see a reset in place of any refusal.

@@ -18,6 +18,10 @@ pub fn name(what: &str, path: &str, part: usize) -> Result<String, String> {
     text::check_name(what, &name).map(|()| name.into())
 }
 
+pub fn tenant_and_audience(path: &str) -> Result<(String, String), Refusal> {
+    Ok((name("a tenant", path, 2).map_err(bad_request)?, name("an audience", path, 4).map_err(bad_request)?))
+}
+
 /// The value of each of these parameters. Any other is refused, since it may be one of them misspelt.
 pub fn parameters<const N: usize>(query: &str, names: [&str; N]) -> Result<[Option<String>; N], Refusal> {
     let mut values = [const { None }; N];

@@ -3,7 +3,11 @@
 //! Each runs this program's own command in a process of its own. An import may take gigabytes and minutes, and neither
 //! that nor a fault in it then touches the server.
 
-use std::{process::Stdio, sync::Arc};
+use std::{
+    path::Path,
+    process::{ExitStatus, Stdio},
+    sync::Arc,
+};
 
 use http_body_util::BodyExt;
 use hyper::{Request, StatusCode, body::Incoming};
@@ -27,7 +31,6 @@ use crate::{
 };
 
 static UPLOADS: Turns = Turns::new(limits::UPLOADS, 1);
-const REPORT_BYTES: u64 = 1 << 20;
 
 pub async fn import(request: Request<Incoming>, control: Arc<Control>) -> Result<Value, Refusal> {
     let names = ["mode", "id_type", "column", "force", "remote"];
@@ -53,11 +56,10 @@ pub async fn delete(request: Request<Incoming>, control: Arc<Control>) -> Result
 async fn run(
     request: Request<Incoming>,
     control: Arc<Control>,
-    words: Vec<String>,
+    mut words: Vec<String>,
     has_file: bool,
 ) -> Result<Value, Refusal> {
-    let name = |what, part| paths::name(what, request.uri().path(), part).map_err(bad_request);
-    let (tenant, audience) = (name("a tenant", 2)?, name("an audience", 4)?);
+    let (tenant, audience) = paths::tenant_and_audience(request.uri().path())?;
     turns::charge(&control, &tenant, 1)?;
     let _turn = UPLOADS.take(&tenant, true).await;
     let path = control.shared.settings.path.clone();
@@ -67,35 +69,8 @@ async fn run(
         (StatusCode::SERVICE_UNAVAILABLE, reason.to_owned())
     };
     blocking(move || Settings::load(&path, &media::protocols()).map(drop).map_err(unreadable)).await?;
-    let failed =
-        |error: std::io::Error| (StatusCode::INTERNAL_SERVER_ERROR, format!("cannot run the command: {error}"));
-    // That path is this very program, even after an upgrade has replaced its file.
-    let mut command = Command::new("/proc/self/exe");
-    command.arg0("rta-edge").arg("-c").arg(&control.shared.settings.path).arg("audience").args(words);
-    command.arg(format!("--tenant={tenant}")).args(["--", &audience]).args(has_file.then_some("-"));
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
-    let mut child = command.spawn().map_err(failed)?;
-    if let Some(pid) = child.id().and_then(|id| Pid::from_raw(id as i32)) {
-        let _ = setpriority_process(Some(pid), 10);
-        // If memory runs out, the kernel is to end the import and not the server.
-        let _ = std::fs::write(format!("/proc/{}/oom_score_adj", pid.as_raw_nonzero()), "1000");
-    }
-    let Some((stdin, (stdout, stderr))) = child.stdin.take().zip(child.stdout.take().zip(child.stderr.take())) else {
-        return Err(failed(std::io::ErrorKind::BrokenPipe.into()));
-    };
-    // It is dropped before `stdin`, and so killed before it could take a body that was cut short for a whole file.
-    let (mut stdin, mut child) = (Some(stdin), child);
-    let (mut said, mut noted) = (Vec::new(), Vec::new());
-    let work = async {
-        tokio::try_join!(
-            feed(request.into_body(), &mut stdin),
-            async { stdout.take(REPORT_BYTES).read_to_end(&mut said).await.map_err(failed) },
-            async { stderr.take(REPORT_BYTES).read_to_end(&mut noted).await.map_err(failed) },
-        )?;
-        child.wait().await.map_err(failed)
-    };
-    let too_slow = (StatusCode::REQUEST_TIMEOUT, format!("it took over {:?}, and was stopped", limits::UPLOAD_TIME));
-    let status = timeout(limits::UPLOAD_TIME, work).await.map_err(|_| too_slow)??;
+    words.extend([format!("--tenant={tenant}"), "--".into(), audience].into_iter().chain(has_file.then(|| "-".into())));
+    let (status, said, noted) = execute(&control.shared.settings.path, words, request.into_body()).await?;
     let data_dir = control.shared.settings.data_dir.join("").display().to_string();
     let [said, noted] = [said, noted].map(|text| String::from_utf8_lossy(&text).trim().replace(&data_dir, ""));
     match status.code() {
@@ -115,10 +90,47 @@ async fn run(
     .await
 }
 
+/// How `rta-edge audience` ended, and its output and its errors.
+async fn execute(
+    settings: &Path,
+    words: Vec<String>,
+    body: Incoming,
+) -> Result<(ExitStatus, Vec<u8>, Vec<u8>), Refusal> {
+    let failed =
+        |error: std::io::Error| (StatusCode::INTERNAL_SERVER_ERROR, format!("cannot run the command: {error}"));
+    // That path is this very program, even after an upgrade has replaced its file.
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0("rta-edge").arg("-c").arg(settings).arg("audience").args(words);
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+    let mut child = command.spawn().map_err(failed)?;
+    if let Some(pid) = child.id().and_then(|id| Pid::from_raw(id as i32)) {
+        let _ = setpriority_process(Some(pid), 10);
+        // If memory runs out, the kernel is to end the import and not the server.
+        let _ = std::fs::write(format!("/proc/{}/oom_score_adj", pid.as_raw_nonzero()), "1000");
+    }
+    let Some((stdin, (stdout, stderr))) = child.stdin.take().zip(child.stdout.take().zip(child.stderr.take())) else {
+        return Err(failed(std::io::ErrorKind::BrokenPipe.into()));
+    };
+    // It is dropped before `stdin`, and so killed before it could take a body that was cut short for a whole file.
+    let (mut stdin, mut child) = (Some(stdin), child);
+    let (mut said, mut noted) = (Vec::new(), Vec::new());
+    let work = async {
+        tokio::try_join!(
+            feed(body, &mut stdin),
+            async { stdout.take(limits::UPLOAD_REPORT_BYTES).read_to_end(&mut said).await.map_err(failed) },
+            async { stderr.take(limits::UPLOAD_REPORT_BYTES).read_to_end(&mut noted).await.map_err(failed) },
+        )?;
+        child.wait().await.map_err(failed)
+    };
+    let too_slow = (StatusCode::REQUEST_TIMEOUT, format!("it took over {:?}, and was stopped", limits::UPLOAD_TIME));
+    let status = timeout(limits::UPLOAD_TIME, work).await.map_err(|_| too_slow)??;
+    Ok((status, said, noted))
+}
+
 /// Closes `stdin` only once the body is whole.
 async fn feed(mut body: Incoming, stdin: &mut Option<ChildStdin>) -> Result<(), Refusal> {
     let (mut bytes, stalled) = (0, |_| (StatusCode::REQUEST_TIMEOUT, "the body stopped arriving".to_owned()));
-    while let Some(frame) = timeout(limits::LIVE_BODY_TIME, body.frame()).await.map_err(stalled)? {
+    while let Some(frame) = timeout(limits::ADMIN_BODY_TIME, body.frame()).await.map_err(stalled)? {
         let data = frame
             .map_err(|error| bad_request(format!("the body was cut short: {error}")))?
             .into_data()

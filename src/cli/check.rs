@@ -3,9 +3,10 @@ use anyhow::{Error, Result};
 use super::{catalog_or_last_seen, note, refuse_if_any, say};
 use crate::{
     config::{PolicySource, Settings},
-    control::{Follower, Loaded, RedisClient, Surroundings, policy_files, read_pauses},
+    control::{Follower, Loaded, Surroundings, policy_files, read_pauses},
     edge::Credentials,
     host,
+    store::redis::RedisClient,
 };
 
 pub fn run(settings: Settings) -> Result<()> {

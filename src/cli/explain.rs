@@ -6,7 +6,6 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, ensure};
 use base64::prelude::*;
-use serde_json::{Value, json};
 use url::form_urlencoded::Serializer;
 
 use super::{
@@ -80,9 +79,7 @@ pub fn run(config: &Path, arguments: Arguments) -> Result<()> {
 
 fn parameters(Device { ids, os, ip, experiment, strategy }: Device) -> Vec<(String, String)> {
     let mut pairs = Vec::from_iter(ids.into_iter().map(|(id_type, id)| (id_type.to_string(), id)));
-    if let Value::String(os) = json!(os) {
-        pairs.push(("os".into(), os));
-    }
+    pairs.push(("os".into(), os.name().into()));
     pairs.extend(ip.map(|ip| ("ip".into(), ip.to_string())));
     pairs.extend(experiment.iter().map(|id| ("experiment".into(), id.to_string())));
     pairs.extend(strategy.into_iter().map(|id| ("strategy".into(), id)));

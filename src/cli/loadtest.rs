@@ -19,8 +19,7 @@ use crate::{
     device::{Digest, IdType},
     limits,
     loadtest::{
-        self, Load, MEDIA_DEADLINE, MOST_IDS_PER_DEVICE, Pool, Popularity, Progress, Recipe, Report, Sample, Schedule,
-        Target, request_file,
+        self, Load, MEDIA_DEADLINE, Pool, Popularity, Progress, Recipe, Report, Sample, Schedule, Target, request_file,
     },
     media,
     text::quoted,
@@ -55,7 +54,7 @@ pub struct Arguments {
     /// How long the rate takes to rise from zero. These requests are not in the figures
     #[arg(long, value_name = "TIME", default_value = "5s", value_parser = time(Duration::ZERO, limits::LOAD_TIME))]
     ramp: Duration,
-    /// Each has one request in flight at most
+    /// Connections to open. Each has one request in flight at most
     #[arg(long, value_name = "N", default_value_t = 256)]
     #[arg(value_parser = value_parser!(u64).range(1..=limits::LOAD_CONNECTIONS))]
     connections: u64,
@@ -90,7 +89,7 @@ pub struct Arguments {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Devices and their requests")]
 struct PoolArguments {
-    /// The size of the pool
+    /// Distinct devices to ask about
     #[arg(long, value_name = "N", default_value_t = 1_000_000)]
     #[arg(value_parser = value_parser!(u64).range(1..=limits::LOAD_DEVICES))]
     devices: u64,
@@ -112,9 +111,9 @@ struct PoolArguments {
     /// Skew: the nth device is asked about in proportion to 1/n^EXPONENT. 0 goes round all devices
     #[arg(long, value_name = "EXPONENT", default_value_t = 0.0, value_parser = exponent)]
     zipf: f64,
-    /// A hit has one id from the files, and all other ids are random
+    /// Ids in each request. A hit has one from the files, and all others are random
     #[arg(long, value_name = "N", default_value_t = 2)]
-    #[arg(value_parser = value_parser!(u8).range(1..=MOST_IDS_PER_DEVICE as i64))]
+    #[arg(value_parser = value_parser!(u8).range(1..=limits::LOAD_IDS_PER_DEVICE as i64))]
     ids_per_device: u8,
     /// The share of devices on iOS. The rest are on Android
     #[arg(long, value_name = "SHARE", default_value = "0.2", value_parser = share)]
@@ -122,7 +121,7 @@ struct PoolArguments {
     /// An id to ask about, where the medium names strategies (ByteDance's rta_ids). May be repeated
     #[arg(long, value_name = "ID", value_delimiter = ',')]
     strategy: Vec<String>,
-    /// Mark the requests as tests, so that bids use up no cap (Tencent only)
+    /// Mark the requests as tests, so that bids use up no cap (Tencent and JSON)
     #[arg(long)]
     test: bool,
     /// The same seed gives the same devices in the same order

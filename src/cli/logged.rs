@@ -8,7 +8,7 @@ use crate::{
     config::Settings,
     interactions::{Interaction, Reader, files_of},
     limits, media,
-    text::{one_line, quoted},
+    text::quoted,
 };
 
 #[derive(clap::Args)]
@@ -44,7 +44,8 @@ impl Logs {
 pub fn run(settings: impl FnOnce() -> Result<Settings>, Arguments { request_id, logs }: Arguments) -> Result<()> {
     for interaction in find(&logs.files(settings)?, &request_id)? {
         // JSON leaves some characters as they are that a terminal would act on.
-        format!("{:#}", decoded(&interaction)).lines().for_each(|line| say(one_line(line)));
+        let escaped = |c: char| if c.is_control() && c != '\n' { format!("\\u{:04x}", c as u32) } else { c.into() };
+        say(String::from_iter(format!("{:#}", decoded(&interaction)).chars().map(escaped)));
     }
     Ok(())
 }

@@ -25,9 +25,9 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::{
     config::Settings,
-    control::{RedisClient, saved_catalog},
+    control::saved_catalog,
     media,
-    store::redis::Catalog,
+    store::redis::{Catalog, RedisClient},
 };
 
 /// An RTA (Real-Time API) server for advertisers. Start with `rta-edge demo`.
@@ -122,7 +122,8 @@ fn completions(shell: clap_complete::Shell) -> Result<()> {
     // The library panics if it cannot write.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Arguments::command(), "rta-edge", &mut script);
-    say(String::from_utf8(script)?);
+    // For Bash, clap_complete 4.6 spells a program's hyphen in two ways, and then completes nothing after a command.
+    say(String::from_utf8(script)?.replace("rta__subcmd__edge", "rta__edge"));
     Ok(())
 }
 

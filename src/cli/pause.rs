@@ -16,7 +16,7 @@ pub struct Arguments {
     /// Only this strategy of the tenant
     #[arg(long, requires = "tenant", conflicts_with = "channel")]
     strategy: Option<String>,
-    /// This channel, for every tenant. It still answers, with no-bids
+    /// This channel, for every tenant
     #[arg(long)]
     channel: Option<String>,
     #[command(flatten)]

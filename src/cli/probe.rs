@@ -4,10 +4,10 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 use super::{client, device::Device, note, say};
 use crate::{
+    clock::unix_now_ms,
     config::{Channel, MediaId, Settings},
     control,
     media::{self, Call, Reply},
-    store::unix_now_ms,
     text::{self, quoted},
 };
 

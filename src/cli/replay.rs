@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::{logged::Logs, note, say};
 use crate::{
-    config::{Policy, Price, Proposal, Settings},
+    config::{Price, Proposal, Settings},
     control::{self, Surroundings, saved_catalog},
     interactions::Reader,
     limits,
@@ -46,18 +46,12 @@ enum Against {
 pub fn run(settings: impl Fn() -> Result<Settings>, arguments: Arguments) -> Result<()> {
     let Arguments { tenant, candidate, logs, against, examples, json } = arguments;
     let (settings, mut reader) = (settings()?, Reader::open(&logs.files(&settings)?, None)?);
+    let old = control::policy(&settings, &tenant).map_err(Error::msg)?;
     let surroundings = Surroundings::read(&settings, settings.access.clone()).map_err(Error::msg)?;
     let catalog = LazyCell::new(|| saved_catalog(&settings.data_dir));
     let new =
         surroundings.read_tenant(&tenant, &Proposal::file(&candidate), &settings, &catalog).map_err(Error::msg)?;
     new.policy.warnings.iter().for_each(|warning| note(format!("warning: {warning}")));
-    let old = match settings.policy_path(&tenant).exists() {
-        true => control::policy(&settings, &tenant).map_err(Error::msg)?,
-        false => {
-            note(format!("warning: tenant `{tenant}` has no policy on this node, so every bid is a gain"));
-            Policy { tenant: tenant.clone(), ..Policy::default() }
-        }
-    };
     let mut replay = Replay::new(&settings, [&old, &new.policy], &new.index, &surroundings.regions, examples as usize)?;
     while let Some(line) = reader.next()? {
         replay.take(&line)?;

@@ -6,8 +6,9 @@ use serde_json::json;
 use super::{client::Admin, say};
 use crate::{
     config::{PolicySource, Settings},
-    control::{NodeStatus, RedisClient, Registry, read_nodes},
+    control::{NodeStatus, Registry, read_nodes},
     media,
+    store::redis::RedisClient,
     text::{one_line, quoted},
 };
 

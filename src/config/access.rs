@@ -10,7 +10,7 @@ use ring::digest::{SHA256, digest};
 use serde::Deserialize;
 use toml::{Spanned, Value};
 
-use super::{Secret, settings::within, source::Source};
+use super::{Secret, source::Source};
 use crate::{limits, text};
 
 #[derive(Debug, Default)]
@@ -47,7 +47,7 @@ pub(super) struct TenantFile {
 
 impl TenantFile {
     fn quotas(&self, source: &mut Source, usual: Quotas) -> Quotas {
-        let mut quota = |written: &Option<Spanned<u64>>| within(source, written.clone(), limits::QUOTA);
+        let mut quota = |written: &Option<Spanned<u64>>| source.within(written.clone(), limits::QUOTA);
         Quotas {
             max_ids: quota(&self.max_ids).or(usual.max_ids),
             max_strategies: quota(&self.max_strategies).or(usual.max_strategies),

@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use serde::Deserialize;
 use toml::{Spanned, Value};
 
-use super::{Secret, Terms, settings::duration, source::Source};
+use super::{Secret, Terms, source::Source};
 use crate::{
     limits,
     text::{self, quoted},
@@ -100,13 +100,13 @@ pub(super) fn check(
         .ok_or_else(|| text::unknown("protocol", protocol, protocols.iter().map(|terms| terms.protocol)));
     let terms = *source.accept(&file.protocol, terms)?;
 
-    let deadline = duration(source, &file.deadline, Duration::from_millis(1), limits::DEADLINE).unwrap_or(DEADLINE);
+    let deadline = source.duration(&file.deadline, Duration::from_millis(1), limits::DEADLINE).unwrap_or(DEADLINE);
     let [min_cache_time, no_bid_cache_time, bid_cache_time] =
         [&file.min_cache_time, &file.no_bid_cache_time, &file.bid_cache_time].map(|written| match written {
             Some(written) if terms.max_cache_time.is_zero() => {
                 source.accept(written, Err(format!("{protocol} has no cache time")))
             }
-            _ => duration(source, written, Duration::ZERO, terms.max_cache_time),
+            _ => source.duration(written, Duration::ZERO, terms.max_cache_time),
         });
     let min_cache_time = min_cache_time.unwrap_or(terms.min_cache_time);
 

@@ -2,9 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    fs,
-    io::{self, Write},
-    os::unix::fs::OpenOptionsExt,
+    fs, io,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -13,7 +11,10 @@ use serde::{Deserialize, Serialize};
 use toml::{Table, Value};
 
 use super::{Model, Problem, source::Source};
-use crate::device::Digest;
+use crate::{device::Digest, files};
+
+/// A policy may hold keys.
+const MODE: u32 = 0o640;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Document {
@@ -88,15 +89,15 @@ impl Document {
         })
     }
 
-    /// As files that read back as this. The policy's is replaced last, and each in one step. The models that only
-    /// `replaced` had are then removed.
-    pub fn write(&self, path: &Path, replaced: Option<&Self>) -> io::Result<()> {
+    /// As files that read back as this. The policy's is replaced last, and each in one step. Of the `replaced`
+    /// models, those that it does not have are then removed.
+    pub fn write(&self, path: &Path, replaced: &BTreeMap<String, String>) -> io::Result<()> {
         let path_of = |name| Model::path(path, name).map_err(io::Error::other);
         for (name, text) in &self.models {
-            replace(&path_of(name)?, text)?;
+            files::replace(&path_of(name)?, text.as_bytes(), MODE)?;
         }
-        replace(path, &self.text)?;
-        for name in replaced.iter().flat_map(|old| old.models.keys()).filter(|name| !self.models.contains_key(*name)) {
+        files::replace(path, self.text.as_bytes(), MODE)?;
+        for name in replaced.keys().filter(|name| !self.models.contains_key(*name)) {
             // One that stays does no harm.
             let _ = fs::remove_file(path_of(name)?);
         }
@@ -110,15 +111,4 @@ impl Document {
         let read = |name: &str| Source::read(&Model::path(path, name).ok()?).ok().map(|source| source.text);
         names.filter_map(|name| read(&name).map(|text| (name, text))).collect()
     }
-}
-
-fn replace(path: &Path, text: &str) -> io::Result<()> {
-    let folder = path.parent().unwrap_or(Path::new("."));
-    fs::create_dir_all(folder)?;
-    // A policy may hold keys. The draft's name starts with a dot, so a load passes over it.
-    let create = |draft: &Path| fs::File::options().write(true).create_new(true).mode(0o640).open(draft);
-    let mut draft = tempfile::Builder::new().make_in(folder, create)?;
-    draft.write_all(text.as_bytes())?;
-    draft.as_file().sync_all()?;
-    draft.persist(path).map(drop).map_err(|failure| failure.error)
 }

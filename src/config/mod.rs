@@ -28,7 +28,7 @@ pub use policy::{
 };
 pub use policy_file::{Arm, Experiment, Goal, Pace, Partner, Shares, Split, Trial};
 pub use regions::Regions;
-pub use schedule::{DAY_S, Schedule};
+pub use schedule::{DAY_S, Schedule, WEEK_S};
 pub use secret::Secret;
 pub use settings::{HotAction, HotSettings, PolicySource, Settings, TlsSettings, admin_address};
 pub use source::{Problem, Problems};

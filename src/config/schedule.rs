@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::text::{self, quoted};
 
 pub const DAY_S: i64 = 86_400;
-const WEEK_S: i64 = 7 * DAY_S;
+pub const WEEK_S: i64 = 7 * DAY_S;
 const WEEKDAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
 
 #[derive(Clone, Debug)]

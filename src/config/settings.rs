@@ -166,7 +166,7 @@ impl Settings {
         let in_folder =
             |it: TlsSettings| TlsSettings { cert_file: folder.join(it.cert_file), key_file: folder.join(it.key_file) };
         let hot_devices = file.hot_devices.and_then(|HotFile { rate, action }| {
-            Some(HotSettings { rate: within(&mut source, Some(rate), 1_000_000)?, action })
+            Some(HotSettings { rate: source.within(Some(rate), limits::HOT_RATE)?, action })
         });
         let data_dir = folder.join(file.data_dir.unwrap_or("data".into()));
         let channel = |(name, file)| channel::check(&mut source, name, file, protocols, folder);
@@ -184,11 +184,13 @@ impl Settings {
             tenants_dir: folder.join(file.tenants_dir.unwrap_or("tenants".into())),
             regions_file: file.regions_file.map(|path| folder.join(path)),
             listen,
-            workers: within(&mut source, file.server.workers, limits::WORKERS as u32).map_or(cores, |n| n as usize),
+            workers: source.within(file.server.workers, limits::WORKERS as u32).map_or(cores, |n| n as usize),
             pin_workers: file.server.pin_workers.unwrap_or(true),
-            hot_cache_entries: within(&mut source, file.server.hot_cache_entries, 1 << 26).unwrap_or(HOT_CACHE_ENTRIES)
-                as usize,
-            drain_time: duration(&mut source, &file.server.drain_time, Duration::ZERO, limits::DRAIN_TIME)
+            hot_cache_entries: source
+                .within(file.server.hot_cache_entries, limits::HOT_CACHE_ENTRIES)
+                .unwrap_or(HOT_CACHE_ENTRIES) as usize,
+            drain_time: source
+                .duration(&file.server.drain_time, Duration::ZERO, limits::DRAIN_TIME)
                 .unwrap_or_default(),
             admin_listen,
             store,
@@ -300,25 +302,6 @@ fn listen(source: &mut Source, written: Option<Spanned<String>>, port: u16) -> S
 fn overlap(a: SocketAddr, b: SocketAddr) -> bool {
     let covers = |a: SocketAddr, b: SocketAddr| a.ip().is_unspecified() && (a.is_ipv6() || b.is_ipv4());
     a.port() == b.port() && (a.ip() == b.ip() || covers(a, b) || covers(b, a))
-}
-
-pub(super) fn within<T: Copy + Into<u64>>(source: &mut Source, written: Option<Spanned<T>>, most: T) -> Option<T> {
-    let (written, most) = (written?, most.into());
-    let value = *written.get_ref();
-    let checked = if (1..=most).contains(&value.into()) { Ok(value) } else { Err(format!("must be from 1 to {most}")) };
-    source.accept(&written, checked)
-}
-
-pub(super) fn duration(
-    source: &mut Source,
-    written: &Option<Spanned<String>>,
-    least: Duration,
-    most: Duration,
-) -> Option<Duration> {
-    let written = written.as_ref()?;
-    let value = source.duration(written)?;
-    let range = format!("must be from {} to {}", humantime::format_duration(least), humantime::format_duration(most));
-    source.accept(written, if (least..=most).contains(&value) { Ok(value) } else { Err(range) })
 }
 
 #[cfg(test)]

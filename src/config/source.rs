@@ -148,11 +148,23 @@ impl Source {
         checked.map_err(|message| self.error(at, message)).ok()
     }
 
-    pub fn duration(&mut self, written: &Spanned<String>) -> Option<Duration> {
+    pub fn within<T: Copy + Into<u64>>(&mut self, written: Option<Spanned<T>>, most: T) -> Option<T> {
+        let (written, most) = (written?, most.into());
+        let value = *written.get_ref();
+        let checked =
+            if (1..=most).contains(&value.into()) { Ok(value) } else { Err(format!("must be from 1 to {most}")) };
+        self.accept(&written, checked)
+    }
+
+    pub fn duration(&mut self, written: &Option<Spanned<String>>, least: Duration, most: Duration) -> Option<Duration> {
+        let written = written.as_ref()?;
         let parsed = humantime::parse_duration(written.get_ref()).map_err(|_| {
             format!("{} is not a duration; write one like \"15ms\", \"6h\" or \"7d\"", text::quoted(written.get_ref()))
         });
-        self.accept(written, parsed)
+        let value = self.accept(written, parsed)?;
+        let range =
+            format!("must be from {} to {}", humantime::format_duration(least), humantime::format_duration(most));
+        self.accept(written, if (least..=most).contains(&value) { Ok(value) } else { Err(range) })
     }
 
     /// The warnings, if there was no error.

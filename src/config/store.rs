@@ -10,11 +10,7 @@ use serde::Deserialize;
 use toml::{Spanned, Value};
 use url::Url;
 
-use super::{
-    Secret,
-    settings::{duration, within},
-    source::Source,
-};
+use super::{Secret, source::Source};
 use crate::{limits, text};
 
 const EXPECTED_DEVICES: u64 = 10_000_000;
@@ -64,11 +60,11 @@ pub(super) struct StoreFile {
 
 pub(super) fn check(source: &mut Source, file: StoreFile, folder: &Path) -> StoreSettings {
     let max_local_counts =
-        within(source, file.max_local_counts, limits::STORE_ENTRIES).unwrap_or(MAX_LOCAL_COUNTS) as usize;
-    let max_live_ids = within(source, file.max_live_ids, limits::STORE_ENTRIES).unwrap_or(MAX_LIVE_IDS) as usize;
-    let expected_devices = within(source, file.expected_devices, limits::EXPECTED_DEVICES).unwrap_or(EXPECTED_DEVICES);
+        source.within(file.max_local_counts, limits::STORE_ENTRIES).unwrap_or(MAX_LOCAL_COUNTS) as usize;
+    let max_live_ids = source.within(file.max_live_ids, limits::STORE_ENTRIES).unwrap_or(MAX_LIVE_IDS) as usize;
+    let expected_devices = source.within(file.expected_devices, limits::EXPECTED_DEVICES).unwrap_or(EXPECTED_DEVICES);
     let repeat_window =
-        duration(source, &file.repeat_window, Duration::from_secs(1), limits::REPEAT_WINDOW).unwrap_or(REPEAT_WINDOW);
+        source.duration(&file.repeat_window, Duration::from_secs(1), limits::REPEAT_WINDOW).unwrap_or(REPEAT_WINDOW);
     if let Some(prefix) = &file.prefix {
         let checked = prefix.get_ref().split(':').try_for_each(|part| text::check_name("a key prefix", part));
         source.accept(prefix, checked);

@@ -5,11 +5,10 @@ use std::time::Duration;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::{settings::duration, source::Source};
+use super::source::Source;
+use crate::limits;
 
 const COOKIE_LIFE: Duration = Duration::from_secs(180 * 86_400);
-/// Browsers cut a longer one to this.
-const LONGEST_COOKIE_LIFE: Duration = Duration::from_secs(400 * 86_400);
 
 #[derive(Debug)]
 pub struct SyncSettings {
@@ -26,7 +25,7 @@ pub(super) struct SyncFile {
 }
 
 pub(super) fn check(source: &mut Source, file: SyncFile) -> SyncSettings {
-    let life = duration(source, &file.cookie_life, Duration::from_secs(1), LONGEST_COOKIE_LIFE).unwrap_or(COOKIE_LIFE);
+    let life = source.duration(&file.cookie_life, Duration::from_secs(1), limits::COOKIE_LIFE).unwrap_or(COOKIE_LIFE);
     let domain = file.cookie_domain.and_then(|written| {
         let name = written.get_ref().trim_start_matches('.');
         let is_plain = |name: &String| name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '.' | '-'));

@@ -15,13 +15,14 @@ use anyhow::Result;
 use super::{
     Control,
     fleet::{self, CENSUS_INTERVAL, CensusTaker, POLL_INTERVAL, Reporter},
-    reload::Watcher,
     remote,
     steering::STEERING_INTERVAL,
+    watcher::Watcher,
 };
 use crate::{
+    clock::unix_now,
     config::PolicySource,
-    store::{Backend, redis::REFRESH_INTERVAL, unix_now},
+    store::{Backend, redis::REFRESH_INTERVAL},
     telemetry::Throttle,
 };
 

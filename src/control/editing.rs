@@ -31,7 +31,7 @@ impl Control {
     /// `None` where policies are files.
     pub fn registry(&self) -> Option<Registry<'_>> {
         let board = policy_board(&self.shared.store, &self.shared.settings)?;
-        Some(Registry(Board { patience: limits::START_WAIT, ..board }))
+        Some(Registry(Board { patience: limits::COMMAND_PATIENCE, ..board }))
     }
 
     /// The latest, or the one asked for.
@@ -71,10 +71,10 @@ impl Control {
             policy.version = Some(registry.store(tenant, Some(&policy), &head, note, settings)?);
             self.follower.lock().refresh(registry.0)?;
         } else {
-            let replaced = self.state().loaded.tenants.get(tenant).map(|old| old.policy.document.clone());
+            let replaced = self.state().loaded.tenants.get(tenant).map(|old| old.policy.document.models.clone());
             policy
                 .document
-                .write(&settings.policy_path(tenant), replaced.as_deref())
+                .write(&settings.policy_path(tenant), &replaced.unwrap_or_default())
                 .context("cannot write to tenants_dir")?;
         }
         let outcome = self

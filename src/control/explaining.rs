@@ -2,9 +2,9 @@
 
 use super::Control;
 use crate::{
+    clock::unix_now_ms,
     decide::Windows,
     explain::{Explanation, Scene, Scope},
-    store::unix_now_ms,
 };
 
 impl Control {

@@ -14,12 +14,13 @@ mod steering;
 pub mod supervisor;
 mod switches;
 mod takeover;
+mod watcher;
 
 pub use fleet::{Follower, Head, NodeStatus, Note, Registry, StoreError, Version, read_nodes};
 pub use load::{Loaded, Outcome, Surroundings, media_ids, policy, policy_files};
 pub use publisher::Control;
 pub use reload::Cause;
-pub use remote::{RedisClient, saved_catalog, stored_audiences};
+pub use remote::{saved_catalog, stored_audiences};
 pub use server::{NO_TAKEOVER, Prepared};
 pub use switches::{SwitchError, read_pauses};
 pub use takeover::{Offer, Predecessor, Successor};

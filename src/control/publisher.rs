@@ -17,13 +17,13 @@ use super::{
 };
 use crate::{
     audience::Listed,
+    clock::unix_now,
     config::{Settings, Tokens},
     decide::{Pause, Steer, Watchlist},
     delivery::Status,
     device::Digest,
     edge::{Shared, Snapshot},
     net::Driver,
-    store::unix_now,
     telemetry::Tally,
 };
 

@@ -1,17 +1,13 @@
 //! Loads policies and audiences anew: when asked to, when Redis has a new version, and when an index has changed.
 
-use std::{
-    sync::Arc,
-    thread,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, thread, time::Duration};
 
 use anyhow::Context;
 
 use super::{
     Control, Loaded, Outcome,
     fleet::{Follower, policy_board},
-    load::{IndexStamps, Surroundings, index_stamps, policy_files, save_copies},
+    load::{Surroundings, policy_files, save_copies},
     publisher::{Replacement, State},
     remote,
 };
@@ -21,9 +17,6 @@ use crate::{
     store::Store,
     text::quoted,
 };
-
-/// After a load that nobody asked for has failed as a whole.
-const RETRY_TIME: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Cause<'a> {
@@ -35,39 +28,6 @@ pub enum Cause<'a> {
     Noticed,
 }
 
-/// The state of the thread that looks for changes.
-#[derive(Default)]
-pub(super) struct Watcher {
-    stamps: IndexStamps,
-    has_news: bool,
-    failed_at: Option<Instant>,
-}
-
-impl Watcher {
-    pub fn look(&mut self, control: &Control) -> anyhow::Result<()> {
-        let (settings, state) = (&control.shared.settings, control.state());
-        if state.replacement != Replacement::None {
-            return Ok(());
-        }
-        let followed = follow(&mut control.follower.lock(), settings, &control.shared.store);
-        self.has_news |= control.follower.lock().has_news();
-        if settings.watch_audiences {
-            // One that is being copied into place is left until it stops changing.
-            let before = std::mem::replace(&mut self.stamps, index_stamps(settings, state.loaded.offered.keys()));
-            let is_ready = |name| {
-                self.stamps.get(name) == before.get(name) && before.get(name) != state.loaded.index_stamps.get(name)
-            };
-            self.has_news |= !control.is_reloading() && self.stamps.keys().any(is_ready);
-        }
-        drop(state);
-        if self.has_news && self.failed_at.is_none_or(|time| time.elapsed() > RETRY_TIME) {
-            self.failed_at = control.reload(Cause::Noticed).err().map(|_| Instant::now());
-            self.has_news = self.failed_at.is_some();
-        }
-        followed
-    }
-}
-
 pub(super) fn follow(follower: &mut Follower, settings: &Settings, store: &Store) -> anyhow::Result<()> {
     let board = policy_board(store, settings);
     board.map_or(Ok(()), |board| {
@@ -76,10 +36,6 @@ pub(super) fn follow(follower: &mut Follower, settings: &Settings, store: &Store
 }
 
 impl Control {
-    fn is_reloading(&self) -> bool {
-        self.one_reload_at_a_time.is_locked()
-    }
-
     /// Blocks while the files are read. An error means that nothing changed.
     pub fn reload(&self, cause: Cause) -> Result<Outcome, String> {
         let (_turn, settings) = (self.one_reload_at_a_time.lock(), &self.shared.settings);

@@ -2,17 +2,15 @@
 
 use std::{path::Path, time::Duration};
 
-use anyhow::{Context, Result};
-use tokio::runtime::Runtime;
+use anyhow::Result;
 
 use super::saved;
 use crate::{
     audience::Listed,
     config::{self, Settings},
-    limits,
     store::{
-        Store, Versions,
-        redis::{Board, Catalog, Cluster},
+        Store,
+        redis::{Catalog, Cluster},
     },
 };
 
@@ -73,31 +71,4 @@ pub(super) fn catalog_for_serving(store: &Store, settings: &Settings) -> Catalog
         }
         catalog
     })
-}
-
-/// Redis, for a command that runs apart from any server.
-pub struct RedisClient {
-    pub cluster: std::sync::Arc<Cluster>,
-    _runtime: Runtime,
-}
-
-impl RedisClient {
-    pub fn start(settings: &Settings) -> Result<Self> {
-        let redis = settings.store.redis.as_ref().context("remote audiences need Redis; set [store] url")?;
-        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-        let cluster = Cluster::start(redis, limits::DEADLINE, Vec::new(), Versions::new().into(), runtime.handle())?;
-        Ok(Self { cluster, _runtime: runtime })
-    }
-
-    pub fn board(&self) -> Board<'_> {
-        Board { cluster: &self.cluster, patience: limits::START_WAIT }
-    }
-
-    /// Empty with the embedded store.
-    pub fn catalog(settings: &Settings) -> Result<Catalog> {
-        match settings.store.redis {
-            Some(_) => Self::start(settings)?.cluster.read_catalog(limits::START_WAIT),
-            None => Ok(Catalog::new()),
-        }
-    }
 }

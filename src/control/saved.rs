@@ -1,13 +1,11 @@
 //! Small versioned JSON files in `data_dir`, replaced in one step.
 
-use std::{
-    fs,
-    io::{self, Write},
-    path::Path,
-};
+use std::{fs, io, path::Path};
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use crate::files;
 
 const VERSION: u32 = 1;
 
@@ -29,12 +27,5 @@ pub(super) fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
 }
 
 pub(super) fn write(path: &Path, data: &impl Serialize) -> io::Result<()> {
-    let folder = path.parent().unwrap_or(Path::new("."));
-    fs::create_dir_all(folder)?;
-    let draft = path.with_added_extension("draft");
-    let mut file = fs::File::create(&draft)?;
-    file.write_all(&serde_json::to_vec_pretty(&Stored { version: VERSION, data })?)?;
-    file.sync_all()?;
-    fs::rename(draft, path)?;
-    fs::File::open(folder)?.sync_all()
+    files::replace(path, &serde_json::to_vec_pretty(&Stored { version: VERSION, data })?, 0o666)
 }

@@ -19,11 +19,12 @@ use super::{
     switches::read_blocked,
 };
 use crate::{
+    clock::unix_now,
     config::{PolicySource, Settings, Tokens},
     edge::{self, Credentials, Duty, Shared, Workers},
     limits,
     net::Driver,
-    store::{Backend, Embedded, Inbox, LocalCounts, Store, Tracker, Versions, redis::Cluster, unix_now},
+    store::{Backend, Embedded, Inbox, LocalCounts, Store, Tracker, Versions, redis::Cluster},
 };
 
 /// One thread runs the Redis clients for this many workers.

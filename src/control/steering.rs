@@ -4,9 +4,9 @@ use std::{collections::BTreeMap, time::Duration};
 
 use super::Control;
 use crate::{
+    clock::unix_now_ms,
     decide::Windows,
     delivery::{Controller, Status},
-    store::unix_now_ms,
 };
 
 pub const STEERING_INTERVAL: Duration = Duration::from_secs(1);

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     audience::Table,
-    config::{Cap, Channel, Counted, MediaId, Period, Policy, Regions, Scope},
+    config::{Cap, Channel, Condition, Counted, MediaId, Period, Policy, Regions, Scope},
     text,
 };
 
@@ -184,6 +184,34 @@ impl ChannelPlan {
         strategy.caps.iter().map(|&cap| &self.caps[cap as usize])
     }
 
+    /// Returns the place of each.
+    fn add_caps(&mut self, tenant: &'static str, caps: &[Cap]) -> Vec<u32> {
+        let (mut by_period, mut places) = (Vec::from_iter(caps.iter().enumerate()), vec![0; caps.len()]);
+        by_period.sort_by_key(|(_, cap)| cap.per);
+        for (written_place, cap) in by_period {
+            places[written_place] = self.caps.len() as u32;
+            self.caps.push(ChannelCap::new(tenant, cap, &self.channel.name));
+        }
+        places
+    }
+
+    /// `column` gives an imported audience's bit and size.
+    fn list_under_triggers(
+        &mut self,
+        place: usize,
+        audience: Option<&Condition>,
+        column: &impl Fn(&String) -> Option<(u32, u64)>,
+    ) {
+        self.untriggered.resize(place / 64 + 1, 0);
+        match audience.and_then(|audience| audience.expression.triggers(&|name| Some(column(name)?.1))) {
+            Some(names) => names
+                .into_iter()
+                .filter_map(column)
+                .for_each(|(bit, _)| self.triggered[bit as usize].push(place as u32)),
+            None => self.untriggered[place / 64] |= 1 << (place % 64),
+        }
+    }
+
     fn add_tenant(
         &mut self,
         policy: &Policy,
@@ -193,13 +221,7 @@ impl ChannelPlan {
         flows: &HashMap<&MediaId, u32>,
     ) {
         let tenant = text::intern(&policy.tenant);
-        let mut by_period: Vec<(usize, &Cap)> = policy.caps.iter().enumerate().collect();
-        by_period.sort_by_key(|(_, cap)| cap.per);
-        let mut places = vec![0; policy.caps.len()];
-        for (written_place, cap) in by_period {
-            places[written_place] = self.caps.len() as u32;
-            self.caps.push(ChannelCap::new(tenant, cap, &self.channel.name));
-        }
+        let places = self.add_caps(tenant, &policy.caps);
         let mut stored = HashMap::new();
         for (name, is_live) in
             policy.live.keys().map(|name| (name, true)).chain(policy.remote.iter().map(|name| (name, false)))
@@ -217,20 +239,7 @@ impl ChannelPlan {
         for written in policy.strategies.iter().filter(|strategy| strategy.enabled) {
             let Some(registration) = written.ids.iter().find(|id| id.channel == channel) else { continue };
             let place = self.strategies.len();
-            self.untriggered.resize(place / 64 + 1, 0);
-            match written
-                .audience
-                .as_ref()
-                .and_then(|audience| audience.expression.triggers(&|name| Some(column(name)?.1)))
-            {
-                Some(names) => {
-                    names
-                        .into_iter()
-                        .filter_map(column)
-                        .for_each(|(bit, _)| self.triggered[bit as usize].push(place as u32));
-                }
-                None => self.untriggered[place / 64] |= 1 << (place % 64),
-            }
+            self.list_under_triggers(place, written.audience.as_ref(), &column);
             if let Some(fen) = written.second_stage_cpc_fen {
                 self.second_stage_prices.insert(registration.id.clone(), (place, fen));
             }

@@ -13,12 +13,11 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::outlook;
 use crate::{
-    config::{EventKind, Period},
+    config::{EventKind, Period, WEEK_S},
     decide::{Delivered, Delivery, Flow, Window, Windows},
 };
 
 pub const SLOT_S: i64 = 300;
-const WEEK_S: i64 = 7 * 86_400;
 /// Other nodes, whose clocks or rounds are behind, may add to a slot for this long after its end.
 const SETTLING_S: i64 = 15;
 

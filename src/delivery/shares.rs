@@ -92,18 +92,24 @@ pub fn balance(shares: &Shares, categories: &[Category]) -> Vec<Stance> {
         (0..stances.len()).any(|place| stances[place].is_short && -excess(place) > 0.75 * shares.tolerance);
     let most_rate = if held.len() > shares.places && is_losing_ground { LEAST_RATE } else { 1.0 };
     held.truncate(shares.places);
+    let rates = rates(categories, &aims, &held, most_rate);
+    stances.iter_mut().zip(rates).for_each(|(stance, rate)| stance.sharing.rate = rate as f32);
+    stances
+}
+
+/// For each category, the part of its requests that brings it to its aim. Only those that are held get less than all.
+fn rates(categories: &[Category], aims: &[f64], held: &[usize], most_rate: f64) -> Vec<f64> {
     let mut rates = vec![1.0; categories.len()];
     // Holding one back shrinks the whole, and with it what each of the others may have.
     for _ in 0..32 {
         let total: f64 = categories.iter().zip(&rates).map(|(category, &rate)| category.projected(rate)).sum();
-        for &place in &held {
+        for &place in held {
             let room = aims[place] * total - categories[place].projected(0.0);
             let supply = (categories[place].supply_per_s * HORIZON_S).max(f64::MIN_POSITIVE);
             rates[place] = (room / supply).clamp(LEAST_RATE, most_rate);
         }
     }
-    stances.iter_mut().zip(rates).for_each(|(stance, rate)| stance.sharing.rate = rate as f32);
-    stances
+    rates
 }
 
 #[cfg(test)]

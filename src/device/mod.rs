@@ -24,6 +24,12 @@ pub enum Os {
     Unknown,
 }
 
+impl Os {
+    pub fn name(self) -> &'static str {
+        ["android", "ios", "harmony", "windows", "mac", "unknown"][self as usize]
+    }
+}
+
 /// The usable ids of one request, as fingerprints.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Ids {

@@ -9,7 +9,7 @@ use super::{Shared, Snapshot};
 use crate::{
     decide::{Conditions, Decision, Outcome, Passage, Query, Strategy},
     device::mix,
-    interactions::{Body, FORMAT, Interaction, LoggedBid, LoggedCount, LoggedFact, LoggedSteer, Stopped},
+    interactions::{Body, Interaction, LoggedBid, LoggedCount, LoggedFact, LoggedSteer, Stopped, VERSION},
     limits,
     store::Cause,
 };
@@ -41,7 +41,7 @@ impl Sample {
     fn new(shared: &Shared, channel: usize, body: &[u8], query: Option<&Query>, unix_ms: i64) -> Box<Self> {
         let channel = &shared.settings.channels[channel];
         Box::new(Self(Interaction {
-            format: FORMAT,
+            version: VERSION,
             time: Timestamp::from_millisecond(unix_ms).unwrap_or_default(),
             node: shared.settings.node_name.clone(),
             channel: channel.name.clone(),

@@ -15,9 +15,9 @@ use super::{
     traffic::{Round, Traffic},
 };
 use crate::{
+    clock::unix_now_ms,
     limits,
     net::{Driver, Event, Key, Sockets},
-    store::unix_now_ms,
 };
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);

@@ -158,9 +158,7 @@ impl<'a> Case<'a> {
         }
         match strategy.screen(self.query, &|member| self.is_member(member)) {
             Err(Refusal::NoUsableId) => (Decider::Ids, "the request has no usable id".into()),
-            Err(Refusal::OtherOs) => {
-                (Decider::Os, format!("its `os` does not list {}", serde_json::json!(self.query.os)))
-            }
+            Err(Refusal::OtherOs) => (Decider::Os, format!("its `os` does not list {}", self.query.os.name())),
             Err(Refusal::NotInAudience) | Ok(_) => (Decider::Audience, self.clause(subject)),
         }
     }

@@ -4,13 +4,13 @@ use std::fmt;
 
 use base64::prelude::*;
 
-use super::{ExplainedId, ExplainedStrategy, Explanation};
+use super::{CapUse, ExplainedId, ExplainedStrategy, Explanation};
 use crate::{decide::Outcome, text::one_line};
 
 impl fmt::Display for Explanation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let outcome = Outcome::NAMES[self.outcome as usize].replace('_', " ");
-        writeln!(f, "{}, os {}: {outcome}", self.channel, serde_json::json!(self.os))?;
+        writeln!(f, "{}, os {}: {outcome}", self.channel, self.os.name())?;
         self.notes.iter().try_for_each(|note| writeln!(f, "{}", one_line(note)))?;
         writeln!(f, "\nids{}", if self.ids.is_empty() { ": none" } else { "" })?;
         self.ids.iter().try_for_each(|id| writeln!(f, "  {id}"))?;
@@ -48,8 +48,10 @@ impl ExplainedStrategy {
     fn details(&self) -> impl Iterator<Item = String> {
         let audiences =
             |wanted| self.audiences.iter().filter(|it| it.is_member == wanted).map(|it| it.name.clone()).collect();
-        let used = |used: Option<u32>| used.map_or("?".into(), |used| used.to_string());
-        let caps = self.caps.iter().map(|cap| format!("{} {} of {}", cap.name, used(cap.used), cap.limit));
+        let caps = self.caps.iter().map(|CapUse { name, limit, used }| match used {
+            Some(used) => format!("{name} {used} of {limit}"),
+            None => format!("{name} not read"),
+        });
         let lists: [(&str, Vec<String>); _] = [
             ("in", audiences(Some(true))),
             ("not in", audiences(Some(false))),

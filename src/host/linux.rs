@@ -5,12 +5,11 @@ use std::fs;
 use rustix::process::{Resource, getrlimit};
 
 use super::Finding;
+use crate::limits;
 use crate::net::{Driver, Sockets};
 
 /// What one medium keeps open at full traffic. It opens them all at once when a server returns or seems slow.
 const CONNECTIONS: u64 = 5_000;
-/// For listeners, the admin side, Redis and data files.
-const OTHER_FILES: u64 = 1_000;
 const HUGE_PAGES: &str = "/sys/kernel/mm/transparent_hugepage";
 
 #[derive(Clone, Copy)]
@@ -81,7 +80,7 @@ fn io_uring(facts: &Facts, _: Load) -> Option<(String, String)> {
 
 fn open_files(facts: &Facts, load: Load) -> Option<(String, String)> {
     // Twice, because a medium opens its new connections while the slow ones are still open.
-    let needed = load.media * 2 * CONNECTIONS + OTHER_FILES;
+    let needed = load.media * 2 * CONNECTIONS + limits::RESERVED_FILES;
     let limit = facts.open_files.filter(|&limit| limit < needed)?;
     Some((
         format!(

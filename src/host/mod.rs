@@ -6,7 +6,7 @@ mod redis;
 
 use std::fmt;
 
-use crate::{config::Settings, control::RedisClient};
+use crate::{config::Settings, store::redis::RedisClient};
 
 #[derive(Debug, PartialEq)]
 pub enum Finding {

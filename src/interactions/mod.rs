@@ -14,11 +14,12 @@ use crate::{
     decide::{Edition, Obstacle, Outcome, Standing},
 };
 
-pub const FORMAT: u32 = 1;
+pub const VERSION: u32 = 1;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Interaction {
-    pub format: u32,
+    /// Of the line's format.
+    pub version: u32,
     pub time: Timestamp,
     pub node: String,
     pub channel: String,

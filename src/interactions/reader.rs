@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use flate2::read::MultiGzDecoder;
 use serde::Deserialize;
 
-use super::{FORMAT, Interaction};
+use super::{Interaction, VERSION};
 use crate::{limits, text};
 
 /// A log's file and the rotated ones beside it, whose names start with its name.
@@ -41,7 +41,7 @@ struct Source {
 
 #[derive(Deserialize)]
 struct Versioned {
-    format: u32,
+    version: u32,
 }
 
 impl Reader {
@@ -123,9 +123,9 @@ impl Source {
     /// The inner error is of this line alone.
     fn parse(&self, line: &str) -> Result<Result<Interaction, String>> {
         let parsed = serde_json::from_str::<Interaction>(line);
-        let versioned = || serde_json::from_str::<Versioned>(line).map_or(FORMAT, |line| line.format);
-        let format = parsed.as_ref().map_or_else(|_| versioned(), |interaction| interaction.format);
-        ensure!(format == FORMAT, "{}: this line has format {format}, which needs a later rta-edge", self.place());
+        let versioned = || serde_json::from_str::<Versioned>(line).map_or(VERSION, |line| line.version);
+        let format = parsed.as_ref().map_or_else(|_| versioned(), |interaction| interaction.version);
+        ensure!(format == VERSION, "{}: this line has format {format}, which needs a later rta-edge", self.place());
         Ok(parsed.map_err(|error| format!("{}: {}", self.place(), text::quoted(&error.to_string()))))
     }
 

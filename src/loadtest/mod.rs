@@ -20,7 +20,7 @@ mod thread_time;
 mod threads;
 
 pub use generator::Load;
-pub use pool::{MOST_IDS_PER_DEVICE, Pool, Recipe};
+pub use pool::{Pool, Recipe};
 pub use popularity::Popularity;
 pub use progress::Progress;
 pub use report::{MEDIA_DEADLINE, Report};

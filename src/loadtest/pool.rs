@@ -14,9 +14,8 @@ use crate::{
     media::{Adapter, Call, Fault},
 };
 
-pub const MOST_IDS_PER_DEVICE: usize = 3;
-const ANDROID_IDS: [IdKind; MOST_IDS_PER_DEVICE] = [IdKind::Oaid, IdKind::AndroidId, IdKind::Imei];
-const IOS_IDS: [IdKind; MOST_IDS_PER_DEVICE] = [IdKind::Idfa, IdKind::Caid, IdKind::Caid];
+const ANDROID_IDS: [IdKind; limits::LOAD_IDS_PER_DEVICE] = [IdKind::Oaid, IdKind::AndroidId, IdKind::Imei];
+const IOS_IDS: [IdKind; limits::LOAD_IDS_PER_DEVICE] = [IdKind::Idfa, IdKind::Caid, IdKind::Caid];
 
 pub type RequestId = [u8; 32];
 const BLANK_ID: RequestId = [b'#'; 32];

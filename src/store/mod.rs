@@ -23,6 +23,7 @@ pub use tracker::{Event, Events, LOSSES, Tagging, Target, Tracker};
 pub use versions::Versions;
 
 use crate::{
+    clock::unix_now_ms,
     decide::{Claim, Count, Counts, Lookup, Window, audience_id},
     delivery::{Exchange, kept_until},
     device::mix,
@@ -170,12 +171,4 @@ impl Store {
 /// Names one id in one live audience. Both stores keep it, so it can never change.
 pub fn live_member(audience_id: u64, fingerprint: u64) -> u64 {
     mix(fingerprint ^ audience_id)
-}
-
-pub fn unix_now() -> i64 {
-    jiff::Timestamp::now().as_second()
-}
-
-pub fn unix_now_ms() -> i64 {
-    jiff::Timestamp::now().as_millisecond()
 }

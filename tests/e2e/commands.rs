@@ -89,10 +89,70 @@ fn the_demo_explains_its_answers_and_the_commands_that_it_prints_work() {
         assert!(output.status.success(), "{line}: {output:?}");
         printed += &String::from_utf8_lossy(&[output.stderr, output.stdout].concat());
     }
-    assert_mentions(&printed, &["bid: vip_offer, winback", "paused: ", "no bid", "applied", "rta_bids_total{"]);
+    assert_mentions(
+        &printed,
+        &[
+            "the device is in `blocked`",
+            "decoded_request",
+            "vip_offer gained",
+            "bid: vip_offer",
+            "paused: ",
+            "no bid",
+            "applied",
+            "rta_bids_total{",
+        ],
+    );
+
+    let metrics = log.lines().find_map(|line| line.trim().strip_prefix("curl -s ")?.split(' ').next()).unwrap();
+    wait_for("the demo's own traffic to be shown", || {
+        let page = Command::new("curl").args(["-s", "--noproxy", "*", metrics]).output().unwrap().stdout;
+        String::from_utf8_lossy(&page).lines().any(|it| it.starts_with("rta_impressions_total") && !it.ends_with(" 0"))
+    });
 
     demo.signal(Signal::INT);
     wait_for("the demo to stop", || demo.0.try_wait().unwrap().is_some());
     assert!(demo.0.wait().unwrap().success());
     assert_eq!(fs::read_dir(temporary).unwrap().count(), 0, "the sample files are removed");
+}
+
+#[test]
+fn every_command_and_option_has_help() {
+    let (node, mut commands, mut seen) = (Node::new(&Setup::default(), ""), vec![String::new()], 0);
+    while let Some(command) = commands.pop() {
+        let help = node.run_ok(&Vec::from_iter(command.split_whitespace().chain(["-h"]))).stdout;
+        assert!(!help.starts_with("Usage"), "`{command}` does not say what it does");
+        let listed =
+            help.lines().skip_while(|line| *line != "Commands:").skip(1).map_while(|it| it.split_whitespace().next());
+        commands.extend(listed.filter(|name| *name != "help").map(|name| format!("{command} {name}")));
+        let is_an_entry = |line: &&str| line.starts_with("  ") && !line.trim().starts_with("rta-edge");
+        // Help that is too wide for its own line is on the next.
+        for entry in help.replace("\n          ", "  ").lines().filter(is_an_entry) {
+            let described = entry.trim().split_once("  ").map(|(_, words)| words.trim());
+            assert!(described.is_some_and(|words| !words.starts_with('[')), "`{command}` has no help for {entry}");
+        }
+        seen += 1;
+    }
+    assert!(seen > 25, "{seen}");
+}
+
+#[test]
+fn each_shell_takes_its_completions() {
+    let node = Node::new(&Setup::default(), "");
+    let bash = "source _rta-edge; COMP_WORDS=(rta-edge replay --ex); COMP_CWORD=2
+        $(complete -p rta-edge | grep -o ' _[^ ]*') rta-edge --ex replay; echo $COMPREPLY";
+    for (shell, script, wanted) in [
+        ("bash", bash, "--examples"),
+        ("fish", "source _rta-edge; complete -C 'rta-edge audience imp'", "import"),
+        (
+            "zsh",
+            "fpath=($PWD $fpath); autoload compinit; compinit -u -D; zsh -n _rta-edge && echo $_comps[rta-edge]",
+            "_rta-edge",
+        ),
+    ] {
+        node.write("_rta-edge", node.run_ok(&["completions", shell]).stdout);
+        let mut command = Command::new(shell);
+        let output = command.args(["-c", script]).env("HOME", node.path("")).current_dir(node.path("")).output();
+        let output = output.unwrap_or_else(|error| panic!("{shell} must be installed: {error}"));
+        assert!(String::from_utf8_lossy(&output.stdout).starts_with(wanted), "{shell}: {output:?}");
+    }
 }

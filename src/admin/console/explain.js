@@ -25,14 +25,14 @@ function drawExplanation({ channel, outcome, notes, ids, strategies, reply, deco
   const strategyRows = strategies.toSorted((a, b) => b.bids - a.bids).map((it) => [
     tenantAnd(it.tenant, it.strategy),
     it.bids ? tag("bids", "good") : tag(`skips: ${it.decided_by}`, "quiet"),
-    it.reason,
+    withCode(it.reason),
     lines(it.audiences.map(({ name, is_member }) => `${is_member === null ? "not looked up:" : is_member ? "in" : "not in"} ${name}`)),
-    lines(it.caps.map(({ name, used, limit }) => `${name}: ${used ?? "?"} of ${limit}`)),
+    lines(it.caps.map(({ name, used, limit }) => `${name}: ${used === null ? "not read" : `${used} of ${limit}`}`)),
     lines(Object.entries(it.price ?? {}).map((pair) => pair.join(" "))),
   ]);
   $("explanation").replaceChildren(
     element("h2", "", `On ${channel}: ${outcome.replace("_", " ")}`),
-    ...notes.map((note) => element("p", "third", note)),
+    ...notes.map((note) => element("p", "third", ...withCode(note))),
     ...table(["id", "MD5", "", "in"], idRows, "The request has no id."),
     ...table(["strategy", "", "because", "audiences", "caps", "price"], strategyRows, "There are no strategies."),
     element("p", "", "Reply: ", element("code", "", JSON.stringify(decoded_reply))),

@@ -10,7 +10,9 @@ function element(tag, className, ...children) {
   return made;
 }
 
-const quiet = (text) => element("p", "quiet", text);
+const quiet = (text) => element("p", "quiet", ...withCode(text));
+/** The server puts names between backticks. */
+const withCode = (text) => text.split(/`([^`]*)`/).map((part, place) => (place % 2 ? element("code", "", part) : part));
 const tag = (text, tone) => element("span", `tag ${tone}`, text);
 const whole = (number) => Math.round(number).toLocaleString("en");
 const rounded = (number) => number.toLocaleString("en", { maximumSignificantDigits: 3 });

@@ -10,9 +10,9 @@ use crate::{
         index::{self, Change, Incoming, Mode, Update},
     },
     cli::{note, say},
+    clock::unix_now,
     config::{self, Settings},
     device::IdType,
-    store::unix_now,
     text,
 };
 
@@ -38,6 +38,7 @@ pub struct Import {
     /// Import many audiences: each line of this file is AUDIENCE,FILE or AUDIENCE,FILE,ID_TYPE
     #[arg(long, value_name = "FILE", conflicts_with_all = ["tags", "name_and_files"])]
     pub manifest: Option<PathBuf>,
+    /// What the ids do to the audience
     #[arg(long, value_enum, default_value_t)]
     pub mode: Mode,
     /// Replace an audience even if it shrinks by more than 30%

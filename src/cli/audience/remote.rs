@@ -11,7 +11,7 @@ use crate::{
         index::{self, Change, Index},
     },
     config::Settings,
-    control::RedisClient,
+    store::redis::RedisClient,
     store::redis::{Loader, Spill},
 };
 

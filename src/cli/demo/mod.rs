@@ -81,6 +81,8 @@ pub fn run(arguments: Arguments) -> Result<()> {
         if arguments.exit {
             return Ok(rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::TERM)?);
         }
+        // One of the commands looks for a sample there.
+        control.shared.interaction_log.write_out()?;
         traffic::start(control)?;
         suggest_commands(&config, &candidate, admin)
     })

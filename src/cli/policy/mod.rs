@@ -10,7 +10,8 @@ use push::{Change, Options};
 use super::say;
 use crate::{
     config::{PolicySource, Proposal, Settings},
-    control::{RedisClient, Registry, Version},
+    control::{Registry, Version},
+    store::redis::RedisClient,
     text,
 };
 
@@ -96,9 +97,9 @@ pub fn run(settings: &Settings, command: Command) -> Result<()> {
             let document = stored(&name, number)?;
             super::note(format!("version {number}"));
             match output {
-                Some(path) => {
-                    document.write(&path, None).with_context(|| format!("cannot write {}", path.display()))?
-                }
+                Some(path) => document
+                    .write(&path, &Default::default())
+                    .with_context(|| format!("cannot write {}", path.display()))?,
                 None => say(document.text.trim_end_matches('\n')),
             }
             Ok(())

@@ -7,7 +7,7 @@ use toml::Spanned;
 
 use super::Checker;
 use crate::{
-    config::{Cap, Channel, Counted, Period, Scope, settings::duration},
+    config::{Cap, Channel, Counted, Period, Scope},
     limits,
     text::{self, quoted},
 };
@@ -59,7 +59,7 @@ impl Checker<'_> {
     }
 
     pub(super) fn repeat_gap(&mut self, written: &Option<Spanned<String>>, channels: &[&Channel]) -> Option<Duration> {
-        let gap = duration(&mut self.source, written, Duration::from_millis(1), limits::REPEAT_GAP)?;
+        let gap = self.source.duration(written, Duration::from_millis(1), limits::REPEAT_GAP)?;
         for channel in channels.iter().filter(|channel| channel.min_cache_time > gap) {
             let (name, time) = (&channel.name, humantime::format_duration(channel.min_cache_time));
             let message = format!(

@@ -7,7 +7,7 @@ use toml::Spanned;
 
 use super::Checker;
 use crate::{
-    config::{Channel, DAY_S, EventKind, Schedule, schedule, settings::within},
+    config::{Channel, DAY_S, EventKind, Schedule, schedule},
     limits,
     text::{self, quoted},
 };
@@ -89,7 +89,7 @@ impl Checker<'_> {
     pub(super) fn goal(&mut self, written: &Spanned<GoalFile>) -> Goal {
         self.require_tracking(written);
         let GoalFile { count, per_day, pace } = written.get_ref();
-        let per_day = within(&mut self.source, Some(per_day.clone()), limits::DAILY_GOAL).unwrap_or(1);
+        let per_day = self.source.within(Some(per_day.clone()), limits::DAILY_GOAL).unwrap_or(1);
         Goal { kind: *count, per_day, pace: *pace }
     }
 
@@ -122,7 +122,7 @@ impl Checker<'_> {
         Shares {
             targets: file.targets.iter().map(|(name, part)| (name.get_ref().clone(), part.get_ref() / sum)).collect(),
             tolerance: self.number("tolerance", file.tolerance.as_ref(), 0.01, 50.0).unwrap_or(0.5) / 100.0,
-            places: within(&mut self.source, file.places.clone(), most_places).unwrap_or(3) as usize,
+            places: self.source.within(file.places.clone(), most_places).unwrap_or(3) as usize,
             boost: self.number("boost", file.boost.as_ref(), 1.0, 5.0).unwrap_or(1.5),
             max_volume_loss: self.number("max_volume_loss", file.max_volume_loss.as_ref(), 1.0, 99.0).unwrap_or(75.0)
                 / 100.0,

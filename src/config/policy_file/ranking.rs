@@ -6,7 +6,7 @@ use toml::Spanned;
 
 use super::Checker;
 use crate::{
-    config::{Model, Problem, Strategy, settings::within},
+    config::{Model, Problem, Strategy},
     limits,
     text::quoted,
 };
@@ -57,6 +57,6 @@ impl Checker<'_> {
                 self.source.warn(written, message);
             }
         }
-        within(&mut self.source, Some(written.clone()), limits::ASKED_STRATEGIES as u32)
+        self.source.within(Some(written.clone()), limits::ASKED_STRATEGIES as u32)
     }
 }

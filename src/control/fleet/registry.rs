@@ -6,10 +6,11 @@ use anyhow::{Context, Result, anyhow};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{
+    clock::unix_now,
     config::{Document, Policy, Settings},
     control::load::{Claim, claims, taken},
     limits,
-    store::{redis::Board, unix_now},
+    store::redis::Board,
 };
 
 pub(super) const TOPIC: &str = "policies";

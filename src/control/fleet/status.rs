@@ -6,10 +6,11 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    clock::unix_now,
     config::{PolicySource, Proposal, Quotas},
     control::Control,
     decide::Pause,
-    store::{redis::Board, unix_now},
+    store::redis::Board,
 };
 
 const NODES: &str = "nodes";

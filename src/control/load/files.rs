@@ -43,9 +43,7 @@ pub fn save_copies(settings: &Settings, loaded: &Loaded) -> io::Result<()> {
             && fs::read_to_string(&stamp_path).is_ok_and(|saved| saved == stamp);
         if !is_saved {
             let _ = fs::remove_file(version_path(settings, name));
-            policy
-                .document
-                .write(&path, Some(&Document { models: Document::models_beside(&path), text: String::new() }))?;
+            policy.document.write(&path, &Document::models_beside(&path))?;
             fs::write(stamp_path, stamp)?;
             policy.version.iter().try_for_each(|version| saved::write(&version_path(settings, name), version))?;
         }

@@ -24,9 +24,6 @@ use crate::{
     limits,
 };
 
-/// A medium may cancel its late calls in a batch, and one TLS record can hold some 700 of them.
-const RESETS_AT_ONCE: usize = 1024;
-
 pub struct Http2 {
     /// `None` once it has ended.
     connection: Option<Pin<Box<Connection<Pipe, Desk, Desk>>>>,
@@ -57,7 +54,7 @@ impl Http2 {
         let mut builder = Builder::new(desk.clone());
         builder.max_concurrent_streams(limits::PIPELINED_WAITS as u32);
         builder.max_header_list_size((limits::READ_PAST_LIMIT * limits::HEAD_BYTES) as u32);
-        builder.max_pending_accept_reset_streams(RESETS_AT_ONCE).auto_date_header(false);
+        builder.max_pending_accept_reset_streams(limits::RESETS_AT_ONCE).auto_date_header(false);
         Self {
             connection: Some(Box::pin(builder.serve_connection(pipe.clone(), desk.clone()))),
             streams: FuturesUnordered::new(),

@@ -12,6 +12,7 @@ use crate::{
     config::{IdForm, MediaId, Terms},
     decide::{Query, Verdict},
     device::{IdKind, IdType, Ids},
+    limits,
 };
 
 mod wire {
@@ -41,7 +42,7 @@ static TERMS: Terms = Terms {
     weights: None,
     prices: None,
     min_cache_time: Duration::ZERO,
-    max_cache_time: Duration::from_secs(365 * 86_400),
+    max_cache_time: limits::CACHE_TIME,
     refusal_is_of_the_device: true,
     id_echo_is_optional: false,
     is_json: false,

@@ -12,6 +12,7 @@ use crate::{
     config::{IdForm, MediaId, PriceTerms, Terms},
     decide::{Bid, Query, Verdict},
     device::Ids,
+    limits,
 };
 
 static TERMS: Terms = Terms {
@@ -21,7 +22,7 @@ static TERMS: Terms = Terms {
     weights: None,
     prices: Some(PriceTerms { cpc_factors: 0.0..=f64::MAX, min_cpc_fen: 1 }),
     min_cache_time: Duration::ZERO,
-    max_cache_time: Duration::from_secs(365 * 86_400),
+    max_cache_time: limits::CACHE_TIME,
     refusal_is_of_the_device: false,
     id_echo_is_optional: true,
     is_json: true,

@@ -5,6 +5,7 @@
 use std::{io::Write, sync::LazyLock};
 
 use redis_protocol::redis_keyslot;
+use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 
 use super::wire::{Word, Words};
 
@@ -54,12 +55,13 @@ pub struct Script {
     pub sha1: LazyLock<String>,
 }
 
+fn sha1(source: &str) -> String {
+    faster_hex::hex_string(digest(&SHA1_FOR_LEGACY_USE_ONLY, source.as_bytes()).as_ref())
+}
+
 macro_rules! script {
     ($file:literal) => {
-        Script {
-            source: include_str!($file),
-            sha1: LazyLock::new(|| sha1_smol::Sha1::from(include_str!($file)).digest().to_string()),
-        }
+        Script { source: include_str!($file), sha1: LazyLock::new(|| sha1(include_str!($file))) }
     };
 }
 

@@ -27,7 +27,7 @@ impl Cluster {
     pub fn inspect(&self, names: &[&'static str]) -> Result<Vec<Primary>, String> {
         self.runtime.block_on(async {
             let inspect = async |address: Address| {
-                let config = timeout(limits::START_WAIT, self.read_config(&address, names)).await;
+                let config = timeout(limits::COMMAND_PATIENCE, self.read_config(&address, names)).await;
                 Primary { address: address.to_string(), config: config.unwrap_or_else(|_| Err("no answer".into())) }
             };
             Ok(join_all(self.first_primaries().await?.into_iter().map(inspect)).await)
@@ -36,7 +36,7 @@ impl Cluster {
 
     /// What the first round of discovery finds.
     async fn first_primaries(&self) -> Result<Vec<Address>, String> {
-        let give_up = Instant::now() + limits::START_WAIT;
+        let give_up = Instant::now() + limits::COMMAND_PATIENCE;
         loop {
             // Read first: a link to a primary that was found may note a fault too.
             let fault = self.last_fault.lock().clone();

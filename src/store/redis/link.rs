@@ -20,8 +20,9 @@ use super::{
     wire::{Pipeline, Value, Words},
 };
 use crate::{
+    clock::unix_now,
     limits,
-    store::{Cause, admission::Admission, breaker::Breaker, unix_now},
+    store::{Cause, admission::Admission, breaker::Breaker},
     telemetry::Throttle,
     text,
 };

@@ -12,8 +12,9 @@ use super::{
     wire::{self, Value, Word, Words},
 };
 use crate::{
+    clock::unix_now_ms,
     decide::{Counts, Lookup, audience_id},
-    store::{LiveWrite, live_member, unix_now_ms},
+    store::{LiveWrite, live_member},
 };
 
 const FORMAT: &str = "l1";

@@ -2,6 +2,7 @@
 
 mod board;
 mod call;
+mod client;
 mod connection;
 mod counts;
 mod errand;
@@ -31,6 +32,7 @@ use arc_swap::ArcSwap;
 pub use board::Board;
 use call::PARTITIONS;
 pub use call::partition;
+pub use client::RedisClient;
 use connection::{Address, Dialer};
 use counts::Layout;
 pub use errand::Failure;

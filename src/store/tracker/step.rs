@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use super::Event;
 use crate::{
+    clock::unix_now_ms,
     config::EventKind,
     decide::{Claim, Tracked, Windows},
-    store::{Backend, Store, live_member, redis::Failure, unix_now_ms},
+    store::{Backend, Store, live_member, redis::Failure},
 };
 
 pub enum Step {

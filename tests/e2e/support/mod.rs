@@ -1,4 +1,5 @@
 mod api;
+mod browser;
 mod checks;
 mod faketime;
 mod medium;
@@ -18,6 +19,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+pub use browser::*;
 pub use checks::*;
 use md5::{Digest, Md5};
 pub use medium::*;

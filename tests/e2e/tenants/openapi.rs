@@ -21,7 +21,7 @@ fn the_server_has_exactly_the_described_routes_with_their_rights_and_replies() {
     let described = operations
         .clone()
         .map(|(method, path, _)| name(method, path).replace("{tenant}", "T").replace("{audience}", "NAME"));
-    let listed = node.api(SHOP, "GET /", "").1["error"].take();
+    let listed = node.api(SHOP, "GET /nothing", "").1["error"].take();
     let listed = listed.as_str().unwrap().split_once("there are ").unwrap().1.split(", ").map(String::from);
     assert_eq!(BTreeSet::from_iter(described), BTreeSet::from_iter(listed));
 
@@ -45,6 +45,15 @@ fn the_server_has_exactly_the_described_routes_with_their_rights_and_replies() {
             200,
         ),
         (format!("GET {tenant}/audiences/count"), "expression=a", "", 200),
+        (format!("GET {tenant}/audiences/export"), "expression=a", "", 200),
+        (format!("GET {tenant}/audiences/export"), "expression=today", "", 400),
+        (
+            "GET /v1/explain".into(),
+            "channel=tencent&tenant=shop&oaid=d&imei=0&os=ios&ip=::1&experiment=1&strategy=s",
+            "",
+            200,
+        ),
+        ("POST /v1/explain/request".into(), "channel=tencent&tenant=shop", "\n\u{1}r", 200),
         (format!("GET {tenant}/audiences"), "", "", 200),
         (format!("POST {tenant}/live/{{audience}}/add"), "id_type=oaid", "d", 200),
         ("POST /v1/pause".into(), "tenant=shop&strategy=s", "", 200),

@@ -35,6 +35,24 @@ fn a_tenant_manages_its_own_policy_and_audiences_and_sees_only_its_own_figures()
 }
 
 #[test]
+fn an_explanation_tells_a_tenant_nothing_of_another() {
+    let node = agency(&Setup::default(), "");
+    node.write("tenants/rival.toml", policy("theirs") + "audience = 'known'\nsecond_stage_cpc_fen = 77");
+    node.import("rival", "known", ["d"]);
+    let node = node.started();
+    let ad = Message::default().with_number(1, 5).with_bytes(5, "theirs");
+    let second_stage = Message::default().with_message(8, Message::default().with_number(1, 2)).with_message(11, ad);
+    for (request, secret) in [(tencent_request("d"), "theirs"), (tencent_request("d"), "known"), (second_stage, ":77")]
+    {
+        let explain =
+            |token| node.api(token, "POST /v1/explain/request?channel=tencent", request.encode()).1.to_string();
+        assert!(explain(OPERATOR).contains(secret), "{}", explain(OPERATOR));
+        assert!(["rival", secret].iter().all(|word| !explain(SHOP).contains(word)), "{}", explain(SHOP));
+    }
+    assert_refused(node.api(SHOP, "GET /v1/explain?channel=tencent&tenant=rival", ""), 403, "only tenant `shop`");
+}
+
+#[test]
 fn an_upload_that_is_cut_short_imports_nothing() {
     let node = agency(&Setup::default(), "").started();
     let mut client = Medium::connect(node.admin_port);

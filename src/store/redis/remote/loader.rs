@@ -15,13 +15,11 @@ use super::{
 };
 use crate::{
     audience::index::{Change, Mode, SizeCheck, check_shrinkage},
-    store::{
-        redis::{
-            Cluster,
-            call::{Call, field},
-            wire::{self, Value, Words},
-        },
-        unix_now,
+    clock::unix_now,
+    store::redis::{
+        Cluster,
+        call::{Call, field},
+        wire::{self, Value, Words},
     },
 };
 

@@ -1,0 +1,35 @@
+//! Redis, for a command that runs apart from any server.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use tokio::runtime::Runtime;
+
+use super::{Board, Catalog, Cluster};
+use crate::{config::Settings, limits, store::Versions};
+
+pub struct RedisClient {
+    pub cluster: Arc<Cluster>,
+    _runtime: Runtime,
+}
+
+impl RedisClient {
+    pub fn start(settings: &Settings) -> Result<Self> {
+        let redis = settings.store.redis.as_ref().context("remote audiences need Redis; set [store] url")?;
+        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+        let cluster = Cluster::start(redis, limits::DEADLINE, Vec::new(), Versions::new().into(), runtime.handle())?;
+        Ok(Self { cluster, _runtime: runtime })
+    }
+
+    pub fn board(&self) -> Board<'_> {
+        Board { cluster: &self.cluster, patience: limits::COMMAND_PATIENCE }
+    }
+
+    /// Empty with the embedded store.
+    pub fn catalog(settings: &Settings) -> Result<Catalog> {
+        match settings.store.redis {
+            Some(_) => Self::start(settings)?.cluster.read_catalog(limits::COMMAND_PATIENCE),
+            None => Ok(Catalog::new()),
+        }
+    }
+}

@@ -1,0 +1,212 @@
+//! Follows each page's examples from top to bottom, in a starter folder of its own. A block of TOML is merged into the
+//! settings or replaces the policy, and must pass `check`. A block of shell runs against the server as it then is.
+
+use std::{
+    fs,
+    os::unix::fs::symlink,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use toml::{Table, Value};
+
+use crate::support::*;
+
+const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+const POLICY: &str = "strategies.winback = { ids = { tencent = 'winback', bytedance = 10003 }, audience = 'lapsed' }";
+const POLICY_KEYS: [&str; 5] = ["strategies", "caps", "live", "partners", "experiments"];
+/// The request that the pages look for in the log.
+const REQUEST_ID: &str = "5f0c2e19";
+const VARIABLES: [(&str, &str); 8] = [
+    ("TOKEN", "the-token-of-the-shop"),
+    ("SHOP_TOKEN", "the-token-of-the-shop"),
+    ("HUAWEI_KEY", "key"),
+    ("EDITOR", "sed -i s/^enabled.=.false/audience='lapsed'/"),
+    ("id", "p7"),
+    ("expires", "1"),
+    ("tags", "1001"),
+    ("key", "s3cret"),
+];
+
+/// What has to differ from a real deployment: the hosts, the size of a load, and what is built already.
+const STAND_INS: [(&str, &str); 14] = [
+    ("10.0.0.5", "127.0.0.1"),
+    ("0.0.0.0", "127.0.0.1"),
+    ("/etc/rta-edge/", ""),
+    ("sample = 0.01", "sample = 1"),
+    ("--rate 100000 --connections 5000", "--rate 500 --duration 5s"),
+    ("--duration 5s", "--duration 200ms --ramp 0s --devices 1000"),
+    ("--write-requests", "--devices 1000 --write-requests"),
+    ("-c256 -d10s", "-c4 -d1s"),
+    ("cargo run --release -- demo", "rta-edge demo --exit"),
+    ("scripts/test ", "test -x scripts/test "),
+    ("cargo install --locked --path .", ""),
+    ("&& cd my-rta", "&& cd my-rta && sed -i 's/:8080/:SERVER/; s/:9090/:ADMIN/' rta-edge.toml"),
+    ("rta-edge serve ", "serve "),
+    ("localhost", "127.0.0.1"),
+];
+
+/// A load test may fail on a busy machine, which it says with status 3.
+const PRELUDE: &str = r#"
+set -euo pipefail
+curl() { command curl --noproxy '*' --fail-with-body -sS "$@"; }
+rta-edge() { "$BINARY" "$@" || [[ $? == 3 && $1 == loadtest ]]; }
+serve() {
+    timeout 60 "$BINARY" serve &
+    trap "kill $!" EXIT
+    curl --retry 20 --retry-all-errors --retry-delay 1 http://127.0.0.1:ADMIN/readyz
+}
+"#;
+
+const SAMPLE_FILES: &str = r#"
+ln -s "$ROOT"/{examples,loadtest} .
+for n in {1..20}; do printf "device-$n" | md5sum | cut -c-32; done | tee lapsed.txt md5s.txt >lapsed-md5.txt
+seq -f 1fe9a970-efbb-29e0-0bdd-%012g 20 | tee oaids.txt part1.txt >part2.txt
+zip -q part2.zip part2.txt
+mkdir -p export/dt=2026-12-01 blocked/android
+cp lapsed.txt export/dt=2026-12-01/part-0
+cp oaids.txt blocked/android
+cp part2.zip blocked/ios.zip
+gzip <lapsed.txt | tee lapsed.csv.gz >lapsed-md5.txt.gz
+(echo device; cat oaids.txt) | zstd >vip.csv.zst
+echo the-operators-token >operator.token
+openssl req -x509 -newkey ed25519 -nodes -subj /CN=localhost -keyout privkey.pem -out fullchain.pem
+for name in lapsed buyers blocked high_value; do rta-edge audience import --tenant shop $name lapsed.txt; done
+"#;
+
+fn pages_in(folder: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let kept = entries.filter(|path| !path.ends_with("target") && !path.ends_with(".git"));
+    let pages = kept.flat_map(|path| if path.is_dir() { pages_in(&path) } else { vec![path] });
+    pages.filter(|path| path.extension().is_some_and(|extension| extension == "md")).collect()
+}
+
+/// Each one's language and text.
+fn blocks(page: &str) -> impl Iterator<Item = (&str, &str)> {
+    page.split("```").skip(1).step_by(2).filter_map(|block| block.split_once('\n'))
+}
+
+fn merge(into: &mut Table, from: Table) {
+    for (key, value) in from {
+        match (into.get_mut(&key), value) {
+            (Some(Value::Table(inner)), Value::Table(more)) => merge(inner, more),
+            (_, value) => drop(into.insert(key, value)),
+        }
+    }
+}
+
+struct Reader<'a> {
+    node: Node,
+    redis: &'a Redis,
+    page: &'a Path,
+}
+
+impl<'a> Reader<'a> {
+    fn new(page: &'a Path, text: &str, redis: &'a Redis) -> Self {
+        let mut setup = if text.contains("--remote") { redis.setup() } else { Setup::default() };
+        setup.store += &format!("\nprefix = '{}'", md5(&page.display().to_string()));
+        let node =
+            Node::new(&setup, POLICY).with_settings("regions_file = 'regions.csv'", "[interaction_log]\nsample = 1");
+        symlink(Path::new(ROOT).join("scripts"), node.path("scripts")).unwrap();
+        node.write("regions.csv", REGIONS);
+        node.write("shop.toml", POLICY);
+        node.write("request.bin", tencent_request("d").encode());
+        for (language, block) in blocks(text) {
+            match language {
+                "json" => {
+                    ["cvr", "winback"].iter().for_each(|name| node.write(&format!("tenants/shop/{name}.json"), block))
+                }
+                "csv" => node.write("daily.csv", block),
+                _ => {}
+            }
+        }
+        let reader = Self { node, redis, page };
+        reader.shell(SAMPLE_FILES);
+        reader
+    }
+
+    fn adapted(&self, block: &str) -> String {
+        let block = [("8080", "SERVER"), ("9090", "ADMIN"), ("7000", "REDIS")]
+            .iter()
+            .fold(block.to_owned(), |text, (port, name)| text.replace(&format!(":{port}"), &format!(":{name}")));
+        let block = STAND_INS.iter().fold(block, |text, (real, here)| text.replace(real, here));
+        let ports = [(":SERVER", self.node.port), (":ADMIN", self.node.admin_port), (":REDIS", self.redis.port)];
+        ports.iter().fold(block, |text, (name, port)| text.replace(name, &format!(":{port}")))
+    }
+
+    fn command(&self, program: &str, words: &[&str]) -> Command {
+        let mut command = Command::new(program);
+        command.args(words).current_dir(self.node.path("")).envs(VARIABLES).envs([("BINARY", BINARY), ("ROOT", ROOT)]);
+        command
+    }
+
+    fn shell(&self, script: &str) {
+        let output = self.command("bash", &["-c", &self.adapted(&format!("{PRELUDE}{script}"))]).output().unwrap();
+        let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+        assert!(output.status.success(), "{}:\n{script}\n{said}", self.page.display());
+    }
+
+    fn take_toml(&mut self, block: &str) {
+        let table: Table = self.adapted(block).parse().unwrap();
+        if POLICY_KEYS.iter().any(|key| table.contains_key(*key)) {
+            self.node.write("tenants/shop.toml", block);
+        } else {
+            self.node.edit_settings(|settings| {
+                let mut settings = settings.parse().unwrap();
+                merge(&mut settings, table);
+                settings.to_string()
+            });
+        }
+        self.node.process = None;
+        self.shell("rta-edge check");
+    }
+
+    fn take_shell(&mut self, block: &str) {
+        if self.node.process.is_none() && !block.contains("cargo ") {
+            self.node.start(self.command(BINARY, &["serve"]));
+            self.node.connect().tencent(REQUEST_ID);
+            wait_for("a logged request", || {
+                self.node.path("data/interactions.jsonl").metadata().is_ok_and(|it| it.len() > 0)
+            });
+        }
+        self.shell(block);
+    }
+}
+
+/// The READMEs of folders are about the host or the build. Those folders' own tests run what they can of them.
+#[test]
+fn the_examples_of_the_readme_and_the_manual_work() {
+    let (redis, mut followed) = (Redis::start(&[]), 0);
+    for page in pages_in(&Path::new(ROOT).join("docs")).into_iter().chain([Path::new(ROOT).join("README.md")]) {
+        let (text, mut reader) = (fs::read_to_string(&page).unwrap(), None);
+        for (language, block) in blocks(&text).filter(|(language, _)| ["toml", "sh"].contains(language)) {
+            let reader = reader.get_or_insert_with(|| Reader::new(&page, &text, &redis));
+            if language == "toml" {
+                reader.take_toml(block)
+            } else {
+                reader.take_shell(block)
+            }
+            followed += 1;
+        }
+    }
+    assert!(followed > 60, "{followed}");
+}
+
+#[test]
+fn every_link_between_pages_leads_to_a_file_and_a_heading() {
+    let anchor = |heading: &str| {
+        let kept = heading.trim_start_matches(['#', ' ']).chars().filter(|&c| c.is_alphanumeric() || " -_".contains(c));
+        String::from_iter(kept).to_lowercase().replace(' ', "-")
+    };
+    for page in pages_in(Path::new(ROOT)) {
+        let text = fs::read_to_string(&page).unwrap();
+        for link in text.split("](").skip(1).filter_map(|rest| rest.split(')').next()).filter(|it| !it.contains("://"))
+        {
+            let (file, heading) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            let has_heading =
+                || fs::read_to_string(&target).unwrap().lines().any(|it| it.starts_with('#') && anchor(it) == heading);
+            assert!(target.exists() && (heading.is_empty() || has_heading()), "{} links to {link}", page.display());
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Headless Chromium, driven through ChromeDriver's WebDriver protocol.
+
+use std::{
+    fs,
+    path::PathBuf,
+    process::{Command, Stdio},
+    time::Duration,
+};
+
+use base64::prelude::*;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::{Process, free_port, wait_for};
+
+const FLAGS: &str = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
+    --disable-component-update --disable-sync --disable-dev-shm-usage --no-proxy-server --window-size=1280,1900";
+
+pub struct Browser {
+    session: String,
+    _driver: Process,
+    folder: TempDir,
+}
+
+fn request(method: &str, url: &str, body: Option<Value>) -> Result<Value, String> {
+    let options = ureq::Agent::config_builder().proxy(None).http_status_as_error(false);
+    let agent = options.timeout_global(Some(Duration::from_secs(120))).build().new_agent();
+    let request =
+        ureq::http::Request::builder().method(method).uri(url).body(body.map(|it| it.to_string()).unwrap_or_default());
+    let mut reply = agent.run(request.unwrap()).map_err(|error| error.to_string())?;
+    let value = serde_json::from_slice::<Value>(&reply.body_mut().read_to_vec().unwrap()).unwrap()["value"].take();
+    if reply.status().is_success() { Ok(value) } else { Err(value["message"].to_string()) }
+}
+
+impl Browser {
+    pub fn open(url: &str) -> Self {
+        let (port, folder) = (free_port(), TempDir::new().unwrap());
+        let driver = Command::new("chromedriver").arg(format!("--port={port}")).stdout(Stdio::null()).spawn();
+        let (_driver, base) =
+            (Process(driver.expect("chromedriver must be installed")), format!("http://127.0.0.1:{port}"));
+        wait_for("ChromeDriver", || request("GET", &format!("{base}/status"), None).is_ok());
+        let mut args = Vec::from_iter(FLAGS.split_whitespace().map(String::from));
+        args.push(format!("--user-data-dir={}", folder.path().join("profile").display()));
+        // Chromium's sandbox does not run as root.
+        args.extend(rustix::process::geteuid().is_root().then(|| "--no-sandbox".into()));
+        let options = json!({"args": args, "prefs": {"download.default_directory": folder.path()}});
+        let wanted =
+            json!({"goog:chromeOptions": options, "goog:loggingPrefs": {"browser": "ALL", "performance": "ALL"}});
+        let session =
+            request("POST", &format!("{base}/session"), Some(json!({"capabilities": {"alwaysMatch": wanted}})));
+        let session = format!("{base}/session/{}", session.unwrap()["sessionId"].as_str().unwrap());
+        let browser = Self { session, _driver, folder };
+        browser.post("url", json!({"url": url})).unwrap();
+        browser
+    }
+
+    fn post(&self, command: &str, body: Value) -> Result<Value, String> {
+        request("POST", &format!("{}/{command}", self.session), Some(body))
+    }
+
+    /// Tries until the element is there and takes the command, since a page may be redrawing it.
+    #[track_caller]
+    fn act(&self, selector: &str, command: &str, body: Value) {
+        wait_for(selector, || {
+            self.post("element", json!({"using": "css selector", "value": selector})).is_ok_and(|element| {
+                let id = element.as_object().unwrap().values().next().unwrap().as_str().unwrap().to_owned();
+                self.post(&format!("element/{id}/{command}"), body.clone()).is_ok()
+            })
+        });
+    }
+
+    #[track_caller]
+    pub fn click(&self, selector: &str) {
+        self.act(selector, "click", json!({}));
+    }
+
+    #[track_caller]
+    pub fn type_in(&self, selector: &str, text: &str) {
+        self.act(selector, "clear", json!({}));
+        self.act(selector, "value", json!({"text": text}));
+    }
+
+    pub fn evaluate(&self, expression: &str) -> Value {
+        self.post("execute/sync", json!({"script": format!("return {expression}"), "args": []})).unwrap_or_default()
+    }
+
+    /// What a user sees of the element, with each run of white space as one space.
+    pub fn text(&self, selector: &str) -> String {
+        let text = self
+            .evaluate(&format!("[document.querySelector({selector:?})].find(it => it?.checkVisibility())?.innerText"));
+        Vec::from_iter(text.as_str().unwrap_or_default().split_whitespace()).join(" ")
+    }
+
+    #[track_caller]
+    pub fn wait_for_text(&self, selector: &str, parts: &[&str]) {
+        let mut last = String::new();
+        wait_for(&format!("{parts:?} in {selector}"), || {
+            let text = self.text(selector);
+            if text != last {
+                println!("{selector}: {text}");
+                last = text;
+            }
+            parts.iter().all(|part| last.contains(part))
+        });
+    }
+
+    pub fn download(&self, name: &str) -> String {
+        wait_for("the download", || self.folder.path().join(name).metadata().is_ok_and(|file| file.len() > 0));
+        fs::read_to_string(self.folder.path().join(name)).unwrap()
+    }
+
+    /// The messages of the `browser` or the `performance` log since the last call.
+    pub fn log(&self, kind: &str) -> Vec<String> {
+        let entries = self.post("se/log", json!({"type": kind})).unwrap();
+        entries.as_array().unwrap().iter().map(|entry| entry["message"].as_str().unwrap().into()).collect()
+    }
+
+    /// Into target/tmp, for a person to look at.
+    pub fn screenshot(&self, name: &str) {
+        let picture = request("GET", &format!("{}/screenshot", self.session), None).unwrap();
+        let file = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join(format!("{name}.png"));
+        fs::write(file, BASE64_STANDARD.decode(picture.as_str().unwrap()).unwrap()).unwrap();
+    }
+}
+
+impl Drop for Browser {
+    fn drop(&mut self) {
+        // This is what ends Chromium itself.
+        let _ = request("DELETE", &self.session, None);
+    }
+}

@@ -1,0 +1,75 @@
+use super::*;
+
+/// Before, after, gained, lost and repriced.
+fn figures(report: &Value, strategy: &str) -> [u64; 5] {
+    let it = &report["strategies"][strategy];
+    [&it["before"], &it["after"], &it["gained"]["count"], &it["lost"]["count"], &it["repriced"]["count"]]
+        .map(|it| it.as_u64().unwrap())
+}
+
+/// Stopped, since a replay needs no server.
+fn after_traffic(setup: &Setup) -> Node {
+    let mut node = shop(setup, &logging(1.0)).started();
+    node.write_live("shop", "bought/add", ["buyer"]);
+    let mut medium = node.connect();
+    for (device, times) in [("plain", 3), ("vip", 5), ("blocked", 2), ("buyer", 2), ("stranger", 1)] {
+        medium.count_bids(device, "", times);
+    }
+    medium.call("tencent", &Message::default().with_bytes(1, "ping").with_number(2, 1));
+    drop(medium);
+    node.stop(Signal::TERM);
+    node
+}
+
+fn the_policy_in_force_shows_no_change_and_a_candidate_shows_each_kind(setup: &Setup) {
+    let node = after_traffic(setup);
+    for against in ["policy", "log"] {
+        let text = node.run_ok(&["replay", "--tenant", "shop", "tenants/shop.toml", "--against", against]).stdout;
+        assert_mentions(
+            &text,
+            &["No change.", "for 13 of the 13 requests", "Left out: 1 pings", "was not (0 requests)"],
+        );
+    }
+    let candidate =
+        POLICY.replace("limit = 2", "limit = 4").replace("(blocked or bought)", "bought").replace("2.0", "3.0");
+    node.write("candidate.toml", &candidate);
+    let report = json_of(&node, "replay --tenant shop candidate.toml --json");
+    assert_eq!([figures(&report, "winback"), figures(&report, "offer")], [[8, 10, 2, 0, 5], [2, 4, 2, 0, 0]]);
+    assert_eq!(report["requests"]["with_assumed_facts"], 2, "nobody looked whether the blocked device had bought");
+    let text = node.run_ok(&["replay", "--tenant", "shop", "candidate.toml"]).stdout;
+    assert_mentions(
+        &text,
+        &[&format!("request `vip`, device {}: weight 2 -> weight 3", md5("vip")), "A new cap starts at 0"],
+    );
+
+    node.write("fewer.toml", "caps.new = { count = 'bid', limit = 1, per = 'day' }\nstrategies.winback = { ids.tencent = 'w', audience = 'vip', caps = ['new'] }");
+    let report = json_of(&node, &format!("replay --tenant shop fewer.toml {LOG} --json"));
+    assert_eq!([figures(&report, "winback"), figures(&report, "offer")], [[8, 1, 0, 7, 1], [2, 0, 0, 2, 0]]);
+}
+
+crate::on_both_stores!(the_policy_in_force_shows_no_change_and_a_candidate_shows_each_kind);
+
+#[test]
+fn a_file_that_was_edited_in_place_is_compared_with_the_log_and_new_audiences_are_no_change_of_policy() {
+    let node = after_traffic(&Setup::default());
+    node.import("shop", "vip", ["vip", "plain"]);
+    let text = node.run_ok(&["replay", "--tenant", "shop", "tenants/shop.toml"]).stdout;
+    assert_mentions(&text, &["No change.", "for 10 of the 13", "14 were logged under other imported audiences"]);
+    node.write("tenants/shop.toml", POLICY.replace("limit = 2", "limit = 1"));
+    let report = json_of(&node, "replay --tenant shop tenants/shop.toml --json");
+    assert_eq!((&report["against"], figures(&report, "offer")), (&json!("log"), [2, 2, 1, 1, 0]));
+}
+
+#[test]
+fn a_bad_candidate_or_an_empty_log_is_refused_with_its_cause() {
+    let node = after_traffic(&Setup::default());
+    node.write("bad.toml", POLICY.replace("lapsed and", "lapsd and"));
+    node.assert_fails(&["replay", "--tenant", "shop", "bad.toml"], &["bad.toml:7", "did you mean `lapsed`?"]);
+    node.write("empty", "");
+    node.assert_fails(
+        &["replay", "--tenant", "shop", "tenants/shop.toml", "empty"],
+        &["no request that can be replayed"],
+    );
+    node.assert_fails(&["replay", "--tenant", "shop", "tenants/shop.toml", LOG, LOG], &["named twice"]);
+    node.assert_fails(&["replay", "--tenant", "shpo", "tenants/shop.toml"], &["did you mean `shop`?"]);
+}
