@@ -55,6 +55,8 @@ pub struct Decision {
 }
 
 impl Decision {
+    // A decision and a verdict are large, and are otherwise copied on their way out.
+    #[inline(always)]
     pub fn from_memory(
         Plan { table, regions, channels, .. }: &Plan,
         channel: usize,
@@ -295,6 +297,7 @@ impl Decision {
         }
     }
 
+    #[inline(always)]
     pub fn verdict<'a>(&self, plan: &'a ChannelPlan, paused: &Paused, query: &Query) -> Verdict<'a> {
         let mut verdict = Verdict::default();
         if let Kind::SecondStage(ads) = &query.kind {

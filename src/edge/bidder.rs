@@ -41,9 +41,17 @@ const RELEASED_PER_ANSWER: usize = 2;
 pub struct Arrival {
     pub connection: Key,
     pub channel: usize,
-    /// Or, if the body is not a request, the reply to it.
-    query: Result<Query, Vec<u8>>,
+    /// `None` if the body is not a request.
+    query: Option<Query>,
+    /// The reply to such a body.
+    refusal: Vec<u8>,
     sample: Option<Box<Sample>>,
+}
+
+impl Arrival {
+    pub fn new(connection: Key, channel: usize) -> Self {
+        Self { connection, channel, query: None, refusal: Vec::new(), sample: None }
+    }
 }
 
 pub enum Handled {
@@ -127,16 +135,20 @@ impl Bidder {
         &self.snapshot
     }
 
-    pub fn read(&self, connection: Key, channel: usize, body: &[u8], authorization: Option<&[u8]>) -> Arrival {
-        let query = self.adapters[channel].decode(body);
-        let sample = Sample::pick(&self.shared, channel, body, query.as_ref(), self.unix_ms);
-        let query = query.filter(|_| self.is_signed(channel, body, authorization)).ok_or_else(|| {
-            let mut refusal = Vec::new();
-            self.adapters[channel].refuse(body, &mut refusal);
-            refusal
-        });
-        query.iter().for_each(|query| self.snapshot.plan.table.prefetch_places(query.ids.all()));
-        Arrival { connection, channel, query, sample }
+    /// Fills it in where it lies, since a query is large to move.
+    pub fn read(&self, arrival: &mut Arrival, body: &[u8], authorization: Option<&[u8]>) {
+        let channel = arrival.channel;
+        arrival.query = self.adapters[channel].decode(body);
+        arrival.sample = Sample::pick(&self.shared, channel, body, arrival.query.as_ref(), self.unix_ms);
+        match &arrival.query {
+            Some(query) if self.is_signed(channel, body, authorization) => {
+                self.snapshot.plan.table.prefetch_places(query.ids.all());
+            }
+            _ => {
+                arrival.query = None;
+                self.adapters[channel].refuse(body, &mut arrival.refusal);
+            }
+        }
     }
 
     /// Or needs no signature.
@@ -158,14 +170,11 @@ impl Bidder {
     pub fn handle(&mut self, arrival: &mut Arrival, arrived: Instant, reply: &mut Vec<u8>) -> Handled {
         let (channel, snapshot) = (arrival.channel, &self.snapshot);
         let (plan, paused) = (&snapshot.plan.channels[channel], &snapshot.paused[channel]);
-        let query = match &mut arrival.query {
-            Ok(query) => query,
-            Err(refusal) => {
-                reply.append(refusal);
-                self.shared.channel_figures[channel].of(self.worker).count(Outcome::Invalid, None);
-                arrival.sample.iter_mut().for_each(|it| it.log(&self.shared, snapshot, reply, self.now - arrived));
-                return Handled::Answered(None);
-            }
+        let Some(query) = &mut arrival.query else {
+            reply.append(&mut arrival.refusal);
+            self.shared.channel_figures[channel].of(self.worker).count(Outcome::Invalid, None);
+            arrival.sample.iter_mut().for_each(|it| it.log(&self.shared, snapshot, reply, self.now - arrived));
+            return Handled::Answered(None);
         };
         if self.shared.settings.hot_devices.is_some() && query.kind == Kind::Normal {
             self.sightings.extend(query.ids.counted_key());

@@ -31,7 +31,10 @@ impl<'a> Value<'a> {
     }
 
     pub fn text(self) -> Option<&'a str> {
-        str::from_utf8(self.bytes()?).ok()
+        let bytes = self.bytes()?;
+        // The full check goes byte by byte through a text as short as an id.
+        // SAFETY: ASCII is UTF-8.
+        if bytes.is_ascii() { Some(unsafe { str::from_utf8_unchecked(bytes) }) } else { str::from_utf8(bytes).ok() }
     }
 
     /// A repeated number may come packed or one by one.

@@ -96,7 +96,7 @@ fn only_real_bids_count_and_a_reached_cap_is_cached_to_its_windows_end(setup: &S
     for request in [tencent_request("d"), test] {
         let reply = medium.call("tencent", &request);
         assert!(tencent_bids(&reply).is_empty());
-        assert!((10 * 3600..=12 * 3600).contains(&reply.number(7).unwrap()), "from about noon to midnight: {reply:?}");
+        assert_lasts_until_midnight(reply.number(7).unwrap());
     }
 }
 

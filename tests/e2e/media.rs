@@ -142,9 +142,7 @@ fn a_reached_cap_is_cached_until_its_window_ends() {
         [("tencent", tencent_request("a"), 7), ("bytedance", bytedance_request("a", &[1]), 10)]
     {
         medium.call(channel, &request);
-        // In the node's time zone it is between noon and one o'clock.
-        let seconds = medium.call(channel, &request).number(tag).unwrap();
-        assert!((11 * 3600 - 120..=12 * 3600).contains(&seconds), "{channel}: {seconds}");
+        assert_lasts_until_midnight(medium.call(channel, &request).number(tag).unwrap());
     }
 }
 

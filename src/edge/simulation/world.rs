@@ -15,7 +15,7 @@ use crate::{
     device::{IdKind, IdType, Os},
     edge::{
         Shared, Snapshot,
-        bidder::{Bidder, Handled},
+        bidder::{Arrival, Bidder, Handled},
     },
     media::{self, Call},
     store::{Backend, Embedded, Inbox, LocalCounts, Store, Versions, live_member},
@@ -173,7 +173,8 @@ pub fn request(node: &Shared, number: u32, random: &mut Rng) -> (usize, Vec<u8>)
 pub fn serve(bidder: &mut Bidder, channel: usize, body: &[u8], now_ms: i64) -> Vec<u8> {
     let (now, mut reply) = (Instant::now(), Vec::new());
     bidder.start_round(now, now_ms);
-    let mut arrival = bidder.read(0, channel, body, None);
+    let mut arrival = Arrival::new(0, channel);
+    bidder.read(&mut arrival, body, None);
     let handled = bidder.handle(&mut arrival, now, &mut reply);
     assert!(matches!(handled, Handled::Answered(_)));
     reply

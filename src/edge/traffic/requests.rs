@@ -5,7 +5,7 @@ use hyper::header::{AUTHORIZATION, COOKIE};
 use super::{DECIDED_TOGETHER, Traffic};
 use crate::{
     edge::{
-        bidder::Handled,
+        bidder::{Arrival, Handled},
         http::{self, Persistence, Refusal, Reply, Route, Style},
         layers::{Call, Responder},
         sync, tracking,
@@ -34,7 +34,8 @@ impl Traffic {
         let reply = match route {
             Ok(Route::Bid(channel)) if is_barred(channel) => Err(Refusal::NotAllowed),
             Ok(Route::Bid(channel)) => {
-                return self.undecided.push((self.bidder.read(key, channel, text, authorization), to));
+                let (arrival, _) = self.undecided.push_mut((Arrival::new(key, channel), to));
+                return self.bidder.read(arrival, text, authorization);
             }
             Ok(Route::Track(channel, kind)) => {
                 let receipt =

@@ -21,7 +21,7 @@ fn keys_have_the_documented_form_and_expire_soon_after_their_window() {
     let redis = Redis::start(&[]);
     let node = Node::new(&redis.setup(), &POLICY.replace("week", "day")).started();
     assert_eq!(node.connect().count_bids("d", "wary", 2), 2);
-    let today = jiff::Timestamp::now().in_tz(&midday_zone()).unwrap().start_of_day().unwrap().timestamp().as_second();
+    let today = midnight() - 86_400;
     let window = format!("rta:c1:{{428}}:d{today}");
     let bucket = format!("{window}:shop:118");
     let mut keys = Vec::from_iter(redis.cli(&["keys", "*"]).lines().map(String::from));

@@ -136,7 +136,7 @@ fn live_keys_have_the_documented_form_and_midnight_is_the_zones() {
     let node = Node::new(&redis.setup(), "[live.today]\nexpires = 'midnight'").started();
     node.write_live("shop", "today/add", ["d"]);
     let now = jiff::Timestamp::now();
-    let midnight = now.in_tz(&midday_zone()).unwrap().start_of_day().unwrap().timestamp().as_millisecond() + 86_400_000;
+    let midnight = midnight() * 1000;
     let key = redis.cli(&["keys", "*"]);
     assert_eq!(key, "rta:l1:{428}:shop:56431");
     let score =

@@ -51,12 +51,24 @@ pub fn free_port() -> u16 {
     (0..10_000).map(|_| next()).find(|&port| is_free(port) && is_free(port + 10_000)).expect("no free port")
 }
 
-/// A time zone in which it is now between noon and one, so that no day or week ends during a test.
+/// A time zone in which the tests began between noon and one, so that no day or week ends during a test.
 pub fn midday_zone() -> String {
     static FIRST_CALL: LazyLock<jiff::Timestamp> = LazyLock::new(jiff::Timestamp::now);
     let utc_hour = FIRST_CALL.as_second() / 3600 % 24;
     // These names have the sign reversed.
     format!("Etc/GMT{:+}", utc_hour - 12)
+}
+
+/// When the day ends in that zone, in Unix seconds.
+pub fn midnight() -> i64 {
+    jiff::Timestamp::now().in_tz(&midday_zone()).unwrap().start_of_day().unwrap().timestamp().as_second() + 86_400
+}
+
+/// For a cache time that has just been received.
+#[track_caller]
+pub fn assert_lasts_until_midnight(seconds: u64) {
+    let left = midnight() - jiff::Timestamp::now().as_second();
+    assert!((left..left + 60).contains(&(seconds as i64)), "{seconds} s, with {left} s left of the day");
 }
 
 /// A child that is killed when the test ends, however it ends.
