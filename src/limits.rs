@@ -203,10 +203,12 @@ pub const EXPLAIN_PATIENCE: Duration = Duration::from_secs(1);
 /// With more tenants than this, a logged line gives the policies only of those that had a strategy match.
 pub const LOGGED_POLICIES: usize = 16;
 pub const LOGGED_LINE_BYTES: u64 = 16 << 20;
+/// A line is known for a copy of one in another file if it comes within this many.
+pub const COMPARED_LINES: usize = 1 << 18;
 /// With one id, by `rta-edge logged`.
 pub const REQUESTS_FOUND: usize = 100;
 pub const REPLAY_EXAMPLES: u64 = 1000;
-/// Each is one cap or gap of one device in one window.
+/// Each is one cap or gap of one device in one window. As many facts about stored audiences are kept.
 pub const REPLAYED_COUNTS: usize = 50_000_000;
 pub const EXPORTS: usize = 4;
 /// How long an export waits for its reader to take more.

@@ -14,7 +14,7 @@ use crate::{
     clock::unix_now_ms,
     config::MediaId,
     control::Control,
-    device::{IdType, Os},
+    device::{Digest, IdType, Os},
     explain::Scope,
     limits,
     media::{self, Call},
@@ -53,14 +53,27 @@ pub fn of_ids(query: &str, caller: Option<String>, control: &Control) -> Result<
     let (channel, scope) = (channel_number(channel, control)?, scope(&tenant, &caller, control)?);
     let plan = control.state().loaded.plan.clone();
     let plan = &plan.channels[channel];
+    let adapter = media::adapter(plan.channel.terms);
     if call.strategies.is_empty() {
         call.strategies.extend(plan.strategies.iter().filter(|it| scope.has(it.tenant)).map(|it| it.id.clone()));
+    } else if !adapter.names_strategies() {
+        return Err(bad_request(format!(
+            "a {} request asks about all strategies, and names none",
+            plan.channel.terms.protocol
+        )));
     }
-    let body = media::adapter(plan.channel.terms).write_request(&call).map_err(bad_request)?;
-    let explanation = control.explain(channel, &body, scope);
-    explanation.map(|it| json!(it)).ok_or_else(|| {
-        bad_request("the medium could not send this: it is past a request's limits, or an id has the wrong form")
-    })
+    let body = adapter.write_request(&call).map_err(bad_request)?;
+    let unsendable =
+        || bad_request("the medium could not send this: it is past a request's limits, or an id has the wrong form");
+    let mut explanation = control.explain(channel, &body, scope).ok_or_else(unsendable)?;
+    for (id_type, id) in
+        call.ids.iter().filter(|(id_type, id)| matches!(id_type, IdType::Raw(_)) && Digest::from_hex(id).is_some())
+    {
+        explanation.notes.push(format!(
+            "`{id}` was hashed, as a raw {id_type} is. If it is an MD5 already, give it the type `md5`."
+        ));
+    }
+    Ok(json!(explanation))
 }
 
 pub async fn of_a_request(
@@ -76,7 +89,8 @@ pub async fn of_a_request(
         explanation.map(|it| json!(it)).ok_or_else(|| {
             let protocol = control.shared.settings.channels[channel].terms.protocol;
             let remedy =
-                "give the body alone, without its HTTP head; on the command line, --encoding reads Base64 or hex";
+                "check the channel, and give the body alone, without its HTTP head or a line break after it; on the \
+                command line, --encoding reads Base64 or hex";
             bad_request(format!("this is not a {protocol} request, so it would get the no-bid, as `invalid`; {remedy}"))
         })
     })

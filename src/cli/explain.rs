@@ -32,7 +32,7 @@ pub struct Arguments {
     #[arg(long, value_enum, default_value = "raw", requires = "request")]
     encoding: Encoding,
     /// In place of ids, the latest request with this id in this node's interaction log
-    #[arg(long, value_name = "REQUEST_ID", conflicts_with_all = OF_A_DEVICE, conflicts_with = "request")]
+    #[arg(long, value_name = "REQUEST_ID", conflicts_with_all = OF_A_DEVICE, conflicts_with_all = ["channel", "request"])]
     logged: Option<String>,
     /// List only this tenant's strategies
     #[arg(long)]
@@ -63,7 +63,7 @@ pub fn run(config: &Path, arguments: Arguments) -> Result<()> {
             "It came at {}. This is what it would get now; `rta-edge logged` shows what it got.",
             latest.time
         ));
-        (channel, body) = (channel.or(Some(latest.channel)), Some(latest.request.0));
+        (channel, body) = (Some(latest.channel), Some(latest.request.0));
     }
     let mut query = Serializer::new(String::new());
     query.extend_pairs(channel.map(|it| ("channel", it)).into_iter().chain(tenant.map(|it| ("tenant", it))));

@@ -1,6 +1,7 @@
 use std::path::PathBuf;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{note, say};
@@ -21,7 +22,7 @@ pub struct Arguments {
 
 #[derive(Default, clap::Args)]
 pub struct Logs {
-    /// Interaction logs, plain or .gz, or - for standard input [default: this node's, with its rotated files]
+    /// Interaction logs, plain or .gz, or - for plain text on standard input [default: this node's, with its rotated files]
     #[arg(value_name = "LOG")]
     files: Vec<PathBuf>,
 }
@@ -45,7 +46,7 @@ pub fn run(settings: impl FnOnce() -> Result<Settings>, Arguments { request_id, 
     for interaction in find(&logs.files(settings)?, &request_id)? {
         // JSON leaves some characters as they are that a terminal would act on.
         let escaped = |c: char| if c.is_control() && c != '\n' { format!("\\u{:04x}", c as u32) } else { c.into() };
-        say(String::from_iter(format!("{:#}", decoded(&interaction)).chars().map(escaped)));
+        say(String::from_iter(serde_json::to_string_pretty(&decoded(&interaction))?.chars().map(escaped)));
     }
     Ok(())
 }
@@ -61,19 +62,28 @@ pub fn find(files: &[PathBuf], request_id: &str) -> Result<Vec<Interaction>> {
             break;
         }
     }
-    reader.warning().iter().for_each(|warning| note(format!("warning: {warning}")));
+    reader.warnings().for_each(|warning| note(format!("warning: {warning}")));
     let names = Vec::from_iter(files.iter().map(|file| file.display().to_string())).join(", ");
-    let remedy = "only sampled devices are logged, and each node logs its own requests";
+    let remedy = "the id must be whole and exact, only sampled devices are logged, each node logs its own, and a request \
+        that does not decode has no id";
     ensure!(!found.is_empty(), "no request in {names} has the id {}; {remedy}", quoted(request_id));
     Ok(found)
 }
 
-fn decoded(interaction: &Interaction) -> Value {
-    let mut line = json!(interaction);
-    if let Some(adapter) = media::adapter_named(&interaction.protocol) {
-        let or_why = |read: Result<Value>| read.unwrap_or_else(|error| json!(format!("it does not decode: {error}")));
-        line["decoded_request"] = or_why(adapter.read_request(&interaction.request.0));
-        line["decoded_reply"] = or_why(adapter.read_reply(&interaction.reply.0, &[]).map(|reply| reply.fields));
+#[derive(Serialize)]
+struct Decoded<'a> {
+    #[serde(flatten)]
+    line: &'a Interaction,
+    decoded_request: Value,
+    decoded_reply: Value,
+}
+
+fn decoded(line: &Interaction) -> Decoded<'_> {
+    let adapter = || media::adapter_named(&line.protocol).context("this release does not know its protocol");
+    let or_why = |read: Result<Value>| read.unwrap_or_else(|error| json!(format!("it does not decode: {error}")));
+    Decoded {
+        line,
+        decoded_request: or_why(adapter().and_then(|it| it.read_request(&line.request.0))),
+        decoded_reply: or_why(adapter().and_then(|it| Ok(it.read_reply(&line.reply.0, &[])?.fields))),
     }
-    line
 }

@@ -33,7 +33,7 @@ pub fn run(config: &Path, arguments: Arguments, paused: bool) -> Result<()> {
     let pauses: Vec<Pause> = serde_json::from_value(reply["paused"].take())?;
     pauses.iter().for_each(|pause| say(format!("paused: {pause}")));
     if pauses.is_empty() {
-        say("nothing is paused");
+        say("nothing is paused now");
     }
     note(if reply["is_shared"] == true { "This holds on every node." } else { "This holds on this node alone." });
     Ok(())

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::{logged::Logs, note, say};
 use crate::{
-    config::{Price, Proposal, Settings},
+    config::{Policy, Price, Proposal, Registration, Settings},
     control::{self, Surroundings, saved_catalog},
     interactions::Reader,
     limits,
@@ -52,11 +52,14 @@ pub fn run(settings: impl Fn() -> Result<Settings>, arguments: Arguments) -> Res
     let new =
         surroundings.read_tenant(&tenant, &Proposal::file(&candidate), &settings, &catalog).map_err(Error::msg)?;
     new.policy.warnings.iter().for_each(|warning| note(format!("warning: {warning}")));
+    if !new.policy.strategies.iter().any(|strategy| strategy.enabled) {
+        note(format!("warning: {} has no enabled strategy", candidate.display()));
+    }
     let mut replay = Replay::new(&settings, [&old, &new.policy], &new.index, &surroundings.regions, examples as usize)?;
     while let Some(line) = reader.next()? {
         replay.take(&line)?;
     }
-    reader.warning().iter().for_each(|warning| note(format!("warning: {warning}")));
+    reader.warnings().for_each(|warning| note(format!("warning: {warning}")));
     let report = replay.report;
     ensure!(
         report.replayed > 0,
@@ -68,22 +71,50 @@ pub fn run(settings: impl Fn() -> Result<Settings>, arguments: Arguments) -> Res
     let is_edited = is_own_file && report.is_last_under_another_policy;
     let against = against.unwrap_or(if is_edited { Against::Log } else { Against::Policy });
     let changes = if against == Against::Log { &report.against_log } else { &report.against_policy };
+    if against == Against::Policy && report.is_last_under_another_policy {
+        let remedy = "if it has been edited and not reloaded, add --against log";
+        note(format!("warning: the log ends under another policy than {}; {remedy}", old.file.display()));
+    }
+    let new_ids = new_ids(&settings, &old, &new.policy);
     if json {
-        say(json!({"tenant": tenant, "against": against, "requests": report, "strategies": changes}));
+        say(
+            json!({"tenant": tenant, "against": against, "requests": report, "strategies": changes, "new_ids": new_ids}),
+        );
         return Ok(());
     }
     let (first, last) = report.span.unwrap_or_default();
-    let base = if against == Against::Log { "the bids that were logged" } else { "the policy in force" };
+    let base = if against == Against::Log { "the logged bids".into() } else { old.file.display().to_string() };
     say(format!(
         "{} against {base}, on {} requests from {first:.0} to {last:.0}\n",
         candidate.display(),
         report.replayed
     ));
     print_changes(changes);
-    say("\nFrom the store");
+    new_ids.iter().for_each(|line| say(format!("\n{line}")));
+    if changes.is_empty() && new_ids.is_empty() {
+        say("\nNo change.");
+    }
+    say("\nWhat it assumes");
     assumptions(&report).iter().for_each(|line| say(format!("  {line}")));
     left_out(&report).chain((!is_edited).then(|| fidelity(&report))).for_each(say);
     Ok(())
+}
+
+/// A bid under an id that the medium does not know is lost, which no count of bids shows.
+fn new_ids(settings: &Settings, old: &Policy, new: &Policy) -> Vec<String> {
+    let mut lines = Vec::new();
+    for strategy in &new.strategies {
+        let earlier = old.strategies.iter().filter(|it| it.name == strategy.name).flat_map(|it| &it.ids);
+        for Registration { channel, id, .. } in earlier {
+            let changed = strategy.ids.iter().find(|it| it.channel == *channel && it.id != *id);
+            lines.extend(changed.map(|it| {
+                let ([from, to], channel) =
+                    ([id, &it.id].map(|id| quoted(&id.to_string())), &settings.channels[*channel].name);
+                format!("{} changes its id on {channel} from {from} to {to}.", strategy.name)
+            }));
+        }
+    }
+    lines
 }
 
 fn print_changes(changes: &Changes) {
@@ -92,9 +123,6 @@ fn print_changes(changes: &Changes) {
     for (name, change) in &changes.0 {
         let [gained, lost, repriced] = change.cases().map(|(_, cases)| cases.count);
         say(format!("{:>9} {:>9} {gained:>9} {lost:>9} {repriced:>9}  {name}", change.before, change.after));
-    }
-    if changes.is_empty() {
-        say("\nNo change.");
     }
     let price = |price: Option<Price>| price.map_or("no bid".into(), |price| price.to_string());
     for (name, change) in &changes.0 {
@@ -113,15 +141,16 @@ fn print_changes(changes: &Changes) {
     }
 }
 
-fn assumptions(report: &Report) -> [String; 3] {
+fn assumptions(report: &Report) -> [String; 4] {
     let assumed = report.with_assumed_facts;
     [
         format!(
-            "Live and remote audiences are as logged. Where one was not ({assumed} requests), the device is taken to be outside it."
+            "Live and remote audiences are as last logged. Requests that lacked one, and were taken to be outside it: {assumed}."
         ),
         "Counts are as logged, with each policy's own bids in place of the logged ones. A new cap starts at 0.".into(),
         "Impressions, clicks, pace, shares, pauses and hot devices are as logged, and do not follow the new bids."
             .into(),
+        "A medium that names strategies is taken to ask about the candidate's new ones.".into(),
     ]
 }
 
@@ -133,7 +162,7 @@ fn left_out(report: &Report) -> impl Iterator<Item = String> {
             LeftOut::PausedChannel => "requests to a channel that was paused",
             LeftOut::UnknownChannel => "requests to a channel that these settings do not have",
         };
-        format!("Left out: {count} {which}.")
+        format!("Left out as {which}: {count}.")
     })
 }
 
@@ -142,7 +171,7 @@ fn fidelity(report: &Report) -> String {
     let mut line = format!("The policy in force gives the logged bids for {as_logged} of the {replayed} requests.");
     for (count, what) in [(under_another_policy, "another policy"), (with_other_audiences, "other imported audiences")]
     {
-        line.extend((*count > 0).then(|| format!(" {count} were logged under {what}.")));
+        line.extend((*count > 0).then(|| format!(" Logged under {what}: {count}.")));
     }
     line
 }

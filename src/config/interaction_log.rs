@@ -5,6 +5,10 @@ use std::{
     sync::Arc,
 };
 
+use rustix::{
+    fs::{Access, access},
+    io::Errno,
+};
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -29,6 +33,21 @@ pub(super) fn check(source: &mut Source, table: Option<LogFile>, folder: &Path, 
         let part = Some(*sample.get_ref()).filter(|part| (0.0..=1.0).contains(part));
         source.accept(sample, part.ok_or("must be from 0 to 1; for one device in a hundred, write 0.01"))
     });
-    let file = table.and_then(|table| table.file).map_or(data_dir.join("interactions.jsonl"), |file| folder.join(file));
+    let written = table.as_ref().and_then(|table| table.file.as_ref());
+    let file = written.map_or(data_dir.join("interactions.jsonl"), |file| folder.join(file));
+    if let Some(table) = table.filter(|_| sample > Some(0.0))
+        && let Err(error) = can_be_written(&Path::new(".").join(&file))
+    {
+        source
+            .warn(&table.sample, format!("this user cannot write {}, so lines would be lost: {error}", file.display()));
+    }
     LogSettings { sample: sample.unwrap_or(0.0), file: file.into() }
+}
+
+/// Missing folders are made when it is first written.
+fn can_be_written(path: &Path) -> Result<(), Errno> {
+    match (access(path, Access::WRITE_OK), path.parent()) {
+        (Err(Errno::NOENT), Some(folder)) => can_be_written(folder),
+        (outcome, _) => outcome,
+    }
 }

@@ -31,6 +31,8 @@ pub enum Obstacle {
 pub struct Setback {
     pub strategy: u32,
     pub obstacle: Obstacle,
+    /// It then ranks after all that are sure to bid.
+    pub is_fallback: bool,
     tier: u32,
     /// Its rate times its lift.
     scale: f32,
@@ -38,8 +40,8 @@ pub struct Setback {
 
 impl Setback {
     pub(super) fn of(candidate: &Candidate, obstacle: Obstacle) -> Self {
-        let Candidate { strategy, matched, prediction, lift, .. } = *candidate;
-        Self { strategy, obstacle, tier: matched.tier, scale: prediction.rate * lift }
+        let Candidate { strategy, matched, prediction, lift, is_fallback, .. } = *candidate;
+        Self { strategy, obstacle, is_fallback, tier: matched.tier, scale: prediction.rate * lift }
     }
 
     /// What it would have been ranked by.
@@ -72,20 +74,20 @@ pub struct Notes {
 #[derive(Debug)]
 pub struct Reading {
     pub count: Count,
-    /// Before this request. Where the node only knew the count to have reached its limit, that limit.
-    pub(super) value: u32,
+    /// Before this request. `None` where the node knew only that it had reached its limit.
+    pub value: Option<u32>,
     pub is_added_to: bool,
 }
 
 impl Reading {
     /// A claim's limit is lowered by the node's fallback bids, which this adds back.
-    pub fn value(&self, cap: &ChannelCap) -> u32 {
-        self.value.saturating_add(cap.limit - self.count.limit)
+    pub fn at_least(&self, cap: &ChannelCap) -> u32 {
+        self.value.unwrap_or(self.count.limit).saturating_add(cap.limit - self.count.limit)
     }
 }
 
 impl Notes {
-    pub(super) fn read(&mut self, count: &Count, value: u32, is_added_to: bool) {
+    pub(super) fn read(&mut self, count: &Count, value: Option<u32>, is_added_to: bool) {
         self.readings.retain(|earlier| earlier.count.id != count.id);
         self.readings.push(Reading { count: *count, value, is_added_to });
     }

@@ -202,7 +202,7 @@ impl Decision {
                 .caps
                 .iter()
                 .map(|&cap| plan.caps[cap as usize].count(windows));
-            let note = |count: &Count| self.notes.iter_mut().for_each(|notes| notes.read(count, count.limit, false));
+            let note = |count: &Count| self.notes.iter_mut().for_each(|notes| notes.read(count, None, false));
             let refused_until =
                 counts.filter(|count| is_reached(count)).inspect(note).map(|count| count.refuses_until()).max();
             refused_until.inspect(|&end| shorten(&mut self.stable_s, end, windows));
@@ -242,7 +242,7 @@ impl Decision {
     pub fn settle(&mut self, claim: &Claim, before: &[u32], windows: &Windows) {
         if let Some(notes) = &mut self.notes {
             let readings = claim.counts.iter().zip(before).zip(claim.additions(before));
-            readings.for_each(|((count, &value), is_added_to)| notes.read(count, value, is_added_to));
+            readings.for_each(|((count, &value), is_added_to)| notes.read(count, Some(value), is_added_to));
         }
         let mut claimed = claim.strategies.iter().zip(claim.winners(before));
         self.candidates.retain(|candidate| {

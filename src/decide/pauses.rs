@@ -28,6 +28,13 @@ impl fmt::Display for Pause {
 }
 
 impl Pause {
+    pub fn tenant(&self) -> Option<&str> {
+        match self {
+            Self::Strategy { tenant, .. } | Self::Tenant { tenant } => Some(tenant),
+            Self::Channel { .. } => None,
+        }
+    }
+
     /// Whether this stops the strategy on every channel.
     pub fn stops(&self, its_tenant: &str, name: &str) -> bool {
         match self {

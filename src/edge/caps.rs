@@ -137,8 +137,8 @@ impl Caps {
     /// Settles without the store. A fallback bid that the node's table has no room to count is not made.
     pub fn fall_back(&mut self, decision: &mut Decision, plan: &ChannelPlan, query: &Query) -> Option<Box<Grant>> {
         decision.fall_back(plan);
-        let mut claim = decision.claim(plan, query, &self.windows)?;
-        let before = self.shared.store.claim_as_a_fallback(&mut claim)?;
+        let claim = self.shared.store.as_a_fallback(decision.claim(plan, query, &self.windows)?);
+        let before = self.shared.store.local.claim(&claim)?;
         decision.settle(&claim, &before, &self.windows);
         Grant::new(claim, &before, Place::Node)
     }

@@ -7,7 +7,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Shared, Snapshot};
 use crate::{
-    decide::{Conditions, Decision, Outcome, Passage, Query, Strategy},
+    decide::{Conditions, Decision, Outcome, Passage, Pause, Query, Strategy},
     device::mix,
     interactions::{Body, Interaction, LoggedBid, LoggedCount, LoggedFact, LoggedSteer, Stopped, VERSION},
     limits,
@@ -51,6 +51,7 @@ impl Sample {
             waited_us: 0,
             fallback: None,
             policies: Default::default(),
+            pauses: Vec::new(),
             is_channel_paused: false,
             standing: Default::default(),
             bids: Vec::new(),
@@ -105,7 +106,8 @@ impl Sample {
                 tenant: cap.tenant.into(),
                 cap: cap.name().into(),
                 id: format!("{:016x}", cap.id),
-                value: reading.value(cap),
+                value: reading.at_least(cap),
+                may_be_more: reading.value.is_none(),
                 is_added_to: reading.is_added_to,
             });
         }
@@ -119,6 +121,8 @@ impl Sample {
         let all = editions.keys().copied().take_while(|_| editions.len() <= limits::LOGGED_POLICIES);
         let listed = matched.chain(all).filter_map(|tenant| Some((tenant.into(), editions.get(tenant)?.clone())));
         line.policies = listed.collect();
+        let is_listed = |pause: &&Pause| pause.tenant().is_some_and(|tenant| line.policies.contains_key(tenant));
+        line.pauses = snapshot.pauses.iter().filter(is_listed).cloned().collect();
         let mut text = Vec::with_capacity(1024);
         // Neither these types nor memory can fail it.
         let _ = serde_json::to_writer(&mut text, line);

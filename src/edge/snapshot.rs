@@ -17,6 +17,7 @@ pub struct Snapshot {
     pub plan: Arc<Plan>,
     /// Rises whenever the plan is replaced.
     pub generation: u32,
+    pub pauses: Arc<BTreeSet<Pause>>,
     pub paused: Arc<[Paused]>,
     /// By channel.
     pub funnels: Arc<[Funnel]>,
@@ -63,6 +64,7 @@ impl Snapshot {
             targets,
             partners: Arc::new(partners.collect()),
             generation: previous.map_or(0, |old| old.generation + u32::from(!Arc::ptr_eq(&old.plan, &plan))),
+            pauses: pauses.clone().into(),
             paused: Paused::by_channel(&plan, pauses).into(),
             plan,
         }

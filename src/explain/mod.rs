@@ -123,14 +123,20 @@ impl Explanation {
         adapter.encode(&query, &verdict, plan.channel.echo_id, &mut reply);
         let case = Case::new(scene, &query, &rehearsal, &verdict);
         let listed = policies.iter().filter(|policy| scope.has(&policy.tenant));
+        let strategies =
+            Vec::from_iter(listed.flat_map(|policy| policy.strategies.iter().map(|it| case.explain(policy, it))));
+        let mut notes = notes(&query, &rehearsal, scope);
+        if !verdict.bids.is_empty() && !strategies.iter().any(|strategy| strategy.bids) {
+            notes.push("Only other tenants bid.".into());
+        }
         Some(Self {
             channel: plan.channel.name.clone(),
             request_id: String::from_utf8_lossy(&query.id).into(),
             os: query.os,
             outcome: Outcome::of(&query, &verdict),
-            notes: notes(&query, &rehearsal, scope),
+            notes,
             ids: ids(&scene.snapshot.plan, &query, scope),
-            strategies: listed.flat_map(|policy| policy.strategies.iter().map(|it| case.explain(policy, it))).collect(),
+            strategies,
             decoded_reply: adapter.read_reply(&reply, &[]).map(|reply| reply.fields).unwrap_or_default(),
             reply: Body(reply),
         })

@@ -15,6 +15,7 @@ use crate::{
     decide::{
         Bid, ChannelCap, ChannelPlan, Member, Obstacle, Passage, Query, Refusal, Setback, Standing, Strategy, Verdict,
     },
+    store::Cause,
     text::quoted,
 };
 
@@ -92,7 +93,7 @@ impl<'a> Case<'a> {
 
     fn used(&self, cap: &ChannelCap) -> Option<u32> {
         let value =
-            self.rehearsal.decision.notes.as_ref()?.readings.iter().find(|it| it.count.id == cap.id)?.value(cap);
+            self.rehearsal.decision.notes.as_ref()?.readings.iter().find(|it| it.count.id == cap.id)?.at_least(cap);
         Some(if cap.written.is_some() { value } else { value.min(1) })
     }
 
@@ -193,6 +194,9 @@ impl<'a> Case<'a> {
             Obstacle::Share => format!("its category is over its share, so it bids on {}", drawn(share)),
             Obstacle::Cap => self.reached_caps(subject),
             Obstacle::Rank => self.rank(subject, setback),
+            Obstacle::Store if self.rehearsal.fallback == Some(Cause::StoreFull) => {
+                "the store has no room to count the bid; see `max_local_counts`".into()
+            }
             Obstacle::Store => "it needs an answer from the store, and got none".into(),
         }
     }
@@ -229,6 +233,10 @@ impl<'a> Case<'a> {
         let rivals = bids.filter(|(rival, _)| rival.tenant == policy.tenant);
         let rivals = Vec::from_iter(rivals.map(|(rival, value)| format!("{} ({value})", quoted(&rival.name))));
         let (seats, value) = (policy.seats.unwrap_or_default(), setback.value(self.plan));
-        format!("`max_strategies_per_reply` is {seats}, and its value of {value} ranks after {}", rivals.join(", "))
+        let why = match setback.is_fallback {
+            true => "it got no answer from the store, so it ranks".into(),
+            false => format!("by its value of {value}, and then by name, it ranks"),
+        };
+        format!("`max_strategies_per_reply` is {seats}, and {why} after {}", rivals.join(", "))
     }
 }

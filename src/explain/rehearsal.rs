@@ -2,7 +2,7 @@
 
 use super::Scope;
 use crate::{
-    decide::{ChannelPlan, Claim, Conditions, Decision, Passage, Paused, Query, Scratch, Standing, Windows},
+    decide::{ChannelPlan, Conditions, Decision, Passage, Paused, Query, Scratch, Standing, Windows},
     edge::Snapshot,
     store::{Cause, Store},
 };
@@ -67,13 +67,12 @@ fn count(
     store: &Store,
     windows: &Windows,
 ) -> Result<(), Cause> {
-    let reading = |decision: &Decision| decision.claim(plan, query, windows).map(|it| Claim { read_only: true, ..it });
-    let Some(mut claim) = reading(decision) else { return Ok(()) };
+    let Some(mut claim) = decision.claim(plan, query, windows) else { return Ok(()) };
     store.allow_for_fallback_bids(&mut claim);
     store.peek_at_counts(&claim).map(|before| decision.settle(&claim, &before, windows)).inspect_err(|_| {
         decision.fall_back(plan);
-        if let Some(mut claim) = reading(decision)
-            && let Some(before) = store.claim_as_a_fallback(&mut claim)
+        if let Some(claim) = decision.claim(plan, query, windows).map(|claim| store.as_a_fallback(claim))
+            && let Some(before) = store.local.peek(&claim)
         {
             decision.settle(&claim, &before, windows);
         }

@@ -12,7 +12,7 @@ impl fmt::Display for Explanation {
         let outcome = Outcome::NAMES[self.outcome as usize].replace('_', " ");
         writeln!(f, "{}, os {}: {outcome}", self.channel, self.os.name())?;
         self.notes.iter().try_for_each(|note| writeln!(f, "{}", one_line(note)))?;
-        writeln!(f, "\nids{}", if self.ids.is_empty() { ": none" } else { "" })?;
+        writeln!(f, "\nids{}", if self.ids.is_empty() { ": none" } else { ", each as its MD5" })?;
         self.ids.iter().try_for_each(|id| writeln!(f, "  {id}"))?;
         writeln!(f, "\nstrategies{}", if self.strategies.is_empty() { ": none" } else { "" })?;
         for strategy in &self.strategies {

@@ -1,5 +1,6 @@
 //! The interaction log: one line of JSON for each sampled request. docs/formats.md describes it.
 
+mod log_file;
 mod reader;
 
 use std::collections::BTreeMap;
@@ -11,7 +12,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
 use crate::{
     config::Price,
-    decide::{Edition, Obstacle, Outcome, Standing},
+    decide::{Edition, Obstacle, Outcome, Pause, Standing},
 };
 
 pub const VERSION: u32 = 1;
@@ -33,6 +34,9 @@ pub struct Interaction {
     pub fallback: Option<String>,
     /// By tenant.
     pub policies: BTreeMap<String, Edition>,
+    /// Of those tenants and their strategies.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pauses: Vec<Pause>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_channel_paused: bool,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -80,6 +84,8 @@ pub struct LoggedCount {
     /// In hex, since many readers of JSON lose the low bits of a number this large.
     pub id: String,
     pub value: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub may_be_more: bool,
     pub is_added_to: bool,
 }
 

@@ -41,6 +41,7 @@ impl Counts {
             };
             let (parts, value) = (self.0.entry(count.key(device)).or_default(), i64::from(logged.value));
             match count.span {
+                Span::Window(..) if logged.may_be_more => parts.outside = parts.outside.max(value - parts.logged),
                 Span::Window(..) => {
                     (parts.outside, parts.logged) = (value - parts.logged, parts.logged + i64::from(logged.is_added_to))
                 }

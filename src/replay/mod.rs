@@ -1,24 +1,20 @@
 //! Decides logged requests anew under two policies of one tenant, with no store. docs/replay.md says what it assumes.
 
 mod counts;
+mod memory;
 mod report;
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::{Result, anyhow};
 use counts::Counts;
+use memory::Memory;
 pub use report::{Changes, LeftOut, Report};
 
 use crate::{
     audience::{Columns, Table, index::Index},
     config::{Policy, Price, Regions, Settings},
-    decide::{
-        ChannelPlan, Conditions, Decision, Lookup, Obstacle, Outcome, Pacing, Paused, Plan, Query, Scratch, Sharing,
-        Steer, Windows,
-    },
+    decide::{Conditions, Decision, Outcome, Plan, Query, Scratch, Standing, Windows},
     interactions::Interaction,
     media,
 };
@@ -31,23 +27,30 @@ pub struct Replay<'a> {
     tenant: &'a str,
     /// In force, and the candidate.
     plans: [Plan; 2],
+    new_ids: Vec<NewId>,
     counts: Counts,
-    /// By strategy, the latest that the log has given.
-    steers: HashMap<String, Steer>,
+    memory: Memory,
     windows: Windows,
     scratch: Scratch,
     pub report: Report,
 }
 
+/// An id that only the candidate has, and that a medium which names strategies cannot have asked about.
+struct NewId {
+    channel: usize,
+    key: i64,
+    /// It is asked about wherever the id that it replaces was, or else always.
+    replaces: Option<i64>,
+}
+
 /// One logged request, as one of the two plans sees it.
 struct Run<'a> {
     side: usize,
-    whole_plan: &'a Plan,
     channel: usize,
-    tenant: &'a str,
-    line: &'a Interaction,
+    standing: Standing,
     query: &'a Query,
     windows: &'a Windows,
+    memory: &'a Memory,
 }
 
 impl<'a> Replay<'a> {
@@ -66,8 +69,9 @@ impl<'a> Replay<'a> {
             policies.map(|policy| Plan::new(&settings.channels, &[policy], table.clone(), regions.clone(), true));
         Ok(Self {
             report: Report::new(policies, plans[0].editions[&**tenant].clone(), examples),
+            new_ids: new_ids(policies),
             counts: Counts::default(),
-            steers: HashMap::new(),
+            memory: Memory::default(),
             windows: Windows::new(settings.timezone.clone()),
             scratch: Scratch::default(),
             settings,
@@ -79,28 +83,29 @@ impl<'a> Replay<'a> {
     /// Lines must come in order of time, or nearly.
     pub fn take(&mut self, line: &Interaction) -> Result<()> {
         self.report.note_line(line, line.policies.get(self.tenant));
-        let (channel, query) = match self.read(line) {
+        let (channel, mut query) = match self.read(line) {
             Ok(read) => read,
             Err(why) => {
                 *self.report.left_out.entry(why).or_default() += 1;
                 return Ok(());
             }
         };
-        let (tenant, windows) = (self.tenant, self.windows.move_to_ms(line.time.as_millisecond()));
-        for logged in line.steers.iter().filter(|it| it.tenant == tenant) {
-            let (pace, share) =
-                (Pacing { rate: logged.pace, ..Pacing::FREE }, Sharing { rate: logged.share, boost: logged.boost });
-            self.steers.insert(logged.strategy.clone(), Steer { as_of: 0, pace, share });
+        if let Some(asked) = &mut query.asked {
+            let is_asked = |id: &&NewId| id.channel == channel && id.replaces.is_none_or(|old| asked.contains(&old));
+            let more = Vec::from_iter(self.new_ids.iter().filter(is_asked).map(|id| id.key));
+            asked.extend(more);
         }
-        let plans = self.plans.each_ref().map(|plan| &plan.channels[channel]);
-        self.counts.learn(line, plans, &query, windows)?;
+        self.report.note_edition(line.policies.get(self.tenant));
+        let (query, windows) = (&query, self.windows.move_to_ms(line.time.as_millisecond()));
+        self.memory.learn(line, self.tenant, query)?;
+        self.counts.learn(line, self.plans.each_ref().map(|plan| &plan.channels[channel]), query, windows)?;
         let mut has_assumed = false;
         let [in_force, candidate] = [0, 1].map(|side| {
-            let run = Run { side, whole_plan: &self.plans[side], channel, tenant, line, query: &query, windows };
-            run.bids(&self.steers, &mut self.counts, &mut self.scratch, &mut has_assumed)
+            let run = Run { side, channel, standing: line.standing, query, windows, memory: &self.memory };
+            run.bids(&self.plans[side], &mut self.counts, &mut self.scratch, &mut has_assumed)
         });
-        let logged = line.bids.iter().filter(|bid| bid.tenant == tenant).map(|bid| (&*bid.strategy, bid.price));
-        self.report.note_decisions(line, &query, [&logged.collect(), &in_force, &candidate], has_assumed);
+        let logged = line.bids.iter().filter(|bid| bid.tenant == self.tenant).map(|bid| (&*bid.strategy, bid.price));
+        self.report.note_decisions(line, query, [&logged.collect(), &in_force, &candidate], has_assumed);
         Ok(())
     }
 
@@ -117,52 +122,43 @@ impl<'a> Replay<'a> {
     }
 }
 
-impl<'a> Run<'a> {
-    fn plan(&self) -> &'a ChannelPlan {
-        &self.whole_plan.channels[self.channel]
-    }
+fn new_ids(policies: [&Policy; 2]) -> Vec<NewId> {
+    let [old, new] = policies.map(|policy| {
+        let ids = policy.strategies.iter().flat_map(|strategy| strategy.ids.iter().map(move |id| (strategy, id)));
+        BTreeMap::from_iter(ids.map(|(strategy, id)| ((&strategy.name, id.channel), id.id.key())))
+    });
+    let is_new = |channel: usize, key: i64| !old.iter().any(|(place, old)| place.1 == channel && *old == key);
+    let added = new.into_iter().filter(|&((_, channel), key)| is_new(channel, key));
+    added.map(|(place, key)| NewId { channel: place.1, key, replaces: old.get(&place).copied() }).collect()
+}
 
-    fn bids(
+impl Run<'_> {
+    fn bids<'a>(
         &self,
-        steers: &HashMap<String, Steer>,
+        whole: &'a Plan,
         counts: &mut Counts,
         scratch: &mut Scratch,
         has_assumed: &mut bool,
     ) -> Bids<'a> {
-        let (&Self { query, windows, line, .. }, plan, paused) = (self, self.plan(), self.paused());
-        let steer = |name: &String| Steer { as_of: windows.now(), ..steers.get(name).copied().unwrap_or_default() };
-        let steers = Vec::from_iter(self.whole_plan.flows().map(|(strategy, _)| steer(&strategy.name)));
-        let conditions = Conditions { paused: &paused, steers: &steers, windows, standing: line.standing };
-        let mut decision = Decision::from_memory(self.whole_plan, self.channel, conditions, query, scratch);
+        let (&Self { side, channel, standing, query, windows, memory }, plan) = (self, &whole.channels[self.channel]);
+        let (paused, steers) = (memory.paused(plan), memory.steers(whole, windows));
+        let conditions = Conditions { paused: &paused, steers: &steers, windows, standing };
+        let mut decision = Decision::from_memory(whole, channel, conditions, query, scratch);
         // As a worker does, so that no fact is assumed which it had no need to look up.
         if let Some(device) = query.ids.counted() {
-            decision.refuse_reached(plan, windows, |count| counts.value(self.side, device, count) >= count.limit);
+            decision.refuse_reached(plan, windows, |count| counts.value(side, device, count) >= count.limit);
         }
         for lookup in decision.lookups(plan, query) {
-            decision.learn(&lookup, &self.facts(&lookup, has_assumed));
+            let facts = lookup.audiences.iter().map(|&(_, audience)| memory.is_member(query, audience));
+            let answers =
+                facts.inspect(|fact| *has_assumed |= fact.is_none()).map(|fact| u32::from(fact == Some(true)));
+            decision.learn(&lookup, &Vec::from_iter(answers));
         }
         decision.close_facts(plan, query);
         if let Some(claim) = decision.claim(plan, query, windows) {
-            decision.settle(&claim, &counts.claim(self.side, &claim), windows);
+            decision.settle(&claim, &counts.claim(side, &claim), windows);
         }
         let bids = decision.verdict(plan, &paused, query).bids;
         bids.iter().map(|bid| (&*plan.strategies[bid.strategy].name, bid.price)).collect()
-    }
-
-    fn paused(&self) -> Paused {
-        let pauses = self.line.stopped.iter().filter(|it| it.by == Obstacle::Paused && it.tenant == self.tenant);
-        let strategies =
-            self.plan().strategies.iter().map(|strategy| pauses.clone().any(|it| it.strategy == strategy.name));
-        Paused { channel: false, strategies: strategies.collect() }
-    }
-
-    fn facts(&self, lookup: &Lookup, has_assumed: &mut bool) -> Vec<u32> {
-        let answer = |&(place, _): &(u32, u64)| {
-            let name = &self.plan().stored[place as usize].name;
-            let fact = self.line.facts.iter().find(|fact| fact.tenant == self.tenant && fact.audience == *name);
-            *has_assumed |= fact.is_none();
-            u32::from(fact.is_some_and(|fact| fact.is_member))
-        };
-        lookup.audiences.iter().map(answer).collect()
     }
 }

@@ -23,7 +23,7 @@ pub struct Report {
     pub with_assumed_facts: u64,
     /// Those to which the policy in force gives the bids that were logged.
     pub as_logged: u64,
-    /// Lines that were logged under another policy of the tenant's, and with other imported audiences.
+    /// Those that were logged under another policy of the tenant's, and with other imported audiences.
     pub under_another_policy: u64,
     pub with_other_audiences: u64,
     #[serde(skip)]
@@ -101,9 +101,13 @@ impl Report {
         self.span = Some((first.min(line.time), last.max(line.time)));
         if let Some(edition) = edition {
             self.is_last_under_another_policy = edition.stamp != self.in_force.stamp;
-            self.under_another_policy += u64::from(self.is_last_under_another_policy);
-            self.with_other_audiences += u64::from(edition.audiences_stamp != self.in_force.audiences_stamp);
         }
+    }
+
+    pub(super) fn note_edition(&mut self, edition: Option<&Edition>) {
+        self.under_another_policy += u64::from(edition.is_some_and(|it| it.stamp != self.in_force.stamp));
+        self.with_other_audiences +=
+            u64::from(edition.is_some_and(|it| it.audiences_stamp != self.in_force.audiences_stamp));
     }
 
     pub(super) fn note_decisions(&mut self, line: &Interaction, query: &Query, bids: [&Bids; 3], has_assumed: bool) {

@@ -75,12 +75,12 @@ impl Store {
         }
     }
 
-    pub fn claim_as_a_fallback(&self, claim: &mut Claim) -> Option<Counts> {
-        // Events go to Redis alone, so on the node the bids stand in for them.
+    /// Events go to Redis alone, so on the node the bids stand in for them.
+    pub fn as_a_fallback(&self, mut claim: Claim) -> Claim {
         if self.redis().is_some() {
             claim.counts.iter_mut().for_each(|count| count.is_only_checked = false);
         }
-        self.local.claim(claim)
+        claim
     }
 
     /// For an explanation. May block on Redis.
@@ -94,11 +94,13 @@ impl Store {
         }
     }
 
-    /// The same, for a claim that only reads.
+    /// The same for a claim, of which nothing is counted.
     pub fn peek_at_counts(&self, claim: &Claim) -> Result<Counts, Cause> {
         match self.redis() {
-            Some(cluster) => cluster.peek(vec![Ok(Question::Claim(claim.clone()))]).remove(0),
-            None => self.local.claim(claim).ok_or(Cause::StoreFull),
+            Some(cluster) => {
+                cluster.peek(vec![Ok(Question::Claim(Claim { read_only: true, ..claim.clone() }))]).remove(0)
+            }
+            None => self.local.peek(claim).ok_or(Cause::StoreFull),
         }
     }
 

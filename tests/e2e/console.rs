@@ -54,8 +54,8 @@ fn it_shows_live_figures_and_takes_names_for_text() {
     for call in ["impression?event=1", "impression?event=2", "click?event=1"] {
         assert_eq!(medium.track(&format!("tencent/{call}&key=k&strategy=s&oaid=d7")), 0);
     }
-    let row = format!("shop / {MARKUP} tencent 4 3 75.0% 1 33.3% 2 66.7% 2 100.0% 1 50.0%");
-    browser.wait_for_text("#funnel", &[&row, "shop / plain tencent 4 0 0.0%"]);
+    let row = format!("shop / {MARKUP} tencent 4 3 (75.0%) 1 (33.3%) 2 (66.7%) 2 (100.0%) 1 (50.0%)");
+    browser.wait_for_text("#funnel", &[&row, "shop / plain tencent 4 0 (0.0%)"]);
     browser.wait_for_text("#pace", &[MARKUP, "2 of 5,000"]);
     browser.wait_for_text("#shares", &[&format!("{MARKUP} 100.0% 50.0%")]);
     browser.wait_for_text("#shards", &[&format!("127.0.0.1:{} up", cluster[2].port)]);

@@ -16,7 +16,7 @@ const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 const POLICY: &str = "strategies.winback = { ids = { tencent = 'winback', bytedance = 10003 }, audience = 'lapsed' }";
 const POLICY_KEYS: [&str; 5] = ["strategies", "caps", "live", "partners", "experiments"];
 /// The request that the pages look for in the log.
-const REQUEST_ID: &str = "5f0c2e19";
+const REQUEST_ID: &str = "req-20261226-77";
 const VARIABLES: [(&str, &str); 8] = [
     ("TOKEN", "the-token-of-the-shop"),
     ("SHOP_TOKEN", "the-token-of-the-shop"),

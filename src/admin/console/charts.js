@@ -32,10 +32,10 @@ const OPERATORS_CHARTS = {
   },
   latency: { title: "Latency, ms", windowS: 5, lines: { p50: latencyMs(0.5), p99: latencyMs(0.99) } },
   budget: {
-    title: "Timeout budget used, %",
+    title: "Timeout budget used",
     windowS: 60,
     leastTop: 100,
-    lines: { "of the 2% that may take over 17 ms, in the last minute": budgetUsed },
+    lines: { "% of the late replies allowed, in the last minute": budgetUsed },
   },
 };
 

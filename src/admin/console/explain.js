@@ -14,27 +14,33 @@ function askToExplain(signal) {
   return callForJson("v1/explain", given, { signal });
 }
 
+function finding({ tenant, strategy, bids, decided_by, reason, audiences, caps, price }) {
+  const membership = ({ name, is_member }) => `${is_member === null ? "not looked up:" : is_member ? "in" : "not in"} ${name}`;
+  const details = [
+    ...Object.entries(price ?? {}).map((pair) => pair.join(" ")),
+    ...caps.map(({ name, used, limit }) => `cap ${name}: ${used === null ? "not read" : `${used} of ${limit}`}`),
+    ...audiences.map(membership),
+  ];
+  const [name, verdict] = [element("b", "", ...tenantAnd(tenant, strategy)), bids ? "bids" : `skips: ${decided_by}`];
+  const heading = element("p", "", name, " ", tag(verdict, bids ? "good" : "quiet"));
+  return element("div", "finding", heading, element("p", "", ...withCode(reason)), element("small", "", details.join(" · ")));
+}
+
 function drawExplanation({ channel, outcome, notes, ids, strategies, reply, decoded_reply }) {
-  const lines = (texts) => texts.map((text) => element("div", "", text));
   const idRows = ids.map(({ kind, md5, dropped, is_counted, audiences }) => [
     kind,
     element("code", "", md5 ?? "–"),
     dropped ? tag(`dropped: ${dropped.replaceAll("_", " ")}`, "bad") : is_counted ? "used; caps count under it" : "used",
     audiences.join(", "),
   ]);
-  const strategyRows = strategies.toSorted((a, b) => b.bids - a.bids).map((it) => [
-    tenantAnd(it.tenant, it.strategy),
-    it.bids ? tag("bids", "good") : tag(`skips: ${it.decided_by}`, "quiet"),
-    withCode(it.reason),
-    lines(it.audiences.map(({ name, is_member }) => `${is_member === null ? "not looked up:" : is_member ? "in" : "not in"} ${name}`)),
-    lines(it.caps.map(({ name, used, limit }) => `${name}: ${used === null ? "not read" : `${used} of ${limit}`}`)),
-    lines(Object.entries(it.price ?? {}).map((pair) => pair.join(" "))),
-  ]);
+  const findings = strategies.toSorted((a, b) => b.bids - a.bids).slice(0, MOST_SHOWN).map(finding);
+  const rest = strategies.length - findings.length;
   $("explanation").replaceChildren(
     element("h2", "", `On ${channel}: ${outcome.replace("_", " ")}`),
     ...notes.map((note) => element("p", "third", ...withCode(note))),
     ...table(["id", "MD5", "", "in"], idRows, "The request has no id."),
-    ...table(["strategy", "", "because", "audiences", "caps", "price"], strategyRows, "There are no strategies."),
+    ...findings,
+    ...(rest > 0 ? [quiet(`${whole(rest)} more are not shown. \`rta-edge explain\` lists them all.`)] : []),
     element("p", "", "Reply: ", element("code", "", JSON.stringify(decoded_reply))),
     element("p", "quiet", "In Base64: ", element("code", "", reply)),
   );

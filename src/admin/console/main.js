@@ -14,8 +14,9 @@ function remember(scrape) {
   // Counters start again from zero in a new process.
   if (latest && Math.abs(startedAt(latest.scrape) - startedAt(scrape)) > 1) history = [];
   history = history.filter((moment) => moment.time >= time - SHOWN_S);
-  history.filter((moment) => moment.time < time - 65).forEach((moment) => (moment.scrape = moment.scrape.part(KEPT)));
   history.push({ time, scrape: scrape.part(KEPT_FOR_A_MINUTE), values: new Map() });
+  const needed = history.indexOf(momentBefore(history, history.length - 1, 60));
+  history.slice(0, needed).forEach((moment) => (moment.scrape = moment.scrape.part(KEPT)));
 }
 
 function draw() {

@@ -20,13 +20,13 @@ function drawFunnel(scrape, history) {
   const earlier = $("funnel-span").value === "minute" ? read(momentBefore(history, history.length - 1, 60).scrape) : new Map();
   const wanted = $("funnel-filter").value.trim().toLowerCase();
   const isShown = (it) => it.asked !== undefined && `${it.tenant} / ${it.strategy}`.toLowerCase().includes(wanted);
-  const records = onChannel([...read(scrape).values()]).filter(isShown).sort((a, b) => a.key.localeCompare(b.key));
+  const records = onChannel([...read(scrape).values()]).filter(isShown).sort((a, b) => a.key.localeCompare(b.key, "en", { numeric: true }));
   const rows = records.map((record) => {
     const count = (stage) => Math.max(0, record[stage] - (earlier.get(record.key)?.[stage] ?? 0));
     const cell = (stage) => {
       if (record[stage] === undefined) return element("span", "quiet", "not tracked");
       const part = count(stage) / count(WHOLES[stage]);
-      const share = Number.isFinite(part) ? [element("small", "", ` ${percent(part)}`)] : [];
+      const share = Number.isFinite(part) ? [element("small", "", ` (${percent(part)})`)] : [];
       return [whole(count(stage)), ...share, bar(count(stage) / count("asked"), stage === "capped" ? "third" : "first")];
     };
     const name = [...tenantAnd(record.tenant, record.strategy), ...(record.paused ? [" ", tag("paused", "bad")] : [])];
@@ -42,10 +42,10 @@ function drawPace(scrape) {
   const rows = [...records].map(({ tenant, strategy, goal, done, plan, pace }) => [
     tenantAnd(tenant, strategy),
     [`${whole(done)} of ${whole(goal)}`, bar(done / goal, "first", plan / goal)],
-    whole(plan),
+    plan >= goal ? "all of it" : whole(plan),
     percent(pace),
   ]);
-  show($("pace"), ...table(["strategy", "today, on all nodes", "planned by now", "may bid on"], rows, "No strategy has a goal."));
+  show($("pace"), ...table(["strategy", "today, on all nodes", "allowed by now", "may bid on"], rows, "No strategy has a goal."));
 }
 
 function drawShares(scrape) {

@@ -81,10 +81,7 @@ impl NodeStatus {
                 *other = format!("{start}: another tenant{}", rest.split_once('`').map_or("", |(_, end)| end));
             }
         }
-        self.paused.retain(|pause| match pause {
-            Pause::Strategy { tenant: its, .. } | Pause::Tenant { tenant: its } => its == tenant,
-            Pause::Channel { .. } => true,
-        });
+        self.paused.retain(|pause| pause.tenant().is_none_or(|its| its == tenant));
     }
 }
 

@@ -24,13 +24,14 @@ use crate::{
 };
 
 const REQUESTS: u32 = 120;
+const ROOM: usize = 100_000;
 
 fn take_log(node: &Shared) -> Vec<Interaction> {
     let file = node.settings.interaction_log.file.to_path_buf();
     node.interaction_log.write_out().unwrap();
     let mut reader = Reader::open(std::slice::from_ref(&file), None).unwrap();
     let lines = Vec::from_iter(std::iter::from_fn(|| reader.next().unwrap()));
-    assert_eq!(reader.warning(), None);
+    assert_eq!(reader.warnings().next(), None);
     fs::remove_file(file).unwrap();
     lines
 }
@@ -65,7 +66,8 @@ fn an_explanation_gives_the_reply_that_a_worker_then_gives_and_counts_nothing() 
     let (files, mut deciders) = (Files::new(), BTreeSet::new());
     for seed in seeds() {
         let policies = [0, 1].map(|tenant| files.policy(tenant, &mut Rng::with_seed(seed * 2 + tenant as u64)));
-        let (node, unexplained) = (files.node(policies.each_ref()), files.node(policies.each_ref()));
+        let [node, unexplained] =
+            [(); 2].map(|()| files.node(policies.each_ref(), if seed % 5 == 0 { 30 } else { ROOM }));
         let (mut windows, mut explanations) = (Windows::new(files.settings.timezone.clone()), Vec::new());
         play(&node, seed, false, |channel, body, now_ms| {
             let (snapshot, windows) = (&*node.snapshot.load_full(), windows.move_to_ms(now_ms));
@@ -73,8 +75,12 @@ fn an_explanation_gives_the_reply_that_a_worker_then_gives_and_counts_nothing() 
             let [all, alone] = [Scope::All, Scope::TenantAlone("b")]
                 .map(|scope| Explanation::new(&scene, &policies.each_ref(), body, scope).unwrap());
             let own = all.strategies.iter().filter(|it| it.tenant == "b");
+            // In a full store, one tenant's bid can cost another's its room.
             assert!(
-                own.map(|it| (&it.reason, it.price)).eq(alone.strategies.iter().map(|it| (&it.reason, it.price))),
+                seed % 5 == 0
+                    || own
+                        .map(|it| (&it.reason, it.price))
+                        .eq(alone.strategies.iter().map(|it| (&it.reason, it.price))),
                 "seed {seed}"
             );
             // A new worker remembers no reached cap, which could change the cache time.
@@ -97,7 +103,8 @@ fn an_explanation_gives_the_reply_that_a_worker_then_gives_and_counts_nothing() 
             }
         }
     }
-    let all = "arm audience cap disabled hot hours ids os pace paused rank region request share unasked unregistered";
+    let all =
+        "arm audience cap disabled hot hours ids os pace paused rank region request share store unasked unregistered";
     assert_eq!(Vec::from_iter(deciders).join(" "), all);
 }
 
@@ -106,7 +113,7 @@ fn the_funnel_counts_what_the_log_shows() {
     let files = Files::new();
     for seed in seeds() {
         let policies = [0, 1].map(|tenant| files.policy(tenant, &mut Rng::with_seed(seed)));
-        let node = files.node(policies.each_ref());
+        let node = files.node(policies.each_ref(), ROOM);
         let (log, snapshot) = (log_of(&node, seed, false), node.snapshot.load_full());
         for (plan, funnel) in snapshot.plan.channels.iter().zip(snapshot.funnels.iter()) {
             let lines = || log.iter().filter(|line| line.channel == plan.channel.name);
@@ -142,7 +149,7 @@ fn replaying_the_policy_in_force_gives_the_logged_bids_even_if_the_log_has_holes
     for seed in seeds() {
         let mut random = Rng::with_seed(seed);
         let policies = [0, 1].map(|tenant| files.policy(tenant, &mut random));
-        let mut log = log_of(&files.node(policies.each_ref()), seed, false);
+        let mut log = log_of(&files.node(policies.each_ref(), ROOM), seed, false);
         // As when other nodes took those requests.
         log.retain(|_| seed % 2 == 0 || random.bool());
         let report = replay(&files, [&policies[0]; 2], &log);
@@ -160,7 +167,7 @@ fn a_replay_finds_the_bids_that_a_node_with_the_candidate_really_makes() {
     for seed in seeds() {
         let mut random = Rng::with_seed(seed);
         let [old, new, other] = [0, 0, 1].map(|tenant| files.policy(tenant, &mut random));
-        let [mut log, wanted] = [&old, &new].map(|policy| log_of(&files.node([policy, &other]), seed, true));
+        let [mut log, wanted] = [&old, &new].map(|policy| log_of(&files.node([policy, &other], ROOM), seed, true));
         // So that no fact has to be assumed.
         log.iter_mut().zip(&wanted).for_each(|(line, wanted)| line.facts.extend(wanted.facts.iter().cloned()));
         let report = replay(&files, [&old, &new], &log);

@@ -112,7 +112,8 @@ impl Files {
         Policy::load(TENANTS[tenant], &proposal, &self.settings, index, &self.regions, &Vec::new).unwrap()
     }
 
-    pub fn node(&self, policies: [&Policy; 2]) -> Arc<Shared> {
+    /// `room` is the most counts that its store holds.
+    pub fn node(&self, policies: [&Policy; 2], room: usize) -> Arc<Shared> {
         let columns = [0, 1].map(|it| Columns::new(TENANTS[it], &self.indexes[it], policies[it].audiences_in_use()));
         let table = Table::build(&Vec::from_iter(columns.iter().zip(&self.indexes)), None).unwrap();
         let plan = Plan::new(&self.settings.channels, &policies, table, self.regions.clone(), true);
@@ -123,7 +124,7 @@ impl Files {
             .flat_map(|tenant| members(2).map(|it| live_member(audience_id(tenant, "n2"), fingerprint(it))));
         embedded.live.add(&Vec::from_iter(live), 4_000_000_000_000, 0).unwrap();
         let store = Store {
-            local: LocalCounts::new(100_000, false),
+            local: LocalCounts::new(room, false),
             count_versions: Versions::new().into(),
             live_versions: Versions::new(),
             tracker: Default::default(),

@@ -24,6 +24,15 @@ impl LocalCounts {
     /// Checks and counts in one step. `None`, with nothing counted, if there is no room for a new count or the
     /// table is sealed.
     pub fn claim(&self, claim: &Claim) -> Option<Counts> {
+        self.check(claim, true)
+    }
+
+    /// What `claim` would return.
+    pub fn peek(&self, claim: &Claim) -> Option<Counts> {
+        self.check(claim, false)
+    }
+
+    fn check(&self, claim: &Claim, counts_it: bool) -> Option<Counts> {
         let mut shard = self.table.shard_of(claim.device);
         let before: Counts = claim.counts.iter().map(|count| value(&shard, claim.device, count)).collect();
         let additions = claim.additions(&before);
@@ -32,7 +41,7 @@ impl LocalCounts {
         if (new > 0 && shard.len() + new > self.shard_entries) || self.table.is_sealed() {
             return None;
         }
-        for (count, before) in added() {
+        for (count, before) in added().filter(|_| counts_it) {
             let key = count.key(claim.device);
             shard.set(match count.span {
                 Span::Window(_, window) => Entry { key, value: before + 1, expires: (window.end + GRACE_S) as u32 },

@@ -44,6 +44,10 @@ fn it_gives_the_next_reply_byte_for_byte_and_counts_nothing(setup: &Setup) {
         &text,
         &["in shop/lapsed, shop/vip", "caps: daily 2 of 2", "price: weight 2", r#""out_target_id":["winback"]"#],
     );
+    assert_mentions(
+        &node.run_ok(&["explain", "tencent", &format!("oaid={}", md5("vip"))]).stdout,
+        &["If it is an MD5 already"],
+    );
     let funnel = ["asked", "matched", "capped", "bids"].map(|it| node.metric(&format!("rta_{it}_total"), &["offer"]));
     assert_eq!(funnel, [14, 6, 2, 4]);
 }

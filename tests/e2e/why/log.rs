@@ -56,6 +56,12 @@ fn it_is_off_unless_set_and_takes_all_or_none_of_a_devices_requests_on_any_node(
 }
 
 #[test]
+fn a_file_that_cannot_be_made_draws_a_warning_before_any_request() {
+    let node = shop(&Setup::default(), &format!("{}\nfile = 'rta-edge.toml/logs/log'", logging(1.0)));
+    assert_mentions(&node.run_ok(&["check"]).stderr, &["cannot write", "rta-edge.toml/logs/log"]);
+}
+
+#[test]
 fn a_full_disk_drops_lines_and_counts_them() {
     let node = shop(&Setup::default(), &format!("{}\nfile = '/dev/full'", logging(1.0))).started();
     assert_eq!(node.connect().count_bids("plain", "winback", 50), 50);
@@ -110,7 +116,7 @@ fn a_damaged_line_is_named_and_another_kind_of_file_or_a_later_format_is_refused
     node.write("torn", format!("\u{feff}{}\r\n\r\n{line}\r\n{}", &line[9..], &line[..150]));
     let ran = node.run_ok(&["logged", "sample-4", "torn"]);
     assert_mentions(&ran.stdout, &[r#""oaid_md5sum": "93cbe292a201f0c9c64cb6b8b33d7676""#, r#""by": "cap""#]);
-    assert_mentions(&ran.stderr, &["2 unreadable lines", "torn:1", "torn:4"]);
+    assert_mentions(&ran.stderr, &["unreadable lines left out: 2", "torn:1", "torn:4"]);
     node.write("later", line.replace(r#""version":1"#, r#""version":2"#));
     node.write("long", "x".repeat((16 << 20) + 1));
     node.write("cut.gz", b"\x1f\x8b\x08\x00");

@@ -25,10 +25,7 @@ fn the_policy_in_force_shows_no_change_and_a_candidate_shows_each_kind(setup: &S
     let node = after_traffic(setup);
     for against in ["policy", "log"] {
         let text = node.run_ok(&["replay", "--tenant", "shop", "tenants/shop.toml", "--against", against]).stdout;
-        assert_mentions(
-            &text,
-            &["No change.", "for 13 of the 13 requests", "Left out: 1 pings", "was not (0 requests)"],
-        );
+        assert_mentions(&text, &["No change.", "for 13 of the 13 requests", "invalid requests: 1.", "outside it: 0."]);
     }
     let candidate =
         POLICY.replace("limit = 2", "limit = 4").replace("(blocked or bought)", "bought").replace("2.0", "3.0");
@@ -54,10 +51,17 @@ fn a_file_that_was_edited_in_place_is_compared_with_the_log_and_new_audiences_ar
     let node = after_traffic(&Setup::default());
     node.import("shop", "vip", ["vip", "plain"]);
     let text = node.run_ok(&["replay", "--tenant", "shop", "tenants/shop.toml"]).stdout;
-    assert_mentions(&text, &["No change.", "for 10 of the 13", "14 were logged under other imported audiences"]);
+    assert_mentions(&text, &["No change.", "for 10 of the 13", "other imported audiences: 13."]);
     node.write("tenants/shop.toml", POLICY.replace("limit = 2", "limit = 1"));
     let report = json_of(&node, "replay --tenant shop tenants/shop.toml --json");
     assert_eq!((&report["against"], figures(&report, "offer")), (&json!("log"), [2, 2, 1, 1, 0]));
+    node.write("copy.toml", POLICY.replace("limit = 2", "limit = 1").replace("\"offer\"", "\"ofer\""));
+    let ran = node.run_ok(&["replay", "--tenant", "shop", "copy.toml"]);
+    assert_mentions(&ran.stderr, &["edited and not reloaded"]);
+    assert!(
+        ran.stdout.contains("offer changes its id on tencent from `offer` to `ofer`")
+            && !ran.stdout.contains("No change")
+    );
 }
 
 #[test]
@@ -70,6 +74,48 @@ fn a_bad_candidate_or_an_empty_log_is_refused_with_its_cause() {
         &["replay", "--tenant", "shop", "tenants/shop.toml", "empty"],
         &["no request that can be replayed"],
     );
-    node.assert_fails(&["replay", "--tenant", "shop", "tenants/shop.toml", LOG, LOG], &["named twice"]);
     node.assert_fails(&["replay", "--tenant", "shpo", "tenants/shop.toml"], &["did you mean `shop`?"]);
+}
+
+#[test]
+fn a_copy_of_a_log_counts_once_and_one_that_is_joined_wrongly_or_cut_short_draws_a_warning() {
+    let node = after_traffic(&Setup::default());
+    let log = std::fs::read_to_string(node.path(LOG)).unwrap();
+    let replay = |file| node.run_ok(&["replay", "--tenant", "shop", "tenants/shop.toml", LOG, file]);
+    let mut packed = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+    std::io::Write::write_all(&mut packed, log.as_bytes()).unwrap();
+    let packed = packed.finish().unwrap();
+    node.write("copy.gz", &packed[..packed.len() - 4]);
+    let ran = replay("copy.gz");
+    assert_mentions(&(ran.stdout + &ran.stderr), &["on 13 requests", "taken once: 14", "cut short"]);
+    node.write("joined", log.replace(r#""time":"2"#, r#""time":"3"#) + &log);
+    assert_mentions(&replay("joined").stderr, &["joined:15: time goes backwards"]);
+}
+
+#[test]
+fn a_replay_remembers_what_a_worker_had_no_need_to_read_again() {
+    let policy = |limit: u32, audience: &str| {
+        format!(
+            "live.cart.expires = '1h'\ncaps.daily = {{ count = 'bid', limit = {limit}, per = 'day' }}\n\
+             strategies.s = {{ ids.bytedance = 1, audience = 'cart', caps = ['daily'] }}\n\
+             strategies.paused = {{ ids.bytedance = 2, audience = '{audience}' }}\n"
+        )
+    };
+    let mut node = shop(&Setup { server: "workers = 1".into(), ..Setup::default() }, &logging(1.0));
+    node.write("tenants/shop.toml", policy(5, "vip"));
+    node = node.started();
+    node.write_live("shop", "cart/add", ["plain"]);
+    node.run_ok(&["pause", "--tenant", "shop", "--strategy", "paused"]);
+    for limit in [5, 2] {
+        node.write("tenants/shop.toml", policy(limit, "vip"));
+        node.run_ok(&["reload"]);
+        (0..5).for_each(|_| drop(node.connect().bytedance("plain", &[1, 2])));
+    }
+    node.stop(Signal::TERM);
+    for limit in [3, 8] {
+        node.write("candidate.toml", policy(limit, "lapsed") + "strategies.new.ids.bytedance = 3");
+        let report = json_of(&node, "replay --tenant shop candidate.toml --json");
+        let wanted = [[2, limit.into(), u64::from(limit) - 2, 0, 0], [0; 5], [0, 10, 10, 0, 0]];
+        assert_eq!(["s", "paused", "new"].map(|name| figures(&report, name)), wanted);
+    }
 }
