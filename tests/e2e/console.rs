@@ -88,10 +88,25 @@ fn late_replies_show_in_the_timeout_budget() {
     let node = shop(&Setup { channels: "deadline = '30ms'".into(), ..redis.setup() }, "").started();
     let browser = open(&node);
     browser.wait_for_text("#state", &["live"]);
-    redis.process.signal(Signal::STOP);
-    node.connect().tencent("d7");
-    // All of the requests, where 2% are allowed.
-    browser.wait_for_text("#budget .figure", &["5,000"]);
+    let on_time = || node.metric("rta_request_duration_seconds_bucket", &[r#"le="0.017""#]);
+    let mut requests = 0;
+    // The server may notice the silence first, and then answers at once.
+    wait_for("a late reply", || {
+        redis.process.signal(Signal::STOP);
+        node.connect().tencent(&format!("d{}", requests + 7));
+        redis.process.signal(Signal::CONT);
+        requests += 1;
+        on_time() < requests
+    });
+    // One of them was late, where 2% are allowed.
+    let wanted = 100.0 / requests as f64 / 0.02;
+    wait_for("the figure", || {
+        browser
+            .text("#budget .figure")
+            .replace(',', "")
+            .parse()
+            .is_ok_and(|shown: f64| (shown / wanted - 1.0).abs() < 0.01)
+    });
 }
 
 #[test]
