@@ -118,7 +118,7 @@ fn check(input: &[u8], scratch: &Path) -> bool {
         let (paths, mut report) = ([path.clone()], Report::default());
         let incoming = match options.tags {
             Some(_) => import::from_tags(&paths, &options, &mut report),
-            None => import::from_files("a", &paths, None, &options, &mut report),
+            None => import::from_files("a", &paths, import::Allowance::new(None), &options, &mut report),
         };
         outcome(incoming, &report)
     };

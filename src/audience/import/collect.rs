@@ -7,31 +7,31 @@ use rayon::slice::ParallelSliceMut;
 use roaring::RoaringBitmap;
 
 use super::{
-    Options, Report, files, manifest, memberships::Memberships, progress, read, rows::Rows, stream, tags::Tags,
+    Allowance, Options, Report, files, manifest, memberships::Memberships, progress, read, rows::Rows, stream,
+    tags::Tags,
 };
 use crate::{audience::index::Incoming, limits};
 
-/// One audience. `quota` keeps a file of far too many distinct ids from taking the machine's memory.
+/// One audience.
 pub fn from_files(
     name: &str,
     paths: &[PathBuf],
-    quota: Option<u64>,
+    mut allowance: Allowance,
     options: &Options,
     report: &mut Report,
 ) -> Result<Incoming> {
-    let (mut keys, quota) = (Vec::new(), quota.unwrap_or(limits::IDS));
+    let drop_repeats = |keys: &mut Vec<_>| {
+        keys.par_sort_unstable();
+        keys.dedup();
+        keys.len() as u64
+    };
+    let mut keys = Vec::new();
     stream(paths, options, report, |id| {
-        if keys.len() as u64 > quota.saturating_mul(2).max(1 << 16) {
-            keys.par_sort_unstable();
-            keys.dedup();
-            ensure!(keys.len() as u64 <= quota, "there are more distinct ids than the quota max_ids, which is {quota}");
-        }
+        allowance.spend(|| Ok(drop_repeats(&mut keys)))?;
         check_room(keys.len() as u64).map(|()| keys.push(id.key()))
     })?;
     let _sorting = progress::working("sorting");
-    keys.par_sort_unstable();
-    keys.dedup();
-    report.duplicates = Some(report.ids - keys.len() as u64);
+    report.duplicates = Some(report.ids - drop_repeats(&mut keys));
     Ok(Incoming::single(name, keys))
 }
 

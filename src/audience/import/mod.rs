@@ -3,6 +3,7 @@
 //! `files` and `unpack` turn paths into streams of bytes; `lines` turns those into lines; `table`, `json` and
 //! `package` find the ids in them; `rows` counts what they find and hands it on; `collect` gathers it for the index.
 
+mod allowance;
 mod cell;
 mod collect;
 mod columns;
@@ -24,6 +25,7 @@ mod unpack;
 
 use std::{io::Read, path::PathBuf};
 
+pub use allowance::Allowance;
 use anyhow::{Result, bail, ensure};
 pub use cell::Cell;
 pub use collect::{from_files, from_manifest, from_tags};

@@ -6,7 +6,7 @@ use super::{remote, tenant::size_check};
 use crate::{
     audience::{
         check_audience_name,
-        import::{self, Column, Mapping, Options, Report, progress},
+        import::{self, Allowance, Column, Mapping, Options, Report, progress},
         index::{self, Change, Incoming, Mode, Update},
     },
     cli::{note, say},
@@ -78,7 +78,7 @@ impl Import {
             (None, Some(_)) => import::from_tags(&self.name_and_files, &self.options(), report),
             (None, None) => {
                 let (name, files) = self.name_and_files()?;
-                import::from_files(name, files, quota, &self.options(), report)
+                import::from_files(name, files, Allowance::new(quota), &self.options(), report)
             }
         }
     }

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use super::{import::Import, tenant::size_check};
 use crate::{
     audience::{
-        import::{self, Options, Report, progress},
+        import::{self, Allowance, Options, Report, progress},
         index::{self, Change, Index},
     },
     config::Settings,
@@ -40,7 +40,11 @@ pub fn import(
     let loader = Loader::begin(&client.cluster, tenant, name, rate)?;
 
     let mut ids = Spill::new(&settings.data_dir).with_context(|| settings.data_dir.display().to_string())?;
-    import::stream(files, options, report, |digest| ids.add(digest.fingerprint()))?;
+    let mut allowance = Allowance::new(settings.access.quotas(tenant).max_ids);
+    import::stream(files, options, report, |digest| {
+        allowance.spend(|| ids.drop_repeats().context("cannot sort the ids in data_dir"))?;
+        ids.add(digest.fingerprint())
+    })?;
     let bar = progress::loading();
     let (change, distinct) = loader.import(ids, arguments.mode, arguments.force, &check_size, |written, all| {
         bar.set_length(all);

@@ -14,8 +14,13 @@ fn ids_in_memory_and_in_redis_and_strategies_are_bounded_together() {
     assert_eq!([upload("a", "", 0..60).0, upload("b", "", 10..70).0, upload("r", "remote=true", 0..30).0], [200; 3]);
     assert_refused(upload("a", "mode=add", 70..71), 422, "would have 101 ids");
     assert_refused(upload("r", "remote=true", 0..31), 422, "its quota max_ids is 100");
-    assert_refused(upload("a", "", 0..70_000), 422, "more distinct ids than the quota max_ids");
-    assert_eq!(node.api(SHOP, "POST /v1/tenants/shop/audiences/b/import", ids(10..70).repeat(1200)).0, 200);
+    for (name, query, held) in [("b", "", 10..70), ("r", "remote=true", 0..30)] {
+        assert_refused(upload(name, query, 0..70_000), 422, "more distinct ids than the quota max_ids");
+        // All but one come only at the start, so they must outlast the dropping of repeats.
+        let repeats = ids(held.clone()) + &ids(held.start..held.start + 1).repeat(70_000);
+        let (status, said) = node.api(SHOP, &format!("POST /v1/tenants/shop/audiences/{name}/import?{query}"), repeats);
+        assert!(status == 200 && said.to_string().contains(&format!("now has {} ids", held.len())), "{said}");
+    }
     assert_eq!(upload("a", "", 10..70).0, 200, "what is kept for a rollback does not count");
     node.write("two.txt", ids(0..2));
     node.assert_fails(&["audience", "import", "--tenant", "rival", "a", "two.txt"], &["max_ids is 1"]);

@@ -41,6 +41,19 @@ impl Spill {
         written.with_context(|| format!("cannot keep the ids in {}", self.folder.display()))
     }
 
+    /// Returns how many ids are left.
+    pub fn drop_repeats(&mut self) -> io::Result<u64> {
+        let mut len = 0;
+        for range in &mut self.ranges {
+            let old = std::mem::replace(range, BufWriter::new(tempfile::tempfile_in(&self.folder)?));
+            for fingerprint in sorted(read(old)?) {
+                range.write_all(&fingerprint.to_le_bytes())?;
+                len += 1;
+            }
+        }
+        Ok(len)
+    }
+
     /// Applies these ids to the old ones. Also returns how many of these were distinct.
     pub(super) fn apply_to(self, old: Self, mode: Mode) -> io::Result<(Sorted, u64)> {
         let (mut out, mut len, mut distinct) = (BufWriter::new(tempfile::tempfile_in(&self.folder)?), 0, 0);
