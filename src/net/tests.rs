@@ -161,3 +161,27 @@ fn the_kernel_tells_how_long_bytes_have_waited() {
     let waited = sockets.time_since_arrival(key);
     assert!(waited >= Duration::from_millis(50) && waited <= sent.elapsed() + Duration::from_millis(20), "{waited:?}");
 }
+
+#[test]
+fn rounds_do_not_grow_under_a_backlog() {
+    for mut sockets in both_drivers() {
+        let mut peers = Vec::from_iter((0..240).map(|_| pair(&mut sockets).1));
+        let (mut events, mut sizes) = (Vec::new(), Vec::new());
+        sockets.wait(Duration::ZERO, false, &mut events).unwrap();
+        peers.iter_mut().for_each(|peer| peer.write_all(b"?").unwrap());
+        for _ in 0..8 {
+            sockets.wait(Duration::from_millis(100), true, &mut events).unwrap();
+            let asking = Vec::from_iter(events.drain(..).filter_map(|event| match event {
+                Event::Received(key, _) => Some(key),
+                _ => None,
+            }));
+            for &key in &asking {
+                sockets.send(key, b"!".into());
+                peers[key].write_all(b"?").unwrap();
+            }
+            sizes.push(asking.len());
+        }
+        // The first has no sends before it.
+        assert!(sizes.iter().all(|size| (1..=sizes[1]).contains(size)), "{sizes:?}");
+    }
+}

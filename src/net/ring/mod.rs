@@ -25,6 +25,9 @@ const COMPLETIONS: u32 = 8192;
 /// A gathering wait ends at this many events, or after this long.
 const GATHERED_EVENTS: usize = 32;
 const GATHER_TIME: Duration = Duration::from_micros(250);
+/// Recent kernels do more receives in a call the more events it awaits. Under a backlog each round would be larger than
+/// the last, until it had used up the buffers and pushed its own sockets out of the processor's cache.
+const MOST_AWAITED_EVENTS: usize = 2 * GATHERED_EVENTS;
 
 /// The low bits of an operation's `user_data`. The rest are the socket's key, or the listener's number.
 const RECEIVE: u64 = 0;
@@ -167,7 +170,7 @@ impl Ring {
         let sends = std::mem::take(&mut self.new_sends);
         let (wanted, timeout) = match gather {
             _ if !self.to_arm.is_empty() || !self.unsubmitted.is_empty() => (1, Duration::ZERO),
-            true => (sends + GATHERED_EVENTS, timeout.min(GATHER_TIME)),
+            true => ((sends + GATHERED_EVENTS).min(MOST_AWAITED_EVENTS), timeout.min(GATHER_TIME)),
             false => (1, timeout),
         };
         tolerate(
