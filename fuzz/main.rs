@@ -24,7 +24,7 @@ mod http;
 mod limits;
 #[path = "../src/media/mod.rs"]
 mod media;
-#[path = "../src/text.rs"]
+#[path = "../src/text/mod.rs"]
 mod text;
 
 mod input;

@@ -42,11 +42,11 @@ pub fn ids<T: Ord>(body: impl Read, query: &str, keep: impl Fn(Digest) -> T) -> 
         for line in line.map_err(bad_request)?.split('\r') {
             number += 1;
             match Cell::read(line, id_type) {
-                Cell::Id(digest) => ids.push(keep(digest)),
+                Cell::Id(digest) | Cell::Odd(digest, _) => ids.push(keep(digest)),
                 Cell::Junk => junk += 1,
                 Cell::Blank | Cell::Heading => {}
                 Cell::Bad(cause) => {
-                    let cause = cause.replace("--id-type", "?id_type=");
+                    let cause = cause.to_string().replace("--id-type", "?id_type=");
                     return Err(bad_request(format!(
                         "line {number}: {} {cause}; nothing was written",
                         quoted(line.trim())

@@ -14,7 +14,7 @@ use crate::{
     clock::unix_now_ms,
     config::MediaId,
     control::Control,
-    device::{Digest, IdType, Os},
+    device::{GivenId, IdType, Os},
     explain::Scope,
     limits,
     media::{self, Call},
@@ -26,6 +26,7 @@ const PARAMETERS: [&str; 6] = ["channel", "tenant", "os", "ip", "experiment", "s
 /// `caller` is the tenant whose token it is, if any.
 pub fn of_ids(query: &str, caller: Option<String>, control: &Control) -> Result<Value, Refusal> {
     let (mut channel, mut tenant) = (None, None);
+    let mut notes = Vec::new();
     let mut call = Call { request_id: "explain".into(), unix_ms: unix_now_ms(), os: Os::Android, ..Call::default() };
     for (key, value) in url::form_urlencoded::parse(query.as_bytes()) {
         let value = value.trim();
@@ -40,7 +41,11 @@ pub fn of_ids(query: &str, caller: Option<String>, control: &Control) -> Result<
             "ip" => call.ip = Some(value.parse().map_err(|_| fault("an IPv4 or IPv6 address"))?),
             "experiment" => call.experiments.push(value.parse().map_err(|_| fault("a whole number"))?),
             "strategy" => call.strategies.push(MediaId::Text(value.into())),
-            _ if IdType::named(&key).is_some() => call.ids.push(IdType::with_id(&key, value).map_err(bad_request)?),
+            _ if let Some(id_type) = IdType::named(&key) => {
+                let id = GivenId::new(id_type, value);
+                notes.extend(id.check().map_err(bad_request)?);
+                call.ids.extend(id.into_sent());
+            }
             _ => {
                 return Err(bad_request(text::unknown(
                     "parameter",
@@ -66,13 +71,7 @@ pub fn of_ids(query: &str, caller: Option<String>, control: &Control) -> Result<
     let unsendable =
         || bad_request("the medium could not send this: it is past a request's limits, or an id has the wrong form");
     let mut explanation = control.explain(channel, &body, scope).ok_or_else(unsendable)?;
-    for (id_type, id) in
-        call.ids.iter().filter(|(id_type, id)| matches!(id_type, IdType::Raw(_)) && Digest::from_hex(id).is_some())
-    {
-        explanation.notes.push(format!(
-            "`{id}` was hashed, as a raw {id_type} is. If it is an MD5 already, give it the type `md5`."
-        ));
-    }
+    explanation.notes.extend(notes);
     Ok(json!(explanation))
 }
 

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use crate::device::{IdType, Os};
+use crate::device::{GivenId, IdType, Os};
 
 #[derive(clap::Args)]
 pub struct Device {
@@ -11,7 +11,7 @@ pub struct Device {
     /// TYPE is oaid, idfa, imei, android_id or caid, each raw or with _md5 after it; openid or uid; or md5, for an MD5 of
     /// any kind.
     #[arg(value_name = "TYPE=ID", value_parser = typed_id)]
-    pub ids: Vec<(IdType, String)>,
+    pub ids: Vec<GivenId>,
     /// The device's operating system
     #[arg(long, value_enum, default_value = "android")]
     pub os: Os,
@@ -26,7 +26,12 @@ pub struct Device {
     pub strategy: Vec<String>,
 }
 
-fn typed_id(argument: &str) -> Result<(IdType, String), String> {
+fn typed_id(argument: &str) -> Result<GivenId, String> {
     let (id_type, id) = argument.split_once('=').ok_or("write the id's type before it, as in oaid=ID or md5=ID")?;
-    IdType::with_id(id_type, id)
+    let id = GivenId::new(id_type.parse()?, id);
+    // No request can be written with a hashed id that is no MD5.
+    if let IdType::Md5(_) = id.id_type {
+        id.check().map_err(|bad| bad.to_string())?;
+    }
+    Ok(id)
 }

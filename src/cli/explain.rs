@@ -78,7 +78,7 @@ pub fn run(config: &Path, arguments: Arguments) -> Result<()> {
 }
 
 fn parameters(Device { ids, os, ip, experiment, strategy }: Device) -> Vec<(String, String)> {
-    let mut pairs = Vec::from_iter(ids.into_iter().map(|(id_type, id)| (id_type.to_string(), id)));
+    let mut pairs = Vec::from_iter(ids.into_iter().map(|id| (id.id_type.to_string(), id.text)));
     pairs.push(("os".into(), os.name().into()));
     pairs.extend(ip.map(|ip| ("ip".into(), ip.to_string())));
     pairs.extend(experiment.iter().map(|id| ("experiment".into(), id.to_string())));

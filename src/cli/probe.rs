@@ -7,6 +7,7 @@ use crate::{
     clock::unix_now_ms,
     config::{Channel, MediaId, Settings},
     control,
+    device::GivenId,
     media::{self, Call, Reply},
     text::{self, quoted},
 };
@@ -31,6 +32,12 @@ pub struct Arguments {
 pub fn run(settings: &Settings, arguments: Arguments) -> Result<()> {
     let number = settings.channel(&arguments.channel).map_err(|reason| anyhow!(reason))?;
     let Device { ids, os, ip, experiment: experiments, strategy } = arguments.device;
+    for id in &ids {
+        // A medium may send anything, so a probe may too.
+        let warning = id.check().unwrap_or_else(|bad| Some(format!("{bad}; it is sent as it is")));
+        warning.iter().for_each(|warning| note(format!("warning: {warning}")));
+    }
+    let ids = Vec::from_iter(ids.into_iter().filter_map(GivenId::into_sent));
     let strategies = match strategy.is_empty() {
         true => control::media_ids(settings, number),
         false => strategy.into_iter().map(MediaId::Text).collect(),

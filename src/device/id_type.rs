@@ -75,14 +75,7 @@ impl IdType {
         kind
     }
 
-    /// As a user gives one on a command line or in a URL.
-    pub fn with_id(name: &str, id: &str) -> Result<(Self, String), String> {
-        let id_type: Self = name.parse()?;
-        id_type.digest(id).ok_or_else(|| format!("{} is not an MD5, which has 32 hex digits", text::quoted(id)))?;
-        Ok((id_type, id.into()))
-    }
-
-    /// `None` if the type is a hashed one and the text is no MD5.
+    /// Hashes the text unchecked, as a medium would. Returns `None` if the type is a hashed one and the text is no MD5.
     pub fn digest(self, text: &str) -> Option<Digest> {
         match self {
             Self::Raw(kind) => Some(kind.digest(text)),

@@ -1,11 +1,17 @@
 //! Who a request is about: ids, their digests, and the operating system.
 
 mod digest;
+mod given;
 mod id_type;
+mod label;
+mod reading;
+pub mod shape;
 mod witness;
 
 pub use digest::{Digest, DigestKey, mix};
+pub use given::{BadId, GivenId};
 pub use id_type::{IdKind, IdType};
+pub use reading::{Fault, Oddity, Reading, trimmed};
 use smallvec::SmallVec;
 pub use witness::{Dropped, Witnessed};
 
@@ -93,7 +99,8 @@ impl Ids {
         self.add(IdKind::Openid, Digest::of(text));
     }
 
-    fn add(&mut self, kind: IdKind, digest: Digest) {
+    /// Adds an id that is hashed already, such as the digest of a `Reading`. Junk is dropped.
+    pub fn add(&mut self, kind: IdKind, digest: Digest) {
         let dropped = digest.is_junk().then_some(Dropped::Junk);
         self.witness(|| Some(Witnessed { kind: Some(kind), digest: Some(digest), dropped }));
         if dropped.is_some() {

@@ -1,10 +1,9 @@
-//! What one piece of text in an id file is.
+//! What one piece of text in a list of ids is. `IdType::read` decides what an id is, and this adds what only a list
+//! has: headings, values whose type nobody stated, and lines that were not split into their columns.
 
-use super::{columns, shape};
-use crate::{
-    device::{Digest, IdKind, IdType},
-    limits, text,
-};
+use super::columns::{self, Source};
+pub use crate::device::trimmed;
+use crate::device::{Digest, Fault, IdKind, IdType, Oddity, Reading, shape};
 
 #[derive(Debug, PartialEq)]
 pub enum Cell {
@@ -13,77 +12,57 @@ pub enum Cell {
     /// The name of an id type, or another usual name for a column of ids.
     Heading,
     Id(Digest),
+    /// An id that is taken with a warning.
+    Odd(Digest, Oddity),
     Junk,
-    /// The cause, to follow the quoted text in a sentence.
-    Bad(&'static str),
+    Bad(Cause),
+}
+
+/// Why a cell is bad. The message follows the quoted cell in a sentence.
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub enum Cause {
+    #[error(transparent)]
+    Id(Fault),
+    #[error("is already an MD5; leave --id-type out")]
+    AlreadyMd5,
+    #[error("is a raw id, and may be an IDFA or an OAID; say which with --id-type")]
+    UntypedUuid,
+    #[error("is not an MD5; for raw ids, give their type with --id-type")]
+    Untyped,
+    #[error("is unlike the other ids")]
+    Stray,
 }
 
 impl Cell {
+    /// Without a type, only an MD5 is an id.
     pub fn read(text: &str, id_type: Option<IdType>) -> Self {
-        let text = trimmed(text);
-        if !matches!(id_type, Some(IdType::Raw(_)))
-            && let Some(digest) = Digest::from_hex(text)
-        {
-            return Self::of(digest);
-        }
-        if text::is_missing(text) {
-            return Self::Blank;
-        }
-        if text::is_macro(text) {
-            return Self::Junk;
-        }
-        if columns::is_heading(text) {
-            return Self::Heading;
-        }
-        let fault = match id_type {
-            _ if shape::is_mangled_number(text) => {
-                "is an id that a spreadsheet turned into a number; export it again with the column formatted as text"
+        Self::read_from(text, Source::stated(id_type))
+    }
+
+    pub(super) fn read_from(text: &str, source: Source) -> Self {
+        let id_type = source.id_type.unwrap_or(IdType::Md5(IdKind::Other));
+        let reading = if source.is_stated { id_type.read(text) } else { id_type.read_raw_or_md5(text) };
+        match reading {
+            Reading::Missing => Self::Blank,
+            Reading::Junk => Self::Junk,
+            Reading::Id(digest) if id_type.kind() != IdKind::Uid => Self::Id(digest),
+            _ if columns::is_heading(trimmed(text)) => Self::Heading,
+            Reading::Id(digest) => Self::Id(digest),
+            Reading::Odd(_, Oddity::SeveralValues) if trimmed(text).contains([',', ';', '\t']) => {
+                Self::Bad(Cause::Id(Fault::SeveralColumns))
             }
-            Some(IdType::Raw(IdKind::Openid)) if lacks_openid(text) => return Self::Junk,
-            Some(IdType::Raw(kind)) => match fault_in_raw(kind, text) {
-                None => return Self::of(kind.digest(text)),
-                Some(fault) => fault,
-            },
-            Some(IdType::Md5(_)) => "is not an MD5, which has 32 hex digits",
-            None if shape::is_uuid(text) => "is a raw id, and may be an IDFA or an OAID; say which with --id-type",
-            None => "is not an MD5; for raw ids, give their type with --id-type",
-        };
-        if Digest::of(text).is_junk() { Self::Junk } else { Self::Bad(fault) }
+            Reading::Odd(_, Oddity::SeveralValues) => Self::Bad(Cause::Id(Fault::Character)),
+            Reading::Odd(digest, oddity) => Self::Odd(digest, oddity),
+            Reading::Bad(Fault::AlreadyMd5) => Self::Bad(Cause::AlreadyMd5),
+            Reading::Bad(Fault::NotMd5) if source.id_type.is_none() => {
+                Self::Bad(if shape::is_uuid(trimmed(text)) { Cause::UntypedUuid } else { Cause::Untyped })
+            }
+            Reading::Bad(fault) => Self::Bad(Cause::Id(fault)),
+        }
     }
 
     pub(super) fn of(digest: Digest) -> Self {
         if digest.is_junk() { Self::Junk } else { Self::Id(digest) }
-    }
-}
-
-/// Without padding and quotes, or the `="…"` that keeps a spreadsheet from taking digits for a number.
-pub fn trimmed(text: &str) -> &str {
-    let text = if text.starts_with("=\"") { &text[1..] } else { text };
-    // Files that were joined with `cat` have byte order marks in the middle.
-    text.trim_matches(|c: char| c.is_whitespace() || matches!(c, '"' | '\'' | '\u{feff}' | '\u{200b}' | '\u{1a}'))
-}
-
-fn lacks_openid(text: &str) -> bool {
-    text.split_once(':').is_some_and(|(_, openid)| !text::is_present(openid) || Digest::of(openid).is_junk())
-}
-
-fn fault_in_raw(kind: IdKind, text: &str) -> Option<&'static str> {
-    let is_imei = || (14..=17).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit());
-    let has_appid = || text.split_once(':').is_some_and(|(appid, _)| !text::is_missing(appid));
-    match kind {
-        _ if text.len() > limits::RAW_ID_BYTES => Some("is too long for an id"),
-        _ if text.contains([',', ';', '\t']) => Some("has several columns"),
-        _ if !text.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'"') => {
-            Some("has a space or a character that no id has")
-        }
-        IdKind::Idfa | IdKind::Imei if shape::is_md5(text) => Some("is already an MD5; leave --id-type out"),
-        IdKind::Idfa if !shape::is_uuid(text) => Some("is not an IDFA, which is a UUID with its hyphens"),
-        IdKind::Imei if !is_imei() => Some("is not an IMEI or MEID, which has 14 to 17 digits"),
-        IdKind::Openid if !has_appid() => Some("is not of the form appid:openid"),
-        IdKind::Oaid | IdKind::AndroidId | IdKind::Caid if text.contains(['[', '{', '|', '<']) => {
-            Some("is a list or a record, not one id")
-        }
-        _ => None,
     }
 }
 
@@ -124,7 +103,7 @@ mod tests {
     #[test]
     fn a_spreadsheets_number_is_told_from_hex_with_an_e() {
         for text in ["8.6E+14", "8,61235E+14", "9e+14", "861234567890123.0"] {
-            assert!(matches!(read(text, "uid"), Cell::Bad(cause) if cause.contains("spreadsheet")), "{text}");
+            assert_eq!(read(text, "uid"), Cell::Bad(Cause::Id(Fault::Number)), "{text}");
         }
         assert_eq!(read("8612345678901e14", "android_id"), Cell::Id(Digest::of("8612345678901e14")));
     }

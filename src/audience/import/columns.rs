@@ -2,11 +2,9 @@
 
 use std::{fmt, str::FromStr};
 
-use smallvec::SmallVec;
-
 use super::Options;
 use crate::{
-    device::{IdKind, IdType},
+    device::{IdKind, IdType, shape},
     text,
 };
 
@@ -35,13 +33,13 @@ pub enum Role {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Source {
     pub id_type: Option<IdType>,
-    /// Only the column's name says that it is raw, and no raw id of its kind has 32 hex digits.
-    pub takes_md5s_too: bool,
+    /// True if the user gave the type, and false if it comes from the column's name.
+    pub is_stated: bool,
 }
 
 impl Source {
     pub fn stated(id_type: Option<IdType>) -> Self {
-        Self { id_type, takes_md5s_too: false }
+        Self { id_type, is_stated: true }
     }
 }
 
@@ -69,44 +67,23 @@ impl Options {
         if let Some(mapping) = self.columns.iter().rfind(|mapping| mapping.column.is(number, name)) {
             return Some(mapping.id_type.map_or(Role::Ignored, |id_type| Role::Ids(Source::stated(Some(id_type)))));
         }
-        let named = id_type_named(name)?;
+        let named = IdType::from_label(name)?;
         Some(Role::Ids(match (named, self.id_type) {
             (IdType::Raw(kind), Some(IdType::Md5(hashed))) if hashed == kind || hashed == IdKind::Other => {
                 Source::stated(self.id_type)
             }
-            (IdType::Raw(IdKind::Idfa | IdKind::Imei | IdKind::AndroidId), stated) if stated != Some(named) => {
-                Source { id_type: Some(named), takes_md5s_too: true }
-            }
-            _ => Source::stated(Some(named)),
+            (_, stated) => Source { id_type: Some(named), is_stated: stated == Some(named) },
         }))
     }
 }
 
-/// `oaid`, `IMEI_MD5`, `md5(idfa)`, `hash_oaid`, `Android ID`, `t.caid1` and the like.
-pub fn id_type_named(name: &str) -> Option<IdType> {
-    const HASHED: [&[u8]; 4] = [b"md5sum", b"md5", b"hashed", b"hash"];
-    let name = squeezed(name)?;
-    let stem = HASHED.iter().find_map(|word| name.strip_suffix(*word).or_else(|| name.strip_prefix(*word)));
-    let kind = match (stem.unwrap_or(&name), stem.is_some()) {
-        (b"oaid", _) => IdKind::Oaid,
-        (b"idfa", _) => IdKind::Idfa,
-        (b"imei" | b"imei1" | b"imei2" | b"meid", _) => IdKind::Imei,
-        (b"androidid", _) => IdKind::AndroidId,
-        (b"caid" | b"caid1" | b"caid2" | b"qaid", _) => IdKind::Caid,
-        (b"openid", false) => IdKind::Openid,
-        (b"uid", false) => IdKind::Uid,
-        (b"md5" | b"muid", _) => return Some(IdType::Md5(IdKind::Other)),
-        (b"", true) if name.starts_with(b"md5") => IdKind::Other,
-        (b"device" | b"deviceid", true) => IdKind::Other,
-        _ => return None,
-    };
-    Some(if stem.is_some() { IdType::Md5(kind) } else { IdType::Raw(kind) })
-}
-
 /// A name that says there are ids below it, whether or not it says which.
 pub fn is_heading(text: &str) -> bool {
-    const VAGUE: [&[u8]; 6] = [b"id", b"ids", b"did", b"deviceid", b"deviceids", b"userid"];
-    squeezed(text).is_some_and(|name| VAGUE.contains(&&name[..]) || id_type_named(text).is_some())
+    const VAGUE: [&str; 8] = ["id", "ids", "did", "deviceid", "deviceids", "userid", "设备号", "设备id"];
+    // Every uid passes through here, and most have a digit.
+    let name = unqualified(text);
+    let is_vague = || VAGUE.iter().any(|vague| letters(name).eq(vague.chars()));
+    !shape::has_digit(name) && is_vague() || IdType::from_label(text).is_some()
 }
 
 /// A warehouse's own keys and hashed contact details can look exactly like hashed device ids.
@@ -128,13 +105,6 @@ pub fn names_no_device(name: &str) -> bool {
     ];
     let name: String = letters(name).collect();
     WORDS.iter().any(|word| name.contains(word))
-}
-
-/// `None` for text that is too long or too foreign to be a name we know. Every raw id passes through here.
-fn squeezed(name: &str) -> Option<SmallVec<[u8; 24]>> {
-    let name = unqualified(name);
-    let could_be_known = name.len() <= 24 && name.chars().all(|c| c.is_ascii() || c == '（' || c == '）');
-    could_be_known.then(|| name.bytes().filter(u8::is_ascii_alphanumeric).map(|b| b.to_ascii_lowercase()).collect())
 }
 
 /// Hive puts the table's name before each column's.

@@ -9,10 +9,9 @@ use super::{
     Column, Options, Report,
     columns::{self, Role, Source},
     records::SampleRow,
-    shape,
 };
 use crate::{
-    device::{IdKind, IdType},
+    device::{IdKind, IdType, shape},
     limits, text,
 };
 
@@ -136,7 +135,7 @@ impl Table<'_> {
                 && let Some(stated @ IdType::Raw(_)) = options.id_type
             {
                 // A table of `type,id`: each type has its own rule of case, so one flag cannot serve them all.
-                let other = self.values(at).filter_map(columns::id_type_named).find(|&named| named != stated);
+                let other = self.values(at).filter_map(IdType::from_label).find(|&named| named != stated);
                 if let Some(other) = other {
                     bail!(
                         "--id-type is {stated}, but column {} has {other} too; give each type its own file",
@@ -233,6 +232,6 @@ impl Table<'_> {
     }
 
     fn list(&self, places: impl Iterator<Item = usize>) -> String {
-        places.take(super::report::LISTED_COLUMNS).map(|at| self.label(at)).collect::<Vec<_>>().join(", ")
+        text::list(places.map(|at| self.label(at)))
     }
 }

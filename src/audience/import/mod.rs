@@ -18,7 +18,6 @@ pub mod progress;
 mod records;
 mod report;
 mod rows;
-mod shape;
 mod table;
 mod tags;
 mod unpack;
@@ -27,7 +26,7 @@ use std::{io::Read, path::PathBuf};
 
 pub use allowance::Allowance;
 use anyhow::{Result, bail, ensure};
-pub use cell::Cell;
+pub use cell::{Cause, Cell};
 pub use collect::{from_files, from_manifest, from_tags};
 pub use columns::{Column, Mapping};
 use files::Input;

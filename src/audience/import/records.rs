@@ -5,8 +5,8 @@ use std::io::{self, Read};
 use anyhow::{Result, ensure};
 use csv::StringRecord;
 
-use super::{cell, lines::Lines, shape};
-use crate::limits;
+use super::{cell, lines::Lines};
+use crate::{device::shape, limits};
 
 /// The earlier wins a tie. The last is Hive's default.
 const DELIMITERS: [u8; 5] = *b"\t,;|\x01";

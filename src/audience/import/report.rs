@@ -8,7 +8,7 @@ use super::columns::Role;
 
 const LISTED_LINES: usize = 5;
 const LISTED_WARNINGS: usize = 20;
-pub const LISTED_COLUMNS: usize = 40;
+const LISTED_COLUMNS: usize = 40;
 
 #[derive(Debug, Default)]
 pub struct Report {

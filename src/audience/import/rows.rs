@@ -1,10 +1,12 @@
 //! Where every format delivers its rows: counts them for the report, and hands on their ids.
 
+use std::fmt::Display;
+
 use anyhow::Result;
 
-use super::{Cell, Report, columns::Source, shape, tags::Tags};
+use super::{Cell, Report, columns::Source, tags::Tags};
 use crate::{
-    device::{Digest, IdKind, IdType},
+    device::{Digest, IdKind, IdType, shape},
     text,
 };
 
@@ -90,11 +92,9 @@ impl<'a> Rows<'a> {
     }
 
     pub fn read(&mut self, value: &str, source: Source) -> Cell {
-        if source.takes_md5s_too && shape::is_md5(value) {
-            return Cell::read(value, None);
-        }
-        let cell = Cell::read(value, source.id_type);
-        if let (Cell::Id(_), Some(IdType::Raw(kind))) = (&cell, source.id_type)
+        let cell = Cell::read_from(value, source);
+        if let (Cell::Id(_) | Cell::Odd(..), Some(IdType::Raw(kind))) = (&cell, source.id_type)
+            && (source.is_stated || kind == IdKind::Oaid)
             && let Some(at) = AMBIGUOUS.iter().position(|&ambiguous| ambiguous == kind)
         {
             self.hashed[at].0 += 1;
@@ -107,7 +107,7 @@ impl<'a> Rows<'a> {
         match cell {
             Cell::Blank => {}
             Cell::Heading => self.row.is_heading = true,
-            Cell::Id(digest) => self.row.ids.push(digest),
+            Cell::Id(digest) | Cell::Odd(digest, _) => self.row.ids.push(digest),
             Cell::Junk => {
                 self.row.has_junk = true;
                 self.report.junk.note(&self.file, self.row.line, || None);
@@ -117,7 +117,7 @@ impl<'a> Rows<'a> {
     }
 
     /// A row is one bad line however many faults it has. Its good ids still count.
-    pub fn fault(&mut self, value: &str, cause: &str) {
+    pub fn fault(&mut self, value: &str, cause: impl Display) {
         if !std::mem::replace(&mut self.row.is_bad, true) {
             self.report.bad.note(&self.file, self.row.line, || Some(format!("{} {cause}", text::quoted(value))));
         }

@@ -4,17 +4,16 @@ use anyhow::{Result, ensure};
 use csv::StringRecord;
 
 use super::{
-    Cell, Options,
+    Cause, Cell, Options,
     cell::trimmed,
-    columns::{self, Role, Source},
+    columns::{Role, Source},
     layout::{Field, Layout},
     lines::Lines,
     records::{self, Records},
     rows::Rows,
-    shape,
 };
 use crate::{
-    device::{Digest, IdKind, IdType},
+    device::{Digest, IdKind, IdType, shape},
     text,
 };
 
@@ -59,10 +58,10 @@ fn read_row(record: &StringRecord, line: u64, layout: &Layout, rows: &mut Rows) 
         match field.role {
             Role::Ids(source) => {
                 let cell = match rows.read(value, source) {
-                    Cell::Id(_) if field.is_regular && is_stray(value, source) => Cell::Bad("is unlike the other ids"),
+                    Cell::Odd(..) if field.is_regular && is_stray(value, source) => Cell::Bad(Cause::Stray),
                     Cell::Heading => {
                         let is_raw = matches!(source.id_type, Some(IdType::Raw(_)));
-                        let differs = columns::id_type_named(value).is_some_and(|named| Some(named) != source.id_type);
+                        let differs = IdType::from_label(value).is_some_and(|named| Some(named) != source.id_type);
                         let heading = text::quoted(value);
                         ensure!(
                             !(is_raw && differs),

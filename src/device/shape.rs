@@ -1,6 +1,6 @@
 //! What a piece of text looks like, with no knowledge of its column.
 
-use crate::device::Digest;
+use super::Digest;
 
 pub fn is_md5(text: &str) -> bool {
     Digest::from_hex(text).is_some()
@@ -10,6 +10,35 @@ pub fn is_uuid(text: &str) -> bool {
     let fits =
         |(at, byte): (usize, u8)| if [8, 13, 18, 23].contains(&at) { byte == b'-' } else { byte.is_ascii_hexdigit() };
     text.len() == 36 && text.bytes().enumerate().all(fits)
+}
+
+pub fn is_hex(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+/// True if a whole UUID stands anywhere in the text.
+pub fn contains_uuid(text: &str) -> bool {
+    text.match_indices('-').any(|(at, _)| at >= 8 && text.get(at - 8..at + 28).is_some_and(is_uuid))
+}
+
+/// True if a UUID or a long run of hex digits stands anywhere in the text.
+pub fn contains_device_id(text: &str) -> bool {
+    contains_uuid(text) || text.split(|c: char| !c.is_ascii_hexdigit()).any(|run| run.len() >= 14)
+}
+
+/// True if part of the text was hidden or cut off, as in `8610****1234`, `1fe9xxxx1ab5` or `1fe9a970…`.
+pub fn is_masked(text: &str) -> bool {
+    let is_hex_or_mask = |byte: u8| byte.is_ascii_hexdigit() || matches!(byte, b'-' | b'x' | b'X');
+    text.contains(['*', '…', '＊', '•'])
+        || text.contains("...")
+        || text.contains("###")
+        || (text.contains("xxx") || text.contains("XXX")) && text.bytes().all(is_hex_or_mask)
+}
+
+/// True for `861007000000000`, which is what `8.61007E+14` becomes when its cell is formatted as a number again.
+/// A real IMEI ends in its six-digit serial number and a check digit, and those are not all zero.
+pub fn is_rounded_number(text: &str) -> bool {
+    (14..=17).contains(&text.len()) && text.ends_with("0000000") && is_number(text)
 }
 
 /// The shapes that nearly all device ids have, raw or hashed, and that no title has.

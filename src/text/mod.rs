@@ -1,16 +1,17 @@
 //! Users' text: reading it, checking names, and suggesting what was meant.
 
-use std::{collections::BTreeSet, io::Read};
+use std::collections::BTreeSet;
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use parking_lot::Mutex;
 
 use crate::limits;
 
-/// UTF-8 from bytes that are UTF-8 or start with a byte order mark. Anything else becomes U+FFFD.
-pub fn decoded(bytes: impl Read) -> impl Read {
-    DecodeReaderBytesBuilder::new().encoding(Some(encoding_rs::UTF_8)).bom_override(true).strip_bom(true).build(bytes)
-}
+mod encoding;
+
+pub use encoding::decoded;
+
+/// A list of names is cut after this many. Every fixed list of choices is shorter, and so is shown whole.
+const LISTED_NAMES: usize = 100;
 
 /// One copy of a name, kept for good. Requests can then carry it without counting references across cores.
 pub fn intern(name: &str) -> &'static str {
@@ -34,6 +35,7 @@ pub fn is_macro(text: &str) -> bool {
         .iter()
         .any(|(open, close)| text.strip_prefix(open).is_some_and(|rest| rest.ends_with(close)))
         && text.len() <= 24
+        && !text.contains(['"', '\'', '['])
 }
 
 /// Neither a missing value nor a macro.
@@ -61,7 +63,7 @@ pub fn check_name(what: &str, name: &str) -> Result<(), String> {
 /// A label is free text that fits on one line.
 pub fn check_label(what: &str, label: &str) -> Result<(), String> {
     if label.contains(char::REPLACEMENT_CHARACTER) {
-        Err(format!("{what} {} is not valid UTF-8; save the file as UTF-8", quoted(label)))
+        Err(format!("{what} {} is not valid UTF-8 or GBK; save the file as UTF-8", quoted(label)))
     } else if label.is_empty() || label.len() > limits::LABEL_BYTES {
         Err(format!("{what} must have 1 to {} bytes", limits::LABEL_BYTES))
     } else if label.contains(char::is_control) || label.trim() != label {
@@ -87,19 +89,25 @@ pub fn unknown<'a>(what: &str, word: &str, known: impl IntoIterator<Item = &'a s
     format!("unknown {what} {}; {}", quoted(word), suggestion(word, known))
 }
 
-/// What to add to a message about an unknown word: the nearest known word, or else a few of them.
+/// What to add to a message about an unknown word: the nearest known word, or else the list of them.
 pub fn suggestion<'a>(unknown: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    const LISTED: usize = 12;
     let known: Vec<&str> = known.into_iter().collect();
     let wanted: String = unknown.to_lowercase().chars().take(limits::LABEL_BYTES).collect();
     let likeness = |word: &str| strsim::jaro_winkler(&wanted, &word.to_lowercase());
     match known.iter().map(|word| (likeness(word), word)).max_by(|a, b| a.0.total_cmp(&b.0)) {
         Some((likeness, word)) if likeness >= 0.8 => format!("did you mean {}?", quoted(word)),
-        Some(_) => {
-            let listed: Vec<String> = known.iter().take(LISTED).map(|word| quoted(word)).collect();
-            format!("the choices are {}{}", listed.join(", "), if known.len() > LISTED { ", …" } else { "" })
-        }
+        Some(_) => format!("the choices are {}", list(known.iter().map(|word| quoted(word)))),
         None => "there are none yet".into(),
+    }
+}
+
+/// Joins the items with commas. A very long list is cut, and then says how many more there are.
+pub fn list(items: impl IntoIterator<Item = String>) -> String {
+    let mut items = items.into_iter();
+    let listed = Vec::from_iter(items.by_ref().take(LISTED_NAMES)).join(", ");
+    match items.count() {
+        0 => listed,
+        more => format!("{listed}, and {more} more"),
     }
 }
 
@@ -122,6 +130,20 @@ mod tests {
         assert_eq!(suggestion("lapsd", ["vip", "lapsed"]), "did you mean `lapsed`?");
         assert_eq!(suggestion("VIP", ["vip", "lapsed"]), "did you mean `vip`?");
         assert_eq!(suggestion("zzz", ["vip", "lapsed"]), "the choices are `vip`, `lapsed`");
+    }
+
+    #[test]
+    fn only_a_very_long_list_of_choices_is_cut_and_it_says_by_how_many() {
+        let names = Vec::from_iter((1..=130).map(|number| format!("a{number}")));
+        let choices = |count| suggestion("zzz", names.iter().take(count).map(String::as_str));
+        assert!(choices(100).ends_with("`a99`, `a100`"));
+        assert!(choices(130).ends_with("`a100`, and 30 more"));
+    }
+
+    #[test]
+    fn a_short_json_object_is_not_a_macro() {
+        assert!(["__OAID__", "{{OAID}}", "${OAID}", "%7BIDFA%7D"].into_iter().all(is_macro));
+        assert!(![r#"{"ids":["a"]}"#, "{'oaid': 'a'}", "{ids:[1]}"].into_iter().any(is_macro));
     }
 
     #[test]

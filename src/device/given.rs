@@ -1,0 +1,57 @@
+//! One id as a user types it for `explain` or `probe`, which then make a request with it.
+
+use super::{Fault, IdKind, IdType, Oddity, Reading, shape, trimmed};
+use crate::text::quoted;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct GivenId {
+    pub id_type: IdType,
+    pub text: String,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the {id_type} {} {fault}", quoted(.text))]
+pub struct BadId {
+    id_type: IdType,
+    text: String,
+    fault: Fault,
+}
+
+impl GivenId {
+    /// Reads the text as a tracking link would: an MD5 that is given as an IDFA, IMEI or Android ID is not hashed again.
+    pub fn new(id_type: IdType, text: &str) -> Self {
+        let text = trimmed(text);
+        let is_hashed = id_type.read_raw_or_md5(text) != id_type.read(text);
+        Self { id_type: if is_hashed { IdType::Md5(id_type.kind()) } else { id_type }, text: text.into() }
+    }
+
+    /// Returns a warning if the id is usable, but may not be what the user meant.
+    pub fn check(&self) -> Result<Option<String>, BadId> {
+        let Self { id_type, text } = self;
+        let shown = quoted(text);
+        match id_type.read(text) {
+            Reading::Bad(fault) => Err(BadId { id_type: *id_type, text: text.clone(), fault }),
+            Reading::Id(_) if matches!(id_type, IdType::Raw(_)) && shape::is_md5(text) => Ok(Some(format!(
+                "{shown} was hashed, as a raw {id_type} is. If it is an MD5 already, give it the type `md5`."
+            ))),
+            // A uid with a space in it is no mistake when it was typed by itself.
+            Reading::Odd(_, Oddity::SeveralValues) if id_type.kind() == IdKind::Uid => Ok(None),
+            Reading::Odd(_, oddity) => Ok(Some(format!("The {id_type} {shown} {oddity}. It was hashed as it is."))),
+            Reading::Junk | Reading::Missing if !self.is_sent() => {
+                Ok(Some(format!("The {id_type} {shown} stands for a missing id, and was left out.")))
+            }
+            Reading::Id(_) | Reading::Junk | Reading::Missing => Ok(None),
+        }
+    }
+
+    /// Returns the type and the text to put in the request, or `None` for a placeholder that must not be hashed.
+    pub fn into_sent(self) -> Option<(IdType, String)> {
+        self.is_sent().then_some((self.id_type, self.text))
+    }
+
+    /// Junk that the server drops by itself is sent, so that an explanation shows what becomes of it.
+    fn is_sent(&self) -> bool {
+        let is_placeholder = matches!(self.id_type.read(&self.text), Reading::Junk | Reading::Missing);
+        !is_placeholder || self.id_type.digest(&self.text).is_some_and(|digest| digest.is_junk())
+    }
+}

@@ -1,0 +1,110 @@
+//! Turns the bytes of a user's file into UTF-8. chardetng guesses the encoding, and encoding_rs decodes it.
+//!
+//! ASCII reads the same in UTF-8 and GBK, so the guess waits for the first other byte, however late that comes.
+
+use std::io::{self, BufRead, BufReader, Chain, Cursor, Read};
+
+use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
+use encoding_rs::{Encoding, GBK, UTF_8};
+use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
+
+/// How many bytes the guess is made from.
+const GUESSED_BYTES: usize = 64 << 10;
+
+/// Reads UTF-8, GBK, GB18030, or UTF-16 with a byte order mark, as UTF-8. Any other byte becomes U+FFFD.
+pub fn decoded(bytes: impl Read) -> impl Read {
+    let without_mark = DecodeReaderBytesBuilder::new().strip_bom(true).build(bytes);
+    Decoded { ascii: Some(BufReader::with_capacity(GUESSED_BYTES, without_mark)), rest: None }
+}
+
+struct Decoded<R> {
+    /// The source, for as long as it has given only ASCII.
+    ascii: Option<BufReader<R>>,
+    rest: Option<Decoder<BufReader<R>>>,
+}
+
+type Decoder<R> = DecodeReaderBytes<Chain<Chain<Cursor<Vec<u8>>, DeferredError>, R>, Vec<u8>>;
+
+impl<R: Read> Read for Decoded<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if let Some(source) = &mut self.ascii {
+            let available = source.fill_buf()?;
+            let wanted = &available[..available.len().min(buffer.len())];
+            let ascii = Encoding::ascii_valid_up_to(wanted);
+            if ascii > 0 || wanted.is_empty() {
+                return source.read(&mut buffer[..ascii]);
+            }
+            self.rest = self.ascii.take().map(decoder);
+        }
+        self.rest.as_mut().map_or(Ok(0), |rest| rest.read(buffer))
+    }
+}
+
+fn decoder<R: Read>(mut source: R) -> Decoder<R> {
+    let mut sample = Vec::new();
+    let error = source.by_ref().take(GUESSED_BYTES as u64).read_to_end(&mut sample).err();
+    let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
+    detector.feed(&sample, error.is_none() && sample.len() < GUESSED_BYTES);
+    // Any other guess is most likely UTF-8 with a damaged character, and decoding by it would garble all the rest.
+    let encoding = if detector.guess(Some(b"cn"), Utf8Detection::Allow) == GBK { GBK } else { UTF_8 };
+    let bytes = Cursor::new(sample).chain(DeferredError(error)).chain(source);
+    DecodeReaderBytesBuilder::new().encoding(Some(encoding)).bom_sniffing(false).build(bytes)
+}
+
+/// Gives an error that ended the sample after the bytes that came before it.
+struct DeferredError(Option<io::Error>);
+
+impl Read for DeferredError {
+    fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
+        self.0.take().map_or(Ok(0), Err)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use encoding_rs::GB18030;
+
+    use super::*;
+
+    fn read(bytes: &[u8]) -> String {
+        io::read_to_string(decoded(bytes)).unwrap()
+    }
+
+    #[test]
+    fn a_few_chinese_characters_read_the_same_in_every_encoding() {
+        let words = "设备号 标签 北京 上海 河南省 广东 深圳 重庆 浙江 电信 联通 移动 流失 高价值 新客 老客 会员 男 学生 游戏 \
+                     母婴 黑名单 已购 沉默 活跃 亳州 漯河 衢州 臺灣 𠮷野家";
+        for word in words.split_whitespace() {
+            for text in [word.into(), format!("{word}\r\n1\r\n"), format!("md5,tags\n83e9158a,{word}\n")] {
+                let utf16 = Vec::from_iter(format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes));
+                assert_eq!(read(&GB18030.encode(&text).0), text);
+                assert_eq!(read(text.as_bytes()), text);
+                assert_eq!(read(format!("\u{feff}{text}").as_bytes()), text);
+                assert_eq!(read(&utf16), text);
+            }
+        }
+    }
+
+    #[test]
+    fn chinese_text_may_start_late_and_run_past_the_sample() {
+        for padding in [GUESSED_BYTES - 1, 5 * GUESSED_BYTES] {
+            let text = "a".repeat(padding) + &"流失用户,".repeat(GUESSED_BYTES / 4);
+            assert!(read(&GBK.encode(&text).0) == text);
+            assert!(read(text.as_bytes()) == text);
+        }
+    }
+
+    #[test]
+    fn a_damaged_character_does_not_garble_the_rest_of_a_utf8_file() {
+        let bytes = ["设备号,昵称\na,".as_bytes(), &"流".as_bytes()[..2], "\nb,流失\n".as_bytes()].concat();
+        assert_eq!(read(&bytes), "设备号,昵称\na,\u{fffd}\nb,流失\n");
+    }
+
+    #[test]
+    fn an_error_comes_after_the_text_that_was_read_before_it() {
+        let source = "a流失\n".as_bytes().chain(DeferredError(Some(io::Error::other("cut"))));
+        let mut text = String::new();
+        assert_eq!(decoded(source).read_to_string(&mut text).unwrap_err().to_string(), "cut");
+        assert_eq!(text, "a流失\n");
+    }
+}
