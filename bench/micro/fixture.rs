@@ -57,7 +57,7 @@ impl Fixture {
         fs::write(&file, "[channels.tencent]\nprotocol = \"tencent\"").unwrap();
         let settings = Settings::load(&file, &media::protocols()).unwrap();
         let path = index::path(&settings.data_dir, "shop");
-        Update::begin(path.clone()).unwrap().import(&audiences(), Mode::Replace, true, 0).unwrap();
+        Update::begin(path.clone()).unwrap().import(&audiences(), Mode::Replace, |_| true, 0).unwrap();
         Self { folder, settings, index: Index::open(path).unwrap() }
     }
 

@@ -235,7 +235,7 @@ impl Plain<'_> {
     fn assert_import_keeps_members(&self, path: &Path) {
         let Some((first, _)) = self.audiences.first() else { return };
         let (added, Some(update)) = (DigestKey(1 << 127), accepted(Update::begin(path.into()))) else { return };
-        if accepted(update.import(&Incoming::single(first, vec![added]), Mode::Add, false, 0)).is_none() {
+        if accepted(update.import(&Incoming::single(first, vec![added]), Mode::Add, |_| false, 0)).is_none() {
             return;
         }
         let next = Index::open(path.into()).unwrap();

@@ -6,7 +6,8 @@ use hyper::{Request, StatusCode, body::Incoming};
 use serde_json::{Value, json};
 
 use super::{
-    bodies, paths,
+    bodies::{self, IdList},
+    paths,
     replies::{Refusal, blocking},
     turns::{self, Turns},
 };
@@ -35,7 +36,7 @@ pub async fn write(request: Request<Incoming>, control: Arc<Control>, is_add: bo
         // The work goes on if its client leaves, so the turn must go with it.
         let _turn = turn;
         let expiry = declared(&control, &tenant, &audience).map_err(|reason| (StatusCode::NOT_FOUND, reason))?;
-        let (fingerprints, junk) = bodies::ids(body, &query, Digest::fingerprint)?;
+        let IdList { ids: fingerprints, junk, warnings } = IdList::read(body, &query, Digest::fingerprint)?;
         turns::charge(&control, &tenant, fingerprints.len())?;
         let expiry_ms = is_add.then(|| {
             let now_ms = unix_now_ms();
@@ -48,7 +49,11 @@ pub async fn write(request: Request<Incoming>, control: Arc<Control>, is_add: bo
         })?;
         control.live_ids_written[usize::from(is_add)]
             .fetch_add(fingerprints.len() as u64, std::sync::atomic::Ordering::Relaxed);
-        Ok(json!({"ids": fingerprints.len(), "junk": junk}))
+        let mut reply = json!({"ids": fingerprints.len(), "junk": junk});
+        if !warnings.is_empty() {
+            reply["warnings"] = warnings.into();
+        }
+        Ok(reply)
     };
     blocking(work).await
 }

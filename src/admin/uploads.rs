@@ -10,7 +10,10 @@ use std::{
 };
 
 use http_body_util::BodyExt;
-use hyper::{Request, StatusCode, body::Incoming};
+use hyper::{
+    Request, StatusCode,
+    body::{Body, Incoming},
+};
 use rustix::process::{Pid, setpriority_process};
 use serde_json::{Value, json};
 use tokio::{
@@ -32,34 +35,58 @@ use crate::{
 
 static UPLOADS: Turns = Turns::new(limits::UPLOADS, 1);
 
+/// Stands in the path for the audience's name when the body's tags name the audiences.
+const MANY_AUDIENCES: &str = "-";
+
 pub async fn import(request: Request<Incoming>, control: Arc<Control>) -> Result<Value, Refusal> {
-    let names = ["mode", "id_type", "column", "force", "remote"];
-    let [mode, id_type, columns, force, remote] = paths::parameters(request.uri().query().unwrap_or_default(), names)?;
-    let mut words = vec!["import".to_owned()];
-    words.extend(
-        mode.map(|mode| format!("--mode={mode}")).into_iter().chain(id_type.map(|it| format!("--id-type={it}"))),
-    );
-    words.extend(columns.iter().flat_map(|columns| columns.split(',')).map(|column| format!("--column={column}")));
-    for (name, value) in [("force", force), ("remote", remote)] {
-        let is_set = value
-            .map_or(Ok(false), |value| value.parse())
-            .map_err(|_| bad_request(format!("{name} must be true or false")))?;
-        words.extend(is_set.then(|| format!("--{name}")));
+    let names = ["mode", "id_type", "column", "force", "remote", "tags", "complete"];
+    let [mode, id_type, columns, force, remote, tags, complete] =
+        paths::parameters(request.uri().query().unwrap_or_default(), names)?;
+    if mode.as_deref() == Some("clear") {
+        if !request.body().is_end_stream() || tags.is_some() {
+            return Err(bad_request("mode=clear empties one audience, and takes no body and no tags"));
+        }
+        let audience = audience(&request)?;
+        return run(request, control, vec!["clear".into()], vec![audience]).await;
     }
-    run(request, control, words, true).await
+    let operands = match (&tags, request.uri().path().split('/').nth(5) == Some(MANY_AUDIENCES)) {
+        (None, false) => vec![audience(&request)?, "-".into()],
+        (Some(_), true) => vec!["-".into()],
+        _ => return Err(bad_request("?tags=COLUMN goes with `-` in the place of the audience's name")),
+    };
+    let mut words = vec!["import".to_owned()];
+    for (flag, value) in [("mode", mode), ("id-type", id_type), ("tags", tags.clone())] {
+        words.extend(value.map(|value| format!("--{flag}={value}")));
+    }
+    words.extend(columns.iter().flat_map(|columns| columns.split(',')).map(|column| format!("--column={column}")));
+    for (flag, value) in [("force", force), ("remote", remote), ("complete", complete)] {
+        match value.as_deref() {
+            None | Some("false") => {}
+            Some("true") => words.push(format!("--{flag}")),
+            Some(audiences) if tags.is_some() && flag != "remote" => words.push(format!("--{flag}={audiences}")),
+            Some(_) => return Err(bad_request(format!("{flag} must be true or false"))),
+        }
+    }
+    run(request, control, words, operands).await
 }
 
 pub async fn delete(request: Request<Incoming>, control: Arc<Control>) -> Result<Value, Refusal> {
-    run(request, control, vec!["delete".into()], false).await
+    let audience = audience(&request)?;
+    run(request, control, vec!["delete".into()], vec![audience]).await
 }
 
+fn audience(request: &Request<Incoming>) -> Result<String, Refusal> {
+    paths::tenant_and_audience(request.uri().path()).map(|(_, audience)| audience)
+}
+
+/// Runs `rta-edge audience WORDS -- OPERANDS` for the path's tenant, with the body as its standard input.
 async fn run(
     request: Request<Incoming>,
     control: Arc<Control>,
     mut words: Vec<String>,
-    has_file: bool,
+    operands: Vec<String>,
 ) -> Result<Value, Refusal> {
-    let (tenant, audience) = paths::tenant_and_audience(request.uri().path())?;
+    let tenant = paths::name("a tenant", request.uri().path(), 2).map_err(bad_request)?;
     turns::charge(&control, &tenant, 1)?;
     let _turn = UPLOADS.take(&tenant, true).await;
     let path = control.shared.settings.path.clone();
@@ -69,7 +96,7 @@ async fn run(
         (StatusCode::SERVICE_UNAVAILABLE, reason.to_owned())
     };
     blocking(move || Settings::load(&path, &media::protocols()).map(drop).map_err(unreadable)).await?;
-    words.extend([format!("--tenant={tenant}"), "--".into(), audience].into_iter().chain(has_file.then(|| "-".into())));
+    words.extend([format!("--tenant={tenant}"), "--".into()].into_iter().chain(operands));
     let (status, said, noted) = execute(&control.shared.settings.path, words, request.into_body()).await?;
     let data_dir = control.shared.settings.data_dir.join("").display().to_string();
     let [said, noted] = [said, noted].map(|text| String::from_utf8_lossy(&text).trim().replace(&data_dir, ""));

@@ -50,7 +50,7 @@ pub fn from_tags(paths: &[PathBuf], options: &Options, report: &mut Report) -> R
     report.duplicates = Some(report.ids - incoming.keys.len() as u64);
     // An empty file cannot empty an audience, and neither may a tag whose rows had no usable id.
     for (name, _) in incoming.audiences.extract_if(.., |_, members| members.is_empty()) {
-        report.warn(format!("tag `{name}` has no usable id, so its audience is as it was"));
+        report.warn(format!("tag `{name}` has no usable id, so it counts as not being in the table"));
     }
     Ok(incoming)
 }

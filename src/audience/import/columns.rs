@@ -37,6 +37,14 @@ pub struct Source {
     pub is_stated: bool,
 }
 
+impl Role {
+    /// True if the column holds ids that are known to be devices', or that the user has asked for.
+    pub fn has_device_or_stated_ids(self) -> bool {
+        let is_users = |source: Source| matches!(source.id_type, Some(IdType::Raw(IdKind::Uid | IdKind::Openid)));
+        matches!(self, Self::Ids(source) if source.is_stated || !is_users(source))
+    }
+}
+
 impl Source {
     pub fn stated(id_type: Option<IdType>) -> Self {
         Self { id_type, is_stated: true }
@@ -84,6 +92,20 @@ pub fn is_heading(text: &str) -> bool {
     let name = unqualified(text);
     let is_vague = || VAGUE.iter().any(|vague| letters(name).eq(vague.chars()));
     !shape::has_digit(name) && is_vague() || IdType::from_label(text).is_some()
+}
+
+/// True if the name says that there are device ids below it, though not of which type.
+pub fn names_device(name: &str) -> bool {
+    const NAMES: [&str; 11] =
+        ["device", "deviceid", "deviceids", "devid", "did", "udid", "设备", "设备号", "设备id", "设备标识", "设备编号"];
+    NAMES.iter().any(|known| letters(unqualified(name)).eq(known.chars()))
+}
+
+/// True for a name such as `last_oaid` or `常用IMEI`, whose column may or may not hold ids.
+pub fn mentions_device_id(name: &str) -> bool {
+    let name: String = letters(name).collect();
+    ["oaid", "idfa", "imei", "androidid", "caid", "deviceid", "设备号"].iter().any(|word| name.contains(word))
+        && !name.contains("sha")
 }
 
 /// A warehouse's own keys and hashed contact details can look exactly like hashed device ids.

@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 
 use super::Report;
-use crate::{limits, text};
+use crate::{device::shape::is_number, limits, text};
 
 /// Hadoop and Spark write this when every part is complete.
 pub const SUCCESS_MARKER: &str = "_SUCCESS";
@@ -28,6 +28,14 @@ pub struct Origin {
     pub may_be_empty: bool,
 }
 
+impl Origin {
+    /// Returns what to add to the message that refuses this file for being empty.
+    pub fn remedy_if_empty(&self) -> &'static str {
+        let is_part = self.name.rsplit('/').next().is_some_and(|name| name.starts_with("part-"));
+        if is_part { "; if its job has finished, put an empty `_SUCCESS` beside it" } else { "" }
+    }
+}
+
 pub fn list(paths: &[PathBuf], report: &mut Report) -> Result<Vec<Input>> {
     let mut inputs = Vec::new();
     for path in paths {
@@ -35,8 +43,13 @@ pub fn list(paths: &[PathBuf], report: &mut Report) -> Result<Vec<Input>> {
         if path.as_os_str() == "-" {
             let origin = Origin { name: "standard input".into(), may_be_empty: false };
             inputs.push(Input { path: None, bytes: None, origin });
+        } else if paths.len() > 1 && path.ends_with(SUCCESS_MARKER) {
+            // The shell lists it for `export/*`.
+            report.hidden.add(|| shown(path));
+            continue;
         } else {
-            add(path, false, 0, &mut inputs, report)?;
+            let is_finished = path.is_file() && path.with_file_name(SUCCESS_MARKER).exists();
+            add(path, is_finished, 0, &mut inputs, report)?;
         }
         ensure!(inputs.len() > before, "{}: the folder is empty, or has only hidden files", shown(path));
     }
@@ -46,7 +59,27 @@ pub fn list(paths: &[PathBuf], report: &mut Report) -> Result<Vec<Input>> {
 /// What systems and warehouses leave beside the data: `_SUCCESS`, `__MACOSX`, `.DS_Store`, `.part-0.crc` and so on.
 pub fn is_hidden(name: &str) -> bool {
     name.starts_with(['.', '_']) && !matches!(name, "." | "..")
+        || name.ends_with("_$folder$")
         || ["Thumbs.db", "desktop.ini"].iter().any(|litter| litter.eq_ignore_ascii_case(name))
+}
+
+/// True for Hive's `000001_0` and Redshift's `0001_part_00`. Those write no marker, and leave a part for each worker,
+/// even one that had no rows.
+pub fn is_numbered_part(path: &str) -> bool {
+    let name = path.rsplit(['/', '\\']).next().unwrap_or(path);
+    let stem = name.split('.').next().unwrap_or(name);
+    let attempt = stem.split("_copy_").next().unwrap_or(stem);
+    // A date such as `202612_1` has the same form, but a task's number starts with a zero.
+    let is_hives = attempt.split_once('_').is_some_and(|(task, attempt)| {
+        task.len() == 6 && task.starts_with('0') && is_number(task) && is_number(attempt)
+    });
+    let is_redshifts = stem.rsplit_once("_part_").is_some_and(|(slice, part)| {
+        slice.len() >= 4
+            && slice.bytes().rev().take(4).all(|byte| byte.is_ascii_digit())
+            && part.starts_with('0')
+            && is_number(part)
+    });
+    is_hives || is_redshifts
 }
 
 fn add(path: &Path, is_finished: bool, depth: usize, inputs: &mut Vec<Input>, report: &mut Report) -> Result<()> {
@@ -54,7 +87,7 @@ fn add(path: &Path, is_finished: bool, depth: usize, inputs: &mut Vec<Input>, re
     let metadata = fs::metadata(path).context(name.clone())?;
     if !metadata.is_dir() {
         ensure!(inputs.len() < limits::FILES_PER_IMPORT, "there are more than {} files", limits::FILES_PER_IMPORT);
-        let origin = Origin { name, may_be_empty: is_finished };
+        let origin = Origin { may_be_empty: is_finished || is_numbered_part(&name), name };
         inputs.push(Input { path: Some(path.into()), bytes: metadata.is_file().then_some(metadata.len()), origin });
         return Ok(());
     }

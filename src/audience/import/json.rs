@@ -6,19 +6,30 @@ use anyhow::{Result, ensure};
 use hashbrown::HashMap;
 use serde_json::{Map, Value};
 
-use super::{Cell, Options, cell::trimmed, columns::Role, lines::Lines, rows::Rows};
-use crate::{limits, text};
+use super::{
+    Cell, Options,
+    cell::trimmed,
+    columns::{self, Role},
+    lines::Lines,
+    rows::Rows,
+};
+use crate::{device::shape, limits, text};
 
 pub fn is_object(line: &str) -> bool {
     line.starts_with('{') && serde_json::from_str::<Map<_, _>>(line).is_ok()
 }
 
 pub fn starts_document(line: &str) -> bool {
-    matches!(line, "[" | "{") || line.strip_prefix('[').is_some_and(|rest| rest.trim_start().starts_with(['{', '"']))
+    let goes_on_with =
+        |open, next: &[char]| line.strip_prefix(open).is_some_and(|rest: &str| rest.trim_start().starts_with(next));
+    matches!(line, "[" | "{")
+        || goes_on_with('[', &['{', '"'])
+        || goes_on_with('{', &['"']) && line.ends_with(['[', '{', ','])
+        || line.starts_with('[') && serde_json::from_str::<Vec<Value>>(line).is_ok()
 }
 
 pub fn read(mut lines: Lines, options: &Options, rows: &mut Rows) -> Result<()> {
-    let mut keys = Keys { options, roles: HashMap::new(), path: String::new() };
+    let mut keys = Keys { options, roles: HashMap::new(), ignored_ids: BTreeSet::new(), path: String::new() };
     while lines.advance()? {
         let line = trimmed(lines.line());
         if line.is_empty() || !line.contains('{') && rows.skip_title(lines.number(), line) {
@@ -40,12 +51,14 @@ pub fn read(mut lines: Lines, options: &Options, rows: &mut Rows) -> Result<()> 
         keys.roles.values().any(|role| matches!(role, Role::Ids(_))),
         "no key is the name of an id type; say which holds ids with --column KEY=TYPE"
     );
-    Ok(())
+    keys.check_ignored_ids(rows)
 }
 
 struct Keys<'a> {
     options: &'a Options,
     roles: HashMap<String, Role>,
+    /// The ignored keys that have had a value with the shape of a device id.
+    ignored_ids: BTreeSet<String>,
     /// Of the value being read, such as `device.oaid`.
     path: String,
 }
@@ -78,11 +91,34 @@ impl Keys<'_> {
                         cell => rows.cell(cell, value),
                     },
                     Role::Tags => rows.tag_list(value)?,
+                    Role::Ignored
+                        if shape::is_device_id(value)
+                            && !shape::is_time(value)
+                            && !self.ignored_ids.contains(&self.path) =>
+                    {
+                        self.ignored_ids.insert(self.path.clone());
+                    }
                     Role::Ignored => {}
                 }
                 Ok(())
             }
         }
+    }
+
+    /// Refuses to import only the users of lines that have their devices too.
+    fn check_ignored_ids(&self, rows: &mut Rows) -> Result<()> {
+        let has_devices = self.roles.values().any(|role| role.has_device_or_stated_ids());
+        for key in self.ignored_ids.iter().filter(|key| self.options.role(None, key).is_none()) {
+            let label = text::quoted(key);
+            ensure!(
+                has_devices || !columns::names_device(key) && !columns::mentions_device_id(key),
+                "key {label} holds device ids of no known type; say which with --column KEY=TYPE, or KEY=ignore"
+            );
+            if !columns::names_no_device(key) {
+                rows.report.warn(format!("key {label} looks like ids, but was ignored; --column can map it"));
+            }
+        }
+        Ok(())
     }
 
     fn role(&mut self, rows: &mut Rows) -> Result<Role> {

@@ -3,15 +3,18 @@
 //! Flags come first, then names. Only when neither gives an id column do the values decide, and then only if exactly
 //! one column can be meant.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, bail, ensure};
 
 use super::{
     Column, Options, Report,
     columns::{self, Role, Source},
+    decoration,
     records::SampleRow,
 };
 use crate::{
-    device::{IdKind, IdType, shape},
+    device::{IdKind, IdType, Reading, shape},
     limits, text,
 };
 
@@ -19,6 +22,8 @@ pub struct Layout {
     /// Lines before this one are titles and the header.
     pub first_line: u64,
     pub header: Vec<String>,
+    /// The row of data types under the header, if there is one.
+    pub types: Vec<String>,
     pub fields: Vec<Field>,
 }
 
@@ -26,6 +31,8 @@ pub struct Field {
     pub role: Role,
     /// Nearly all its sampled values have the shape of a device id, so a word or a count among them is not one.
     pub is_regular: bool,
+    /// Some of its sampled values have that shape.
+    pub has_device_ids: bool,
 }
 
 /// The sample, without its titles.
@@ -36,17 +43,39 @@ struct Table<'a> {
 
 impl Layout {
     pub fn learn(sample: &[SampleRow], options: &Options, file: &str, report: &mut Report) -> Result<Self> {
-        let (top, body) = sample.split_at(body_start(sample, options));
+        let types_at = row_of_types(sample, options);
+        let (top, body) = sample.split_at(types_at.map_or_else(|| body_start(sample, options), |at| at + 1));
         let is_header = |row: &&SampleRow| known_names(row, options) > 0 || row.cells.len() >= usual_width(body);
-        let header = top.last().filter(is_header);
+        let header = top[..types_at.unwrap_or(top.len())].last().filter(is_header);
         top.iter().for_each(|row| report.headings.note(file, row.line, || Some(text::quoted(&row.cells.join(" ")))));
 
         let table = Table { header: header.map_or(&[], |row| &row.cells), body };
         let roles = if body.is_empty() { Vec::new() } else { table.roles(options, report)? };
-        let field = |(at, role)| Field { role, is_regular: table.share(at, shape::is_device_id) >= 0.6 };
-        let fields = roles.into_iter().enumerate().map(field).collect();
-        Ok(Self { first_line: top.last().map_or(1, |row| row.line + 1), header: table.header.to_vec(), fields })
+        let field = |(at, role)| {
+            let share = table.share(at, shape::is_device_id);
+            Field { role, is_regular: share >= 0.6, has_device_ids: share > 0.0 }
+        };
+        Ok(Self {
+            first_line: top.last().map_or(1, |row| row.line + 1),
+            header: table.header.to_vec(),
+            types: types_at.map(|at| sample[at].cells.clone()).unwrap_or_default(),
+            fields: roles.into_iter().enumerate().map(field).collect(),
+        })
     }
+}
+
+/// Finds the row of data types that some warehouses print under the header.
+fn row_of_types(sample: &[SampleRow], options: &Options) -> Option<usize> {
+    let has_no_id = |row: &&SampleRow| !row.cells.iter().any(|cell| shape::is_device_id(cell));
+    let top = Vec::from_iter(sample.iter().take(limits::TITLE_LINES + 2).take_while(has_no_id));
+    let is_header = |row: &SampleRow| {
+        known_names(row, options) > 0
+            || row.cells.iter().any(|cell| columns::is_heading(cell))
+            || top.len() < sample.len() && row.cells.iter().all(|cell| !shape::has_digit(cell))
+    };
+    let is_types = |row: &SampleRow| known_names(row, options) == 0 && decoration::is_row_of_types(&row.cells);
+    (1..top.len())
+        .find(|&at| is_header(top[at - 1]) && is_types(top[at]) && top[at].cells.len() == top[at - 1].cells.len())
 }
 
 fn known_names(row: &SampleRow, options: &Options) -> usize {
@@ -64,6 +93,11 @@ fn body_start(sample: &[SampleRow], options: &Options) -> usize {
     let has = |row: &SampleRow, test: fn(&str) -> bool| row.cells.iter().any(|cell| test(cell));
     let is_plain = |cell: &str| cell.bytes().all(|byte| byte.is_ascii_graphic());
     let is_unix_time = |cell: &str| matches!(cell.len(), 10 | 13) && shape::is_number(cell);
+    let is_damaged_id = |cell: &str| {
+        let is_cut = shape::is_masked(cell) && cell.bytes().filter(u8::is_ascii_digit).count() >= 4;
+        !cell.contains(' ')
+            && (is_cut || shape::contains_uuid(cell) || cell.split(|c: char| !c.is_ascii_hexdigit()).any(shape::is_md5))
+    };
     let later = &sample[sample.len() / 2..];
     let stated_types = || options.columns.iter().map(|mapping| mapping.id_type).chain([options.id_type]);
     let has_free_form_ids = stated_types().any(|id_type| matches!(id_type, Some(IdType::Raw(IdKind::Uid))))
@@ -77,6 +111,7 @@ fn body_start(sample: &[SampleRow], options: &Options) -> usize {
     let is_data = |row: &SampleRow| {
         known_names(row, options) == 0
             && (has(row, |cell| cell == "\\N")
+                || has(row, is_damaged_id)
                 || width > 1 && row.cells.len() == width && has(row, is_unix_time)
                 || row.cells.iter().all(|cell| shape::is_number(cell))
                 || has_free_form_ids && is_free_form_data(row))
@@ -112,6 +147,7 @@ impl Table<'_> {
             ensure!(is_there, "there is no column {column}; the columns are {}", self.list(0..width));
         }
         let mut roles: Vec<_> = (0..width).map(|at| options.role(Some(at + 1), self.name(at))).collect();
+        self.add_devices_beside_users(&mut roles, options, report);
         let with_ids: Vec<usize> = (0..width).filter(|&at| matches!(roles[at], Some(Role::Ids(_)))).collect();
         if with_ids.is_empty() {
             let open = (0..width).filter(|&at| roles[at].is_none()).collect();
@@ -129,7 +165,7 @@ impl Table<'_> {
         }
         for (at, role) in roles.iter_mut().enumerate() {
             if let Some(Role::Ids(source)) = role {
-                self.check_against_values(at, source, options, report);
+                self.check_against_values(at, source, report)?;
             }
             if role.is_none()
                 && let Some(stated @ IdType::Raw(_)) = options.id_type
@@ -154,24 +190,73 @@ impl Table<'_> {
         Ok(roles.into_iter().map(|role| role.unwrap_or(Role::Ignored)).collect())
     }
 
-    fn check_against_values(&self, at: usize, source: &mut Source, options: &Options, report: &mut Report) {
-        let Some(IdType::Raw(kind @ (IdKind::Oaid | IdKind::AndroidId | IdKind::Caid))) = source.id_type else {
+    /// In `uid,device_id` only the first name gives a type, but the devices are what the media ask about.
+    fn add_devices_beside_users(&self, roles: &mut [Option<Role>], options: &Options, report: &mut Report) {
+        let has_ids = roles.iter().any(|role| matches!(role, Some(Role::Ids(_))));
+        if !has_ids || roles.iter().flatten().any(|role| role.has_device_or_stated_ids()) {
             return;
-        };
-        let is_mapped = options.columns.iter().any(|mapping| mapping.column.is(Some(at + 1), self.name(at)));
+        }
+        let has_raw_type = matches!(options.id_type, Some(IdType::Raw(_)));
+        for (at, role) in roles.iter_mut().enumerate().filter(|(_, role)| role.is_none()) {
+            let is_empty = self.values(at).all(text::is_missing);
+            let is_named = columns::names_device(self.name(at));
+            if is_named && (is_empty || has_raw_type)
+                || (is_named || columns::mentions_device_id(self.name(at))) && self.holds_device_ids(at)
+            {
+                *role = Some(Role::Ids(Source::stated(options.id_type)));
+                report.warn(format!(
+                    "column {} was taken for device ids too; --column can confirm or ignore it",
+                    self.label(at)
+                ));
+            }
+        }
+    }
+
+    fn check_against_values(&self, at: usize, source: &mut Source, report: &mut Report) -> Result<()> {
+        let Some(id_type @ IdType::Raw(kind)) = source.id_type else { return Ok(()) };
         let label = self.label(at);
-        // Some makers' raw OAIDs have 32 hex digits, but no real audience has only those.
-        if kind == IdKind::Oaid
-            && !is_mapped
-            && options.id_type != source.id_type
-            && self.share(at, shape::is_md5) == 1.0
-        {
+        let number = at + 1;
+        if !source.is_stated && matches!(kind, IdKind::Oaid | IdKind::Idfa) && self.holds_uuids_without_hyphens(at) {
+            let if_raw = match kind {
+                IdKind::Oaid => format!("if the phones report them so, use --column {number}=oaid"),
+                _ => "export them with their hyphens".into(),
+            };
+            bail!(
+                "column {label} seems to hold UUIDs without their hyphens; {if_raw}, \
+                 and if they are MD5s after all, use --column {number}={id_type}_md5"
+            );
+        }
+        if !source.is_stated && kind == IdKind::Oaid && self.holds_only_md5s(at) {
             source.id_type = Some(IdType::Md5(kind));
-            report
-                .warn(format!("column {label} was read as MD5s; if it holds raw OAIDs, use --column {}=oaid", at + 1));
-        } else if self.share(at, |value| !shape::has_digit(value) && !text::is_macro(value)) == 1.0 {
+            report.warn(format!("column {label} was read as MD5s; if it holds raw OAIDs, use --column {number}=oaid"));
+        } else if kind == IdKind::Oaid
+            && self.share(at, |value| !shape::has_digit(value) && !text::is_macro(value)) == 1.0
+        {
             report.warn(format!("column {label} has no digits, so it may hold words and not ids"));
         }
+        Ok(())
+    }
+
+    /// Some makers' raw OAIDs have 32 hex digits, but no real audience has only those. Junk and bad values say nothing
+    /// either way.
+    fn holds_only_md5s(&self, at: usize) -> bool {
+        let mut md5s = 0;
+        let mut odd = 0;
+        for value in self.values(at) {
+            match IdType::Raw(IdKind::Oaid).read(value) {
+                Reading::Id(_) if shape::is_md5(value) => md5s += 1,
+                Reading::Id(_) => return false,
+                Reading::Odd(..) => odd += 1,
+                Reading::Junk | Reading::Missing | Reading::Bad(_) => {}
+            }
+        }
+        md5s > 0 && md5s >= odd
+    }
+
+    /// A random UUID has six fixed bits. One MD5 in 64 has them too, so four in a row hardly ever do.
+    fn holds_uuids_without_hyphens(&self, at: usize) -> bool {
+        let values = BTreeSet::from_iter(self.values(at).filter(|value| shape::is_md5(value)).map(str::as_bytes));
+        values.len() >= 4 && values.iter().all(|value| value[12] == b'4' && b"89abAB".contains(&value[16]))
     }
 
     fn only_id_column(&self, open: Vec<usize>, options: &Options, report: &mut Report) -> Result<usize> {

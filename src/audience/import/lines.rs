@@ -49,6 +49,10 @@ impl<'a> Lines<'a> {
         &self.line
     }
 
+    pub fn replace_line(&mut self, line: String) {
+        self.line = line;
+    }
+
     pub fn number(&self) -> u64 {
         self.number
     }

@@ -4,9 +4,13 @@
 //! `package` find the ids in them; `rows` counts what they find and hands it on; `collect` gathers it for the index.
 
 mod allowance;
+mod binary;
 mod cell;
 mod collect;
 mod columns;
+mod compression;
+mod decoration;
+mod file_checks;
 mod files;
 mod json;
 mod layout;
@@ -15,6 +19,7 @@ mod manifest;
 mod memberships;
 mod package;
 pub mod progress;
+mod quoting;
 mod records;
 mod report;
 mod rows;
@@ -74,8 +79,12 @@ fn read(inputs: &[Input], options: &Options, bar: &ProgressBar, rows: &mut Rows)
             ensure!(has_room, "there are more than {} files", limits::FILES_PER_IMPORT);
             rows.begin_file(&file.name);
             read_text(bytes, options, rows)?;
-            rows.end_file();
-            ensure!(file.may_be_empty || rows.file_has_rows(), "the file is empty, or has only a header");
+            rows.end_file()?;
+            ensure!(
+                file.may_be_empty || rows.file_has_rows(),
+                "the file is empty, or has only a header{}",
+                file.remedy_if_empty()
+            );
             Ok(())
         })?;
     }
@@ -85,8 +94,7 @@ fn read(inputs: &[Input], options: &Options, bar: &ProgressBar, rows: &mut Rows)
 fn read_text(bytes: &mut dyn Read, options: &Options, rows: &mut Rows) -> Result<()> {
     let (sample, lines) = Lines::sampled(bytes)?;
     let first_lines = || sample.lines().map(cell::trimmed).filter(|line| !line.is_empty()).take(5);
-    // A stray NUL in somebody's nickname does not make a table binary.
-    if sample.matches('\0').count() * 1000 > sample.len() {
+    if binary::is_binary(&sample) {
         bail!("this is a binary file, or UTF-16 with no byte order mark; save it as UTF-8 text")
     } else if first_lines().any(json::is_object) {
         json::read(lines, options, rows)

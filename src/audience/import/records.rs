@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use anyhow::{Result, ensure};
 use csv::StringRecord;
 
-use super::{cell, lines::Lines};
+use super::{cell, decoration, lines::Lines, quoting};
 use crate::{device::shape, limits};
 
 /// The earlier wins a tie. The last is Hive's default.
@@ -27,7 +27,8 @@ impl<'a> Records<'a> {
     pub fn new(lines: Lines<'a>, delimiter: u8) -> Self {
         let mut builder = csv::ReaderBuilder::new();
         builder.delimiter(delimiter).has_headers(false).flexible(true);
-        let parser = builder.from_reader(Feed { lines, given: 0, record_bytes: 0, ran_out: false });
+        let parser =
+            builder.from_reader(Feed { lines, delimiter: delimiter.into(), given: 0, record_bytes: 0, ran_out: false });
         Self { parser, delimiter, record: StringRecord::new() }
     }
 
@@ -41,6 +42,7 @@ impl<'a> Records<'a> {
         let (first_line, delimiter) = (feed.lines.number(), char::from(self.delimiter));
         if feed.lines.line().contains('"') {
             (feed.given, feed.record_bytes) = (0, 0);
+            feed.standardise_quotes(false);
             self.parser.read_record(&mut self.record)?;
             let feed = self.parser.get_ref();
             // A stray quote would otherwise hide every row up to the next one.
@@ -87,6 +89,9 @@ fn sample_rows(sample: &str, delimiter: u8) -> Vec<SampleRow> {
     let mut rows = Vec::new();
     while records.lines().advance().unwrap_or(false) {
         let line = records.lines().number();
+        if decoration::is_rule_or_count(records.lines().line()) {
+            continue;
+        }
         // The sample may end inside a quoted cell. A real fault is met again when the file is read.
         let Ok(record) = records.split() else { break };
         let cells: Vec<String> = record.iter().map(|cell| cell::trimmed(cell).into()).collect();
@@ -100,10 +105,19 @@ fn sample_rows(sample: &str, delimiter: u8) -> Vec<SampleRow> {
 /// Gives the parser the present line, and further lines only when an open quote makes it ask.
 struct Feed<'a> {
     lines: Lines<'a>,
+    delimiter: char,
     /// Of the present line and its line feed.
     given: usize,
     record_bytes: usize,
     ran_out: bool,
+}
+
+impl Feed<'_> {
+    fn standardise_quotes(&mut self, is_in_quotes: bool) {
+        if let Some(line) = quoting::standardised(self.lines.line(), self.delimiter, is_in_quotes) {
+            self.lines.replace_line(line);
+        }
+    }
 }
 
 impl Read for Feed<'_> {
@@ -114,6 +128,7 @@ impl Read for Feed<'_> {
                 return Ok(0);
             }
             self.given = 0;
+            self.standardise_quotes(true);
         }
         let rest = &self.lines.line().as_bytes()[self.given..];
         let length = rest.chain(&b"\n"[..]).read(buffer)?;

@@ -15,6 +15,8 @@ pub struct Report {
     pub ids: u64,
     /// Known only to whoever keeps the ids.
     pub duplicates: Option<u64>,
+    /// Of the ids to be removed, how many were not in their audience.
+    pub not_found: Option<u64>,
     /// For standard error: what was imported, but may not be what the user meant.
     pub warnings: Vec<String>,
     pub(super) files: u64,
@@ -58,7 +60,7 @@ impl Places {
 }
 
 impl Report {
-    pub(super) fn warn(&mut self, warning: String) {
+    pub fn warn(&mut self, warning: String) {
         list_once(&mut self.warnings, warning, LISTED_WARNINGS);
     }
 
@@ -108,6 +110,9 @@ impl fmt::Display for Report {
             write!(f, ", {duplicates} duplicates")?;
         }
         write!(f, ", {} junk, {} bad lines", self.junk.count, self.bad.count)?;
+        if let Some(not_found) = self.not_found {
+            write!(f, ", {not_found} not found in the audience")?;
+        }
         for (count, lack) in [(self.rows_without_id, "id"), (self.rows_without_tag, "tag")] {
             if count > 0 {
                 write!(f, ", {count} rows with no {lack}")?;

@@ -2,19 +2,16 @@
 
 use std::fmt::Display;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
-use super::{Cell, Report, columns::Source, tags::Tags};
+use super::{Cause, Cell, Report, columns::Source, file_checks::FileChecks, tags::Tags};
 use crate::{
-    device::{Digest, IdKind, IdType, shape},
+    device::{Digest, Oddity},
     text,
 };
 
 /// Takes an id, and the numbers of its row's tags.
 type Take<'a> = &'a mut dyn FnMut(Digest, &[u32]) -> Result<()>;
-
-/// The kinds whose raw ids are not refused for having 32 hex digits, and so can be hashed twice by mistake.
-const AMBIGUOUS: [IdKind; 2] = [IdKind::Oaid, IdKind::AndroidId];
 
 pub struct Rows<'a> {
     pub report: &'a mut Report,
@@ -24,8 +21,7 @@ pub struct Rows<'a> {
     take: Take<'a>,
     row: Row,
     rows_before_file: u64,
-    /// For each of `AMBIGUOUS`, the present file's raw ids and how many of them look like MD5s.
-    hashed: [(u64, u64); 2],
+    checks: FileChecks,
 }
 
 #[derive(Default)]
@@ -47,7 +43,7 @@ impl<'a> Rows<'a> {
             take,
             row: Row::default(),
             rows_before_file: 0,
-            hashed: Default::default(),
+            checks: FileChecks::default(),
         }
     }
 
@@ -57,18 +53,8 @@ impl<'a> Rows<'a> {
         self.rows_before_file = self.report.rows;
     }
 
-    pub fn end_file(&mut self) {
-        for (kind, (all, like_md5)) in AMBIGUOUS.into_iter().zip(std::mem::take(&mut self.hashed)) {
-            if like_md5 * 2 > all {
-                self.report.warn(format!(
-                    "{}: {like_md5} of {all} raw `{}` ids have 32 hex digits. If they are MD5s already, they were \
-                     hashed twice and will match nothing: import them as `{}`",
-                    self.file,
-                    IdType::Raw(kind),
-                    IdType::Md5(kind)
-                ));
-            }
-        }
+    pub fn end_file(&mut self) -> Result<()> {
+        std::mem::take(&mut self.checks).finish(&self.file, self.report)
     }
 
     /// For formats that have no header. Returns whether the line was passed over as a title.
@@ -92,22 +78,24 @@ impl<'a> Rows<'a> {
     }
 
     pub fn read(&mut self, value: &str, source: Source) -> Cell {
-        let cell = Cell::read_from(value, source);
-        if let (Cell::Id(_) | Cell::Odd(..), Some(IdType::Raw(kind))) = (&cell, source.id_type)
-            && (source.is_stated || kind == IdKind::Oaid)
-            && let Some(at) = AMBIGUOUS.iter().position(|&ambiguous| ambiguous == kind)
-        {
-            self.hashed[at].0 += 1;
-            self.hashed[at].1 += u64::from(shape::is_md5(value));
+        match Cell::read_from(value, source) {
+            Cell::Odd(_, Oddity::Word) if self.checks.has_usual_oaids() => Cell::Bad(Cause::Stray),
+            cell => {
+                self.checks.count(&cell, value, source);
+                cell
+            }
         }
-        cell
     }
 
     pub fn cell(&mut self, cell: Cell, value: &str) {
         match cell {
             Cell::Blank => {}
             Cell::Heading => self.row.is_heading = true,
-            Cell::Id(digest) | Cell::Odd(digest, _) => self.row.ids.push(digest),
+            Cell::Id(digest) => self.row.ids.push(digest),
+            Cell::Odd(digest, oddity) => {
+                self.row.ids.push(digest);
+                self.checks.add_odd(self.row.line, value, oddity);
+            }
             Cell::Junk => {
                 self.row.has_junk = true;
                 self.report.junk.note(&self.file, self.row.line, || None);
@@ -118,6 +106,7 @@ impl<'a> Rows<'a> {
 
     /// A row is one bad line however many faults it has. Its good ids still count.
     pub fn fault(&mut self, value: &str, cause: impl Display) {
+        self.checks.add_bad(value);
         if !std::mem::replace(&mut self.row.is_bad, true) {
             self.report.bad.note(&self.file, self.row.line, || Some(format!("{} {cause}", text::quoted(value))));
         }
@@ -128,14 +117,21 @@ impl<'a> Rows<'a> {
             let Some(tags) = &mut self.tags else { break };
             match tags.number(name)? {
                 Some(number) => self.row.tags.push(number),
-                None => self.fault(name, "cannot name an audience: use letters, digits, `_`, `-` and `.`, in UTF-8"),
+                None => {
+                    self.fault(name, "cannot name an audience: use letters, digits, `_`, `-` and `.`, in UTF-8 or GBK")
+                }
             }
         }
         Ok(())
     }
 
     pub fn end_row(&mut self) -> Result<()> {
-        let Self { row, report, file, .. } = self;
+        let Self { row, report, file, checks, .. } = self;
+        ensure!(
+            !checks.has_binary_data(),
+            "line {} has binary data, so the file is compressed, damaged or not text",
+            row.line
+        );
         if row.is_heading && row.ids.is_empty() && !row.is_bad {
             report.headings.note(file, row.line, || None);
             return Ok(());

@@ -7,13 +7,14 @@ use super::{
     Cause, Cell, Options,
     cell::trimmed,
     columns::{Role, Source},
+    decoration,
     layout::{Field, Layout},
     lines::Lines,
     records::{self, Records},
     rows::Rows,
 };
 use crate::{
-    device::{Digest, IdKind, IdType, shape},
+    device::{Digest, IdKind, IdType, Oddity, shape},
     text,
 };
 
@@ -34,6 +35,9 @@ pub fn read(sample: &str, lines: Lines, options: &Options, rows: &mut Rows) -> R
             rows.end_row()?;
             continue;
         }
+        if decoration::is_rule_or_count(records.lines().line()) {
+            continue;
+        }
         let record = records.split()?;
         if line >= layout.first_line && record.iter().any(|cell| !trimmed(cell).is_empty()) {
             read_row(record, line, &layout, rows)?;
@@ -43,7 +47,8 @@ pub fn read(sample: &str, lines: Lines, options: &Options, rows: &mut Rows) -> R
 }
 
 fn read_row(record: &StringRecord, line: u64, layout: &Layout, rows: &mut Rows) -> Result<()> {
-    if !layout.header.is_empty() && record.iter().map(trimmed).eq(&layout.header) {
+    // Parts that were joined each have their own header.
+    if [&layout.header, &layout.types].into_iter().any(|repeated| record.iter().map(trimmed).eq(repeated)) {
         return Ok(());
     }
     rows.begin_row(line);
@@ -58,6 +63,7 @@ fn read_row(record: &StringRecord, line: u64, layout: &Layout, rows: &mut Rows) 
         match field.role {
             Role::Ids(source) => {
                 let cell = match rows.read(value, source) {
+                    Cell::Odd(_, Oddity::Word) if field.has_device_ids => Cell::Bad(Cause::Stray),
                     Cell::Odd(..) if field.is_regular && is_stray(value, source) => Cell::Bad(Cause::Stray),
                     Cell::Heading => {
                         let is_raw = matches!(source.id_type, Some(IdType::Raw(_)));

@@ -14,7 +14,8 @@ impl Tags {
         let is_wrapping = |c: char| c.is_whitespace() || matches!(c, '"' | '\'' | '[' | ']' | '{' | '}');
         // Only the whole cell can be a missing value: a region may well be called `NA`.
         let list = if text::is_missing(list) && list != "NA" { "" } else { list };
-        let names = list.split([',', ';', '|', '，', '\u{2}']).map(move |name| name.trim_matches(is_wrapping));
+        let names =
+            list.split([',', ';', '|', '，', '；', '、', '\u{2}']).map(move |name| name.trim_matches(is_wrapping));
         names.filter(|name| !name.is_empty() && !name.eq_ignore_ascii_case("null"))
     }
 

@@ -1,4 +1,4 @@
-//! Opens gzip and zip, known by their first bytes and not by their names, and names other binary formats.
+//! Opens zips and compressed files, which are known by their first bytes and not by their names.
 
 use std::{
     fs::File,
@@ -6,35 +6,19 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use flate2::read::MultiGzDecoder;
 use indicatif::ProgressBar;
 use zip::ZipArchive;
 
 use super::{
+    binary::{self, SAVE_AS_CSV},
+    compression::Compression,
     files::{self, Input, Origin},
     rows::Rows,
 };
 use crate::{limits, text};
 
-const GZIP: &[u8] = b"\x1f\x8b";
 const ZIPS: [&[u8]; 2] = [b"PK\x03\x04", b"PK\x05\x06"];
 const SIGNATURE_BYTES: u64 = 512;
-const SAVE_AS_CSV: &str = "save it as CSV, with the id columns formatted as text";
-/// The offset and bytes of a signature, what it stands for, and what to do.
-const UNREAD_FORMATS: [(usize, &[u8], &str, &str); 12] = [
-    (0, b"\xd0\xcf\x11\xe0", "an Excel workbook (.xls) or another Office file", SAVE_AS_CSV),
-    (0, b"PAR1\x15", "a Parquet file", "export it as CSV or JSON Lines"),
-    (0, b"ORC\x0a", "an ORC file", "export it as CSV or JSON Lines"),
-    (0, b"Obj\x01", "an Avro file", "export it as CSV or JSON Lines"),
-    (0, b"SQLite format 3\0", "an SQLite database", "export it as CSV"),
-    (0, b"%PDF-", "a PDF document", "export the ids as text"),
-    (0, b"\x28\xb5\x2f\xfd", "compressed with zstd", "pipe it through `zstd -dc` to `-`"),
-    (0, b"\xfd7zXZ\0", "compressed with xz", "pipe it through `xz -dc` to `-`"),
-    (4, b"1AY&SY", "compressed with bzip2", "pipe it through `bzip2 -dc` to `-`"),
-    (0, b"7z\xbc\xaf", "a 7z archive", "unpack it and import the folder"),
-    (0, b"Rar!\x1a", "a RAR archive", "unpack it and import the folder"),
-    (257, b"ustar", "a tar archive", "unpack it and import the folder"),
-];
 
 type Visit<'a> = &'a mut dyn FnMut(&Origin, &mut dyn Read, &mut Rows) -> Result<()>;
 
@@ -66,14 +50,14 @@ fn unpack(origin: &Origin, bytes: &mut dyn Read, depth: usize, rows: &mut Rows, 
     ensure!(depth <= limits::ARCHIVE_DEPTH, "{name}: archives are nested more than {} deep", limits::ARCHIVE_DEPTH);
     let start = signature(bytes).with_context(|| name.clone())?;
     let mut bytes = start.as_slice().chain(bytes);
-    let is_at = |offset: usize, signature| start.get(offset..).is_some_and(|rest| rest.starts_with(signature));
-    if start.starts_with(GZIP) {
-        unpack(origin, &mut Archived(MultiGzDecoder::new(bytes)), depth + 1, rows, visit)
+    if let Some(compression) = Compression::detect(&start) {
+        let decoder = compression.decoder(bytes).with_context(|| name.clone())?;
+        unpack(origin, &mut Archived(decoder), depth + 1, rows, visit)
     } else if is_zip(&start) {
         let copy = copied(bytes).with_context(|| format!("{name}: copying the zip to a temporary file"))?;
         unzip(origin, copy, depth, rows, visit)
-    } else if let Some((.., format, remedy)) = UNREAD_FORMATS.iter().find(|known| is_at(known.0, known.1)) {
-        bail!("{name}: this is {format}; {remedy}")
+    } else if let Some(format) = binary::unread_format(&start) {
+        bail!("{name}: {format}")
     } else {
         visit(origin, &mut bytes, rows).with_context(|| name.clone())
     }
@@ -120,7 +104,8 @@ fn unzip(origin: &Origin, file: impl Read + Seek, depth: usize, rows: &mut Rows,
         }
         let entry =
             archive.by_index(at).with_context(|| format!("{name}: cannot unpack it; try another unzip program"))?;
-        let may_be_empty = finished_folders.iter().any(|folder| path.starts_with(folder));
+        let may_be_empty =
+            finished_folders.iter().any(|folder| path.starts_with(folder)) || files::is_numbered_part(&path);
         unpack(&Origin { name, may_be_empty }, &mut Archived(entry), depth + 1, rows, visit)?;
         has_files = true;
     }

@@ -50,7 +50,7 @@ pub fn check_shrinkage(name: &str, before: u64, after: u64) -> Result<(), String
     }
     Err(format!(
         "audience `{name}` would shrink from {before} to {after} ids, by more than {}%; \
-         check that the files are complete, and if they are, add --force",
+         check that the files are complete, and if they are, add --force={name}",
         limits::SHRINKAGE_PERCENT
     ))
 }

@@ -18,7 +18,7 @@ pub fn digest(id: u32) -> Digest {
 
 pub fn store(path: &Path, name: &str, ids: impl IntoIterator<Item = u32>) {
     let incoming = Incoming::single(name, Vec::from_iter(keys(ids)));
-    Update::begin(path.into()).unwrap().import(&incoming, Mode::Replace, true, 0).unwrap();
+    Update::begin(path.into()).unwrap().import(&incoming, Mode::Replace, |_| true, 0).unwrap();
 }
 
 /// Several audiences in one import, each given by its keys.
@@ -103,7 +103,7 @@ fn imports_rollbacks_and_deletions_do_what_they_do_to_plain_sets() {
                         .collect();
                     let expected = import_into(&mut model, &offered, mode, force);
                     refusals += u32::from(expected.is_none());
-                    assert_eq!(update.import(&incoming(&offered), mode, force, 0).ok(), expected, "seed {seed}");
+                    assert_eq!(update.import(&incoming(&offered), mode, |_| force, 0).ok(), expected, "seed {seed}");
                 }
             }
             assert_holds(&path, &model, seed);
@@ -128,7 +128,7 @@ fn a_rollback_brings_back_the_time_of_the_import() {
     let path = path(folder.path(), "shop");
     let update = || Update::begin(path.clone()).unwrap();
     for (id, now) in [(1, 100), (2, 200)] {
-        update().import(&Incoming::single("a", vec![digest(id).key()]), Mode::Add, false, now).unwrap();
+        update().import(&Incoming::single("a", vec![digest(id).key()]), Mode::Add, |_| false, now).unwrap();
     }
     update().rollback("a").unwrap();
     assert_eq!(Index::open(path).unwrap().audiences()["a"].current.imported_at, 100);

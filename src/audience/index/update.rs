@@ -53,12 +53,25 @@ impl Update {
         Ok(Self { old, _lock: lock, check_size: Box::new(|_| Ok(())) })
     }
 
+    /// The index as it is before the change.
+    pub fn index(&self) -> &Index {
+        &self.old
+    }
+
     pub fn bounded_by(self, check_size: Box<SizeCheck>) -> Self {
         Self { check_size, ..self }
     }
 
     /// Changes all of the incoming audiences or none. Each keeps the members it had, for `rollback`.
-    pub fn import(self, incoming: &Incoming, mode: Mode, force: bool, now: i64) -> Result<Vec<Change>, UpdateError> {
+    ///
+    /// `is_forced` says of an audience's name whether a replacement may shrink it by any amount.
+    pub fn import(
+        self,
+        incoming: &Incoming,
+        mode: Mode,
+        is_forced: impl Fn(&str) -> bool,
+        now: i64,
+    ) -> Result<Vec<Change>, UpdateError> {
         let mut plan = self.unchanged();
         let mut shrinking = Vec::new();
         for (name, places) in &incoming.audiences {
@@ -66,7 +79,7 @@ impl Update {
                 Mode::Remove => Some(&self.old.audience(name)?.current),
                 Mode::Replace | Mode::Add => self.old.audiences().get(name).map(|audience| &audience.current),
             };
-            if let Some(previous) = previous.filter(|_| mode == Mode::Replace && !force) {
+            if let Some(previous) = previous.filter(|_| mode == Mode::Replace && !is_forced(name)) {
                 shrinking.extend(check_shrinkage(name, previous.ids, places.len()).err());
             }
             plan.insert(name, Planned { current: Next::Imported { places, mode, now }, previous });
@@ -78,6 +91,16 @@ impl Update {
             Change { name: name.clone(), before, after: sizes[name] }
         };
         Ok(incoming.audiences.keys().map(change).collect())
+    }
+
+    /// Empties an audience. It keeps the members it had, for `rollback`.
+    pub fn clear(self, name: &str, now: i64) -> Result<Change, UpdateError> {
+        let before = self.old.audience(name)?.current.ids;
+        // Clearing it a second time must not cost the members that a rollback would bring back.
+        if before > 0 {
+            self.import(&Incoming::single(name, Vec::new()), Mode::Replace, |_| true, now)?;
+        }
+        Ok(Change { name: name.into(), before, after: 0 })
     }
 
     /// Swaps an audience's members with those it had before its last change, so a second rollback undoes the first.

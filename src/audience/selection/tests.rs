@@ -93,10 +93,10 @@ fn bitmaps_of_several_segments_are_read_and_checked_a_segment_at_a_time() {
     let path = index::path(folder.path(), "shop");
     let key = |id: u32| DigestKey(u128::from(id) << 96);
     let mut incoming = Incoming::single("even", (0..IDS).map(key).collect());
-    Update::begin(path.clone()).unwrap().import(&incoming, Mode::Replace, false, 0).unwrap();
+    Update::begin(path.clone()).unwrap().import(&incoming, Mode::Replace, |_| false, 0).unwrap();
     let places = |name| RoaringBitmap::from_sorted_iter((0..IDS).filter(|&id| is_in(name, id))).unwrap();
     incoming.audiences = names.map(|name| (name.into(), places(name))).into();
-    Update::begin(path.clone()).unwrap().import(&incoming, Mode::Replace, true, 0).unwrap();
+    Update::begin(path.clone()).unwrap().import(&incoming, Mode::Replace, |_| true, 0).unwrap();
 
     for written in ["edges and not early", "not (even and early)"] {
         let expression = Expression::parse(written).unwrap();

@@ -58,7 +58,7 @@ fn audiences_that_skip_whole_segments_are_transposed_rightly() {
     for (name, ordinals) in &audiences {
         let keys: Vec<_> = ordinals.iter().map(|&ordinal| DigestKey(u128::from(fingerprint(ordinal)) << 64)).collect();
         let update = Update::begin(index::path(folder.path(), "t")).unwrap();
-        update.import(&Incoming::single(name, keys), Mode::Replace, false, 0).unwrap();
+        update.import(&Incoming::single(name, keys), Mode::Replace, |_| false, 0).unwrap();
     }
     let table = build(&[open(folder.path(), "t", &audiences.map(|(name, _)| name.into()))], None);
     let mut row = Row::default();

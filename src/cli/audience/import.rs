@@ -1,13 +1,14 @@
 use std::path::PathBuf;
 
 use anyhow::{Error, Result, anyhow, ensure};
+use roaring::RoaringBitmap;
 
-use super::{remote, tenant::size_check};
+use super::{remote, removal, tenant::size_check};
 use crate::{
     audience::{
-        check_audience_name,
+        NamePattern, check_audience_name,
         import::{self, Allowance, Column, Mapping, Options, Report, progress},
-        index::{self, Change, Incoming, Mode, Update},
+        index::{self, Change, Incoming, Index, Mode, Update},
     },
     cli::{note, say},
     clock::unix_now,
@@ -41,9 +42,12 @@ pub struct Import {
     /// What the ids do to the audience
     #[arg(long, value_enum, default_value_t)]
     pub mode: Mode,
-    /// Replace an audience even if it shrinks by more than 30%
-    #[arg(long)]
-    pub force: bool,
+    /// Replace audiences even if they shrink by more than 30%: all of them, or those named, as in --force=vip,promo_*
+    #[arg(long, value_name = "AUDIENCES", num_args = 0..=1, require_equals = true, value_delimiter = ',', default_missing_value = "*")]
+    pub force: Vec<NamePattern>,
+    /// With --tags or --manifest: it is the whole truth, so empty the audiences that it lacks: all of the tenant's imported ones, or those named, as in --complete=tag_*
+    #[arg(long, value_name = "AUDIENCES", num_args = 0..=1, require_equals = true, value_delimiter = ',', default_missing_value = "*")]
+    pub complete: Vec<NamePattern>,
     /// Load it into Redis and not into each node's memory, for an audience larger than that
     #[arg(long, conflicts_with_all = ["tags", "manifest"])]
     pub remote: bool,
@@ -62,6 +66,17 @@ impl Import {
     fn options(&self) -> Options {
         let Self { id_type, max_bad_percent, .. } = *self;
         Options { id_type, columns: self.columns.clone(), tags: self.tags.clone(), max_bad_percent }
+    }
+
+    pub fn is_forced(&self, audience: &str) -> bool {
+        self.force.iter().any(|pattern| pattern.matches(audience))
+    }
+
+    /// Returns the audiences that `--complete` covers, that have members, and that the import lacks.
+    fn vanished(&self, index: &Index, incoming: &Incoming) -> Vec<String> {
+        let is_covered = |name: &str| self.complete.iter().any(|pattern| pattern.matches(name));
+        let filled = index.audiences().iter().filter(|(_, audience)| audience.current.ids > 0).map(|(name, _)| name);
+        filled.filter(|name| is_covered(name) && !incoming.audiences.contains_key(*name)).cloned().collect()
     }
 
     /// For an import of one audience.
@@ -112,6 +127,13 @@ pub fn run(settings: &Settings, arguments: Import) -> Result<()> {
 
 pub fn import(settings: &Settings, arguments: &Import, report: &mut Report) -> Result<Vec<Change>> {
     text::check_name("a tenant", &arguments.tenant).map_err(Error::msg)?;
+    if !arguments.complete.is_empty() {
+        let is_of_many = arguments.tags.is_some() || arguments.manifest.is_some();
+        ensure!(
+            is_of_many && arguments.mode == Mode::Replace,
+            "--complete needs --tags or --manifest, and --mode replace"
+        );
+    }
     let live = config::live_names(&settings.policy_path(&arguments.tenant));
     let check_not_live = |name: &str| {
         ensure!(!live.iter().any(|live| live == name), "`{name}` is a live audience, written through the admin API");
@@ -126,8 +148,33 @@ pub fn import(settings: &Settings, arguments: &Import, report: &mut Report) -> R
     let update = Update::begin(index::path(&settings.data_dir, &arguments.tenant))?;
     let update = update.bounded_by(size_check(settings, &arguments.tenant, 0, ""));
     let refused = |error| anyhow!("{error:#}\nnothing was imported, and every audience is as it was");
-    let incoming = arguments.read(settings.access.quotas(&arguments.tenant).max_ids, report).map_err(refused)?;
+    let mut incoming = arguments.read(settings.access.quotas(&arguments.tenant).max_ids, report).map_err(refused)?;
     incoming.audiences.keys().try_for_each(|name| check_not_live(name))?;
+    if arguments.mode == Mode::Remove && arguments.id_type.is_none() && arguments.columns.is_empty() {
+        removal::check_not_raw(&incoming, update.index()).map_err(refused)?;
+    }
+    for pattern in &arguments.complete {
+        if !incoming.audiences.keys().chain(update.index().audiences().keys()).any(|name| pattern.matches(name)) {
+            report.warn(format!("--complete={pattern} matches no audience"));
+        }
+    }
+    let vanished = arguments.vanished(update.index(), &incoming);
+    let unforced = Vec::from_iter(vanished.iter().filter(|name| !arguments.is_forced(name)));
+    if let Some(first) = unforced.first() {
+        return Err(refused(anyhow!(
+            "--complete would empty {}, which the files lack. If that is right, confirm it, as in --force={first}; \
+             if the files do not cover an audience, name those that they do, as in --complete='tag_*'",
+            text::list(unforced.iter().map(|name| text::quoted(name)))
+        )));
+    }
+    incoming.audiences.extend(vanished.into_iter().map(|name| (name, RoaringBitmap::new())));
+
     let _writing = progress::working("writing the index");
-    Ok(update.import(&incoming, arguments.mode, arguments.force, unix_now())?)
+    let changes = update.import(&incoming, arguments.mode, |name| arguments.is_forced(name), unix_now())?;
+    if arguments.mode == Mode::Remove {
+        for change in &changes {
+            removal::note_not_found(change, incoming.audiences[&change.name].len(), report);
+        }
+    }
+    Ok(changes)
 }

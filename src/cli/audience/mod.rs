@@ -1,11 +1,13 @@
 //! `rta-edge audience …`
 
+mod clear;
 mod count;
 mod delete;
 mod export;
 pub mod import;
 mod list;
 mod remote;
+mod removal;
 mod rollback;
 mod tenant;
 
@@ -25,6 +27,8 @@ pub enum Command {
     Export(export::Export),
     /// Bring back what an audience held before its last change
     Rollback(rollback::Rollback),
+    /// Empty an audience, and keep its name for the strategies that use it
+    Clear(clear::Clear),
     /// Remove an audience that no strategy names, for good
     Delete(delete::Delete),
 }
@@ -36,6 +40,7 @@ pub fn run(settings: &Settings, command: Command) -> Result<()> {
         Command::Count(arguments) => count::run(settings, arguments),
         Command::Export(arguments) => export::run(settings, arguments),
         Command::Rollback(arguments) => rollback::run(settings, arguments),
+        Command::Clear(arguments) => clear::run(settings, arguments),
         Command::Delete(arguments) => delete::run(settings, arguments),
     }
 }

@@ -1,14 +1,14 @@
-//! `audience import --remote`, and deleting what it made.
+//! `audience import --remote`, and clearing or deleting what it made.
 
 use std::{fs::File, path::PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use super::{import::Import, tenant::size_check};
+use super::{import::Import, removal, tenant::size_check};
 use crate::{
     audience::{
         import::{self, Allowance, Options, Report, progress},
-        index::{self, Change, Index},
+        index::{self, Change, Index, Mode},
     },
     config::Settings,
     store::redis::RedisClient,
@@ -46,12 +46,29 @@ pub fn import(
         ids.add(digest.fingerprint())
     })?;
     let bar = progress::loading();
-    let (change, distinct) = loader.import(ids, arguments.mode, arguments.force, &check_size, |written, all| {
-        bar.set_length(all);
-        bar.set_position(written);
-    })?;
+    let (change, distinct) =
+        loader.import(ids, arguments.mode, arguments.is_forced(name), &check_size, |written, all| {
+            bar.set_length(all);
+            bar.set_position(written);
+        })?;
     report.duplicates = Some(report.ids - distinct);
+    if arguments.mode == Mode::Remove {
+        removal::note_not_found(&change, distinct, report);
+    }
     Ok(change)
+}
+
+/// Returns how many ids it had, or `None` if there is no such remote audience.
+pub fn clear(settings: &Settings, tenant: &str, name: &str) -> Result<Option<u64>> {
+    let client = RedisClient::start(settings)?;
+    let _lock = lock(settings, tenant, name)?;
+    let loader = Loader::begin(&client.cluster, tenant, name, RATE)?;
+    if !loader.exists() {
+        return Ok(None);
+    }
+    let no_ids = Spill::new(&settings.data_dir).with_context(|| settings.data_dir.display().to_string())?;
+    let (change, _) = loader.import(no_ids, Mode::Replace, true, &|_| Ok(()), |_, _| {})?;
+    Ok(Some(change.before))
 }
 
 /// Returns how many ids it had, or `None` if there is no such remote audience.

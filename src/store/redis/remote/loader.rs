@@ -93,6 +93,11 @@ impl<'a> Loader<'a> {
         Ok((change, distinct))
     }
 
+    /// True if some generation of the audience is in force.
+    pub fn exists(&self) -> bool {
+        self.seen.record.current.is_some()
+    }
+
     /// Returns how many ids it had, or `None` if there was nothing of it.
     pub fn delete(mut self) -> Result<Option<u64>> {
         if self.seen.record == Record::default() {

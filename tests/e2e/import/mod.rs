@@ -1,5 +1,10 @@
 //! The files that advertisers have, through the real command, judged by what a server then answers.
 
+mod api;
+mod emptying;
+mod values;
+mod warehouses;
+
 use std::{
     fs::{self, File},
     io::{Cursor, Write},

@@ -1,0 +1,36 @@
+//! The bodies of requests to the admin listener.
+
+mod id_list;
+
+use std::io::Read;
+
+use bytes::Buf;
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper::{
+    StatusCode,
+    body::{Body, Incoming},
+};
+pub use id_list::IdList;
+
+use super::replies::Refusal;
+use crate::{device::Digest, limits};
+
+pub async fn read(body: Incoming, most: usize) -> Result<impl Read, Refusal> {
+    let too_large = || (StatusCode::PAYLOAD_TOO_LARGE, format!("this body may have at most {most} bytes"));
+    if body.size_hint().lower() > most as u64 {
+        return Err(too_large());
+    }
+    match tokio::time::timeout(limits::ADMIN_BODY_TIME, Limited::new(body, most).collect()).await {
+        Ok(Ok(body)) => Ok(body.aggregate().reader()),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
+        Ok(Err(error)) => Err((StatusCode::BAD_REQUEST, format!("the body was cut short: {error}"))),
+        Err(_) => Err((StatusCode::REQUEST_TIMEOUT, format!("the body took over {:?}", limits::ADMIN_BODY_TIME))),
+    }
+}
+
+/// Returns the distinct ids of an `IdList` and the number of junk ids, for a route whose reply has no warnings.
+pub fn ids<T: Ord>(body: impl Read, query: &str, keep: impl Fn(Digest) -> T) -> Result<(Vec<T>, usize), Refusal> {
+    let IdList { ids, junk, warnings } = IdList::read(body, query, keep)?;
+    warnings.iter().for_each(|warning| tracing::warn!("a list of ids sent to the admin API: {warning}"));
+    Ok((ids, junk))
+}

@@ -1,0 +1,92 @@
+//! What shows only over a whole file: raw ids that are probably MD5s, ids of odd shapes, and binary data among the lines.
+
+use anyhow::{Result, ensure};
+
+use super::{Cell, Report, columns::Source};
+use crate::{
+    device::{IdKind, IdType, Oddity, shape},
+    text,
+};
+
+/// A file's bad values may have this many control characters by accident. More mean that part of it is not text.
+const STRAY_CONTROL_CHARACTERS: usize = 2;
+
+#[derive(Default)]
+pub struct FileChecks {
+    /// Raw OAIDs whose type only a column's name gives.
+    named_oaids: Hashed,
+    stated_oaids: Hashed,
+    stated_android_ids: Hashed,
+    has_usual_oaids: bool,
+    odd_ids: u64,
+    first_odd_id: Option<String>,
+    control_characters: usize,
+}
+
+/// How many raw ids were hashed, and how many of them looked like MD5s already.
+#[derive(Default)]
+struct Hashed {
+    all: u64,
+    like_md5: u64,
+}
+
+impl FileChecks {
+    pub fn count(&mut self, cell: &Cell, value: &str, source: Source) {
+        let (Cell::Id(_) | Cell::Odd(..), Some(IdType::Raw(kind))) = (cell, source.id_type) else { return };
+        let hashed = match (kind, source.is_stated) {
+            (IdKind::Oaid, false) => &mut self.named_oaids,
+            (IdKind::Oaid, true) => &mut self.stated_oaids,
+            (IdKind::AndroidId, true) => &mut self.stated_android_ids,
+            _ => return,
+        };
+        hashed.all += 1;
+        hashed.like_md5 += u64::from(shape::is_md5(value));
+        self.has_usual_oaids |= kind == IdKind::Oaid && matches!(cell, Cell::Id(_));
+    }
+
+    pub fn has_usual_oaids(&self) -> bool {
+        self.has_usual_oaids
+    }
+
+    pub fn add_odd(&mut self, line: u64, value: &str, oddity: Oddity) {
+        self.odd_ids += 1;
+        self.first_odd_id.get_or_insert_with(|| format!("line {line}: {} {oddity}", text::quoted(value)));
+    }
+
+    pub fn add_bad(&mut self, value: &str) {
+        // Tabs and Hive's bytes 1 to 3 divide cells, and a quoted cell may have several lines.
+        let is_foreign = |byte: &u8| byte.is_ascii_control() && !matches!(byte, 1..=3 | b'\t' | b'\n');
+        self.control_characters += value.bytes().filter(is_foreign).count();
+    }
+
+    pub fn has_binary_data(&self) -> bool {
+        self.control_characters > STRAY_CONTROL_CHARACTERS
+    }
+
+    pub fn finish(self, file: &str, report: &mut Report) -> Result<()> {
+        let Hashed { all, like_md5 } = self.named_oaids;
+        ensure!(
+            like_md5 == 0 || like_md5 * 4 < all * 3,
+            "{like_md5} of its {all} OAIDs have 32 hex digits, so they may be raw or MD5s; \
+             say which with --id-type or --column, as `oaid` or `oaid_md5`"
+        );
+        for (kind, Hashed { all, like_md5 }) in [
+            (IdKind::Oaid, self.named_oaids),
+            (IdKind::Oaid, self.stated_oaids),
+            (IdKind::AndroidId, self.stated_android_ids),
+        ] {
+            if like_md5 * 2 > all {
+                report.warn(format!(
+                    "{file}: {like_md5} of {all} raw `{}` ids have 32 hex digits. If they are MD5s already, they were \
+                     hashed twice and will match nothing: import them as `{}`",
+                    IdType::Raw(kind),
+                    IdType::Md5(kind)
+                ));
+            }
+        }
+        if let Some(first) = self.first_odd_id {
+            report.warn(format!("{file}: {} odd ids were taken; {first}", self.odd_ids));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,41 @@
+//! `audience clear`: empties an audience, which strategies may go on naming.
+
+use anyhow::{Result, anyhow, ensure};
+
+use super::{remote, tenant::Tenant};
+use crate::{
+    audience::{check_audience_name, index::Update},
+    cli::{note, say},
+    clock::unix_now,
+    config::{self, Settings},
+};
+
+#[derive(clap::Args)]
+pub struct Clear {
+    #[command(flatten)]
+    tenant: Tenant,
+    /// The audience
+    name: String,
+}
+
+pub fn run(settings: &Settings, Clear { tenant, name }: Clear) -> Result<()> {
+    check_audience_name(&name).map_err(|reason| anyhow!(reason))?;
+    let is_imported = tenant.open_index(settings)?.audiences().contains_key(&name);
+    ensure!(
+        is_imported || !config::live_names(&settings.policy_path(&tenant.name)).contains(&name),
+        "`{name}` is a live audience, whose members expire or are removed through the admin API"
+    );
+    let may_be_remote = !is_imported && settings.store.redis.is_some();
+    let remote_ids = if may_be_remote { remote::clear(settings, &tenant.name, &name)? } else { None };
+    let before = match remote_ids {
+        Some(ids) => ids,
+        None => Update::begin(tenant.index_path(settings)?)?.clear(&name, unix_now())?.before,
+    };
+    say(format!("audience `{name}` of tenant `{}` now has 0 ids (it had {before})", tenant.name));
+    note(match remote_ids {
+        Some(_) => "Servers whose policies use it have switched to it.",
+        None if settings.watch_audiences => "A running server takes it up by itself. `audience rollback` undoes it.",
+        None => "A running server takes it up at the next `rta-edge reload`. `audience rollback` undoes it.",
+    });
+    Ok(())
+}

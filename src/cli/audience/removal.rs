@@ -1,0 +1,49 @@
+//! Checks on `--mode remove`. Ids that were read as the wrong type remove nothing, and that must not pass unseen.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, ensure};
+
+use crate::{
+    audience::{
+        import::Report,
+        index::{Change, Incoming, Index},
+    },
+    device::Digest,
+};
+
+/// How many of the ids are tried as raw ids.
+const TRIED_IDS: usize = 1000;
+
+/// Refuses ids that were taken for MD5s if the index has their hashes, since they were then imported as raw ids.
+pub fn check_not_raw(incoming: &Incoming, index: &Index) -> Result<()> {
+    let as_raw = incoming.keys.iter().take(TRIED_IDS).flat_map(|key| {
+        let hex = key.digest().hex();
+        [Digest::of(hex).key(), Digest::of(hex.to_ascii_uppercase()).key()]
+    });
+    let as_raw = BTreeSet::from_iter(as_raw);
+    // Both lists are sorted, so one pass over each is enough.
+    let mut wanted = as_raw.into_iter().peekable();
+    for key in index.keys() {
+        let key = key?;
+        while wanted.next_if(|wanted| *wanted < key).is_some() {}
+        ensure!(
+            wanted.peek() != Some(&key),
+            "these ids were read as MD5s, but the tenant has some of them as raw ids; say which they are with \
+             --id-type or --column, such as `oaid` or `md5`"
+        );
+    }
+    Ok(())
+}
+
+/// Adds to the report how many of the `distinct` ids that were to leave an audience were not in it.
+pub fn note_not_found(change: &Change, distinct: u64, report: &mut Report) {
+    let removed = change.before - change.after;
+    *report.not_found.get_or_insert(0) += distinct - removed;
+    if removed == 0 {
+        report.warn(format!(
+            "none of the {distinct} ids was in `{}`, so nothing was removed; if they should be, check --id-type and --column",
+            change.name
+        ));
+    }
+}
