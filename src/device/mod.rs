@@ -9,7 +9,7 @@ pub mod shape;
 mod witness;
 
 pub use digest::{Digest, DigestKey, mix};
-pub use given::{BadId, GivenId};
+pub use given::GivenId;
 pub use id_type::{IdKind, IdType};
 pub use reading::{Fault, Oddity, Reading, trimmed};
 use smallvec::SmallVec;

@@ -5,7 +5,7 @@
 use std::io::{self, BufRead, BufReader, Chain, Cursor, Read};
 
 use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
-use encoding_rs::{Encoding, GBK, UTF_8};
+use encoding_rs::{DecoderResult, Encoding, GBK, UTF_8};
 use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
 
 /// How many bytes the guess is made from.
@@ -45,10 +45,28 @@ fn decoder<R: Read>(mut source: R) -> Decoder<R> {
     let error = source.by_ref().take(GUESSED_BYTES as u64).read_to_end(&mut sample).err();
     let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
     detector.feed(&sample, error.is_none() && sample.len() < GUESSED_BYTES);
-    // Any other guess is most likely UTF-8 with a damaged character, and decoding by it would garble all the rest.
-    let encoding = if detector.guess(Some(b"cn"), Utf8Detection::Allow) == GBK { GBK } else { UTF_8 };
+    // The hint makes GBK the guess when nothing fits, as with UTF-8 that has a damaged character. That must stay UTF-8.
+    let is_gbk = detector.guess(Some(b"cn"), Utf8Detection::Allow) == GBK && is_valid_gbk(&sample);
+    let encoding = if is_gbk { GBK } else { UTF_8 };
     let bytes = Cursor::new(sample).chain(DeferredError(error)).chain(source);
     DecodeReaderBytesBuilder::new().encoding(Some(encoding)).bom_sniffing(false).build(bytes)
+}
+
+/// The sample may end inside a character.
+fn is_valid_gbk(sample: &[u8]) -> bool {
+    let mut text = String::with_capacity(3 * sample.len() + 4);
+    let (result, _) =
+        GBK.new_decoder_without_bom_handling().decode_to_string_without_replacement(sample, &mut text, false);
+    result == DecoderResult::InputEmpty
+}
+
+/// Returns what a name would be had its file been GBK, if it looks like Chinese that was read as UTF-8.
+///
+/// A few short words are valid in both: `母婴` in GBK has the bytes of `ĸӤ`. Nothing in the file can tell which is meant.
+pub fn reading_as_gbk(name: &str) -> Option<String> {
+    let is_western = name.chars().all(|c| c <= 'ÿ') && name.contains(|c: char| c.is_ascii_alphabetic());
+    let is_in_doubt = !name.is_ascii() && !is_western && name.chars().all(|c| c.len_utf8() <= 2);
+    is_in_doubt.then(|| GBK.decode_without_bom_handling(name.as_bytes()).0.into_owned())
 }
 
 /// Gives an error that ended the sample after the bytes that came before it.
@@ -73,7 +91,7 @@ mod tests {
     #[test]
     fn a_few_chinese_characters_read_the_same_in_every_encoding() {
         let words = "设备号 标签 北京 上海 河南省 广东 深圳 重庆 浙江 电信 联通 移动 流失 高价值 新客 老客 会员 男 学生 游戏 \
-                     母婴 黑名单 已购 沉默 活跃 亳州 漯河 衢州 臺灣 𠮷野家";
+                     黑名单 已购 沉默 活跃 亳州 漯河 衢州 臺灣 𠮷野家";
         for word in words.split_whitespace() {
             for text in [word.into(), format!("{word}\r\n1\r\n"), format!("md5,tags\n83e9158a,{word}\n")] {
                 let utf16 = Vec::from_iter(format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes));
@@ -83,6 +101,15 @@ mod tests {
                 assert_eq!(read(&utf16), text);
             }
         }
+    }
+
+    #[test]
+    fn a_word_that_is_valid_in_both_encodings_is_read_as_utf8_and_can_be_pointed_out() {
+        for word in ["母婴", "女"] {
+            assert_eq!(reading_as_gbk(&read(&GBK.encode(word).0)).as_deref(), Some(word));
+            assert_eq!(read(&GBK.encode(&format!("{word},男")).0), format!("{word},男"));
+        }
+        assert_eq!(["vip", "café", "母婴"].map(reading_as_gbk), [None, None, None]);
     }
 
     #[test]

@@ -8,7 +8,7 @@ use crate::limits;
 
 mod encoding;
 
-pub use encoding::decoded;
+pub use encoding::{decoded, reading_as_gbk};
 
 /// A list of names is cut after this many. Every fixed list of choices is shorter, and so is shown whole.
 const LISTED_NAMES: usize = 100;

@@ -10,7 +10,7 @@ use super::{
     Allowance, Options, Report, files, manifest, memberships::Memberships, progress, read, rows::Rows, stream,
     tags::Tags,
 };
-use crate::{audience::index::Incoming, limits};
+use crate::{audience::index::Incoming, limits, text};
 
 /// One audience.
 pub fn from_files(
@@ -44,6 +44,12 @@ pub fn from_tags(paths: &[PathBuf], options: &Options, report: &mut Report) -> R
     rows.tags = Some(Tags::default());
     read(&inputs, options, &progress::reading(&inputs), &mut rows)?;
     let names = rows.tags.unwrap_or_default().into_names();
+    for name in &names {
+        if let Some(chinese) = text::reading_as_gbk(name) {
+            let chinese = text::quoted(&chinese);
+            report.warn(format!("tag `{name}` would be {chinese} if the file is GBK; if so, save it as UTF-8"));
+        }
+    }
 
     let _sorting = progress::working("sorting");
     let mut incoming = memberships.finish(names)?;

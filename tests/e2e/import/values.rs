@@ -103,4 +103,6 @@ fn chinese_headers_and_tags_work_in_gbk_as_in_utf8() {
             &["`流失` of tenant `shop` now has 1"],
         );
     }
+    node.write("ids", encoding_rs::GBK.encode(&filled("md5,tags\n<a>,母婴\n")).0);
+    assert_mentions(&node.run_ok(&words("--tags tags ids")).stderr, &["would be `母婴` if the file is GBK"]);
 }
