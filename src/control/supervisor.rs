@@ -1,15 +1,36 @@
 //! What systemd is told. Without NOTIFY_SOCKET, all of this does nothing.
 
-use std::sync::Arc;
+use std::{
+    ffi::OsStr,
+    io,
+    os::{
+        linux::net::SocketAddrExt,
+        unix::{
+            ffi::OsStrExt,
+            net::{SocketAddr, UnixDatagram},
+        },
+    },
+    sync::Arc,
+};
 
 use sd_notify::NotifyState;
 
 use crate::edge::Shared;
 
 fn notify(states: &[NotifyState]) {
-    if let Err(error) = sd_notify::notify(states) {
+    if let Some(Err(error)) = std::env::var_os("NOTIFY_SOCKET").map(|socket| send(&socket, states)) {
         tracing::warn!("cannot notify systemd: {error}");
     }
+}
+
+/// `sd_notify::notify` takes every name for a path, but one that starts with `@` is in the abstract namespace.
+fn send(socket: &OsStr, states: &[NotifyState]) -> io::Result<usize> {
+    let address = match socket.as_bytes() {
+        [b'@', name @ ..] => SocketAddr::from_abstract_name(name)?,
+        _ => SocketAddr::from_pathname(socket)?,
+    };
+    let message = String::from_iter(states.iter().map(|state| format!("{state}\n")));
+    UnixDatagram::unbound()?.send_to_addr(message.as_bytes(), &address)
 }
 
 pub fn ready(status: &str) {

@@ -232,6 +232,19 @@ fn the_units_filter_allows_io_uring_reloads_and_upgrades_on_both_stores() {
 fn readiness_comes_once_requests_are_answered_and_a_stop_is_announced() {
     let node = Node::new(&Setup::default(), POLICY);
     let socket = UnixDatagram::bind(node.path("notify")).unwrap();
+    assert_start_and_stop_are_announced(&node, &socket, node.path("notify").to_str().unwrap());
+}
+
+#[test]
+fn a_notify_socket_in_the_abstract_namespace_is_reached() {
+    use std::os::{linux::net::SocketAddrExt, unix::net::SocketAddr};
+    let node = Node::new(&Setup::default(), POLICY);
+    let name = format!("rta-edge-test/notify/{}", node.port);
+    let socket = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(&name).unwrap()).unwrap();
+    assert_start_and_stop_are_announced(&node, &socket, &format!("@{name}"));
+}
+
+fn assert_start_and_stop_are_announced(node: &Node, socket: &UnixDatagram, socket_name: &str) {
     socket.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
     let hear = || {
         let mut text = [0; 4096];
@@ -239,7 +252,7 @@ fn readiness_comes_once_requests_are_answered_and_a_stop_is_announced() {
         String::from_utf8_lossy(&text[..length]).into_owned()
     };
     let mut serve = node.command(&["serve"]);
-    serve.env("NOTIFY_SOCKET", node.path("notify")).stderr(std::process::Stdio::null());
+    serve.env("NOTIFY_SOCKET", socket_name).stderr(std::process::Stdio::null());
     let mut server = Process(serve.spawn().unwrap());
     assert_mentions(&hear(), &["READY=1", "STATUS=serving"]);
     assert_eq!(node.connect().tencent("a"), ["s"]);
