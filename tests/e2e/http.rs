@@ -284,3 +284,19 @@ fn large_unfinished_requests_are_dropped_past_a_total_and_ordinary_ones_are_not(
     medium.send([unfinished, vec![0; 144]].concat());
     assert_eq!((medium.receive().status, node.metric("rta_connections_dropped_total", &[])), (200, dropped));
 }
+
+#[test]
+fn a_tracking_call_is_told_whether_its_channel_or_its_kind_of_event_is_unknown() {
+    let node = server();
+    let mut medium = node.connect();
+    for (path, cause) in [
+        ("tencent/conversion", "no such kind of event"),
+        ("tencent", "no such kind of event"),
+        ("tencnet/click", "no such channel"),
+    ] {
+        medium.send(format!("GET /track/{path}?key=k HTTP/1.1\r\n\r\n"));
+        let reply = medium.receive();
+        assert_eq!(reply.status, 404);
+        assert_mentions(&String::from_utf8_lossy(&reply.body), &[cause]);
+    }
+}

@@ -59,6 +59,7 @@ impl Head {
         let is_1_1 = request.version == Some(1);
         let (mut stated_length, mut chunked, mut close, mut keep_alive, mut expects_continue) =
             (None, false, false, false, false);
+        let mut has_host = false;
         for header in request.headers.iter() {
             let is = |name: &str| header.name.eq_ignore_ascii_case(name);
             let items = || header.value.split(|&byte| byte == b',').map(<[u8]>::trim_ascii);
@@ -68,6 +69,10 @@ impl Head {
                     if stated_length.replace(length).is_some_and(|other| other != length) {
                         return Err(Refusal::Malformed("the Content-Length values differ"));
                     }
+                }
+            } else if is("host") {
+                if std::mem::replace(&mut has_host, true) {
+                    return Err(Refusal::SEVERAL_HOSTS);
                 }
             } else if is("transfer-encoding") {
                 if chunked || !is_1_1 || !header.value.eq_ignore_ascii_case(b"chunked") {
@@ -130,16 +135,16 @@ fn route_of(mut path: &str, channels: &[String]) -> Result<Route, Refusal> {
         path = after_scheme.find('/').map_or("", |slash| &after_scheme[slash..]);
     }
     let path = path.trim_end_matches('/');
-    let channel = |name: &str| channels.iter().position(|channel| channel == name);
-    let tracking = || {
-        let (name, kind) = path.strip_prefix("/track/")?.split_once('/')?;
-        Some(Route::Track(channel(name)?, EventKind::ALL.into_iter().find(|known| known.name() == kind)?))
-    };
-    let sync = || path.starts_with("/sync/").then_some(Route::Sync);
-    path.strip_prefix("/rta/")
-        .and_then(channel)
-        .map(Route::Bid)
-        .or_else(tracking)
-        .or_else(sync)
-        .ok_or(Refusal::NoSuchChannel)
+    let channel = |name: &str| channels.iter().position(|channel| channel == name).ok_or(Refusal::NoSuchChannel);
+    if let Some(name) = path.strip_prefix("/rta/") {
+        channel(name).map(Route::Bid)
+    } else if let Some(rest) = path.strip_prefix("/track/") {
+        let (name, kind) = rest.split_once('/').unwrap_or((rest, ""));
+        let kind = EventKind::ALL.into_iter().find(|known| known.name() == kind);
+        Ok(Route::Track(channel(name)?, kind.ok_or(Refusal::NoSuchEvent)?))
+    } else if path.starts_with("/sync/") {
+        Ok(Route::Sync)
+    } else {
+        Err(Refusal::NoSuchChannel)
+    }
 }

@@ -19,6 +19,7 @@ pub const STATUSES: [(&str, &str); 7] = [
 pub enum Refusal {
     Malformed(&'static str),
     NoSuchChannel,
+    NoSuchEvent,
     NoSuchPartner,
     NotAllowed,
     NotPost,
@@ -29,11 +30,13 @@ pub enum Refusal {
 }
 
 impl Refusal {
+    pub const SEVERAL_HOSTS: Self = Self::Malformed("there is more than one Host header");
+
     /// Its place in `STATUSES`.
     pub fn status(self) -> usize {
         match self {
             Self::Malformed(_) => 0,
-            Self::NoSuchChannel | Self::NoSuchPartner => 1,
+            Self::NoSuchChannel | Self::NoSuchEvent | Self::NoSuchPartner => 1,
             Self::NotPost | Self::NotGet => 2,
             Self::BodyTooLarge => 3,
             Self::UnknownExpectation => 4,
@@ -47,6 +50,7 @@ impl Refusal {
         let cause = match self {
             Self::Malformed(cause) => format!("{cause}\n"),
             Self::NoSuchChannel => { "no such channel; requests go to /rta/CHANNEL, and tracking calls to /track/CHANNEL/impression or /click\n".into() }
+            Self::NoSuchEvent => "no such kind of event; a tracking link ends in /impression or /click\n".into(),
             Self::NoSuchPartner => "no such partner; sync calls go to /sync/TENANT/PARTNER\n".into(),
             Self::NotAllowed => "this channel does not take requests from your address\n".into(),
             Self::NotPost => "a channel takes POST\n".into(),

@@ -13,6 +13,7 @@ use http_body_util::{BodyExt, Full};
 use hyper::{
     Request, Response,
     body::{Body, Incoming},
+    header::HOST,
     http::request::Parts,
     rt::Executor,
     service::Service,
@@ -75,7 +76,13 @@ impl Service<Request<Incoming>> for Desk {
             let (text_bytes, headers) = (text_bytes(&head), head.headers.len());
             let body = Arriving::new(&desk, text_bytes + headers * HEADER_BYTES).read(body).await?;
             let is_within_limits = text_bytes <= limits::HEAD_BYTES && headers <= limits::HEADERS;
-            let body = if is_within_limits { body } else { Err(Refusal::HeadTooLarge) };
+            let body = if !is_within_limits {
+                Err(Refusal::HeadTooLarge)
+            } else if head.headers.get_all(HOST).iter().count() > 1 {
+                Err(Refusal::SEVERAL_HOSTS)
+            } else {
+                body
+            };
             let responder = Responder(responder, Rc::downgrade(&desk.0));
             desk.0.borrow_mut().calls.push(Call { head, body, responder });
             Ok(response.await?)

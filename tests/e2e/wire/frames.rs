@@ -165,3 +165,12 @@ fn a_batch_of_cancelled_streams_in_one_tls_record_leaves_the_connection_open() {
     let last = &frame(DATA, END_STREAM, 201, b"")[3..];
     wait_for("the last reply", || std::fs::read(node.path("replies")).unwrap().windows(6).any(|bytes| bytes == last));
 }
+
+#[test]
+fn a_stream_with_two_host_headers_is_refused() {
+    let node = Node::new(&Setup::default(), POLICY).started();
+    let mut medium = connect(&node);
+    let head = b"\x83\x86\x04\x0c/rta/tencent\x00\x04host\x01a\x00\x04host\x01b";
+    medium.send(frame(HEADERS, END_HEADERS | END_STREAM, 1, head));
+    assert_eq!(next(&mut medium, DATA), (1, b"there is more than one Host header\n".into()));
+}
