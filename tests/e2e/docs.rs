@@ -210,3 +210,20 @@ fn every_link_between_pages_leads_to_a_file_and_a_heading() {
         }
     }
 }
+
+#[test]
+fn the_test_vectors_for_buckets_are_the_servers() {
+    let page = fs::read_to_string(Path::new(ROOT).join("docs/experiments.md")).unwrap();
+    let rows = page.lines().map(|line| Vec::from_iter(line.split(['|', '`', ' ']).filter(|cell| !cell.is_empty())));
+    let vectors = Vec::from_iter(rows.filter(|cells| cells.len() == 3 && cells[0].len() == 32));
+    assert_eq!(vectors.len(), 3);
+    let node = Node::new(&Setup::default(), "").with_json_and_regions().started();
+    for cells in vectors {
+        let percent_before = cells[2].parse::<f64>().unwrap() / 100.0;
+        let arms = format!("{{ name = 'before', percent = {percent_before} }}, {{ name = 'it', percent = 0.01 }}");
+        let strategy = "{ ids.own = 's', experiment = 'price', arms = ['it'] }";
+        node.write("tenants/shop.toml", format!("experiments.price.arms = [{arms}]\nstrategies.s = {strategy}"));
+        node.run_ok(&["reload"]);
+        assert_eq!(node.connect().json_bids(serde_json::json!({"oaid_md5": cells[0]})), ["s"], "{cells:?}");
+    }
+}
