@@ -35,6 +35,14 @@ pub const RESETS_AT_ONCE: usize = 1024;
 /// For a body to the admin listener to arrive, or for an upload to go on.
 pub const ADMIN_BODY_TIME: Duration = Duration::from_secs(60);
 pub const ADMIN_CONNECTIONS: usize = 256;
+/// Requests under way at the admin listener. The rest of its connections are left for pauses and health checks.
+pub const ADMIN_REQUESTS: usize = 224;
+/// How long a connection to a full admin listener may go without a request before it is closed for a new one.
+pub const ADMIN_IDLE_GRACE: Duration = Duration::from_millis(100);
+/// How long the reply to a pause waits for the disk. The pause is in force meanwhile.
+pub const PAUSE_SAVE_TIME: Duration = Duration::from_secs(5);
+/// How long a command keeps trying while the server is starting or being replaced.
+pub const COMMAND_RETRY_TIME: Duration = Duration::from_secs(10 * 60);
 /// Requests to the admin listener that are under way with one tenant's token.
 pub const CALLS_OF_A_TENANT: usize = 32;
 

@@ -4,14 +4,23 @@ use std::net::IpAddr;
 
 use hyper::{
     HeaderMap, StatusCode,
-    header::{AUTHORIZATION, HOST, ORIGIN, USER_AGENT},
+    header::{AUTHORIZATION, HOST, ORIGIN},
     http::uri::Authority,
 };
 
-use super::replies::Refusal;
+use super::replies::{Refusal, bad_request};
 use crate::config::{Role, Tokens};
 
-pub fn role(headers: &HeaderMap, tokens: &Tokens, shows_secrets: bool) -> Result<Role, Refusal> {
+/// Refuses a request that names its host, its origin or its sender twice, since a proxy may have checked the other one.
+pub fn check_single_headers(headers: &HeaderMap) -> Result<(), Refusal> {
+    match [HOST, ORIGIN, AUTHORIZATION].into_iter().find(|name| headers.get_all(name).iter().count() > 1) {
+        Some(name) => Err(bad_request(format!("there is more than one `{name}` header"))),
+        None => Ok(()),
+    }
+}
+
+/// Every route that shows or changes anything goes through this.
+pub fn role(headers: &HeaderMap, tokens: &Tokens) -> Result<Role, Refusal> {
     let header = |name: &str| headers.get(name).map(|value| value.to_str().unwrap_or_default());
     let (host, origin) = (header(HOST.as_str()).unwrap_or_default(), header(ORIGIN.as_str()));
     let is_own =
@@ -21,11 +30,14 @@ pub fn role(headers: &HeaderMap, tokens: &Tokens, shows_secrets: bool) -> Result
         Some(site) => !matches!(site, "same-origin" | "none"),
         None => origin.is_some_and(|origin| !is_own(origin)),
     };
-    // A page can have its own name resolve to this machine. With no token, only the name gives it away.
-    let is_browser = origin.is_some() || header(USER_AGENT.as_str()).is_some_and(|agent| agent.starts_with("Mozilla/"));
-    // Its GET need not look like a browser's, so where keys or ids are shown the name is checked for every caller.
-    if is_foreign || (is_browser || shows_secrets) && !tokens.are_needed() && !names_this_machine(host) {
+    if is_foreign {
         return Err((StatusCode::FORBIDDEN, "a web page of another origin may not use this listener".into()));
+    }
+    // A page can have its own name resolve to this machine. With no token, only that name gives it away.
+    if !tokens.are_needed() && headers.contains_key(HOST) && !names_this_machine(host) {
+        let reason = "by this name the caller may be a web page of another origin; call the listener as `localhost` or \
+                      by its address, or set a token under [admin]";
+        return Err((StatusCode::FORBIDDEN, reason.into()));
     }
     let bearer = header(AUTHORIZATION.as_str()).and_then(|value| value.split_once(' '));
     let token = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token.trim());

@@ -2,6 +2,7 @@
 
 mod audiences;
 mod bodies;
+mod connections;
 mod console;
 mod counting;
 mod delivery_metrics;
@@ -12,6 +13,7 @@ mod gate;
 mod live;
 mod metrics;
 mod paths;
+mod pauses;
 mod policies;
 mod replies;
 mod routes;
@@ -28,6 +30,7 @@ use std::{
 };
 
 use arc_swap::ArcSwapOption;
+use connections::{Connection, Connections};
 use hyper::{
     header::{CONNECTION, HeaderValue},
     server::conn::http1,
@@ -35,11 +38,11 @@ use hyper::{
 };
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::{
-    net::TcpListener,
-    sync::{Semaphore, oneshot},
+    net::{TcpListener, TcpStream},
+    sync::oneshot,
 };
 
-use crate::{control::Control, limits};
+use crate::control::Control;
 
 /// Empty while the server is starting.
 pub type Ready = ArcSwapOption<Control>;
@@ -47,34 +50,46 @@ pub type Ready = ArcSwapOption<Control>;
 /// Once `closed` resolves it accepts no more, asks each client to close, and returns when the last has.
 pub async fn serve(listener: TcpListener, ready: Arc<Ready>, closed: oneshot::Receiver<()>) {
     metrics::prepare();
-    let (places, is_closed) = (Arc::new(Semaphore::new(limits::ADMIN_CONNECTIONS)), Arc::new(AtomicBool::new(false)));
+    let connections = Arc::new(Connections::default());
+    let is_closed = Arc::new(AtomicBool::new(false));
     tokio::select! {
         _ = closed => is_closed.store(true, Relaxed),
-        () = accept(listener, ready, &places, &is_closed) => {}
+        () = accept(listener, ready, &connections, &is_closed) => {}
     }
-    let _ = places.acquire_many(limits::ADMIN_CONNECTIONS as u32).await;
+    connections.all_closed().await;
 }
 
-async fn accept(listener: TcpListener, ready: Arc<Ready>, places: &Arc<Semaphore>, is_closed: &Arc<AtomicBool>) {
-    while let Ok(place) = places.clone().acquire_owned().await {
+async fn accept(listener: TcpListener, ready: Arc<Ready>, connections: &Arc<Connections>, is_closed: &Arc<AtomicBool>) {
+    loop {
         let Ok((stream, _)) = listener.accept().await else {
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };
-        let (ready, is_closed) = (ready.clone(), is_closed.clone());
-        tokio::spawn(async move {
-            let service = service_fn(|request| async {
-                let mut reply = routes::answer(request, &ready).await;
-                // Unlike hyper's graceful shutdown, this cannot close under a request that is on its way.
-                if is_closed.load(Relaxed) {
-                    reply.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
-                }
-                Ok::<_, Infallible>(reply)
-            });
-            // The timer turns on hyper's own limit on how long a head may take.
-            let _ =
-                http1::Builder::new().timer(TokioTimer::new()).serve_connection(TokioIo::new(stream), service).await;
-            drop(place);
-        });
+        let connection = Arc::new(connections.admit().await);
+        tokio::spawn(answer_requests(stream, connection, ready.clone(), is_closed.clone()));
+    }
+}
+
+async fn answer_requests(
+    stream: TcpStream,
+    connection: Arc<Connection>,
+    ready: Arc<Ready>,
+    is_closed: Arc<AtomicBool>,
+) {
+    let service = service_fn(|request| async {
+        let mut reply = routes::answer(request, &ready, connection.begin_request()).await;
+        // Unlike hyper's graceful shutdown, this cannot close under a request that is on its way.
+        if is_closed.load(Relaxed) {
+            reply.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+        Ok::<_, Infallible>(reply)
+    });
+    let mut http = http1::Builder::new();
+    // The timer turns on hyper's own limit on how long a head may take.
+    http.timer(TokioTimer::new());
+    tokio::select! {
+        biased;
+        _ = http.serve_connection(TokioIo::new(stream), service) => {}
+        () = connection.evicted() => {}
     }
 }

@@ -1,7 +1,8 @@
 //! Which request does what, and who may make it. docs/openapi.json describes the same routes.
 
-use std::sync::{Arc, atomic::Ordering::Relaxed};
+use std::sync::Arc;
 
+use http_body_util::BodyExt;
 use hyper::{
     Method, Request, StatusCode,
     body::Incoming,
@@ -10,15 +11,16 @@ use hyper::{
 use serde_json::{Value, json};
 
 use super::{
-    Ready, audiences, console, devices, explaining, exports, gate, live, metrics, paths, policies,
-    replies::{Refusal, Response, bad_request, blocking, data, error, refuse_switch, reply, respond},
+    Ready, audiences,
+    connections::Busy,
+    console, devices, explaining, exports, gate, live, metrics, paths, pauses, policies,
+    replies::{Refusal, Response, blocking, data, error, reply, respond, try_again},
     turns, uploads,
 };
 use crate::{
     audience::index,
     config::Role,
     control::{Cause, Control},
-    decide::Pause,
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -75,7 +77,11 @@ const ROUTES: [(&str, Method, Route); 25] = [
     ("/v1/tenants/T/live/NAME/remove", Method::POST, Route::WriteLive { is_add: false }),
 ];
 
-pub async fn answer(request: Request<Incoming>, ready: &Ready) -> Response {
+/// `busy` is kept for as long as the request has work under way.
+pub async fn answer(request: Request<Incoming>, ready: &Ready, busy: Busy) -> Response {
+    if let Err(refusal) = gate::check_single_headers(request.headers()) {
+        return respond(Err(refusal));
+    }
     let Some((pattern, method, route)) = ROUTES.into_iter().find(|(path, ..)| paths::fits(path, request.uri().path()))
     else {
         let routes = ROUTES.map(|(path, method, _)| format!("{method} {path}")).join(", ");
@@ -89,27 +95,44 @@ pub async fn answer(request: Request<Incoming>, ready: &Ready) -> Response {
         return response;
     }
     let control = match (route, ready.load_full()) {
-        (Route::Ready, Some(control)) if control.is_stopping.load(Relaxed) => {
-            return error(StatusCode::SERVICE_UNAVAILABLE, "the server is stopping");
+        (Route::Console | Route::Alive, _) => return open_page(route),
+        (_, None) => return try_again("the server is starting"),
+        (Route::Ready, Some(control)) => {
+            return control
+                .readiness()
+                .map_or_else(|why| error(StatusCode::SERVICE_UNAVAILABLE, why), |()| open_page(route));
         }
-        (Route::Console | Route::Alive, _) | (Route::Ready, Some(_)) => return open_page(route),
-        (_, None) => return error(StatusCode::SERVICE_UNAVAILABLE, "the server is starting"),
         (_, Some(control)) => control,
     };
-    let shows_secrets = matches!(route, Route::ReadPolicy | Route::ExportAudiences | Route::ExplainIds);
-    let admitted = gate::role(request.headers(), &control.tokens.load(), shows_secrets).and_then(|role| {
-        permit(&role, pattern, route, request.uri().path(), &control)?;
-        Ok((turns::admit(&role)?, role))
-    });
-    let (_place, role) = match admitted {
+    let admitted = async {
+        let role = gate::role(request.headers(), &control.tokens.load())?;
+        // A pause may use the connections that other requests must leave free.
+        let is_a_pause = matches!(route, Route::SetPaused(_));
+        let turn = if is_a_pause { None } else { Some(turns::admit(&role)?) };
+        permit(&role, pattern, route, request.uri().path(), &control).await?;
+        Ok((turn, role))
+    };
+    let (turn, role) = match admitted.await {
         Ok(admitted) => admitted,
         Err(refusal) => return respond(Err(refusal)),
     };
-    act(route, request, role, control).await.unwrap_or_else(|refusal| respond(Err(refusal)))
+    let response = act(route, request, role, control).await.unwrap_or_else(|refusal| respond(Err(refusal)));
+    if route != Route::ExportAudiences {
+        return response;
+    }
+    // An export goes on for as long as its body does.
+    let under_way = (busy, turn);
+    response.map(|body| {
+        body.map_frame(move |frame| {
+            let _held = &under_way;
+            frame
+        })
+        .boxed_unsync()
+    })
 }
 
 /// A tenant reaches what is under its own name, and its part of the figures.
-fn permit(role: &Role, pattern: &str, route: Route, path: &str, control: &Control) -> Result<(), Refusal> {
+async fn permit(role: &Role, pattern: &str, route: Route, path: &str, control: &Control) -> Result<(), Refusal> {
     let Role::Tenant(tenant) = role else { return Ok(()) };
     let is_own =
         pattern.starts_with("/v1/tenants/") && paths::name("a tenant", path, 2).is_ok_and(|name| name == *tenant);
@@ -117,7 +140,7 @@ fn permit(role: &Role, pattern: &str, route: Route, path: &str, control: &Contro
         Route::Metrics | Route::Status | Route::Description | Route::ExplainIds | Route::ExplainRequest => Ok(()),
         _ if !is_own => Err((StatusCode::FORBIDDEN, format!("this token reaches only tenant `{tenant}`"))),
         // It may have been refused for having too many ids.
-        Route::DeleteAudience if index::path(&control.shared.settings.data_dir, tenant).exists() => Ok(()),
+        Route::DeleteAudience if has_index(control, tenant).await => Ok(()),
         // Their own messages about a tenant that is not loaded would name others.
         Route::ListAudiences
         | Route::CountAudiences
@@ -132,6 +155,11 @@ fn permit(role: &Role, pattern: &str, route: Route, path: &str, control: &Contro
     }
 }
 
+async fn has_index(control: &Control, tenant: &str) -> bool {
+    let path = index::path(&control.shared.settings.data_dir, tenant);
+    blocking(move || Ok(path.exists())).await == Ok(true)
+}
+
 async fn act(route: Route, request: Request<Incoming>, role: Role, control: Arc<Control>) -> Result<Response, Refusal> {
     let (path, query) = (request.uri().path().to_owned(), request.uri().query().unwrap_or_default().to_owned());
     let only = if let Role::Tenant(tenant) = &role { Some(tenant.clone()) } else { None };
@@ -144,7 +172,7 @@ async fn act(route: Route, request: Request<Incoming>, role: Role, control: Arc<
         Route::Reload => return blocking(move || Ok(reload(&control))).await,
         Route::ExportAudiences => return exports::export(path, query, control).await,
         Route::Status => blocking(move || Ok(status(&control, only))).await,
-        Route::SetPaused(paused) => blocking(move || set_paused(&query, paused, &control)).await,
+        Route::SetPaused(paused) => return Ok(pauses::set(&query, paused, control).await),
         Route::ExplainIds => blocking(move || explaining::of_ids(&query, only, &control)).await,
         Route::ExplainRequest => explaining::of_a_request(request, only, control).await,
         Route::ListHot => blocking(move || devices::hottest(&control)).await,
@@ -189,12 +217,4 @@ fn reload(control: &Control) -> Response {
             data(StatusCode::UNPROCESSABLE_ENTITY, body)
         }
     }
-}
-
-fn set_paused(query: &str, paused: bool, control: &Control) -> Result<Value, Refusal> {
-    let parameters = url::form_urlencoded::parse(query.as_bytes()).map(|(key, value)| (key.into(), json!(value)));
-    let target = serde_json::from_value::<Pause>(Value::Object(parameters.collect()));
-    let target = target.map_err(|_| bad_request("give ?tenant=T, ?tenant=T&strategy=S or ?channel=C"))?;
-    let pauses = control.set_paused(target, paused).map_err(refuse_switch)?;
-    Ok(json!({"paused": pauses, "is_shared": control.state().pauses.is_shared()}))
 }

@@ -26,15 +26,20 @@ pub fn charge(control: &Control, tenant: &str, writes: usize) -> Result<(), Refu
     })
 }
 
-static CALLS: Turns = Turns::new(0, limits::CALLS_OF_A_TENANT);
+static CALLS: Turns = Turns::new(limits::ADMIN_REQUESTS, limits::CALLS_OF_A_TENANT);
 
-/// A request that waits for its turn keeps a connection, and one tenant must not take them all.
-pub fn admit(role: &Role) -> Result<Option<OwnedSemaphorePermit>, Refusal> {
-    let Role::Tenant(tenant) = role else { return Ok(None) };
-    CALLS.of(tenant).try_acquire_owned().map(Some).map_err(|_| {
-        let reason = format!("tenant `{tenant}` already has {} requests under way", limits::CALLS_OF_A_TENANT);
-        (StatusCode::TOO_MANY_REQUESTS, reason)
-    })
+/// A request that waits for its turn keeps a connection. One tenant must not take them all, and some stay free for pauses.
+pub fn admit(role: &Role) -> Result<Turn, Refusal> {
+    let too_many = |reason| (StatusCode::TOO_MANY_REQUESTS, reason);
+    let own = match role {
+        Role::Operator => None,
+        Role::Tenant(tenant) => Some(CALLS.of(tenant).try_acquire_owned().map_err(|_| {
+            too_many(format!("tenant `{tenant}` already has {} requests under way", limits::CALLS_OF_A_TENANT))
+        })?),
+    };
+    let any = CALLS.all.try_acquire();
+    let any = any.map_err(|_| too_many(format!("{} requests are under way already", limits::ADMIN_REQUESTS)))?;
+    Ok((own, Some(any)))
 }
 
 /// Bounds the requests of one kind that are under way. Further ones wait.

@@ -3,7 +3,7 @@ use anyhow::{Error, Result};
 use super::{catalog_or_last_seen, note, refuse_if_any, say};
 use crate::{
     config::{PolicySource, Settings},
-    control::{Follower, Loaded, Surroundings, policy_files, read_pauses},
+    control::{Follower, Loaded, Surroundings, policy_files, read_pauses, skipped_files},
     edge::Credentials,
     host,
     store::redis::RedisClient,
@@ -15,10 +15,12 @@ pub fn run(settings: Settings) -> Result<()> {
     settings.access.read_tokens(settings.admin_listen).map_err(Error::msg)?.1.iter().for_each(|fault| warn(fault));
     Credentials::read(&settings)?;
     let mut proposals = policy_files(&settings).map_err(Error::msg)?;
+    skipped_files(&settings).iter().for_each(|warning| warn(warning));
     if settings.policies == PolicySource::Redis {
         note("Policies come from Redis, and tenants_dir is not read. `policy push --dry-run` checks a file.");
         let mut follower = Follower::new(&settings.data_dir);
-        if let Err(error) = RedisClient::start(&settings).and_then(|client| follower.refresh(client.board())) {
+        if let Err(error) = RedisClient::start(&settings).and_then(|client| follower.refresh(client.board(), || Ok(())))
+        {
             warn(&format!("cannot read them, so this node's last good copies are checked: {error:#}"));
         }
         follower.apply_to(&mut proposals);

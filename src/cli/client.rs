@@ -3,18 +3,27 @@
 use std::{
     net::{Ipv4Addr, Ipv6Addr, SocketAddr},
     path::Path,
-    time::Duration,
+    thread,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, bail};
 use serde_json::Value;
+use ureq::http::{Response, header::RETRY_AFTER};
 
+use super::note;
 use crate::{
     config::{self, Settings},
-    media,
+    limits, media,
 };
 
 const TOKEN_VARIABLE: &str = "RTA_EDGE_TOKEN";
+const RETRY_INTERVAL: Duration = Duration::from_millis(50);
+
+/// The server has changed nothing, and asks for the request again, as while it starts or is being replaced.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct TryAgain(String);
 
 #[derive(clap::Args)]
 pub struct Admin {
@@ -32,6 +41,23 @@ impl Admin {
         self.send(method, config, path, &[])
     }
 
+    /// Like `call`, but it waits while the server is starting or being replaced.
+    pub fn call_when_possible(&self, method: &str, config: &Path, path: &str) -> Result<Value> {
+        let give_up = Instant::now() + limits::COMMAND_RETRY_TIME;
+        let mut has_said_so = false;
+        loop {
+            match self.call(method, config, path) {
+                Err(error) if error.is::<TryAgain>() && Instant::now() < give_up => {
+                    if !std::mem::replace(&mut has_said_so, true) {
+                        note(format!("waiting: {error}"));
+                    }
+                    thread::sleep(RETRY_INTERVAL);
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
     /// The reply's JSON. One that has an `error` is returned as that error.
     pub fn send(&self, method: &str, config: &Path, path: &str, body: &[u8]) -> Result<Value> {
         let base = match &self.admin {
@@ -41,10 +67,14 @@ impl Admin {
         // A reload takes as long as the audiences take to read.
         let written = || Settings::load(config, &media::protocols()).ok()?.access.operator_tokens.first()?.read().ok();
         let token = std::env::var(TOKEN_VARIABLE).ok().or_else(written).map(|token| format!("Bearer {}", token.trim()));
-        let (status, body) = call(method, &format!("{base}{path}"), token, body, Duration::from_secs(3600))?;
-        let reply: Value = serde_json::from_slice(&body)
+        let response = exchange(method, &format!("{base}{path}"), token, body, Duration::from_secs(3600))?;
+        let status = response.status().as_u16();
+        let reply: Value = serde_json::from_slice(response.body())
             .with_context(|| format!("{base} answered {status}, but not as rta-edge's admin listener does"))?;
         if let Some(error) = reply["error"].as_str() {
+            if status == 503 && response.headers().contains_key(RETRY_AFTER) {
+                bail!(TryAgain(error.into()));
+            }
             let remedy = format!("; set {TOKEN_VARIABLE} if the token cannot be read from the settings file");
             bail!("{error}{}", if status == 401 { &remedy } else { "" });
         }
@@ -70,9 +100,21 @@ pub fn call(
     body: &[u8],
     patience: Duration,
 ) -> Result<(u16, Vec<u8>)> {
+    let response = exchange(method, url, authorization, body, patience)?;
+    Ok((response.status().as_u16(), response.into_body()))
+}
+
+fn exchange(
+    method: &str,
+    url: &str,
+    authorization: Option<String>,
+    body: &[u8],
+    patience: Duration,
+) -> Result<Response<Vec<u8>>> {
     let request =
         authorization.iter().fold(ureq::http::Request::builder(), |request, it| request.header("Authorization", it));
     let response = agent(patience).run(request.method(method).uri(url).body(body).context("cannot make the request")?);
     let mut response = response.with_context(|| format!("no answer from {url}; is `rta-edge serve` running?"))?;
-    Ok((response.status().as_u16(), response.body_mut().with_config().limit(1 << 30).read_to_vec()?))
+    let body = response.body_mut().with_config().limit(1 << 30).read_to_vec()?;
+    Ok(response.map(|_| body))
 }

@@ -29,7 +29,7 @@ pub fn run(config: &Path, arguments: Arguments, paused: bool) -> Result<()> {
     let mut query = url::form_urlencoded::Serializer::new(String::new());
     query.extend_pairs(named.into_iter().filter_map(|(key, value)| Some((key, value?))));
     let route = if paused { "pause" } else { "resume" };
-    let mut reply = admin.call("POST", config, &format!("/v1/{route}?{}", query.finish()))?;
+    let mut reply = admin.call_when_possible("POST", config, &format!("/v1/{route}?{}", query.finish()))?;
     let pauses: Vec<Pause> = serde_json::from_value(reply["paused"].take())?;
     pauses.iter().for_each(|pause| say(format!("paused: {pause}")));
     if pauses.is_empty() {

@@ -41,6 +41,8 @@ pub fn run(config: &Path, Arguments { json, admin }: Arguments) -> Result<()> {
         let silence = if *silence_s >= SILENCE_S { format!("; SILENT for {silence_s} s") } else { String::new() };
         faults += usize::from(!silence.is_empty());
         lines.push(format!("node {}: rta-edge {}, policies from {source}{silence}", quoted(&node.node), node.version));
+        faults += usize::from(node.not_ready.is_some());
+        lines.extend(node.not_ready.iter().map(|reason| format!("  NOT READY: {reason}")));
         let latest = heads.iter().flatten().filter(|(_, head)| head.stamp.is_some()).map(|(tenant, _)| tenant);
         for tenant in BTreeSet::from_iter(node.policies.keys().chain(latest)) {
             let policy = node.policies.get(tenant).cloned().unwrap_or_default();

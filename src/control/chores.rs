@@ -10,7 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::{
     Control,
@@ -56,10 +56,12 @@ impl Chores {
         let mut next_sweep = Instant::now() + SWEEP_INTERVAL;
         repeat("chores", interval, Box::new(move |control| look_after_the_store(control, &mut next_sweep)))?;
         let steer = |control: &Control| {
-            control.steer();
+            control.steer_on_schedule();
             Ok(())
         };
         repeat("delivery", STEERING_INTERVAL, Box::new(steer))?;
+        let save = |control: &Control| control.save_switches().context("cannot save the pauses and blocked ids");
+        repeat("switches", SAVE_INTERVAL, Box::new(save))?;
         for log in 0..control.shared.logs().len() {
             repeat("logs", SAVE_INTERVAL, Box::new(move |control| control.shared.logs()[log].1.write_out()))?;
         }
@@ -83,10 +85,10 @@ impl Chores {
 
     pub fn stop(self) {
         let threads = Vec::from_iter(self.0.into_iter().map(|(_stop, thread)| thread));
-        // A load may take minutes, and a log's disk may hang. Neither must hold up the stop.
+        // A load may take minutes, and a disk may hang. Neither must hold up the stop.
         threads
             .into_iter()
-            .filter(|thread| !matches!(thread.thread().name(), Some("watcher" | "logs")))
+            .filter(|thread| !matches!(thread.thread().name(), Some("watcher" | "logs" | "switches")))
             .for_each(|thread| drop(thread.join()));
     }
 }

@@ -69,7 +69,7 @@ impl Control {
         let mut policy = self.vet(tenant, &Proposal::given(tenant, Arc::new(Document { text, models }), None))?;
         if let Some((registry, head)) = registry.zip(head) {
             policy.version = Some(registry.store(tenant, Some(&policy), &head, note, settings)?);
-            self.follower.lock().refresh(registry.0)?;
+            self.follower.lock().refresh(registry.0, || self.share_switches())?;
         } else {
             let replaced = self.state().loaded.tenants.get(tenant).map(|old| old.policy.document.models.clone());
             policy

@@ -6,6 +6,7 @@ mod explaining;
 mod fleet;
 mod load;
 mod publisher;
+mod readiness;
 mod reload;
 mod remote;
 mod saved;
@@ -17,7 +18,7 @@ mod takeover;
 mod watcher;
 
 pub use fleet::{Follower, Head, NodeStatus, Note, Registry, StoreError, Version, read_nodes};
-pub use load::{Loaded, Outcome, Surroundings, media_ids, policy, policy_files};
+pub use load::{Loaded, Outcome, Surroundings, media_ids, policy, policy_files, skipped_files};
 pub use publisher::Control;
 pub use reload::Cause;
 pub use remote::{saved_catalog, stored_audiences};

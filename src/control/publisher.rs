@@ -30,14 +30,18 @@ use crate::{
 pub struct Control {
     pub shared: Arc<Shared>,
     pub drivers: Vec<Driver>,
-    /// Held only for a moment, so that a pause never waits for audiences to load.
+    /// Held only for a moment, and never during I/O or logging, so that a pause or a health check never waits.
     pub(super) state: Mutex<State>,
     pub(super) one_reload_at_a_time: Mutex<()>,
     pub(super) one_edit_at_a_time: Mutex<()>,
     pub(super) one_sharing_at_a_time: Mutex<()>,
+    /// Held while the files of pauses and blocked ids are written. It is true once they belong to a successor.
+    pub(super) switch_files: Mutex<bool>,
     pub(super) follower: Mutex<Follower>,
     pub tokens: ArcSwap<Tokens>,
     pub hottest: ArcSwap<Hottest>,
+    /// True once the node has had something to serve. It stays so, or deleting a tenant would take every node away.
+    pub(super) has_been_ready: AtomicBool,
     /// It is then not ready, although it may go on answering.
     pub is_stopping: AtomicBool,
     pub reloads: ReloadFigures,
@@ -55,6 +59,8 @@ pub struct State {
     pub pauses: List<Pause>,
     pub blocked: List<Digest>,
     pub(super) replacement: Replacement,
+    /// True if `loaded` takes account of the policies in Redis.
+    pub(super) has_read_redis: bool,
 }
 
 /// How far a successor has come. It would never hear of a change to what it has read already.
@@ -68,8 +74,8 @@ pub(super) enum Replacement {
 }
 
 impl State {
-    pub(super) fn new(loaded: Loaded, pauses: List<Pause>, blocked: List<Digest>) -> Self {
-        Self { loaded: Arc::new(loaded), pauses, blocked, replacement: Replacement::None }
+    pub(super) fn new(loaded: Loaded, pauses: List<Pause>, blocked: List<Digest>, has_read_redis: bool) -> Self {
+        Self { loaded: Arc::new(loaded), pauses, blocked, replacement: Replacement::None, has_read_redis }
     }
 
     pub(super) fn snapshot(&self, previous: Option<&Snapshot>, settings: &Settings) -> Snapshot {
@@ -121,6 +127,8 @@ impl Control {
         Self {
             shared,
             drivers,
+            switch_files: Mutex::new(false),
+            has_been_ready: AtomicBool::new(false),
             state: Mutex::new(state),
             one_reload_at_a_time: Mutex::new(()),
             one_edit_at_a_time: Mutex::new(()),

@@ -7,14 +7,14 @@ use anyhow::Context;
 use super::{
     Control, Loaded, Outcome,
     fleet::{Follower, policy_board},
-    load::{Surroundings, policy_files, save_copies},
+    load::{Surroundings, policy_files, save_copies, skipped_files},
     publisher::{Replacement, State},
     remote,
 };
 use crate::{
     config::{PolicySource, Proposal, Settings},
     media,
-    store::Store,
+    store::{Store, redis::Board},
     text::quoted,
 };
 
@@ -28,11 +28,17 @@ pub enum Cause<'a> {
     Noticed,
 }
 
-pub(super) fn follow(follower: &mut Follower, settings: &Settings, store: &Store) -> anyhow::Result<()> {
-    let board = policy_board(store, settings);
-    board.map_or(Ok(()), |board| {
-        follower.refresh(board).context("cannot read the policies in Redis, so the last good ones stay")
-    })
+/// Reads the policies in Redis, if that is where they come from. `read_pauses` is as for `Follower::refresh`.
+pub(super) fn follow(
+    follower: &mut Follower,
+    settings: &Settings,
+    store: &Store,
+    read_pauses: impl FnOnce(Board) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    let Some(board) = policy_board(store, settings) else { return Ok(()) };
+    follower
+        .refresh(board, || read_pauses(board))
+        .context("cannot read the policies in Redis, so the last good ones stay")
 }
 
 impl Control {
@@ -50,21 +56,28 @@ impl Control {
             Cause::Asked => on_a_loading_thread(|| self.read_surroundings(&old, &mut warnings)),
             Cause::Edited(_) | Cause::Noticed => Ok(old.surroundings.clone()),
         };
-        let loaded = surroundings
-            .and_then(|it| load(settings, &self.shared.store, &self.follower.lock(), it, Some((&old, cause))));
+        let follower = self.follower.lock();
+        let loaded = surroundings.and_then(|it| load(settings, &self.shared.store, &follower, it, Some((&old, cause))));
+        let has_read_redis = follower.has_read();
+        drop(follower);
         self.reloads.count(loaded.as_ref().is_ok_and(|loaded| loaded.outcome.refused.is_empty()));
         let mut loaded = loaded.inspect_err(|reason| tracing::error!("nothing was reloaded: {reason}"))?;
         loaded.outcome.warnings.extend(warnings);
         let loaded = Arc::new(loaded);
+        let was_ready = self.readiness().is_ok();
         {
             let mut state = self.state.lock();
             state.loaded = loaded.clone();
+            state.has_read_redis = has_read_redis;
             self.publish(&state);
         }
         // A new or changed goal stops its strategy until the totals are read.
         self.steer();
         log(&loaded, Some(&old));
-        save(settings, &loaded, Some(&old));
+        if !was_ready {
+            self.log_readiness();
+        }
+        self.save_for_the_next_start(&loaded, Some(&old));
 
         // Be the last to hold the old plan: freeing gigabytes would stall whichever worker did it.
         let plan = old.plan.clone();
@@ -82,9 +95,8 @@ impl Control {
         warnings.extend(
             self.shared.credentials.tls.iter().filter_map(|tls| tls.renew().err()).map(|error| format!("{error:#}")),
         );
-        warnings.extend(
-            follow(&mut self.follower.lock(), settings, &self.shared.store).err().map(|error| format!("{error:#}")),
-        );
+        let followed = follow(&mut self.follower.lock(), settings, &self.shared.store, |_| self.share_switches());
+        warnings.extend(followed.err().map(|error| format!("{error:#}")));
         let fresh = Settings::load(&settings.path, &media::protocols()).map_err(|problems| problems.to_string());
         let access = match fresh.and_then(|it| Ok((it.access.read_tokens(settings.admin_listen)?, it.access))) {
             Ok(((tokens, faults), access)) => {
@@ -98,6 +110,23 @@ impl Control {
             }
         };
         Surroundings::read(settings, access)
+    }
+
+    pub(super) fn save_for_the_next_start(&self, loaded: &Loaded, old: Option<&Loaded>) {
+        let settings = &self.shared.settings;
+        if old.is_none_or(|old| old.owners != loaded.owners)
+            && let Err(error) = loaded.owners.save(&settings.data_dir)
+        {
+            tracing::warn!("cannot save which tenant has each of the media's ids: {error}");
+        }
+        // A start without Redis bids by these copies, so the pauses must be on the disk before them.
+        if settings.policies == PolicySource::Redis
+            && let Err(error) = self.save_switches().and_then(|()| save_copies(settings, loaded))
+        {
+            tracing::error!(
+                "cannot save a copy of the policies, so a start without Redis would use older ones: {error}"
+            );
+        }
     }
 }
 
@@ -121,15 +150,21 @@ pub(super) fn load(
         }
         (PolicySource::Files, _) => {}
         (PolicySource::Redis, _) => {
-            proposals.extend(previous.iter().flat_map(|(old, _)| old.as_proposals()));
+            // A refused tenant stays known too, even if Redis loses it.
+            proposals
+                .extend(previous.iter().flat_map(|(old, _)| old.offered.clone().into_iter().chain(old.as_proposals())));
             follower.apply_to(&mut proposals);
         }
     }
-    let (are_all, old) =
-        (settings.policies == PolicySource::Files || follower.has_read(), previous.map(|(old, _)| old));
+    // With no tenant at all, the policies are more likely lost or still to come than meant to refuse everyone.
+    let are_all =
+        !proposals.is_empty() && (settings.policies == PolicySource::Files || follower.knows_every_tenant(&proposals));
+    let old = previous.map(|(old, _)| old);
     let catalog = || remote::catalog_for_serving(store, settings);
-    on_a_loading_thread(|| Loaded::load(settings, (&proposals, are_all), surroundings, old, catalog))
-        .inspect(|_| follower.note_loaded())
+    let mut loaded = on_a_loading_thread(|| Loaded::load(settings, (&proposals, are_all), surroundings, old, catalog))?;
+    loaded.outcome.warnings.extend(skipped_files(settings));
+    follower.note_loaded();
+    Ok(loaded)
 }
 
 /// It gives way to the workers, this server's or its predecessor's.
@@ -143,20 +178,6 @@ pub(super) fn on_a_loading_thread<T: Send>(work: impl FnOnce() -> Result<T, Stri
         let loader = loader.map_err(|error| format!("cannot start a thread to load on: {error}"))?;
         loader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
-}
-
-/// What the next start needs.
-pub(super) fn save(settings: &Settings, loaded: &Loaded, old: Option<&Loaded>) {
-    if old.is_none_or(|old| old.owners != loaded.owners)
-        && let Err(error) = loaded.owners.save(&settings.data_dir)
-    {
-        tracing::warn!("cannot save which tenant has each of the media's ids: {error}");
-    }
-    if settings.policies == PolicySource::Redis
-        && let Err(error) = save_copies(settings, loaded)
-    {
-        tracing::error!("cannot save a copy of the policies, so a start without Redis would use older ones: {error}");
-    }
 }
 
 pub(super) fn log(Loaded { outcome, tenants, .. }: &Loaded, old: Option<&Loaded>) {

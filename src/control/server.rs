@@ -65,9 +65,13 @@ impl Prepared {
         let is_inherited = predecessor.as_ref().is_some_and(|old| old.has_the_same_store(&settings));
         let store = open_store(&settings, inboxes.clone(), &runtime, is_inherited)?;
 
-        let (pauses, blocked, mut follower) =
-            (read_pauses(&settings)?, read_blocked(&settings)?, Follower::new(&settings.data_dir));
-        match (settings.policies, reload::follow(&mut follower, &settings, &store)) {
+        let mut pauses = read_pauses(&settings)?;
+        let mut blocked = read_blocked(&settings)?;
+        let mut follower = Follower::new(&settings.data_dir);
+        let followed = reload::follow(&mut follower, &settings, &store, |board| {
+            pauses.include_fleets(board).and_then(|()| blocked.include_fleets(board))
+        });
+        match (settings.policies, followed) {
             (PolicySource::Files, _) => {
                 tracing::info!("policies come from the files in {}", settings.tenants_dir.display())
             }
@@ -86,7 +90,7 @@ impl Prepared {
         reload::log(&loaded, None);
         pauses.items.iter().for_each(|pause| tracing::warn!("{pause} is paused; `rta-edge resume` restarts it"));
 
-        let state = publisher::State::new(loaded, pauses, blocked);
+        let state = publisher::State::new(loaded, pauses, blocked, follower.has_read());
         let snapshot = state.snapshot(None, &settings);
         let shared = Arc::new(Shared::new(settings, snapshot, store, inboxes, credentials));
         predecessor.iter().try_for_each(|old| old.copy_tables(&shared)).context(NO_TAKEOVER)?;
@@ -116,7 +120,7 @@ impl Prepared {
         let takeover_door =
             predecessor.map(|old| old.take_over(&control, &workers.listeners)).transpose().context(NO_TAKEOVER)?;
         control.shared.set_duty(Duty::Serve);
-        reload::save(&control.shared.settings, &control.state().loaded, None);
+        control.save_for_the_next_start(&control.state().loaded, None);
         let Shared { settings, store, .. } = &*control.shared;
         if let Some(board) = fleet::policy_board(store, settings) {
             // So that a push which follows at once waits for this node too.
@@ -136,6 +140,7 @@ impl Server {
         self.workers.end(Duty::Stop);
         finish_events(&self.control, limits::STOP_WAIT);
         report_last(&self.control);
+        finish_switches(&self.control);
         close_store(&self.control, self.chores);
         let Shared { settings, store, .. } = &*self.control.shared;
         if let Some(board) = fleet::policy_board(store, settings) {
@@ -171,6 +176,16 @@ fn report_last(control: &Control) {
     let writers = Vec::from_iter((0..control.shared.logs().len()).map(write));
     if !wait_until(limits::STOP_WAIT, || writers.iter().all(|writer| writer.is_finished())) {
         tracing::error!("the disk is too slow, so a log's last lines are lost");
+    }
+}
+
+/// Makes a last try at saving the pauses and blocked ids, if an earlier one has failed.
+fn finish_switches(control: &Arc<Control>) {
+    let control = control.clone();
+    let saver = thread::spawn(move || control.save_switches());
+    let is_saved = wait_until(limits::STOP_WAIT, || saver.is_finished()) && matches!(saver.join(), Ok(Ok(())));
+    if !is_saved {
+        tracing::error!("the last changes to pauses or blocked ids could not be saved in data_dir");
     }
 }
 

@@ -14,15 +14,32 @@ pub const STEERING_INTERVAL: Duration = Duration::from_secs(1);
 /// By tenant.
 pub(super) type Controllers = BTreeMap<&'static str, Controller>;
 
+/// What a round does to the part of the pace allowances that has been used.
+#[derive(Clone, Copy, PartialEq)]
+enum Allowances {
+    Renewed,
+    Kept,
+}
+
 impl Control {
-    /// May block on Redis for half a second.
+    /// Runs the round that is due once in every `STEERING_INTERVAL`. No other round renews the pace allowances.
+    pub(super) fn steer_on_schedule(&self) {
+        self.run_round(&mut self.controllers.lock(), Allowances::Renewed);
+    }
+
+    /// Runs an extra round, as after a reload. It may block on Redis for half a second.
     pub(super) fn steer(&self) {
         self.steer_and(|| {});
     }
 
-    /// No other round starts until `then` has run.
+    /// Runs an extra round, and then `then` before any other round can start.
     pub(super) fn steer_and(&self, then: impl FnOnce()) {
         let mut controllers = self.controllers.lock();
+        self.run_round(&mut controllers, Allowances::Kept);
+        then();
+    }
+
+    fn run_round(&self, controllers: &mut Controllers, allowances: Allowances) {
         let snapshot = self.shared.snapshot.load_full();
         let deliveries = &snapshot.plan.deliveries;
         controllers.retain(|tenant, _| deliveries.iter().any(|delivery| delivery.tenant == *tenant));
@@ -49,10 +66,12 @@ impl Control {
         }
         let status = |(tenant, controller): (&&'static str, &Controller)| (*tenant, controller.status.clone());
         self.delivery_status.store(Vec::<(_, Status)>::from_iter(controllers.iter().map(status)).into());
+        if allowances == Allowances::Renewed {
+            snapshot.flows.iter().for_each(|flow| flow.renew_allowance());
+        }
         if !deliveries.is_empty() {
-            // Even if nothing was read: it renews the workers' allowances.
+            // This is needed even if nothing was read, since workers take their allowances from each new snapshot.
             self.publish_steers(snapshot.generation, steers);
         }
-        then();
     }
 }

@@ -1,6 +1,12 @@
 //! What an operator changes at once, apart from any policy: pauses and blocked ids.
+//!
+//! A change takes two steps. The first puts it in force on this node, and touches nothing but memory. The second tells
+//! Redis and saves it. Whatever the second step could not do is tried again in the background until it works.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io,
+};
 
 use anyhow::{Context, Result};
 use serde::{Serialize, de::DeserializeOwned};
@@ -23,8 +29,11 @@ pub enum SwitchError {
     Unknown(String),
     #[error("at most {} ids can be blocked; an audience has room for more", limits::BLOCKED_IDS)]
     TooMany,
-    #[error("this is in force, but a restart will undo it, because it could not be saved in data_dir: {0}")]
-    Unsaved(std::io::Error),
+    #[error(
+        "this is in force, but it could not be saved in data_dir: {0}; the server keeps trying, and until that works \
+         a restart will undo it"
+    )]
+    Unsaved(io::Error),
     #[error("this is in force on this node alone; the others get it once Redis answers: {0:#}")]
     Unshared(anyhow::Error),
     #[error("this server is being replaced; try again")]
@@ -43,8 +52,8 @@ pub(super) fn read_blocked(settings: &Settings) -> Result<List<Digest>> {
 }
 
 impl Control {
-    /// Returns every pause now in force.
-    pub fn set_paused(&self, target: Pause, paused: bool) -> Result<BTreeSet<Pause>, SwitchError> {
+    /// Puts a pause in force on this node, or ends it, without blocking. Follow it with `persist_pauses`.
+    pub fn set_paused(&self, target: Pause, paused: bool) -> Result<(), SwitchError> {
         self.switch(
             |state| &mut state.pauses,
             |state| {
@@ -52,13 +61,17 @@ impl Control {
                 if !state.pauses.items.contains(&target) {
                     self.check_exists(&target, &state.loaded).map_err(SwitchError::Unknown)?;
                 }
-                tracing::info!("{} {target}", if paused { "paused" } else { "resumed" });
                 Ok([(target, paused)].into())
             },
-        )?;
-        Ok(BTreeSet::clone(&self.state().pauses.items))
+        )
     }
 
+    /// Blocks until the fleet and the disk have the pauses that are in force on this node.
+    pub fn persist_pauses(&self) -> Result<(), SwitchError> {
+        self.persist(|state| &mut state.pauses)
+    }
+
+    /// Blocks until the fleet and the disk have the change too.
     pub fn set_blocked(&self, ids: &[Digest], blocked: bool) -> Result<(), SwitchError> {
         self.switch(
             |state| &mut state.blocked,
@@ -67,10 +80,11 @@ impl Control {
                 if state.blocked.items.len() + new > limits::BLOCKED_IDS && new > 0 || ids.len() > limits::BLOCKED_IDS {
                     return Err(SwitchError::TooMany);
                 }
-                tracing::info!("{} {} ids", if blocked { "blocked" } else { "unblocked" }, ids.len());
                 Ok(ids.iter().map(|&id| (id, blocked)).collect())
             },
-        )
+        )?;
+        tracing::info!("{} {} ids", if blocked { "blocked" } else { "unblocked" }, ids.len());
+        self.persist(|state| &mut state.blocked)
     }
 
     fn switch<T: Ord + Clone + Serialize + DeserializeOwned>(
@@ -78,18 +92,21 @@ impl Control {
         list: Pick<T>,
         changes: impl FnOnce(&State) -> Result<BTreeMap<T, bool>, SwitchError>,
     ) -> Result<(), SwitchError> {
-        let saved = {
-            let mut state = self.state.lock();
-            if state.replacement == Replacement::Imminent {
-                return Err(SwitchError::BeingReplaced);
-            }
-            let changes = changes(&state)?;
-            list(&mut state).change(changes);
-            self.publish(&state);
-            list(&mut state).save(&self.shared.settings.data_dir)
-        };
-        self.share(list).map_err(SwitchError::Unshared)?;
-        saved.map_err(SwitchError::Unsaved)
+        let mut state = self.state.lock();
+        if state.replacement == Replacement::Imminent {
+            return Err(SwitchError::BeingReplaced);
+        }
+        let changes = changes(&state)?;
+        list(&mut state).change(changes);
+        self.publish(&state);
+        Ok(())
+    }
+
+    /// Tells Redis first, so that a slow disk does not keep the change from the other nodes.
+    fn persist<T: Ord + Clone + Serialize + DeserializeOwned>(&self, list: Pick<T>) -> Result<(), SwitchError> {
+        let shared = self.share(list).map_err(SwitchError::Unshared);
+        let saved = self.save(list).map_err(SwitchError::Unsaved);
+        shared.and(saved)
     }
 
     /// Blocks on Redis, where the lists are shared.
@@ -108,35 +125,68 @@ impl Control {
         let mut state = self.state.lock();
         let before = state.pauses.items.clone();
         list(&mut state).adopt(agreed);
-        state.pauses.items.difference(&before).for_each(|pause| tracing::info!("paused {pause}, as the fleet has"));
-        before.difference(&state.pauses.items).for_each(|pause| tracing::info!("resumed {pause}, as the fleet has"));
         self.publish(&state);
-        // A successor has read the files, and will write them.
-        if state.replacement != Replacement::Imminent
-            && let Err(error) = list(&mut state).save(&self.shared.settings.data_dir)
-        {
-            tracing::warn!("cannot save what the fleet has paused or blocked, for a start without Redis: {error}");
+        let after = state.pauses.items.clone();
+        drop(state);
+        after.difference(&before).for_each(|pause| tracing::info!("paused {pause}, as the fleet has"));
+        before.difference(&after).for_each(|pause| tracing::info!("resumed {pause}, as the fleet has"));
+        Ok(())
+    }
+
+    /// Writes each list that has changed since it was last saved.
+    pub(super) fn save_switches(&self) -> io::Result<()> {
+        let pauses = self.save(|state| &mut state.pauses);
+        let blocked = self.save(|state| &mut state.blocked);
+        pauses.and(blocked)
+    }
+
+    fn save<T: Ord + Clone + Serialize + DeserializeOwned>(&self, list: Pick<T>) -> io::Result<()> {
+        let is_handed_over = self.switch_files.lock();
+        if *is_handed_over { Ok(()) } else { self.write_if_changed(list) }
+    }
+
+    /// The caller holds `switch_files`. The state is not locked while the disk works.
+    fn write_if_changed<T: Ord + Clone + Serialize + DeserializeOwned>(&self, list: Pick<T>) -> io::Result<()> {
+        let copy = list(&mut self.state.lock()).clone();
+        if !copy.is_saved() {
+            copy.save(&self.shared.settings.data_dir)?;
+            list(&mut self.state.lock()).mark_saved(&copy);
         }
         Ok(())
+    }
+
+    /// Refuses further changes, and leaves the files complete for a successor, which reads and then writes them.
+    pub(super) fn hand_over_switches(&self) {
+        let mut is_handed_over = self.switch_files.lock();
+        self.set_replacement(Replacement::Imminent);
+        let pauses = self.write_if_changed(|state| &mut state.pauses);
+        let blocked = self.write_if_changed(|state| &mut state.blocked);
+        if let Err(error) = pauses.and(blocked) {
+            tracing::error!("cannot save the pauses and blocked ids for the successor: {error}");
+        }
+        *is_handed_over = true;
+    }
+
+    /// Undoes `hand_over_switches` after a takeover has failed.
+    pub(super) fn take_back_switches(&self) {
+        *self.switch_files.lock() = false;
     }
 
     /// At a takeover. The predecessor's files have its last changes, unless it had another `data_dir` or failed to
     /// save them.
     pub(super) fn inherit_pauses(&self, pauses: BTreeSet<Pause>) {
-        let (mut state, settings) = (self.state.lock(), &self.shared.settings);
-        if let (Ok(saved_pauses), Ok(blocked)) = (read_pauses(settings), read_blocked(settings)) {
-            (state.pauses, state.blocked) = (saved_pauses, blocked);
-        }
-        let differences = state.pauses.items.symmetric_difference(&pauses);
-        let changes = differences.map(|pause| (pause.clone(), pauses.contains(pause))).collect();
-        state.pauses.change(changes);
+        let settings = &self.shared.settings;
+        let earlier = self.state();
+        let mut inherited = read_pauses(settings).unwrap_or_else(|_| earlier.pauses.clone());
+        let mut blocked = read_blocked(settings).unwrap_or_else(|_| earlier.blocked.clone());
+        let differences = inherited.items.symmetric_difference(&pauses);
+        inherited.change(differences.map(|pause| (pause.clone(), pauses.contains(pause))).collect());
+        inherited.succeed(&earlier.pauses);
+        blocked.succeed(&earlier.blocked);
+        let mut state = self.state.lock();
+        state.pauses = inherited;
+        state.blocked = blocked;
         self.publish(&state);
-    }
-
-    pub(super) fn save_pauses(&self) {
-        if let Err(error) = self.state.lock().pauses.save(&self.shared.settings.data_dir) {
-            tracing::error!("cannot save the pauses, so a restart would change them: {error}");
-        }
     }
 
     fn check_exists(&self, target: &Pause, loaded: &Loaded) -> Result<(), String> {

@@ -27,7 +27,7 @@ impl Watcher {
             return Ok(());
         }
         let mut follower = control.follower.lock();
-        let followed = follow(&mut follower, settings, &control.shared.store);
+        let followed = follow(&mut follower, settings, &control.shared.store, |_| control.share_switches());
         self.is_load_due |= follower.has_news();
         drop(follower);
         if settings.watch_audiences {

@@ -123,7 +123,8 @@ impl Bidder {
         let newest = self.shared.snapshot.load();
         if !Arc::ptr_eq(&newest, &self.snapshot) {
             self.snapshot = Arc::clone(&newest).into();
-            self.steers.clone_from(&newest.steers);
+            self.steers.clear();
+            self.steers.extend(newest.unused_steers());
             let is_busy = |figures: &&Figures| figures.connections_open.get() > 0;
             let busy = |workers: usize| self.shared.figures.iter().take(workers).filter(is_busy).count() as u32;
             let (workers, turn) = (busy(usize::MAX).max(1), busy(self.worker).wrapping_add((unix_ms / 1000) as u32));

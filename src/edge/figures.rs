@@ -73,12 +73,19 @@ pub struct FlowFigures {
     requests: PerWorker<[Tally; 2]>,
     events: Arc<Events>,
     reported: [Tally; 4],
+    /// The number of requests that had been admitted when the pace allowance was last renewed.
+    admitted_at_renewal: Tally,
 }
 
 impl FlowFigures {
     /// Events so far may be of any day, so they are left out.
     pub(super) fn new(events: Arc<Events>, workers: usize) -> Self {
-        let figures = Self { requests: PerWorker::new(workers), events, reported: Default::default() };
+        let figures = Self {
+            requests: PerWorker::new(workers),
+            events,
+            reported: Default::default(),
+            admitted_at_renewal: Tally::default(),
+        };
         figures.take_news();
         figures
     }
@@ -87,6 +94,21 @@ impl FlowFigures {
         let [offered, admitted] = self.requests.of(worker);
         offered.add(1);
         admitted.add(is_admitted.into());
+    }
+
+    fn admitted(&self) -> u64 {
+        self.requests.sum(|[_, admitted]| admitted)
+    }
+
+    /// Starts a new interval of the pace allowance. Only the clock may cause this, or the allowance would bound nothing.
+    pub fn renew_allowance(&self) {
+        self.admitted_at_renewal.set(self.admitted());
+    }
+
+    /// Returns how much of the current interval's allowance the workers have used, all together.
+    pub(super) fn allowance_used(&self) -> u32 {
+        let at_renewal = self.admitted_at_renewal.get();
+        self.admitted().saturating_sub(at_renewal).try_into().unwrap_or(u32::MAX)
     }
 
     /// What has happened since the last call. Only one thread at a time may make it.

@@ -29,16 +29,16 @@ pub struct Snapshot {
     pub watchlist: Arc<Watchlist>,
     /// By `TENANT/PARTNER`.
     pub partners: Arc<BTreeMap<String, Syncing>>,
+    pub quotas: Arc<Quotas>,
 }
 
 /// By tenant, for the writes of its events and its partners' tags.
 type Quotas = HashMap<&'static str, Arc<WriteQuota>>;
 
 impl Snapshot {
-    /// Whatever `previous` had by the same name keeps its figures, and its steer.
+    /// Whatever `previous` had by the same name keeps its figures, its steer, and what it has used of its quota.
     pub fn new(plan: Arc<Plan>, pauses: &BTreeSet<Pause>, previous: Option<&Self>, settings: &Settings) -> Self {
-        let quota = |&(tenant, per_s): &(_, u64)| (tenant, Arc::new(WriteQuota::new(per_s, Instant::now())));
-        let quotas: Quotas = plan.writes_per_s.iter().map(quota).collect();
+        let quotas = quotas(&plan, previous);
         let channels = || 0..plan.channels.len();
         let targets: Arc<[_]> = channels().map(|channel| targets(&plan, channel, &quotas, previous)).collect();
         let (flows, steers): (Vec<_>, _) = flows(&plan, &targets, previous, settings.workers).into_iter().unzip();
@@ -63,11 +63,20 @@ impl Snapshot {
             watchlist: Arc::default(),
             targets,
             partners: Arc::new(partners.collect()),
+            quotas: Arc::new(quotas),
             generation: previous.map_or(0, |old| old.generation + u32::from(!Arc::ptr_eq(&old.plan, &plan))),
             pauses: pauses.clone().into(),
             paused: Paused::by_channel(&plan, pauses).into(),
             plan,
         }
+    }
+
+    /// Returns the steers, each with only that part of its pace allowance which no worker has used yet.
+    pub fn unused_steers(&self) -> impl Iterator<Item = Steer> {
+        self.steers.iter().zip(self.flows.iter()).map(|(&(mut steer), flow)| {
+            steer.pace.allowance = steer.pace.allowance.saturating_sub(flow.allowance_used());
+            steer
+        })
     }
 
     /// Counts a request in its arms and flows, and takes it from the worker's allowances.
@@ -89,6 +98,14 @@ impl Snapshot {
             }
         }
     }
+}
+
+fn quotas(plan: &Plan, previous: Option<&Snapshot>) -> Quotas {
+    let quota = |&(tenant, per_s): &(&'static str, u64)| {
+        let unchanged = previous.and_then(|old| old.quotas.get(tenant)).filter(|old| old.per_s == per_s);
+        (tenant, unchanged.cloned().unwrap_or_else(|| Arc::new(WriteQuota::new(per_s, Instant::now()))))
+    };
+    plan.writes_per_s.iter().map(quota).collect()
 }
 
 fn targets(plan: &Plan, channel: usize, quotas: &Quotas, previous: Option<&Snapshot>) -> BTreeMap<String, Arc<Target>> {
@@ -114,7 +131,9 @@ fn flows(
         }
     }
     let flows = plan.flows().map(|(strategy, flow)| match kept.remove(&flow.id) {
-        Some((figures, goal, steer)) => (figures, if goal == strategy.goal { steer } else { Steer::default() }),
+        Some((figures, goal, steer)) if goal == strategy.goal => (figures, steer),
+        // The pace of another goal counts as stale, so the strategy takes its fallback until the totals are read.
+        Some((figures, _, steer)) => (figures, Steer { as_of: 0, ..steer }),
         None => {
             // A goal and a category both need tracking.
             let events = targets[flow.channel][&flow.media_id.to_string()].events.clone();

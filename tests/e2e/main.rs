@@ -23,6 +23,7 @@ mod loadtest;
 mod media;
 mod metrics;
 mod monitoring;
+mod pauses;
 mod policies;
 mod queries;
 mod ranking;

@@ -192,3 +192,18 @@ fn a_refusal_that_a_resume_would_undo_is_not_cached() {
     let cache_time = |device| node.connect().call("tencent", &tencent_request(device)).number(7);
     assert_eq!([cache_time("a"), cache_time("stranger")], [None, Some(6 * 3600)]);
 }
+
+#[test]
+fn a_file_in_tenants_dir_that_is_not_read_is_warned_of_unless_it_is_a_backup_or_a_note() {
+    let node = Node::new(&Setup::default(), "");
+    let skipped = ["b.TOML", "c.toml.txt", "d", "e.tml", "shop.Toml"];
+    for name in skipped.iter().chain(&["shop.toml.bak", "shop.toml~", ".b.toml.swp", "README.md", "shop/model.json"]) {
+        node.write(&format!("tenants/{name}"), "");
+    }
+    let node = node.started();
+    for said in [node.run_ok(&["check"]).stderr, node.run_ok(&["reload"]).stderr] {
+        let named = said.lines().filter_map(|line| line.split_once(": this file is not read")?.0.rsplit('/').next());
+        assert_eq!(Vec::from_iter(named), skipped);
+    }
+    assert_mentions(&node.log(), &["b.TOML: this file is not read"]);
+}

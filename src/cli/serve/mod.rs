@@ -53,9 +53,8 @@ pub fn run(settings: Settings, arguments: Arguments, when_ready: impl FnOnce(&Co
     let mut offer = offer.inspect_err(|error| tracing::warn!("{error:#}; an upgrade will need a restart")).ok();
     runtime.spawn(reload_at(hangup, control.clone()));
     let watchdog = runtime.spawn(supervisor::feed_watchdog(control.shared.clone()));
-    let (Settings { listen, admin_listen, workers, .. }, driver) = (&*settings, control.drivers[0].name());
-    tracing::info!("ready on {listen} (workers: {workers}, {driver}); admin on {admin_listen}");
-    supervisor::ready(&format!("serving on {listen}"));
+    control.log_readiness();
+    supervisor::ready(&format!("serving on {}", settings.listen));
 
     let outcome = when_ready(&control);
     let mut child = None;

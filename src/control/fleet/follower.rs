@@ -22,6 +22,8 @@ pub struct Follower {
     token: Option<String>,
     /// With no document for a tenant that is deleted.
     latest: BTreeMap<String, (Head, Option<Arc<Document>>)>,
+    /// The tenants that Redis names, and whose latest policy it does not have.
+    unreadable: Vec<String>,
     /// When the newest version that this node has ever seen of each tenant was pushed, and the file that keeps it.
     newest: (BTreeMap<String, u64>, PathBuf),
     /// No load has yet taken up `latest`.
@@ -32,19 +34,27 @@ impl Follower {
     pub fn new(data_dir: &Path) -> Self {
         let path = data_dir.join("pushed.json");
         let newest = (saved::read(&path).ok().flatten().unwrap_or_default(), path);
-        Self { token: None, latest: BTreeMap::new(), newest, has_news: false.into() }
+        Self { token: None, latest: BTreeMap::new(), unreadable: Vec::new(), newest, has_news: false.into() }
     }
 
     pub fn has_read(&self) -> bool {
         self.token.is_some()
     }
 
-    pub fn refresh(&mut self, board: Board) -> Result<()> {
+    /// Returns true if Redis has been read, and every tenant that it names is deleted or among the proposals.
+    pub fn knows_every_tenant(&self, proposals: &Proposals) -> bool {
+        self.has_read() && self.unreadable.iter().all(|tenant| proposals.contains_key(tenant))
+    }
+
+    /// `read_pauses` is called after new policies have been read, and they are kept only if it succeeds. So the node
+    /// never has a policy without a pause that was made before it.
+    pub fn refresh(&mut self, board: Board, read_pauses: impl FnOnce() -> Result<()>) -> Result<()> {
         let (token, registry) = (Some(board.token(TOPIC)?), Registry(board));
         if token == self.token {
             return Ok(());
         }
         let (mut latest, (newest, _)) = (BTreeMap::new(), &mut self.newest);
+        let mut unreadable = Vec::new();
         for (tenant, head) in registry.heads()? {
             if newest.get(&tenant).is_some_and(|newest| head.pushed_at_us < *newest) {
                 tracing::warn!("Redis has lost the last versions of tenant {}; push it again", quoted(&tenant));
@@ -56,8 +66,12 @@ impl Follower {
             };
             if document.is_some() == head.stamp.is_some() {
                 latest.insert(tenant, (head, document));
+            } else {
+                unreadable.push(tenant);
             }
         }
+        read_pauses()?;
+        self.unreadable = unreadable;
         newest.extend(latest.iter().map(|(tenant, (head, _))| (tenant.clone(), head.pushed_at_us)));
         (self.token, self.latest, self.has_news) = (token, latest, true.into());
         Ok(())

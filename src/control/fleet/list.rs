@@ -27,6 +27,11 @@ pub struct List<T> {
     /// Of what Redis had when last asked.
     token: Option<String>,
     edition: Option<Edition>,
+    /// The items that `include_fleets` added, and that this node's files did not have.
+    from_the_fleet: Arc<BTreeSet<T>>,
+    /// Rises with every change that the files should have.
+    revision: u64,
+    saved_revision: u64,
 }
 
 /// Tells a list that others have changed from one that Redis has lost, or brought back from an older snapshot.
@@ -71,7 +76,43 @@ impl<T: Ord + Clone + Serialize + DeserializeOwned> List<T> {
             unshared: is_shared.then(|| Arc::new(unshared.into_iter().collect())),
             token: None,
             edition: saved::read(&path.with_extension("edition")).ok().flatten(),
+            from_the_fleet: Arc::default(),
+            revision: 0,
+            saved_revision: 0,
         })
+    }
+
+    /// Adds what Redis has, and changes nothing there. The next agreement settles what really belongs in the list.
+    pub fn include_fleets(&mut self, board: Board) -> Result<()> {
+        if self.is_shared()
+            && let Some(stored) = self.stored(board)?
+        {
+            self.from_the_fleet = Arc::new(&stored.items - &self.items);
+            self.include(self.from_the_fleet.clone());
+        }
+        Ok(())
+    }
+
+    /// Takes the place of `earlier`, which was read from the same files before they last changed.
+    pub fn succeed(&mut self, earlier: &Self) {
+        self.revision = earlier.revision + 1;
+        self.include(earlier.from_the_fleet.clone());
+    }
+
+    fn include(&mut self, more: Arc<BTreeSet<T>>) {
+        let is_removed = |item: &T| self.unshared.as_ref().is_some_and(|unshared| unshared.get(item) == Some(&false));
+        let more = Vec::from_iter(more.iter().filter(|item| !is_removed(item)).cloned());
+        self.revision += u64::from(!more.is_empty());
+        Arc::make_mut(&mut self.items).extend(more);
+    }
+
+    pub fn is_saved(&self) -> bool {
+        self.saved_revision == self.revision
+    }
+
+    /// Records that `copy`, a clone of this list, has been saved.
+    pub fn mark_saved(&mut self, copy: &Self) {
+        self.saved_revision = copy.revision;
     }
 
     pub fn save(&self, data_dir: &Path) -> io::Result<()> {
@@ -89,6 +130,7 @@ impl<T: Ord + Clone + Serialize + DeserializeOwned> List<T> {
     }
 
     pub fn change(&mut self, changes: BTreeMap<T, bool>) {
+        self.revision += 1;
         apply(&changes, Arc::make_mut(&mut self.items));
         self.unshared.iter_mut().for_each(|unshared| Arc::make_mut(unshared).extend(changes.clone()));
     }
@@ -102,8 +144,7 @@ impl<T: Ord + Clone + Serialize + DeserializeOwned> List<T> {
             if told.is_empty() && (Some(&token) == self.token.as_ref() || token.is_empty() && self.items.is_empty()) {
                 return Ok(None);
             }
-            let stored: Option<Stored<T>> =
-                board.get(HASH, self.name)?.and_then(|json| serde_json::from_slice(&json).ok());
+            let stored = self.stored(board)?;
             let mut edition = stored.as_ref().map_or(Edition { series: fastrand::u32(..), number: 0 }, |it| it.edition);
             let mut items = stored.as_ref().map(|stored| stored.items.clone()).unwrap_or_default();
             let lost = self.edition.filter(|ours| ours.series != edition.series || ours.number > edition.number);
@@ -129,11 +170,18 @@ impl<T: Ord + Clone + Serialize + DeserializeOwned> List<T> {
         bail!("other nodes keep changing it")
     }
 
+    fn stored(&self, board: Board) -> Result<Option<Stored<T>>> {
+        Ok(board.get(HASH, self.name)?.and_then(|json| serde_json::from_slice(&json).ok()))
+    }
+
     pub fn adopt(&mut self, Agreed { mut items, told, token, edition }: Agreed<T>) {
         if let Some(unshared) = &mut self.unshared {
             Arc::make_mut(unshared).retain(|item, is_in| told.get(item) != Some(is_in));
             apply(unshared, &mut items);
         }
-        (self.items, self.token, self.edition) = (items.into(), Some(token), Some(edition));
+        self.items = items.into();
+        self.token = Some(token);
+        self.edition = Some(edition);
+        self.revision += 1;
     }
 }

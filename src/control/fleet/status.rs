@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     clock::unix_now,
     config::{PolicySource, Proposal, Quotas},
-    control::Control,
+    control::{Control, readiness::NotReady},
     decide::Pause,
     store::redis::Board,
 };
@@ -28,6 +28,9 @@ pub struct NodeStatus {
     pub refused: BTreeMap<String, String>,
     pub paused: BTreeSet<Pause>,
     pub policies: BTreeMap<String, PolicyStatus>,
+    /// Why the node should not be sent traffic, if it should not.
+    #[serde(default)]
+    pub not_ready: Option<String>,
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -67,6 +70,7 @@ impl Control {
             refused: state.loaded.outcome.refused.clone(),
             paused: BTreeSet::clone(&state.pauses.items),
             policies: state.loaded.offered.iter().map(policy).collect(),
+            not_ready: self.readiness().err().filter(|&reason| reason != NotReady::Stopping).map(|it| it.to_string()),
         }
     }
 }

@@ -5,8 +5,9 @@ use std::{collections::BTreeMap, fs, io, os::unix::fs::MetadataExt, path::PathBu
 use super::{Loaded, Proposals};
 use crate::{
     audience::index,
-    config::{Document, PolicySource, Proposal, Settings},
+    config::{Document, PolicySource, Problem, Proposal, Settings},
     control::saved,
+    limits,
 };
 
 /// For each tenant that has an index, numbers that change when its file does.
@@ -26,6 +27,22 @@ pub fn policy_files(settings: &Settings) -> Result<Proposals, String> {
         (!name.starts_with('.')).then(|| (name, Proposal { version, ..Proposal::file(entry.path()) }))
     };
     Ok(entries.into_iter().filter_map(tenant).collect())
+}
+
+/// Returns a warning for each file in `tenants_dir` that may be meant as a policy, and is not read as one.
+pub fn skipped_files(settings: &Settings) -> Vec<String> {
+    let entries = fs::read_dir(&settings.tenants_dir).ok().filter(|_| settings.policies == PolicySource::Files);
+    let mut paths = Vec::from_iter(entries.into_iter().flatten().flatten().map(|entry| entry.path()));
+    paths.sort();
+    let is_skipped = |path: &&PathBuf| {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let is_backup = name.split_once(".toml").is_some_and(|(tenant, _)| settings.policy_path(tenant).exists());
+        let is_a_note = name.starts_with(['.', '#']) || name.starts_with("README") || name.ends_with(".md");
+        !name.ends_with(".toml") && !is_backup && !is_a_note && path.is_file()
+    };
+    let advice = "this file is not read; a tenant's policy is named TENANT.toml, with that ending in lower case";
+    let skipped = paths.iter().filter(is_skipped).take(limits::PROBLEMS_LISTED);
+    skipped.map(|path| Problem::of_file(path, advice).to_string()).collect()
 }
 
 /// Hidden, so that it can be no tenant's folder of models.

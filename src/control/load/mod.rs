@@ -5,7 +5,7 @@ mod owners;
 
 use std::{cell::LazyCell, collections::BTreeMap, sync::Arc};
 
-pub use files::{IndexStamps, index_stamps, policy_files, save_copies};
+pub use files::{IndexStamps, index_stamps, policy_files, save_copies, skipped_files};
 pub use owners::{Claim, Owners, claims, taken};
 
 use crate::{

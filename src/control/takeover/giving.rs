@@ -103,6 +103,7 @@ impl Giver {
 
     fn undo(&self) {
         self.control.shared.store.tables().iter().for_each(|table| table.stop_copying());
+        self.control.take_back_switches();
         self.control.set_replacement(Replacement::None);
     }
 
@@ -138,7 +139,7 @@ impl Giver {
         let (shared, mut is_open) = (&self.control.shared, self.is_open.lock());
         anyhow::ensure!(*is_open, "this server is stopping");
         link.set_patience(limits::TAKEOVER_STALL_TIME)?;
-        self.control.set_replacement(Replacement::Imminent);
+        self.control.hand_over_switches();
         shared.set_duty(Duty::HandOver);
         let mut sent = Vec::new();
         let mut conclude = || {

@@ -116,7 +116,8 @@ impl Predecessor {
             Ok(_) => tracing::info!("took over from process {}", self.link.peer),
             Err(error) => tracing::warn!("took over, but some connections may have been closed: {error:#}"),
         }
-        control.save_pauses();
+        // If this fails, the background thread that saves them tries again and says why.
+        let _ = control.save_switches();
         Ok(self.door)
     }
 

@@ -65,6 +65,24 @@ fn a_surge_gets_no_more_than_the_plan_allows_before_any_impression_is_reported(s
     wait_for("the plan to move on", || node.metric("rta_goal_planned_events", &[]) == 600);
 }
 
+#[test]
+fn pauses_blocks_and_reloads_do_not_renew_the_allowance_of_a_pace() {
+    // The plan allows one request in each second, however many come.
+    let policy = POLICY.replace("100, pace = \"asap\"", "2400");
+    for calls in [["pause?channel=tencent", "resume?channel=tencent"], ["blocked/add", "blocked/remove"], ["reload"; 2]]
+    {
+        let node = Node::new(&Setup::default(), &policy).with_json_and_regions().started_at("2026-12-28 00:00:00");
+        let mut medium = node.connect();
+        let began = std::time::Instant::now();
+        let mut bids = 0;
+        for (round, call) in calls.repeat(15).into_iter().enumerate() {
+            assert_eq!(node.try_admin("POST", &format!("/v1/{call}"), b"").unwrap().0, 200);
+            bids += (0..3).map(|n| medium.json_bids(json!({"uid": format!("u{round}-{n}")})).len()).sum::<usize>();
+        }
+        assert!((1..=2 + began.elapsed().as_secs() as usize).contains(&bids), "{calls:?}: {bids}");
+    }
+}
+
 crate::on_both_stores!(
     a_goal_stops_its_strategy_until_midnight,
     totals_carry_over_a_stop_and_a_takeover_to_the_last_event,

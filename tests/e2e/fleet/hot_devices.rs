@@ -35,7 +35,7 @@ fn under_traffic(nodes: &[Node], watch: impl FnOnce()) {
 }
 
 fn fleet(cluster: &[Redis], action: &str) -> [Node; 3] {
-    let nodes = nodes::<3>(&cluster[0], &format!("[hot_devices]\nrate = 55\naction = '{action}'")).map(Node::started);
+    let nodes = nodes::<3>(&cluster[0], &format!("[hot_devices]\nrate = 55\naction = '{action}'")).map(Node::answering);
     push(&nodes[0], "shop", POLICY);
     wait_until_all_bid(&nodes, &["capped", "fresh"]);
     nodes

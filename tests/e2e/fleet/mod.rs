@@ -3,6 +3,7 @@
 mod hot_devices;
 mod indexes;
 mod policies;
+mod readiness;
 
 use crate::support::*;
 

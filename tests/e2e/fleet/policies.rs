@@ -5,7 +5,7 @@ use super::*;
 #[test]
 fn a_push_reaches_every_node_and_can_be_looked_up_rolled_back_and_deleted() {
     let cluster = redis_cluster();
-    let nodes = nodes::<3>(&cluster[0], "").map(Node::started);
+    let nodes = nodes::<3>(&cluster[0], "").map(Node::answering);
     assert_eq!(nodes[0].connect().call("tencent", &tencent_request("d")).texts(10), [""; 0]);
     wait_for("all to report", || nodes[0].run(&["status"]).stdout.matches("policies from Redis").count() == 3);
     let with_key = |id: &str, key: &str| format!("track_keys = ['{key}']\n{}", bidding(id));
@@ -83,7 +83,7 @@ fn a_push_replaces_only_the_version_whose_difference_it_showed() {
 #[test]
 fn a_node_that_was_frozen_catches_up_and_one_that_refuses_says_so_and_keeps_what_it_had_through_a_restart() {
     let cluster = redis_cluster();
-    let mut nodes = nodes::<3>(&cluster[0], "").map(Node::started);
+    let mut nodes = nodes::<3>(&cluster[0], "").map(Node::answering);
     push(&nodes[0], "shop", &bidding("one"));
     nodes[1].process.as_ref().unwrap().signal(Signal::STOP);
     assert_mentions(&push(&nodes[0], "other", &bidding("other")).stderr, &["node `n1` is still loading"]);
@@ -114,7 +114,7 @@ fn a_node_that_was_frozen_catches_up_and_one_that_refuses_says_so_and_keeps_what
 fn a_node_starts_on_its_last_good_copy_while_redis_is_down_and_keeps_it_when_redis_comes_back_empty() {
     let mut redis = Redis::start(&[]);
     let [mut node, new] = nodes(&redis, "");
-    node = node.started();
+    node = node.answering();
     node.write("tenants/shop.toml", format!("model = 'm.json'\n{}", bidding("one")));
     node.write("tenants/shop/m.json", r#"{"version": 1, "intercept": 0, "base_rate": 0.25}"#);
     assert_mentions(&node.run_ok(&["policy", "push", "--tenant", "shop"]).stdout, &["model `m.json` is new"]);
@@ -128,7 +128,7 @@ fn a_node_starts_on_its_last_good_copy_while_redis_is_down_and_keeps_it_when_red
     assert_eq!((weight(&node), node.metric("rta_policy_version", &[])), (Some(Field::Float(2.0)), 1));
     assert_mentions(&node.log(), &["cannot read the policies in Redis"]);
     // One with no copy knows of no tenant yet, and must not have its no-bids cached.
-    let new = new.started();
+    let new = new.answering();
     assert_eq!(new.connect().call("tencent", &tencent_request("d")).number(7), None);
 
     redis.restart(&[]);
@@ -144,7 +144,7 @@ fn a_node_starts_on_its_last_good_copy_while_redis_is_down_and_keeps_it_when_red
 #[test]
 fn a_pause_holds_on_every_node_and_one_made_while_redis_is_down_is_not_lost() {
     let cluster = redis_cluster();
-    let mut nodes = nodes::<3>(&cluster[0], "").map(Node::started);
+    let mut nodes = nodes::<3>(&cluster[0], "").map(Node::answering);
     push(&nodes[0], "shop", &bidding("one"));
     push(&nodes[0], "other", &bidding("other"));
     wait_until_all_bid(&nodes, &["one", "other"]);
@@ -198,7 +198,7 @@ fn the_last_hundred_versions_are_kept() {
 #[test]
 fn a_redis_that_comes_back_from_an_older_snapshot_undoes_no_push_and_no_pause() {
     let mut redis = Redis::start(&[]);
-    let mut nodes = nodes::<2>(&redis, "").map(Node::started);
+    let mut nodes = nodes::<2>(&redis, "").map(Node::answering);
     push(&nodes[0], "shop", &bidding("one"));
     push(&nodes[0], "other", &bidding("other"));
     wait_until_all_bid(&nodes, &["one", "other"]);

@@ -24,7 +24,7 @@ fn a_head_is_answered_at_its_limits_and_refused_past_them() {
 }
 
 #[test]
-fn a_connection_past_the_last_waits_for_a_place() {
+fn a_connection_past_the_last_replaces_the_one_that_has_been_idle_longest() {
     let node = serving(&one_worker(), POLICY);
     let ask = || {
         let mut client = Medium::connect(node.admin_port);
@@ -37,10 +37,29 @@ fn a_connection_past_the_last_waits_for_a_place() {
         client
     }));
     let mut extra = ask();
-    assert_waits(&extra);
-    assert_eq!(node.connect().tencent("d"), ["all"]);
-    open.pop();
     assert_eq!(extra.receive().status, 200);
+    open.remove(0).assert_closed();
+    assert_eq!(node.connect().tencent("d"), ["all"]);
+    for client in &mut open {
+        client.send("GET /healthz HTTP/1.1\r\n\r\n");
+        assert_eq!(client.receive().status, 200);
+    }
+}
+
+#[test]
+fn a_request_past_the_last_is_refused_and_those_under_way_keep_their_connections() {
+    let node = serving(&one_worker(), POLICY);
+    let mut under_way = Vec::from_iter((0..224).map(|_| {
+        let mut client = Medium::connect(node.admin_port);
+        client.send("POST /v1/blocked/add HTTP/1.1\r\nContent-Length: 32\r\nExpect: 100-continue\r\n\r\n");
+        assert_eq!(client.receive().status, 100);
+        client
+    }));
+    let _silent = Vec::from_iter((0..100).map(|_| Medium::connect(node.admin_port)));
+    assert_eq!(status(&node, "GET /v1/status HTTP/1.1\r\n\r\n"), 429);
+    under_way[0].send(md5("d"));
+    assert_eq!(under_way[0].receive().status, 200);
+    assert_eq!(status(&node, "GET /v1/status HTTP/1.1\r\n\r\n"), 200);
 }
 
 #[test]

@@ -129,14 +129,25 @@ impl Node {
         self
     }
 
+    /// For a node that answers requests but may not be ready, as one that follows a Redis with no policy.
+    pub fn answering(mut self) -> Self {
+        self.start_and_wait(self.command(&["serve"]), |_, body| !body.contains("is starting"));
+        self
+    }
+
     /// Runs a command that serves, and waits until it is ready.
-    pub fn start(&mut self, mut serve: Command) {
+    pub fn start(&mut self, serve: Command) {
+        self.start_and_wait(serve, |status, _| status == 200);
+    }
+
+    /// `is_up` is given the status and the body of `/readyz`.
+    fn start_and_wait(&mut self, mut serve: Command, is_up: fn(u16, &str) -> bool) {
         self.process = None;
         let log = File::create(self.path("serve.log")).unwrap();
         let mut process = Process(serve.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap());
         wait_for("a ready server", || {
             assert!(process.0.try_wait().unwrap().is_none(), "the server exited: {}", self.log());
-            self.try_admin("GET", "/readyz", b"").is_ok_and(|(status, _)| status == 200)
+            self.try_admin("GET", "/readyz", b"").is_ok_and(|(status, body)| is_up(status, &body))
         });
         self.process = Some(process);
     }

@@ -9,7 +9,7 @@ use super::*;
 #[test]
 fn the_server_has_exactly_the_described_routes_with_their_rights_and_replies() {
     let redis = Redis::start(&[]);
-    let node = agency(&redis.setup(), "[hot_devices]\nrate = 1").with_settings("policies = 'redis'", "").started();
+    let node = agency(&redis.setup(), "[hot_devices]\nrate = 1").with_settings("policies = 'redis'", "").answering();
     let description = node.api(SHOP, "GET /v1/openapi.json", "").1;
     let operations = description["paths"].as_object().unwrap().iter().flat_map(|(path, item)| {
         ["get", "post"]

@@ -52,3 +52,16 @@ fn a_tenant_over_its_write_rate_is_told_to_wait_and_the_other_is_not() {
     let (ours, theirs) = (taken("ours"), taken("theirs"));
     assert!((2..=3 + began.elapsed().as_secs() as usize).contains(&ours) && theirs == 200, "{ours}");
 }
+
+#[test]
+fn pauses_and_reloads_do_not_renew_a_quota_of_events() {
+    let node = agency(&Setup::default(), "max_writes_per_s = 1").started();
+    let mut medium = node.connect();
+    let began = std::time::Instant::now();
+    let mut taken = 0;
+    for call in ["POST /v1/pause?tenant=rival", "POST /v1/resume?tenant=rival", "POST /v1/reload"].repeat(10) {
+        assert_eq!(node.api(OPERATOR, call, "").0, 200);
+        taken += (0..5).filter(|_| medium.track("tencent/click?key=k&strategy=ours") == 0).count();
+    }
+    assert!((2..=3 + began.elapsed().as_secs() as usize).contains(&taken), "{taken}");
+}

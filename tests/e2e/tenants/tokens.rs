@@ -165,13 +165,44 @@ fn a_page_of_another_origin_cannot_drive_the_listener() {
         (&[("Sec-Fetch-Site", "same-site")], 403),
         (&[("Host", &renamed), ("Origin", &format!("http://{renamed}"))], 403),
         (&[("Host", &renamed), ("User-Agent", "Mozilla/5.0")], 403),
+        (&[("Host", &renamed)], 403),
         (&[("Origin", &own), ("Sec-Fetch-Site", "same-origin"), ("User-Agent", "Mozilla/5.0")], 200),
-        (&[("Host", &renamed)], 200),
+        (&[("Host", "localhost:1")], 200),
     ] {
         assert_eq!(node.try_call("POST", "/v1/pause?tenant=shop", headers, b"").unwrap().0, status, "{headers:?}");
         assert_eq!(node.connect().tencent("d").is_empty(), status == 200);
     }
     assert_eq!(node.try_call("GET", "/v1/tenants/shop/policy", &[("Host", &renamed)], b"").unwrap().0, 403);
+}
+
+#[test]
+fn with_no_token_every_route_that_has_data_refuses_a_foreign_host() {
+    let node = Node::new(&Setup::default(), &policy("ours")).started();
+    let listed = node.api("", "GET /nothing", "").1["error"].take();
+    let routes = listed.as_str().unwrap().split_once("there are ").unwrap().1.split(", ");
+    let is_answered = |route: &&str| {
+        let (method, path) = route.split_once(' ').unwrap();
+        node.try_call(method, path, &[("Host", "page.example")], b"").unwrap().0 != 403
+    };
+    assert_eq!(Vec::from_iter(routes.filter(is_answered)), ["GET /", "GET /healthz", "GET /readyz"]);
+
+    let with_tokens = agency(&Setup::default(), "").started();
+    let headers = [("Host", "rta.example"), ("Authorization", &format!("Bearer {OPERATOR}"))];
+    assert_eq!(with_tokens.try_call("GET", "/v1/blocked", &headers, b"").unwrap().0, 200);
+}
+
+#[test]
+fn two_host_headers_are_refused_on_both_listeners() {
+    let node = Node::new(&Setup::default(), &policy("ours")).started();
+    for (port, start) in
+        [(node.admin_port, "GET /v1/blocked"), (node.admin_port, "GET /healthz"), (node.port, "POST /rta/tencent")]
+    {
+        let mut client = Medium::connect(port);
+        client.send(format!("{start} HTTP/1.1\r\nHost: localhost\r\nhost: page.example\r\n\r\n"));
+        let reply = client.receive();
+        assert_eq!(reply.status, 400, "{start}");
+        assert_mentions(&String::from_utf8_lossy(&reply.body), &["more than one"]);
+    }
 }
 
 #[test]

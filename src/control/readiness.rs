@@ -1,0 +1,59 @@
+//! Whether a node should be sent traffic.
+//!
+//! A node that follows Redis takes a policy only together with the fleet's pauses. So having a tenant in force, from
+//! Redis or from its last good copies, means that it knows enough to bid.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::Control;
+use crate::config::PolicySource;
+
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub enum NotReady {
+    #[error("the server is stopping")]
+    Stopping,
+    #[error("it has not yet read the fleet's policies and pauses from Redis, and has no copy of them")]
+    FleetUnknown,
+    #[error("Redis has no policy; push one")]
+    NoPolicy,
+    #[error("it has refused every tenant's policy; `rta-edge status` says why")]
+    AllRefused,
+}
+
+impl Control {
+    /// Touches nothing but memory.
+    pub fn readiness(&self) -> Result<(), NotReady> {
+        if self.is_stopping.load(Relaxed) {
+            return Err(NotReady::Stopping);
+        }
+        if self.has_been_ready.load(Relaxed) {
+            return Ok(());
+        }
+        let state = self.state();
+        // With policies in files, the start has failed already if there are some and none can be used.
+        if self.shared.settings.policies == PolicySource::Files || !state.loaded.tenants.is_empty() {
+            self.has_been_ready.store(true, Relaxed);
+            Ok(())
+        } else if !state.loaded.outcome.refused.is_empty() {
+            Err(NotReady::AllRefused)
+        } else if state.has_read_redis {
+            Err(NotReady::NoPolicy)
+        } else {
+            Err(NotReady::FleetUnknown)
+        }
+    }
+
+    /// Logs that the node is ready, in words that start scripts wait for, or else why it is not.
+    pub fn log_readiness(&self) {
+        let settings = &self.shared.settings;
+        let driver = self.drivers[0].name();
+        let listeners = format!(
+            "{} (workers: {}, {driver}); admin on {}",
+            settings.listen, settings.workers, settings.admin_listen
+        );
+        match self.readiness() {
+            Ok(()) => tracing::info!("ready on {listeners}"),
+            Err(reason) => tracing::warn!("answering with no-bids on {listeners}; not ready, because {reason}"),
+        }
+    }
+}
