@@ -344,3 +344,91 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, tenant: shop, strategy: deaf}
             exp_annotations: {summary: "deaf of tenant shop bids, and hears of no impression or click"}
+
+  - name: a strategy with no events fires for its own channel, unless it bids little or its tenant does not track
+    interval: 1m
+    input_series:
+      # The id is mistyped for Tencent alone.
+      - series: rta_bids_total{instance="a", channel="tencent", tenant="shop", strategy="typo"}
+        values: 0+100x120
+      - series: rta_impressions_total{instance="a", channel="tencent", tenant="shop", strategy="typo"}
+        values: 0x120
+      - series: rta_clicks_total{instance="a", channel="tencent", tenant="shop", strategy="typo"}
+        values: 0x120
+      - series: rta_bids_total{instance="a", channel="bytedance", tenant="shop", strategy="typo"}
+        values: 0+100x120
+      - series: rta_impressions_total{instance="a", channel="bytedance", tenant="shop", strategy="typo"}
+        values: 0+5x120
+      - series: rta_clicks_total{instance="a", channel="bytedance", tenant="shop", strategy="typo"}
+        values: 0x120
+      # Its id is changed to a wrong one at minute 30.
+      - series: rta_bids_total{instance="a", channel="tencent", tenant="shop", strategy="changed"}
+        values: 0+100x120
+      - series: rta_impressions_total{instance="a", channel="tencent", tenant="shop", strategy="changed"}
+        values: 0+5x30 150x89
+      - series: rta_clicks_total{instance="a", channel="tencent", tenant="shop", strategy="changed"}
+        values: 0x120
+      - series: rta_bids_total{instance="a", channel="tencent", tenant="shop", strategy="clicks-only"}
+        values: 0+100x120
+      - series: rta_impressions_total{instance="a", channel="tencent", tenant="shop", strategy="clicks-only"}
+        values: 0x120
+      - series: rta_clicks_total{instance="a", channel="tencent", tenant="shop", strategy="clicks-only"}
+        values: 0+1x120
+      # One node gets all of the events.
+      - series: rta_bids_total{instance="a", channel="tencent", tenant="shop", strategy="balanced"}
+        values: 0+100x120
+      - series: rta_impressions_total{instance="a", channel="tencent", tenant="shop", strategy="balanced"}
+        values: 0x120
+      - series: rta_clicks_total{instance="a", channel="tencent", tenant="shop", strategy="balanced"}
+        values: 0x120
+      - series: rta_bids_total{instance="b", channel="tencent", tenant="shop", strategy="balanced"}
+        values: 0+100x120
+      - series: rta_impressions_total{instance="b", channel="tencent", tenant="shop", strategy="balanced"}
+        values: 0+5x120
+      - series: rta_clicks_total{instance="b", channel="tencent", tenant="shop", strategy="balanced"}
+        values: 0x120
+      - series: rta_bids_total{instance="a", channel="tencent", tenant="shop", strategy="small"}
+        values: 0+10x120
+      - series: rta_impressions_total{instance="a", channel="tencent", tenant="shop", strategy="small"}
+        values: 0x120
+      - series: rta_clicks_total{instance="a", channel="tencent", tenant="shop", strategy="small"}
+        values: 0x120
+      - series: rta_bids_total{instance="a", channel="tencent", tenant="shop", strategy="untracked"}
+        values: 0+100x120
+    alert_rule_test:
+      - {alertname: RtaBidsWithoutEvents, eval_time: 20m, exp_alerts: []}
+      - alertname: RtaBidsWithoutEvents
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: critical, channel: tencent, tenant: shop, strategy: typo}
+            exp_annotations: {summary: "typo of tenant shop bids on tencent, and gets no event: is its id registered?"}
+      - alertname: RtaBidsWithoutEvents
+        eval_time: 110m
+        exp_alerts:
+          - exp_labels: {severity: critical, channel: tencent, tenant: shop, strategy: typo}
+            exp_annotations: {summary: "typo of tenant shop bids on tencent, and gets no event: is its id registered?"}
+          - exp_labels: {severity: critical, channel: tencent, tenant: shop, strategy: changed}
+            exp_annotations: {summary: "changed of tenant shop bids on tencent, and gets no event: is its id registered?"}
+
+  - name: events without a usable id fire when they are most of a channel's
+    interval: 1m
+    input_series:
+      - series: rta_tracking_calls_total{channel="broken", result="accepted"}
+        values: 0+20x60
+      - series: rta_tracking_calls_total{channel="broken", result="no_id"}
+        values: 0+40x60
+      - series: rta_tracking_calls_total{channel="broken", result="bad_id"}
+        values: 0+40x60
+      - series: rta_tracking_calls_total{channel="usual", result="accepted"}
+        values: 0+80x60
+      - series: rta_tracking_calls_total{channel="usual", result="no_id"}
+        values: 0+20x60
+      - series: rta_tracking_calls_total{channel="quiet", result="no_id"}
+        values: 0+1x60
+    alert_rule_test:
+      - {alertname: RtaEventsWithoutIds, eval_time: 5m, exp_alerts: []}
+      - alertname: RtaEventsWithoutIds
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: critical, channel: broken}
+            exp_annotations: {summary: "80% of broken's events have no usable device id"}

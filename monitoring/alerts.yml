@@ -106,6 +106,17 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} is losing impressions or clicks"
 
+      # Some devices always lack an id, so only a link that brings none most of the time is one to act on.
+      - alert: RtaEventsWithoutIds
+        expr: |
+          sum by (job, channel) (increase(rta_tracking_calls_total{result=~"no_id|bad_id"}[30m]))
+            / (sum by (job, channel) (increase(rta_tracking_calls_total{result=~"no_id|bad_id|accepted"}[30m])) > 100) > 0.5
+        for: 10m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of {{ $labels.channel }}'s events have no usable device id"
+
   - name: rta-edge-policies
     rules:
       # Two missed daily imports. Leave out audiences that are meant to stay as they are: {audience!~"staff|testers"}.
@@ -174,3 +185,17 @@ groups:
           severity: critical
         annotations:
           summary: "{{ $labels.strategy }} of tenant {{ $labels.tenant }} bids, and hears of no impression or click"
+
+      # Tencent runs every ad on a bid that names only unregistered ids, and reports no event under such an id.
+      # Each channel is judged alone, so that another medium's events hide nothing. The series of events start at 0
+      # for a tenant with `track_keys`. One without them has no such series, and raises nothing.
+      - alert: RtaBidsWithoutEvents
+        expr: |
+          sum by (channel, tenant, strategy) (increase(rta_bids_total[1h])) > 1000
+          and sum by (channel, tenant, strategy) (increase(rta_impressions_total[1h])) == 0
+          and sum by (channel, tenant, strategy) (increase(rta_clicks_total[1h])) == 0
+        for: 15m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.strategy }} of tenant {{ $labels.tenant }} bids on {{ $labels.channel }}, and gets no event: is its id registered?"

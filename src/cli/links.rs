@@ -1,10 +1,13 @@
+//! `rta-edge links`: prints the tracking links to paste into each medium.
+
 use anyhow::{Context, Result, anyhow, ensure};
 use url::Url;
 
 use super::{note, say};
 use crate::{
     config::{EventKind, Settings},
-    control, media,
+    control,
+    media::{self, Macros},
     text::quoted,
 };
 
@@ -16,6 +19,9 @@ pub struct Arguments {
     /// Only for this channel
     #[arg(long)]
     channel: Option<String>,
+    /// The appid of the WeChat mini-program that the ads promote. Its users have openids, and no device ids
+    #[arg(long, value_name = "APPID", value_parser = wechat_appid)]
+    wechat_appid: Option<String>,
     /// The server as the media reach it, such as https://rta.example.com
     #[arg(value_parser = base_url)]
     url: Url,
@@ -26,34 +32,48 @@ fn base_url(text: &str) -> Result<Url, &'static str> {
     Url::parse(text).ok().filter(is_base).ok_or("write it as http://HOST:PORT or https://HOST, with no query")
 }
 
-pub fn run(settings: &Settings, Arguments { tenant, channel, url }: Arguments) -> Result<()> {
+fn wechat_appid(text: &str) -> Result<String, &'static str> {
+    let is_appid = text.len() > 2 && text.starts_with("wx") && text.chars().all(|c| c.is_ascii_alphanumeric());
+    is_appid.then(|| text.into()).ok_or("an appid is `wx` and then letters and digits, as in wx0123456789abcdef")
+}
+
+pub fn run(settings: &Settings, Arguments { tenant, channel, wechat_appid, url }: Arguments) -> Result<()> {
     let only = channel.map(|name| settings.channel(&name)).transpose().map_err(|reason| anyhow!(reason))?;
     let policy = control::policy(settings, &tenant).map_err(|reason| anyhow!(reason))?;
     let key = policy.track_keys.first().with_context(|| {
         format!("{} has no track_keys; add a line such as track_keys = [\"SECRET\"] at its top", policy.file.display())
     })?;
-    let (base, mut links) = (url.as_str().trim_end_matches('/'), 0);
+    let base = url.as_str().trim_end_matches('/');
+    let mut printed: Vec<&Macros> = Vec::new();
     for (number, channel) in settings.channels.iter().enumerate().filter(|(n, _)| only.is_none_or(|only| only == *n)) {
-        let Some(macros) = media::adapter(channel.terms).macros() else {
-            note(format!(
-                "warning: no source gives {}'s macros; write channel `{}`'s links by hand",
-                channel.terms.protocol, channel.name
-            ));
-            continue;
-        };
+        let macros = media::adapter(channel.terms).macros();
         let ids = policy.strategies.iter().flat_map(|strategy| strategy.ids.iter().map(move |id| (strategy, id)));
         let is_shared = macros.strategy.is_some();
         for (strategy, id) in ids.filter(|(_, id)| id.channel == number).take(if is_shared { 1 } else { usize::MAX }) {
             let whose =
                 if is_shared { "every strategy".into() } else { format!("strategy {}", quoted(&strategy.name)) };
             for kind in EventKind::ALL {
-                let (channel, query, kind) = (&channel.name, macros.query(kind, key, &id.id), kind.name());
+                let query = macros.query(kind, key, &id.id, wechat_appid.as_deref());
+                let channel = &channel.name;
+                let kind = kind.name();
                 say(format!("# {channel}, {whose}: {kind}s\n{base}/track/{channel}/{kind}?{query}"));
-                links += 1;
             }
+            printed.push(macros);
         }
     }
-    ensure!(links > 0, "tenant `{tenant}` has no strategy{}", if only.is_some() { " on that channel" } else { "" });
+    let place = if only.is_some() { " on that channel" } else { "" };
+    ensure!(!printed.is_empty(), "tenant `{tenant}` has no strategy{place}");
     note("Each link holds the tenant's first key. Paste it into the medium's console as it stands.");
+    match (printed.iter().any(|macros| macros.openid.is_some()), wechat_appid) {
+        (true, None) => note("For a WeChat mini-program, add --wechat-appid APPID: without it, openids reach no cap."),
+        (false, Some(_)) => note("warning: --wechat-appid has no effect, since none of these media sends openids"),
+        _ => {}
+    }
+    if url.domain().is_none() && printed.iter().any(|macros| macros.needs_domain) {
+        let host = url.host_str().unwrap_or_default();
+        note(format!(
+            "warning: {host} is an IP address. Tencent refuses such a link, and others may; use a domain name"
+        ));
+    }
     Ok(())
 }

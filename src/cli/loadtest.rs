@@ -243,7 +243,7 @@ impl PoolArguments {
             _ => {}
         }
         let id = |text: &String| match (terms.id_form, text.parse()) {
-            (IdForm::Text, _) => MediaId::Text(text.clone()),
+            (IdForm::Text | IdForm::Ascii { .. }, _) => MediaId::Text(text.clone()),
             (IdForm::Number, Ok(number)) => MediaId::Number(number),
             _ => refuse(format!("--strategy is {}, but {protocol}'s ids are whole numbers", quoted(text))),
         };

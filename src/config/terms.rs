@@ -22,10 +22,26 @@ pub struct Terms {
     pub can_sign: bool,
 }
 
+impl Terms {
+    /// True if the medium drops a bid's `cpc_factor` when the bid also has a `cpc_fen`.
+    pub fn ignores_cpc_factor_beside_cpc_fen(&self) -> bool {
+        self.protocol == "tencent"
+    }
+
+    /// True if the medium runs all of the account's ads on a bid that names only ids that it does not know.
+    pub fn runs_every_ad_on_unknown_id(&self) -> bool {
+        matches!(self.id_form, IdForm::Ascii { unknown_runs_every_ad: true, .. })
+    }
+}
+
 /// How the medium names a strategy.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum IdForm {
+    /// Any text.
     Text,
+    /// A text of ASCII letters, digits and the characters of `punctuation`.
+    Ascii { max_chars: usize, punctuation: &'static str, unknown_runs_every_ad: bool },
+    /// A whole number above 0.
     Number,
 }
 

@@ -4,14 +4,16 @@ mod bytedance;
 mod caller;
 mod huawei;
 mod json;
+mod macros;
 mod protobuf;
 mod sync;
 mod tencent;
 mod tracking;
 
 pub use caller::*;
+pub use macros::Macros;
 pub use sync::SyncCall;
-pub use tracking::{Macros, TrackingCall};
+pub use tracking::TrackingCall;
 
 use crate::{
     config::Terms,
@@ -24,8 +26,7 @@ const ADAPTERS: [&dyn Adapter; 4] = [&tencent::Tencent, &bytedance::ByteDance, &
 pub trait Adapter: Caller + Sync {
     fn terms(&self) -> &'static Terms;
 
-    /// `None` if no source says what its tracking links may hold.
-    fn macros(&self) -> Option<&'static Macros>;
+    fn macros(&self) -> &'static Macros;
 
     /// `None` if the body is not a request of this medium.
     fn decode(&self, body: &[u8]) -> Option<Query> {

@@ -5,30 +5,10 @@ use std::borrow::Cow;
 use serde::Deserialize;
 
 use crate::{
-    config::{EventKind, MediaId},
     device::{IdKind, IdType, Ids},
     limits,
     text::is_present,
 };
-
-/// What a medium replaces in a link.
-pub struct Macros {
-    /// `None` if the link must hold the strategy's id itself.
-    pub strategy: Option<&'static str>,
-    /// For each kind of event.
-    pub event: [&'static str; 2],
-    /// Parameters that describe the device.
-    pub device: &'static [(&'static str, &'static str)],
-}
-
-impl Macros {
-    /// All that follows the `?`.
-    pub fn query(&self, kind: EventKind, key: &str, strategy: &MediaId) -> String {
-        let strategy = self.strategy.map_or_else(|| strategy.to_string(), String::from);
-        let ours = [("key", key), ("strategy", &strategy), ("event", self.event[kind as usize])];
-        url::form_urlencoded::Serializer::new(String::new()).extend_pairs(ours.iter().chain(self.device)).finish()
-    }
-}
 
 /// A value that is missing, or a macro that was not replaced, is `None`. Unknown parameters are passed over.
 #[derive(Debug, Default, PartialEq)]
@@ -87,7 +67,11 @@ impl<'a> TrackingCall<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{device::Digest, media};
+    use crate::{
+        config::{EventKind, MediaId},
+        device::Digest,
+        media,
+    };
 
     fn ids(query: &str) -> Vec<u64> {
         TrackingCall::read(query.as_bytes()).unwrap().ids.all().into()
@@ -95,8 +79,8 @@ mod tests {
 
     #[test]
     fn a_link_that_no_medium_has_filled_in_has_only_its_key() {
-        for macros in media::protocols().into_iter().filter_map(|terms| media::adapter(terms).macros()) {
-            let query = macros.query(EventKind::Click, "a&b=c 密+", &MediaId::Number(7));
+        for macros in media::protocols().into_iter().map(|terms| media::adapter(terms).macros()) {
+            let query = macros.query(EventKind::Click, "a&b=c 密+", &MediaId::Number(7), Some("wx1"));
             let TrackingCall { key, event, ids, .. } = TrackingCall::read(query.as_bytes()).unwrap();
             assert_eq!((key.as_deref(), event, ids), (Some("a&b=c 密+"), None, Ids::default()), "{query}");
         }

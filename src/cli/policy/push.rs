@@ -79,7 +79,10 @@ impl<'a> Change<'a> {
             say(format!("version {} is the same, so nothing was stored", base.version));
             return follow(registry, tenant);
         }
+        let new_id_warnings =
+            policy.as_ref().map(|policy| policy.new_id_warnings(old.as_ref(), settings)).unwrap_or_default();
         show_difference(&old.unwrap_or_default(), new.unwrap_or(&Document::default()), base.version);
+        new_id_warnings.iter().for_each(|warning| note(format!("warning: {warning}")));
         if options.dry_run {
             return Ok(());
         }

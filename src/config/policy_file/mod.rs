@@ -3,10 +3,12 @@
 mod caps;
 mod delivery;
 mod experiments;
+mod media_ids;
 mod partners;
 mod price;
 mod ranking;
 mod strategy;
+mod weights;
 
 use std::{
     cell::OnceCell,
@@ -98,7 +100,7 @@ impl Policy {
             proposal,
         };
         let strategies = Vec::from_iter(file.strategies.iter().map(|(name, it)| checker.strategy(name, it)));
-        Ok(Self {
+        let policy = Self {
             tenant: tenant.into(),
             file: proposal.path.clone(),
             version: proposal.version,
@@ -111,9 +113,20 @@ impl Policy {
             experiments: file.experiments.iter().map(|(name, it)| checker.experiment(name, it)).collect(),
             partners: file.partners.iter().filter_map(|(name, it)| checker.partner(name, it)).collect(),
             strategies,
+            ..Self::default()
+        };
+        for ((name, written), strategy) in file.strategies.iter().zip(&policy.strategies) {
+            checker.check_weights(name, written, strategy, &policy);
+        }
+        // These come last, so that a file with many of them does not push other warnings off the list.
+        for (name, written) in &file.strategies {
+            checker.warn_of_missing_audience(name, written);
+        }
+        Ok(Self {
             document: Document { text: checker.source.text.clone(), models: checker.model_texts }.into(),
             remote: checker.remote,
             warnings: checker.source.finish()?,
+            ..policy
         })
     }
 }

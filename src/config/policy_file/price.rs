@@ -11,16 +11,21 @@ use crate::config::{Channel, Price};
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table like { weight = 1.2 }")]
 pub struct PriceFile {
-    weight: Option<Spanned<f64>>,
-    cpa_fen: Option<Spanned<u32>>,
-    cpc_fen: Option<Spanned<u32>>,
-    cpc_factor: Option<Spanned<f64>>,
+    pub(super) weight: Option<Spanned<f64>>,
+    pub(super) cpa_fen: Option<Spanned<u32>>,
+    pub(super) cpc_fen: Option<Spanned<u32>>,
+    pub(super) cpc_factor: Option<Spanned<f64>>,
 }
 
 impl Checker<'_> {
     pub(super) fn price(&mut self, file: &PriceFile, channels: &[&Channel]) -> Price {
         if let Some(factor) = &file.cpc_factor {
             self.warn_where_unsent("cpc_factor", factor, channels);
+            let ignoring = channels.iter().find(|channel| channel.terms.ignores_cpc_factor_beside_cpc_fen());
+            if let Some(channel) = ignoring.filter(|_| file.cpc_fen.is_some()) {
+                let protocol = channel.terms.protocol;
+                self.source.warn(factor, format!("{protocol} ignores cpc_factor beside cpc_fen; keep one of the two"));
+            }
         }
         for channel in channels.iter().filter(|channel| !channel.terms.takes_weights) {
             if let Some(weight) = &file.weight {

@@ -1,16 +1,19 @@
 //! One `[strategies.NAME]` table.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap, hash_map::Entry};
 
 use serde::Deserialize;
 use toml::{Spanned, Value};
 
 use super::{Checker, delivery::GoalFile, price::PriceFile};
 use crate::{
-    config::{Channel, Fallback, IdForm, MediaId, Strategy, policy::Registration},
+    config::{Channel, Fallback, Strategy},
     device::Os,
     text::{self, quoted},
 };
+
+/// The value of `audience` that says that a strategy is meant to bid on every device.
+const EVERY_DEVICE: &str = "*";
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a [strategies.NAME] table")]
@@ -60,6 +63,13 @@ struct TierFile {
     bid: PriceFile,
 }
 
+impl StrategyFile {
+    /// The strategy's own `bid`, and then each tier's.
+    pub(super) fn prices(&self) -> impl Iterator<Item = &PriceFile> {
+        [&self.bid].into_iter().chain(self.tiers.iter().map(|tier| &tier.bid))
+    }
+}
+
 impl<'a> Checker<'a> {
     pub(super) fn strategy(&mut self, name: &Spanned<String>, file: &StrategyFile) -> Strategy {
         self.source.accept(name, text::check_label("a strategy's name", name.get_ref()));
@@ -87,10 +97,12 @@ impl<'a> Checker<'a> {
             let price = checker.price(&tier.bid, &channels);
             Some((checker.condition(&tier.audience)?, price))
         };
+        self.warn_of_repeated_tiers(&file.tiers);
+        let audience = file.audience.as_ref().filter(|written| written.get_ref().trim() != EVERY_DEVICE);
         Strategy {
             name: name.get_ref().clone(),
-            enabled: self.file.enabled.unwrap_or(true) && file.enabled.unwrap_or(true),
-            audience: file.audience.as_ref().and_then(|written| self.condition(written)),
+            enabled: self.is_enabled(file),
+            audience: audience.and_then(|written| self.condition(written)),
             os: file.os.clone().map(Spanned::into_inner),
             caps,
             fallback: file.fallback,
@@ -126,32 +138,34 @@ impl<'a> Checker<'a> {
         names.iter().map(|name| name.get_ref().clone()).collect()
     }
 
-    fn registration(
-        &mut self,
-        strategy: &Spanned<String>,
-        channel_name: &Spanned<String>,
-        written: &Spanned<Value>,
-    ) -> Option<Registration> {
-        if self.source.has_enough_errors() {
-            return None;
+    /// Warns of each tier that an earlier one with the same audience keeps from ever being used.
+    fn warn_of_repeated_tiers(&mut self, tiers: &[TierFile]) {
+        let mut first_lines = HashMap::new();
+        for TierFile { audience, .. } in tiers {
+            match first_lines.entry(audience.get_ref().trim()) {
+                Entry::Vacant(entry) => _ = entry.insert(self.source.line(&audience.span())),
+                Entry::Occupied(entry) => {
+                    let line = entry.get();
+                    let message = format!("this tier is never used: the one on line {line} has the same audience");
+                    self.source.warn(audience, message);
+                }
+            }
         }
-        let channel = self.source.accept(channel_name, self.settings.channel(channel_name.get_ref()))?;
-        let terms = self.settings.channels[channel].terms;
-        let id = match (terms.id_form, written.get_ref()) {
-            (IdForm::Text, Value::String(id)) => text::check_label("the id", id).map(|()| MediaId::Text(id.clone())),
-            (IdForm::Text, Value::Integer(id)) => Ok(MediaId::Text(id.to_string())),
-            (IdForm::Text, _) => Err(format!("{} knows a strategy by a text in quotes", terms.protocol)),
-            (IdForm::Number, id) => (id.as_integer().or_else(|| id.as_str()?.parse().ok()).map(MediaId::Number))
-                .ok_or_else(|| format!("{} knows a strategy by a whole number", terms.protocol)),
-        };
-        let id = self.source.accept(written, id)?;
-        let line = self.source.line(&written.span());
-        if let Some((other, other_line)) = self.owners.insert((channel, id.clone()), (strategy.get_ref().clone(), line))
-        {
-            let (id, channel, other) = (quoted(&id.to_string()), quoted(channel_name.get_ref()), quoted(&other));
-            let message = format!("id {id} is used twice on channel {channel}: also by strategy {other}");
-            self.source.error(written, format!("{message} on line {other_line}; give each strategy its own id"));
+    }
+
+    pub(super) fn warn_of_missing_audience(&mut self, name: &Spanned<String>, file: &StrategyFile) {
+        if file.audience.is_none() && self.is_enabled(file) {
+            let tiers = if file.tiers.is_empty() { "" } else { " (tiers only set the price)" };
+            let message = format!(
+                "strategy {} has no audience, so it bids on every device{tiers}; give it one, or write \
+                 audience = \"{EVERY_DEVICE}\" if that is meant",
+                quoted(name.get_ref())
+            );
+            self.source.warn(name, message);
         }
-        Some(Registration { channel, id, line })
+    }
+
+    fn is_enabled(&self, file: &StrategyFile) -> bool {
+        self.file.enabled.unwrap_or(true) && file.enabled.unwrap_or(true)
     }
 }

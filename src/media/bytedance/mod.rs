@@ -51,7 +51,7 @@ static TERMS: Terms = Terms {
 
 static MACROS: Macros = Macros {
     strategy: None,
-    event: ["__REQUEST_ID__"; 2],
+    event: Some(["__REQUEST_ID__"; 2]),
     device: &[
         ("os", "__OS__"),
         ("oaid", "__OAID__"),
@@ -61,6 +61,9 @@ static MACROS: Macros = Macros {
         ("caid", "__CAID1__"),
         ("caid", "__CAID2__"),
     ],
+    openid: None,
+    required: [&[]; 2],
+    needs_domain: true,
 };
 
 pub struct ByteDance;
@@ -70,8 +73,8 @@ impl Adapter for ByteDance {
         &TERMS
     }
 
-    fn macros(&self) -> Option<&'static Macros> {
-        Some(&MACROS)
+    fn macros(&self) -> &'static Macros {
+        &MACROS
     }
 
     fn decode_with(&self, body: &[u8], ids: Ids) -> Option<Query> {

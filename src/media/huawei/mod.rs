@@ -23,7 +23,7 @@ const SCHEME: &str = "security:";
 
 static TERMS: Terms = Terms {
     protocol: "huawei",
-    id_form: IdForm::Text,
+    id_form: IdForm::Ascii { max_chars: 32, punctuation: "", unknown_runs_every_ad: false },
     takes_weights: false,
     weights: None,
     prices: None,
@@ -33,6 +33,16 @@ static TERMS: Terms = Terms {
     id_echo_is_optional: false,
     is_json: true,
     can_sign: true,
+};
+
+/// None of Huawei's macros is an id of the event. Taking `__UNIQUE_ID__` or `__TS__` for one would merge distinct events.
+static MACROS: Macros = Macros {
+    strategy: Some("__RTAID__"),
+    event: None,
+    device: &[("oaid", "__OAID__")],
+    openid: None,
+    required: [&[]; 2],
+    needs_domain: true,
 };
 
 #[derive(Serialize, Deserialize)]
@@ -107,8 +117,8 @@ impl Adapter for Huawei {
         &TERMS
     }
 
-    fn macros(&self) -> Option<&'static Macros> {
-        None
+    fn macros(&self) -> &'static Macros {
+        &MACROS
     }
 
     fn decode_with(&self, body: &[u8], ids: Ids) -> Option<Query> {

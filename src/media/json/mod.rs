@@ -31,8 +31,11 @@ static TERMS: Terms = Terms {
 
 static MACROS: Macros = Macros {
     strategy: Some("__STRATEGY__"),
-    event: ["__EVENT__"; 2],
+    event: Some(["__EVENT__"; 2]),
     device: &[("uid", "__UID__"), ("oaid", "__OAID__"), ("idfa", "__IDFA__")],
+    openid: None,
+    required: [&[]; 2],
+    needs_domain: false,
 };
 
 #[derive(Default, Serialize, Deserialize)]
@@ -87,8 +90,8 @@ impl Adapter for Json {
         &TERMS
     }
 
-    fn macros(&self) -> Option<&'static Macros> {
-        Some(&MACROS)
+    fn macros(&self) -> &'static Macros {
+        &MACROS
     }
 
     fn decode_with(&self, body: &[u8], ids: Ids) -> Option<Query> {

@@ -31,7 +31,7 @@ const SYSTEMS: [(OperatingSystem, Os); 5] = [
 
 static TERMS: Terms = Terms {
     protocol: "tencent",
-    id_form: IdForm::Text,
+    id_form: IdForm::Ascii { max_chars: 32, punctuation: "_-", unknown_runs_every_ad: true },
     takes_weights: true,
     weights: Some(0.2..=5.0),
     prices: Some(PriceTerms { cpc_factors: 0.2..=5.0, min_cpc_fen: 10 }),
@@ -45,7 +45,7 @@ static TERMS: Terms = Terms {
 
 static MACROS: Macros = Macros {
     strategy: Some("__RTA_OUT_TARGET_ID__"),
-    event: ["__IMPRESSION_ID__", "__CLICK_ID__"],
+    event: Some(["__IMPRESSION_ID__", "__CLICK_ID__"]),
     device: &[
         ("os", "__DEVICE_OS_TYPE__"),
         ("oaid_md5", "__HASH_OAID__"),
@@ -53,6 +53,22 @@ static MACROS: Macros = Macros {
         ("android_id_md5", "__HASH_ANDROID_ID__"),
         ("caid", "__CAID__"),
     ],
+    openid: Some("__WECHAT_OPEN_ID__"),
+    required: [
+        &[
+            ("account_id", "__ACCOUNT_ID__"),
+            ("impression_time", "__IMPRESSION_TIME__"),
+            ("promoted_object_id", "__PROMOTED_OBJECT_ID__"),
+            ("callback", "__CALLBACK__"),
+        ],
+        &[
+            ("account_id", "__ACCOUNT_ID__"),
+            ("click_time", "__CLICK_TIME__"),
+            ("promoted_object_id", "__PROMOTED_OBJECT_ID__"),
+            ("callback", "__CALLBACK__"),
+        ],
+    ],
+    needs_domain: true,
 };
 
 pub struct Tencent;
@@ -62,8 +78,8 @@ impl Adapter for Tencent {
         &TERMS
     }
 
-    fn macros(&self) -> Option<&'static Macros> {
-        Some(&MACROS)
+    fn macros(&self) -> &'static Macros {
+        &MACROS
     }
 
     fn decode_with(&self, body: &[u8], ids: Ids) -> Option<Query> {

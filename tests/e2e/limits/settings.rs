@@ -89,7 +89,9 @@ fn deep_tables_are_refused_before_they_fill_the_stack() {
 #[test]
 fn only_the_first_hundred_errors_or_warnings_of_a_file_are_listed() {
     let node = serving(&one_worker(), POLICY);
-    let naming = |cap: &str, times| format!("{}{POLICY}caps = [{}]", caps(1), format!("'{cap}',\n").repeat(times));
+    let naming = |cap: &str, times| {
+        format!("{}{POLICY}audience = '*'\ncaps = [{}]", caps(1), format!("'{cap}',\n").repeat(times))
+    };
     // Tencent caches for an hour, so each mention of an hourly cap draws a warning.
     for (cap, remark, is_applied) in [("x", "unknown cap", false), ("c0", "caches every answer", true)] {
         for (times, has_more) in [(100, false), (101, true), (100_000, true)] {

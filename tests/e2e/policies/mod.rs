@@ -1,5 +1,7 @@
 //! What `check` refuses, and what it warns of.
 
+mod warnings;
+
 use std::fs;
 
 use crate::support::*;
@@ -94,14 +96,14 @@ fn a_media_id_used_twice_on_a_channel_is_refused_within_and_across_tenants() {
 
 #[test]
 fn what_would_have_no_effect_is_a_warning_and_not_an_error() {
-    let capped = format!("{POLICY}caps = ['daily']\n");
+    let capped = format!("{POLICY}caps = ['daily']\naudience = '*'\n");
     let node = Node::new(&Setup::default(), &capped);
     let said = node.run_ok(&["check"]).stderr;
     assert!(said.lines().all(|line| line.starts_with("warning: this host: ")), "{said}");
     for (policy, parts) in [
         (POLICY.into(), ["shop.toml:1: ", "limits nothing"]),
         (capped.replace("'day'", "'hour'"), ["shop.toml:7: ", "caches every answer"]),
-        (format!("{capped}bid = {{ cpa_fen = 900 }}"), ["shop.toml:8: ", "does not reach channel `bytedance`"]),
+        (format!("{capped}bid = {{ cpa_fen = 900 }}"), ["shop.toml:9: ", "does not reach channel `bytedance`"]),
         (format!("enabled = false\n{capped}"), ["warning: ", "nothing will bid"]),
     ] {
         node.write("tenants/shop.toml", policy);

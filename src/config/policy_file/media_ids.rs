@@ -1,0 +1,127 @@
+//! The ids by which the media know a strategy: each medium's rules for them, and the warning for a new one.
+//!
+//! Nothing here can ask a medium which ids it has registered. An id that breaks the medium's rules is sure to be
+//! unknown there, and one that has not been used before may be.
+
+use std::collections::HashSet;
+
+use toml::{Spanned, Table, Value};
+
+use super::Checker;
+use crate::{
+    config::{Document, IdForm, MediaId, Policy, Problem, Registration, Settings, Terms},
+    text::{self, quoted},
+};
+
+impl Checker<'_> {
+    pub(super) fn registration(
+        &mut self,
+        strategy: &Spanned<String>,
+        channel_name: &Spanned<String>,
+        written: &Spanned<Value>,
+    ) -> Option<Registration> {
+        if self.source.has_enough_errors() {
+            return None;
+        }
+        let channel = self.source.accept(channel_name, self.settings.channel(channel_name.get_ref()))?;
+        let terms = self.settings.channels[channel].terms;
+        let form = if terms.id_form == IdForm::Number { "a whole number" } else { "a text in quotes" };
+        let id = read_id(terms, written.get_ref());
+        let id = self.source.accept(written, id.ok_or(format!("{} knows a strategy by {form}", terms.protocol)))?;
+        if let MediaId::Text(id) = &id {
+            self.source.accept(written, text::check_label("the id", id))?;
+        }
+        if let Some(rule) = broken_rule(terms.id_form, &id) {
+            let protocol = terms.protocol;
+            let effect = if terms.runs_every_ad_on_unknown_id() {
+                format!("On a bid that names only unregistered ids, {protocol} runs every ad of the account")
+            } else {
+                "It will never ask about this strategy".into()
+            };
+            let id = quoted(&id.to_string());
+            self.source.warn(written, format!("{protocol} cannot register id {id}: an id is {rule}. {effect}"));
+        }
+        let line = self.source.line(&written.span());
+        if let Some((other, other_line)) = self.owners.insert((channel, id.clone()), (strategy.get_ref().clone(), line))
+        {
+            let (id, channel, other) = (quoted(&id.to_string()), quoted(channel_name.get_ref()), quoted(&other));
+            let message = format!("id {id} is used twice on channel {channel}: also by strategy {other}");
+            self.source.error(written, format!("{message} on line {other_line}; give each strategy its own id"));
+        }
+        Some(Registration { channel, id, line })
+    }
+}
+
+fn read_id(terms: &Terms, written: &Value) -> Option<MediaId> {
+    match (terms.id_form, written) {
+        (IdForm::Number, Value::Integer(id)) => Some(MediaId::Number(*id)),
+        (IdForm::Number, Value::String(id)) => id.parse().ok().map(MediaId::Number),
+        (_, Value::Integer(id)) => Some(MediaId::Text(id.to_string())),
+        (_, Value::String(id)) => Some(MediaId::Text(id.clone())),
+        _ => None,
+    }
+}
+
+/// Returns the medium's rule for ids, in words, if this id breaks it.
+fn broken_rule(form: IdForm, id: &MediaId) -> Option<String> {
+    match (form, id) {
+        (IdForm::Number, MediaId::Number(..=0)) => Some("a whole number above 0".into()),
+        (IdForm::Ascii { max_chars, punctuation, .. }, MediaId::Text(id)) => {
+            let is_allowed = |c: char| c.is_ascii_alphanumeric() || punctuation.contains(c);
+            let marks = String::from_iter(punctuation.chars().flat_map(|mark| [' ', mark]));
+            (id.len() > max_chars || !id.chars().all(is_allowed))
+                .then(|| format!("at most {max_chars} characters from `A-Z a-z 0-9{marks}`"))
+        }
+        _ => None,
+    }
+}
+
+impl Policy {
+    /// Returns a warning for each channel on which this policy has new ids, if an unregistered id runs every ad there.
+    ///
+    /// An id is new if `previous` lacks it, or if its strategy was disabled there and is now enabled.
+    pub fn new_id_warnings(&self, previous: Option<&Document>, settings: &Settings) -> Vec<Problem> {
+        // The previous policy is read as plain TOML, because it may name audiences that no longer exist.
+        let previous: Table = previous.and_then(|document| document.text.parse().ok()).unwrap_or_default();
+        let mut warnings = Vec::new();
+        for (index, channel) in settings.channels.iter().enumerate() {
+            if !channel.terms.runs_every_ad_on_unknown_id() {
+                continue;
+            }
+            let old_ids = written_ids(&previous, &channel.name, channel.terms);
+            let mut new_ids = Vec::new();
+            for strategy in &self.strategies {
+                for Registration { id, .. } in strategy.ids.iter().filter(|id| id.channel == index) {
+                    let was_enabled = old_ids.contains(&(id.clone(), true));
+                    let stays_disabled = !strategy.enabled && old_ids.contains(&(id.clone(), false));
+                    if !was_enabled && !stays_disabled {
+                        new_ids.push(quoted(&id.to_string()));
+                    }
+                }
+            }
+            if !new_ids.is_empty() {
+                let message = format!(
+                    "new strategy ids on channel `{}`: {}. On a bid that names only unregistered ids, {} runs every ad \
+                     of the account. Check that each is registered there, letter for letter, and was bound to its ads \
+                     at least an hour ago",
+                    channel.name,
+                    new_ids.join(", "),
+                    channel.terms.protocol
+                );
+                warnings.push(Problem::of_file(&self.file, message));
+            }
+        }
+        warnings
+    }
+}
+
+/// Returns each id that a policy has on the channel, with whether its strategy is enabled.
+fn written_ids(policy: &Table, channel: &str, terms: &Terms) -> HashSet<(MediaId, bool)> {
+    let is_enabled = |table: &Table| table.get("enabled").and_then(Value::as_bool).unwrap_or(true);
+    let strategies = policy.get("strategies").and_then(Value::as_table).into_iter().flat_map(Table::values);
+    let id = |strategy: &Table| {
+        let id = read_id(terms, strategy.get("ids")?.get(channel)?)?;
+        Some((id, is_enabled(policy) && is_enabled(strategy)))
+    };
+    strategies.filter_map(Value::as_table).filter_map(id).collect()
+}

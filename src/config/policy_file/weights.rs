@@ -1,0 +1,147 @@
+//! Warnings about the weight that finally goes out with a bid.
+//!
+//! That weight is the product of the bid's own, the arm's, the model's and the category's boost. Each of them can be
+//! within its bounds while the product takes a price past the tenant's maximum, or leaves the medium's range.
+
+use toml::Spanned;
+
+use super::{Arm, Checker, price::PriceFile, strategy::StrategyFile};
+use crate::{
+    config::{Channel, Model, Policy, Strategy},
+    text::quoted,
+};
+
+/// One number that a price is multiplied by.
+#[derive(Clone)]
+struct Factor {
+    /// Where it comes from, as a message names it.
+    source: String,
+    value: f64,
+}
+
+impl Factor {
+    fn written(key: &str, value: &Option<Spanned<f64>>) -> Option<Self> {
+        value.as_ref().map(|value| Self { source: key.into(), value: *value.get_ref() })
+    }
+}
+
+impl Checker<'_> {
+    pub(super) fn check_weights(
+        &mut self,
+        name: &Spanned<String>,
+        file: &StrategyFile,
+        strategy: &Strategy,
+        policy: &Policy,
+    ) {
+        let arms = bidding_arms(strategy, policy);
+        let shared_factors = highest_shared_factors(strategy, &arms, policy);
+        let settings = self.settings;
+        for channel in strategy.ids.iter().map(|id| &settings.channels[id.channel]) {
+            self.check_arm_weights(name, file, &arms, channel);
+            if channel.terms.prices.is_some() {
+                file.prices().for_each(|price| self.check_highest_price(price, &shared_factors, channel));
+            }
+        }
+    }
+
+    /// Warns if an arm's weight cannot reach the channel, or is clamped there, so that the arm does not test it.
+    fn check_arm_weights(&mut self, name: &Spanned<String>, file: &StrategyFile, arms: &[&Arm], channel: &Channel) {
+        let protocol = channel.terms.protocol;
+        for arm in arms {
+            let Some(arm_weight) = arm.weight else { continue };
+            let arm = quoted(&arm.name);
+            if !channel.terms.takes_weights {
+                let channel = &channel.name;
+                let message =
+                    format!("the weight of arm {arm} does not reach channel `{channel}`: {protocol} takes no price");
+                self.source.warn(name, message);
+            }
+            let Some(range) = &channel.terms.weights else { continue };
+            let own_weight = |price: &PriceFile| price.weight.as_ref().map_or(1.0, |weight| *weight.get_ref());
+            let mut weights = file.prices().map(|price| rounded(own_weight(price) * arm_weight));
+            if let Some(weight) = weights.find(|weight| !range.contains(weight)) {
+                let message = format!(
+                    "in arm {arm} this strategy's weight comes to {weight}, and is clamped to the {} to {} that \
+                     {protocol} takes",
+                    range.start(),
+                    range.end()
+                );
+                self.source.warn(name, message);
+            }
+        }
+    }
+
+    /// Warns if the factors that the channel is sent can take a price in fen past the tenant's maximum.
+    fn check_highest_price(&mut self, price: &PriceFile, shared_factors: &[Factor], channel: &Channel) {
+        let mut weights = Vec::from_iter(Factor::written("weight", &price.weight));
+        weights.extend_from_slice(shared_factors);
+        let product = rounded(weights.iter().map(|factor| factor.value).product());
+        let weight =
+            channel.terms.weights.as_ref().map_or(product, |range| product.clamp(*range.start(), *range.end()));
+        let cpc_factor = Factor::written("cpc_factor", &price.cpc_factor)
+            .filter(|_| !channel.terms.ignores_cpc_factor_beside_cpc_fen());
+        for (key, written, most, own_factor) in [
+            ("cpa_fen", &price.cpa_fen, self.file.max_cpa_fen, None),
+            ("cpc_fen", &price.cpc_fen, self.file.max_cpc_fen, cpc_factor),
+        ] {
+            let (Some(written), Some(most)) = (written, most) else { continue };
+            let fen = *written.get_ref();
+            let highest = (f64::from(fen) * weight * own_factor.as_ref().map_or(1.0, |factor| factor.value)).round();
+            if highest > f64::from(most) {
+                let describe = |factor: &Factor| format!("{} {}", factor.source, rounded(factor.value));
+                let factors = Vec::from_iter(weights.iter().chain(&own_factor).map(describe)).join(" × ");
+                let clamp = if weight == product { String::new() } else { format!(", clamped to {weight}") };
+                let message = format!(
+                    "{key} {fen} can come to {highest} on channel `{}`, above max_{key} {most}: it is multiplied by \
+                     {factors}{clamp}; lower the price or a factor",
+                    channel.name
+                );
+                self.source.warn(written, message);
+            }
+        }
+    }
+}
+
+/// Rounds to the four decimals with which a weight is sent.
+fn rounded(weight: f64) -> f64 {
+    (weight * 1e4).round() / 1e4
+}
+
+/// Returns the arms of the strategy's experiment in which it may bid.
+fn bidding_arms<'a>(strategy: &Strategy, policy: &'a Policy) -> Vec<&'a Arm> {
+    let Some(trial) = &strategy.trial else { return Vec::new() };
+    let arms = &policy.experiments[trial.experiment].arms;
+    match &trial.arms {
+        Some(indexes) => indexes.iter().map(|&index| &arms[index]).collect(),
+        None => arms.iter().filter(|arm| !arm.is_holdout).collect(),
+    }
+}
+
+/// Returns the highest value of each factor that applies to all of the strategy's tiers, leaving out those of 1.
+fn highest_shared_factors(strategy: &Strategy, arms: &[&Arm], policy: &Policy) -> Vec<Factor> {
+    let of_arm =
+        |arm: &&Arm| Factor { source: format!("arm {}'s weight", quoted(&arm.name)), value: arm.weight.unwrap_or(1.0) };
+    // A strategy that names no arms also bids, with no arm's weight, on requests that are in no arm.
+    let names_arms = strategy.trial.as_ref().is_some_and(|trial| trial.arms.is_some());
+    let arm = arms.iter().map(of_arm).max_by(|a, b| a.value.total_cmp(&b.value));
+    let arm = arm.filter(|factor| names_arms || factor.value > 1.0);
+    let model = strategy.model.as_ref().map(|model| Factor {
+        source: "the model's weight of up to".into(),
+        value: highest_model_weight(model, strategy),
+    });
+    let shares = policy.shares.as_ref().filter(|_| strategy.category.is_some());
+    let boost = shares.map(|shares| Factor { source: "its category's boost".into(), value: shares.boost });
+    [arm, model, boost].into_iter().flatten().filter(|factor| factor.value != 1.0).collect()
+}
+
+/// Returns the model's weight for the best device: one in every audience and region whose term is positive.
+fn highest_model_weight(model: &Model, strategy: &Strategy) -> f64 {
+    let memberships: f64 = model.audiences.values().chain(model.regions.values()).map(|term| term.max(0.0)).sum();
+    let hour = model.terms_by_hour().into_iter().fold(f64::MIN, f64::max);
+    let os = match &strategy.os {
+        Some(systems) => systems.iter().map(|os| model.os.get(os).copied().unwrap_or(0.0)).fold(f64::MIN, f64::max),
+        None => model.os.values().copied().fold(0.0, f64::max),
+    };
+    let rate = 1.0 / (1.0 + (-(model.intercept + memberships + hour + os)).exp());
+    (rate / model.base_rate).clamp(model.min_weight, model.max_weight)
+}

@@ -1,0 +1,41 @@
+//! The tracking links that we print. The parameters' names are ours, and each medium fills in its own macros.
+
+use crate::config::{EventKind, MediaId};
+
+/// A parameter's name, and the macro that is its value.
+type Parameter = (&'static str, &'static str);
+
+/// What a medium replaces in a link.
+pub struct Macros {
+    /// `None` if the link must contain the strategy's id itself.
+    pub strategy: Option<&'static str>,
+    /// The event's id, for each kind of event. `None` if the medium has no such id, so that every call counts.
+    pub event: Option<[&'static str; 2]>,
+    /// Parameters that describe the device.
+    pub device: &'static [Parameter],
+    /// The user's openid in a mini-program. No macro gives the mini-program's appid, which is part of the id.
+    pub openid: Option<&'static str>,
+    /// For each kind of event, the parameters that we do not read, but without which the medium refuses the link.
+    pub required: [&'static [Parameter]; 2],
+    /// True if the medium may refuse a link whose host is an IP address.
+    pub needs_domain: bool,
+}
+
+impl Macros {
+    /// Returns all that follows the `?` of a link.
+    pub fn query(&self, kind: EventKind, key: &str, strategy: &MediaId, wechat_appid: Option<&str>) -> String {
+        let mut query = url::form_urlencoded::Serializer::new(String::new());
+        query.append_pair("key", key);
+        query.append_pair("strategy", &self.strategy.map_or_else(|| strategy.to_string(), String::from));
+        query.extend_pairs(self.event.map(|event| ("event", event[kind as usize])));
+        query.extend_pairs(self.device);
+        match (self.openid, wechat_appid) {
+            (Some(openid), Some(appid)) => _ = query.append_pair("openid", &format!("{appid}:{openid}")),
+            // A mini-program's calls are then counted as `bad_id`, which shows that the appid is needed.
+            (Some(openid), None) => _ = query.append_pair("openid", openid),
+            (None, _) => {}
+        }
+        query.extend_pairs(self.required[kind as usize]);
+        query.finish()
+    }
+}
