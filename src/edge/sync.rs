@@ -13,7 +13,7 @@ use super::{
 use crate::{
     config::Settings,
     decide::Partner,
-    device::Digest,
+    device::{Digest, trimmed},
     limits,
     media::SyncCall,
     store::{Tagging, WriteQuota},
@@ -105,7 +105,9 @@ impl Syncing {
         if self.quota.as_ref().is_some_and(|quota| quota.take(audiences.len() as u64, start).is_err()) {
             return (Outcome::OverQuota, tags);
         }
-        let tagging = Tagging { tenant: self.partner.tenant, id: Digest::of(uid).fingerprint(), audiences, unix_ms };
+        // The uid is hashed as it will be when a JSON request brings it.
+        let id = Digest::of(trimmed(uid)).fingerprint();
+        let tagging = Tagging { tenant: self.partner.tenant, id, audiences, unix_ms };
         (if shared.store.tracker.offer_tags(tagging) { Outcome::Tagged } else { Outcome::BacklogFull }, tags)
     }
 }

@@ -20,10 +20,21 @@ pub enum Receipt {
     TooManyIds,
     BacklogFull,
     OverQuota,
+    /// The event counts as one with no id does, but the link is at fault, and the reply says so.
+    BadId,
 }
 
-pub const RECEIPTS: [&str; 8] =
-    ["accepted", "no_id", "no_strategy", "wrong_key", "unknown_strategy", "too_many_ids", "backlog_full", "over_quota"];
+pub const RECEIPTS: [&str; 9] = [
+    "accepted",
+    "no_id",
+    "no_strategy",
+    "wrong_key",
+    "unknown_strategy",
+    "too_many_ids",
+    "backlog_full",
+    "over_quota",
+    "bad_id",
+];
 
 impl Receipt {
     /// It always goes with status 200, which is what the media ask for.
@@ -35,6 +46,9 @@ impl Receipt {
             Self::TooManyIds => r#"{"ret":1,"msg":"too many device ids"}"#,
             Self::BacklogFull => r#"{"ret":1,"msg":"too many events wait for the store"}"#,
             Self::OverQuota => r#"{"ret":1,"msg":"over the tenant's quota of writes"}"#,
+            Self::BadId => {
+                r#"{"ret":1,"msg":"no usable device id, so the event reaches no cap or audience: a value is not of the type that its parameter names, or an openid has no appid"}"#
+            }
         }
     }
 }
@@ -62,7 +76,8 @@ pub fn take(
     }
     match tracker.offer(event) {
         false => Receipt::BacklogFull,
-        true if call.ids.all().is_empty() => Receipt::NoId,
-        true => Receipt::Accepted,
+        true if !call.ids.all().is_empty() => Receipt::Accepted,
+        true if call.has_bad_id => Receipt::BadId,
+        true => Receipt::NoId,
     }
 }

@@ -1,11 +1,13 @@
 //! One adapter for each medium: its wire format to a query, and a verdict to its wire format.
 
 mod bytedance;
+mod caid_list;
 mod caller;
 mod huawei;
 mod json;
 mod macros;
 mod protobuf;
+mod request_ids;
 mod sync;
 mod tencent;
 mod tracking;

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use percent_encoding::percent_decode_str;
 
 use crate::{
-    device::Digest,
+    device::{IdKind, IdType, Reading},
     limits,
     text::{self, is_present},
 };
@@ -68,5 +68,6 @@ impl<'a> SyncCall<'a> {
 
 fn names_someone(id: &str) -> bool {
     let is_variable = |name: &str| name.chars().all(|c| c.is_ascii_uppercase() || c == '_');
-    is_present(id) && !id.strip_prefix('$').is_some_and(is_variable) && !Digest::of(id).is_junk()
+    let is_placeholder = matches!(IdType::Raw(IdKind::Uid).read(id), Reading::Junk | Reading::Missing);
+    !is_placeholder && !id.strip_prefix('$').is_some_and(is_variable)
 }

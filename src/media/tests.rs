@@ -32,6 +32,14 @@ fn any_text(random: &mut Rng) -> Vec<u8> {
         0 => vec![b'a', 0xff],
         1..8 => random.choice(["", "0", "null", "设备", "9", "20230330", "20220111"]).unwrap().into(),
         8..14 => Vec::from_iter((0..random.usize(..200)).map(|_| random.alphanumeric() as u8)),
+        14..18 => {
+            [8, 4, 4, 4, 12].map(|digits| String::from_iter((0..digits).map(|_| random.digit(16)))).join("-").into()
+        }
+        18 => random
+            .choice(["undefined", "__OAID__", "A000002C9060F7", "d41d8cd98f00b204e9800998ecf8427e"])
+            .unwrap()
+            .into(),
+        19 => format!(r#"[{{"caid":"{:032x}","version":"20230330"}}]"#, random.u128(..)).into(),
         _ => format!("{:032x}", random.u128(..)).into(),
     }
 }

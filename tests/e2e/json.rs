@@ -15,7 +15,7 @@ known = { ids.own = "known", audience = "known", caps = ["once"], bid = { weight
 
 fn started(setup: &Setup) -> Node {
     let node = Node::new(setup, POLICY).with_json_and_regions();
-    node.import("shop", "known", ["a", "B", "c", "7", "wx:e", "f"]);
+    node.import("shop", "known", ["a", "FF1999CD-7177-4937-A474-74937A102630", "c", "7", "wx:e", "f", "g", "h", "i"]);
     node.started()
 }
 
@@ -29,7 +29,10 @@ fn any_id_gets_the_ranked_verdict_and_uses_up_its_caps(setup: &Setup) {
     ]);
     for ids in [
         json!({"uid": "a", "oaid": null, "imei": "", "caid": []}),
-        json!({"IDFA": " b "}),
+        json!({"IDFA": " ff1999cd-7177-4937-a474-74937a102630 "}),
+        json!({"imei": md5("g")}),
+        json!({"hash_oaid": md5("h")}),
+        json!({"caid": json!([{"hash_qaid": md5("i")}]).to_string()}),
         json!({"oaid_md5": md5("c").to_uppercase(), "idfa_md5": "null"}),
         json!({"uid": 7}),
         json!({"openid": ["wx:e", "wx:other"]}),
@@ -67,6 +70,8 @@ fn a_bad_request_gets_no_bid_and_the_reason() {
         (r#"{"oiad": "a"}"#, "unknown key `oiad`; did you mean `oaid`?"),
         (r#"{"oaid_md5": "a"}"#, "`oaid_md5` must be an MD5"),
         (r#"{"imei": 8.6e14}"#, "`imei` must be a text"),
+        (r#"{"uid": "a", "imei": 861007000000000}"#, "`imei` has `861007000000000`, which is an id that a spreadsheet"),
+        (r#"{"idfa": "b"}"#, "is not an IDFA"),
         (r#"{"openid": "e"}"#, "must be APPID:OPENID"),
         (r#"{"ip": "10.1.0.1:80"}"#, "`ip` must be an IPv4 or IPv6 address"),
         (&with("uid", 33), "at most 32 ids"),

@@ -60,6 +60,7 @@ static MACROS: Macros = Macros {
         ("android_id_md5", "__ANDROIDID__"),
         ("caid", "__CAID1__"),
         ("caid", "__CAID2__"),
+        ("caid", "__CAID__"),
     ],
     openid: None,
     required: [&[]; 2],

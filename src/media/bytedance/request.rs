@@ -2,12 +2,15 @@
 
 use smallvec::SmallVec;
 
-use super::{DID_TYPES, wire::Platform};
+use super::{
+    DID_TYPES,
+    wire::{DidType, Platform},
+};
 use crate::{
     decide::{AskedIds, Experiments, Kind, Query},
-    device::{Dropped, IdKind, IdType, Ids, Os},
+    device::{Dropped, IdKind, IdType, Ids, Os, Reading, shape},
     limits,
-    media::protobuf::each_field,
+    media::{caid_list::CaidList, protobuf::each_field, request_ids::add_raw},
 };
 
 pub fn read(body: &[u8], mut ids: Ids) -> Option<Query> {
@@ -53,11 +56,8 @@ pub fn read(body: &[u8], mut ids: Ids) -> Option<Query> {
     };
     let ip = Query::keep_ip(device.ip);
     device.add_ids(&mut ids);
-    match DID_TYPES.iter().find(|&&(theirs, _)| did_type == theirs as i32) {
-        Some(&(_, IdType::Raw(kind))) => ids.add_raw(kind, did),
-        Some(&(_, IdType::Md5(kind))) => _ = ids.add_md5(kind, did),
-        None => ids.pass_over(None, did, Dropped::UnknownKind),
-    }
+    add_did(&mut ids, did, did_type, os);
+    device.add_last_ids(&mut ids);
     drop_repeats(&mut asked);
     Some(Query {
         id: SmallVec::from_slice(id.as_bytes()),
@@ -69,6 +69,32 @@ pub fn read(body: &[u8], mut ids: Ids) -> Option<Query> {
         experiments,
         kind: Kind::Normal,
     })
+}
+
+fn add_did(ids: &mut Ids, did: &str, did_type: i32, os: Os) {
+    // proto3 does not send a 0, so a raw IMEI cannot be told from a `did` whose type was left out.
+    if did_type == DidType::Imei as i32 {
+        return add_untyped_did(ids, did, os);
+    }
+    match DID_TYPES.iter().find(|&&(theirs, _)| did_type == theirs as i32) {
+        Some(&(_, IdType::Raw(kind))) => add_raw(ids, kind, did),
+        Some(&(_, IdType::Md5(kind))) => _ = ids.add_md5(kind, did),
+        None => ids.pass_over(None, did, Dropped::UnknownKind),
+    }
+}
+
+fn add_untyped_did(ids: &mut Ids, did: &str, os: Os) {
+    match os {
+        Os::Ios => add_raw(ids, IdKind::Idfa, did),
+        _ if !shape::is_uuid(did) => add_raw(ids, IdKind::Imei, did),
+        // No IMEI is a UUID.
+        Os::Android => add_raw(ids, IdKind::Oaid, did),
+        // It is an OAID or an IDFA, which are hashed in different cases. An exclusion list must match either.
+        _ => {
+            add_raw(ids, IdKind::Oaid, did);
+            add_raw(ids, IdKind::Idfa, did);
+        }
+    }
 }
 
 fn drop_repeats(asked: &mut AskedIds) {
@@ -88,6 +114,10 @@ struct Device<'a> {
     ip: &'a [u8],
     caids: [&'a str; 2],
     caid_versions: [&'a str; 2],
+    /// One CAID, or a JSON list of them.
+    caid: &'a str,
+    gaid: &'a str,
+    union_imei: &'a str,
 }
 
 impl<'a> Device<'a> {
@@ -100,10 +130,13 @@ impl<'a> Device<'a> {
                 4 => self.idfa = value.text()?,
                 6 => self.caids[0] = value.text()?,
                 7 => self.caids[1] = value.text()?,
+                9 => self.gaid = value.text()?,
                 17 => self.ip = value.bytes()?,
                 18 => _ = value.bytes()?,
+                19 => self.union_imei = value.text()?,
                 31 => self.caid_versions[0] = value.text()?,
                 32 => self.caid_versions[1] = value.text()?,
+                34 => self.caid = value.text()?,
                 _ => {}
             }
             Some(())
@@ -111,8 +144,8 @@ impl<'a> Device<'a> {
     }
 
     fn add_ids(&mut self, ids: &mut Ids) {
-        ids.add_raw(IdKind::Oaid, self.oaid);
-        ids.add_raw(IdKind::Idfa, self.idfa);
+        add_raw(ids, IdKind::Oaid, self.oaid);
+        add_raw(ids, IdKind::Idfa, self.idfa);
         ids.add_md5(IdKind::Imei, self.imei_md5);
         ids.add_md5(IdKind::AndroidId, self.android_id_md5);
         // Versions are numbers, such as dates, written as text.
@@ -120,6 +153,24 @@ impl<'a> Device<'a> {
         if (second.len(), second) > (first.len(), first) {
             self.caids.reverse();
         }
-        self.caids.iter().for_each(|caid| ids.add_raw(IdKind::Caid, caid));
+        self.caids.iter().for_each(|caid| add_raw(ids, IdKind::Caid, caid));
+    }
+
+    /// Adds the ids that a tracking call is least likely to bring. Coming last, they are never the id that caps are
+    /// counted under while the request has another of their kind.
+    fn add_last_ids(&self, ids: &mut Ids) {
+        match CaidList::parse(self.caid) {
+            Some(list) => list.readings().filter_map(Reading::digest).for_each(|digest| ids.add(IdKind::Caid, digest)),
+            // A list that is damaged must not be hashed as if it were one CAID.
+            None if self.caid.starts_with(['[', '{']) => ids.pass_over(None, self.caid, Dropped::UnknownKind),
+            None => add_raw(ids, IdKind::Caid, self.caid),
+        }
+        add_raw(ids, IdKind::Other, self.gaid);
+        if !self.union_imei.is_empty() {
+            match IdType::Raw(IdKind::Imei).read_raw_or_md5(self.union_imei).digest() {
+                Some(digest) => ids.add(IdKind::Other, digest),
+                None => ids.pass_over(None, self.union_imei, Dropped::UnknownKind),
+            }
+        }
     }
 }

@@ -4,11 +4,15 @@ use prost::Message as _;
 
 use super::{wire::Platform, *};
 use crate::{
-    device::{Ids, Os},
+    device::{Ids, Os, Reading, shape},
     limits,
-    media::tests::{
-        Reference,
-        Shape::{self, *},
+    media::{
+        caid_list::CaidList,
+        request_ids::add_raw,
+        tests::{
+            Reference,
+            Shape::{self, *},
+        },
     },
 };
 
@@ -19,10 +23,13 @@ const DEVICE: Shape = Message(&[
     (4, Text),
     (6, Text),
     (7, Text),
+    (9, Text),
     (17, Text),
     (18, Text),
+    (19, Text),
     (31, Text),
     (32, Text),
+    (34, Text),
 ]);
 const REQUEST: &[(u32, Shape)] = &[
     (1, Number),
@@ -96,23 +103,41 @@ fn encode(query: &Query, verdict: &Verdict, _echo_id: bool) -> Vec<u8> {
 
 fn ids(request: &wire::Req) -> Ids {
     let mut ids = Ids::default();
-    if let Some(device) = &request.device {
-        ids.add_raw(IdKind::Oaid, &device.oaid);
-        ids.add_raw(IdKind::Idfa, &device.idfa);
-        ids.add_md5(IdKind::Imei, &device.imei_md5);
-        ids.add_md5(IdKind::AndroidId, &device.android_id_md5);
-        let (first, second) = (&device.caid1_version, &device.caid2_version);
-        let mut caids = [&device.caid1, &device.caid2];
-        if (second.len(), second) > (first.len(), first) {
-            caids.reverse();
-        }
-        caids.iter().for_each(|caid| ids.add_raw(IdKind::Caid, caid));
+    let device = request.device.clone().unwrap_or_default();
+    add_raw(&mut ids, IdKind::Oaid, &device.oaid);
+    add_raw(&mut ids, IdKind::Idfa, &device.idfa);
+    ids.add_md5(IdKind::Imei, &device.imei_md5);
+    ids.add_md5(IdKind::AndroidId, &device.android_id_md5);
+    let (first, second) = (&device.caid1_version, &device.caid2_version);
+    let mut caids = [&device.caid1, &device.caid2];
+    if (second.len(), second) > (first.len(), first) {
+        caids.reverse();
     }
-    // Not prost's getter, which would read a type that it does not know as a raw IMEI.
-    match DID_TYPES.iter().find(|&&(theirs, _)| request.did_type == i32::from(theirs)) {
-        Some(&(_, IdType::Raw(kind))) => ids.add_raw(kind, &request.did),
-        Some(&(_, IdType::Md5(kind))) => drop(ids.add_md5(kind, &request.did)),
-        None => {}
+    caids.iter().for_each(|caid| add_raw(&mut ids, IdKind::Caid, caid));
+
+    let did_types: &[DidType] = match (request.did_type, request.platform(), shape::is_uuid(&request.did)) {
+        (0, Platform::Ios, _) => &[DidType::Idfa],
+        (0, Platform::Android, true) => &[DidType::Oaid],
+        (0, Platform::Unknown, true) => &[DidType::Oaid, DidType::Idfa],
+        // prost's getter would read a type that it does not know as a raw IMEI.
+        (number, ..) if DidType::try_from(number).is_err() => &[],
+        _ => &[request.did_type()],
+    };
+    for (_, id_type) in DID_TYPES.into_iter().filter(|(theirs, _)| did_types.contains(theirs)) {
+        match id_type {
+            IdType::Raw(kind) => add_raw(&mut ids, kind, &request.did),
+            IdType::Md5(kind) => _ = ids.add_md5(kind, &request.did),
+        }
+    }
+
+    if let Some(list) = CaidList::parse(&device.caid) {
+        list.readings().filter_map(Reading::digest).for_each(|digest| ids.add(IdKind::Caid, digest));
+    } else if !device.caid.starts_with(['[', '{']) {
+        add_raw(&mut ids, IdKind::Caid, &device.caid);
+    }
+    add_raw(&mut ids, IdKind::Other, &device.gaid);
+    if let Some(digest) = IdType::Raw(IdKind::Imei).read_raw_or_md5(&device.union_imei).digest() {
+        ids.add(IdKind::Other, digest);
     }
     ids
 }

@@ -7,7 +7,7 @@ use std::{borrow::Cow, time::Duration};
 use ring::hmac;
 use serde::{Deserialize, Serialize};
 
-use super::{Adapter, Macros};
+use super::{Adapter, Macros, request_ids};
 use crate::{
     config::{IdForm, MediaId, Terms},
     decide::{Query, Verdict},
@@ -103,7 +103,7 @@ impl Request<'_> {
         };
         let id = self.dev_id.as_deref().unwrap_or_default();
         match self.id_type.unwrap_or(OAID) {
-            OAID => query.ids.add_raw(IdKind::Oaid, id),
+            OAID => request_ids::add_raw(&mut query.ids, IdKind::Oaid, id),
             _ => query.ids.pass_over(None, id, Dropped::UnknownKind),
         }
         Some(query)

@@ -10,8 +10,9 @@ use serde_json::Value;
 
 use crate::{
     decide::{Kind, Query},
-    device::{Dropped, IdKind, IdType, Ids, Os},
+    device::{Dropped, Fault, IdKind, IdType, Ids, Os, Reading},
     limits,
+    media::caid_list::CaidList,
     text::{self, quoted},
 };
 
@@ -43,7 +44,7 @@ impl<'de> Visitor<'de> for Request {
 
 fn take(query: &mut Query, key: &str, value: &Value) -> Result<(), String> {
     let fault = |form: &str| format!("{} must be {form}", quoted(key));
-    let id_type = IdType::named(key);
+    let id_type = IdType::from_label(key);
     match (key, value) {
         _ if id_type.is_none() && !KEYS.contains(&key) => {
             return Err(text::unknown("key", key, KEYS.into_iter().chain(IdType::names())));
@@ -84,7 +85,11 @@ fn take(query: &mut Query, key: &str, value: &Value) -> Result<(), String> {
                 } else {
                     as_text(id).ok_or_else(|| fault("a text, or a list of them"))?
                 };
-                add(&mut query.ids, *id_type, id.trim()).map_err(fault)?;
+                add(&mut query.ids, *id_type, &id).map_err(|cause| match cause {
+                    Fault::NotMd5 => fault("an MD5, which has 32 hex digits"),
+                    Fault::NotOpenid => fault("APPID:OPENID"),
+                    _ => format!("{} has {}, which {cause}", quoted(key), quoted(&id)),
+                })?;
                 if query.ids.all().len() > limits::LISTED_IDS {
                     return Err(format!("a request may have at most {} ids", limits::LISTED_IDS));
                 }
@@ -99,15 +104,18 @@ fn as_text(value: &Value) -> Option<String> {
     value.as_str().map(String::from).or_else(|| (value.is_i64() || value.is_u64()).then(|| value.to_string()))
 }
 
-fn add(ids: &mut Ids, id_type: IdType, id: &str) -> Result<(), &'static str> {
-    match id_type {
-        _ if !text::is_present(id) || id == "0" => ids.pass_over(Some(id_type.kind()), id, Dropped::Junk),
-        IdType::Md5(kind) => return ids.add_md5(kind, id).then_some(()).ok_or("an MD5, which has 32 hex digits"),
-        IdType::Raw(IdKind::Openid) => {
-            let (app, user) = id.split_once(':').ok_or("APPID:OPENID")?;
-            ids.add_openid(app, user);
+fn add(ids: &mut Ids, id_type: IdType, id: &str) -> Result<(), Fault> {
+    let kind = id_type.kind();
+    let mut keep = |reading| {
+        match reading {
+            Reading::Id(digest) | Reading::Odd(digest, _) => ids.add(kind, digest),
+            Reading::Junk | Reading::Missing => ids.pass_over(Some(kind), id, Dropped::Junk),
+            Reading::Bad(fault) => return Err(fault),
         }
-        IdType::Raw(kind) => ids.add_raw(kind, id),
+        Ok(())
+    };
+    match (kind == IdKind::Caid).then(|| CaidList::parse(id)).flatten() {
+        Some(list) => list.readings().try_for_each(keep),
+        None => keep(id_type.read_raw_or_md5(id)),
     }
-    Ok(())
 }

@@ -13,7 +13,8 @@ use crate::{
     decide::{Ad, Experiments, Kind, Query},
     device::{Dropped, IdKind, Ids, Os},
     limits,
-    media::protobuf::each_field,
+    media::{protobuf::each_field, request_ids},
+    text,
 };
 
 pub fn read(body: &[u8], mut ids: Ids) -> Option<Query> {
@@ -141,11 +142,21 @@ impl<'a> Device<'a> {
         for Qaid { raw, md5, .. } in &self.qaids {
             if !trusted(DoubtfulId::Qaid) {
                 ids.pass_over(Some(IdKind::Caid), if md5.is_empty() { raw } else { md5 }, Dropped::Doubtful);
-            } else if !ids.add_md5(IdKind::Caid, md5) {
-                ids.add_raw(IdKind::Caid, raw);
+                continue;
+            }
+            let count_before = ids.all().len();
+            ids.add_md5(IdKind::Caid, md5);
+            if ids.all().len() == count_before {
+                request_ids::add_raw(ids, IdKind::Caid, raw);
             }
         }
-        self.openids.iter().for_each(|(app, user)| ids.add_openid(app, user));
+        for &(app, user) in &self.openids {
+            if text::is_present(user) {
+                ids.add_openid(app, user);
+            } else {
+                ids.pass_over(Some(IdKind::Openid), user, Dropped::Junk);
+            }
+        }
     }
 }
 

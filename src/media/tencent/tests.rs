@@ -10,12 +10,13 @@ use super::{
 };
 use crate::{
     decide::Ad,
-    device::{IdKind, Ids},
+    device::{Digest, IdKind, Ids},
     limits,
     media::tests::{
         Reference,
         Shape::{self, *},
     },
+    text::is_present,
 };
 
 const DEVICE: Shape = Message(&[
@@ -127,11 +128,13 @@ fn ids(mut device: wire::Device) -> Ids {
         }
     }
     for info in device.qaid_infos.iter().filter(|_| trusted(&[DoubtfulId::Qaid])) {
-        if !ids.add_md5(IdKind::Caid, info.qaid_md5sum()) {
-            ids.add_raw(IdKind::Caid, info.qaid());
+        match Digest::from_hex(info.qaid_md5sum()).filter(|digest| !digest.is_junk()) {
+            Some(digest) => ids.add(IdKind::Caid, digest),
+            None if is_present(info.qaid()) => ids.add_raw(IdKind::Caid, info.qaid()),
+            None => {}
         }
     }
-    for user in device.wx_openid.iter().filter(|user| !IdKind::Openid.digest(user.openid()).is_junk()) {
+    for user in device.wx_openid.iter().filter(|it| is_present(it.openid()) && !Digest::of(it.openid()).is_junk()) {
         ids.add_raw(IdKind::Openid, &format!("{}:{}", user.appid(), user.openid()));
     }
     ids

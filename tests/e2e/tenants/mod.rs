@@ -18,10 +18,10 @@ fn policy(id: &str) -> String {
 fn agency(setup: &Setup, shop: &str) -> Node {
     let tables =
         format!("[tenants.rival]\ntoken = '{RIVAL}'\n[tenants.shop]\ntoken = {{ file = 'shop.token' }}\n{shop}");
-    let node = Node::new(setup, &policy("ours")).watching_audiences().with_settings("", &tables);
+    let node = Node::new(setup, &(policy("ours") + "audience = '*'")).watching_audiences().with_settings("", &tables);
     node.edit_settings(|settings| settings.replace("[admin]", &format!("[admin]\ntoken = '{OPERATOR}'")));
     node.write("shop.token", format!("\u{feff}{SHOP}\r\n"));
-    node.write("tenants/rival.toml", policy("theirs"));
+    node.write("tenants/rival.toml", policy("theirs") + "audience = '*'");
     node
 }
 

@@ -2,6 +2,8 @@
 
 use super::*;
 
+const IDFA: &str = "FF1999CD-7177-4937-A474-74937A102630";
+
 #[test]
 fn the_printed_links_count_once_a_medium_has_filled_them_in() {
     let node = Node::new(&Setup::default(), POLICY).started();
@@ -15,7 +17,7 @@ fn the_printed_links_count_once_a_medium_has_filled_them_in() {
         ("__MUID__", md5("muid")),
         ("__CAID__", caids),
         ("__OAID__", "oaid".into()),
-        ("__IDFA__", "idfa".into()),
+        ("__IDFA__", IDFA.to_lowercase()),
         ("__IMEI__", md5("imei")),
         ("__CAID2__", "caid2".into()),
     ];
@@ -25,7 +27,7 @@ fn the_printed_links_count_once_a_medium_has_filled_them_in() {
         assert_eq!(medium.track(&link), 0, "{link}");
     }
     settle(&node);
-    for device in ["hash-oaid", "muid", "caid", "oaid", "IDFA", "imei", "caid2"] {
+    for device in ["hash-oaid", "muid", "caid", "oaid", IDFA, "imei", "caid2"] {
         assert_eq!(medium.tencent(device), ["again"], "{device}");
     }
     assert_eq!(medium.tencent("__CAID1__"), ["s"], "a macro that was left in is no device");
@@ -68,6 +70,34 @@ fn a_bad_call_counts_nothing_and_the_connection_goes_on() {
     settle(&node);
     assert_eq!((node.metric("rta_clicks_total", &[]), node.metric("rta_tracking_calls_total", &["no_id"])), (2, 1));
     assert!(!node.log().contains("old") && !node.admin("GET", "/metrics").1.contains("new key"));
+}
+
+#[test]
+fn a_click_reaches_the_cap_in_each_form_in_which_a_medium_sends_its_id() {
+    let node = Node::new(&Setup::default(), POLICY).started();
+    let mut medium = node.connect();
+    let caids = "caid=%5B%7B%22qaid%22%3A%22x1%22%2C%22hash_qaid%22%3A%22@%22%2C%22version%22%3A%221001%22%7D%5D";
+    for form in ["imei=@", "ANDROIDID=@", "hash_oaid=@", "oaid=@", caids] {
+        let ids = form.replace('@', &md5(form));
+        assert_eq!(medium.track(&format!("bytedance/click?key=old&strategy=1&{ids}")), 0);
+        settle(&node);
+        let device = Message::default().with_bytes(3, md5(form));
+        assert_eq!(tencent_bids(&medium.call("tencent", &Message::default().with_message(5, device))), ["again"]);
+    }
+    assert_eq!(node.metric("rta_tracking_calls_total", &["accepted"]), 5);
+}
+
+#[test]
+fn a_call_whose_ids_are_all_bad_is_told_so_and_its_event_counts_only_in_the_totals() {
+    let node = Node::new(&Setup::default(), POLICY).started();
+    let mut medium = node.connect();
+    for (ids, ret) in [("imei=hello", 1), ("oaid_md5=hello&idfa=", 1), ("openid=o1", 1), ("imei=hello&oaid=d", 0)] {
+        assert_eq!(medium.track(&format!("tencent/click?key=old&strategy=s&{ids}")), ret, "{ids}");
+    }
+    settle(&node);
+    let calls = ["bad_id", "no_id", "accepted"].map(|result| node.metric("rta_tracking_calls_total", &[result]));
+    assert_eq!((calls, node.metric("rta_clicks_total", &[])), ([3, 0, 1], 4));
+    assert_eq!(["hello", "d"].map(|device| medium.tencent(device)), [["s"], ["again"]]);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod calls;
 mod faults;
+mod links;
 
 use crate::support::*;
 
