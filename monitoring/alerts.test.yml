@@ -216,6 +216,25 @@ tests:
           - exp_labels: {severity: warning, instance: left-broken}
             exp_annotations: {summary: "left-broken refused some files at its latest load"}
 
+  - name: a node that stays unready or cannot save a pause fires, and one that recovers does not
+    interval: 1m
+    input_series:
+      - {series: 'rta_ready{instance="stuck"}', values: 0x12}
+      - {series: 'rta_ready{instance="recovered"}', values: 0x5 1x6}
+      - {series: 'rta_switches_unsaved{instance="stuck"}', values: 1x12}
+      - {series: 'rta_switches_unsaved{instance="recovered"}', values: 0 0 0 1 1 0x7}
+    alert_rule_test:
+      - alertname: RtaNotReady
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: stuck}
+            exp_annotations: {summary: "stuck has no tenant to serve"}
+      - alertname: RtaPauseNotSaved
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: stuck}
+            exp_annotations: {summary: "a restart of stuck could undo a pause"}
+
   - name: a server that stays down fires, and a restart or another job does not
     interval: 1m
     input_series:

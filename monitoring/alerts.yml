@@ -136,6 +136,22 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} refused some files at its latest load"
 
+      - alert: RtaNotReady
+        expr: rta_ready == 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} has no tenant to serve"
+
+      - alert: RtaPauseNotSaved
+        expr: rta_switches_unsaved == 1
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "a restart of {{ $labels.instance }} could undo a pause"
+
   - name: rta-edge-process
     rules:
       - alert: RtaServerDown

@@ -25,7 +25,7 @@ pub struct Terms {
 impl Terms {
     /// True if the medium drops a bid's `cpc_factor` when the bid also has a `cpc_fen`.
     pub fn ignores_cpc_factor_beside_cpc_fen(&self) -> bool {
-        self.protocol == "tencent"
+        self.prices.as_ref().is_some_and(|prices| !prices.applies_factor_to_cpc_fen)
     }
 
     /// True if the medium runs all of the account's ads on a bid that names only ids that it does not know.
@@ -49,4 +49,6 @@ pub enum IdForm {
 pub struct PriceTerms {
     pub cpc_factors: RangeInclusive<f64>,
     pub min_cpc_fen: u32,
+    /// False if a `cpc_fen` is taken as it is, whatever `cpc_factor` the bid has.
+    pub applies_factor_to_cpc_fen: bool,
 }

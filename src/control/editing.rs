@@ -65,8 +65,10 @@ impl Control {
         if current.as_ref().map(|current| current.stamp.as_str()) != base {
             return Err(StoreError::Overtaken);
         }
-        let models = models.or(current.map(|current| current.document.models)).unwrap_or_default();
+        let previous = current.map(|current| current.document);
+        let models = models.or_else(|| Some(previous.as_ref()?.models.clone())).unwrap_or_default();
         let mut policy = self.vet(tenant, &Proposal::given(tenant, Arc::new(Document { text, models }), None))?;
+        policy.warnings.extend(policy.new_id_warnings(previous.as_ref(), settings));
         if let Some((registry, head)) = registry.zip(head) {
             policy.version = Some(registry.store(tenant, Some(&policy), &head, note, settings)?);
             self.follower.lock().refresh(registry.0, || self.share_switches())?;

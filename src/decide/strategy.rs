@@ -67,6 +67,7 @@ impl Strategy {
     ) -> Self {
         let compile = |condition: &Condition| condition.expression.map(member);
         let prices: Vec<Price> = written.tiers.iter().map(|(_, price)| *price).chain([written.price]).collect();
+        let in_effect = Vec::from_iter(prices.iter().map(|&price| without_ignored_factor(price, terms)));
         // Only what this medium is sent can make one tier dearer than another.
         let sent = |price: &Price| {
             if terms.prices.is_some() { *price } else { Price { weight: price.weight, ..Price::default() } }
@@ -82,8 +83,11 @@ impl Strategy {
             fallback: written.fallback,
             caps,
             tiers: written.tiers.iter().map(|(condition, _)| compile(condition)).collect(),
-            price_ranks: ranks(&Vec::from_iter(prices.iter().map(sent))),
-            values: prices.iter().map(|price| (price.factor() * f64::from(price.fen().unwrap_or(1))) as f32).collect(),
+            price_ranks: ranks(&Vec::from_iter(in_effect.iter().map(sent))),
+            values: in_effect
+                .iter()
+                .map(|price| (price.factor() * f64::from(price.fen().unwrap_or(1))) as f32)
+                .collect(),
             prices,
             gates: None,
             predictor: None,
@@ -143,6 +147,12 @@ impl Strategy {
         let weighed = self.predictor.iter().flat_map(|predictor| predictor.audiences());
         weighed.filter(|member| is_member(member).is_none()).for_each(want);
     }
+}
+
+/// A factor that the medium ignores must not raise a strategy's rank, or make a tier seem cheaper than it is.
+fn without_ignored_factor(price: Price, terms: &Terms) -> Price {
+    let is_ignored = price.cpc_fen.is_some() && terms.ignores_cpc_factor_beside_cpc_fen();
+    Price { cpc_factor: price.cpc_factor.filter(|_| !is_ignored), ..price }
 }
 
 /// A price that is left out is the medium's own, which we don't know. So prices in fen are weighed in only where

@@ -37,7 +37,7 @@ pub static TERMS: Terms = Terms {
     id_form: IdForm::Number,
     takes_weights: true,
     weights: None,
-    prices: Some(config::PriceTerms { cpc_factors: 0.0..=1.0, min_cpc_fen: 0 }),
+    prices: Some(config::PriceTerms { cpc_factors: 0.0..=1.0, min_cpc_fen: 0, applies_factor_to_cpc_fen: true }),
     min_cache_time: Duration::ZERO,
     max_cache_time: Duration::MAX,
     refusal_is_of_the_device: true,

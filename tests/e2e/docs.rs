@@ -163,7 +163,7 @@ impl<'a> Reader<'a> {
 
     fn take_shell(&mut self, block: &str) {
         if self.node.process.is_none() && !block.contains("cargo ") {
-            self.node.start(self.command(BINARY, &["serve"]));
+            self.node.start_answering(self.command(BINARY, &["serve"]));
             self.node.connect().tencent(REQUEST_ID);
             wait_for("a logged request", || {
                 self.node.path("data/interactions.jsonl").metadata().is_ok_and(|it| it.len() > 0)

@@ -147,3 +147,15 @@ fn a_bad_model_is_refused_with_its_file_and_cause() {
         (&SEATED.replace("vip.json", "none.json"), "none.json: No such file"),
     ]);
 }
+
+#[test]
+fn a_cpc_factor_that_tencent_ignores_does_not_raise_a_rank_there() {
+    let policy = r#"
+        max_strategies_per_reply = 1
+        strategies.dear = { ids = { tencent = "dear", own = "dear" }, bid = { cpc_fen = 150 } }
+        strategies.scaled = { ids = { tencent = "scaled", own = "scaled" }, bid = { cpc_fen = 100, cpc_factor = 2 } }
+    "#;
+    let node = Node::new(&Setup::default(), policy).with_json_and_regions().started();
+    assert_eq!(node.connect().tencent("d"), ["dear"]);
+    assert_eq!(node.connect().json_bids(serde_json::json!({"uid": "u"})), ["scaled"]);
+}

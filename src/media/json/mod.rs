@@ -20,7 +20,7 @@ static TERMS: Terms = Terms {
     id_form: IdForm::Text,
     takes_weights: true,
     weights: None,
-    prices: Some(PriceTerms { cpc_factors: 0.0..=f64::MAX, min_cpc_fen: 1 }),
+    prices: Some(PriceTerms { cpc_factors: 0.0..=f64::MAX, min_cpc_fen: 1, applies_factor_to_cpc_fen: true }),
     min_cache_time: Duration::ZERO,
     max_cache_time: limits::CACHE_TIME,
     refusal_is_of_the_device: false,

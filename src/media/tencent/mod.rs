@@ -34,7 +34,7 @@ static TERMS: Terms = Terms {
     id_form: IdForm::Ascii { max_chars: 32, punctuation: "_-", unknown_runs_every_ad: true },
     takes_weights: true,
     weights: Some(0.2..=5.0),
-    prices: Some(PriceTerms { cpc_factors: 0.2..=5.0, min_cpc_fen: 10 }),
+    prices: Some(PriceTerms { cpc_factors: 0.2..=5.0, min_cpc_fen: 10, applies_factor_to_cpc_fen: false }),
     min_cache_time: Duration::from_secs(3600),
     max_cache_time: Duration::from_secs(7 * 86_400),
     refusal_is_of_the_device: false,

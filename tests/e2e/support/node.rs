@@ -131,8 +131,12 @@ impl Node {
 
     /// For a node that answers requests but may not be ready, as one that follows a Redis with no policy.
     pub fn answering(mut self) -> Self {
-        self.start_and_wait(self.command(&["serve"]), |_, body| !body.contains("is starting"));
+        self.start_answering(self.command(&["serve"]));
         self
+    }
+
+    pub fn start_answering(&mut self, serve: Command) {
+        self.start_and_wait(serve, |_, body| !body.contains("is starting"));
     }
 
     /// Runs a command that serves, and waits until it is ready.

@@ -35,6 +35,14 @@ fn a_tenant_manages_its_own_policy_and_audiences_and_sees_only_its_own_figures()
 }
 
 #[test]
+fn a_push_that_adds_a_tencent_id_is_told_the_danger_and_one_that_keeps_it_is_not() {
+    let node = agency(&Setup::default(), "").started();
+    let warnings = |policy: &str| push(&node, SHOP, "shop", policy).1["warnings"].to_string();
+    assert_mentions(&warnings(&policy("fresh")), &["`fresh`", "every ad"]);
+    assert!(!warnings(&(policy("fresh") + "os = ['ios']")).contains("every ad"));
+}
+
+#[test]
 fn an_explanation_tells_a_tenant_nothing_of_another() {
     let node = agency(&Setup::default(), "");
     node.write("tenants/rival.toml", policy("theirs") + "audience = 'known'\nsecond_stage_cpc_fen = 77");
