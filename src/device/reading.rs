@@ -175,7 +175,7 @@ fn check_unusual(kind: IdKind, text: &str) -> Result<Oddity, Fault> {
 /// Finds what rules the text out as a device id of any kind, raw or hashed.
 fn damage(text: &str) -> Option<Fault> {
     let is_id_char = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_' | b'.' | b'+' | b'/');
-    if shape::is_mangled_number(text) {
+    if shape::is_mangled_number(text) || shape::is_grouped_number(text) {
         Some(Fault::Number)
     } else if shape::is_masked(text) {
         Some(Fault::Masked)
@@ -289,6 +289,7 @@ mod tests {
         for (id_type, text, fault) in [
             ("imei", "861007000000000", Fault::Rounded),
             ("imei", "8.61007E+14", Fault::Number),
+            ("imei", "861,234,567,890,123", Fault::Number),
             ("imei", "hello", Fault::NotImei),
             ("imei", MD5, Fault::AlreadyMd5),
             ("idfa", "hello", Fault::NotIdfa),

@@ -58,6 +58,12 @@ pub fn is_mangled_number(text: &str) -> bool {
         })
 }
 
+/// True for `861,234,567,890,123`, with commas, points or spaces between the thousands.
+pub fn is_grouped_number(text: &str) -> bool {
+    let groups = || text.split([',', '.', ' ', '\u{a0}', '\u{202f}']);
+    groups().count() >= 5 && groups().all(is_number) && groups().skip(1).all(|group| group.len() == 3)
+}
+
 pub fn is_number(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
 }

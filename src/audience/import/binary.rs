@@ -59,5 +59,6 @@ pub fn count_binary_bytes(bytes: &[u8]) -> usize {
 /// True if the first lines of a file are not text. A stray control character in a nickname does not make them so.
 pub fn is_binary(sample: &str) -> bool {
     let binary_bytes = count_binary_bytes(sample.as_bytes());
-    sample.matches('\0').count() * 1000 > sample.len() || binary_bytes > 2 && binary_bytes * 100 > sample.len()
+    let nuls = sample.matches('\0').count();
+    nuls > 1 && nuls * 1000 > sample.len() || binary_bytes > 2 && binary_bytes * 100 > sample.len()
 }

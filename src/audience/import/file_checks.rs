@@ -21,6 +21,8 @@ pub struct FileChecks {
     odd_ids: u64,
     first_odd_id: Option<String>,
     control_characters: usize,
+    /// True if some bad value is part of an id with bytes attached that are not text.
+    has_spliced_id: bool,
 }
 
 /// How many raw ids were hashed, and how many of them looked like MD5s already.
@@ -57,10 +59,14 @@ impl FileChecks {
         // Tabs and Hive's bytes 1 to 3 divide cells, and a quoted cell may have several lines.
         let is_foreign = |byte: &u8| byte.is_ascii_control() && !matches!(byte, 1..=3 | b'\t' | b'\n');
         self.control_characters += value.bytes().filter(is_foreign).count();
+        // A compressor copies ids that it cannot shorten, and puts a few bytes of its own between them. A JSON line with
+        // a damaged character is only a bad line.
+        self.has_spliced_id |=
+            value.contains(char::REPLACEMENT_CHARACTER) && !value.contains('"') && shape::contains_device_id(value);
     }
 
     pub fn has_binary_data(&self) -> bool {
-        self.control_characters > STRAY_CONTROL_CHARACTERS
+        self.has_spliced_id || self.control_characters > STRAY_CONTROL_CHARACTERS
     }
 
     pub fn finish(self, file: &str, report: &mut Report) -> Result<()> {

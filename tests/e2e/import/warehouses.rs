@@ -57,6 +57,7 @@ fn escapes_types_and_rules_give_the_same_audience_as_a_clean_table() {
         "note,md5\n\"one\ntwo \\\"2\\\", three\",<a>\n\"C:\\ids\\\",<b>\n",
         "md5\tn\nNullable(String)\tUInt64\n<a>\t1\nmd5\tn\nNullable(String)\tUInt64\n<b>\t2\n",
         "设备,时间\nstring,timestamp\n<a>,2026-01-01 10:00\n<b>,2026-01-01 11:00\n",
+        "md5,nickname\n<a>,L\0i\n<b>,Wu\n",
         "oaid\nvarchar(64)\n<a>\n<b>\n",
         "+-----+---+\n| md5 | n |\n+-----+---+\n| <a> | 1 |\n| <b> | 2 |\n+-----+---+\n2 rows selected (0.1 seconds)\n",
         "  md5 | n\n------+---\n <a> | 1\n <b> | 2\n(2 rows)\n",
