@@ -9,14 +9,20 @@ pub const TARGET: Target = Target {
     name: "regions",
     check,
     seeds,
-    words: "1.0.0.0~255.255.255.255~::~ffff:~/0~/32~/128~,~;~|~\t~-~\"~\r\n~#~unknown~4294967296~北京",
+    words: "1.0.0.0~255.255.255.255~::~ffff:~/0~/32~/128~,~;~|~\t~-~\"~\r\n~#~unknown~4294967296~北京~  ~中国~–~吉林~海南~青海~省~市~州~区~CZ88.NET",
     longest_input: 512,
 };
 
 fn seeds() -> Vec<Vec<u8>> {
-    ["1.0.0.0/8,a,b\n1.2.0.0,1.2.0.9,c\n", "ip;name\r\n::/0;a\r\n1.0.0.0-1.0.0.1;\"b\"", "0|4294967295|a|0"]
-        .map(Vec::from)
-        .into()
+    [
+        "1.0.0.0/8,a,b\n1.2.0.0,1.2.0.9,c\n",
+        "ip;name\r\n::/0;a\r\n1.0.0.0-1.0.0.1;\"b\"",
+        "0|4294967295|a|0",
+        "1.0.1.0   1.0.3.255   吉林省吉林市 电信\n",
+        "1.0.0.0/8\n::1\n",
+    ]
+    .map(Vec::from)
+    .into()
 }
 
 fn load(text: &[u8], folder: &Path) -> Option<Regions> {

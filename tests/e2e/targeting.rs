@@ -44,6 +44,29 @@ fn every_protocols_address_decides_its_regions_and_a_reload_takes_a_new_table() 
     assert_eq!(medium.json_bids(json!({"uid": "u", "ip": "10.2.0.1"})), ["capital"]);
 }
 
+const OUTSIDE_HENAN: &str = "strategies.s = { ids.own = 's', excluded_regions = ['河南省', 'unknown'] }";
+
+#[test]
+fn a_province_is_excluded_however_a_published_table_spells_it() {
+    let node = Node::new(&Setup::default(), "").with_json_and_regions().started();
+    node.write("tenants/shop.toml", OUTSIDE_HENAN);
+    let qqwry = "10.1.0.0   10.1.0.255   河南省郑州市 联通\r\n10.1.1.0   10.1.1.255   中国–河南–洛阳  CZ88.NET\r\n\
+                 10.2.0.0   10.2.0.255   福建省 电信\r\n\r\nIP数据库共有数据 ： 3 条\r\n";
+    let mut medium = node.connect();
+    for table in [
+        qqwry.as_bytes(),
+        "10.1.0.0|10.1.0.255|中国|河南省|0\n10.1.1.0|10.1.1.255|中国|河南|0\n10.2.0.0|10.2.0.255|中国|0|0".as_bytes(),
+        include_bytes!("fixtures/regions.mmdb"),
+    ] {
+        node.write("regions.csv", table);
+        node.run_ok(&["reload"]);
+        let bids = ["10.1.0.1", "10.1.1.1", "10.2.0.1"].map(|ip| medium.json_bids(json!({"uid": "u", "ip": ip})).len());
+        assert_eq!(bids, [0, 0, 1]);
+    }
+    node.write("regions.csv", "10.1.0.0/16,湖南\n");
+    node.assert_fails(&["check"], &["unknown region `河南省`"]);
+}
+
 const EXPERIMENTS: &str = r#"
 [experiments.price]
 arms = [

@@ -59,8 +59,8 @@ pub struct Outcome {
 
 impl Surroundings {
     pub fn read(settings: &Settings, access: Arc<Access>) -> Result<Self, String> {
-        let regions = Regions::load(settings.regions_file.as_deref()).map_err(|problem| problem.to_string())?;
-        Ok(Self { access, regions: regions.into() })
+        let regions = Regions::load_shared(settings.regions_file.as_deref()).map_err(|problem| problem.to_string())?;
+        Ok(Self { access, regions })
     }
 
     /// `catalog` is asked for only if the policy or a quota needs it.

@@ -152,9 +152,9 @@ fn models_and_regions_are_taken_at_each_limit_and_refused_one_past_it() {
         node.write("regions.csv", format!("10.0.0.0/8{}", numbered(",rN", regions)));
         run(&node, &["check"])
     };
-    assert_accepted(check(64, 1, 8));
+    assert_accepted(check(64, 1, 64));
     assert_accepted(check(1, 4096, 1));
     assert_refused(check(65, 1, 1), "at most 64 models");
     assert_refused(check(1, 4097, 1), "at most 4096 audiences");
-    assert_refused(check(1, 1, 9), "at most 8 regions");
+    assert_refused(check(1, 1, 65), "at most 64 regions");
 }
