@@ -55,6 +55,7 @@ fn a_province_is_excluded_however_a_published_table_spells_it() {
     let mut medium = node.connect();
     for table in [
         qqwry.as_bytes(),
+        &encoding_rs::GBK.encode(qqwry).0,
         "10.1.0.0|10.1.0.255|中国|河南省|0\n10.1.1.0|10.1.1.255|中国|河南|0\n10.2.0.0|10.2.0.255|中国|0|0".as_bytes(),
         include_bytes!("fixtures/regions.mmdb"),
     ] {

@@ -11,6 +11,7 @@ use super::{
     china::{self, CHINA, Division},
     error::{Error, LocatedError},
     range::Range,
+    stored_name,
 };
 use crate::{limits, text};
 
@@ -89,7 +90,7 @@ impl Builder {
         let is_division = |name: &str| china::division(name).is_some_and(|it| reading.divisions.contains(&it));
         let parts = reading.parts.iter().take(NAMES_PER_ROW).filter(|part| is_name(part));
         for &name in names.iter().chain(parts).filter(|name| name.len() <= limits::LABEL_BYTES && !is_division(name)) {
-            let name = if is_abroad { name } else { china::without_city_suffix(name) };
+            let name = if is_abroad { name } else { stored_name(name) };
             let number = self.number_of_name(name);
             if !numbers.contains(&number) {
                 numbers.push(number);

@@ -71,7 +71,7 @@ impl Regions {
     /// Returns the number of the region that a policy means by this name, if some row is in it.
     pub fn number(&self, name: &str) -> Option<u32> {
         let number = self.numbers.get(name).or_else(|| self.divisions.get(&china::division(name)?));
-        number.or_else(|| self.numbers.get(china::without_city_suffix(name))).copied()
+        number.or_else(|| self.numbers.get(stored_name(name))).copied()
     }
 
     pub(super) fn check(&self, name: &str) -> Result<(), String> {
@@ -98,6 +98,13 @@ impl Regions {
         let range = address.map(|address| self.starts.partition_point(|&start| start <= bits(address)) - 1);
         &self.places[range.map_or(0, |range| self.place_from[range] as usize)]
     }
+}
+
+/// Returns the one spelling under which a name that is no division is kept.
+fn stored_name(name: &str) -> &str {
+    // A data frame writes the id 1814991 as `1814991.0` if its column has an empty cell.
+    let id = name.strip_suffix(".0").filter(|id| id.len() >= 4 && range::is_number(id));
+    id.unwrap_or_else(|| china::without_city_suffix(name))
 }
 
 fn problem(path: &Path, LocatedError { line, error }: LocatedError) -> Problem {

@@ -176,11 +176,15 @@ impl<'a> TextTable<'a> {
 /// Returns true for a line such as `IP数据库共有数据 ： 547698 条` or `(12 rows)`, with which an export may end.
 fn is_summary(cells: &[&str]) -> bool {
     let line = cells.join(" ");
+    if line.split_whitespace().any(is_punctuated_as_an_address) {
+        return false;
+    }
     let first = cells[0];
+    let is_total = ["total", "合计", "总计"].contains(&first.to_lowercase().as_str());
     let counts_rows = line.split_whitespace().nth(1).is_some_and(|word| word.starts_with("row"));
-    (first.contains(char::is_alphabetic) && !first.contains(['.', '/']) || counts_rows)
-        && line.contains(|c: char| c.is_ascii_digit())
-        && (cells.iter().filter(|cell| !cell.is_empty()).count() <= 2 || counts_rows)
-        && !line.split_whitespace().any(is_punctuated_as_an_address)
-        && !first.starts_with(|c: char| c.is_ascii_digit() && !counts_rows)
+    let starts_with_a_word = first.starts_with(|c: char| !c.is_ascii_digit())
+        && first.contains(char::is_alphabetic)
+        && !first.contains(['.', '/']);
+    let is_short = cells.iter().filter(|cell| !cell.is_empty()).count() <= 2;
+    is_total || line.contains(|c: char| c.is_ascii_digit()) && (counts_rows || starts_with_a_word && is_short)
 }

@@ -162,6 +162,7 @@ fn published_tables_give_their_places_and_nothing_else() {
         ("16777472 16778239 CN # Asia\n1 row selected".into(), "CN"),
         ("1.0.1.0/24\t福建省 电信\n(1 row)".into(), "电信,福建省,福建省 电信"),
         ("1.0.1.0,1.0.3.255,AS,CN,Fujian,Fuzhou,26.0614,119.306".into(), "AS,CN,Fujian,Fuzhou"),
+        (format!("{geolite}\n1.0.1.0/24,1810821.0,6252001.0,,0,0\nTotal,1810821,6252001,,0,0"), "1810821"),
         ("1.0.1.0,1.0.3.255,ZZ".into(), "ZZ,unknown"),
         (
             r#""281470698520832","281470698521599","CN","China","26.061390","119.306110","+08:00""#.into(),
@@ -176,6 +177,22 @@ fn published_tables_give_their_places_and_nothing_else() {
         for bytes in [text.clone().into_bytes(), gzip(text.as_bytes())] {
             let regions = load(bytes).unwrap_or_else(|message| panic!("{message} in {text}"));
             assert_eq!(names(&regions, [1, 0, 1, 7].into()).join(","), wanted, "{text}");
+        }
+    }
+}
+
+#[test]
+fn a_table_in_gbk_gives_the_same_regions_as_in_utf8() {
+    // The second byte of `億` in GBK is that of `|`.
+    for (text, wanted) in [
+        ("1.0.1.0/24,北京", "北京市"),
+        ("网段,省份,城市\r\n1.0.1.0/24,河南,漯河\r\n", "河南省,漯河市"),
+        ("1.0.1.0|1.0.3.255|中国|福建省|億联", "中国,億联,福建省"),
+        ("1.0.1.0   1.0.3.255   中国–福建–福州 电信\r\n", "中国,电信,福州市,福建省"),
+    ] {
+        let bytes = encoding_rs::GBK.encode(text).0;
+        for regions in [load(&bytes), load(gzip(&bytes))] {
+            assert_eq!(names(&regions.unwrap(), [1, 0, 1, 7].into()).join(","), wanted);
         }
     }
 }
