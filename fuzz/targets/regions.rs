@@ -1,6 +1,6 @@
 //! A table of regions is refused with a printable message, or places every address. Its rows' order means nothing.
 
-use std::{net::IpAddr, path::Path};
+use std::{net::IpAddr, path::Path, sync::Arc};
 
 use super::{Target, assert_printable};
 use crate::config::Regions;
@@ -25,9 +25,11 @@ fn seeds() -> Vec<Vec<u8>> {
     .into()
 }
 
-fn load(text: &[u8], folder: &Path) -> Option<Regions> {
+fn load(text: &[u8], folder: &Path) -> Option<Arc<Regions>> {
     std::fs::write(folder.join("regions.csv"), text).unwrap();
-    Regions::load(Some(&folder.join("regions.csv"))).inspect_err(|problem| assert_printable(&problem.to_string())).ok()
+    Regions::load_shared(Some(&folder.join("regions.csv")))
+        .inspect_err(|problem| assert_printable(&problem.to_string()))
+        .ok()
 }
 
 fn check(input: &[u8], folder: &Path) -> bool {

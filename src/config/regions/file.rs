@@ -24,6 +24,7 @@ const TAR_SIGNATURE_OFFSET: usize = 257;
 /// The hash of each file's contents, and the table that was parsed from them.
 static IN_USE: Mutex<BTreeMap<PathBuf, (u128, Weak<Regions>)>> = Mutex::new(BTreeMap::new());
 
+#[cfg(test)]
 pub fn read(path: &Path) -> Result<Regions, LocatedError> {
     parse(File::open(path)?, path)
 }

@@ -57,6 +57,8 @@ impl Default for Regions {
 }
 
 impl Regions {
+    /// Returns a table of its own for a test.
+    #[cfg(test)]
     pub fn load(path: Option<&Path>) -> Result<Self, Problem> {
         let Some(path) = path else { return Ok(Self::default()) };
         file::read(path).map_err(|error| problem(path, error))
