@@ -171,8 +171,10 @@ pub const AUDIENCES_PER_MODEL: usize = 4096;
 pub const EXPERIMENTS_PER_TENANT: usize = 64;
 pub const ARMS_PER_EXPERIMENT: usize = 64;
 pub const REGION_ROWS: usize = 20_000_000;
-/// Of one row, such as a country, a province and a city.
-pub const REGIONS_PER_ROW: usize = 8;
+/// The most regions that one row may name. The widest published tables have about 25 columns.
+pub const REGIONS_PER_ROW: usize = 64;
+/// A MaxMind database is held in memory while it is read.
+pub const REGION_DATABASE_BYTES: u64 = 2 << 30;
 
 // Id sync
 pub const PARTNERS_PER_TENANT: usize = 64;

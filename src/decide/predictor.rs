@@ -36,12 +36,17 @@ impl Predictor {
     pub(super) fn new(model: &Model, regions: &Regions, member: &impl Fn(&String) -> Member) -> Self {
         let mut by_os = [0.0; _];
         model.os.iter().for_each(|(&os, &term)| by_os[os as usize] = term);
+        // Of two terms for one region, spelled in two ways, the lower holds.
+        let mut by_region = HashMap::new();
+        for (region, term) in model.regions.iter().filter_map(|(name, &term)| Some((regions.number(name)?, term))) {
+            by_region.entry(region).and_modify(|other| *other = term.min(*other)).or_insert(term);
+        }
         let audiences = model.audiences.iter().filter(|(_, term)| **term != 0.0);
         Self {
             intercept: model.intercept,
             by_os,
             by_hour: (!model.hours.is_empty()).then(|| model.terms_by_hour()),
-            by_region: model.regions.iter().filter_map(|(name, &term)| Some((regions.number(name)?, term))).collect(),
+            by_region,
             by_audience: audiences.map(|(name, &term)| (member(name), term)).collect(),
             base_rate: model.base_rate,
             weights: (model.min_weight, model.max_weight),

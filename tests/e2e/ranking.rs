@@ -159,3 +159,17 @@ fn a_cpc_factor_that_tencent_ignores_does_not_raise_a_rank_there() {
     assert_eq!(node.connect().tencent("d"), ["dear"]);
     assert_eq!(node.connect().json_bids(serde_json::json!({"uid": "u"})), ["scaled"]);
 }
+
+#[test]
+fn of_two_terms_for_one_region_the_lower_holds_and_check_says_so() {
+    let policy = "model = 'm.json'\nstrategies.s.ids.own = 's'";
+    let node = Node::new(&Setup::default(), policy).with_json_and_regions();
+    node.write("regions.csv", "10.1.0.0/16,北京\n10.2.0.0/16,北京市\n");
+    node.write(
+        "tenants/shop/m.json",
+        r#"{"version":1,"intercept":0,"base_rate":0.25,"regions":{"北京":0,"北京市":2}}"#,
+    );
+    assert_mentions(&node.run_ok(&["check"]).stderr, &["`北京` and `北京市`, which are one region"]);
+    let node = node.started();
+    assert_eq!(node.connect().json(serde_json::json!({"uid": "u", "ip": "10.2.0.1"}))["bids"][0]["weight"], 2.0);
+}

@@ -1,6 +1,6 @@
 //! Models, and the limit on a tenant's strategies in one reply.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use toml::Spanned;
 
@@ -38,7 +38,22 @@ impl Checker<'_> {
         {
             self.source.error_elsewhere(Problem::of_file(&path, message));
         }
+        self.warn_of_regions_named_twice(name, &model);
         Some(model)
+    }
+
+    fn warn_of_regions_named_twice(&mut self, model_name: &Spanned<String>, model: &Model) {
+        let mut spellings = HashMap::new();
+        for name in model.regions.keys() {
+            if let Some(other) = self.regions.number(name).and_then(|region| spellings.insert(region, name)) {
+                let message = format!(
+                    "this model has terms for {} and {}, which are one region; the lower is used",
+                    quoted(other),
+                    quoted(name)
+                );
+                self.source.warn(model_name, message);
+            }
+        }
     }
 
     pub(super) fn seats(&mut self, strategies: &[Strategy]) -> Option<u32> {

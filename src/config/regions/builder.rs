@@ -15,9 +15,6 @@ use super::{
 };
 use crate::{limits, text};
 
-/// The most regions that one row may name. The widest published tables have about 25 columns.
-pub const NAMES_PER_ROW: usize = 64;
-
 struct Row {
     range: Range,
     place: u32,
@@ -69,7 +66,8 @@ impl Builder {
     pub fn place(&mut self, cells: &[&str]) -> Result<u32, Error> {
         let visible = Vec::from_iter(cells.iter().map(|cell| without_invisible(cell)));
         let names = Vec::from_iter(visible.iter().map(|name| name.trim()).filter(|name| is_name(name)));
-        if names.len() > NAMES_PER_ROW && HashSet::<&&str>::from_iter(&names).len() > NAMES_PER_ROW {
+        if names.len() > limits::REGIONS_PER_ROW && HashSet::<&&str>::from_iter(&names).len() > limits::REGIONS_PER_ROW
+        {
             return Err(Error::TooManyNames);
         }
         let mut reading = china::read(&names);
@@ -88,7 +86,7 @@ impl Builder {
             }
         }
         let is_division = |name: &str| china::division(name).is_some_and(|it| reading.divisions.contains(&it));
-        let parts = reading.parts.iter().take(NAMES_PER_ROW).filter(|part| is_name(part));
+        let parts = reading.parts.iter().take(limits::REGIONS_PER_ROW).filter(|part| is_name(part));
         for &name in names.iter().chain(parts).filter(|name| name.len() <= limits::LABEL_BYTES && !is_division(name)) {
             let name = if is_abroad { name } else { stored_name(name) };
             let number = self.number_of_name(name);

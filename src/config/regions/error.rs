@@ -2,7 +2,7 @@
 
 use std::io;
 
-use super::builder::NAMES_PER_ROW;
+use crate::limits::REGIONS_PER_ROW;
 use crate::{limits, text::quoted};
 
 const FORM: &str = "write FIRST,LAST,REGION or NETWORK/LENGTH,REGION";
@@ -48,7 +48,7 @@ pub enum Error {
     Netmask(std::net::Ipv4Addr),
     #[error("this row names no region, though others do; {FORM}")]
     NoRegion,
-    #[error("a row may name at most {NAMES_PER_ROW} regions")]
+    #[error("a row may name at most {REGIONS_PER_ROW} regions")]
     TooManyNames,
     #[error("the name {} is not valid text; save the file as UTF-8", quoted(.0))]
     Undecodable(String),

@@ -11,9 +11,8 @@ use super::{
     error::{Error, LocatedError},
     range::Range,
 };
+use crate::limits::REGION_DATABASE_BYTES;
 
-/// A database is held in memory while it is read.
-const DATABASE_BYTES: u64 = 2 << 30;
 const METADATA_MARKER: &[u8] = b"\xab\xcd\xefMaxMind.com";
 const LANGUAGES: [&str; 2] = ["en", "zh-CN"];
 
@@ -36,8 +35,8 @@ const SKIPPED_KEYS: [&str; 12] = [
 
 pub fn read(bytes: impl Read) -> Result<Regions, LocatedError> {
     let mut whole = Vec::new();
-    if bytes.take(DATABASE_BYTES + 1).read_to_end(&mut whole)? as u64 > DATABASE_BYTES {
-        return Err(Error::LargeDatabase(DATABASE_BYTES).into());
+    if bytes.take(REGION_DATABASE_BYTES + 1).read_to_end(&mut whole)? as u64 > REGION_DATABASE_BYTES {
+        return Err(Error::LargeDatabase(REGION_DATABASE_BYTES).into());
     }
     if !whole.windows(METADATA_MARKER.len()).rev().any(|window| window == METADATA_MARKER) {
         return Err(Error::Binary.into());
