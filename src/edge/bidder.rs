@@ -28,7 +28,7 @@ use crate::{
     limits,
     media::{self, Adapter},
     net::Key,
-    store::{Answer, Ask, Cause, Inbox, Question},
+    store::{Answer, Ask, Cause, Inbox, Question, redis::Receipt},
 };
 
 /// An answer is used if the worker comes to it this soon after the deadline. Later than that, as after a stall, the
@@ -316,7 +316,7 @@ impl Bidder {
             }
             Some(_) => self.fall_back(request, Cause::Unavailable),
             None => match self.shared.store.local.claim(&claim) {
-                Some(before) => request.grant = self.caps.settle(&mut request.decision, claim, &before, version),
+                Some(before) => request.grant = self.caps.settle(&mut request.decision, claim, &before, version, None),
                 None => self.fall_back(request, Cause::StoreFull),
             },
         }
@@ -404,10 +404,10 @@ impl Bidder {
         Ok(())
     }
 
-    fn take_answer(&mut self, Answer { ask, numbers }: Answer) {
+    fn take_answer(&mut self, Answer { ask, numbers, receipt }: Answer) {
         let Some(Asked { ticket, counts_version, live_version }) = self.asks.try_remove(ask.token) else { return };
         match ask.question {
-            Question::Claim(claim) => self.take_counts(&ticket, claim, numbers, counts_version),
+            Question::Claim(claim) => self.take_counts(&ticket, claim, numbers, counts_version, receipt),
             lookup => {
                 let Some(mut request) = ticket.request.take() else { return };
                 match numbers {
@@ -420,18 +420,27 @@ impl Bidder {
         }
     }
 
-    fn take_counts(&mut self, ticket: &Rc<Ticket>, claim: Claim, counts: Result<Counts, Cause>, version: Version) {
+    fn take_counts(
+        &mut self,
+        ticket: &Rc<Ticket>,
+        claim: Claim,
+        counts: Result<Counts, Cause>,
+        version: Version,
+        receipt: Receipt,
+    ) {
         let device = claim.device;
         match (ticket.request.take(), counts) {
             (Some(mut request), counts) => {
                 request.counting = Counting::Done;
                 match counts {
-                    Ok(before) => request.grant = self.caps.settle(&mut request.decision, claim, &before, version),
+                    Ok(before) => {
+                        request.grant = self.caps.settle(&mut request.decision, claim, &before, version, Some(receipt));
+                    }
                     Err(cause) => self.fall_back(&mut request, cause),
                 }
                 self.proceed(ticket, request);
             }
-            (None, Ok(before)) => self.caps.settle_late(claim, &before, version, ticket.fallback_keys.take()),
+            (None, Ok(before)) => self.caps.settle_late(claim, &before, version, receipt, ticket.fallback_keys.take()),
             (None, Err(_)) => {}
         }
 

@@ -6,7 +6,7 @@ use super::Shared;
 use crate::{
     decide::{ChannelPlan, Claim, Count, Decision, Query, Span, Windows},
     hot::Lfu,
-    store::redis::Unwoken,
+    store::redis::{Receipt, Unwoken},
 };
 
 /// Counts that were raised for a reply, to be lowered again if it is never sent.
@@ -17,14 +17,19 @@ pub struct Grant {
 
 enum Place {
     Node,
-    Redis,
+    Redis(Receipt),
     /// On the node, until a late answer moves some of them to Redis.
     Either(Rc<FallbackKeys>),
 }
 
 /// The counts that a fallback bid holds on the node. Redis's late answer and a refund each take theirs out, so they
 /// may come in either order.
-pub struct FallbackKeys(Cell<Vec<u64>>);
+pub struct FallbackKeys {
+    /// As the fallback claimed them, which is later than Redis was asked, so a gap ends at another time.
+    on_the_node: Cell<Vec<Count>>,
+    /// Set by the late answer, for the counts that it moves to Redis.
+    receipt: Cell<Option<Receipt>>,
+}
 
 impl Grant {
     fn new(claim: Claim, before: &[u32], place: Place) -> Option<Box<Self>> {
@@ -35,8 +40,7 @@ impl Grant {
     /// For a request that has passed its deadline, and whose claim Redis may yet answer.
     pub fn expect_late_answer(&mut self) -> Option<Rc<FallbackKeys>> {
         let Place::Node = self.place else { return None };
-        let keys = Vec::from_iter(self.claim.counts.iter().map(|count| count.key(self.claim.device)));
-        let keys = Rc::new(FallbackKeys(keys.into()));
+        let keys = Rc::new(FallbackKeys { on_the_node: self.claim.counts.to_vec().into(), receipt: Cell::new(None) });
         self.place = Place::Either(keys.clone());
         Some(keys)
     }
@@ -45,11 +49,12 @@ impl Grant {
 impl FallbackKeys {
     /// Takes the counts that the bid holds on the node out of the claim, and out of these keys.
     fn take_from(&self, claim: &mut Claim) -> Vec<Count> {
-        let (mut keys, device) = (self.0.take(), claim.device);
-        let held = Vec::from_iter(claim.counts.iter().filter(|count| keys.contains(&count.key(device))).copied());
-        claim.counts.retain(|count| !keys.contains(&count.key(device)));
-        keys.retain(|&key| !held.iter().any(|count| count.key(device) == key));
-        self.0.set(keys);
+        let device = claim.device;
+        let is_in = |counts: &[Count], count: &Count| counts.iter().any(|other| other.key(device) == count.key(device));
+        let (held, rest): (Vec<_>, Vec<_>) =
+            self.on_the_node.take().into_iter().partition(|count| is_in(&claim.counts, count));
+        claim.counts.retain(|count| !is_in(&held, count));
+        self.on_the_node.set(rest);
         held
     }
 }
@@ -108,17 +113,18 @@ impl Caps {
         Some(claim)
     }
 
-    /// Applies the store's answer.
+    /// Applies the store's answer. Only Redis's has a receipt.
     pub fn settle(
         &mut self,
         decision: &mut Decision,
         claim: Claim,
         before: &[u32],
         version: Version,
+        receipt: Option<Receipt>,
     ) -> Option<Box<Grant>> {
         decision.settle(&claim, before, &self.windows);
         self.learn(&claim, before, version);
-        Grant::new(claim, before, if self.shared.store.redis().is_some() { Place::Redis } else { Place::Node })
+        Grant::new(claim, before, receipt.map_or(Place::Node, Place::Redis))
     }
 
     fn learn(&mut self, claim: &Claim, before: &[u32], version: Version) {
@@ -144,24 +150,35 @@ impl Caps {
     }
 
     /// Deals with an answer from Redis whose request has already taken its fallback.
-    pub fn settle_late(&mut self, claim: Claim, before: &[u32], version: Version, fallback: Option<Rc<FallbackKeys>>) {
+    pub fn settle_late(
+        &mut self,
+        claim: Claim,
+        before: &[u32],
+        version: Version,
+        receipt: Receipt,
+        fallback: Option<Rc<FallbackKeys>>,
+    ) {
         if !claim.additions(before).contains(&true) {
             return self.learn(&claim, before, version);
         }
         let mut unused = claim.into_grant(before);
         // Where the fallback did bid, the count in Redis is right, and every node can see it there.
-        let used = fallback.map(|keys| keys.take_from(&mut unused)).unwrap_or_default();
-        self.take_back_on_the_node(unused.device, &used);
-        self.take_back_in_redis(unused);
+        if let Some(keys) = fallback {
+            keys.receipt.set(Some(receipt));
+            self.take_back_on_the_node(unused.device, &keys.take_from(&mut unused));
+        }
+        self.take_back_in_redis(unused, receipt);
     }
 
     pub fn refund(&mut self, Grant { mut claim, place }: Grant) {
         match place {
             Place::Node => self.take_back_on_the_node(claim.device, &claim.counts),
-            Place::Redis => self.take_back_in_redis(claim),
+            Place::Redis(receipt) => self.take_back_in_redis(claim, receipt),
             Place::Either(keys) => {
                 self.take_back_on_the_node(claim.device, &keys.take_from(&mut claim));
-                self.take_back_in_redis(claim);
+                if let Some(receipt) = keys.receipt.get() {
+                    self.take_back_in_redis(claim, receipt);
+                }
             }
         }
     }
@@ -172,9 +189,9 @@ impl Caps {
         self.shared.store.count_versions.raise(device);
     }
 
-    fn take_back_in_redis(&mut self, claim: Claim) {
+    fn take_back_in_redis(&mut self, claim: Claim, receipt: Receipt) {
         if let Some(redis) = self.shared.store.redis().filter(|_| !claim.counts.is_empty()) {
-            redis.refund(claim, &mut self.unwoken);
+            redis.refund(claim, receipt, &mut self.unwoken);
         }
     }
 }

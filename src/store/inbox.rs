@@ -8,13 +8,15 @@ use std::{
 
 use crossbeam_queue::ArrayQueue;
 
-use super::{Ask, Cause};
+use super::{Ask, Cause, redis::Receipt};
 use crate::{decide::Counts, limits};
 
 pub struct Answer {
     pub ask: Box<Ask>,
     /// A claim's counts, or 1 or 0 for each audience of a lookup.
     pub numbers: Result<Counts, Cause>,
+    /// What a refund of the claim must be sent with.
+    pub receipt: Receipt,
 }
 
 pub struct Inbox {

@@ -74,11 +74,17 @@ impl LocalCounts {
         if self.used.load(Relaxed) { value(&self.table.shard_of(device), device, count) } else { 0 }
     }
 
+    /// Undoes a claim of these counts. A gap that ends at another time than the claim's was started since, and stays.
     pub fn take_back(&self, device: u64, counts: &[Count]) {
         let mut shard = self.table.shard_of(device);
         for count in counts {
-            if let Some(entry) = shard.get(count.key(device)) {
-                shard.set(Entry { value: count.window().map_or(0, |_| entry.value - 1), ..entry });
+            let Some(entry) = shard.get(count.key(device)) else { continue };
+            match count.span {
+                Span::Window(..) => shard.set(Entry { value: entry.value - 1, ..entry }),
+                Span::Gap { now_ms, length_ms } if entry.expiry_ms() == now_ms + i64::from(length_ms) => {
+                    shard.set(Entry { value: 0, ..entry });
+                }
+                Span::Gap { .. } => {}
             }
         }
     }
@@ -144,6 +150,20 @@ mod tests {
         assert_eq!([60_250, 60_249, 63_000, 65_249, 65_250, 65_251].map(left_ms), [0, 5001, 2250, 1, 0, 4999]);
         table.take_back(1, &at(65_250).counts);
         assert_eq!([65_300, 65_301, 10_000].map(left_ms), [0, 4999, 0]);
+    }
+
+    #[test]
+    fn a_late_refund_leaves_a_later_gap_and_a_later_window_alone() {
+        let table = LocalCounts::new(10, false);
+        let gap_at = |now_ms| {
+            let span = Span::Gap { now_ms, length_ms: 1000 };
+            Claim::of_all(1, smallvec![Count { tenant: "t", id: 1, span, limit: 1, is_only_checked: false }])
+        };
+        for (first, second, left) in [(gap_at(60_000), gap_at(61_100), 1000), (claim(1, 3600), claim(1, 7200), 1)] {
+            assert_eq!([&first, &second].map(|claim| table.claim(claim).unwrap()[0]), [0, 0]);
+            table.take_back(first.device, &first.counts);
+            assert_eq!(table.peek(&second), Some(smallvec![left]));
+        }
     }
 
     #[test]

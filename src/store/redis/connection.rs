@@ -3,7 +3,7 @@
 //! A general client would have to be kept from both, since a resent command counts twice, and it costs more for
 //! each command than all the rest of a request does.
 
-use std::{fmt, net::IpAddr, path::Path, sync::Arc, time::Duration};
+use std::{fmt, io, net::IpAddr, path::Path, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use percent_encoding::percent_decode_str;
@@ -22,14 +22,16 @@ use tokio_rustls::{
     },
 };
 
-use super::wire::{Pipeline, Value, Words};
+use super::{
+    error::{Code, Error, Refusal},
+    wire::{Pipeline, Value, Words},
+};
 use crate::{config::RedisSettings, limits};
 
 const KEEPALIVE_TIME: Duration = Duration::from_secs(15);
 const READ_BYTES: usize = 16 << 10;
 
-/// Redis's refusal, which starts with its code, or what went wrong with the connection.
-pub type Error = String;
+pub type Reply = Result<Value, Refusal>;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Address {
@@ -38,9 +40,14 @@ pub struct Address {
 }
 
 impl Address {
-    /// Another node, as this one names it. A node that does not know its own address gives no host.
-    pub fn peer(&self, host: &str, port: u16) -> Self {
-        Self { host: if matches!(host, "" | "?") { self.host.clone() } else { host.into() }, port }
+    /// Another node, as this one names it. An empty host stands for this one's. `?` stands for a host that is unknown,
+    /// and may be any, so it gives no address.
+    pub fn peer(&self, host: &str, port: u16) -> Option<Self> {
+        match host {
+            "?" => None,
+            "" => Some(Self { host: self.host.clone(), port }),
+            _ => Some(Self { host: host.into(), port }),
+        }
     }
 }
 
@@ -79,24 +86,25 @@ impl Dialer {
 
     pub async fn connect(&self, address: &Address) -> Result<Connection, Error> {
         let connection = tokio::time::timeout(limits::CONNECT_TIME, self.log_in(address)).await;
-        connection.unwrap_or_else(|_| Err("no answer to a new connection".into()))
+        connection.unwrap_or(Err(Error::NoAnswer("a new connection")))
     }
 
     async fn log_in(&self, address: &Address) -> Result<Connection, Error> {
-        let stream = self.open(address).await.map_err(|error| error.to_string())?;
+        let stream = self.open(address).await?;
         let (mut connection, mut replies) = (Connection { stream, received: Vec::new() }, Vec::new());
         // A server that turns us away may close straight after it has said why.
         let exchanged = connection.exchange(&self.login, &mut replies).await;
-        // A user who may not PING has still logged in.
-        replies.pop_if(|reply| exchanged.is_ok() && is_forbidden(reply));
-        match replies.iter().find_map(|reply| if let Value::Error(refusal) = reply { Some(refusal) } else { None }) {
-            // Redis repeats the arguments of a command that it does not know, and those of AUTH are the password.
-            Some(refusal) => Err(refusal.split(", with args beginning with").next().unwrap_or_default().into()),
+        // The login has worked even if the user may not PING, or the server cannot save and so refuses PING as it does
+        // writes. Such a server still answers reads.
+        let is_harmless = |refusal: &Refusal| matches!(refusal.code, Code::NoPerm | Code::Misconf);
+        replies.pop_if(|reply| exchanged.is_ok() && reply.as_ref().is_err_and(is_harmless));
+        match replies.into_iter().find_map(Result::err) {
+            Some(refusal) => Err(refusal.into()),
             None => exchanged.map(|()| connection),
         }
     }
 
-    async fn open(&self, address: &Address) -> anyhow::Result<Box<dyn Stream>> {
+    async fn open(&self, address: &Address) -> io::Result<Box<dyn Stream>> {
         let stream = TcpStream::connect((address.host.as_str(), address.port)).await?;
         stream.set_nodelay(true)?;
         SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE_TIME))?;
@@ -104,12 +112,9 @@ impl Dialer {
         // Clusters announce IP addresses, while their certificates are for the name that the operator was given.
         let is_ip = |address: &Address| address.host.parse::<IpAddr>().is_ok();
         let named = if is_ip(address) && !is_ip(&self.seeds[0]) { &self.seeds[0] } else { address };
-        Ok(Box::new(tls.connect(ServerName::try_from(named.host.clone())?, stream).await?))
+        let name = ServerName::try_from(named.host.clone()).map_err(io::Error::other)?;
+        Ok(Box::new(tls.connect(name, stream).await?))
     }
-}
-
-fn is_forbidden(reply: &Value) -> bool {
-    matches!(reply, Value::Error(refusal) if refusal.starts_with("NOPERM"))
 }
 
 fn tls(ca_file: Option<&Path>) -> anyhow::Result<TlsConnector> {
@@ -139,17 +144,19 @@ pub struct Connection {
 impl Connection {
     /// Fills the empty `replies`, one for each command. After an error, or if this is given up half-way, those
     /// without a reply may or may not have run, and the connection is of no more use.
-    pub async fn exchange(&mut self, pipeline: &Pipeline, replies: &mut Vec<Value>) -> Result<(), Error> {
-        self.stream.write_all(pipeline.bytes()).await.map_err(|error| error.to_string())?;
-        self.stream.flush().await.map_err(|error| error.to_string())?;
+    pub async fn exchange(&mut self, pipeline: &Pipeline, replies: &mut Vec<Reply>) -> Result<(), Error> {
+        self.stream.write_all(pipeline.bytes()).await?;
+        self.stream.flush().await?;
         while replies.len() < pipeline.commands() {
             self.read().await?;
             let mut used = 0;
             while replies.len() < pipeline.commands()
-                && let Some((reply, length)) =
-                    decode(&self.received[used..]).map_err(|_| "the answer is not Redis's")?
+                && let Some((reply, length)) = decode(&self.received[used..]).map_err(|_| Error::NotRedis)?
             {
-                replies.push(reply);
+                replies.push(match reply {
+                    Value::Error(text) => Err(Refusal::parse(&text)),
+                    value => Ok(value),
+                });
                 used += length;
             }
             self.received.drain(..used);
@@ -166,10 +173,7 @@ impl Connection {
         let (mut pipeline, mut replies) = (Pipeline::default(), Vec::new());
         pipeline.push(words, &Words::default());
         self.exchange(&pipeline, &mut replies).await?;
-        match replies.remove(0) {
-            Value::Error(refusal) => Err(refusal),
-            reply => Ok(reply),
-        }
+        Ok(replies.remove(0)?)
     }
 
     /// Waits until an idle connection is lost, and says why. It can be given up at any point.
@@ -180,20 +184,16 @@ impl Connection {
     /// Bytes that no command asked for would be taken for the next one's reply.
     fn unasked(&self) -> Error {
         match decode(&self.received) {
-            Ok(Some((Value::Error(refusal), _))) => refusal,
-            _ => "the server sent more than it was asked for".into(),
+            Ok(Some((Value::Error(text), _))) => Refusal::parse(&text).into(),
+            _ => Error::Unasked,
         }
     }
 
     async fn read(&mut self) -> Result<(), Error> {
         if self.received.len() >= limits::REDIS_REPLY_BYTES {
-            return Err(format!("a reply has more than {} bytes", limits::REDIS_REPLY_BYTES));
+            return Err(Error::ReplyTooLarge);
         }
         self.received.reserve(READ_BYTES);
-        match self.stream.read_buf(&mut self.received).await {
-            Ok(0) => Err("the server closed the connection".into()),
-            Ok(_) => Ok(()),
-            Err(error) => Err(error.to_string()),
-        }
+        if self.stream.read_buf(&mut self.received).await? == 0 { Err(Error::Closed) } else { Ok(()) }
     }
 }

@@ -1,99 +1,117 @@
 -- Reads one device's counts and changes them, in one atomic step. docs/formats.md describes the buckets.
--- KEYS: the size key of each window that the caller has not had confirmed; then the device's bucket for each
--- tenant and window, and its key for each repeat gap.
--- ARGV: the device's field; the change (1, 0 to only read, -1 to refund); the plan; each count's field.
--- The plan holds the number of size keys, and for each the size assumed and a time to live; then, for each bucket,
--- its time to live, its number of counts and their limits, or for a gap its length in ms and 0; then, for each
--- strategy, its number of counts, its group and room if it needs a seat, and its counts' numbers.
--- Returns the counts as they were, a gap's being the ms left of it; or, if an assumed size was wrong, -1 and the sizes.
-local device, change, plan = ARGV[1], tonumber(ARGV[2]), ARGV[3]
+-- KEYS: the device's bucket for each tenant and window, and its key for each repeat gap; then each window's size key.
+-- ARGV: the device's field; the plan; each count's field.
+-- The plan starts with the mode and the number of size keys, a byte each. All its other numbers have 4 bytes. For each
+-- size key: the size assumed, and a time to live. For each bucket: its time to live, its number of counts and their
+-- limits; or for a gap: its length in ms, 0, and the claim's token. For each strategy: its number of counts, its group
+-- and room if it needs a seat, and its counts' numbers.
+-- Returns the counts as they were, a gap's being the ms left of it. They come as an array, or as text with one
+-- character for each. If an assumed size was wrong, it changes no count and returns -1 and the sizes.
+--
+-- A bucket that holds the device is the right one. Otherwise the caller may have chosen it by a size that Redis has
+-- lost since, so the sizes are checked, and stored if they are missing.
+local REFUND, READ, SIMPLE_CLAIM = 0, 1, 3 -- the mode of any other claim is 2
 local ZERO, FULL = 48, 207 -- a count is one byte, from '0' up; what passes FULL goes in a field of its own
 local ONLY_CHECKED = 2147483648 -- added to the limit of a count that is checked and not raised
 local SEATED = 2147483648 -- added to the number of counts of a strategy that needs a seat
+local KEYS, ARGV, call, decode, byte = KEYS, ARGV, redis.call, struct.unpack, string.byte
+local device, plan = ARGV[1], ARGV[2]
+local mode, windows = byte(plan, 1, 2)
 
--- The usual claim has one bucket, in a confirmed window, and one strategy. This settles it for a quarter less CPU,
--- unless a cap has no place in the bucket yet, or a count is FULL or only checked. No plan with a gap or a seat has
--- this length.
-if change == 1 and #KEYS == 1 and #plan == 8 * #ARGV - 8 then
-  local row = redis.call('HMGET', KEYS[1], device, unpack(ARGV, 4))
-  local counts, packed, allowed = {}, row[1] or '', true
-  for i = 1, #row - 1 do
-    local place = tonumber(row[i + 1])
-    local byte = place and (string.byte(packed, -place) or ZERO)
-    local limit = struct.unpack('>I4', plan, 9 + 4 * i)
-    if not byte or byte == ZERO + FULL or limit >= ONLY_CHECKED then
+-- The usual claim has one bucket and one strategy, with no seat. This settles it for much less CPU, unless the size
+-- is not as assumed, a cap needs a place in the bucket, or a count is FULL.
+if mode == SIMPLE_CLAIM then
+  local row = call('HMGET', KEYS[1], device, unpack(ARGV, 3))
+  local old = row[1] or ''
+  local packed, counts, allowed = old, '', true
+  if not row[1] and (call('GET', KEYS[2]) or 0) + 0 ~= decode('>I4', plan, 3) then
+    counts = nil
+  end
+  for i = 2, counts and #row or 0 do
+    local place = row[i] == '1' and 1 or row[i] and row[i] + 0
+    local digit = place and row[1] and byte(old, -place) or ZERO
+    local limit = decode('>I4', plan, 11 + 4 * i)
+    if digit == ZERO + FULL or not place and limit < ONLY_CHECKED then
       counts = nil
       break
     end
-    counts[i] = byte - ZERO
-    allowed = allowed and byte - ZERO < limit
-    local before = #packed - place
-    if place == 1 and before <= 0 then
-      packed = string.char(byte + 1)
-    elseif before < 0 then
-      packed = '1' .. string.rep('0', -before - 1) .. packed
-    else
-      packed = string.sub(packed, 1, before) .. string.char(byte + 1) .. string.sub(packed, before + 2)
+    counts = counts .. string.char(digit)
+    allowed = allowed and digit - ZERO < limit % ONLY_CHECKED
+    if allowed and limit < ONLY_CHECKED then
+      local before = #packed - place
+      if place == 1 and before <= 0 then
+        packed = string.char(digit + 1)
+      elseif before < 0 then
+        packed = '1' .. string.rep('0', -before - 1) .. packed
+      else
+        packed = string.sub(packed, 1, before) .. string.char(digit + 1) .. string.sub(packed, before + 2)
+      end
     end
   end
   if counts then
-    if allowed then
-      redis.call('HSET', KEYS[1], device, packed)
+    if allowed and packed ~= old then
+      call('HSET', KEYS[1], device, packed)
     end
     return counts
   end
 end
 
 local counts, limits, buckets = {}, {}, {}
-local total, windows, at = 0, struct.unpack('>I4', plan)
+local total, at, last_bucket = 0, 3 + 8 * windows, #KEYS - windows
+local check_sizes = last_bucket == 0
 
-if windows > 0 then
+for k = 1, last_bucket do
+  local ttl, size
+  ttl, size, at = decode('>I4I4', plan, at)
+  if size == 0 then
+    local token
+    token, at = decode('>I4', plan, at)
+    buckets[k] = { {}, total, size, ttl, token }
+    total = total + 1
+    local left = call('PTTL', KEYS[k])
+    -- More than its length is left if the gap has since been shortened.
+    counts[total], limits[total] = left > 0 and left <= ttl and left or 0, 1
+  else
+    local row = call('HMGET', KEYS[k], device, unpack(ARGV, total + 3, total + size + 2))
+    local packed = row[1] or ''
+    buckets[k] = { row, total, size, ttl }
+    check_sizes = check_sizes or not row[1]
+    for i = 1, size do
+      total = total + 1
+      local place = row[i + 1]
+      local count = (place and byte(packed, -place) or ZERO) - ZERO
+      if count == FULL then
+        count = count + (call('HGET', KEYS[k], device .. ARGV[total + 2]) or 0)
+      end
+      counts[total] = count
+      limits[total], at = decode('>I4', plan, at)
+    end
+  end
+end
+
+if check_sizes then
   local sizes, wrong = { -1 }, false
-  for k = 1, windows do
-    local assumed, ttl
-    assumed, ttl, at = struct.unpack('>I4I4', plan, at)
-    local size = tonumber(redis.call('GET', KEYS[k]))
+  for w = 1, windows do
+    local assumed, ttl = decode('>I4I4', plan, 8 * w - 5)
+    local size = call('GET', KEYS[last_bucket + w])
     if not size then
       size = assumed
-      redis.call('SET', KEYS[k], size, 'EX', ttl)
+      call('SET', KEYS[last_bucket + w], size, 'EX', ttl)
     end
-    sizes[k + 1] = size
-    wrong = wrong or size ~= assumed
+    sizes[w + 1] = size + 0
+    wrong = wrong or sizes[w + 1] ~= assumed
   end
   if wrong then
     return sizes
   end
 end
-
-for k = windows + 1, #KEYS do
-  local ttl, size
-  ttl, size, at = struct.unpack('>I4I4', plan, at)
-  local row = size > 0 and redis.call('HMGET', KEYS[k], device, unpack(ARGV, total + 4, total + size + 3)) or {}
-  local packed = row[1] or ''
-  buckets[k - windows] = { row, total, size, ttl }
-  if size == 0 then
-    total = total + 1
-    local left = redis.call('PTTL', KEYS[k])
-    -- More than its length is left if the gap has since been shortened.
-    counts[total], limits[total] = left <= ttl and math.max(left, 0) or 0, 1
-  end
-  for i = 1, size do
-    total = total + 1
-    local place = row[i + 1]
-    local count = (place and string.byte(packed, -place) or ZERO) - ZERO
-    if count == FULL then
-      count = count + (redis.call('HGET', KEYS[k], device .. ARGV[total + 3]) or 0)
-    end
-    counts[total] = count
-    limits[total], at = struct.unpack('>I4', plan, at)
-  end
-end
-if change == 0 then
+if mode == READ then
   return counts
 end
 
-local changed = {}
-if change < 0 then
+local change, changed = 1, {}
+if mode == REFUND then
+  change = -1
   for n = 1, total do
     changed[n] = counts[n] > 0
   end
@@ -101,17 +119,17 @@ end
 local last_group, seated
 while at <= #plan do
   local size, n, group, room
-  size, at = struct.unpack('>I4', plan, at)
+  size, at = decode('>I4', plan, at)
   if size >= SEATED then
     size = size - SEATED
-    group, room, at = struct.unpack('>I4I4', plan, at)
+    group, room, at = decode('>I4I4', plan, at)
     if group ~= last_group then
       last_group, seated = group, 0
     end
   end
   local first, allowed = at, true
   for _ = 1, size do
-    n, at = struct.unpack('>I4', plan, at)
+    n, at = decode('>I4', plan, at)
     allowed = allowed and counts[n] < limits[n] % ONLY_CHECKED
   end
   if allowed and room then
@@ -119,20 +137,21 @@ while at <= #plan do
     seated = seated + (allowed and 1 or 0)
   end
   while allowed and first < at do
-    n, first = struct.unpack('>I4', plan, first)
+    n, first = decode('>I4', plan, first)
     changed[n] = limits[n] < ONLY_CHECKED
   end
 end
 
-for k = windows + 1, #KEYS do
-  local row, offset, size, ttl = unpack(buckets[k - windows])
+for k = 1, last_bucket do
+  local bucket = buckets[k]
+  local row, offset, size, ttl = bucket[1], bucket[2], bucket[3], bucket[4]
   local old = row[1] or ''
   local packed = old
   if size == 0 and changed[offset + 1] then
     if change > 0 then
-      redis.call('SET', KEYS[k], 1, 'PX', ttl)
-    else
-      redis.call('DEL', KEYS[k])
+      call('SET', KEYS[k], bucket[5], 'PX', ttl)
+    elseif tonumber(call('GET', KEYS[k])) == bucket[5] then
+      call('DEL', KEYS[k]) -- with any other token, it is a gap that another claim has started since
     end
   end
   for i = 1, size do
@@ -140,15 +159,15 @@ for k = windows + 1, #KEYS do
     if changed[n] then
       local place = tonumber(row[i + 1])
       if not place then
-        place = redis.call('HINCRBY', KEYS[k], '#', 1)
-        redis.call('HSET', KEYS[k], ARGV[n + 3], place)
+        place = call('HINCRBY', KEYS[k], '#', 1)
+        call('HSET', KEYS[k], ARGV[n + 2], place)
         if place == 1 then
-          redis.call('EXPIRE', KEYS[k], ttl)
+          call('EXPIRE', KEYS[k], ttl)
         end
       end
       local count = counts[n] + change
       if count > FULL or counts[n] > FULL then
-        redis.call('HINCRBY', KEYS[k], device .. ARGV[n + 3], change)
+        call('HINCRBY', KEYS[k], device .. ARGV[n + 2], change)
       elseif place > #packed then
         packed = string.char(ZERO + count) .. string.rep('0', place - #packed - 1) .. packed
       else
@@ -158,7 +177,7 @@ for k = windows + 1, #KEYS do
     end
   end
   if packed ~= old then
-    redis.call('HSET', KEYS[k], device, packed)
+    call('HSET', KEYS[k], device, packed)
   end
 end
 return counts

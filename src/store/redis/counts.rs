@@ -3,16 +3,21 @@
 //! A device's fingerprint picks a partition, which holds all its keys, and a bucket within it. Each partition
 //! records its own number of buckets for a window, so no shard needs another to be up. Each bucket records where
 //! its caps' counts stand, so policies can change freely.
+//!
+//! A node never relies on the numbers of buckets that it remembers, since Redis may have lost them and another node
+//! stored others. Every claim states what it assumed, and the script checks that unless it finds the device.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use smallvec::SmallVec;
 
 use super::{
     call::{self, COUNT, Call, PARTITIONS, field, partition},
-    wire::{Word, Words},
+    wire::{self, Value, Word, Words},
 };
 use crate::{
     config::{Period, RedisSettings},
-    decide::{Claim, Count, Span, Window},
+    decide::{Claim, Count, Counts, Span, Window},
     device::mix,
 };
 
@@ -29,24 +34,89 @@ const GAP_FORMAT: &str = "g1";
 const GRACE_S: i64 = 300;
 const JITTER_S: u64 = 600;
 
-/// The number of buckets in the hour, day and week of one claim, where Redis has confirmed it.
-pub type Buckets = [Option<u32>; 3];
+/// The number of buckets in the hour, day and week of one claim.
+pub type Sizes = [u32; 3];
+
+/// How a claim was made, so that its refund takes back only what the claim itself added.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Receipt {
+    pub(super) sizes: Sizes,
+    /// The random value of each repeat gap that the claim started.
+    pub(super) gap_token: u32,
+    /// The epoch of the device's partition when the claim was sent.
+    pub(super) epoch: u32,
+}
+
+/// What the script is to do. It knows these by their numbers.
+#[derive(Clone, Copy)]
+enum Mode {
+    Refund = 0,
+    Read = 1,
+    Claim = 2,
+    /// A claim with one bucket, its size key, and one strategy that has all the counts and no seat.
+    SimpleClaim = 3,
+}
 
 pub struct Layout {
     pub prefix: String,
-    pub proposed_buckets: u32,
+    proposed_size: u32,
+    /// For each partition and period, the last size that Redis corrected, in the low half, and its window's start.
+    corrected_sizes: Vec<[AtomicU64; 3]>,
 }
 
-/// The claim's windows whose number of buckets is not confirmed.
-pub fn unconfirmed(claim: &Claim, buckets: &Buckets) -> SmallVec<[(Period, Window); 3]> {
+/// The claim's windows, at most one for each period.
+pub fn windows(claim: &Claim) -> SmallVec<[(Period, Window); 3]> {
     let first_of = |period| claim.counts.iter().filter_map(Count::window).find(|&(per, _)| per as usize == period);
-    (0..3).filter(|&period| buckets[period].is_none()).filter_map(first_of).collect()
+    (0..3).filter_map(first_of).collect()
+}
+
+/// The claim's counts, in groups that share a key.
+pub fn by_key(claim: &Claim) -> impl Iterator<Item = &[Count]> {
+    claim.counts.chunk_by(|a, b| a.span == b.span && a.window().is_some() && a.tenant == b.tenant)
+}
+
+/// Reads the script's reply to a claim that had this many counts.
+pub fn parse_counts(reply: &Value, expected: usize) -> Option<Counts> {
+    let counts: Counts = match reply {
+        Value::BulkString(digits) => digits.iter().map(|digit| digit.checked_sub(b'0').map(u32::from)).collect(),
+        Value::Array(values) => values.iter().map(wire::number).collect(),
+        _ => None::<Counts>,
+    }?;
+    (counts.len() == expected).then_some(counts)
 }
 
 impl Layout {
     pub fn new(settings: &RedisSettings) -> Self {
-        let proposed_buckets = settings.expected_devices.div_ceil(PARTITIONS as u64 * DEVICES_PER_BUCKET) as u32;
-        Self { prefix: settings.prefix.clone(), proposed_buckets }
+        Self {
+            prefix: settings.prefix.clone(),
+            proposed_size: settings.expected_devices.div_ceil(PARTITIONS as u64 * DEVICES_PER_BUCKET) as u32,
+            corrected_sizes: (0..PARTITIONS).map(|_| Default::default()).collect(),
+        }
+    }
+
+    /// The sizes to assume for a claim. If Redis has lost one, the claim stores it again, so that the nodes that still
+    /// use it stay right.
+    pub fn likely_sizes(&self, claim: &Claim) -> Sizes {
+        let mut sizes = [self.proposed_size; 3];
+        for (per, window) in claim.counts.iter().filter_map(Count::window) {
+            let corrected = self.corrected_sizes[partition(claim.device)][per as usize].load(Relaxed);
+            if corrected >> 32 == window.start as u64 {
+                sizes[per as usize] = corrected as u32;
+            }
+        }
+        sizes
+    }
+
+    /// Returns true if the reply says that the sizes assumed for these windows were wrong, and then corrects them.
+    pub fn correct_sizes(&self, device: u64, windows: &[(Period, Window)], reply: &Value, sizes: &mut Sizes) -> bool {
+        let [Value::Integer(-1), stored @ ..] = wire::items(reply) else { return false };
+        for (&(per, window), size) in windows.iter().zip(stored) {
+            let Some(size) = wire::number::<u32>(size) else { continue };
+            sizes[per as usize] = size;
+            let corrected = (window.start as u64) << 32 | u64::from(size);
+            self.corrected_sizes[partition(device)][per as usize].store(corrected, Relaxed);
+        }
+        true
     }
 
     fn key(&self, device: u64, (per, window): (Period, Window), rest: std::fmt::Arguments) -> Word {
@@ -54,39 +124,55 @@ impl Layout {
     }
 
     /// A gap has a key to itself, which Redis expires by its own clock.
-    pub fn bucket_key(&self, device: u64, count: &Count, buckets: &Buckets) -> Word {
+    pub fn bucket_key(&self, device: u64, count: &Count, sizes: &Sizes) -> Word {
         let Some((per, window)) = count.window() else {
             let name = format_args!("{}:{:016x}", count.tenant, mix(device ^ count.id));
             return call::key(&self.prefix, GAP_FORMAT, partition(device), name);
         };
-        let buckets = buckets[per as usize].unwrap_or(self.proposed_buckets);
         // Mixed again, so that sharing a bucket says nothing about the bits that tell devices in it apart.
-        let bucket = ((mix(device) >> 32) * u64::from(buckets)) >> 32;
+        let bucket = ((mix(device) >> 32) * u64::from(sizes[per as usize])) >> 32;
         self.key(device, (per, window), format_args!(":{}:{bucket}", count.tenant))
     }
 
-    /// Checks and counts a claim or, for a refund, takes one off each of its counts. A window that is not
-    /// confirmed is assumed to have our own number of buckets, and the script checks that first.
-    pub fn call(&self, claim: &Claim, is_refund: bool, buckets: &Buckets, now: i64) -> Call {
-        let by_bucket =
-            || claim.counts.chunk_by(|a, b| a.span == b.span && a.window().is_some() && a.tenant == b.tenant);
-        let windows = unconfirmed(claim, buckets);
-        let (mut words, mut plan) = (Words::default(), Word::new());
-        words.push_number(windows.len() + by_bucket().count());
+    /// Checks and counts a claim. The script checks the receipt's sizes for the given windows, and trusts the others.
+    /// For a claim with no counts, that check is all it does.
+    pub fn claim(&self, claim: &Claim, windows: &[(Period, Window)], receipt: &Receipt, now: i64) -> Call {
+        let has_all_counts = |counts: &[u32]| (0..claim.counts.len() as u32).all(|index| counts.contains(&index));
+        let is_simple = windows.len() == 1
+            && by_key(claim).count() == 1
+            && claim.strategies.first().is_some_and(|first| {
+                first.seat.is_none() && has_all_counts(&first.counts) && claim.strategies.iter().all(|it| it == first)
+            });
+        let mode = match (claim.read_only, is_simple) {
+            (true, _) => Mode::Read,
+            (false, true) => Mode::SimpleClaim,
+            (false, false) => Mode::Claim,
+        };
+        self.call(mode, claim, windows, receipt, now)
+    }
+
+    /// Takes one off each of the grant's counts, and ends the gaps that it started. It creates no key.
+    pub fn refund(&self, grant: &Claim, receipt: &Receipt, now: i64) -> Call {
+        self.call(Mode::Refund, grant, &[], receipt, now)
+    }
+
+    fn call(&self, mode: Mode, claim: &Claim, windows: &[(Period, Window)], receipt: &Receipt, now: i64) -> Call {
+        let mut plan = Word::from_slice(&[mode as u8, windows.len() as u8]);
         let mut put = |number: u32| plan.extend_from_slice(&number.to_be_bytes());
-        put(windows.len() as u32);
-        for (per, window) in windows {
-            words.push(self.key(claim.device, (per, window), format_args!("")));
-            put(self.proposed_buckets);
+        for &(per, window) in windows {
+            put(receipt.sizes[per as usize]);
             put(time_to_live_s(window, now, JITTER_S));
         }
-        for counts in by_bucket() {
-            words.push(self.bucket_key(claim.device, &counts[0], buckets));
+        let mut words = Words::default();
+        words.push_number(by_key(claim).count() + windows.len());
+        for counts in by_key(claim) {
+            words.push(self.bucket_key(claim.device, &counts[0], &receipt.sizes));
             match counts[0].span {
                 Span::Window(_, window) => put(time_to_live_s(window, now, claim.device % JITTER_S)),
                 Span::Gap { length_ms, .. } => {
                     put(length_ms);
                     put(0);
+                    put(receipt.gap_token);
                     continue;
                 }
             }
@@ -95,16 +181,15 @@ impl Layout {
                 put(count.limit.min(ONLY_CHECKED - 1) | if count.is_only_checked { ONLY_CHECKED } else { 0 })
             });
         }
+        words.extend(windows.iter().map(|&window| self.key(claim.device, window, format_args!(""))));
         // Strategies with the same caps stand or fall together, unless each takes a seat.
         for strategy in claim.strategies.chunk_by(|a, b| a == b && a.seat.is_none()).map(|alike| &alike[0]) {
             put(strategy.counts.len() as u32 | strategy.seat.map_or(0, |_| SEATED));
             strategy.seat.iter().flat_map(|seat| [seat.group, seat.room]).for_each(&mut put);
             strategy.counts.iter().for_each(|place| put(place + 1));
         }
-        let change = if is_refund { -1 } else { i64::from(!claim.read_only) };
         // A device's field and a count's differ in length, so they cannot be taken for each other.
         words.push(field(claim.device, 5));
-        words.push_number(change);
         words.push(plan);
         words.extend(claim.counts.iter().map(|count| field(count.id, 6)));
         Call::Script(&COUNT, words)

@@ -15,6 +15,7 @@ use tokio::{
 use super::{
     Cluster,
     call::Call,
+    error::Refusal,
     job::{Job, Work},
     live, remote,
     wire::Value,
@@ -35,7 +36,6 @@ pub struct Errand {
 }
 
 pub enum Task {
-    /// Safe to send twice.
     Call(Call),
     Count(Claim),
 }
@@ -44,15 +44,13 @@ pub enum Failure {
     Unsent,
     /// It may have run.
     Unanswered,
-    /// In Redis's words.
-    Refused(String),
+    Refused(Refusal),
 }
 
 impl Failure {
-    /// Whether it is what a shard does for a moment while it restarts or fails over.
-    pub fn passes(&self) -> bool {
-        let Self::Refused(reason) = self else { return true };
-        ["LOADING", "CLUSTERDOWN", "READONLY", "BUSY", "MASTERDOWN"].iter().any(|code| reason.contains(code))
+    /// A read changes nothing, so one that got no answer is as good as unsent.
+    pub(super) fn of_a_read(self) -> Self {
+        if matches!(self, Self::Unanswered) { Self::Unsent } else { self }
     }
 }
 
@@ -102,21 +100,26 @@ impl Cluster {
         self.runtime.block_on(stream::iter(questions).map(in_time).buffered(limits::ERRANDS).collect())
     }
 
+    /// The call must be safe to send twice.
     async fn run_errand(&self, partition: usize, call: Call, patience: Duration) -> Result<Value> {
         let give_up = Instant::now() + patience;
+        let mut last_refusal = None;
         while Instant::now() < give_up {
             // However many writers there are, a request never finds more than this many of their errands ahead of it.
             let place = self.errand_places.acquire().await?;
             match timeout(patience, self.try_errand(partition, Task::Call(call.clone()))).await {
                 Ok(Ok(value)) => return Ok(value),
-                Ok(Err(ref failure @ Failure::Refused(ref reason))) if !failure.passes() => {
-                    bail!("Redis refused: {}", text::one_line(reason))
-                }
-                _ => drop(place),
+                Ok(Err(Failure::Refused(refusal))) if refusal.code.is_transient() => last_refusal = Some(refusal),
+                Ok(Err(Failure::Refused(refusal))) => bail!("Redis refused: {}", text::one_line(&refusal.to_string())),
+                _ => last_refusal = None,
             }
+            drop(place);
             sleep(RETRY_PAUSE).await;
         }
-        bail!("Redis did not answer within {patience:?}{}", self.last_fault.lock())
+        match last_refusal {
+            Some(refusal) => bail!("Redis refused for {patience:?}: {}", text::one_line(&refusal.to_string())),
+            None => bail!("Redis did not answer within {patience:?}{}", self.last_fault.lock()),
+        }
     }
 
     pub(super) async fn try_errand(&self, partition: usize, task: Task) -> Result<Value, Failure> {

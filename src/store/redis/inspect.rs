@@ -8,7 +8,7 @@ use std::{
 use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
 
-use super::{Cluster, connection::Address, wire};
+use super::{Cluster, connection::Address, error::Error, wire};
 use crate::{limits, text};
 
 const POLL_PAUSE: Duration = Duration::from_millis(5);
@@ -28,7 +28,9 @@ impl Cluster {
         self.runtime.block_on(async {
             let inspect = async |address: Address| {
                 let config = timeout(limits::COMMAND_PATIENCE, self.read_config(&address, names)).await;
-                Primary { address: address.to_string(), config: config.unwrap_or_else(|_| Err("no answer".into())) }
+                let config = config.unwrap_or(Err(Error::NoAnswer("CONFIG GET")));
+                let config = config.map_err(|error| text::one_line(&error.to_string()));
+                Primary { address: address.to_string(), config }
             };
             Ok(join_all(self.first_primaries().await?.into_iter().map(inspect)).await)
         })
@@ -52,11 +54,11 @@ impl Cluster {
     }
 
     /// Name by name, because Redis 6.2 takes only one, and `*` would fetch the server's passwords.
-    async fn read_config(&self, address: &Address, names: &[&'static str]) -> Result<Config, String> {
-        let mut connection = self.dialer.connect(address).await.map_err(|error| text::one_line(&error))?;
+    async fn read_config(&self, address: &Address, names: &[&'static str]) -> Result<Config, Error> {
+        let mut connection = self.dialer.connect(address).await?;
         let mut config = Config::new();
         for &name in names {
-            let reply = connection.call(&["CONFIG", "GET", name]).await.map_err(|error| text::one_line(&error))?;
+            let reply = connection.call(&["CONFIG", "GET", name]).await?;
             if let [_, value] = wire::items(&reply) {
                 config.insert(name.into(), text::one_line(wire::text(value).unwrap_or_default()));
             }

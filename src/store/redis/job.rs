@@ -3,12 +3,14 @@
 use std::time::Instant;
 
 use super::{
-    call::{self, Call, PARTITIONS, Script},
-    connection::{Address, Error},
-    counts::{Buckets, Layout, unconfirmed},
+    Cluster,
+    call::{self, Call, Script},
+    connection::{Address, Reply},
+    counts::{Layout, Receipt, parse_counts, windows},
     errand::{Errand, Task},
+    error::{Code, Refusal},
     live, remote,
-    wire::{self, Pipeline, Value, Word, Words},
+    wire::{Pipeline, Value, Word, Words},
 };
 use crate::{
     decide::{Claim, Counts},
@@ -28,7 +30,8 @@ pub struct Job {
     asking: bool,
     /// The next try carries the script itself.
     with_source: bool,
-    buckets: Buckets,
+    /// A claim gets this when it is first sent. A refund has its claim's.
+    pub receipt: Option<Receipt>,
 }
 
 /// What to do with a job after a reply. Only replies that prove that nothing was counted lead to another try.
@@ -36,29 +39,27 @@ pub enum Next {
     Done(Value),
     /// Another node has sized the window differently, and the job now knows how.
     Resized,
-    Retry,
-    RetryLater,
+    /// The server lacks the script, and the next try will carry it.
+    NoScript,
+    /// Its keys are not all on one node, because their slot is moving.
+    TryAgain,
+    /// `to` is `None` if Redis does not know the host of the node that it names.
     Redirect {
-        to: Address,
+        to: Option<Address>,
         for_good: bool,
     },
-    Failed(Error),
+    Failed(Refusal),
     /// The connection was lost first.
     Unanswered,
 }
 
-/// What one connection has learnt. A server may have restarted empty before the next.
+/// What has been sent on one connection. A server may have restarted empty before the next.
+#[derive(Default)]
 pub struct Session {
-    /// For each partition and period, the start of the latest window seen and its number of buckets.
-    buckets: Vec<[Option<(i64, u32)>; 3]>,
     scripts_sent: Vec<&'static Script>,
 }
 
 impl Session {
-    pub fn new() -> Self {
-        Self { buckets: vec![[None; 3]; PARTITIONS], scripts_sent: Vec::new() }
-    }
-
     fn is_first_use(&mut self, script: &'static Script) -> bool {
         let is_first = !self.scripts_sent.iter().any(|sent| std::ptr::eq(*sent, script));
         self.scripts_sent.extend(is_first.then_some(script));
@@ -67,7 +68,7 @@ impl Session {
 }
 
 impl Work {
-    fn claim(&self) -> Option<&Claim> {
+    pub fn claim(&self) -> Option<&Claim> {
         match self {
             Self::Ask(ask) => {
                 if let Question::Claim(claim) = &ask.question {
@@ -95,24 +96,22 @@ impl Question {
     }
 
     pub(super) fn answer(&self, reply: &Value) -> Result<Counts, Cause> {
-        let Value::Array(values) = reply else { return Err(Cause::Error) };
-        match self {
-            Self::Claim(claim) => {
-                numbers(values).filter(|counts| counts.len() == claim.counts.len()).ok_or(Cause::Error)
-            }
-            Self::Live(_) => Ok(live::memberships(values)),
-            Self::Remote(..) => remote::membership(values).ok_or(Cause::AudienceMissing),
+        match (self, reply) {
+            (Self::Claim(claim), _) => parse_counts(reply, claim.counts.len()).ok_or(Cause::Error),
+            (Self::Live(_), Value::Array(values)) => Ok(live::memberships(values)),
+            (Self::Remote(..), Value::Array(values)) => remote::membership(values).ok_or(Cause::AudienceMissing),
+            _ => Err(Cause::Error),
         }
     }
 }
 
-fn numbers(values: &[Value]) -> Option<Counts> {
-    values.iter().map(wire::number).collect()
-}
-
 impl Job {
     pub fn new(work: Work) -> Self {
-        Self { work, attempts: 0, asking: false, with_source: false, buckets: [None; 3] }
+        Self { work, attempts: 0, asking: false, with_source: false, receipt: None }
+    }
+
+    pub fn refund(grant: Claim, receipt: Receipt) -> Self {
+        Self { receipt: Some(receipt), ..Self::new(Work::Refund(Box::new(grant))) }
     }
 
     pub fn partition(&self) -> usize {
@@ -128,22 +127,20 @@ impl Job {
     }
 
     /// Appends the job's next command, and ASKING before it where that is due.
-    pub fn write(&mut self, layout: &Layout, session: &mut Session, now: i64, pipeline: &mut Pipeline) {
-        let known = session.buckets[self.partition()];
-        for (per, window) in self.work.claim().map(|claim| unconfirmed(claim, &self.buckets)).unwrap_or_default() {
-            let same_window = known[per as usize].filter(|(start, _)| *start == window.start);
-            self.buckets[per as usize] = same_window.map(|(_, buckets)| buckets);
-        }
+    pub fn write(&mut self, cluster: &Cluster, session: &mut Session, now: i64, pipeline: &mut Pipeline) {
+        let layout = &cluster.layout;
+        self.receipt = self.receipt.or_else(|| self.work.claim().map(|claim| cluster.new_receipt(claim)));
+        let receipt = self.receipt.unwrap_or_default();
         let call = match &self.work {
             Work::Ask(ask) => match &ask.question {
-                Question::Claim(claim) => layout.call(claim, false, &self.buckets, now),
+                Question::Claim(claim) => layout.claim(claim, &windows(claim), &receipt, now),
                 Question::Live(lookup) => live::look_up(&layout.prefix, lookup),
                 Question::Remote(lookup, generation) => remote::look_up(&layout.prefix, lookup, generation),
             },
-            Work::Refund(grant) => layout.call(grant, true, &self.buckets, now),
+            Work::Refund(grant) => layout.refund(grant, &receipt, now),
             Work::Errand(errand) => match &errand.task {
                 Task::Call(call) => call.clone(),
-                Task::Count(claim) => layout.call(claim, false, &self.buckets, now),
+                Task::Count(claim) => layout.claim(claim, &windows(claim), &receipt, now),
             },
         };
         if self.asking {
@@ -159,64 +156,47 @@ impl Job {
     }
 
     /// Takes the replies to what `write` appended.
-    pub fn read(
-        &mut self,
-        replies: &mut impl Iterator<Item = Value>,
-        from: &Address,
-        layout: &Layout,
-        session: &mut Session,
-    ) -> Next {
+    pub fn read(&mut self, replies: &mut impl Iterator<Item = Reply>, from: &Address, cluster: &Cluster) -> Next {
         let reply = match replies.nth(self.asking.into()) {
-            Some(Value::Error(error)) => return self.after_error(error, from),
-            Some(reply) => reply,
+            Some(Ok(reply)) => reply,
+            Some(Err(refusal)) => return self.after_refusal(refusal, from, cluster),
             None => return Next::Unanswered,
         };
-        let resized = match &reply {
-            Value::Array(values) if self.work.claim().is_some() && values.first() == Some(&Value::Integer(-1)) => {
-                numbers(&values[1..])
-            }
-            _ => None,
-        };
-        let windows = self.work.claim().map(|claim| unconfirmed(claim, &self.buckets)).unwrap_or_default();
-        for (place, (per, window)) in windows.into_iter().enumerate() {
-            let buckets = resized.as_ref().and_then(|sizes| sizes.get(place)).unwrap_or(&layout.proposed_buckets);
-            self.buckets[per as usize] = Some(*buckets);
-            session.buckets[self.partition()][per as usize] = Some((window.start, *buckets));
+        if let (Some(claim), Some(receipt)) = (self.work.claim(), &mut self.receipt)
+            && cluster.layout.correct_sizes(claim.device, &windows(claim), &reply, &mut receipt.sizes)
+        {
+            return Next::Resized;
         }
-        if resized.is_some() { Next::Resized } else { Next::Done(reply) }
+        Next::Done(reply)
     }
 
-    fn after_error(&mut self, error: Error, from: &Address) -> Next {
-        let mut words = error.split(' ');
-        match words.next().unwrap_or_default() {
-            "NOSCRIPT" => {
+    fn after_refusal(&mut self, refusal: Refusal, from: &Address, cluster: &Cluster) -> Next {
+        match (refusal.code, &refusal.target) {
+            (Code::NoScript, _) => {
                 self.with_source = true;
-                Next::Retry
+                Next::NoScript
             }
-            "TRYAGAIN" => {
-                // Its keys are on two nodes for the moment. The slot's owner will say where they went.
+            (Code::TryAgain, _) => {
+                // Another try starts at the slot's owner, which says where the keys went.
                 self.asking = false;
-                Next::RetryLater
+                Next::TryAgain
             }
-            code @ ("MOVED" | "ASK") => {
-                let target = words.nth(1).and_then(|target| target.rsplit_once(':'));
-                let Some(to) = target.and_then(|(host, port)| Some(from.peer(host, port.parse().ok()?))) else {
-                    return Next::Failed(error);
-                };
-                self.asking = code == "ASK";
-                Next::Redirect { to, for_good: code == "MOVED" }
+            (Code::Moved | Code::Ask, Some((host, port))) => {
+                let to = from.peer(host, *port).or_else(|| cluster.only_primary_on(*port, from));
+                self.asking = refusal.code == Code::Ask && to.is_some();
+                Next::Redirect { to, for_good: refusal.code == Code::Moved }
             }
-            _ => Next::Failed(error),
+            _ => {
+                self.asking = false;
+                Next::Failed(refusal)
+            }
         }
     }
 
     /// The key of one of the job's buckets of counts, if it has any.
     pub fn bucket_key(&self, layout: &Layout) -> Option<Word> {
         let claim = self.work.claim()?;
-        Some(layout.bucket_key(
-            claim.device,
-            claim.counts.iter().find(|count| count.window().is_some())?,
-            &self.buckets,
-        ))
+        let count = claim.counts.iter().find(|count| count.window().is_some())?;
+        Some(layout.bucket_key(claim.device, count, &self.receipt?.sizes))
     }
 }

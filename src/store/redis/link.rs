@@ -4,6 +4,7 @@
 //! when the server stalls no more than one batch is in doubt.
 
 use std::{
+    fmt::Display,
     pin::pin,
     sync::{Arc, atomic::Ordering::Relaxed},
     time::{Duration, Instant},
@@ -13,9 +14,11 @@ use tokio::time::{sleep, sleep_until};
 
 use super::{
     Cluster, Failure,
-    connection::{Connection, Error},
+    connection::{Connection, Reply},
     counts::DEVICES_PER_BUCKET,
+    error::{Code, Error, Refusal},
     job::{Job, Next, Session, Work},
+    migration,
     shard::Shard,
     wire::{Pipeline, Value, Words},
 };
@@ -29,6 +32,8 @@ use crate::{
 
 const RECONNECT_PAUSE: Duration = Duration::from_millis(100);
 const TRY_AGAIN_PAUSE: Duration = Duration::from_millis(2);
+/// A refund that the server refuses for the moment is sent again after this, up to `limits::ATTEMPTS` times.
+const REFUND_PAUSE: Duration = Duration::from_millis(250);
 /// How long a stalled connection may stay silent once the server answers on a new one.
 const STALL_GRACE: Duration = Duration::from_secs(1);
 const REPLICA_PATIENCE: Duration = Duration::from_secs(1);
@@ -48,13 +53,13 @@ pub struct Link {
     overfill_log: Throttle,
     /// A fault was logged, and the recovery is still to be.
     in_fault: bool,
-    /// The server has refused a write on this connection because it is a replica.
+    /// The server has refused a command on this connection because it is a replica.
     is_replica: bool,
 }
 
 impl Link {
     pub fn new(cluster: Arc<Cluster>, shard: Arc<Shard>) -> Self {
-        let (breaker, session) = (Breaker::default(), Session::new());
+        let (breaker, session) = (Breaker::default(), Session::default());
         let (fault_log, overfill_log) = Default::default();
         Self {
             cluster,
@@ -73,12 +78,16 @@ impl Link {
     pub async fn run(mut self) {
         while !self.shard.retired.load(Relaxed) {
             let lost = match self.cluster.dialer.connect(&self.shard.address).await {
-                Ok(mut connection) => self.serve(&mut connection).await.err(),
+                Ok(mut connection) => {
+                    let served = self.serve(&mut connection).await;
+                    self.cluster.end_epoch(&self.shard);
+                    served.err()
+                }
                 Err(error) => Some(error),
             };
             self.shard.up.store(false, Relaxed);
             if let Some(error) = lost {
-                self.fault(&error, "connection");
+                self.fault(error.code(), &error, "connection");
                 self.turn_away_asks();
                 sleep(RECONNECT_PAUSE).await;
             }
@@ -99,7 +108,7 @@ impl Link {
 
     /// Returns when the connection is lost or worth replacing, or the shard is retired.
     async fn serve(&mut self, connection: &mut Connection) -> Result<(), Error> {
-        (self.session, self.admission, self.is_replica) = (Session::new(), Admission::new(), false);
+        (self.session, self.admission, self.is_replica) = (Session::default(), Admission::new(), false);
         let connected = Instant::now();
         while !self.shard.retired.load(Relaxed) {
             // After a failover behind a name or a proxy, only a new connection reaches the new primary.
@@ -127,7 +136,7 @@ impl Link {
         Ok(())
     }
 
-    /// Refunds stay queued: none has been sent, so they are safe to send when the shard is back.
+    /// Refunds stay queued. None has been sent, so they are safe to send if the connection answers again.
     fn turn_away_asks(&self) {
         for job in (0..self.shard.queue.len()).map_while(|_| self.shard.queue.pop()) {
             let refused = match job.work {
@@ -142,7 +151,7 @@ impl Link {
     async fn exchange(&mut self, connection: &mut Connection, mut batch: Vec<Job>) -> Result<(), Error> {
         let (layout, now) = (&self.cluster.layout, unix_now());
         let (mut pipeline, mut replies) = (Pipeline::default(), Vec::with_capacity(batch.len() + 1));
-        batch.iter_mut().for_each(|job| job.write(layout, &mut self.session, now, &mut pipeline));
+        batch.iter_mut().for_each(|job| job.write(&self.cluster, &mut self.session, now, &mut pipeline));
         if self.shard.figures.commands.get() >= self.next_sample
             && let Some(key) = batch[0].bucket_key(layout)
         {
@@ -159,23 +168,16 @@ impl Link {
             let room = self.admission.after_batch(batch.len(), took, deadline.saturating_duration_since(answered));
             self.shard.room.store(room, Relaxed);
         }
-        let (mut done, mut failed, mut later) = (false, false, Vec::new());
+        let mut done = false;
+        let mut failed = false;
         for mut job in batch {
-            let next = job.read(&mut replies, &self.shard.address, &self.cluster.layout, &mut self.session);
+            let next = job.read(&mut replies, &self.shard.address, &self.cluster);
             done |= matches!(next, Next::Done(_));
             // A server that refuses an errand may still serve requests.
             failed |= matches!(next, Next::Failed(_)) && !matches!(job.work, Work::Errand(_));
-            self.follow(job, next, &mut later);
+            self.follow(job, next);
         }
-        if !later.is_empty() {
-            let cluster = self.cluster.clone();
-            tokio::spawn(async move {
-                sleep(TRY_AGAIN_PAUSE).await;
-                later.into_iter().for_each(|job| cluster.resend(job, None));
-                cluster.ring_workers();
-            });
-        }
-        if let Some(Value::Integer(fields)) = replies.next() {
+        if let Some(Ok(Value::Integer(fields))) = replies.next() {
             self.note_bucket_size(fields as u64);
         }
 
@@ -194,42 +196,76 @@ impl Link {
         Ok(())
     }
 
-    fn follow(&mut self, mut job: Job, next: Next, later: &mut Vec<Job>) {
-        let code = match next {
-            Next::Done(reply) => return self.cluster.finish(job, Ok(reply)),
-            // It may have been counted, so it is not sent again.
-            Next::Unanswered => return self.cluster.finish(job, Err(Cause::Error)),
-            Next::Failed(error) => {
-                self.fault(&error, "other");
-                self.is_replica |= error.contains("READONLY");
-                return match job.work {
-                    Work::Errand(errand) => drop(errand.reply.send(Err(Failure::Refused(error)))),
-                    _ => self.cluster.finish(job, Err(Cause::Error)),
-                };
-            }
-            Next::Resized => return self.cluster.resend(job, Some(&self.shard)),
-            Next::Retry => "NOSCRIPT",
-            Next::RetryLater => "TRYAGAIN",
-            Next::Redirect { for_good: true, .. } => "MOVED",
-            Next::Redirect { .. } => "ASK",
-        };
-        self.shard.figures.count_error(code, "other");
+    fn follow(&mut self, mut job: Job, next: Next) {
         job.attempts = job.attempts.saturating_add(1);
+        let count_error = |code| self.shard.figures.count_error(Some(code), "other");
         match next {
-            // An ask is bounded by its deadline. It starts afresh at the slot's owner.
-            Next::RetryLater if matches!(job.work, Work::Ask(_)) => later.push(Job::new(job.work)),
-            // It has not run, so its sender may try again.
-            _ if job.attempts >= limits::ATTEMPTS && matches!(job.work, Work::Errand(_)) => {
-                self.cluster.finish(job, Err(Cause::Unavailable));
+            Next::Done(reply) => self.cluster.finish(job, Ok(reply)),
+            // It may have been counted, so it is not sent again.
+            Next::Unanswered => self.cluster.finish(job, Err(Cause::Error)),
+            Next::Failed(refusal) => self.refused(job, refusal),
+            Next::Resized => self.retry_at(job, &self.shard),
+            Next::NoScript => {
+                count_error(Code::NoScript);
+                self.retry_at(job, &self.shard);
             }
-            _ if job.attempts >= limits::ATTEMPTS => self.cluster.finish(job, Err(Cause::Error)),
-            Next::RetryLater => later.push(job),
+            Next::TryAgain => {
+                count_error(Code::TryAgain);
+                match job.work.claim().and_then(|_| self.cluster.migration_permits.clone().try_acquire_owned().ok()) {
+                    Some(permit) => drop(tokio::spawn(migration::run(self.cluster.clone(), job, permit))),
+                    None => self.retry_after(job, TRY_AGAIN_PAUSE),
+                }
+            }
             Next::Redirect { to, for_good } => {
-                let target = self.cluster.redirected(job.partition(), to, for_good);
-                self.cluster.resend(job, Some(&target));
+                count_error(if for_good { Code::Moved } else { Code::Ask });
+                if let Some(to) = to {
+                    let target = self.cluster.redirected(job.partition(), to, for_good);
+                    self.retry_at(job, &target);
+                } else {
+                    // CLUSTER SLOTS also gives the IP address of a node that has no host name.
+                    self.cluster.recheck.notify_one();
+                    self.retry_after(job, TRY_AGAIN_PAUSE);
+                }
             }
-            _ => self.cluster.resend(job, Some(&self.shard)),
         }
+    }
+
+    fn refused(&mut self, job: Job, refusal: Refusal) {
+        let code = refusal.code;
+        self.fault(Some(code), &refusal, "other");
+        self.is_replica |= code.is_from_replica();
+        // A server that has become a replica, or is loading, is getting data that may lack the refund's claim.
+        let keeps_its_data = !code.is_from_replica() && code != Code::Loading;
+        if matches!(job.work, Work::Refund(_)) && code.is_transient() && keeps_its_data {
+            self.retry_after(job, REFUND_PAUSE);
+        } else {
+            self.cluster.fail(job, Failure::Refused(refusal));
+        }
+    }
+
+    fn retry_at(&self, job: Job, shard: &Arc<Shard>) {
+        if job.attempts < limits::ATTEMPTS { self.cluster.resend(job, Some(shard)) } else { self.give_up(job) }
+    }
+
+    /// Sends the job to its partition's primary after the pause. An ask is tried until its deadline, however often.
+    fn retry_after(&self, mut job: Job, pause: Duration) {
+        if job.deadline().is_some() {
+            job.attempts = 0;
+        } else if job.attempts >= limits::ATTEMPTS {
+            return self.give_up(job);
+        }
+        let cluster = self.cluster.clone();
+        tokio::spawn(async move {
+            sleep(pause).await;
+            cluster.resend(job, None);
+            cluster.ring_workers();
+        });
+    }
+
+    fn give_up(&self, job: Job) {
+        // The job has not run, so the sender of an errand may try again.
+        let cause = if matches!(job.work, Work::Errand(_)) { Cause::Unavailable } else { Cause::Error };
+        self.cluster.finish(job, Err(cause));
     }
 
     /// A stalled batch is waited for as long as it may still be answered, because only its answer tells which of
@@ -238,7 +274,7 @@ impl Link {
         &mut self,
         connection: &mut Connection,
         pipeline: &Pipeline,
-        replies: &mut Vec<Value>,
+        replies: &mut Vec<Reply>,
     ) -> Result<(), Error> {
         let mut exchange = pin!(connection.exchange(pipeline, replies));
         if let Ok(exchanged) = tokio::time::timeout(self.cluster.stall_time, &mut exchange).await {
@@ -246,7 +282,7 @@ impl Link {
         }
         self.shard.up.store(false, Relaxed);
         self.breaker.stalled(Instant::now());
-        self.fault(&format!("no answer for {:?}", self.cluster.stall_time), "stall");
+        self.fault(None, &Error::Stalled(self.cluster.stall_time), "stall");
         self.turn_away_asks();
         let given_up = async {
             while !self.shard.retired.load(Relaxed) {
@@ -260,18 +296,19 @@ impl Link {
         };
         tokio::select! {
             exchanged = exchange => exchanged,
-            () = given_up => Err("gave up on a silent connection".into()),
+            () = given_up => Err(Error::Abandoned),
         }
     }
 
-    fn fault(&mut self, message: &str, otherwise: &str) {
-        self.shard.figures.count_error(message, otherwise);
-        self.cluster.note_fault(&self.shard.address, message);
+    fn fault(&mut self, code: Option<Code>, error: &impl Display, otherwise: &str) {
+        self.shard.figures.count_error(code, otherwise);
+        self.cluster.note_fault(&self.shard.address, error);
         // A failover may be what is behind it.
         self.cluster.recheck.notify_one();
         if self.fault_log.allows(Instant::now()) {
             self.in_fault = true;
-            let (address, message) = (&self.shard.address, text::one_line(message));
+            let address = &self.shard.address;
+            let message = text::one_line(&error.to_string());
             tracing::warn!("Redis at {address}: {message}; strategies that need it take their fallback");
         }
     }

@@ -6,11 +6,13 @@ mod client;
 mod connection;
 mod counts;
 mod errand;
+mod error;
 mod events;
 mod inspect;
 mod job;
 mod link;
 mod live;
+mod migration;
 mod remote;
 mod shard;
 #[cfg(test)]
@@ -21,9 +23,10 @@ mod wire;
 
 use std::{
     collections::BTreeMap,
+    fmt::Display,
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicU32, AtomicU64, Ordering::Relaxed},
     },
     time::{Duration, Instant},
 };
@@ -35,7 +38,9 @@ pub use call::partition;
 pub use client::RedisClient;
 use connection::{Address, Dialer};
 use counts::Layout;
+pub use counts::Receipt;
 pub use errand::Failure;
+pub use error::Code;
 use hashbrown::HashMap;
 pub use inspect::{Config, Primary};
 use job::{Job, Work};
@@ -65,6 +70,10 @@ pub struct Cluster {
     pub generations: ArcSwap<HashMap<u64, Generation>>,
     runtime: Handle,
     errand_places: Semaphore,
+    migration_permits: Arc<Semaphore>,
+    /// For each partition, a number that rises whenever its primary may have lost counts: when the connection to it
+    /// ends, or another node takes its place.
+    epochs: Vec<AtomicU32>,
     /// To end an errand's error message with.
     last_fault: Mutex<String>,
     inboxes: Vec<Arc<Inbox>>,
@@ -109,6 +118,8 @@ impl Cluster {
             generations: ArcSwap::default(),
             runtime: runtime.clone(),
             errand_places: Semaphore::new(limits::ERRANDS),
+            migration_permits: Arc::new(Semaphore::new(migration::MIGRATING_CLAIMS)),
+            epochs: (0..PARTITIONS).map(|_| AtomicU32::new(0)).collect(),
             last_fault: Mutex::default(),
             inboxes,
             versions,
@@ -142,9 +153,32 @@ impl Cluster {
     }
 
     /// Takes one off each of the grant's counts.
-    pub fn refund(&self, grant: Claim, unwoken: &mut Unwoken) {
-        if self.queue(Job::new(Work::Refund(Box::new(grant))), unwoken).is_err() {
+    pub fn refund(&self, grant: Claim, receipt: Receipt, unwoken: &mut Unwoken) {
+        if self.queue(Job::refund(grant, receipt), unwoken).is_err() {
             self.refunds_lost.fetch_add(1, Relaxed);
+        }
+    }
+
+    fn new_receipt(&self, claim: &Claim) -> Receipt {
+        Receipt {
+            sizes: self.layout.likely_sizes(claim),
+            // Nodes of an earlier version give every gap the value 1.
+            gap_token: fastrand::u32(2..),
+            epoch: self.epochs[partition(claim.device)].load(Relaxed),
+        }
+    }
+
+    /// Returns false if a restart or a failover may have lost the claim. A refund would then take back another's count.
+    fn honours(&self, device: u64, receipt: &Receipt) -> bool {
+        self.epochs[partition(device)].load(Relaxed) == receipt.epoch
+    }
+
+    /// Starts a new epoch in each partition that is routed to the shard.
+    fn end_epoch(&self, shard: &Arc<Shard>) {
+        for (route, epoch) in self.routes.load().iter().zip(&self.epochs) {
+            if route.as_ref().is_some_and(|route| Arc::ptr_eq(route, shard)) {
+                epoch.fetch_add(1, Relaxed);
+            }
         }
     }
 
@@ -172,7 +206,7 @@ impl Cluster {
         self.partitions_up() == PARTITIONS
     }
 
-    /// Work past its deadline is dropped here, before it can use up a cap.
+    /// Work past its deadline is dropped here, before it can use up a cap. So is a refund from an earlier epoch.
     fn take_batch(&self, shard: &Shard, now: Instant) -> Vec<Job> {
         let (mut batch, mut dropped) = (Vec::new(), false);
         while batch.len() < limits::BATCH
@@ -181,7 +215,7 @@ impl Cluster {
             let is_late = match &job.work {
                 Work::Ask(ask) => ask.deadline <= now,
                 Work::Errand(errand) => errand.reply.is_closed(),
-                Work::Refund(_) => false,
+                Work::Refund(grant) => !job.receipt.is_some_and(|receipt| self.honours(grant.device, &receipt)),
             };
             if is_late {
                 self.finish(job, Err(Cause::Deadline));
@@ -213,7 +247,7 @@ impl Cluster {
         match job.work {
             Work::Ask(ask) => {
                 let numbers = reply.and_then(|reply| ask.question.answer(&reply));
-                self.inboxes[ask.worker].put(Answer { ask, numbers });
+                self.inboxes[ask.worker].put(Answer { ask, numbers, receipt: job.receipt.unwrap_or_default() });
             }
             Work::Refund(grant) => {
                 self.versions.raise(grant.device);
@@ -226,8 +260,17 @@ impl Cluster {
         }
     }
 
-    fn note_fault(&self, address: &Address, message: &str) {
-        *self.last_fault.lock() = format!(" (the last fault was at {address}: {})", text::one_line(message));
+    /// Like `finish`, but the sender of an errand learns exactly what failed.
+    fn fail(&self, job: Job, failure: Failure) {
+        match job.work {
+            Work::Errand(errand) => drop(errand.reply.send(Err(failure))),
+            _ if matches!(failure, Failure::Unsent) => self.finish(job, Err(Cause::Unavailable)),
+            _ => self.finish(job, Err(Cause::Error)),
+        }
+    }
+
+    fn note_fault(&self, address: &Address, error: &impl Display) {
+        *self.last_fault.lock() = format!(" (the last fault was at {address}: {})", text::one_line(&error.to_string()));
     }
 
     fn ring_workers(&self) {
@@ -241,6 +284,13 @@ impl Cluster {
             shard
         };
         shards.entry(address).or_insert_with_key(start).clone()
+    }
+
+    /// For a redirection whose host is unknown: the other primary that has this port, unless there are several.
+    fn only_primary_on(&self, port: u16, from: &Address) -> Option<Address> {
+        let shards = self.shards.lock();
+        let mut candidates = shards.keys().filter(|address| address.port == port && *address != from);
+        candidates.next().filter(|_| candidates.next().is_none()).cloned()
     }
 
     fn redirected(self: &Arc<Self>, partition: usize, to: Address, for_good: bool) -> Arc<Shard> {
@@ -263,15 +313,15 @@ impl Cluster {
         let routes: Vec<_> =
             (0..PARTITIONS).map(|partition| Some(self.shard_at(&mut shards, primary(partition)?.clone()))).collect();
         let covered = routes.iter().all(Option::is_some);
+        let is_primary = |address: &Address| ranges.iter().any(|range| range.nodes.first() == Some(address));
+        let retired = Vec::from_iter(shards.values().filter(|shard| !is_primary(&shard.address)).cloned());
+        retired.iter().for_each(|shard| self.end_epoch(shard));
         self.routes.store(routes.into());
-        shards.retain(|address, shard| {
-            let is_primary = ranges.iter().any(|range| range.nodes.first() == Some(address));
-            if !is_primary {
-                shard.retired.store(true, Relaxed);
-                shard.wake.notify_one();
-            }
-            is_primary
-        });
+        for shard in retired {
+            shards.remove(&shard.address);
+            shard.retired.store(true, Relaxed);
+            shard.wake.notify_one();
+        }
         covered
     }
 }

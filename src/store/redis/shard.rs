@@ -5,14 +5,14 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use crossbeam_queue::ArrayQueue;
 use tokio::sync::Notify;
 
-use super::{connection::Address, job::Job};
+use super::{connection::Address, error::Code, job::Job};
 use crate::{
     limits,
     telemetry::{Histogram, Tally},
 };
 
 /// The `kind` label of errors. Those in capitals here are Redis's own codes.
-pub const ERROR_KINDS: [&str; 15] = [
+pub const ERROR_KINDS: [&str; 18] = [
     "connection",
     "stall",
     "other",
@@ -28,6 +28,9 @@ pub const ERROR_KINDS: [&str; 15] = [
     "NOPERM",
     "NOAUTH",
     "WRONGPASS",
+    "MASTERDOWN",
+    "MISCONF",
+    "NOREPLICAS",
 ];
 
 pub struct Shard {
@@ -75,12 +78,10 @@ impl Shard {
 }
 
 impl Figures {
-    /// Files the error under Redis's code, if its message starts with one that we know, or else under `otherwise`.
-    pub(super) fn count_error(&self, message: &str, otherwise: &str) {
+    /// Counts an error under Redis's code, if that is one of `ERROR_KINDS`, or else under `otherwise`.
+    pub(super) fn count_error(&self, code: Option<Code>, otherwise: &str) {
         let place = |kind: &str| ERROR_KINDS.iter().position(|known| *known == kind);
-        // Before Redis 7, an error inside a script has its code after a preamble, with a hyphen before it.
-        let code = message.split([' ', '-']).filter(|word| word.starts_with(char::is_uppercase)).find_map(place);
-        if let Some(place) = code.or(place(otherwise)) {
+        if let Some(place) = code.and_then(Code::name).and_then(place).or(place(otherwise)) {
             self.errors[place].add(1);
         }
     }

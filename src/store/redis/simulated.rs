@@ -11,7 +11,7 @@ use fastrand::Rng;
 use tokio::runtime::Runtime;
 
 use super::{
-    Cluster, Shard,
+    Cluster, Receipt, Shard,
     call::PARTITIONS,
     job::{Job, Work},
     wire::Value,
@@ -86,7 +86,9 @@ impl Server {
                     let reply = self.run(&work, is_lost, reply_is_lost);
                     self.travelling.push((arrival(random), Job::new(work), Trip::Back(reply)));
                 }
-                (Trip::Back(numbers), Work::Ask(ask)) => self.cluster.inboxes[ask.worker].put(Answer { ask, numbers }),
+                (Trip::Back(numbers), Work::Ask(ask)) => {
+                    self.cluster.inboxes[ask.worker].put(Answer { ask, numbers, receipt: Receipt::default() })
+                }
                 (Trip::Back(reply), work) => self.cluster.finish(Job::new(work), reply.map(|_| Value::Integer(0))),
             }
         }

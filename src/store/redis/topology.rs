@@ -11,7 +11,8 @@ use tokio::time::{sleep, timeout};
 
 use super::{
     Cluster,
-    connection::{Address, Connection, Error},
+    connection::{Address, Connection},
+    error::{Code, Error},
     wire::{self, Value},
 };
 use crate::{limits, telemetry::Throttle, text};
@@ -34,13 +35,16 @@ pub async fn watch(cluster: Arc<Cluster>) {
             Ok(ranges) => {
                 known = ranges.iter().flat_map(|range| range.nodes.clone()).collect();
                 if !cluster.adopt(&ranges) && log.allows(Instant::now()) {
-                    tracing::warn!("some Redis Cluster slots have no primary; their devices take the fallback");
+                    tracing::warn!(
+                        "some Redis Cluster slots have no primary, or one whose address is unknown; their devices take \
+                         the fallback"
+                    );
                 }
             }
             Err((address, error)) => {
                 cluster.note_fault(&address, &error);
                 if log.allows(Instant::now()) {
-                    let cause = text::one_line(&error);
+                    let cause = text::one_line(&error.to_string());
                     tracing::warn!("cannot reach Redis at {address}: {cause}; check [store] url. Trying again");
                 }
             }
@@ -76,11 +80,11 @@ async fn discover(cluster: &Cluster, known: &[Address], round: usize) -> Result<
 async fn ask(cluster: &Cluster, address: &Address) -> Result<Vec<SlotRange>, Error> {
     let mut connection = cluster.dialer.connect(address).await?;
     let reply = timeout(limits::CONNECT_TIME, connection.call(&["CLUSTER", "SLOTS"])).await;
-    match reply.map_err(|_| "no answer to CLUSTER SLOTS")? {
+    match reply.map_err(|_| Error::NoAnswer("CLUSTER SLOTS"))? {
         Ok(Value::Array(ranges)) if !ranges.is_empty() => {
             Ok(ranges.iter().filter_map(|range| slot_range(range, address)).collect())
         }
-        Ok(_) => Err("it is in cluster mode, but no cluster has been created".into()),
+        Ok(_) => Err(Error::NoCluster),
         // One server, or a proxy in front of several. It is always the first seed, so that all nodes agree.
         Err(error) if is_alone(&error, &mut connection).await => {
             Ok(vec![SlotRange { slots: 0..=u16::MAX, nodes: vec![cluster.dialer.seeds[0].clone()] }])
@@ -90,21 +94,62 @@ async fn ask(cluster: &Cluster, address: &Address) -> Result<Vec<SlotRange>, Err
 }
 
 /// Whether an error in answer to CLUSTER SLOTS means that this is no cluster.
-async fn is_alone(error: &str, connection: &mut Connection) -> bool {
-    if !error.starts_with("NOPERM") {
-        return error.starts_with("ERR");
+async fn is_alone(error: &Error, connection: &mut Connection) -> bool {
+    if error.code() != Some(Code::NoPerm) {
+        return error.code() == Some(Code::Err);
     }
     // Every user may send HELLO, whose reply names the server's mode.
     let hello = timeout(limits::CONNECT_TIME, connection.call(&["HELLO", "2"])).await;
     matches!(hello, Ok(Ok(Value::Array(words))) if words.iter().any(|word| wire::text(word) == Some("standalone")))
 }
 
+/// Returns `None` if the range's primary has no address.
 fn slot_range(range: &Value, asked: &Address) -> Option<SlotRange> {
-    let node = |node| match wire::items(node) {
-        [host, port, ..] => Some(asked.peer(wire::text(host).unwrap_or_default(), wire::number(port)?)),
-        _ => None,
-    };
-    let [first, last, nodes @ ..] = wire::items(range) else { return None };
-    let slots = wire::number(first)?..=wire::number(last)?;
-    Some(SlotRange { slots, nodes: nodes.iter().map(node).collect::<Option<_>>()? })
+    let [first, last, primary, replicas @ ..] = wire::items(range) else { return None };
+    let mut nodes = vec![node_address(primary, asked)?];
+    nodes.extend(replicas.iter().filter_map(|replica| node_address(replica, asked)));
+    Some(SlotRange { slots: wire::number(first)?..=wire::number(last)?, nodes })
+}
+
+/// A cluster that prefers host names says `?` for a node that has none, and lists that node's IP address after its id.
+fn node_address(node: &Value, asked: &Address) -> Option<Address> {
+    let [host, port, rest @ ..] = wire::items(node) else { return None };
+    let port = wire::number(port)?;
+    asked.peer(wire::text(host).unwrap_or_default(), port).or_else(|| {
+        let metadata = wire::items(rest.get(1)?).as_chunks::<2>().0;
+        let [_, ip] = metadata.iter().find(|[name, _]| wire::text(name) == Some("ip"))?;
+        asked.peer(wire::text(ip)?, port)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn text(text: &str) -> Value {
+        Value::BulkString(text.into())
+    }
+
+    fn node(host: Value, metadata: &[&str]) -> Value {
+        let metadata = Value::Array(metadata.iter().map(|word| text(word)).collect());
+        Value::Array(vec![host, Value::Integer(7000), text("id"), metadata])
+    }
+
+    fn hosts(nodes: &[Value]) -> Option<Vec<String>> {
+        let range = Value::Array([&[Value::Integer(0), Value::Integer(9)], nodes].concat());
+        let asked = Address { host: "asked".into(), port: 1 };
+        Some(slot_range(&range, &asked)?.nodes.into_iter().map(|address| address.host).collect())
+    }
+
+    #[test]
+    fn an_empty_or_null_host_is_the_one_asked_and_an_unknown_one_never_is() {
+        let ip = ["ip", "10.0.0.7"];
+        for (host, expected) in
+            [(text("named"), "named"), (text(""), "asked"), (Value::Null, "asked"), (text("?"), "10.0.0.7")]
+        {
+            assert_eq!(hosts(&[node(host, &ip)]).unwrap(), [expected]);
+        }
+        assert_eq!(hosts(&[node(text("?"), &[]), node(text("replica"), &[])]), None);
+        assert_eq!(hosts(&[node(text("primary"), &[]), node(text("?"), &[])]).unwrap(), ["primary"]);
+    }
 }

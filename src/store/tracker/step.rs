@@ -7,7 +7,10 @@ use crate::{
     clock::unix_now_ms,
     config::EventKind,
     decide::{Claim, Tracked, Windows},
-    store::{Backend, Store, live_member, redis::Failure},
+    store::{
+        Backend, Store, live_member,
+        redis::{Code, Failure},
+    },
 };
 
 pub enum Step {
@@ -107,7 +110,9 @@ impl Step {
         match failure {
             Failure::Unanswered if matches!(self, Self::Count { .. }) => Outcome::Lost(Loss::InDoubt),
             // A full server refuses a script at its first write.
-            Failure::Refused(reason) if !failure.passes() && !reason.contains("OOM") => Outcome::Lost(Loss::Refused),
+            Failure::Refused(refusal) if !refusal.code.is_transient() && refusal.code != Code::Oom => {
+                Outcome::Lost(Loss::Refused)
+            }
             _ => Outcome::TryAgain,
         }
     }

@@ -10,9 +10,77 @@ fn assert_counts_in_redis(node: Node, device: &str) {
     assert_eq!(node.connect().count_bids(device, "wary", 5), 3, "{}", node.log());
 }
 
+/// The line of docs/store.md that makes user `rta`, with the password `pw`.
+fn documented_user() -> String {
+    let line = include_str!("../../../docs/store.md").lines().find(|line| line.starts_with("user rta "));
+    line.unwrap().replace("PASSWORD", "pw")
+}
+
+const EVERY_FEATURE: &str = r#"
+track_keys = ["k"]
+live.clicked.expires = "1h"
+caps.daily = { count = "bid", limit = 2, per = "day" }
+caps.clicks = { count = "click", limit = 1, per = "week" }
+strategies.capped = { ids.bytedance = 1, caps = ["daily"], audience = "big" }
+strategies.spaced = { ids.bytedance = 2, repeat_gap = "1h" }
+strategies.again = { ids.bytedance = 3, audience = "clicked" }
+
+[strategies.tracked]
+ids.bytedance = 4
+caps = ["clicks"]
+add_to.click = ["clicked"]
+goal = { count = "click", per_day = 100, pace = "asap" }
+"#;
+
+fn use_every_feature_as_the_documented_user(servers: &[Redis], database: &str) {
+    let user = documented_user();
+    for redis in servers {
+        assert_eq!(redis.cli(&Vec::from_iter(["acl", "setuser"].into_iter().chain(user.split(' ').skip(1)))), "OK");
+    }
+    let store = format!("url = 'redis://rta:pw@127.0.0.1:{}{database}'", servers[0].port);
+    let node = Node::new(&Setup { store, ..Setup::default() }, "")
+        .with_settings("policies = 'redis'", "[hot_devices]\nrate = 1000");
+    for (name, mode, device) in [("big", "replace", "d"), ("big", "add", "e"), ("spare", "replace", "d")] {
+        node.write("ids.txt", md5(device));
+        node.run_ok(&["audience", "import", "--tenant", "shop", "--remote", "--mode", mode, name, "ids.txt"]);
+    }
+    node.write("drafts/shop.toml", EVERY_FEATURE);
+    node.run_ok(&["policy", "push", "--tenant", "shop", "drafts/shop.toml"]);
+    let node = node.started();
+    let mut medium = node.connect();
+    wait_for("the policy", || medium.bytedance("d", &[4]) == [4]);
+    node.run_ok(&["audience", "delete", "--tenant", "shop", "spare"]);
+    assert_eq!([(); 3].map(|()| medium.bytedance("d", &[1, 2])), [vec![1, 2], vec![1], vec![]]);
+
+    assert_eq!(medium.track(&format!("bytedance/click?key=k&strategy=4&event=1&oaid_md5={}", md5("d"))), 0);
+    wait_for("the click", || medium.bytedance("d", &[3, 4]) == [3]);
+    wait_for("the total", || node.metric("rta_goal_delivered_events", &[]) == 1);
+    node.write_live("shop", "clicked/remove", ["d"]);
+    node.write_live("shop", "clicked/add", ["e"]);
+    assert_eq!([medium.bytedance("d", &[3]), medium.bytedance("e", &[3])], [vec![], vec![3]]);
+    assert_eq!(node.api("", "POST /v1/blocked/add", md5("f")).0, 200);
+    node.run_ok(&["pause", "--tenant", "shop"]);
+    node.run_ok(&["status"]);
+
+    assert_eq!(node.metric("rta_fallbacks_total", &[]), 0);
+    servers.iter().for_each(|redis| assert_eq!(redis.cli(&["acl", "log"]), "", "nothing was denied"));
+}
+
+#[test]
+fn the_documented_rights_cover_every_feature_in_a_numbered_database() {
+    let redis = [Redis::start(&[])];
+    use_every_feature_as_the_documented_user(&redis, "/3");
+    assert_eq!(redis[0].cli(&["dbsize"]), "0");
+}
+
+#[test]
+fn the_documented_rights_cover_every_feature_on_a_cluster() {
+    use_every_feature_as_the_documented_user(&redis_cluster(), "");
+}
+
 #[test]
 fn a_password_a_database_and_a_user_with_the_documented_rights_all_work() {
-    let user = "--user rta on >pw ~rta:* +ping +eval +evalsha +asking +get +set +hget +hmget +hset +hincrby +hlen +expire +zmscore +zadd +zrem +zremrangebyscore +pttl +pexpire +hgetall +hkeys +hdel +del";
+    let user = format!("--{}", documented_user());
     let redis = Redis::start(&Vec::from_iter(["--requirepass", "p@ss/word#"].into_iter().chain(user.split(' '))));
     let port = redis.port;
     assert_counts_in_redis(node_at(&format!("\"redis://:p%40ss%2Fword%23@127.0.0.1:{port}/2\""), ""), "d");

@@ -15,6 +15,61 @@ fn nodes_sized_differently_share_their_counts_and_another_prefix_shares_none() {
     }
 }
 
+/// The first node has sized the window before the loss. The second is the first to count afterwards.
+fn assert_caps_hold_after(expected_devices: [u64; 2], lose: impl FnOnce(&mut Redis)) {
+    let mut redis = Redis::start(&[]);
+    let policy = POLICY.replace("week", "day");
+    let [first, second] = expected_devices
+        .map(|devices| Node::new(&sized(&redis, &format!("expected_devices = {devices}")), &policy).started());
+    let bids = |node: &Node, devices: std::ops::Range<u32>, times| -> usize {
+        let mut medium = node.connect();
+        devices.map(|n| medium.count_bids(&format!("d{n}"), "wary", times)).sum()
+    };
+    assert_eq!(bids(&first, 0..400, 1), 400);
+    lose(&mut redis);
+    wait_until_decided(&second);
+    assert_eq!(bids(&second, 1000..1200, 2), 400);
+    wait_until_decided(&first);
+    assert_eq!(bids(&first, 1000..1200, 2), 200);
+}
+
+#[test]
+fn nodes_sized_differently_still_share_their_counts_after_a_flush() {
+    for expected_devices in [[900_000_000, 1000], [1000, 100_000]] {
+        assert_caps_hold_after(expected_devices, |redis| assert_eq!(redis.cli(&["flushall"]), "OK"));
+    }
+}
+
+#[test]
+fn nodes_sized_differently_still_share_their_counts_after_an_empty_restart() {
+    assert_caps_hold_after([1000, 900_000_000], |redis| redis.restart(&[]));
+}
+
+#[test]
+fn nodes_sized_differently_still_share_their_counts_after_the_sizes_alone_are_evicted() {
+    let evict = "for _, key in ipairs(redis.call('keys', '*')) do \
+        if not key:find(':shop:') then redis.call('del', key) end end return 'evicted'";
+    assert_caps_hold_after([1000, 900_000_000], |redis| assert_eq!(redis.cli(&["eval", evict, "0"]), "evicted"));
+}
+
+/// Nodes of an earlier version go on using the size that they learnt.
+#[test]
+fn a_lost_size_is_stored_again_as_it_was_and_a_known_device_costs_no_look_at_it() {
+    let redis = Redis::start(&[]);
+    let policy = POLICY.replace("week", "day");
+    let [small, large] =
+        ["expected_devices = 1000", ""].map(|lines| Node::new(&sized(&redis, lines), &policy).started());
+    assert_eq!([&small, &large].map(|node| node.connect().tencent("d")), [DECIDED; 2]);
+    redis.cli(&["flushall"]);
+    assert_eq!(large.connect().tencent("d"), DECIDED);
+    assert_eq!(redis.cli(&["get", &format!("rta:c1:{TAG_OF_D}:d{}", midnight() - 86_400)]), "1");
+
+    redis.cli(&["config", "resetstat"]);
+    assert_eq!(large.connect().count_bids("d", "wary", 3), 2);
+    let commands = redis.cli(&["info", "commandstats"]);
+    assert!(commands.contains("cmdstat_hset:calls=2,") && !commands.contains("cmdstat_get:"), "{commands}");
+}
+
 /// Counts that a released version stored must be found by every later one.
 #[test]
 fn keys_have_the_documented_form_and_expire_soon_after_their_window() {

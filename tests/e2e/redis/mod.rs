@@ -5,6 +5,8 @@ mod faults;
 mod hot_keys;
 mod layout;
 mod migration;
+mod refunds;
+mod refusals;
 mod remote;
 mod stored_audiences;
 
@@ -45,4 +47,53 @@ fn with_deadline(setup: Setup, deadline: &str) -> Setup {
 fn wait_until_decided(node: &Node) {
     let (mut medium, mut devices) = (node.connect(), 0..);
     wait_for("real decisions", || (&mut devices).take(20).all(|n| medium.tencent(&format!("probe-{n}")) == DECIDED));
+}
+
+/// The hash tag of the keys of device `d`.
+const TAG_OF_D: &str = "{428}";
+
+/// The index of the primary that has device `d`.
+fn owner_of_d(cluster: &[Redis]) -> usize {
+    cluster.iter().position(|redis| redis.cli(&["exists", TAG_OF_D]) == "0").unwrap()
+}
+
+/// The slot of device `d`, on its way from one primary to another.
+struct Migration<'a> {
+    source: &'a Redis,
+    target: &'a Redis,
+    slot: String,
+}
+
+impl<'a> Migration<'a> {
+    fn begin(source: &'a Redis, target: &'a Redis) -> Self {
+        let slot = source.cli(&["cluster", "keyslot", TAG_OF_D]);
+        let [source_id, target_id] = [source, target].map(|redis| redis.cli(&["cluster", "myid"]));
+        assert_eq!(target.cli(&["cluster", "setslot", &slot, "importing", &source_id]), "OK");
+        assert_eq!(source.cli(&["cluster", "setslot", &slot, "migrating", &target_id]), "OK");
+        Self { source, target, slot }
+    }
+
+    fn move_keys(&self, pattern: &str) {
+        let port = self.target.port.to_string();
+        for key in self.source.cli(&["keys", pattern]).lines().filter(|key| key.contains(TAG_OF_D)) {
+            assert_eq!(self.source.cli(&["migrate", "127.0.0.1", &port, key, "0", "5000"]), "OK");
+        }
+    }
+
+    fn finish(self) {
+        self.move_keys("*");
+        let target_id = self.target.cli(&["cluster", "myid"]);
+        for redis in [self.target, self.source] {
+            assert_eq!(redis.cli(&["cluster", "setslot", &self.slot, "node", &target_id]), "OK");
+        }
+    }
+}
+
+/// The server then answers writes and PING with MISCONF, until `save` is cleared.
+fn make_saves_fail(redis: &Redis) {
+    let folder = redis.cli(&["config", "get", "dir"]);
+    std::fs::create_dir(format!("{}/dump.rdb", folder.lines().last().unwrap())).unwrap();
+    redis.cli(&["config", "set", "save", "900 1"]);
+    redis.cli(&["bgsave"]);
+    wait_for("the save to fail", || redis.cli(&["ping"]).contains("MISCONF"));
 }

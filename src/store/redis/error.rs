@@ -1,0 +1,161 @@
+//! What can go wrong with a command. Redis's error replies are classified here, by their code, as they are read. No
+//! other module looks at their text.
+
+use std::{io, time::Duration};
+
+use crate::limits;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("no answer to {0}")]
+    NoAnswer(&'static str),
+    #[error("no answer for {0:?}")]
+    Stalled(Duration),
+    #[error("gave up on a silent connection")]
+    Abandoned,
+    #[error("the server closed the connection")]
+    Closed,
+    #[error("the answer is not Redis's")]
+    NotRedis,
+    #[error("the server sent more than it was asked for")]
+    Unasked,
+    #[error("a reply has more than {} bytes", limits::REDIS_REPLY_BYTES)]
+    ReplyTooLarge,
+    #[error("it is in cluster mode, but no cluster has been created")]
+    NoCluster,
+}
+
+impl Error {
+    pub fn code(&self) -> Option<Code> {
+        if let Self::Refused(refusal) = self { Some(refusal.code) } else { None }
+    }
+}
+
+/// The word with which an error reply starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Code {
+    Moved,
+    Ask,
+    TryAgain,
+    NoScript,
+    Oom,
+    Loading,
+    ReadOnly,
+    ClusterDown,
+    Busy,
+    MasterDown,
+    Misconf,
+    NoReplicas,
+    NoPerm,
+    NoAuth,
+    WrongPass,
+    /// The code of most errors, such as an unknown command.
+    Err,
+    /// Any code that is not listed here.
+    Other,
+}
+
+const NAMES: [(Code, &str); 16] = [
+    (Code::Moved, "MOVED"),
+    (Code::Ask, "ASK"),
+    (Code::TryAgain, "TRYAGAIN"),
+    (Code::NoScript, "NOSCRIPT"),
+    (Code::Oom, "OOM"),
+    (Code::Loading, "LOADING"),
+    (Code::ReadOnly, "READONLY"),
+    (Code::ClusterDown, "CLUSTERDOWN"),
+    (Code::Busy, "BUSY"),
+    (Code::MasterDown, "MASTERDOWN"),
+    (Code::Misconf, "MISCONF"),
+    (Code::NoReplicas, "NOREPLICAS"),
+    (Code::NoPerm, "NOPERM"),
+    (Code::NoAuth, "NOAUTH"),
+    (Code::WrongPass, "WRONGPASS"),
+    (Code::Err, "ERR"),
+];
+
+impl Code {
+    fn at_start_of(text: &str) -> Option<Self> {
+        let word = text.split(' ').next()?;
+        NAMES.iter().find(|(_, name)| *name == word).map(|(code, _)| *code)
+    }
+
+    pub fn name(self) -> Option<&'static str> {
+        NAMES.iter().find(|(code, _)| *code == self).map(|(_, name)| *name)
+    }
+
+    /// Returns true if the command changed nothing, and the state of the server that refused it is likely to end by
+    /// itself. A full server is left out, because only some callers can wait until keys expire.
+    pub fn is_transient(self) -> bool {
+        self.is_from_replica()
+            || matches!(self, Self::Loading | Self::ClusterDown | Self::Busy | Self::Misconf | Self::NoReplicas)
+    }
+
+    /// Returns true if only a replica answers this way.
+    pub fn is_from_replica(self) -> bool {
+        matches!(self, Self::ReadOnly | Self::MasterDown)
+    }
+}
+
+/// An error reply.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Refusal {
+    pub code: Code,
+    /// The host and port that MOVED or ASK names. The host is as Redis wrote it, so it may be empty or `?`.
+    pub target: Option<(String, u16)>,
+    message: String,
+}
+
+impl Refusal {
+    pub fn parse(reply: &str) -> Self {
+        // Redis repeats the arguments of a command that it does not know, and those of AUTH are the password.
+        let message = reply.split(", with args beginning with").next().unwrap_or_default();
+        // Before Redis 7, the code of an error inside a script follows the script's name and line.
+        let in_script = message.strip_prefix("ERR Error running script").and_then(|rest| rest.split_once(": -"));
+        let code = Code::at_start_of(in_script.map_or(message, |(_, inner)| inner)).unwrap_or(Code::Other);
+        let target = if matches!(code, Code::Moved | Code::Ask) { redirection_target(message) } else { None };
+        Self { code, target, message: message.into() }
+    }
+}
+
+fn redirection_target(message: &str) -> Option<(String, u16)> {
+    let (host, port) = message.split(' ').nth(2)?.rsplit_once(':')?;
+    Some((host.trim_matches(['[', ']']).into(), port.parse().ok()?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_code_is_found_in_every_servers_form_and_nowhere_else_in_the_text() {
+        for (code, name) in NAMES {
+            for reply in [
+                format!("{name} Some words."),
+                format!("{name} Some words. script: b995c675, on @user_script:1."),
+                format!("{name} Some words. script: on @user_script:1."),
+                format!("ERR Error running script (call to f_b995): @user_script:1: @user_script: 1: -{name} Words."),
+            ] {
+                assert_eq!(Refusal::parse(&reply).code, code, "{reply}");
+            }
+            assert_eq!(Refusal::parse(&format!("NOPERM No access to the '{name}: -{name} x' key")).code, Code::NoPerm);
+            assert_eq!(Refusal::parse(&format!("ERR unknown command '{name}'")).code, Code::Err);
+        }
+        for reply in ["BUSYKEY Target key name already exists.", "WRONGTYPE Operation against a key", ""] {
+            assert_eq!(Refusal::parse(reply).code, Code::Other);
+        }
+    }
+
+    #[test]
+    fn a_redirection_names_its_host_as_redis_wrote_it() {
+        for (written, host) in [("10.0.0.1", "10.0.0.1"), ("::1", "::1"), ("[::1]", "::1"), ("", ""), ("?", "?")] {
+            assert_eq!(Refusal::parse(&format!("MOVED 7 {written}:7000")).target, Some((host.into(), 7000)));
+        }
+        assert_eq!(Refusal::parse("ASK 7 host").target, None);
+    }
+}

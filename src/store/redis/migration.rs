@@ -1,0 +1,129 @@
+//! Claims and refunds for a slot that is moving from one primary to another.
+//!
+//! Until the move ends, Redis refuses a command with several keys unless all of them exist on one node. A repeat gap's
+//! key exists only while the gap runs, so waiting would not help. A command with one key is always served, and so the
+//! work is done one key at a time: all counts are read, and then each key is checked and raised in a step of its own.
+//! If another claim has used up one of them in between, the steps made so far are taken back and the claim starts again.
+//! No cap is passed this way. A claim that sees a step which is then taken back may be refused needlessly.
+
+use std::{sync::Arc, time::Instant};
+
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::{
+    Cluster, Failure,
+    call::{Call, partition},
+    counts::{Receipt, by_key, parse_counts, windows},
+    errand::Task,
+    job::{Job, Work},
+    wire::Value,
+};
+use crate::{
+    clock::unix_now,
+    decide::{Claim, Count, Counts},
+    limits,
+};
+
+/// How many claims and refunds may be run key by key at once. Others wait for their turn, as after any TRYAGAIN.
+pub const MIGRATING_CLAIMS: usize = 256;
+
+/// Runs a job that has a claim, and hands back its result as a link would.
+pub async fn run(cluster: Arc<Cluster>, mut job: Job, _permit: OwnedSemaphorePermit) {
+    let (Some(claim), Some(receipt)) = (job.work.claim(), job.receipt) else {
+        return cluster.fail(job, Failure::Unsent);
+    };
+    let mut steps = KeyByKey { cluster: &cluster, device: claim.device, receipt };
+    let counts = match job.work {
+        Work::Refund(_) => steps.refund(by_key(claim).map(<[Count]>::to_vec).collect()).await.map(|()| Counts::new()),
+        _ => steps.claim(claim, job.deadline()).await,
+    };
+    job.receipt = Some(steps.receipt);
+    match counts {
+        Ok(counts) => {
+            cluster.finish(job, Ok(Value::Array(counts.iter().map(|&count| Value::Integer(count.into())).collect())));
+        }
+        Err(failure) => cluster.fail(job, failure),
+    }
+    cluster.ring_workers();
+}
+
+struct KeyByKey<'a> {
+    cluster: &'a Cluster,
+    device: u64,
+    receipt: Receipt,
+}
+
+impl KeyByKey<'_> {
+    /// Returns the counts as they were. Nothing stays counted after a failure, unless it is `Unanswered`.
+    async fn claim(&mut self, claim: &Claim, deadline: Option<Instant>) -> Result<Counts, Failure> {
+        self.check_sizes(claim).await.map_err(Failure::of_a_read)?;
+        let keys = Vec::from_iter(by_key(claim));
+        if keys.len() == 1 {
+            return self.count(claim).await;
+        }
+        for _ in 0..limits::ATTEMPTS {
+            let mut before = Counts::new();
+            for &counts in &keys {
+                let read = Claim { read_only: true, ..Claim::of_all(self.device, counts.into()) };
+                before.extend(self.count(&read).await.map_err(Failure::of_a_read)?);
+            }
+            if deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+                break;
+            }
+            if self.add(&claim.clone().into_grant(&before)).await? {
+                return Ok(before);
+            }
+        }
+        Err(Failure::Unsent)
+    }
+
+    async fn check_sizes(&mut self, claim: &Claim) -> Result<(), Failure> {
+        let layout = &self.cluster.layout;
+        let no_counts = Claim { device: self.device, read_only: true, ..Claim::default() };
+        for window in windows(claim) {
+            let reply = self.send(layout.claim(&no_counts, &[window], &self.receipt, unix_now())).await?;
+            layout.correct_sizes(self.device, &[window], &reply, &mut self.receipt.sizes);
+        }
+        Ok(())
+    }
+
+    /// Adds one to all of the grant's counts and returns true or, if one has reached its limit, to none.
+    async fn add(&self, grant: &Claim) -> Result<bool, Failure> {
+        let mut keys = Vec::from_iter(by_key(grant).map(<[Count]>::to_vec));
+        // Gaps go first. Slots of one page compete for them, and the losers then have nothing to take back.
+        keys.sort_by_key(|counts| counts[0].window().is_some());
+        let mut added = Vec::new();
+        for counts in keys {
+            let step = Claim::of_all(self.device, counts[..].into());
+            let has_added = self.count(&step).await.map(|before| step.additions(&before).contains(&true));
+            if !matches!(has_added, Ok(true)) {
+                self.refund(added).await.map_err(|_| Failure::Unanswered)?;
+                return has_added;
+            }
+            added.push(counts);
+        }
+        Ok(true)
+    }
+
+    async fn refund(&self, keys: Vec<Vec<Count>>) -> Result<(), Failure> {
+        for counts in keys {
+            if !self.cluster.honours(self.device, &self.receipt) {
+                return Err(Failure::Unsent);
+            }
+            let grant = Claim { device: self.device, counts: counts.into(), ..Claim::default() };
+            self.send(self.cluster.layout.refund(&grant, &self.receipt, unix_now())).await?;
+            self.cluster.versions.raise(self.device);
+        }
+        Ok(())
+    }
+
+    /// The claim's counts must share one key.
+    async fn count(&self, claim: &Claim) -> Result<Counts, Failure> {
+        let reply = self.send(self.cluster.layout.claim(claim, &[], &self.receipt, unix_now())).await?;
+        parse_counts(&reply, claim.counts.len()).ok_or(Failure::Unanswered)
+    }
+
+    async fn send(&self, call: Call) -> Result<Value, Failure> {
+        self.cluster.try_errand(partition(self.device), Task::Call(call)).await
+    }
+}
