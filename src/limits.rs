@@ -117,6 +117,8 @@ pub const LEAST_SHARD_QUEUE: usize = 32;
 pub const BATCH: usize = 512;
 /// Redirections and retries of one command that Redis has said it did not run.
 pub const ATTEMPTS: u8 = 16;
+/// How many claims and refunds may be run key by key at once, in slots that are moving. Others wait for their turn.
+pub const MIGRATING_CLAIMS: usize = 256;
 pub const REDIS_REPLY_BYTES: usize = 64 << 20;
 pub const CONNECT_TIME: Duration = Duration::from_secs(1);
 /// How long a command, or a change to a policy, waits for Redis.

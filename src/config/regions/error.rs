@@ -2,7 +2,6 @@
 
 use std::io;
 
-use crate::limits::REGIONS_PER_ROW;
 use crate::{limits, text::quoted};
 
 const FORM: &str = "write FIRST,LAST,REGION or NETWORK/LENGTH,REGION";
@@ -48,7 +47,7 @@ pub enum Error {
     Netmask(std::net::Ipv4Addr),
     #[error("this row names no region, though others do; {FORM}")]
     NoRegion,
-    #[error("a row may name at most {REGIONS_PER_ROW} regions")]
+    #[error("a row may name at most {} regions", limits::REGIONS_PER_ROW)]
     TooManyNames,
     #[error("the name {} is not valid text; save the file as UTF-8", quoted(.0))]
     Undecodable(String),

@@ -24,9 +24,6 @@ use crate::{
     limits,
 };
 
-/// How many claims and refunds may be run key by key at once. Others wait for their turn, as after any TRYAGAIN.
-pub const MIGRATING_CLAIMS: usize = 256;
-
 /// Runs a job that has a claim, and hands back its result as a link would.
 pub async fn run(cluster: Arc<Cluster>, mut job: Job, _permit: OwnedSemaphorePermit) {
     let (Some(claim), Some(receipt)) = (job.work.claim(), job.receipt) else {

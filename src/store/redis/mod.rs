@@ -118,7 +118,7 @@ impl Cluster {
             generations: ArcSwap::default(),
             runtime: runtime.clone(),
             errand_places: Semaphore::new(limits::ERRANDS),
-            migration_permits: Arc::new(Semaphore::new(migration::MIGRATING_CLAIMS)),
+            migration_permits: Arc::new(Semaphore::new(limits::MIGRATING_CLAIMS)),
             epochs: (0..PARTITIONS).map(|_| AtomicU32::new(0)).collect(),
             last_fault: Mutex::default(),
             inboxes,
