@@ -59,7 +59,7 @@ enum Command {
     Resume(pause::Arguments),
     /// Show the policies and audiences that each node runs, and what it has refused
     ///
-    /// It fails if a node is silent, is behind, or has refused a policy.
+    /// It fails if a node is silent, is not ready, is behind, has refused a policy, or has other audiences than the rest.
     Status(status::Arguments),
     /// Send one request as a medium would, and print the decoded reply
     Probe(probe::Arguments),

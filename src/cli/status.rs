@@ -60,8 +60,10 @@ pub fn run(config: &Path, Arguments { json, admin }: Arguments) -> Result<()> {
                 Some(head) if head.stamp != policy.stamp => Some(format!("; BEHIND version {}", head.version)),
                 Some(_) => None,
             });
-            faults += usize::from(lag.is_some() || node.refused.contains_key(tenant));
+            let other = node_with_other_audiences(&nodes, node, tenant);
+            faults += usize::from(lag.is_some() || other.is_some() || node.refused.contains_key(tenant));
             line.extend(lag);
+            line.extend(other.map(|other| format!("; AUDIENCES DIFFER from those of node {}", quoted(other))));
             lines.push(format!("  tenant {}: {line}", quoted(tenant)));
             lines.extend(
                 node.refused.get(tenant).into_iter().flat_map(|it| it.lines()).map(|it| format!("    refused: {it}")),
@@ -76,6 +78,16 @@ pub fn run(config: &Path, Arguments { json, admin }: Arguments) -> Result<()> {
         false => lines.iter().for_each(|line| say(one_line(line))),
     }
     ensure!(!nodes.is_empty(), "no node has reported to this Redis, under this prefix");
-    ensure!(faults == 0, "not every node is alive and runs every latest policy");
+    ensure!(faults == 0, "not every node is alive and runs every latest policy, on the same audiences");
     Ok(())
+}
+
+/// Returns the name of a live node that serves the tenant from other imported audiences than this node does.
+fn node_with_other_audiences<'a>(nodes: &'a [(NodeStatus, i64)], node: &NodeStatus, tenant: &str) -> Option<&'a str> {
+    let ours = node.policies.get(tenant).filter(|policy| policy.stamp.is_some())?;
+    let differs = |other: &&NodeStatus| {
+        other.policies.get(tenant).is_some_and(|theirs| theirs.stamp.is_some() && !theirs.has_the_same_audiences(ours))
+    };
+    let alive = nodes.iter().filter(|(_, silence_s)| *silence_s < SILENCE_S);
+    alive.map(|(other, _)| other).find(differs).map(|other| other.node.as_str())
 }

@@ -118,6 +118,16 @@ impl Index {
         self.file.as_ref().map(|_| format!("{:012x}", self.stamp.catalog_checksum >> 16))
     }
 
+    /// Like `stamp`, but also the same for indexes that were made apart, by the same imports. `None` if there is no file.
+    pub fn members_stamp(&self) -> Option<String> {
+        let mut hash = Xxh3::new();
+        hash.update(&self.catalog.dictionary.checksum.to_be_bytes());
+        for (name, audience) in self.audiences() {
+            hash.update(format!("{name} {}\n", audience.current.bitmap.checksum).as_bytes());
+        }
+        self.file.as_ref().map(|_| format!("{:012x}", hash.digest() >> 16))
+    }
+
     /// The size of the dictionary, which counts the ids kept for a rollback too.
     pub fn ids(&self) -> u64 {
         self.catalog.dictionary.bytes / KEY_BYTES

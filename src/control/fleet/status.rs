@@ -43,8 +43,18 @@ pub struct PolicyStatus {
     pub offered_stamp: Option<String>,
     /// Of the index in force. Copies of one index have the same.
     pub audiences_stamp: Option<String>,
+    /// The same for indexes that were made by the same imports too. The first release does not report it.
+    #[serde(default)]
+    pub members_stamp: Option<String>,
     pub ids: u64,
     pub quotas: Quotas,
+}
+
+impl PolicyStatus {
+    pub fn has_the_same_audiences(&self, other: &Self) -> bool {
+        self.audiences_stamp == other.audiences_stamp
+            || self.members_stamp.is_some() && self.members_stamp == other.members_stamp
+    }
 }
 
 impl Control {
@@ -55,6 +65,7 @@ impl Control {
                 version: tenant.policy.version,
                 stamp: Some(tenant.policy.document.stamp()),
                 audiences_stamp: tenant.index.stamp(),
+                members_stamp: tenant.index.members_stamp(),
                 ids: tenant.index.current_ids(),
                 ..PolicyStatus::default()
             });

@@ -19,3 +19,24 @@ fn a_new_index_is_taken_up_by_itself_and_a_half_edited_policy_is_not() {
     wait_for("the copy", || node.connect().tencent("b").is_empty());
     assert_eq!((node.connect().tencent("a"), node.metric("rta_reloads_total", &["failed"])), (vec!["s".into()], 1));
 }
+
+#[test]
+fn status_fails_while_nodes_have_different_audiences() {
+    let redis = Redis::start(&[]);
+    let nodes = nodes::<2>(&redis, "");
+    nodes[0].import("shop", "known", ["a", "b"]);
+    // An index records the second in which it was made.
+    let imported_at = jiff::Timestamp::now().as_second();
+    wait_for("the next second", || jiff::Timestamp::now().as_second() > imported_at);
+    nodes[1].import("shop", "known", ["b", "a"]);
+    let nodes = nodes.map(Node::answering);
+    push(&nodes[0], "shop", &(bidding("s") + "audience = 'known'"));
+    nodes[0].run_ok(&["status"]);
+
+    nodes[1].import("shop", "known", ["a", "c"]);
+    wait_for("the difference", || !nodes[0].run(&["status", "--json"]).ok);
+    assert_mentions(&nodes[0].run(&["status"]).stdout, &["AUDIENCES DIFFER from those of node `n1`"]);
+    std::fs::copy(nodes[1].path("data/audiences/shop.index"), nodes[0].path("data/audiences/copy")).unwrap();
+    std::fs::rename(nodes[0].path("data/audiences/copy"), nodes[0].path("data/audiences/shop.index")).unwrap();
+    wait_for("the copy", || nodes[0].run(&["status"]).ok);
+}
