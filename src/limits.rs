@@ -109,7 +109,7 @@ pub const LIVE_WRITERS: usize = 8;
 
 // Store
 /// Commands from off the request path that may be with Redis at once.
-pub const ERRANDS: usize = 96;
+pub const BACKGROUND_CALLS: usize = 96;
 pub const WAITS_PER_WORKER: usize = 8192;
 /// Under overload a shard's queue shrinks from the first towards the second.
 pub const SHARD_QUEUE: usize = 16_384;
@@ -122,7 +122,7 @@ pub const MIGRATING_CLAIMS: usize = 256;
 pub const REDIS_REPLY_BYTES: usize = 64 << 20;
 pub const CONNECT_TIME: Duration = Duration::from_secs(1);
 /// How long a command, or a change to a policy, waits for Redis.
-pub const COMMAND_PATIENCE: Duration = Duration::from_secs(2);
+pub const COMMAND_TIMEOUT: Duration = Duration::from_secs(2);
 
 // Load tests
 pub const LOAD_RATE: u64 = 100_000_000;
@@ -207,11 +207,11 @@ pub const HOT_RATE: u32 = 1_000_000;
 pub const HOT_DEVICES: usize = 512;
 pub const BLOCKED_IDS: usize = 10_000;
 /// Between two rounds of the census.
-pub const SIGHTINGS_PER_WORKER: usize = 1 << 18;
+pub const DEVICE_SAMPLES_PER_WORKER: usize = 1 << 18;
 
 // Explaining, the interaction log and replay
 /// For each of an explanation's two rounds of questions to Redis.
-pub const EXPLAIN_PATIENCE: Duration = Duration::from_secs(1);
+pub const EXPLAIN_TIMEOUT: Duration = Duration::from_secs(1);
 /// With more tenants than this, a logged line gives the policies only of those that had a strategy match.
 pub const LOGGED_POLICIES: usize = 16;
 pub const LOGGED_LINE_BYTES: u64 = 16 << 20;

@@ -21,7 +21,7 @@ use crate::{
 const IDS: u64 = 4_000_000;
 
 pub fn adapter(protocol: &str) -> &'static dyn Adapter {
-    media::adapter(media::protocols().into_iter().find(|terms| terms.protocol == protocol).unwrap())
+    media::adapter(media::protocols().into_iter().find(|rules| rules.protocol == protocol).unwrap())
 }
 
 /// A request with two ids. Every third device is in the audiences.

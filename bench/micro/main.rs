@@ -60,9 +60,9 @@ fn framing(criterion: &mut Criterion) {
 }
 
 fn decoding(criterion: &mut Criterion) {
-    for terms in media::protocols() {
-        let (adapter, body) = (media::adapter(terms), fixture::body(terms.protocol, 0));
-        criterion.bench_function(&format!("decoding/{}", terms.protocol), |bench| {
+    for rules in media::protocols() {
+        let (adapter, body) = (media::adapter(rules), fixture::body(rules.protocol, 0));
+        criterion.bench_function(&format!("decoding/{}", rules.protocol), |bench| {
             bench.iter(|| adapter.decode(black_box(&body)).unwrap());
         });
     }
@@ -92,10 +92,10 @@ impl Decider {
     fn answer(&mut self, query: &Query) -> &[u8] {
         let Self { plan, paused, windows, scratch, reply } = self;
         let (channels, conditions) =
-            (&plan.channels, Conditions { paused, steers: &[], windows, standing: Default::default() });
+            (&plan.channels, Conditions { paused, pacing_states: &[], windows, device_status: Default::default() });
         let verdict = Decision::from_memory(plan, 0, conditions, query, scratch).verdict(&channels[0], paused, query);
         reply.clear();
-        media::adapter(channels[0].channel.terms).encode(query, &verdict, true, reply);
+        media::adapter(channels[0].channel.rules).encode(query, &verdict, true, reply);
         reply
     }
 }

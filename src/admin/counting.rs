@@ -16,7 +16,7 @@ use crate::control;
 const IDLE_TIME: Duration = Duration::from_secs(1);
 
 static THREADS: LazyLock<Result<ThreadPool, ThreadPoolBuildError>> = LazyLock::new(|| {
-    ThreadPoolBuilder::new().thread_name(|_| "count".into()).start_handler(|_| control::give_way()).build()
+    ThreadPoolBuilder::new().thread_name(|_| "count".into()).start_handler(|_| control::lower_priority()).build()
 });
 static COUNTS_ENDED: AtomicU64 = AtomicU64::new(0);
 

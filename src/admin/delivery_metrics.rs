@@ -5,10 +5,10 @@ use std::fmt;
 use crate::{
     clock::unix_now,
     control::Control,
-    decide::{Steer, Windows},
+    decide::{PacingState, Windows},
     delivery::{CategoryStatus, GoalStatus, Status},
-    edge::{ArmFigures, SYNC_RESULTS, Shared},
-    telemetry::{Page, Tally},
+    edge::{ArmMetrics, SYNC_RESULTS, Shared},
+    telemetry::{Counter, Page},
 };
 
 pub fn goals_and_shares(page: &mut Page, control: &Control) -> fmt::Result {
@@ -20,13 +20,13 @@ pub fn goals_and_shares(page: &mut Page, control: &Control) -> fmt::Result {
 
     let pace = |goal: &GoalStatus| goal.steer.pacing(goal.fallback, windows).rate.into();
     type OfGoal<'a> = (&'a str, &'a dyn Fn(&GoalStatus) -> f64, &'a str);
-    let figures: [OfGoal; _] = [
+    let metrics: [OfGoal; _] = [
         ("rta_goal_events", &|goal| goal.goal as f64, "A strategy's daily goal."),
         ("rta_goal_delivered_events", &|goal| goal.delivered as f64, "Its events today, on all nodes."),
         ("rta_goal_planned_events", &|goal| goal.planned as f64, "What its plan has for this time of day."),
         ("rta_pace_ratio", &pace, "The part of its requests on which it may bid."),
     ];
-    for (name, value, help) in figures {
+    for (name, value, help) in metrics {
         let mut family = page.gauge(name, help)?;
         for (tenant, goal) in tenants.iter().flat_map(|(tenant, it)| it.goals.iter().map(move |goal| (tenant, goal))) {
             family.fraction(&[("tenant", tenant), ("strategy", &goal.strategy)], value(goal))?;
@@ -37,10 +37,11 @@ pub fn goals_and_shares(page: &mut Page, control: &Control) -> fmt::Result {
         category.impressions as f64 / status.categories.iter().map(|it| it.impressions).sum::<u64>().max(1) as f64
     };
     let sharing = |status: &Status, category: &CategoryStatus| {
-        Steer { as_of: status.as_of, share: category.stance.sharing, ..Steer::default() }.sharing(windows)
+        PacingState { as_of: status.as_of, share: category.category_state.sharing, ..PacingState::default() }
+            .sharing(windows)
     };
     type OfCategory<'a> = (&'a str, &'a dyn Fn(&Status, &CategoryStatus) -> f64, &'a str);
-    let figures: [OfCategory; _] = [
+    let metrics: [OfCategory; _] = [
         ("rta_share_impressions", &|_, it| it.impressions as f64, "A category's impressions today, on all nodes."),
         ("rta_share_ratio", &share, "Its part of those of all the tenant's categories."),
         ("rta_share_target_ratio", &|_, it| it.target, "The part that it should have."),
@@ -52,11 +53,11 @@ pub fn goals_and_shares(page: &mut Page, control: &Control) -> fmt::Result {
         ),
         (
             "rta_share_lacks_supply",
-            &|_, it| it.stance.lacks_supply.into(),
+            &|_, it| it.category_state.lacks_supply.into(),
             "1 while others are not held back for its sake.",
         ),
     ];
-    for (name, value, help) in figures {
+    for (name, value, help) in metrics {
         let mut family = page.gauge(name, help)?;
         for (tenant, status) in tenants.iter() {
             for category in &status.categories {
@@ -69,20 +70,20 @@ pub fn goals_and_shares(page: &mut Page, control: &Control) -> fmt::Result {
 
 pub fn experiments(page: &mut Page, shared: &Shared) -> fmt::Result {
     let snapshot = shared.snapshot.load_full();
-    type Figure = (&'static str, fn(&ArmFigures) -> &Tally, &'static str);
-    let figures: [Figure; _] = [
+    type Metric = (&'static str, fn(&ArmMetrics) -> &Counter, &'static str);
+    let metrics: [Metric; _] = [
         ("rta_experiment_requests_total", |arm| &arm.requests, "Requests in an arm that a strategy might have bid on."),
         ("rta_experiment_bids_total", |arm| &arm.bids, "Those on which it did."),
     ];
-    for (name, tally, help) in figures {
+    for (name, counter, help) in metrics {
         let mut family = page.counter(name, help)?;
         for (plan, funnel) in snapshot.plan.channels.iter().zip(snapshot.funnels.iter()) {
-            for (strategy, figures) in plan.strategies.iter().zip(&funnel.strategies) {
-                for ((experiment, arm), figures) in strategy.arms().zip(&figures.arms) {
+            for (strategy, metrics) in plan.strategies.iter().zip(&funnel.strategies) {
+                for ((experiment, arm), metrics) in strategy.arms().zip(&metrics.arms) {
                     let (channel, tenant) = (("channel", &*plan.channel.name), ("tenant", strategy.tenant));
                     let labels =
                         [channel, tenant, ("strategy", &strategy.name), ("experiment", experiment), ("arm", arm)];
-                    family.value(&labels, figures.sum(tally))?;
+                    family.value(&labels, metrics.sum(counter))?;
                 }
             }
         }
@@ -94,17 +95,17 @@ pub fn id_sync(page: &mut Page, shared: &Shared) -> fmt::Result {
     let snapshot = shared.snapshot.load_full();
     let partners = || {
         let all = snapshot.partners.values();
-        all.map(|it| (("tenant", it.partner.tenant), ("partner", it.partner.name.as_str()), &it.figures))
+        all.map(|it| (("tenant", it.partner.tenant), ("partner", it.partner.name.as_str()), &it.metrics))
     };
     let mut family = page.counter("rta_sync_calls_total", "Calls to the sync pixel, each counted once.")?;
-    for (tenant, partner, figures) in partners() {
+    for (tenant, partner, metrics) in partners() {
         for (place, result) in SYNC_RESULTS.into_iter().enumerate() {
-            family.value(&[tenant, partner, ("result", result)], figures.sum(|each| &each.calls[place]))?;
+            family.value(&[tenant, partner, ("result", result)], metrics.sum(|each| &each.calls[place]))?;
         }
     }
     let mut family = page.counter("rta_sync_unknown_tags_total", "Signed tags that are not in the partner's table.")?;
-    for (tenant, partner, figures) in partners() {
-        family.value(&[tenant, partner], figures.sum(|each| &each.unknown_tags))?;
+    for (tenant, partner, metrics) in partners() {
+        family.value(&[tenant, partner], metrics.sum(|each| &each.unknown_tags))?;
     }
     Ok(())
 }

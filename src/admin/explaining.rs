@@ -58,13 +58,13 @@ pub fn of_ids(query: &str, caller: Option<String>, control: &Control) -> Result<
     let (channel, scope) = (channel_number(channel, control)?, scope(&tenant, &caller, control)?);
     let plan = control.state().loaded.plan.clone();
     let plan = &plan.channels[channel];
-    let adapter = media::adapter(plan.channel.terms);
+    let adapter = media::adapter(plan.channel.rules);
     if call.strategies.is_empty() {
         call.strategies.extend(plan.strategies.iter().filter(|it| scope.has(it.tenant)).map(|it| it.id.clone()));
     } else if !adapter.names_strategies() {
         return Err(bad_request(format!(
             "a {} request asks about all strategies, and names none",
-            plan.channel.terms.protocol
+            plan.channel.rules.protocol
         )));
     }
     let body = adapter.write_request(&call).map_err(bad_request)?;
@@ -86,7 +86,7 @@ pub async fn of_a_request(
     blocking(move || {
         let explanation = control.explain(channel, &body, scope(&tenant, &caller, &control)?);
         explanation.map(|it| json!(it)).ok_or_else(|| {
-            let protocol = control.shared.settings.channels[channel].terms.protocol;
+            let protocol = control.shared.settings.channels[channel].rules.protocol;
             let remedy =
                 "check the channel, and give the body alone, without its HTTP head or a line break after it; on the \
                 command line, --encoding reads Base64 or hex";

@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     audience::{NotImported, Selection},
-    control::{Control, give_way},
+    control::{Control, lower_priority},
     limits,
 };
 
@@ -42,7 +42,7 @@ pub async fn export(path: String, query: String, control: Arc<Control>) -> Resul
         })?;
         let send = move || {
             let _turn = turn;
-            give_way();
+            lower_priority();
             // A list that ends early is shorter than its Content-Length, which every client reports.
             if let Err(error) =
                 Selection::new(&index, &expression).map_err(Into::into).and_then(|it| write(&it, &chunks, &runtime))

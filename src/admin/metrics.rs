@@ -10,13 +10,13 @@ use super::delivery_metrics;
 use crate::{
     config::{EventKind, PolicySource},
     control::Control,
-    decide::{Outcome, Standing, audience_id},
-    edge::{DEGRADED, Figures, Funnel, RECEIPTS, STATUSES, Shared},
+    decide::{DeviceStatus, Outcome, audience_id},
+    edge::{DEGRADED, Funnel, RECEIPTS, STATUSES, Shared, WorkerMetrics},
     store::{
         Backend, Cause, LOSSES, Target,
         redis::{Cluster, ERROR_KINDS, Shard},
     },
-    telemetry::{self, Page, Process, Tally},
+    telemetry::{self, Counter, Page, Process},
 };
 
 static PROCESS: LazyLock<Process> = LazyLock::new(Process::open);
@@ -48,35 +48,35 @@ pub fn render(control: Arc<Control>, only: Option<String>) -> Result<String, fmt
 
 fn requests(page: &mut Page, shared: &Shared) -> fmt::Result {
     let channels =
-        || shared.settings.channels.iter().map(|c| ("channel", c.name.as_str())).zip(&shared.channel_figures);
+        || shared.settings.channels.iter().map(|c| ("channel", c.name.as_str())).zip(&shared.channel_metrics);
     let mut family = page.counter("rta_requests_total", "Requests from the media, each counted once.")?;
-    for (channel, figures) in channels() {
+    for (channel, metrics) in channels() {
         for (outcome, outcome_name) in Outcome::NAMES.into_iter().enumerate() {
             for (degraded, degraded_name) in DEGRADED.into_iter().enumerate() {
                 let labels = [channel, ("outcome", outcome_name), ("degraded", degraded_name)];
-                family.value(&labels, figures.sum(|each| &each.requests[outcome][degraded]))?;
+                family.value(&labels, metrics.sum(|each| &each.requests[outcome][degraded]))?;
             }
         }
     }
     let mut family =
         page.histogram("rta_request_duration_seconds", "From a request's arrival until its reply is ready.")?;
-    for (channel, figures) in channels() {
-        family.latencies(&[channel], figures.iter().map(|each| &each.duration))?;
+    for (channel, metrics) in channels() {
+        family.latencies(&[channel], metrics.iter().map(|each| &each.duration))?;
     }
     let mut family =
         page.counter("rta_fallbacks_total", "Requests decided without facts or counts that they needed.")?;
-    for (channel, figures) in channels() {
+    for (channel, metrics) in channels() {
         for (cause, name) in Cause::ALL {
-            family.value(&[channel, ("cause", name)], figures.sum(|each| &each.fallbacks[cause as usize]))?;
+            family.value(&[channel, ("cause", name)], metrics.sum(|each| &each.fallbacks[cause as usize]))?;
         }
     }
     let mut family =
         page.counter("rta_wrong_signatures_total", "Requests with no good signature. They are invalid.")?;
     channels()
-        .try_for_each(|(channel, figures)| family.value(&[channel], figures.sum(|each| &each.wrong_signatures)))?;
+        .try_for_each(|(channel, metrics)| family.value(&[channel], metrics.sum(|each| &each.wrong_signatures)))?;
     let mut family = page.counter("rta_http_errors_total", "Requests refused before they reached a channel.")?;
     for (place, (status, _)) in STATUSES.into_iter().enumerate() {
-        family.value(&[("status", status)], shared.figures.sum(|each| &each.http_errors[place]))?;
+        family.value(&[("status", status)], shared.metrics.sum(|each| &each.http_errors[place]))?;
     }
     Ok(())
 }
@@ -125,10 +125,10 @@ fn tracking(page: &mut Page, shared: &Shared) -> fmt::Result {
         }
     }
     let mut family = page.counter("rta_tracking_calls_total", "Tracking calls, each counted once.")?;
-    for (channel, figures) in channels.iter().zip(&shared.channel_figures) {
+    for (channel, metrics) in channels.iter().zip(&shared.channel_metrics) {
         for (place, result) in RECEIPTS.into_iter().enumerate() {
             let labels = [("channel", &*channel.name), ("result", result)];
-            family.value(&labels, figures.sum(|each| &each.tracking_calls[place]))?;
+            family.value(&labels, metrics.sum(|each| &each.tracking_calls[place]))?;
         }
     }
     page.counter("rta_tracking_repeats_total", "Events that had been counted already.")?
@@ -162,8 +162,8 @@ fn audiences(page: &mut Page, control: &Control) -> fmt::Result {
 }
 
 fn workers(page: &mut Page, control: &Control) -> fmt::Result {
-    type Figure = (&'static str, fn(&Figures) -> &Tally, &'static str);
-    let figures: [Figure; _] = [
+    type Metric = (&'static str, fn(&WorkerMetrics) -> &Counter, &'static str);
+    let metrics: [Metric; _] = [
         ("rta_connections", |each| &each.connections_open, "Open connections from the media."),
         ("rta_connections_accepted_total", |each| &each.connections_accepted, "Connections accepted."),
         ("rta_connections_timed_out_total", |each| &each.connections_timed_out, "Connections closed as idle or slow."),
@@ -177,9 +177,9 @@ fn workers(page: &mut Page, control: &Control) -> fmt::Result {
         ("rta_hot_cache_misses_total", |each| &each.cache_misses, "Requests that needed the store."),
         ("rta_hot_cache_entries", |each| &each.cache_entries, "Reached caps that workers remember."),
     ];
-    for (name, tally, help) in figures {
+    for (name, counter, help) in metrics {
         let mut family = if name.ends_with("_total") { page.counter(name, help)? } else { page.gauge(name, help)? };
-        family.value(&[], control.shared.figures.sum(tally))?;
+        family.value(&[], control.shared.metrics.sum(counter))?;
     }
     let is_refused = control.shared.credentials.tls.as_ref().map_or(0, |tls| tls.is_refused.get());
     page.gauge("rta_tls_certificate_refused", "1 while the certificate's files cannot be used.")?
@@ -197,8 +197,11 @@ fn watched(page: &mut Page, shared: &Shared) -> fmt::Result {
     page.gauge("rta_hot_devices", "Devices that the fleet has found hot.")?.value(&[], watchlist.hot.len() as u64)?;
     page.gauge("rta_blocked_ids", "Ids on the block list.")?.value(&[], watchlist.blocked.len() as u64)?;
     let mut family = page.counter("rta_watched_requests_total", "Requests about hot or blocked devices.")?;
-    for (standing, action) in [(Standing::Hot, "local"), (Standing::TooHot, "no_bid"), (Standing::Blocked, "blocked")] {
-        family.value(&[("action", action)], shared.figures.sum(|each| &each.watched_requests[standing as usize]))?;
+    for (device_status, action) in
+        [(DeviceStatus::Hot, "local"), (DeviceStatus::TooHot, "no_bid"), (DeviceStatus::Blocked, "blocked")]
+    {
+        family
+            .value(&[("action", action)], shared.metrics.sum(|each| &each.watched_requests[device_status as usize]))?;
     }
     Ok(())
 }
@@ -261,24 +264,24 @@ fn store(page: &mut Page, control: &Control) -> fmt::Result {
 
 fn redis(page: &mut Page, cluster: &Cluster) -> fmt::Result {
     let shards: Vec<_> = cluster.shards().into_iter().map(|shard| (shard.address.to_string(), shard)).collect();
-    type Figure = (&'static str, fn(&Shard) -> u64, &'static str);
-    let figures: [Figure; 4] = [
+    type Metric = (&'static str, fn(&Shard) -> u64, &'static str);
+    let metrics: [Metric; 4] = [
         ("rta_store_up", |shard| shard.is_up().into(), "1 while a shard is connected and its breaker is closed."),
         ("rta_store_queued", |shard| shard.queued() as u64, "Checks and refunds waiting to be sent."),
-        ("rta_store_commands_total", |shard| shard.figures.commands.get(), "Commands sent."),
-        ("rta_store_bucket_fields", |shard| shard.figures.bucket_fields.get(), "Fields in the bucket last sampled."),
+        ("rta_store_commands_total", |shard| shard.metrics.commands.get(), "Commands sent."),
+        ("rta_store_bucket_fields", |shard| shard.metrics.bucket_fields.get(), "Fields in the bucket last sampled."),
     ];
-    for (name, value, help) in figures {
+    for (name, value, help) in metrics {
         let mut family = if name.ends_with("_total") { page.counter(name, help)? } else { page.gauge(name, help)? };
         shards.iter().try_for_each(|(address, shard)| family.value(&[("shard", address)], value(shard)))?;
     }
     let mut family = page.histogram("rta_store_duration_seconds", "Round trips of batches to a shard.")?;
     for (address, shard) in &shards {
-        family.latencies(&[("shard", address)], [&shard.figures.batch_latency])?;
+        family.latencies(&[("shard", address)], [&shard.metrics.batch_latency])?;
     }
     let mut family = page.counter("rta_store_errors_total", "Errors and redirections from a shard.")?;
     for (address, shard) in &shards {
-        for (kind, errors) in ERROR_KINDS.iter().zip(&shard.figures.errors) {
+        for (kind, errors) in ERROR_KINDS.iter().zip(&shard.metrics.errors) {
             family.value(&[("shard", address), ("kind", &kind.to_lowercase())], errors.get())?;
         }
     }
@@ -296,13 +299,13 @@ fn process(page: &mut Page) -> fmt::Result {
     if let Some(started_at) = usage.started_at {
         page.gauge("process_start_time_seconds", "When the process started.")?.seconds(started_at)?;
     }
-    let figures = [
+    let metrics = [
         ("process_resident_memory_bytes", usage.resident_bytes, "Resident memory."),
         ("process_virtual_memory_bytes", usage.virtual_bytes, "Virtual memory."),
         ("process_open_fds", usage.open_descriptors, "Open file descriptors."),
         ("process_max_fds", usage.most_descriptors, "The limit on open file descriptors."),
     ];
-    for (name, value, help) in figures {
+    for (name, value, help) in metrics {
         if let Some(value) = value {
             page.gauge(name, help)?.value(&[], value)?;
         }

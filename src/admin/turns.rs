@@ -13,7 +13,9 @@ static QUOTAS: Mutex<BTreeMap<String, WriteQuota>> = Mutex::new(BTreeMap::new())
 
 /// Takes writes from the tenant's quota for the API. Its events have another, so that a batch costs no impression.
 pub fn charge(control: &Control, tenant: &str, writes: usize) -> Result<(), Refusal> {
-    let Some(per_s) = control.state().loaded.surroundings.access.quotas(tenant).max_writes_per_s else { return Ok(()) };
+    let Some(per_s) = control.state().loaded.policy_context.access.quotas(tenant).max_writes_per_s else {
+        return Ok(());
+    };
     let (mut quotas, now) = (QUOTAS.lock(), Instant::now());
     if quotas.get(tenant).is_none_or(|quota| quota.per_s != per_s) {
         quotas.insert(tenant.into(), WriteQuota::new(per_s, now));

@@ -3,7 +3,7 @@ use anyhow::{Error, Result};
 use super::{catalog_or_last_seen, note, refuse_if_any, say};
 use crate::{
     config::{PolicySource, Settings},
-    control::{Follower, Loaded, Surroundings, policy_files, read_pauses, skipped_files},
+    control::{Follower, Loaded, PolicyContext, policy_files, read_pauses, skipped_files},
     edge::Credentials,
     host,
     store::redis::RedisClient,
@@ -19,15 +19,16 @@ pub fn run(settings: Settings) -> Result<()> {
     if settings.policies == PolicySource::Redis {
         note("Policies come from Redis, and tenants_dir is not read. `policy push --dry-run` checks a file.");
         let mut follower = Follower::new(&settings.data_dir);
-        if let Err(error) = RedisClient::start(&settings).and_then(|client| follower.refresh(client.board(), || Ok(())))
+        if let Err(error) =
+            RedisClient::start(&settings).and_then(|client| follower.refresh(client.fleet_store(), || Ok(())))
         {
             warn(&format!("cannot read them, so this node's last good copies are checked: {error:#}"));
         }
         follower.apply_to(&mut proposals);
     }
-    let surroundings = Surroundings::read(&settings, settings.access.clone()).map_err(Error::msg)?;
+    let policy_context = PolicyContext::read(&settings, settings.access.clone()).map_err(Error::msg)?;
     let catalog = || catalog_or_last_seen(&settings);
-    let loaded = Loaded::load(&settings, (&proposals, true), surroundings, None, catalog).map_err(Error::msg)?;
+    let loaded = Loaded::load(&settings, (&proposals, true), policy_context, None, catalog).map_err(Error::msg)?;
     loaded.outcome.warnings.iter().for_each(|warning| warn(warning));
     read_pauses(&settings)?.items.iter().for_each(|pause| warn(&format!("{pause} is paused")));
     if loaded.plan.channels.iter().all(|channel| channel.strategies.is_empty()) && loaded.outcome.refused.is_empty() {

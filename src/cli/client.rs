@@ -89,8 +89,8 @@ pub fn base_url(mut listen: SocketAddr) -> String {
     format!("http://{listen}")
 }
 
-pub fn agent(patience: Duration) -> ureq::Agent {
-    ureq::Agent::config_builder().proxy(None).http_status_as_error(false).timeout_global(Some(patience)).build().into()
+pub fn agent(timeout: Duration) -> ureq::Agent {
+    ureq::Agent::config_builder().proxy(None).http_status_as_error(false).timeout_global(Some(timeout)).build().into()
 }
 
 pub fn call(
@@ -98,9 +98,9 @@ pub fn call(
     url: &str,
     authorization: Option<String>,
     body: &[u8],
-    patience: Duration,
+    timeout: Duration,
 ) -> Result<(u16, Vec<u8>)> {
-    let response = exchange(method, url, authorization, body, patience)?;
+    let response = exchange(method, url, authorization, body, timeout)?;
     Ok((response.status().as_u16(), response.into_body()))
 }
 
@@ -109,11 +109,11 @@ fn exchange(
     url: &str,
     authorization: Option<String>,
     body: &[u8],
-    patience: Duration,
+    timeout: Duration,
 ) -> Result<Response<Vec<u8>>> {
     let request =
         authorization.iter().fold(ureq::http::Request::builder(), |request, it| request.header("Authorization", it));
-    let response = agent(patience).run(request.method(method).uri(url).body(body).context("cannot make the request")?);
+    let response = agent(timeout).run(request.method(method).uri(url).body(body).context("cannot make the request")?);
     let mut response = response.with_context(|| format!("no answer from {url}; is `rta-edge serve` running?"))?;
     let body = response.body_mut().with_config().limit(1 << 30).read_to_vec()?;
     Ok(response.map(|_| body))

@@ -46,7 +46,7 @@ pub fn run(settings: &Settings, Arguments { tenant, channel, wechat_appid, url }
     let base = url.as_str().trim_end_matches('/');
     let mut printed: Vec<&Macros> = Vec::new();
     for (number, channel) in settings.channels.iter().enumerate().filter(|(n, _)| only.is_none_or(|only| only == *n)) {
-        let macros = media::adapter(channel.terms).macros();
+        let macros = media::adapter(channel.rules).macros();
         let ids = policy.strategies.iter().flat_map(|strategy| strategy.ids.iter().map(move |id| (strategy, id)));
         let is_shared = macros.strategy.is_some();
         for (strategy, id) in ids.filter(|(_, id)| id.channel == number).take(if is_shared { 1 } else { usize::MAX }) {

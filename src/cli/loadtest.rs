@@ -15,7 +15,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use super::{note, say};
 use crate::{
     audience::import::{self, Mapping},
-    config::{IdForm, MediaId, Terms},
+    config::{IdForm, MediaId, MediumRules},
     device::{Digest, IdType},
     limits,
     loadtest::{
@@ -158,15 +158,15 @@ fn refuse(mistake: impl std::fmt::Display) -> ! {
 
 /// A load is made from the MD5s of an audience's ids.
 fn protocols() -> impl Iterator<Item = &'static str> {
-    media::protocols().into_iter().filter(|terms| media::adapter(terms).takes_hashed_ids()).map(|terms| terms.protocol)
+    media::protocols().into_iter().filter(|rules| media::adapter(rules).takes_hashed_ids()).map(|rules| rules.protocol)
 }
 
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
-    let terms = media::protocols().into_iter().find(|terms| terms.protocol == arguments.protocol);
-    let terms = terms.expect("clap takes only a known protocol");
+    let rules = media::protocols().into_iter().find(|rules| rules.protocol == arguments.protocol);
+    let rules = rules.expect("clap takes only a known protocol");
     let Arguments { url, rate, ramp, duration, network, timeout, pool, .. } = arguments;
     if let Some(path) = &arguments.write_requests {
-        return write_requests(path, terms, &pool, arguments.requests).map(|()| ExitCode::SUCCESS);
+        return write_requests(path, rules, &pool, arguments.requests).map(|()| ExitCode::SUCCESS);
     }
     let (target, rate) = url.zip(rate).expect("clap requires both unless requests are written");
     let (connections, threads) = (arguments.connections as usize, arguments.threads as usize);
@@ -174,7 +174,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         refuse("each thread needs a connection; lower --threads, or raise --connections");
     }
     let load = Load { target, schedule: Schedule { rate, ramp, duration }, connections, threads, network, timeout };
-    let recipe = pool.recipe(terms, pool.zipf);
+    let recipe = pool.recipe(rules, pool.zipf);
     loadtest::allow_open_files(&load)?;
     let pool = pool.prepare(recipe)?;
     let bar = ProgressBar::no_length().with_style(ProgressStyle::with_template("{wide_msg}")?);
@@ -184,7 +184,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         if bar.is_hidden() { note(line) } else { bar.set_message(line) }
     });
     bar.finish_and_clear();
-    let report = Report::new(&load, terms.protocol, arguments.tolerance, outcome?);
+    let report = Report::new(&load, rules.protocol, arguments.tolerance, outcome?);
     if arguments.json {
         note(&report);
         say(serde_json::to_string_pretty(&report)?);
@@ -194,16 +194,16 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     Ok(if report.passes() { ExitCode::SUCCESS } else { FAILED_TEST.into() })
 }
 
-fn write_requests(path: &Path, terms: &Terms, arguments: &PoolArguments, requests: Option<u64>) -> Result<()> {
+fn write_requests(path: &Path, rules: &MediumRules, arguments: &PoolArguments, requests: Option<u64>) -> Result<()> {
     if requests.is_none() && arguments.zipf > 0.0 {
         note("warning: the file has each device once, so --zipf does nothing; add --requests for a skewed trace");
     }
-    let pool = arguments.prepare(arguments.recipe(terms, if requests.is_some() { arguments.zipf } else { 0.0 }))?;
+    let pool = arguments.prepare(arguments.recipe(rules, if requests.is_some() { arguments.zipf } else { 0.0 }))?;
     let requests = requests.unwrap_or(arguments.devices);
     File::create(path)
         .and_then(|file| request_file::write(&pool, requests, arguments.seed, BufWriter::with_capacity(1 << 20, file)))
         .with_context(|| format!("cannot write {}", path.display()))?;
-    note(format!("wrote {requests} requests to {}, for loadtest/{}.lua", path.display(), terms.protocol));
+    note(format!("wrote {requests} requests to {}, for loadtest/{}.lua", path.display(), rules.protocol));
     Ok(())
 }
 
@@ -218,31 +218,31 @@ fn interruption() -> Result<Arc<AtomicBool>> {
 }
 
 impl PoolArguments {
-    fn recipe(&self, terms: &Terms, zipf: f64) -> Recipe {
+    fn recipe(&self, rules: &MediumRules, zipf: f64) -> Recipe {
         if self.audience.is_empty() && self.hit_rate.is_some_and(|rate| rate > 0.0) {
             refuse("--hit-rate needs the ids to hit; give their files with --audience");
         }
         let recipe = Recipe {
-            medium: media::adapter(terms),
+            medium: media::adapter(rules),
             popularity: Popularity::new(self.devices as usize, zipf, self.seed),
             ids_per_device: self.ids_per_device.into(),
             ios_share: self.ios_share,
             audience_kind: self.id_type.map(IdType::kind),
-            strategies: self.strategies(terms),
+            strategies: self.strategies(rules),
             is_test: self.test,
         };
         recipe.check().unwrap_or_else(|mistake| refuse(mistake));
         recipe
     }
 
-    fn strategies(&self, terms: &Terms) -> Vec<MediaId> {
-        let protocol = terms.protocol;
-        match (media::adapter(terms).names_strategies(), self.strategy.is_empty()) {
+    fn strategies(&self, rules: &MediumRules) -> Vec<MediaId> {
+        let protocol = rules.protocol;
+        match (media::adapter(rules).names_strategies(), self.strategy.is_empty()) {
             (true, true) => refuse(format!("{protocol} names the strategies that it asks about; give --strategy")),
             (false, false) => note(format!("warning: {protocol} names no strategies, so --strategy does nothing")),
             _ => {}
         }
-        let id = |text: &String| match (terms.id_form, text.parse()) {
+        let id = |text: &String| match (rules.id_form, text.parse()) {
             (IdForm::Text | IdForm::Ascii { .. }, _) => MediaId::Text(text.clone()),
             (IdForm::Number, Ok(number)) => MediaId::Number(number),
             _ => refuse(format!("--strategy is {}, but {protocol}'s ids are whole numbers", quoted(text))),

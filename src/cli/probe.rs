@@ -62,7 +62,7 @@ pub fn url(settings: &Settings, channel: &Channel) -> String {
 }
 
 pub fn send(url: &str, channel: &Channel, call: &Call) -> Result<Reply> {
-    let adapter = media::adapter(channel.terms);
+    let adapter = media::adapter(channel.rules);
     let request = adapter.write_request(call).map_err(|reason| anyhow!(reason))?;
     let keys = channel.read_signing_keys().map_err(|reason| anyhow!(reason))?;
     let authorization = keys.first().and_then(|key| adapter.sign(&request, key));
@@ -70,7 +70,7 @@ pub fn send(url: &str, channel: &Channel, call: &Call) -> Result<Reply> {
     ensure!(status == 200, "{url} answered {status}: {}", quoted(String::from_utf8_lossy(&body).trim()));
     adapter
         .read_reply(&body, &call.strategies)
-        .with_context(|| format!("the reply is not {}'s", channel.terms.protocol))
+        .with_context(|| format!("the reply is not {}'s", channel.rules.protocol))
 }
 
 pub fn summary(reply: &Reply) -> String {

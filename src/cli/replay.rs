@@ -6,7 +6,7 @@ use serde_json::json;
 use super::{logged::Logs, note, say};
 use crate::{
     config::{Policy, Price, Proposal, Registration, Settings},
-    control::{self, Surroundings, saved_catalog},
+    control::{self, PolicyContext, saved_catalog},
     interactions::Reader,
     limits,
     replay::{Changes, LeftOut, Replay, Report},
@@ -47,15 +47,16 @@ pub fn run(settings: impl Fn() -> Result<Settings>, arguments: Arguments) -> Res
     let Arguments { tenant, candidate, logs, against, examples, json } = arguments;
     let (settings, mut reader) = (settings()?, Reader::open(&logs.files(&settings)?, None)?);
     let old = control::policy(&settings, &tenant).map_err(Error::msg)?;
-    let surroundings = Surroundings::read(&settings, settings.access.clone()).map_err(Error::msg)?;
+    let policy_context = PolicyContext::read(&settings, settings.access.clone()).map_err(Error::msg)?;
     let catalog = LazyCell::new(|| saved_catalog(&settings.data_dir));
     let new =
-        surroundings.read_tenant(&tenant, &Proposal::file(&candidate), &settings, &catalog).map_err(Error::msg)?;
+        policy_context.read_tenant(&tenant, &Proposal::file(&candidate), &settings, &catalog).map_err(Error::msg)?;
     new.policy.warnings.iter().for_each(|warning| note(format!("warning: {warning}")));
     if !new.policy.strategies.iter().any(|strategy| strategy.enabled) {
         note(format!("warning: {} has no enabled strategy", candidate.display()));
     }
-    let mut replay = Replay::new(&settings, [&old, &new.policy], &new.index, &surroundings.regions, examples as usize)?;
+    let mut replay =
+        Replay::new(&settings, [&old, &new.policy], &new.index, &policy_context.regions, examples as usize)?;
     while let Some(line) = reader.next()? {
         replay.take(&line)?;
     }

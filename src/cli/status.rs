@@ -31,7 +31,7 @@ pub fn run(config: &Path, Arguments { json, admin }: Arguments) -> Result<()> {
     let (nodes, heads) = match fleet {
         Some(settings) => {
             let client = RedisClient::start(&settings)?;
-            (read_nodes(client.board())?, Some(Registry(client.board()).heads()?))
+            (read_nodes(client.fleet_store())?, Some(Registry(client.fleet_store()).heads()?))
         }
         None => (vec![(serde_json::from_value::<NodeStatus>(admin.call("GET", config, "/v1/status")?)?, 0)], None),
     };

@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use serde::Deserialize;
 use toml::{Spanned, Value};
 
-use super::{Secret, Terms, source::Source};
+use super::{MediumRules, Secret, source::Source};
 use crate::{
     limits,
     text::{self, quoted},
@@ -19,7 +19,7 @@ pub(super) const DEADLINE: Duration = Duration::from_millis(15);
 #[derive(Clone, Debug)]
 pub struct Channel {
     pub name: String,
-    pub terms: &'static Terms,
+    pub rules: &'static MediumRules,
     pub enabled: bool,
     pub deadline: Duration,
     pub min_cache_time: Duration,
@@ -86,7 +86,7 @@ pub(super) fn check(
     source: &mut Source,
     name: &Spanned<String>,
     file: &ChannelFile,
-    protocols: &[&'static Terms],
+    protocols: &[&'static MediumRules],
     folder: &Path,
 ) -> Option<Channel> {
     source.accept(name, text::check_name("a channel", name.get_ref()));
@@ -94,39 +94,39 @@ pub(super) fn check(
         source.error(name, "a channel's name is part of a URL, and must be ASCII");
     }
     let protocol = file.protocol.get_ref();
-    let terms = protocols
+    let rules = protocols
         .iter()
-        .find(|terms| terms.protocol == protocol)
-        .ok_or_else(|| text::unknown("protocol", protocol, protocols.iter().map(|terms| terms.protocol)));
-    let terms = *source.accept(&file.protocol, terms)?;
+        .find(|rules| rules.protocol == protocol)
+        .ok_or_else(|| text::unknown("protocol", protocol, protocols.iter().map(|rules| rules.protocol)));
+    let rules = *source.accept(&file.protocol, rules)?;
 
     let deadline = source.duration(&file.deadline, Duration::from_millis(1), limits::DEADLINE).unwrap_or(DEADLINE);
     let [min_cache_time, no_bid_cache_time, bid_cache_time] =
         [&file.min_cache_time, &file.no_bid_cache_time, &file.bid_cache_time].map(|written| match written {
-            Some(written) if terms.max_cache_time.is_zero() => {
+            Some(written) if rules.max_cache_time.is_zero() => {
                 source.accept(written, Err(format!("{protocol} has no cache time")))
             }
-            _ => source.duration(written, Duration::ZERO, terms.max_cache_time),
+            _ => source.duration(written, Duration::ZERO, rules.max_cache_time),
         });
-    let min_cache_time = min_cache_time.unwrap_or(terms.min_cache_time);
+    let min_cache_time = min_cache_time.unwrap_or(rules.min_cache_time);
 
-    if let Some(written) = file.min_cache_time.as_ref().filter(|_| min_cache_time < terms.min_cache_time) {
-        let least = humantime::format_duration(terms.min_cache_time);
+    if let Some(written) = file.min_cache_time.as_ref().filter(|_| min_cache_time < rules.min_cache_time) {
+        let least = humantime::format_duration(rules.min_cache_time);
         source.warn(written, format!("{protocol} caches every answer for at least {least}, so that is used"));
     }
-    let min_cache_time = min_cache_time.max(terms.min_cache_time);
+    let min_cache_time = min_cache_time.max(rules.min_cache_time);
     for (written, time) in [(&file.no_bid_cache_time, no_bid_cache_time), (&file.bid_cache_time, bid_cache_time)] {
         if let Some(written) = written.as_ref().filter(|_| time.is_some_and(|time| time <= min_cache_time)) {
             source.warn(written, "this is no longer than min_cache_time, so it is never sent");
         }
     }
     let unechoed = file.echo_id.as_ref().filter(|echo| !echo.get_ref());
-    if let Some(written) = unechoed.filter(|_| !terms.id_echo_is_optional) {
+    if let Some(written) = unechoed.filter(|_| !rules.id_echo_is_optional) {
         source.warn(written, format!("{protocol} needs the request's id, so it is sent anyway"));
     }
     let signature = file.signature.as_ref().map(Spanned::get_ref);
     match &file.signature {
-        Some(written) if !terms.can_sign => source.error(written, format!("{protocol} does not sign its requests")),
+        Some(written) if !rules.can_sign => source.error(written, format!("{protocol} does not sign its requests")),
         Some(written) if written.get_ref().key.is_none() => source.error(written, "missing key `key`"),
         _ => {}
     }
@@ -135,12 +135,12 @@ pub(super) fn check(
         signing_keys: signature.map(|it| Secret::check_all(source, "key", &it.key, folder)).unwrap_or_default(),
         are_keys_base64: signature.is_some_and(|signature| signature.base64),
         name: name.get_ref().clone(),
-        terms,
+        rules,
         enabled: file.enabled.unwrap_or(true),
         deadline,
         min_cache_time,
         no_bid_cache_time,
         bid_cache_time,
-        echo_id: unechoed.is_none() || !terms.id_echo_is_optional,
+        echo_id: unechoed.is_none() || !rules.id_echo_is_optional,
     })
 }

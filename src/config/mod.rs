@@ -9,13 +9,13 @@ mod model;
 mod policy;
 mod policy_file;
 mod regions;
+mod rules;
 mod schedule;
 mod secret;
 mod settings;
 mod source;
 mod store;
 mod sync;
-mod terms;
 
 pub use access::{Access, Quotas, Role, Tokens};
 pub use channel::Channel;
@@ -26,12 +26,12 @@ pub use model::Model;
 pub use policy::{
     Cap, Condition, Counted, EventKind, Expiry, Fallback, MediaId, Period, Policy, Price, Registration, Scope, Strategy,
 };
-pub use policy_file::{Arm, Experiment, Goal, Pace, Partner, Shares, Split, Trial};
+pub use policy_file::{Arm, Enrollment, Experiment, Goal, Pace, Partner, Shares, Split};
 pub use regions::Regions;
+pub use rules::{IdForm, MediumRules, PriceTerms};
 pub use schedule::{DAY_S, Schedule, WEEK_S};
 pub use secret::Secret;
 pub use settings::{HotAction, HotSettings, PolicySource, Settings, TlsSettings, admin_address};
 pub use source::{Problem, Problems};
 pub use store::{RedisSettings, StoreSettings};
 pub use sync::SyncSettings;
-pub use terms::{IdForm, PriceTerms, Terms};

@@ -10,7 +10,7 @@ use std::{
 
 use serde::Deserialize;
 
-use super::{Document, Experiment, Goal, Model, Partner, Problem, Quotas, Schedule, Shares, Trial};
+use super::{Document, Enrollment, Experiment, Goal, Model, Partner, Problem, Quotas, Schedule, Shares};
 use crate::{
     audience::Expression,
     device::{Digest, Os},
@@ -28,7 +28,7 @@ pub struct Policy {
     pub caps: Vec<Cap>,
     pub strategies: Vec<Strategy>,
     /// How many of its strategies may bid in one reply. `None` for all.
-    pub seats: Option<u32>,
+    pub reply_slots: Option<u32>,
     pub shares: Option<Shares>,
     pub experiments: Vec<Experiment>,
     pub partners: Vec<Partner>,
@@ -165,7 +165,7 @@ pub struct Strategy {
     /// A place in the targets of the policy's shares.
     pub category: Option<usize>,
     pub model: Option<Arc<Model>>,
-    pub trial: Option<Trial>,
+    pub enrollment: Option<Enrollment>,
 }
 
 impl Strategy {

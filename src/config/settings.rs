@@ -13,7 +13,7 @@ use serde::Deserialize;
 use toml::{Spanned, Value, de::DeTable};
 
 use super::{
-    Access, Channel, LogSettings, Problem, Problems, StoreSettings, SyncSettings, Terms,
+    Access, Channel, LogSettings, MediumRules, Problem, Problems, StoreSettings, SyncSettings,
     access::TenantFile,
     channel::{self, ChannelFile, DEADLINE},
     interaction_log::{self, LogFile},
@@ -142,7 +142,7 @@ struct AdminFile {
 }
 
 impl Settings {
-    pub fn load(path: &Path, protocols: &[&'static Terms]) -> Result<Self, Problems> {
+    pub fn load(path: &Path, protocols: &[&'static MediumRules]) -> Result<Self, Problems> {
         let mut source = read(path)?;
         let file: SettingsFile = source.parse()?;
         let folder = path.parent().unwrap_or(Path::new(""));

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::{
     Cause, Control,
-    fleet::{Note, Registry, StoreError, policy_board},
+    fleet::{Note, Registry, StoreError, policy_fleet_store},
     load::{claims, taken},
     reload::on_a_loading_thread,
     remote,
@@ -15,7 +15,7 @@ use super::{
 use crate::{
     config::{Document, Policy, Proposal},
     limits,
-    store::redis::Board,
+    store::redis::FleetStore,
 };
 
 #[derive(Serialize)]
@@ -30,8 +30,8 @@ pub struct Stored {
 impl Control {
     /// `None` where policies are files.
     pub fn registry(&self) -> Option<Registry<'_>> {
-        let board = policy_board(&self.shared.store, &self.shared.settings)?;
-        Some(Registry(Board { patience: limits::COMMAND_PATIENCE, ..board }))
+        let fleet_store = policy_fleet_store(&self.shared.store, &self.shared.settings)?;
+        Some(Registry(FleetStore { timeout: limits::COMMAND_TIMEOUT, ..fleet_store }))
     }
 
     /// The latest, or the one asked for.
@@ -92,7 +92,7 @@ impl Control {
         let (settings, loaded) = (&self.shared.settings, self.state().loaded);
         let read = || {
             let catalog = || remote::catalog_for_serving(&self.shared.store, settings);
-            loaded.surroundings.read_tenant(tenant, proposal, settings, &LazyCell::new(catalog))
+            loaded.policy_context.read_tenant(tenant, proposal, settings, &LazyCell::new(catalog))
         };
         let policy = on_a_loading_thread(read).map_err(StoreError::Refused)?.policy;
         let is_anothers = |(claim, _): &(_, usize)| loaded.owners.of(claim).is_some_and(|owner| owner != tenant);

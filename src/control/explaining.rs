@@ -4,7 +4,7 @@ use super::Control;
 use crate::{
     clock::unix_now_ms,
     decide::Windows,
-    explain::{Explanation, Scene, Scope},
+    explain::{ExplainContext, Explanation, Scope},
 };
 
 impl Control {
@@ -16,9 +16,9 @@ impl Control {
         drop(state);
         let mut windows = Windows::new(self.shared.settings.timezone.clone());
         let windows = windows.move_to_ms(unix_now_ms());
-        let scene = Scene { snapshot: &snapshot, store: &self.shared.store, channel, windows };
+        let explain_context = ExplainContext { snapshot: &snapshot, store: &self.shared.store, channel, windows };
         let policies = Vec::from_iter(loaded.tenants.values().map(|tenant| &tenant.policy));
-        let mut explanation = Explanation::new(&scene, &policies, body, scope)?;
+        let mut explanation = Explanation::new(&explain_context, &policies, body, scope)?;
         for tenant in loaded.outcome.refused.keys().filter(|tenant| scope.has(tenant)) {
             let runs = if loaded.tenants.contains_key(tenant) { "an earlier policy" } else { "no policy" };
             explanation

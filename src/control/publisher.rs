@@ -19,12 +19,12 @@ use crate::{
     audience::Listed,
     clock::unix_now,
     config::{Settings, Tokens},
-    decide::{Pause, Steer, Watchlist},
+    decide::{PacingState, Pause, Watchlist},
     delivery::Status,
     device::Digest,
     edge::{Shared, Snapshot},
     net::Driver,
-    telemetry::Tally,
+    telemetry::Counter,
 };
 
 pub struct Control {
@@ -44,7 +44,7 @@ pub struct Control {
     pub(super) has_been_ready: AtomicBool,
     /// It is then not ready, although it may go on answering.
     pub is_stopping: AtomicBool,
-    pub reloads: ReloadFigures,
+    pub reloads: ReloadMetrics,
     /// Removed, and added.
     pub live_ids_written: [AtomicU64; 2],
     /// Held through a round of steering.
@@ -93,14 +93,14 @@ impl State {
 
 /// The start counts as a load in the last two.
 #[derive(Default)]
-pub struct ReloadFigures {
-    pub succeeded: Tally,
-    pub failed: Tally,
-    pub last_was_clean: Tally,
-    pub last_clean_at: Tally,
+pub struct ReloadMetrics {
+    pub succeeded: Counter,
+    pub failed: Counter,
+    pub last_was_clean: Counter,
+    pub last_clean_at: Counter,
 }
 
-impl ReloadFigures {
+impl ReloadMetrics {
     pub(super) fn count(&self, clean: bool) {
         if clean { &self.succeeded } else { &self.failed }.add(1);
         self.note(clean);
@@ -122,7 +122,7 @@ impl Control {
         follower: Follower,
         tokens: Tokens,
     ) -> Self {
-        let reloads = ReloadFigures::default();
+        let reloads = ReloadMetrics::default();
         reloads.note(state.loaded.outcome.refused.is_empty());
         Self {
             shared,
@@ -172,11 +172,11 @@ impl Control {
     }
 
     /// Unless the plan that they were made for has been replaced.
-    pub(super) fn publish_steers(&self, generation: u32, steers: Vec<Steer>) {
+    pub(super) fn publish_pacing_states(&self, generation: u32, pacing_states: Vec<PacingState>) {
         let _turn = self.state.lock();
         let current = self.shared.snapshot.load_full();
         if current.generation == generation {
-            self.shared.publish(Snapshot { steers, ..Snapshot::clone(&current) });
+            self.shared.publish(Snapshot { pacing_states, ..Snapshot::clone(&current) });
         }
     }
 }

@@ -6,15 +6,15 @@ use anyhow::Context;
 
 use super::{
     Control, Loaded, Outcome,
-    fleet::{Follower, policy_board},
-    load::{Surroundings, policy_files, save_copies, skipped_files},
+    fleet::{Follower, policy_fleet_store},
+    load::{PolicyContext, policy_files, save_copies, skipped_files},
     publisher::{Replacement, State},
     remote,
 };
 use crate::{
     config::{PolicySource, Proposal, Settings},
     media,
-    store::{Store, redis::Board},
+    store::{Store, redis::FleetStore},
     text::quoted,
 };
 
@@ -33,11 +33,11 @@ pub(super) fn follow(
     follower: &mut Follower,
     settings: &Settings,
     store: &Store,
-    read_pauses: impl FnOnce(Board) -> anyhow::Result<()>,
+    read_pauses: impl FnOnce(FleetStore) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
-    let Some(board) = policy_board(store, settings) else { return Ok(()) };
+    let Some(fleet_store) = policy_fleet_store(store, settings) else { return Ok(()) };
     follower
-        .refresh(board, || read_pauses(board))
+        .refresh(fleet_store, || read_pauses(fleet_store))
         .context("cannot read the policies in Redis, so the last good ones stay")
 }
 
@@ -52,12 +52,13 @@ impl Control {
             return Err(reason.into());
         }
         let mut warnings = Vec::new();
-        let surroundings = match cause {
-            Cause::Asked => on_a_loading_thread(|| self.read_surroundings(&old, &mut warnings)),
-            Cause::Edited(_) | Cause::Noticed => Ok(old.surroundings.clone()),
+        let policy_context = match cause {
+            Cause::Asked => on_a_loading_thread(|| self.read_policy_context(&old, &mut warnings)),
+            Cause::Edited(_) | Cause::Noticed => Ok(old.policy_context.clone()),
         };
         let follower = self.follower.lock();
-        let loaded = surroundings.and_then(|it| load(settings, &self.shared.store, &follower, it, Some((&old, cause))));
+        let loaded =
+            policy_context.and_then(|it| load(settings, &self.shared.store, &follower, it, Some((&old, cause))));
         let has_read_redis = follower.has_read();
         drop(follower);
         self.reloads.count(loaded.as_ref().is_ok_and(|loaded| loaded.outcome.refused.is_empty()));
@@ -89,7 +90,7 @@ impl Control {
     }
 
     /// Takes up new tokens and a new certificate too. Whatever cannot be read stays as it was.
-    fn read_surroundings(&self, old: &Loaded, warnings: &mut Vec<String>) -> Result<Surroundings, String> {
+    fn read_policy_context(&self, old: &Loaded, warnings: &mut Vec<String>) -> Result<PolicyContext, String> {
         let settings = &self.shared.settings;
         warnings.extend(settings.change_warning().map(|warning| warning.to_string()));
         warnings.extend(
@@ -106,10 +107,10 @@ impl Control {
             }
             Err(reason) => {
                 warnings.push(format!("tokens and quotas stay as they were: {}", reason.replace('\n', "; ")));
-                old.surroundings.access.clone()
+                old.policy_context.access.clone()
             }
         };
-        Surroundings::read(settings, access)
+        PolicyContext::read(settings, access)
     }
 
     pub(super) fn save_for_the_next_start(&self, loaded: &Loaded, old: Option<&Loaded>) {
@@ -134,7 +135,7 @@ pub(super) fn load(
     settings: &Settings,
     store: &Store,
     follower: &Follower,
-    surroundings: Surroundings,
+    policy_context: PolicyContext,
     previous: Option<(&Loaded, Cause)>,
 ) -> Result<Loaded, String> {
     let mut proposals = match (settings.policies, previous) {
@@ -161,7 +162,8 @@ pub(super) fn load(
         !proposals.is_empty() && (settings.policies == PolicySource::Files || follower.knows_every_tenant(&proposals));
     let old = previous.map(|(old, _)| old);
     let catalog = || remote::catalog_for_serving(store, settings);
-    let mut loaded = on_a_loading_thread(|| Loaded::load(settings, (&proposals, are_all), surroundings, old, catalog))?;
+    let mut loaded =
+        on_a_loading_thread(|| Loaded::load(settings, (&proposals, are_all), policy_context, old, catalog))?;
     loaded.outcome.warnings.extend(skipped_files(settings));
     follower.note_loaded();
     Ok(loaded)
@@ -172,7 +174,7 @@ pub(super) fn on_a_loading_thread<T: Send>(work: impl FnOnce() -> Result<T, Stri
     thread::scope(|scope| {
         // TOML's parser lets a policy nest 6,400 deep. We refuse that, but freeing it takes a frame for each level.
         let loader = thread::Builder::new().name("load".into()).stack_size(16 << 20).spawn_scoped(scope, || {
-            super::give_way();
+            super::lower_priority();
             work()
         });
         let loader = loader.map_err(|error| format!("cannot start a thread to load on: {error}"))?;

@@ -15,7 +15,7 @@ use crate::{
 };
 
 const FILE: &str = "remote.json";
-const REFRESH_PATIENCE: Duration = Duration::from_millis(500);
+const REFRESH_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// The copy is only a stand-in, so a missing or damaged one is an empty one.
 pub fn saved_catalog(data_dir: &Path) -> Catalog {
@@ -35,7 +35,7 @@ pub fn stored_audiences<'a>(
 
 /// Reads the catalog from Redis, and puts it in force.
 pub(super) fn refresh(cluster: &Cluster, settings: &Settings) -> Result<Catalog> {
-    let (mut catalog, data_dir) = (cluster.read_catalog(REFRESH_PATIENCE)?, &settings.data_dir);
+    let (mut catalog, data_dir) = (cluster.read_catalog(REFRESH_TIMEOUT)?, &settings.data_dir);
     let saved = saved_catalog(data_dir);
     keep_lost(&mut catalog, &saved, settings);
     cluster.use_catalog(&catalog);

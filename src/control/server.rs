@@ -12,8 +12,8 @@ use anyhow::{Context, Result, anyhow, bail};
 use tokio::runtime::Runtime;
 
 use super::{
-    Control, Offer, Predecessor, Successor, Surroundings,
-    chores::Chores,
+    Control, Offer, PolicyContext, Predecessor, Successor,
+    background_tasks::BackgroundTasks,
     fleet::{self, Follower, Reporter},
     publisher, read_pauses, reload,
     switches::read_blocked,
@@ -21,7 +21,7 @@ use super::{
 use crate::{
     clock::unix_now,
     config::{PolicySource, Settings, Tokens},
-    edge::{self, Credentials, Duty, Shared, Workers},
+    edge::{self, Credentials, Shared, WorkerMode, Workers},
     limits,
     net::Driver,
     store::{Backend, Embedded, Inbox, LocalCounts, Store, Tracker, Versions, redis::Cluster},
@@ -34,7 +34,7 @@ pub const NO_TAKEOVER: &str = "cannot take over from the running server";
 /// A server that has loaded all that takes time, and answers nothing yet.
 pub struct Prepared {
     shared: Arc<Shared>,
-    bells: Vec<UnixStream>,
+    wakers: Vec<UnixStream>,
     state: publisher::State,
     follower: Follower,
     tokens: Tokens,
@@ -45,9 +45,9 @@ pub struct Prepared {
 pub struct Server {
     pub control: Arc<Control>,
     workers: Workers,
-    chores: Chores,
+    background_tasks: BackgroundTasks,
     /// The predecessor's, until an offer is made at it.
-    takeover_door: Option<UnixListener>,
+    takeover_listener: Option<UnixListener>,
     runtime: Runtime,
 }
 
@@ -60,16 +60,16 @@ impl Prepared {
             .thread_name("store")
             .enable_all()
             .build()?;
-        let inboxes = (0..settings.workers).map(|_| Inbox::new().map(|(inbox, bell)| (Arc::new(inbox), bell)));
-        let (inboxes, bells): (Vec<_>, Vec<_>) = inboxes.collect::<Result<_, _>>()?;
+        let inboxes = (0..settings.workers).map(|_| Inbox::new().map(|(inbox, waker)| (Arc::new(inbox), waker)));
+        let (inboxes, wakers): (Vec<_>, Vec<_>) = inboxes.collect::<Result<_, _>>()?;
         let is_inherited = predecessor.as_ref().is_some_and(|old| old.has_the_same_store(&settings));
         let store = open_store(&settings, inboxes.clone(), &runtime, is_inherited)?;
 
         let mut pauses = read_pauses(&settings)?;
         let mut blocked = read_blocked(&settings)?;
         let mut follower = Follower::new(&settings.data_dir);
-        let followed = reload::follow(&mut follower, &settings, &store, |board| {
-            pauses.include_fleets(board).and_then(|()| blocked.include_fleets(board))
+        let followed = reload::follow(&mut follower, &settings, &store, |fleet_store| {
+            pauses.include_fleets(fleet_store).and_then(|()| blocked.include_fleets(fleet_store))
         });
         match (settings.policies, followed) {
             (PolicySource::Files, _) => {
@@ -78,8 +78,8 @@ impl Prepared {
             (PolicySource::Redis, Ok(_)) => tracing::info!("policies come from Redis, and tenants_dir is not read"),
             (PolicySource::Redis, Err(error)) => tracing::warn!("{error:#}"),
         }
-        let surroundings = Surroundings::read(&settings, settings.access.clone());
-        let loaded = surroundings
+        let policy_context = PolicyContext::read(&settings, settings.access.clone());
+        let loaded = policy_context
             .and_then(|it| reload::load(&settings, &store, &follower, it, None))
             .map_err(|reason| anyhow!(reason))?;
         predecessor.iter().try_for_each(|old| old.check_fit(&loaded, &store, &settings)).context(NO_TAKEOVER)?;
@@ -94,18 +94,18 @@ impl Prepared {
         let snapshot = state.snapshot(None, &settings);
         let shared = Arc::new(Shared::new(settings, snapshot, store, inboxes, credentials));
         predecessor.iter().try_for_each(|old| old.copy_tables(&shared)).context(NO_TAKEOVER)?;
-        Ok(Self { shared, bells, state, follower, tokens, predecessor, runtime })
+        Ok(Self { shared, wakers, state, follower, tokens, predecessor, runtime })
     }
 
     /// Returns once requests are being answered.
     pub fn start(self) -> Result<Server> {
-        let Self { shared, bells, state, follower, tokens, mut predecessor, runtime } = self;
+        let Self { shared, wakers, state, follower, tokens, mut predecessor, runtime } = self;
         let Settings { listen, workers, .. } = *shared.settings;
         let listeners = match &mut predecessor {
             Some(old) => edge::bind_beside(old.take_listeners(), listen, workers)?,
             None => edge::bind_shared(listen, workers)?,
         };
-        let workers = Workers::start(&shared, bells, listeners)?;
+        let workers = Workers::start(&shared, wakers, listeners)?;
         if let Some(Driver::Epoll { why }) = workers.drivers.iter().find(|driver| **driver != Driver::IoUring) {
             tracing::warn!("io_uring is not available, so requests go through epoll and cost more CPU: {why}");
         }
@@ -117,34 +117,34 @@ impl Prepared {
         if predecessor.is_none() {
             let _ = control.share_switches();
         }
-        let takeover_door =
+        let takeover_listener =
             predecessor.map(|old| old.take_over(&control, &workers.listeners)).transpose().context(NO_TAKEOVER)?;
-        control.shared.set_duty(Duty::Serve);
+        control.shared.set_mode(WorkerMode::Serve);
         control.save_for_the_next_start(&control.state().loaded, None);
         let Shared { settings, store, .. } = &*control.shared;
-        if let Some(board) = fleet::policy_board(store, settings) {
+        if let Some(fleet_store) = fleet::policy_fleet_store(store, settings) {
             // So that a push which follows at once waits for this node too.
-            let _ = Reporter::default().report(&control, board);
+            let _ = Reporter::default().report(&control, fleet_store);
         }
-        Ok(Server { chores: Chores::start(&control)?, control, workers, takeover_door, runtime })
+        Ok(Server { background_tasks: BackgroundTasks::start(&control)?, control, workers, takeover_listener, runtime })
     }
 }
 
 impl Server {
     pub fn offer_takeover(&mut self, admin_listener: TcpListener) -> Result<Offer> {
         let listeners = [admin_listener.into()].into_iter().chain(self.workers.listeners.iter().cloned()).collect();
-        Offer::make(self.control.clone(), self.takeover_door.take(), listeners)
+        Offer::make(self.control.clone(), self.takeover_listener.take(), listeners)
     }
 
     pub fn stop(self) {
-        self.workers.end(Duty::Stop);
+        self.workers.end(WorkerMode::Stop);
         finish_events(&self.control, limits::STOP_WAIT);
         report_last(&self.control);
         finish_switches(&self.control);
-        close_store(&self.control, self.chores);
+        close_store(&self.control, self.background_tasks);
         let Shared { settings, store, .. } = &*self.control.shared;
-        if let Some(board) = fleet::policy_board(store, settings) {
-            let _ = Reporter::sign_off(&settings.node_name, board);
+        if let Some(fleet_store) = fleet::policy_fleet_store(store, settings) {
+            let _ = Reporter::sign_off(&settings.node_name, fleet_store);
         }
         finish_refunds(&self.control, self.runtime);
     }
@@ -152,10 +152,10 @@ impl Server {
     /// `before_parting` runs when the successor is about to declare itself ready.
     pub fn leave(self, successor: Successor, before_parting: impl FnOnce()) {
         successor.send_last_connections(&self.control.shared);
-        close_store(&self.control, self.chores);
+        close_store(&self.control, self.background_tasks);
         before_parting();
         successor.part();
-        self.workers.end(Duty::Leave);
+        self.workers.end(WorkerMode::Leave);
         // Sealed tables will take nothing more.
         finish_events(
             &self.control,
@@ -189,8 +189,8 @@ fn finish_switches(control: &Arc<Control>) {
     }
 }
 
-fn close_store(control: &Control, chores: Chores) {
-    chores.stop();
+fn close_store(control: &Control, background_tasks: BackgroundTasks) {
+    background_tasks.stop();
     let store = &control.shared.store;
     if let Some(Err(error)) = store.embedded().map(|embedded| embedded.close(&store.local)) {
         tracing::error!("{error:#}");

@@ -47,21 +47,23 @@ impl Control {
         let windows = windows.move_to_ms(unix_now_ms());
         let mut exchanges = Vec::new();
         for delivery in deliveries {
-            let book =
-                &mut controllers.entry(delivery.tenant).or_insert_with(|| Controller::new(fastrand::u64(..))).book;
+            let delivery_totals = &mut controllers
+                .entry(delivery.tenant)
+                .or_insert_with(|| Controller::new(fastrand::u64(..)))
+                .delivery_totals;
             for (strategy, flow) in delivery.flows() {
-                book.note(delivery, strategy, flow, snapshot.flows[flow.number].take_news(), windows);
+                delivery_totals.note(delivery, strategy, flow, snapshot.flows[flow.number].take_news(), windows);
             }
-            exchanges.push(book.exchange(delivery, windows));
+            exchanges.push(delivery_totals.exchange(delivery, windows));
         }
-        let (answers, mut steers) =
-            (self.shared.store.exchange_totals(&exchanges, windows.now()), snapshot.steers.clone());
+        let (answers, mut pacing_states) =
+            (self.shared.store.exchange_totals(&exchanges, windows.now()), snapshot.pacing_states.clone());
         for ((delivery, exchange), values) in deliveries.iter().zip(&exchanges).zip(answers) {
             if let Some((controller, values)) = controllers.get_mut(delivery.tenant).zip(values) {
-                controller.book.learn(exchange, values, windows.now());
-                controller.steer(delivery, windows, STEERING_INTERVAL, &mut steers);
+                controller.delivery_totals.learn(exchange, values, windows.now());
+                controller.steer(delivery, windows, STEERING_INTERVAL, &mut pacing_states);
             } else {
-                delivery.flows().for_each(|(_, flow)| steers[flow.number].pace.go_blind());
+                delivery.flows().for_each(|(_, flow)| pacing_states[flow.number].pace.go_blind());
             }
         }
         let status = |(tenant, controller): (&&'static str, &Controller)| (*tenant, controller.status.clone());
@@ -71,7 +73,7 @@ impl Control {
         }
         if !deliveries.is_empty() {
             // This is needed even if nothing was read, since workers take their allowances from each new snapshot.
-            self.publish_steers(snapshot.generation, steers);
+            self.publish_pacing_states(snapshot.generation, pacing_states);
         }
     }
 }

@@ -52,14 +52,14 @@ pub fn follow(successor: u32) {
 
 /// Feeds the watchdog only while every worker goes round its loop: a stuck one would leave its connections unanswered.
 pub async fn feed_watchdog(shared: Arc<Shared>) {
-    let Some(patience) = sd_notify::watchdog_enabled() else { return };
-    let rounds = || Vec::from_iter(shared.figures.iter().map(|figures| figures.rounds.get()));
+    let Some(timeout) = sd_notify::watchdog_enabled() else { return };
+    let rounds = || Vec::from_iter(shared.metrics.iter().map(|metrics| metrics.rounds.get()));
     loop {
         let before = rounds();
         shared.wake_workers();
-        tokio::time::sleep(patience / 3).await;
+        tokio::time::sleep(timeout / 3).await;
         match rounds().iter().zip(before).position(|(now, before)| *now == before) {
-            Some(worker) => tracing::error!("worker {worker} has not run for {:?}", patience / 3),
+            Some(worker) => tracing::error!("worker {worker} has not run for {:?}", timeout / 3),
             None => notify(&[NotifyState::Watchdog]),
         }
     }

@@ -13,7 +13,7 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
     Control, Loaded,
-    fleet::{List, board},
+    fleet::{List, fleet_store},
     publisher::{Replacement, State},
 };
 use crate::{
@@ -116,12 +116,13 @@ impl Control {
     }
 
     fn share<T: Ord + Clone + Serialize + DeserializeOwned>(&self, list: Pick<T>) -> Result<()> {
-        let Some(board) = board(&self.shared.store).filter(|_| list(&mut self.state.lock()).is_shared()) else {
+        let Some(fleet_store) = fleet_store(&self.shared.store).filter(|_| list(&mut self.state.lock()).is_shared())
+        else {
             return Ok(());
         };
         let _turn = self.one_sharing_at_a_time.lock();
         let ours = list(&mut self.state.lock()).clone();
-        let Some(agreed) = ours.agree(board)? else { return Ok(()) };
+        let Some(agreed) = ours.agree(fleet_store)? else { return Ok(()) };
         let mut state = self.state.lock();
         let before = state.pauses.items.clone();
         list(&mut state).adopt(agreed);

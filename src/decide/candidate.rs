@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Bid, ChannelPlan, Obstacle, Seat, account::Setbacks, predictor::Prediction, strategy::Match};
+use super::{Bid, ChannelPlan, NoBidReason, ReplySlot, predictor::Prediction, rejections::Rejections, strategy::Match};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum State {
@@ -38,8 +38,8 @@ impl Candidate {
         plan.strategies[self.strategy as usize].values[self.matched.tier as usize] * self.prediction.rate * self.lift
     }
 
-    pub fn seats(&self, plan: &ChannelPlan) -> Option<Seat> {
-        plan.strategies[self.strategy as usize].seats
+    pub fn reply_slots(&self, plan: &ChannelPlan) -> Option<ReplySlot> {
+        plan.strategies[self.strategy as usize].reply_slots
     }
 
     pub fn bid<'a>(&self, plan: &'a ChannelPlan) -> Bid<'a> {
@@ -48,10 +48,10 @@ impl Candidate {
         let predicted = strategy.predictor.as_ref().map(|predictor| predictor.weight(self.prediction.rate));
         if predicted.is_some() || self.lift != 1.0 {
             let weight = price.weight.unwrap_or(1.0) * predicted.unwrap_or(1.0) * f64::from(self.lift);
-            let accepted = plan.channel.terms.weights.clone().unwrap_or(1e-4..=1e9);
+            let accepted = plan.channel.rules.weights.clone().unwrap_or(1e-4..=1e9);
             price.weight = Some(((weight * 1e4).round() / 1e4).clamp(*accepted.start(), *accepted.end()));
         }
-        let experiment = || Some(&strategy.gates.as_ref()?.trial.as_ref()?.experiment);
+        let experiment = || Some(&strategy.gates.as_ref()?.enrollment.as_ref()?.experiment);
         Bid {
             strategy: self.strategy as usize,
             id: &strategy.id,
@@ -65,19 +65,19 @@ impl Candidate {
 
 /// Counts the seats that candidates take, one after the other.
 #[derive(Default)]
-pub struct Seating {
+pub struct SlotCounter {
     group: u32,
     taken: u32,
 }
 
-impl Seating {
+impl SlotCounter {
     /// The seats that its tenant has left, or `None` if it has no limit. One that is sure to bid then takes one.
-    pub fn admit(&mut self, candidate: &Candidate, plan: &ChannelPlan) -> Option<Seat> {
-        let Seat { group, room } = candidate.seats(plan)?;
+    pub fn admit(&mut self, candidate: &Candidate, plan: &ChannelPlan) -> Option<ReplySlot> {
+        let ReplySlot { group, room } = candidate.reply_slots(plan)?;
         if self.group != group {
             *self = Self { group, taken: 0 };
         }
-        let left = Seat { group, room: room.saturating_sub(self.taken) };
+        let left = ReplySlot { group, room: room.saturating_sub(self.taken) };
         self.taken += u32::from(candidate.state == State::Bids);
         Some(left)
     }
@@ -88,17 +88,20 @@ impl Seating {
 }
 
 /// Where a tenant limits them, puts its candidates in order of value, and drops those that can get no seat.
-pub fn rank(candidates: &mut Candidates, plan: &ChannelPlan, setbacks: &mut Setbacks) {
-    if !plan.limits_seats {
+pub fn rank(candidates: &mut Candidates, plan: &ChannelPlan, rejections: &mut Rejections) {
+    if !plan.limits_reply_slots {
         return;
     }
-    for rivals in candidates.chunk_by_mut(|a, b| a.seats(plan).is_some() && a.seats(plan) == b.seats(plan)) {
+    for rivals in
+        candidates.chunk_by_mut(|a, b| a.reply_slots(plan).is_some() && a.reply_slots(plan) == b.reply_slots(plan))
+    {
         rivals.sort_unstable_by(|a, b| {
             let by_value = b.value(plan).total_cmp(&a.value(plan));
             a.is_fallback.cmp(&b.is_fallback).then(by_value).then(a.strategy.cmp(&b.strategy))
         });
     }
-    let mut seating = Seating::default();
-    candidates
-        .retain(|candidate| setbacks.note(candidate, (!seating.has_room(candidate, plan)).then_some(Obstacle::Rank)));
+    let mut slot_counter = SlotCounter::default();
+    candidates.retain(|candidate| {
+        rejections.note(candidate, (!slot_counter.has_room(candidate, plan)).then_some(NoBidReason::Rank))
+    });
 }

@@ -57,20 +57,20 @@ pub struct Claim {
     /// Those of one tenant and period are next to each other.
     pub counts: SmallVec<[Count; 3]>,
     /// Those that contend for one tenant's seats are next to each other, the best first.
-    pub strategies: SmallVec<[Contender; 2]>,
+    pub strategies: SmallVec<[ClaimedStrategy; 2]>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Contender {
+pub struct ClaimedStrategy {
     /// Places in the claim's counts.
     pub counts: SmallVec<[u32; 4]>,
     /// `None` if the reply has room for it whichever others bid.
-    pub seat: Option<Seat>,
+    pub reply_slot: Option<ReplySlot>,
 }
 
 /// Its strategy bids only if fewer than `room` of the group have before it.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Seat {
+pub struct ReplySlot {
     pub group: u32,
     pub room: u32,
 }
@@ -78,7 +78,7 @@ pub struct Seat {
 impl Claim {
     /// For one strategy that has all of the counts.
     pub fn of_all(device: u64, counts: SmallVec<[Count; 3]>) -> Self {
-        let strategy = Contender { counts: (0..counts.len() as u32).collect(), seat: None };
+        let strategy = ClaimedStrategy { counts: (0..counts.len() as u32).collect(), reply_slot: None };
         Self { device, read_only: false, counts, strategies: [strategy].into_iter().collect() }
     }
 
@@ -88,11 +88,11 @@ impl Claim {
         let (mut group, mut seated) = (None, 0);
         self.strategies.iter().map(move |strategy| {
             let is_allowed = strategy.counts.iter().all(|&place| has_room(place as usize));
-            let Some(seat) = strategy.seat.filter(|_| is_allowed) else { return is_allowed };
-            if group.replace(seat.group) != Some(seat.group) {
+            let Some(reply_slot) = strategy.reply_slot.filter(|_| is_allowed) else { return is_allowed };
+            if group.replace(reply_slot.group) != Some(reply_slot.group) {
                 seated = 0;
             }
-            let wins = seated < seat.room;
+            let wins = seated < reply_slot.room;
             seated += u32::from(wins);
             wins
         })

@@ -8,13 +8,13 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::{
-    AskedIds, ChannelPlan, Claim, Contender, Count, Kind, Lookup, Member, Notes, Obstacle, Paused, Plan, Query,
-    Setback, Standing, Steer, Verdict, Windows,
-    account::Setbacks,
-    candidate::{Candidate, Candidates, Seating, State, rank},
+    AskedIds, ChannelPlan, Claim, ClaimedStrategy, Count, DeviceStatus, Kind, Lookup, Member, NoBidReason, Notes,
+    PacingState, Paused, Plan, Query, Rejection, Verdict, Windows,
+    candidate::{Candidate, Candidates, SlotCounter, State, rank},
     facts::Facts,
-    gates::{Passage, Situation},
+    gates::{GateResult, RequestContext},
     predictor::Prediction,
+    rejections::Rejections,
 };
 use crate::{
     audience::{Row, set_bits},
@@ -26,10 +26,10 @@ use crate::{
 pub struct Conditions<'a> {
     pub paused: &'a Paused,
     /// One for each of the plan's flows.
-    pub steers: &'a [Steer],
+    pub pacing_states: &'a [PacingState],
     pub windows: &'a Windows,
     /// Of the request's device.
-    pub standing: Standing,
+    pub device_status: DeviceStatus,
 }
 
 /// Buffers that a worker reuses.
@@ -38,7 +38,7 @@ pub struct Scratch {
     row: Row,
     in_play: Vec<u64>,
     /// For the latest decision, each strategy asked about whose gates the request came to, and how far it got.
-    pub passages: Vec<(usize, Passage)>,
+    pub gate_results: Vec<(usize, GateResult)>,
 }
 
 /// The default is a no-bid that is not to be cached.
@@ -49,7 +49,7 @@ pub struct Decision {
     stable_s: u64,
     /// Only while some candidate waits for facts.
     facts: Option<Box<Facts>>,
-    setbacks: Setbacks,
+    rejections: Rejections,
     /// Set it before anything is learnt from the store.
     pub notes: Option<Box<Notes>>,
 }
@@ -60,13 +60,16 @@ impl Decision {
     pub fn from_memory(
         Plan { table, regions, channels, .. }: &Plan,
         channel: usize,
-        Conditions { paused, steers, windows, standing }: Conditions,
+        Conditions { paused, pacing_states, windows, device_status }: Conditions,
         query: &Query,
-        Scratch { row, in_play, passages }: &mut Scratch,
+        Scratch { row, in_play, gate_results }: &mut Scratch,
     ) -> Self {
         let (plan, mut decision) = (&channels[channel], Self::default());
-        passages.clear();
-        if paused.channel || matches!(standing, Standing::TooHot | Standing::Blocked) || !query.is_first_stage() {
+        gate_results.clear();
+        if paused.channel
+            || matches!(device_status, DeviceStatus::TooHot | DeviceStatus::Blocked)
+            || !query.is_first_stage()
+        {
             return decision;
         }
         if plan.complete {
@@ -81,7 +84,8 @@ impl Decision {
             Member::Bit(bit) => Some(row.has(bit)),
             Member::Stored(_) => query.ids.all().is_empty().then_some(false),
         };
-        let (situation, mut last_prediction) = (Situation::new(query, windows, steers, regions), None);
+        let (request_context, mut last_prediction) =
+            (RequestContext::new(query, windows, pacing_states, regions), None);
         for place in set_bits(in_play) {
             let strategy = &plan.strategies[place];
             let Ok(matched) = strategy.screen(query, &in_memory) else { continue };
@@ -94,27 +98,28 @@ impl Decision {
             let (prediction, lift, arm) = (Prediction::NONE, 1.0, None);
             let mut candidate =
                 Candidate { strategy: place as u32, matched, prediction, lift, arm, state, is_fallback: false };
-            if paused.strategies[place] || standing == Standing::Hot && !strategy.caps.is_empty() {
-                let obstacle = if paused.strategies[place] { Obstacle::Paused } else { Obstacle::Hot };
-                decision.setbacks.note(&candidate, Some(obstacle));
+            if paused.strategies[place] || device_status == DeviceStatus::Hot && !strategy.caps.is_empty() {
+                let no_bid_reason = if paused.strategies[place] { NoBidReason::Paused } else { NoBidReason::Hot };
+                decision.rejections.note(&candidate, Some(no_bid_reason));
                 decision.stable_s = 0;
                 continue;
             }
             if let Some(gates) = &strategy.gates {
-                let passage = gates.pass(&situation);
-                passages.extend((state != State::Unasked).then_some((place, passage)));
-                decision.stable_s = decision.stable_s.min(passage.stable_s);
-                if !decision.setbacks.note(&candidate, passage.obstacle) {
+                let gate_result = gates.pass(&request_context);
+                gate_results.extend((state != State::Unasked).then_some((place, gate_result)));
+                decision.stable_s = decision.stable_s.min(gate_result.stable_s);
+                if !decision.rejections.note(&candidate, gate_result.no_bid_reason) {
                     continue;
                 }
-                (candidate.lift, candidate.arm) = (passage.lift, passage.arm);
+                (candidate.lift, candidate.arm) = (gate_result.lift, gate_result.arm);
             }
             if let Some(predictor) = strategy.predictor.as_ref().filter(|_| state != State::Unasked) {
                 // A tenant's strategies often share one model.
                 let known = last_prediction.filter(|&(last, _)| Arc::ptr_eq(last, predictor));
-                candidate.prediction = known.map_or_else(|| predictor.predict(&situation, &in_memory), |(_, it)| it);
+                candidate.prediction =
+                    known.map_or_else(|| predictor.predict(&request_context, &in_memory), |(_, it)| it);
                 last_prediction = Some((predictor, candidate.prediction));
-                decision.stable_s = decision.stable_s.min(predictor.stable_s(&situation));
+                decision.stable_s = decision.stable_s.min(predictor.stable_s(&request_context));
             }
             if candidate.waits_for_facts() && decision.facts.is_none() {
                 decision.facts = Some(Box::new(Facts::new(row.clone())));
@@ -122,7 +127,7 @@ impl Decision {
             decision.candidates.push(candidate);
         }
         if decision.facts.is_none() {
-            rank(&mut decision.candidates, plan, &mut decision.setbacks);
+            rank(&mut decision.candidates, plan, &mut decision.rejections);
         }
         decision
     }
@@ -148,7 +153,7 @@ impl Decision {
     pub fn claim_depends_on_facts(&self, plan: &ChannelPlan) -> bool {
         // Facts may change the order in which strategies get seats.
         let is_in_doubt =
-            |candidate: &Candidate| !candidate.matched.audience_is_known || candidate.seats(plan).is_some();
+            |candidate: &Candidate| !candidate.matched.audience_is_known || candidate.reply_slots(plan).is_some();
         self.candidates.iter().any(|candidate| candidate.state == State::Uncounted && is_in_doubt(candidate))
     }
 
@@ -177,9 +182,9 @@ impl Decision {
             }
             were_enough &= !candidate.waits_for_facts();
             let goes_on = matched.audience_is_known || strategy.fallback == Fallback::Bid;
-            self.setbacks.note(candidate, (!goes_on).then_some(Obstacle::Store))
+            self.rejections.note(candidate, (!goes_on).then_some(NoBidReason::Store))
         });
-        rank(&mut self.candidates, plan, &mut self.setbacks);
+        rank(&mut self.candidates, plan, &mut self.rejections);
         if !were_enough {
             self.stable_s = 0;
         }
@@ -206,7 +211,7 @@ impl Decision {
             let refused_until =
                 counts.filter(|count| is_reached(count)).inspect(note).map(|count| count.refuses_until()).max();
             refused_until.inspect(|&end| shorten(&mut self.stable_s, end, windows));
-            self.setbacks.note(candidate, refused_until.map(|_| Obstacle::Cap))
+            self.rejections.note(candidate, refused_until.map(|_| NoBidReason::Cap))
         });
     }
 
@@ -217,17 +222,21 @@ impl Decision {
         let mut caps: SmallVec<[u32; 8]> = unknown.flat_map(caps_of).copied().collect();
         caps.sort_unstable();
         caps.dedup();
-        let (place, mut seating) = (|cap: &u32| caps.partition_point(|other| other < cap) as u32, Seating::default());
-        let contender = |candidate: &Candidate| {
-            let seat = seating.admit(candidate, plan);
+        let (place, mut slot_counter) =
+            (|cap: &u32| caps.partition_point(|other| other < cap) as u32, SlotCounter::default());
+        let claimed_strategy = |candidate: &Candidate| {
+            let reply_slot = slot_counter.admit(candidate, plan);
             let counts = || caps_of(candidate).iter().map(place).collect();
-            (candidate.state == State::Uncounted).then(|| Contender { counts: counts(), seat })
+            (candidate.state == State::Uncounted).then(|| ClaimedStrategy { counts: counts(), reply_slot })
         };
-        let mut strategies: SmallVec<[Contender; 2]> = self.candidates.iter().filter_map(contender).collect();
+        let mut strategies: SmallVec<[ClaimedStrategy; 2]> =
+            self.candidates.iter().filter_map(claimed_strategy).collect();
         // Room only shrinks down the ranks. Where the last is sure of a seat, the store is spared counting them.
-        for rivals in strategies.chunk_by_mut(|a, b| a.seat.map(|seat| seat.group) == b.seat.map(|seat| seat.group)) {
-            if rivals[rivals.len() - 1].seat.is_some_and(|seat| seat.room as usize >= rivals.len()) {
-                rivals.iter_mut().for_each(|rival| rival.seat = None);
+        for rivals in strategies.chunk_by_mut(|a, b| {
+            a.reply_slot.map(|reply_slot| reply_slot.group) == b.reply_slot.map(|reply_slot| reply_slot.group)
+        }) {
+            if rivals[rivals.len() - 1].reply_slot.is_some_and(|reply_slot| reply_slot.room as usize >= rivals.len()) {
+                rivals.iter_mut().for_each(|rival| rival.reply_slot = None);
             }
         }
         Some(Claim {
@@ -249,14 +258,15 @@ impl Decision {
             if candidate.state != State::Uncounted {
                 return true;
             }
-            let Some((Contender { counts: places, .. }, wins)) = claimed.next() else { return false };
+            let Some((ClaimedStrategy { counts: places, .. }, wins)) = claimed.next() else { return false };
             let counts = places.iter().map(|&place| (&claim.counts[place as usize], before.get(place as usize)));
             let reached = counts.filter(|(count, value)| value.is_none_or(|&value| value >= count.limit));
             let refused_until = reached.map(|(count, _)| count.refuses_until()).max();
             // Any other bid may use up the cap of a strategy that bids now.
             shorten(&mut self.stable_s, refused_until.unwrap_or(i64::MIN), windows);
             candidate.state = State::Bids;
-            self.setbacks.note(candidate, (!wins).then(|| refused_until.map_or(Obstacle::Rank, |_| Obstacle::Cap)))
+            self.rejections
+                .note(candidate, (!wins).then(|| refused_until.map_or(NoBidReason::Rank, |_| NoBidReason::Cap)))
         });
     }
 
@@ -272,16 +282,16 @@ impl Decision {
             candidate.is_fallback |= candidate.state == State::Uncounted;
             let skips = candidate.state == State::Uncounted
                 && plan.strategies[candidate.strategy as usize].fallback == Fallback::Skip;
-            self.setbacks.note(candidate, skips.then_some(Obstacle::Store))
+            self.rejections.note(candidate, skips.then_some(NoBidReason::Store))
         });
         if self.facts.is_none() {
-            rank(&mut self.candidates, plan, &mut self.setbacks);
+            rank(&mut self.candidates, plan, &mut self.rejections);
         }
     }
 
     /// The strategies asked about that matched, and are not among the verdict's bids.
-    pub fn each_setback(&self, verdict: &Verdict, mut visit: impl FnMut(Setback)) {
-        self.setbacks.0.iter().copied().for_each(&mut visit);
+    pub fn each_rejection(&self, verdict: &Verdict, mut visit: impl FnMut(Rejection)) {
+        self.rejections.0.iter().copied().for_each(&mut visit);
         if self.candidates.len() == verdict.bids.len() {
             return;
         }
@@ -290,8 +300,8 @@ impl Decision {
         for candidate in &self.candidates {
             match candidate.state {
                 _ if bids.next_if(|bid| bid.strategy == candidate.strategy as usize).is_some() => {}
-                State::Bids => visit(Setback::of(candidate, Obstacle::Rank)),
-                State::Uncounted => visit(Setback::of(candidate, Obstacle::Store)),
+                State::Bids => visit(Rejection::of(candidate, NoBidReason::Rank)),
+                State::Uncounted => visit(Rejection::of(candidate, NoBidReason::Store)),
                 State::Unasked => {}
             }
         }
@@ -305,9 +315,9 @@ impl Decision {
             let price = |id: &MediaId| plan.second_stage_prices.get(id).filter(live).map(|&(_, fen)| fen);
             verdict.ad_prices = ads.iter().map(|ad| price(&ad.strategy)).collect();
         }
-        let mut seating = Seating::default();
+        let mut slot_counter = SlotCounter::default();
         for candidate in self.candidates.iter().filter(|candidate| candidate.state == State::Bids) {
-            if seating.has_room(candidate, plan) {
+            if slot_counter.has_room(candidate, plan) {
                 verdict.bids.push(candidate.bid(plan));
             }
         }
@@ -315,7 +325,7 @@ impl Decision {
         let channel = &plan.channel;
         let longest = match verdict.bids.is_empty() {
             false => channel.bid_cache_time,
-            true if channel.terms.refusal_is_of_the_device && !self.candidates.is_empty() => None,
+            true if channel.rules.refusal_is_of_the_device && !self.candidates.is_empty() => None,
             true => channel.no_bid_cache_time,
         };
         let time_s = longest.map(|longest| longest.as_secs().min(self.stable_s));

@@ -5,7 +5,7 @@ use std::{cell::OnceCell, sync::Arc};
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Obstacle, Pacing, Query, Sharing, Steer, Windows};
+use super::{NoBidReason, Pacing, PacingState, Query, Sharing, Windows};
 use crate::{
     config::{self, Arm, Channel, Fallback, Period, Policy, Regions, Schedule, Split},
     device::mix,
@@ -21,7 +21,7 @@ pub struct Gates {
     /// Sorted numbers.
     regions: Option<Vec<u32>>,
     excluded_regions: Vec<u32>,
-    pub trial: Option<Trial>,
+    pub enrollment: Option<Enrollment>,
     /// With a goal and with a category, what makes their draws their own.
     pace_seed: Option<u64>,
     share_seed: Option<u64>,
@@ -31,7 +31,7 @@ pub struct Gates {
 }
 
 /// A strategy's part in an experiment.
-pub struct Trial {
+pub struct Enrollment {
     pub experiment: Arc<Experiment>,
     /// A bit for each arm in which it bids.
     arms: u64,
@@ -49,10 +49,10 @@ pub struct Experiment {
 }
 
 /// One request, and all else that gates look at.
-pub struct Situation<'a> {
+pub struct RequestContext<'a> {
     pub query: &'a Query,
     pub windows: &'a Windows,
-    steers: &'a [Steer],
+    pacing_states: &'a [PacingState],
     table: &'a Regions,
     /// Looked up only if something asks.
     regions: OnceCell<&'a [u32]>,
@@ -60,35 +60,35 @@ pub struct Situation<'a> {
 
 /// How far a request came.
 #[derive(Clone, Copy, Debug)]
-pub struct Passage {
+pub struct GateResult {
     pub arm: Option<u8>,
-    pub obstacle: Option<Obstacle>,
+    pub no_bid_reason: Option<NoBidReason>,
     /// Multiplies the weight.
     pub lift: f32,
-    /// How long `obstacle` and `lift` are sure to stay as they are.
+    /// How long `no_bid_reason` and `lift` are sure to stay as they are.
     pub stable_s: u64,
 }
 
-impl Passage {
-    const OPEN: Self = Self { arm: None, obstacle: None, lift: 1.0, stable_s: u64::MAX };
+impl GateResult {
+    const OPEN: Self = Self { arm: None, no_bid_reason: None, lift: 1.0, stable_s: u64::MAX };
 
-    fn closed(self, obstacle: Obstacle, stable_s: u64) -> Self {
-        Self { obstacle: Some(obstacle), stable_s, ..self }
+    fn closed(self, no_bid_reason: NoBidReason, stable_s: u64) -> Self {
+        Self { no_bid_reason: Some(no_bid_reason), stable_s, ..self }
     }
 
     /// Whether it passed all but the controllers.
     pub fn is_offered(&self) -> bool {
-        matches!(self.obstacle, None | Some(Obstacle::Pace | Obstacle::Share))
+        matches!(self.no_bid_reason, None | Some(NoBidReason::Pace | NoBidReason::Share))
     }
 
     pub fn is_admitted(&self) -> bool {
-        self.obstacle.is_none()
+        self.no_bid_reason.is_none()
     }
 }
 
-impl<'a> Situation<'a> {
-    pub fn new(query: &'a Query, windows: &'a Windows, steers: &'a [Steer], table: &'a Regions) -> Self {
-        Self { query, windows, steers, table, regions: OnceCell::new() }
+impl<'a> RequestContext<'a> {
+    pub fn new(query: &'a Query, windows: &'a Windows, pacing_states: &'a [PacingState], table: &'a Regions) -> Self {
+        Self { query, windows, pacing_states, table, regions: OnceCell::new() }
     }
 
     pub fn regions(&self) -> &[u32] {
@@ -139,11 +139,11 @@ impl Gates {
             numbers.sort_unstable();
             numbers
         };
-        let trial = |written: &config::Trial| {
+        let enrollment = |written: &config::Enrollment| {
             let experiment = experiments[written.experiment].clone();
             let all = || (0..experiment.arms.len()).filter(|&arm| !experiment.arms[arm].is_holdout).collect();
             let arms = written.arms.clone().unwrap_or_else(all).into_iter().fold(0, |bits, arm| bits | 1 << arm);
-            Trial { experiment, arms, bids_outside: written.arms.is_none() }
+            Enrollment { experiment, arms, bids_outside: written.arms.is_none() }
         };
         let seed = |what: &str, name: &str| xxh3_64([&policy.tenant, what, name].join("\n").as_bytes());
         let category = policy.shares.as_ref().zip(written.category).map(|(shares, place)| &shares.targets[place].0);
@@ -152,13 +152,13 @@ impl Gates {
             cache_s: channel.min_cache_time.as_secs() as i64,
             regions: written.regions.as_ref().map(numbers),
             excluded_regions: numbers(&written.excluded_regions),
-            trial: written.trial.as_ref().map(trial),
+            enrollment: written.enrollment.as_ref().map(enrollment),
             pace_seed: written.goal.map(|_| seed("pace", &written.name)),
             share_seed: category.map(|name| seed("share", name)),
             fallback: written.fallback,
             flow,
         };
-        (gates.schedule.is_some() || gates.is_by_region() || gates.trial.is_some() || flow.is_some())
+        (gates.schedule.is_some() || gates.is_by_region() || gates.enrollment.is_some() || flow.is_some())
             .then(|| gates.into())
     }
 
@@ -166,33 +166,34 @@ impl Gates {
         self.regions.is_some() || !self.excluded_regions.is_empty()
     }
 
-    pub fn pass(&self, situation: &Situation) -> Passage {
-        let mut passage = Passage::OPEN;
+    pub fn pass(&self, request_context: &RequestContext) -> GateResult {
+        let mut gate_result = GateResult::OPEN;
         if let Some(schedule) = &self.schedule {
-            match self.hours(schedule, situation.windows) {
-                Ok(left_s) => passage.stable_s = left_s,
-                Err(wait_s) => return passage.closed(Obstacle::Hours, wait_s),
+            match self.hours(schedule, request_context.windows) {
+                Ok(left_s) => gate_result.stable_s = left_s,
+                Err(wait_s) => return gate_result.closed(NoBidReason::Hours, wait_s),
             }
         }
         if self.is_by_region() {
-            let is_in = |list: &Vec<u32>| situation.regions().iter().any(|region| list.binary_search(region).is_ok());
+            let is_in =
+                |list: &Vec<u32>| request_context.regions().iter().any(|region| list.binary_search(region).is_ok());
             // A device moves.
-            passage.stable_s = 0;
+            gate_result.stable_s = 0;
             if !self.regions.as_ref().is_none_or(is_in) || is_in(&self.excluded_regions) {
-                return passage.closed(Obstacle::Region, 0);
+                return gate_result.closed(NoBidReason::Region, 0);
             }
         }
-        if let Some(Trial { experiment, arms, bids_outside }) = &self.trial {
-            let (arm, stable_s) = experiment.arm(situation.query);
-            (passage.arm, passage.stable_s) = (arm, passage.stable_s.min(stable_s));
+        if let Some(Enrollment { experiment, arms, bids_outside }) = &self.enrollment {
+            let (arm, stable_s) = experiment.arm(request_context.query);
+            (gate_result.arm, gate_result.stable_s) = (arm, gate_result.stable_s.min(stable_s));
             if !arm.map_or(*bids_outside, |arm| arms >> arm & 1 == 1) {
-                return passage.closed(Obstacle::Arm, stable_s);
+                return gate_result.closed(NoBidReason::Arm, stable_s);
             }
-            passage.lift = arm.and_then(|arm| experiment.arms[usize::from(arm)].weight).unwrap_or(1.0) as f32;
+            gate_result.lift = arm.and_then(|arm| experiment.arms[usize::from(arm)].weight).unwrap_or(1.0) as f32;
         }
         match self.flow {
-            Some(flow) => self.steer(passage, &situation.steers[flow as usize], situation),
-            None => passage,
+            Some(flow) => self.steer(gate_result, &request_context.pacing_states[flow as usize], request_context),
+            None => gate_result,
         }
     }
 
@@ -213,28 +214,30 @@ impl Gates {
     }
 
     /// The controllers' word, as it bears on a request now.
-    pub(super) fn steering(&self, steers: &[Steer], windows: &Windows) -> Option<(Pacing, Sharing)> {
-        let steer = &steers[self.flow? as usize];
+    pub(super) fn steering(&self, pacing_states: &[PacingState], windows: &Windows) -> Option<(Pacing, Sharing)> {
+        let steer = &pacing_states[self.flow? as usize];
         let pace = self.pace_seed.map_or(Pacing::FREE, |_| steer.pacing(self.fallback, windows));
         let share = self.share_seed.map_or(Sharing::NEUTRAL, |_| steer.sharing(windows));
         Some((Pacing { rate: if pace.allowance == 0 { 0.0 } else { pace.rate }, ..pace }, share))
     }
 
-    fn steer(&self, mut passage: Passage, steer: &Steer, situation: &Situation) -> Passage {
-        let windows = situation.windows;
-        passage.stable_s = 0;
+    fn steer(&self, mut gate_result: GateResult, steer: &PacingState, request_context: &RequestContext) -> GateResult {
+        let windows = request_context.windows;
+        gate_result.stable_s = 0;
         if let Some(seed) = self.pace_seed {
             let pace = steer.pacing(self.fallback, windows);
-            passage.obstacle = (pace.allowance == 0 || situation.draw(seed) >= pace.rate).then_some(Obstacle::Pace);
+            gate_result.no_bid_reason =
+                (pace.allowance == 0 || request_context.draw(seed) >= pace.rate).then_some(NoBidReason::Pace);
             if pace.is_goal_reached {
-                passage.stable_s = (windows.of(Period::Day).end - windows.now()) as u64;
+                gate_result.stable_s = (windows.of(Period::Day).end - windows.now()) as u64;
             }
         }
         if let Some(seed) = self.share_seed {
             let share = steer.sharing(windows);
-            passage.obstacle = passage.obstacle.or((situation.draw(seed) >= share.rate).then_some(Obstacle::Share));
-            passage.lift *= share.boost;
+            gate_result.no_bid_reason =
+                gate_result.no_bid_reason.or((request_context.draw(seed) >= share.rate).then_some(NoBidReason::Share));
+            gate_result.lift *= share.boost;
         }
-        passage
+        gate_result
     }
 }

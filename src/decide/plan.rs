@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{
-    Count, Delivered, Delivery, Flow, Member, Partner, Seat, Span, Strategy, Tracked, Windows, audience_id,
+    Count, Delivery, Flow, Member, PacedStrategy, Partner, ReplySlot, Span, Strategy, Tracked, Windows, audience_id,
     facts::StoredAudience,
     gates::{Experiment, Gates},
     predictor::Predictor,
@@ -30,12 +30,12 @@ pub struct Plan {
     pub partners: Vec<Arc<Partner>>,
     /// Of the tenants that have a quota on it.
     pub writes_per_s: Vec<(&'static str, u64)>,
-    pub editions: BTreeMap<&'static str, Edition>,
+    pub revisions: BTreeMap<&'static str, PolicyRevision>,
 }
 
 /// Which policy of a tenant's is in a plan, and which index.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Edition {
+pub struct PolicyRevision {
     pub stamp: String,
     /// Its number in Redis.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -61,7 +61,7 @@ pub struct ChannelPlan {
     /// False while some tenant has no policy in force: its strategies may arrive at any moment.
     pub(super) complete: bool,
     /// Whether any tenant does.
-    pub(super) limits_seats: bool,
+    pub(super) limits_reply_slots: bool,
 }
 
 pub struct ChannelCap {
@@ -142,7 +142,7 @@ impl Plan {
                 untriggered: Vec::new(),
                 second_stage_prices: HashMap::new(),
                 complete,
-                limits_seats: policies.iter().any(|policy| policy.seats.is_some()),
+                limits_reply_slots: policies.iter().any(|policy| policy.reply_slots.is_some()),
             };
             let own = deliveries.iter().flat_map(Delivery::flows).filter(|(_, flow)| flow.channel == number);
             let flows = own.map(|(_, flow)| (&flow.media_id, flow.number as u32)).collect();
@@ -155,11 +155,11 @@ impl Plan {
         let edition = |policy: &&Policy| {
             let columns = table.tenants().find(|columns| columns.tenant == policy.tenant);
             let audiences_stamp = columns.and_then(|columns| columns.index().stamp());
-            let edition = Edition { stamp: policy.document.stamp(), version: policy.version, audiences_stamp };
+            let edition = PolicyRevision { stamp: policy.document.stamp(), version: policy.version, audiences_stamp };
             (text::intern(&policy.tenant), edition)
         };
         Self {
-            editions: policies.iter().map(edition).collect(),
+            revisions: policies.iter().map(edition).collect(),
             table,
             regions,
             channels,
@@ -170,7 +170,7 @@ impl Plan {
     }
 
     /// In the order of their numbers.
-    pub fn flows(&self) -> impl Iterator<Item = (&Delivered, &Flow)> {
+    pub fn flows(&self) -> impl Iterator<Item = (&PacedStrategy, &Flow)> {
         self.deliveries.iter().flat_map(Delivery::flows)
     }
 }
@@ -233,7 +233,7 @@ impl ChannelPlan {
         let member = |name: &String| column(name).map_or_else(|| stored[name], |(bit, _)| Member::Bit(bit));
         let experiments =
             Vec::from_iter(policy.experiments.iter().map(|it| Experiment::new(tenant, it, channel).into()));
-        let seats = policy.seats.map(|room| Seat { group: self.strategies.len() as u32, room });
+        let reply_slots = policy.reply_slots.map(|room| ReplySlot { group: self.strategies.len() as u32, room });
         let mut predictors = HashMap::new();
 
         for written in policy.strategies.iter().filter(|strategy| strategy.enabled) {
@@ -249,14 +249,14 @@ impl ChannelPlan {
                 self.caps.push(ChannelCap::gap(tenant, &written.name, length, &self.channel.name));
             }
             let mut strategy =
-                Strategy::new(tenant, written, registration.id.clone(), caps, self.channel.terms, &member);
+                Strategy::new(tenant, written, registration.id.clone(), caps, self.channel.rules, &member);
             let flow = flows.get(&registration.id).copied();
             strategy.gates = Gates::new(policy, written, &self.channel, regions, &experiments, flow);
             strategy.predictor = written.model.as_ref().map(|model| {
                 let compile = || Arc::new(Predictor::new(model, regions, &member));
                 predictors.entry(Arc::as_ptr(model)).or_insert_with(compile).clone()
             });
-            strategy.seats = seats;
+            strategy.reply_slots = reply_slots;
             self.strategies.push(strategy);
         }
     }

@@ -2,7 +2,7 @@
 
 use hashbrown::HashMap;
 
-use super::{Member, gates::Situation};
+use super::{Member, gates::RequestContext};
 use crate::{
     config::{Model, Period, Regions},
     device::Os,
@@ -53,11 +53,15 @@ impl Predictor {
         }
     }
 
-    pub fn predict(&self, situation: &Situation, is_member: &impl Fn(&Member) -> Option<bool>) -> Prediction {
-        let mut context = self.intercept + self.by_os[situation.query.os as usize];
-        context += self.by_hour.as_ref().map_or(0.0, |terms| terms[situation.windows.hour_of_day()]);
+    pub fn predict(
+        &self,
+        request_context: &RequestContext,
+        is_member: &impl Fn(&Member) -> Option<bool>,
+    ) -> Prediction {
+        let mut context = self.intercept + self.by_os[request_context.query.os as usize];
+        context += self.by_hour.as_ref().map_or(0.0, |terms| terms[request_context.windows.hour_of_day()]);
         if !self.by_region.is_empty() {
-            context += situation.regions().iter().filter_map(|region| self.by_region.get(region)).sum::<f64>();
+            context += request_context.regions().iter().filter_map(|region| self.by_region.get(region)).sum::<f64>();
         }
         self.revise(Prediction { context: context as f32, ..Prediction::NONE }, is_member)
     }
@@ -78,7 +82,7 @@ impl Predictor {
     }
 
     /// How long the terms that need no audience are sure to stay as they are.
-    pub fn stable_s(&self, Situation { windows, .. }: &Situation) -> u64 {
+    pub fn stable_s(&self, RequestContext { windows, .. }: &RequestContext) -> u64 {
         match self.by_hour {
             _ if !self.by_region.is_empty() => 0,
             Some(_) => (windows.of(Period::Hour).end - windows.now()) as u64,

@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{Pacing, Query, Seat, Sharing, Steer, Windows, facts::Member, gates::Gates, predictor::Predictor};
+use super::{
+    Pacing, PacingState, Query, ReplySlot, Sharing, Windows, facts::Member, gates::Gates, predictor::Predictor,
+};
 use crate::{
     audience::Expression,
-    config::{self, Condition, Fallback, MediaId, Price, Terms},
+    config::{self, Condition, Fallback, MediaId, MediumRules, Price},
 };
 
 pub struct Strategy {
@@ -30,7 +32,7 @@ pub struct Strategy {
     pub(super) gates: Option<Box<Gates>>,
     pub(super) predictor: Option<Arc<Predictor>>,
     /// All of its tenant's, if it limits them.
-    pub(super) seats: Option<Seat>,
+    pub(super) reply_slots: Option<ReplySlot>,
 }
 
 /// Why a strategy is ruled out, whatever its caps say.
@@ -62,15 +64,15 @@ impl Strategy {
         written: &config::Strategy,
         id: MediaId,
         caps: Vec<u32>,
-        terms: &Terms,
+        rules: &MediumRules,
         member: &impl Fn(&String) -> Member,
     ) -> Self {
         let compile = |condition: &Condition| condition.expression.map(member);
         let prices: Vec<Price> = written.tiers.iter().map(|(_, price)| *price).chain([written.price]).collect();
-        let in_effect = Vec::from_iter(prices.iter().map(|&price| without_ignored_factor(price, terms)));
+        let in_effect = Vec::from_iter(prices.iter().map(|&price| without_ignored_factor(price, rules)));
         // Only what this medium is sent can make one tier dearer than another.
         let sent = |price: &Price| {
-            if terms.prices.is_some() { *price } else { Price { weight: price.weight, ..Price::default() } }
+            if rules.prices.is_some() { *price } else { Price { weight: price.weight, ..Price::default() } }
         };
         Self {
             tenant,
@@ -91,13 +93,13 @@ impl Strategy {
             prices,
             gates: None,
             predictor: None,
-            seats: None,
+            reply_slots: None,
         }
     }
 
     /// The names of its experiment and of each arm, if it is in one.
     pub fn arms(&self) -> impl Iterator<Item = (&str, &str)> {
-        let experiment = self.gates.iter().flat_map(|gates| &gates.trial).map(|trial| &trial.experiment);
+        let experiment = self.gates.iter().flat_map(|gates| &gates.enrollment).map(|enrollment| &enrollment.experiment);
         experiment.flat_map(|it| it.arms.iter().map(|arm| (it.name.as_str(), arm.name.as_str())))
     }
 
@@ -106,8 +108,8 @@ impl Strategy {
         Some(self.gates.as_ref()?.flow? as usize)
     }
 
-    pub fn steering(&self, steers: &[Steer], windows: &Windows) -> Option<(Pacing, Sharing)> {
-        self.gates.as_ref()?.steering(steers, windows)
+    pub fn steering(&self, pacing_states: &[PacingState], windows: &Windows) -> Option<(Pacing, Sharing)> {
+        self.gates.as_ref()?.steering(pacing_states, windows)
     }
 
     pub fn screen(&self, query: &Query, is_member: &impl Fn(&Member) -> Option<bool>) -> Result<Match, Refusal> {
@@ -150,8 +152,8 @@ impl Strategy {
 }
 
 /// A factor that the medium ignores must not raise a strategy's rank, or make a tier seem cheaper than it is.
-fn without_ignored_factor(price: Price, terms: &Terms) -> Price {
-    let is_ignored = price.cpc_fen.is_some() && terms.ignores_cpc_factor_beside_cpc_fen();
+fn without_ignored_factor(price: Price, rules: &MediumRules) -> Price {
+    let is_ignored = price.cpc_fen.is_some() && rules.ignores_cpc_factor_beside_cpc_fen();
     Price { cpc_factor: price.cpc_factor.filter(|_| !is_ignored), ..price }
 }
 

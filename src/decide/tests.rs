@@ -18,7 +18,8 @@ use crate::{
         },
     },
     config::{
-        self, Cap, Channel, Condition, Fallback, IdForm, MediaId, Period, Policy, Price, Registration, Scope, Terms,
+        self, Cap, Channel, Condition, Fallback, IdForm, MediaId, MediumRules, Period, Policy, Price, Registration,
+        Scope,
     },
     device::{IdKind, Os},
 };
@@ -32,7 +33,7 @@ const NO_BID_CACHE_S: i64 = 2 * 86_400;
 const BID_CACHE_S: i64 = 7200;
 const MIN_CACHE_S: i64 = 600;
 
-pub static TERMS: Terms = Terms {
+pub static RULES: MediumRules = MediumRules {
     protocol: "test",
     id_form: IdForm::Number,
     takes_weights: true,
@@ -91,7 +92,7 @@ fn policy(tenant: &str, first_id: i64, random: &mut Rng) -> Policy {
         tenant: tenant.into(),
         live: [(LIVE.into(), config::Expiry::Midnight)].into(),
         remote: [REMOTE.into()].into(),
-        seats: (random.u8(0..4) == 0).then(|| random.u32(1..4)),
+        reply_slots: (random.u8(0..4) == 0).then(|| random.u32(1..4)),
         caps: (0..3).map(|n| cap(n, random)).collect(),
         strategies: (first_id..first_id + count).map(|id| strategy(id, random)).collect(),
         ..Default::default()
@@ -172,9 +173,9 @@ fn expected(
                 ));
             }
         }
-        if let Some(seats) = policy.seats {
+        if let Some(reply_slots) = policy.reply_slots {
             contenders.sort_by_key(|(is_fallback, _, price, _)| (*is_fallback, std::cmp::Reverse(price.cpa_fen)));
-            contenders.truncate(seats as usize);
+            contenders.truncate(reply_slots as usize);
         }
         for (_, strategy, price, keys) in contenders {
             used.extend(keys);
@@ -210,7 +211,7 @@ fn plan(policies: &[Policy], indexes: &[Index]) -> Plan {
     let seconds = |seconds: i64| Duration::from_secs(seconds as u64);
     let channel = Channel {
         name: "c".into(),
-        terms: &TERMS,
+        rules: &RULES,
         enabled: true,
         deadline: Duration::ZERO,
         min_cache_time: seconds(MIN_CACHE_S),
@@ -245,7 +246,7 @@ fn verdicts_and_counts_follow_the_rules_for_any_policy() {
         for _ in 0..300 {
             now += if random.u8(0..50) == 0 { random.i64(0..200_000) } else { random.i64(0..30) };
             let (windows, request) = (windows.move_to(now), request(&mut random));
-            let conditions = Conditions { paused, steers: &[], windows, standing: Standing::Ordinary };
+            let conditions = Conditions { paused, pacing_states: &[], windows, device_status: DeviceStatus::Ordinary };
             let mut decision = Decision::from_memory(&whole, 0, conditions, &request.query, &mut scratch);
             let lookups = decision.lookups(plan, &request.query);
             for lookup in lookups.iter().filter(|_| !request.facts_are_late) {
@@ -283,9 +284,9 @@ fn verdicts_and_counts_follow_the_rules_for_any_policy() {
             let cache_time_s = cache_time_s.filter(|_| !lookups.iter().any(|lookup| lookup.is_live));
             assert_eq!(bids, wanted, "seed {seed}");
             // The model lets a strategy that can get no seat shorten the time, which it need not.
-            let has_seats = policies.iter().any(|policy| policy.seats.is_some());
+            let has_reply_slots = policies.iter().any(|policy| policy.reply_slots.is_some());
             assert!(
-                verdict.cache_time_s == cache_time_s || has_seats && verdict.cache_time_s > cache_time_s,
+                verdict.cache_time_s == cache_time_s || has_reply_slots && verdict.cache_time_s > cache_time_s,
                 "seed {seed}"
             );
             seen_cache_times.insert(verdict.cache_time_s);

@@ -63,7 +63,7 @@ fn a_strategy_says_what_holds_however_its_unknown_audiences_turn_out() {
             names.fill_with(|| random.u32(..4));
         }
         let (written, stored) = (strategy(&names, &mut random), |name: &String| Member::Stored(name.parse().unwrap()));
-        let compiled = Strategy::new("t", &written, MediaId::Number(0), Vec::new(), &super::tests::TERMS, &stored);
+        let compiled = Strategy::new("t", &written, MediaId::Number(0), Vec::new(), &super::tests::RULES, &stored);
         let given = |known: u32, world: u32| {
             move |&(Member::Stored(bit) | Member::Bit(bit)): &Member| {
                 (known >> bit & 1 == 1).then_some(world >> bit & 1 == 1)

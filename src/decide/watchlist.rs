@@ -8,7 +8,7 @@ use crate::{config::HotAction, device::Ids};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Standing {
+pub enum DeviceStatus {
     #[default]
     Ordinary,
     /// Decided without counting anything.
@@ -27,14 +27,14 @@ pub struct Watchlist {
 }
 
 impl Watchlist {
-    pub fn standing(&self, ids: &Ids) -> Standing {
+    pub fn device_status(&self, ids: &Ids) -> DeviceStatus {
         if !self.blocked.is_empty() && ids.all().iter().any(|id| self.blocked.contains(id)) {
-            return Standing::Blocked;
+            return DeviceStatus::Blocked;
         }
         match (!self.hot.is_empty() && ids.counted().is_some_and(|id| self.hot.contains(&id)), self.action) {
-            (false, _) => Standing::Ordinary,
-            (true, HotAction::Local) => Standing::Hot,
-            (true, HotAction::NoBid) => Standing::TooHot,
+            (false, _) => DeviceStatus::Ordinary,
+            (true, HotAction::Local) => DeviceStatus::Hot,
+            (true, HotAction::NoBid) => DeviceStatus::TooHot,
         }
     }
 }

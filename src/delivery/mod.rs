@@ -3,8 +3,8 @@
 //! Every node adds what it has seen to the same totals in the store, reads them back, and works out the same steer from
 //! them. So nodes need no leader, and one that restarts carries on where the others are.
 
-mod book;
-mod outlook;
+mod delivery_totals;
+mod forecast;
 mod pace;
 mod shares;
 #[cfg(test)]
@@ -12,19 +12,19 @@ mod simulation;
 
 use std::time::Duration;
 
-use book::Book;
-pub use book::{Exchange, Seen, kept_until};
-use outlook::{Outlook, usual_yield};
-use shares::{Category, Stance};
+use delivery_totals::DeliveryTotals;
+pub use delivery_totals::{Exchange, Seen, kept_until};
+use forecast::{Forecast, usual_yield};
+use shares::{Category, CategoryState};
 
 use crate::{
     config::{EventKind, Fallback},
-    decide::{Delivery, Pacing, Sharing, Steer, Windows},
+    decide::{Delivery, Pacing, PacingState, Sharing, Windows},
 };
 
 /// One tenant's, on one node.
 pub struct Controller {
-    pub book: Book,
+    pub delivery_totals: DeliveryTotals,
     /// As of the latest steer.
     pub status: Status,
 }
@@ -42,7 +42,7 @@ pub struct GoalStatus {
     pub goal: u64,
     pub delivered: u64,
     pub planned: u64,
-    pub steer: Steer,
+    pub steer: PacingState,
     pub fallback: Fallback,
 }
 
@@ -51,66 +51,89 @@ pub struct CategoryStatus {
     pub name: String,
     pub target: f64,
     pub impressions: u64,
-    pub stance: Stance,
+    pub category_state: CategoryState,
 }
 
 impl Controller {
     /// `writer` tells its additions from those of every other.
     pub fn new(writer: u64) -> Self {
-        Self { book: Book::new(writer), status: Status::default() }
+        Self { delivery_totals: DeliveryTotals::new(writer), status: Status::default() }
     }
 
     /// Call once the book has been read. It sets the steer of each of the tenant's flows, to last for `interval`.
-    pub fn steer(&mut self, delivery: &Delivery, windows: &Windows, interval: Duration, steers: &mut [Steer]) {
-        let (book, as_of) = (&self.book, windows.now());
+    pub fn steer(
+        &mut self,
+        delivery: &Delivery,
+        windows: &Windows,
+        interval: Duration,
+        pacing_states: &mut [PacingState],
+    ) {
+        let (delivery_totals, as_of) = (&self.delivery_totals, windows.now());
         let targets = delivery.shares.as_ref().map_or(&[][..], |shares| &shares.targets);
-        let mut categories = Vec::from_iter(targets.iter().map(|(name, _)| Category {
-            impressions: book.of_category(delivery, name, windows) as f64,
-            before:
-                self.status.categories.iter().find(|old| old.name == *name).map(|old| old.stance).unwrap_or_default(),
-            ..Category::default()
+        let mut categories = Vec::from_iter(targets.iter().map(|(name, _)| {
+            Category {
+                impressions: delivery_totals.of_category(delivery, name, windows) as f64,
+                before: self
+                    .status
+                    .categories
+                    .iter()
+                    .find(|old| old.name == *name)
+                    .map(|old| old.category_state)
+                    .unwrap_or_default(),
+                ..Category::default()
+            }
         }));
         // Shares compare flows, so a new one is taken to be like the rest.
         let tenants_yield =
-            usual_yield(book, delivery.flows().map(|(_, flow)| flow), EventKind::Impression, as_of, 1.0);
+            usual_yield(delivery_totals, delivery.flows().map(|(_, flow)| flow), EventKind::Impression, as_of, 1.0);
         let (mut paces, mut goals) = (Vec::new(), Vec::new());
         for strategy in &delivery.strategies {
-            let outlook = |kind, otherwise| {
-                let expected = |flow| usual_yield(book, [flow].into_iter(), kind, as_of, otherwise);
-                strategy.flows.iter().map(|flow| Outlook::of(book, flow, kind, as_of, expected(flow))).sum::<Outlook>()
+            let forecast = |kind, otherwise| {
+                let expected = |flow| usual_yield(delivery_totals, [flow].into_iter(), kind, as_of, otherwise);
+                strategy
+                    .flows
+                    .iter()
+                    .map(|flow| Forecast::of(delivery_totals, flow, kind, as_of, expected(flow)))
+                    .sum::<Forecast>()
             };
             let mut pace = Pacing::FREE;
             if let Some(goal) = strategy.goal {
                 let (delivered, plan) = (
-                    book.of_strategy(delivery, strategy, goal.kind, windows),
+                    delivery_totals.of_strategy(delivery, strategy, goal.kind, windows),
                     pace::Plan::new(strategy, goal, windows),
                 );
                 // Too high a first guess only slows the start.
-                pace = plan.pace(delivered, outlook(goal.kind, 1.0), interval);
+                pace = plan.pace(delivered, forecast(goal.kind, 1.0), interval);
                 goals.push(GoalStatus {
                     strategy: strategy.name.clone(),
                     goal: goal.per_day,
                     delivered,
                     planned: plan.due_now().round() as u64,
-                    steer: Steer { as_of, pace, share: Sharing::NEUTRAL },
+                    steer: PacingState { as_of, pace, share: Sharing::NEUTRAL },
                     fallback: strategy.fallback,
                 });
             }
             if let Some(category) = strategy.category.map(|place| &mut categories[place]) {
-                let outlook = outlook(EventKind::Impression, tenants_yield);
-                category.in_flight += outlook.in_flight;
-                category.supply_per_s += outlook.supply_per_s * f64::from(pace.rate);
+                let forecast = forecast(EventKind::Impression, tenants_yield);
+                category.in_flight += forecast.in_flight;
+                category.supply_per_s += forecast.supply_per_s * f64::from(pace.rate);
             }
             paces.push(pace);
         }
         let balance = delivery.shares.as_ref().map(|shares| shares::balance(shares, &categories)).unwrap_or_default();
         for (strategy, pace) in delivery.strategies.iter().zip(paces) {
             let share = strategy.category.map_or(Sharing::NEUTRAL, |place| balance[place].sharing);
-            strategy.flows.iter().for_each(|flow| steers[flow.number] = Steer { as_of, pace, share });
+            strategy.flows.iter().for_each(|flow| pacing_states[flow.number] = PacingState { as_of, pace, share });
         }
-        let categories = targets.iter().zip(categories).zip(balance).map(|(((name, target), category), stance)| {
-            CategoryStatus { name: name.clone(), target: *target, impressions: category.impressions as u64, stance }
-        });
+        let categories =
+            targets.iter().zip(categories).zip(balance).map(|(((name, target), category), category_state)| {
+                CategoryStatus {
+                    name: name.clone(),
+                    target: *target,
+                    impressions: category.impressions as u64,
+                    category_state,
+                }
+            });
         self.status = Status { as_of, goals, categories: categories.collect() };
     }
 }

@@ -5,10 +5,10 @@
 
 use std::time::Duration;
 
-use super::outlook::Outlook;
+use super::forecast::Forecast;
 use crate::{
     config::{DAY_S, Goal, Pace, Schedule},
-    decide::{Delivered, Pacing, Windows},
+    decide::{PacedStrategy, Pacing, Windows},
 };
 
 const HORIZON_S: i64 = 900;
@@ -29,7 +29,7 @@ pub struct Plan<'a> {
 }
 
 impl<'a> Plan<'a> {
-    pub fn new(strategy: &'a Delivered, goal: Goal, windows: &Windows) -> Self {
+    pub fn new(strategy: &'a PacedStrategy, goal: Goal, windows: &Windows) -> Self {
         let (schedule, now) = (strategy.schedule.as_ref(), windows.second_of_week());
         let midnight = now - now % DAY_S;
         let bids_today =
@@ -60,29 +60,29 @@ impl<'a> Plan<'a> {
         self.due(self.now)
     }
 
-    pub fn pace(&self, delivered: u64, outlook: Outlook, interval: Duration) -> Pacing {
+    pub fn pace(&self, delivered: u64, forecast: Forecast, interval: Duration) -> Pacing {
         if delivered >= self.goal.per_day {
             return Pacing { is_goal_reached: true, ..Pacing::STOPPED };
         }
-        let committed = delivered as f64 + outlook.in_flight + outlook.doubt;
+        let committed = delivered as f64 + forecast.in_flight + forecast.doubt;
         let rest = self.goal.per_day as f64 - committed;
         let wanted_per_s = match self.goal.pace {
             // It slows towards the end, so that the estimate is put to the test while there is room for an error.
-            Pace::Asap => (rest - outlook.in_flight / 4.0) / (outlook.lag_s / 2.0).max(SHORTEST_HORIZON_S as f64),
+            Pace::Asap => (rest - forecast.in_flight / 4.0) / (forecast.lag_s / 2.0).max(SHORTEST_HORIZON_S as f64),
             Pace::Even => {
                 let left_s = self.bidding_s(self.now, self.midnight + DAY_S).max(SHORTEST_HORIZON_S);
                 let horizon_s = left_s.min(HORIZON_S);
-                let due = self.due(self.now + horizon_s + outlook.lag_s as i64);
+                let due = self.due(self.now + horizon_s + forecast.lag_s as i64);
                 ((due - committed) / horizon_s as f64).min(CATCH_UP * self.even_per_s().max(rest / left_s as f64))
             }
         };
         if wanted_per_s <= 0.0 {
             return Pacing::STOPPED;
         }
-        let wanted_requests = interval.as_secs_f64() * wanted_per_s / outlook.per_request;
-        let expected_requests = wanted_requests.min(interval.as_secs_f64() * outlook.offered_per_s);
+        let wanted_requests = interval.as_secs_f64() * wanted_per_s / forecast.per_request;
+        let expected_requests = wanted_requests.min(interval.as_secs_f64() * forecast.offered_per_s);
         Pacing {
-            rate: (wanted_per_s / outlook.supply_per_s).min(1.0) as f32,
+            rate: (wanted_per_s / forecast.supply_per_s).min(1.0) as f32,
             allowance: (SLACK * wanted_requests).ceil() as u32,
             blind_allowance: (2.0 * expected_requests) as u32 + 1,
             is_goal_reached: false,

@@ -15,11 +15,11 @@ pub struct Category {
     pub impressions: f64,
     pub in_flight: f64,
     pub supply_per_s: f64,
-    pub before: Stance,
+    pub before: CategoryState,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Stance {
+pub struct CategoryState {
     pub sharing: Sharing,
     pub lacks_supply: bool,
     /// It has the supply, fell more than the tolerance under, and has not made that up.
@@ -33,9 +33,9 @@ impl Category {
     }
 }
 
-pub fn balance(shares: &Shares, categories: &[Category]) -> Vec<Stance> {
+pub fn balance(shares: &Shares, categories: &[Category]) -> Vec<CategoryState> {
     let sum = |of: fn(&Category) -> f64| categories.iter().map(of).sum::<f64>();
-    let mut stances = vec![Stance::default(); categories.len()];
+    let mut stances = vec![CategoryState::default(); categories.len()];
     // Until then one impression is more than the tolerance.
     if sum(|category| category.impressions) * shares.tolerance < 1.0 {
         return stances;
@@ -50,7 +50,7 @@ pub fn balance(shares: &Shares, categories: &[Category]) -> Vec<Stance> {
         stances[place].lacks_supply = is_scarce && share(place) < *target;
         shortfall += if stances[place].lacks_supply { target - share(place) } else { 0.0 };
     }
-    let extra = shortfall / stances.iter().filter(|stance| !stance.lacks_supply).count() as f64;
+    let extra = shortfall / stances.iter().filter(|category_state| !category_state.lacks_supply).count() as f64;
     let aims = Vec::from_iter(
         shares.targets.iter().zip(&stances).map(|((_, target), it)| target + if it.lacks_supply { 0.0 } else { extra }),
     );
@@ -75,12 +75,15 @@ pub fn balance(shares: &Shares, categories: &[Category]) -> Vec<Stance> {
         let to_come = categories[place].projected(1.0) - categories[place].impressions;
         shares.tolerance - (4.0 * to_come.sqrt() / total).min(shares.tolerance / 2.0)
     };
-    for (place, stance) in stances.iter_mut().enumerate().filter(|(_, stance)| !stance.lacks_supply) {
-        stance.is_short = -excess(place) > tolerance(place) / if categories[place].before.is_short { 4.0 } else { 1.0 };
+    for (place, category_state) in
+        stances.iter_mut().enumerate().filter(|(_, category_state)| !category_state.lacks_supply)
+    {
+        category_state.is_short =
+            -excess(place) > tolerance(place) / if categories[place].before.is_short { 4.0 } else { 1.0 };
     }
     // Several that are each within the tolerance leave the scarcest short by their sum. So they too are held back
     // while one is short, and one that is held stays so for as long as it would pass its share.
-    let is_any_short = stances.iter().any(|stance| stance.is_short);
+    let is_any_short = stances.iter().any(|category_state| category_state.is_short);
     let is_over = |&place: &usize| {
         let is_watched = is_any_short || categories[place].before.sharing.rate < 1.0;
         excess(place) > if is_watched { 0.0 } else { (tolerance(place) - extra).max(shares.tolerance / 4.0) }
@@ -93,7 +96,7 @@ pub fn balance(shares: &Shares, categories: &[Category]) -> Vec<Stance> {
     let most_rate = if held.len() > shares.places && is_losing_ground { LEAST_RATE } else { 1.0 };
     held.truncate(shares.places);
     let rates = rates(categories, &aims, &held, most_rate);
-    stances.iter_mut().zip(rates).for_each(|(stance, rate)| stance.sharing.rate = rate as f32);
+    stances.iter_mut().zip(rates).for_each(|(category_state, rate)| category_state.sharing.rate = rate as f32);
     stances
 }
 
@@ -126,13 +129,13 @@ mod tests {
     fn marks(points: [f64; 10], held_before: &[usize]) -> String {
         let category = |(place, points): (usize, f64)| Category {
             impressions: 1000.0 * (10.0 + points),
-            before: Stance {
+            before: CategoryState {
                 sharing: Sharing { rate: if held_before.contains(&place) { 0.5 } else { 1.0 }, boost: 1.0 },
-                ..Stance::default()
+                ..CategoryState::default()
             },
             ..Category::default()
         };
-        let mark = |stance: Stance| match stance.sharing {
+        let mark = |category_state: CategoryState| match category_state.sharing {
             Sharing::NEUTRAL => ' ',
             Sharing { rate: 1.0, boost: 1.5 } => '+',
             Sharing { rate: 1.0, .. } => '.',
@@ -157,7 +160,7 @@ mod tests {
     #[test]
     fn nothing_is_steered_on_a_few_impressions_or_held_back_for_a_category_with_no_supply() {
         let category = |impressions, supply_per_s| Category { impressions, supply_per_s, ..Category::default() };
-        let neutral = |lacks_supply| Stance { lacks_supply, ..Stance::default() };
+        let neutral = |lacks_supply| CategoryState { lacks_supply, ..CategoryState::default() };
         assert_eq!(balance(&shares(2), &[category(199.0, 1.0), category(0.0, 1.0)]), [neutral(false); 2]);
         assert_eq!(balance(&shares(2), &[category(9000.0, 1.0), category(0.0, 0.0)]), [neutral(false), neutral(true)]);
         let rate = balance(&shares(2), &[category(9000.0, 2.0), category(9000.0, 1.0)])[0].sharing.rate;

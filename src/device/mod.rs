@@ -6,14 +6,14 @@ mod id_type;
 mod label;
 mod reading;
 pub mod shape;
-mod witness;
+mod trace;
 
 pub use digest::{Digest, DigestKey, mix};
 pub use given::GivenId;
 pub use id_type::{IdKind, IdType};
 pub use reading::{Fault, Oddity, Reading, trimmed};
 use smallvec::SmallVec;
-pub use witness::{Dropped, Witnessed};
+pub use trace::{Dropped, TracedId};
 
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Deserialize, serde::Serialize, clap::ValueEnum,
@@ -42,34 +42,34 @@ pub struct Ids {
     all: SmallVec<[u64; 4]>,
     /// With the halves of its `DigestKey`.
     counted: Option<(IdKind, u64, u64)>,
-    witnessed: Option<Box<Witness>>,
+    traced: Option<Box<IdTrace>>,
 }
 
 /// Boxed, so that a request that is served carries one word for it.
 #[derive(Clone, Debug, Default, PartialEq)]
-struct Witness(Vec<Witnessed>);
+struct IdTrace(Vec<TracedId>);
 
 impl Ids {
     /// Keeps a list of all that it is offered.
-    pub fn with_witness() -> Self {
-        Self { witnessed: Some(Box::default()), ..Self::default() }
+    pub fn with_trace() -> Self {
+        Self { traced: Some(Box::default()), ..Self::default() }
     }
 
-    pub fn witnessed(&self) -> &[Witnessed] {
-        self.witnessed.as_ref().map_or(&[], |witness| &witness.0)
+    pub fn traced(&self) -> &[TracedId] {
+        self.traced.as_ref().map_or(&[], |trace| &trace.0)
     }
 
-    fn witness(&mut self, witnessed: impl FnOnce() -> Option<Witnessed>) {
-        if let Some(witness) = &mut self.witnessed {
+    fn trace(&mut self, traced: impl FnOnce() -> Option<TracedId>) {
+        if let Some(trace) = &mut self.traced {
             std::hint::cold_path();
-            witness.0.extend(witnessed());
+            trace.0.extend(traced());
         }
     }
 
     /// For an id that the request has, and that must not be used.
     pub fn pass_over(&mut self, kind: Option<IdKind>, text: &str, why: Dropped) {
-        self.witness(|| {
-            (!text.is_empty()).then(|| Witnessed { kind, digest: Digest::from_hex(text), dropped: Some(why) })
+        self.trace(|| {
+            (!text.is_empty()).then(|| TracedId { kind, digest: Digest::from_hex(text), dropped: Some(why) })
         });
     }
 
@@ -102,7 +102,7 @@ impl Ids {
     /// Adds an id that is hashed already, such as the digest of a `Reading`. Junk is dropped.
     pub fn add(&mut self, kind: IdKind, digest: Digest) {
         let dropped = digest.is_junk().then_some(Dropped::Junk);
-        self.witness(|| Some(Witnessed { kind: Some(kind), digest: Some(digest), dropped }));
+        self.trace(|| Some(TracedId { kind: Some(kind), digest: Some(digest), dropped }));
         if dropped.is_some() {
             return;
         }

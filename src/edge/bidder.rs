@@ -16,15 +16,15 @@ use super::{
     Shared, Snapshot,
     caps::{Caps, Grant, Version},
     facts::Facts,
-    figures::Figures,
+    metrics::WorkerMetrics,
+    pending_request::{Counting, HeldSnapshot, PendingRequest, Request},
     sample::Sample,
-    ticket::{Counting, HeldSnapshot, Request, Ticket},
     wheel::Wheel,
 };
 use crate::{
-    decide::{Claim, Conditions, Counts, Decision, Kind, Outcome, Query, Scratch, Standing, Steer},
+    decide::{Claim, Conditions, Counts, Decision, DeviceStatus, Kind, Outcome, PacingState, Query, Scratch},
     device::DigestKey,
-    hot::Gate,
+    hot::SingleFlight,
     limits,
     media::{self, Adapter},
     net::Key,
@@ -57,12 +57,12 @@ impl Arrival {
 pub enum Handled {
     /// The reply's body is in the caller's buffer.
     Answered(Option<Box<Grant>>),
-    Waiting(Rc<Ticket>),
+    Waiting(Rc<PendingRequest>),
 }
 
 /// A question with Redis, and the versions as they were when it left.
 struct Asked {
-    ticket: Rc<Ticket>,
+    pending_request: Rc<PendingRequest>,
     counts_version: Version,
     live_version: u32,
 }
@@ -74,15 +74,15 @@ pub struct Bidder {
     adapters: Vec<&'static dyn Adapter>,
     snapshot: HeldSnapshot,
     /// The snapshot's, with what is left of this worker's part of the allowances.
-    steers: Vec<Steer>,
+    pacing_states: Vec<PacingState>,
     /// Those that the census has not been given yet.
-    sightings: Vec<DigestKey>,
+    device_samples: Vec<DigestKey>,
     scratch: Scratch,
     reply: Vec<u8>,
     caps: Caps,
     facts: Facts,
-    wheel: Wheel<Rc<Ticket>>,
-    gate: Gate<Rc<Ticket>>,
+    wheel: Wheel<Rc<PendingRequest>>,
+    gate: SingleFlight<Rc<PendingRequest>>,
     /// Asks that Redis has not answered. They outlive their deadline, since a late grant must be refunded.
     asks: Slab<Asked>,
     /// The connections whose tickets have got their replies. The caller empties it.
@@ -97,19 +97,19 @@ impl Bidder {
     pub fn new(shared: Arc<Shared>, worker: usize, now: Instant) -> Self {
         let snapshot = shared.snapshot.load_full();
         Self {
-            adapters: shared.settings.channels.iter().map(|channel| media::adapter(channel.terms)).collect(),
+            adapters: shared.settings.channels.iter().map(|channel| media::adapter(channel.rules)).collect(),
             caps: Caps::new(shared.clone(), worker),
             facts: Facts::new(shared.clone()),
             inbox: shared.inboxes[worker].clone(),
-            steers: snapshot.steers.clone(),
+            pacing_states: snapshot.pacing_states.clone(),
             snapshot: snapshot.into(),
             shared,
             worker,
-            sightings: Vec::new(),
+            device_samples: Vec::new(),
             scratch: Scratch::default(),
             reply: Vec::new(),
             wheel: Wheel::new(now),
-            gate: Gate::new(),
+            gate: SingleFlight::new(),
             asks: Slab::new(),
             settled: Vec::new(),
             now,
@@ -123,12 +123,12 @@ impl Bidder {
         let newest = self.shared.snapshot.load();
         if !Arc::ptr_eq(&newest, &self.snapshot) {
             self.snapshot = Arc::clone(&newest).into();
-            self.steers.clear();
-            self.steers.extend(newest.unused_steers());
-            let is_busy = |figures: &&Figures| figures.connections_open.get() > 0;
-            let busy = |workers: usize| self.shared.figures.iter().take(workers).filter(is_busy).count() as u32;
+            self.pacing_states.clear();
+            self.pacing_states.extend(newest.unused_pacing_states());
+            let is_busy = |metrics: &&WorkerMetrics| metrics.connections_open.get() > 0;
+            let busy = |workers: usize| self.shared.metrics.iter().take(workers).filter(is_busy).count() as u32;
             let (workers, turn) = (busy(usize::MAX).max(1), busy(self.worker).wrapping_add((unix_ms / 1000) as u32));
-            self.steers.iter_mut().for_each(|steer| steer.pace.share_out(workers, turn));
+            self.pacing_states.iter_mut().for_each(|steer| steer.pace.share_out(workers, turn));
         }
     }
 
@@ -159,7 +159,7 @@ impl Bidder {
         };
         let is_signed =
             authorization.is_some_and(|it| keys.iter().any(|key| self.adapters[channel].is_signed(body, it, key)));
-        self.shared.channel_figures[channel].of(self.worker).wrong_signatures.add((!is_signed).into());
+        self.shared.channel_metrics[channel].of(self.worker).wrong_signatures.add((!is_signed).into());
         is_signed
     }
 
@@ -173,23 +173,24 @@ impl Bidder {
         let (plan, paused) = (&snapshot.plan.channels[channel], &snapshot.paused[channel]);
         let Some(query) = &mut arrival.query else {
             reply.append(&mut arrival.refusal);
-            self.shared.channel_figures[channel].of(self.worker).count(Outcome::Invalid, None);
+            self.shared.channel_metrics[channel].of(self.worker).count(Outcome::Invalid, None);
             arrival.sample.iter_mut().for_each(|it| it.log(&self.shared, snapshot, reply, self.now - arrived));
             return Handled::Answered(None);
         };
         if self.shared.settings.hot_devices.is_some() && query.kind == Kind::Normal {
-            self.sightings.extend(query.ids.counted_key());
+            self.device_samples.extend(query.ids.counted_key());
         }
-        let standing = snapshot.watchlist.standing(&query.ids);
-        self.shared.figures.of(self.worker).watched_requests[standing as usize].add(1);
-        let conditions = Conditions { paused, steers: &self.steers, windows: &self.caps.windows, standing };
+        let device_status = snapshot.watchlist.device_status(&query.ids);
+        self.shared.metrics.of(self.worker).watched_requests[device_status as usize].add(1);
+        let conditions =
+            Conditions { paused, pacing_states: &self.pacing_states, windows: &self.caps.windows, device_status };
         let mut decision = Decision::from_memory(&snapshot.plan, channel, conditions, query, &mut self.scratch);
         if let Some(sample) = &mut arrival.sample {
-            sample.note_conditions(&plan.strategies, conditions, &self.scratch.passages);
+            sample.note_conditions(&plan.strategies, conditions, &self.scratch.gate_results);
             decision.notes = Some(Box::default());
         }
         if query.kind == Kind::Normal {
-            snapshot.count_passages(channel, &self.scratch.passages, self.worker, &mut self.steers);
+            snapshot.count_gate_results(channel, &self.scratch.gate_results, self.worker, &mut self.pacing_states);
         }
         if !decision.waits_for_facts() && !decision.involves_caps(plan) && arrival.sample.is_none() {
             self.conclude(snapshot, channel, query, &decision, None, reply);
@@ -201,7 +202,7 @@ impl Bidder {
             arrived,
             query: std::mem::take(query),
             decision,
-            is_hot: standing == Standing::Hot,
+            is_hot: device_status == DeviceStatus::Hot,
             lookups_out: 0,
             lookup_failure: None,
             counting: Counting::NotYet,
@@ -243,32 +244,32 @@ impl Bidder {
             }
         }
         self.expire(now);
-        self.shared.figures.of(self.worker).waiting.set(self.wheel.len() as u64);
+        self.shared.metrics.of(self.worker).waiting.set(self.wheel.len() as u64);
     }
 
     fn expire(&mut self, now: Instant) {
         let mut late = Vec::new();
         self.wheel.turn(now, &mut late);
-        for ticket in late {
-            ticket.timer.take();
-            let Some(mut request) = ticket.request.take() else { continue };
+        for pending_request in late {
+            pending_request.timer.take();
+            let Some(mut request) = pending_request.request.take() else { continue };
             if let Some(device) = request.query.ids.counted() {
-                self.gate.withdraw(device, |held| Rc::ptr_eq(held, &ticket));
+                self.gate.withdraw(device, |held| Rc::ptr_eq(held, &pending_request));
             }
             self.give_up(&mut request, Cause::Deadline);
-            ticket.fallback_keys.set(request.grant.as_mut().and_then(|grant| grant.expect_late_answer()));
-            self.deliver(&ticket, request);
+            pending_request.fallback_keys.set(request.grant.as_mut().and_then(|grant| grant.expect_late_answer()));
+            self.deliver(&pending_request, request);
         }
     }
 
     /// Waking the shards only now is what makes batches.
     pub fn end_round(&mut self) {
-        self.caps.unwoken.wake();
-        if !self.sightings.is_empty() {
+        self.caps.pending_wakeups.wake();
+        if !self.device_samples.is_empty() {
             // The census holds this worker's lock only to swap the list for an empty one.
-            let mut given = self.shared.sightings.of(self.worker).lock();
-            self.sightings.truncate(limits::SIGHTINGS_PER_WORKER.saturating_sub(given.len()));
-            given.append(&mut self.sightings);
+            let mut given = self.shared.device_samples.of(self.worker).lock();
+            self.device_samples.truncate(limits::DEVICE_SAMPLES_PER_WORKER.saturating_sub(given.len()));
+            given.append(&mut self.device_samples);
         }
     }
 
@@ -345,91 +346,98 @@ impl Bidder {
         mut request: Request,
         lookups: Vec<Question>,
         claim: Option<Claim>,
-    ) -> Rc<Ticket> {
-        let ticket = Rc::new(Ticket { connection, ..Ticket::default() });
-        ticket.timer.set(Some(self.wheel.arm(request.deadline(), ticket.clone())));
+    ) -> Rc<PendingRequest> {
+        let pending_request = Rc::new(PendingRequest { connection, ..PendingRequest::default() });
+        pending_request.timer.set(Some(self.wheel.arm(request.deadline(), pending_request.clone())));
         for lookup in lookups {
-            match self.ask(&ticket, &request, lookup) {
+            match self.ask(&pending_request, &request, lookup) {
                 Ok(()) => request.lookups_out += 1,
                 Err(cause) => request.lookup_failure = Some(cause),
             }
         }
         if let Some(claim) = claim {
-            self.send_or_hold(&ticket, &mut request, claim);
+            self.send_or_hold(&pending_request, &mut request, claim);
         }
-        self.proceed(&ticket, request);
-        ticket
+        self.proceed(&pending_request, request);
+        pending_request
     }
 
     /// Takes a waiting request as far as it can go now.
-    fn proceed(&mut self, ticket: &Rc<Ticket>, mut request: Request) {
+    fn proceed(&mut self, pending_request: &Rc<PendingRequest>, mut request: Request) {
         if request.lookups_out == 0 {
             request.close_facts();
             if request.counting == Counting::NotYet
                 && let Some(claim) = self.count_on_the_node(&mut request)
             {
-                self.send_or_hold(ticket, &mut request, claim);
+                self.send_or_hold(pending_request, &mut request, claim);
             }
             if request.counting == Counting::Done {
-                return self.deliver(ticket, request);
+                return self.deliver(pending_request, request);
             }
         }
-        ticket.request.set(Some(request));
+        pending_request.request.set(Some(request));
     }
 
-    fn send_or_hold(&mut self, ticket: &Rc<Ticket>, request: &mut Request, claim: Claim) {
+    fn send_or_hold(&mut self, pending_request: &Rc<PendingRequest>, request: &mut Request, claim: Claim) {
         if self.gate.is_closed(claim.device) {
-            self.gate.hold(claim.device, ticket.clone());
+            self.gate.hold(claim.device, pending_request.clone());
         } else {
-            self.send(ticket, request, claim);
+            self.send(pending_request, request, claim);
         }
     }
 
-    fn send(&mut self, ticket: &Rc<Ticket>, request: &mut Request, claim: Claim) {
+    fn send(&mut self, pending_request: &Rc<PendingRequest>, request: &mut Request, claim: Claim) {
         let device = claim.device;
-        match self.ask(ticket, request, Question::Claim(claim)) {
+        match self.ask(pending_request, request, Question::Claim(claim)) {
             Ok(()) => self.gate.sent(device),
             Err(cause) => self.fall_back(request, cause),
         }
     }
 
-    fn ask(&mut self, ticket: &Rc<Ticket>, request: &Request, question: Question) -> Result<(), Cause> {
+    fn ask(
+        &mut self,
+        pending_request: &Rc<PendingRequest>,
+        request: &Request,
+        question: Question,
+    ) -> Result<(), Cause> {
         let id = question.fingerprint();
         let counts_version = self.caps.version(request.snapshot.generation, id);
         let live_version = self.shared.store.live_versions.get(id);
         let ask = Ask { question, deadline: request.deadline(), worker: self.worker, token: self.asks.vacant_key() };
         let redis = self.shared.store.redis().filter(|_| self.asks.len() < limits::WAITS_PER_WORKER);
-        redis.ok_or(Cause::QueueFull)?.ask(Box::new(ask), &mut self.caps.unwoken)?;
-        self.asks.insert(Asked { ticket: ticket.clone(), counts_version, live_version });
+        redis.ok_or(Cause::QueueFull)?.ask(Box::new(ask), &mut self.caps.pending_wakeups)?;
+        self.asks.insert(Asked { pending_request: pending_request.clone(), counts_version, live_version });
         Ok(())
     }
 
     fn take_answer(&mut self, Answer { ask, numbers, receipt }: Answer) {
-        let Some(Asked { ticket, counts_version, live_version }) = self.asks.try_remove(ask.token) else { return };
+        let Some(Asked { pending_request, counts_version, live_version }) = self.asks.try_remove(ask.token) else {
+            return;
+        };
         match ask.question {
-            Question::Claim(claim) => self.take_counts(&ticket, claim, numbers, counts_version, receipt),
+            Question::Claim(claim) => self.take_counts(&pending_request, claim, numbers, counts_version, receipt),
             lookup => {
-                let Some(mut request) = ticket.request.take() else { return };
+                let Some(mut request) = pending_request.request.take() else { return };
                 match numbers {
                     Ok(answers) => self.facts.learn(&mut request, &lookup, &answers, live_version),
                     Err(cause) => request.lookup_failure = Some(cause),
                 }
                 request.lookups_out -= 1;
-                self.proceed(&ticket, request);
+                self.proceed(&pending_request, request);
             }
         }
     }
 
     fn take_counts(
         &mut self,
-        ticket: &Rc<Ticket>,
+        pending_request: &Rc<PendingRequest>,
         claim: Claim,
         counts: Result<Counts, Cause>,
         version: Version,
         receipt: Receipt,
     ) {
         let device = claim.device;
-        match (ticket.request.take(), counts) {
+        match (pending_request.request.take(), counts) {
             (Some(mut request), counts) => {
                 request.counting = Counting::Done;
                 match counts {
@@ -438,9 +446,11 @@ impl Bidder {
                     }
                     Err(cause) => self.fall_back(&mut request, cause),
                 }
-                self.proceed(ticket, request);
+                self.proceed(pending_request, request);
             }
-            (None, Ok(before)) => self.caps.settle_late(claim, &before, version, receipt, ticket.fallback_keys.take()),
+            (None, Ok(before)) => {
+                self.caps.settle_late(claim, &before, version, receipt, pending_request.fallback_keys.take())
+            }
             (None, Err(_)) => {}
         }
 
@@ -459,17 +469,17 @@ impl Bidder {
         self.gate.answered(device);
     }
 
-    fn deliver(&mut self, ticket: &Ticket, mut request: Request) {
-        if let Some(timer) = ticket.timer.take() {
+    fn deliver(&mut self, pending_request: &PendingRequest, mut request: Request) {
+        if let Some(timer) = pending_request.timer.take() {
             self.wheel.cancel(timer);
         }
         let mut body = std::mem::take(&mut self.reply);
         body.clear();
         self.conclude_and_log(&mut request, &mut body);
-        ticket.reply.set(Some((SmallVec::from_slice(&body), request.grant)));
+        pending_request.reply.set(Some((SmallVec::from_slice(&body), request.grant)));
         self.reply = body;
-        self.settled.push(ticket.connection);
-        self.shared.channel_figures[request.channel].of(self.worker).duration.record(self.now - request.arrived);
+        self.settled.push(pending_request.connection);
+        self.shared.channel_metrics[request.channel].of(self.worker).duration.record(self.now - request.arrived);
     }
 
     fn conclude_and_log(&self, request: &mut Request, reply: &mut Vec<u8>) {
@@ -495,6 +505,6 @@ impl Bidder {
         let verdict = decision.verdict(plan, &snapshot.paused[channel], query);
         self.adapters[channel].encode(query, &verdict, plan.channel.echo_id, reply);
         snapshot.funnels[channel].count(self.worker, query, decision, &verdict);
-        self.shared.channel_figures[channel].of(self.worker).count(Outcome::of(query, &verdict), fallback);
+        self.shared.channel_metrics[channel].of(self.worker).count(Outcome::of(query, &verdict), fallback);
     }
 }

@@ -6,7 +6,7 @@ use super::Shared;
 use crate::{
     decide::{ChannelPlan, Claim, Count, Decision, Query, Span, Windows},
     hot::Lfu,
-    store::redis::{Receipt, Unwoken},
+    store::redis::{PendingWakeups, Receipt},
 };
 
 /// Counts that were raised for a reply, to be lowered again if it is never sent.
@@ -74,13 +74,20 @@ pub struct Caps {
     reached: Lfu<(Version, i64)>,
     generation: u32,
     pub windows: Windows,
-    pub unwoken: Unwoken,
+    pub pending_wakeups: PendingWakeups,
 }
 
 impl Caps {
     pub fn new(shared: Arc<Shared>, worker: usize) -> Self {
         let (reached, zone) = (Lfu::new(shared.settings.hot_cache_entries), shared.settings.timezone.clone());
-        Self { shared, worker, reached, generation: 0, windows: Windows::new(zone), unwoken: Unwoken::default() }
+        Self {
+            shared,
+            worker,
+            reached,
+            generation: 0,
+            windows: Windows::new(zone),
+            pending_wakeups: PendingWakeups::default(),
+        }
     }
 
     pub fn version(&self, generation: u32, device: u64) -> Version {
@@ -102,14 +109,14 @@ impl Caps {
             hit |= cached;
             cached || store.fallback_bids(device, count) >= count.limit
         });
-        self.shared.figures.of(self.worker).cache_hits.add((hit && !decision.waits_for_counts()).into());
+        self.shared.metrics.of(self.worker).cache_hits.add((hit && !decision.waits_for_counts()).into());
     }
 
     /// What the store must still be asked, after `recall`.
     pub fn claim(&self, decision: &Decision, plan: &ChannelPlan, query: &Query) -> Option<Claim> {
         let mut claim = decision.waits_for_counts().then(|| decision.claim(plan, query, &self.windows))??;
         self.shared.store.allow_for_fallback_bids(&mut claim);
-        self.shared.figures.of(self.worker).cache_misses.add(1);
+        self.shared.metrics.of(self.worker).cache_misses.add(1);
         Some(claim)
     }
 
@@ -137,7 +144,7 @@ impl Caps {
                 self.reached.offer(count.key(claim.device), (version, end_ms));
             }
         }
-        self.shared.figures.of(self.worker).cache_entries.set(self.reached.len() as u64);
+        self.shared.metrics.of(self.worker).cache_entries.set(self.reached.len() as u64);
     }
 
     /// Settles without the store. A fallback bid that the node's table has no room to count is not made.
@@ -191,7 +198,7 @@ impl Caps {
 
     fn take_back_in_redis(&mut self, claim: Claim, receipt: Receipt) {
         if let Some(redis) = self.shared.store.redis().filter(|_| !claim.counts.is_empty()) {
-            redis.refund(claim, receipt, &mut self.unwoken);
+            redis.refund(claim, receipt, &mut self.pending_wakeups);
         }
     }
 }

@@ -25,7 +25,7 @@ pub enum Stage {
 }
 
 /// A connection on its way from one server to another, between two requests.
-pub struct Migrant {
+pub struct DetachedConnection {
     pub socket: OwnedFd,
     /// What was read from it and not answered.
     pub unframed: Vec<u8>,

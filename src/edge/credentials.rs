@@ -15,7 +15,7 @@ use tokio_rustls::rustls::{
 
 use crate::{
     config::{Settings, TlsSettings},
-    telemetry::Tally,
+    telemetry::Counter,
 };
 
 #[derive(Default)]
@@ -32,7 +32,7 @@ pub struct Tls {
     /// Of the files in force.
     contents: Mutex<[Vec<u8>; 2]>,
     /// 1 while the files cannot be used, and an earlier certificate is.
-    pub is_refused: Tally,
+    pub is_refused: Counter,
 }
 
 #[derive(Debug)]
@@ -61,7 +61,7 @@ impl Tls {
         config.alpn_protocols = ["h2", "http/1.1", "http/1.0"].map(Vec::from).into();
         // A cache of sessions would be one lock for all workers.
         (config.session_storage, config.ticketer) = (Arc::new(NoServerSessionStorage {}), Ticketer::new()?);
-        let (files, is_refused) = (files.clone(), Tally::default());
+        let (files, is_refused) = (files.clone(), Counter::default());
         Ok(Self { config: config.into(), certificate, files, contents: contents.into(), is_refused })
     }
 

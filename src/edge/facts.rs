@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Shared, ticket::Request};
+use super::{Shared, pending_request::Request};
 use crate::{
     decide::{Counts, Lookup},
     device::mix,

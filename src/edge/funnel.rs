@@ -4,16 +4,16 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 
-use super::figures::ArmFigures;
+use super::metrics::ArmMetrics;
 use crate::{
-    decide::{ChannelPlan, Decision, Kind, Obstacle, Query, Strategy, Verdict},
-    telemetry::{PerWorker, Tally},
+    decide::{ChannelPlan, Decision, Kind, NoBidReason, Query, Strategy, Verdict},
+    telemetry::{Counter, PerWorker},
 };
 
 pub struct Funnel {
     requests: Arc<PerWorker<Requests>>,
     /// In the plan's order.
-    pub strategies: Vec<StrategyFigures>,
+    pub strategies: Vec<StrategyMetrics>,
     /// By the key with which a request names a strategy.
     places: HashMap<i64, usize>,
 }
@@ -21,27 +21,27 @@ pub struct Funnel {
 #[derive(Default)]
 struct Requests {
     /// Counted once, so that a request costs the same however many strategies there are.
-    about_all: Tally,
-    about_some: Tally,
+    about_all: Counter,
+    about_some: Counter,
 }
 
-pub struct StrategyFigures {
+pub struct StrategyMetrics {
     pub stages: Arc<PerWorker<Stages>>,
     /// The requests about all strategies that came before this one was there.
     missed: u64,
     /// One for each arm of its experiment.
-    pub arms: Vec<Arc<PerWorker<ArmFigures>>>,
+    pub arms: Vec<Arc<PerWorker<ArmMetrics>>>,
 }
 
 #[derive(Default)]
 pub struct Stages {
-    named: Tally,
+    named: Counter,
     /// The number of the last request that named it, since one request may do so twice.
-    last_named_in: Tally,
-    pub stopped: Tally,
+    last_named_in: Counter,
+    pub stopped: Counter,
     /// Of those stopped.
-    pub capped: Tally,
-    pub bids: Tally,
+    pub capped: Counter,
+    pub bids: Counter,
 }
 
 impl Funnel {
@@ -50,20 +50,20 @@ impl Funnel {
         let requests = old.map_or_else(|| PerWorker::new(workers).into(), |(_, old)| old.requests.clone());
         let old = old.into_iter().flat_map(|(plan, funnel)| plan.strategies.iter().zip(&funnel.strategies));
         let old: HashMap<_, _> =
-            old.map(|(strategy, figures)| ((strategy.tenant, &strategy.name), (strategy, figures))).collect();
+            old.map(|(strategy, metrics)| ((strategy.tenant, &strategy.name), (strategy, metrics))).collect();
         let so_far = requests.sum(|each| &each.about_all);
-        let figures = |strategy: &Strategy| {
+        let metrics = |strategy: &Strategy| {
             let old = old.get(&(strategy.tenant, &strategy.name));
             let arm = |names| {
-                let kept = old.and_then(|(old, figures)| old.arms().zip(&figures.arms).find(|(old, _)| *old == names));
-                kept.map_or_else(|| PerWorker::new(workers).into(), |(_, figures)| figures.clone())
+                let kept = old.and_then(|(old, metrics)| old.arms().zip(&metrics.arms).find(|(old, _)| *old == names));
+                kept.map_or_else(|| PerWorker::new(workers).into(), |(_, metrics)| metrics.clone())
             };
             let (stages, missed) = old
                 .map_or_else(|| (PerWorker::new(workers).into(), so_far), |(_, old)| (old.stages.clone(), old.missed));
-            StrategyFigures { stages, missed, arms: strategy.arms().map(arm).collect() }
+            StrategyMetrics { stages, missed, arms: strategy.arms().map(arm).collect() }
         };
         Self {
-            strategies: plan.strategies.iter().map(figures).collect(),
+            strategies: plan.strategies.iter().map(metrics).collect(),
             places: plan.strategies.iter().enumerate().map(|(place, strategy)| (strategy.key, place)).collect(),
             requests,
         }
@@ -81,10 +81,10 @@ impl Funnel {
                 }
             }
         }
-        decision.each_setback(verdict, |setback| {
-            let stages = stages(setback.strategy as usize);
+        decision.each_rejection(verdict, |rejection| {
+            let stages = stages(rejection.strategy as usize);
             stages.stopped.add(1);
-            stages.capped.add((setback.obstacle == Obstacle::Cap).into());
+            stages.capped.add((rejection.no_bid_reason == NoBidReason::Cap).into());
         });
         for bid in &verdict.bids {
             stages(bid.strategy).bids.add(1);
@@ -95,11 +95,11 @@ impl Funnel {
     }
 
     pub fn asked(&self, place: usize) -> u64 {
-        let StrategyFigures { stages, missed, .. } = &self.strategies[place];
+        let StrategyMetrics { stages, missed, .. } = &self.strategies[place];
         self.requests.sum(|each| &each.about_all).saturating_sub(*missed) + stages.sum(|each| &each.named)
     }
 
-    pub fn sum(&self, place: usize, tally: impl Fn(&Stages) -> &Tally) -> u64 {
-        self.strategies[place].stages.sum(tally)
+    pub fn sum(&self, place: usize, counter: impl Fn(&Stages) -> &Counter) -> u64 {
+        self.strategies[place].stages.sum(counter)
     }
 }

@@ -1,24 +1,24 @@
 //! The listener that the media call: one thread for each core, each with its own sockets, wheel and cache.
 
+mod acceptor;
 mod bidder;
 mod caps;
 mod connection;
 mod credentials;
-mod door;
 mod facts;
-mod figures;
 mod funnel;
 mod http;
 mod layers;
 mod listener;
 mod load;
+mod metrics;
 mod outbox;
+mod pending_request;
 mod sample;
 #[cfg(test)]
 mod simulation;
 mod snapshot;
 mod sync;
-mod ticket;
 mod tracking;
 mod traffic;
 mod wheel;
@@ -31,17 +31,17 @@ use std::{
     thread::{self, JoinHandle},
 };
 
+pub use acceptor::make_room_for_connections;
 use anyhow::{Context, Result};
 use arc_swap::ArcSwap;
-pub use connection::Migrant;
+pub use connection::DetachedConnection;
 pub use credentials::Credentials;
 use crossbeam_queue::SegQueue;
 use crossbeam_utils::atomic::AtomicCell;
-pub use door::make_room_for_connections;
-pub use figures::{ArmFigures, ChannelFigures, DEGRADED, Figures};
 pub use funnel::Funnel;
 pub use http::STATUSES;
 pub use listener::{bind_alone, bind_beside, bind_shared, check_free, listen_on_all};
+pub use metrics::{ArmMetrics, ChannelMetrics, DEGRADED, WorkerMetrics};
 use parking_lot::Mutex;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 pub use snapshot::Snapshot;
@@ -54,13 +54,13 @@ use crate::{
     device::DigestKey,
     net::Driver,
     store::{Inbox, Store},
-    telemetry::{Logbook, PerWorker},
+    telemetry::{LogWriter, PerWorker},
 };
 
 /// What workers are to do with connections.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
-pub enum Duty {
+pub enum WorkerMode {
     Serve,
     /// Accept none, and give up each between two requests. A successor's workers also wait in this.
     HandOver,
@@ -75,19 +75,19 @@ pub struct Shared {
     pub settings: Arc<Settings>,
     pub snapshot: ArcSwap<Snapshot>,
     pub store: Store,
-    pub figures: PerWorker<Figures>,
-    pub channel_figures: Vec<PerWorker<ChannelFigures>>,
-    pub sync_log: Logbook,
-    pub interaction_log: Logbook,
+    pub metrics: PerWorker<WorkerMetrics>,
+    pub channel_metrics: Vec<PerWorker<ChannelMetrics>>,
+    pub sync_log: LogWriter,
+    pub interaction_log: LogWriter,
     pub credentials: Credentials,
     /// The device of each request since the census last took them, if hot devices are looked for.
-    pub sightings: PerWorker<Mutex<Vec<DigestKey>>>,
+    pub device_samples: PerWorker<Mutex<Vec<DigestKey>>>,
     /// One for each worker.
     inboxes: Vec<Arc<Inbox>>,
-    duty: AtomicCell<Duty>,
+    mode: AtomicCell<WorkerMode>,
     /// Connections for each worker to take on, and those that workers have given up. Open files bound both.
-    arrivals: PerWorker<SegQueue<Migrant>>,
-    departures: SegQueue<Migrant>,
+    arrivals: PerWorker<SegQueue<DetachedConnection>>,
+    departures: SegQueue<DetachedConnection>,
 }
 
 impl Shared {
@@ -100,14 +100,14 @@ impl Shared {
     ) -> Self {
         Self {
             credentials,
-            sightings: PerWorker::new(settings.workers),
+            device_samples: PerWorker::new(settings.workers),
             snapshot: ArcSwap::from_pointee(snapshot),
             store,
-            figures: PerWorker::new(settings.workers),
-            channel_figures: settings.channels.iter().map(|_| PerWorker::new(settings.workers)).collect(),
-            sync_log: Logbook::default(),
-            interaction_log: Logbook::default(),
-            duty: AtomicCell::new(Duty::HandOver),
+            metrics: PerWorker::new(settings.workers),
+            channel_metrics: settings.channels.iter().map(|_| PerWorker::new(settings.workers)).collect(),
+            sync_log: LogWriter::default(),
+            interaction_log: LogWriter::default(),
+            mode: AtomicCell::new(WorkerMode::HandOver),
             arrivals: PerWorker::new(settings.workers),
             departures: SegQueue::new(),
             inboxes,
@@ -121,37 +121,37 @@ impl Shared {
         self.wake_workers();
     }
 
-    pub fn set_duty(&self, duty: Duty) {
-        self.duty.store(duty);
+    pub fn set_mode(&self, mode: WorkerMode) {
+        self.mode.store(mode);
         self.wake_workers();
     }
 
     /// Workers take them on once they serve.
-    pub fn admit(&self, migrants: Vec<Migrant>) {
-        for migrant in migrants {
-            let held = |worker| self.arrivals.of(worker).len() as u64 + self.figures.of(worker).connections_open.get();
+    pub fn admit(&self, detached_connections: Vec<DetachedConnection>) {
+        for detached_connection in detached_connections {
+            let held = |worker| self.arrivals.of(worker).len() as u64 + self.metrics.of(worker).connections_open.get();
             let emptiest = (0..self.settings.workers).min_by_key(|&worker| held(worker)).unwrap_or(0);
-            self.arrivals.of(emptiest).push(migrant);
+            self.arrivals.of(emptiest).push(detached_connection);
         }
         self.wake_workers();
     }
 
-    pub fn take_departures(&self) -> impl Iterator<Item = Migrant> {
+    pub fn take_departures(&self) -> impl Iterator<Item = DetachedConnection> {
         std::iter::from_fn(|| self.departures.pop())
     }
 
     /// Undoes a handover, given the connections that had been taken.
-    pub fn resume(&self, migrants: Vec<Migrant>) {
-        self.admit(migrants);
-        self.set_duty(Duty::Serve);
+    pub fn resume(&self, detached_connections: Vec<DetachedConnection>) {
+        self.admit(detached_connections);
+        self.set_mode(WorkerMode::Serve);
     }
 
-    pub fn logs(&self) -> [(&'static str, &Logbook); 2] {
+    pub fn logs(&self) -> [(&'static str, &LogWriter); 2] {
         [("sync", &self.sync_log), ("interactions", &self.interaction_log)]
     }
 
     pub fn has_handed_over(&self) -> bool {
-        self.figures.iter().all(|figures| figures.has_handed_over.get() == 1)
+        self.metrics.iter().all(|metrics| metrics.has_handed_over.get() == 1)
     }
 
     pub fn wake_workers(&self) {
@@ -168,20 +168,20 @@ pub struct Workers {
 
 impl Workers {
     /// Starts one worker for each inbox, given its bell. They accept nothing until their duty is to serve.
-    pub fn start(shared: &Arc<Shared>, bells: Vec<UnixStream>, listeners: Vec<TcpListener>) -> Result<Self> {
+    pub fn start(shared: &Arc<Shared>, wakers: Vec<UnixStream>, listeners: Vec<TcpListener>) -> Result<Self> {
         let listeners = Vec::from_iter(listeners.into_iter().map(Arc::new));
         let allowed = sched_getaffinity(None).context("cannot read which cores this process may use")?;
         let cores = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).cycle();
         let (started, reports) = mpsc::channel();
         let mut threads = Vec::new();
-        for (number, (bell, core)) in bells.into_iter().zip(cores).enumerate() {
+        for (number, (waker, core)) in wakers.into_iter().zip(cores).enumerate() {
             let own = listeners.iter().skip(number).step_by(shared.settings.workers).cloned().collect();
             let (shared, started) = (shared.clone(), started.clone());
             let work = move || {
                 if shared.settings.pin_workers {
                     pin_to(core);
                 }
-                match Worker::new(number, shared, own, bell) {
+                match Worker::new(number, shared, own, waker) {
                     Ok((worker, driver)) => {
                         let _ = started.send(Ok(driver));
                         // Going on without it would leave a socket that takes connections and never answers.
@@ -197,8 +197,8 @@ impl Workers {
     }
 
     /// Returns once the workers have carried out their last duty, which is to stop or to leave.
-    pub fn end(self, duty: Duty) {
-        self.shared.set_duty(duty);
+    pub fn end(self, mode: WorkerMode) {
+        self.shared.set_mode(mode);
         for thread in self.threads {
             let _ = thread.join();
         }

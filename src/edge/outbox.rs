@@ -5,7 +5,7 @@ use std::{collections::VecDeque, rc::Rc};
 use super::{
     caps::Grant,
     http::{self, Style},
-    ticket::Ticket,
+    pending_request::PendingRequest,
 };
 use crate::limits;
 
@@ -58,7 +58,7 @@ impl Spares {
 pub struct Outbox {
     ready: Run,
     /// Each waiting request, with the replies that are ready behind it.
-    waiting: VecDeque<(Rc<Ticket>, Style, Run)>,
+    waiting: VecDeque<(Rc<PendingRequest>, Style, Run)>,
     /// The bytes in all runs but the last.
     earlier_bytes: usize,
 }
@@ -77,9 +77,9 @@ impl Outbox {
         self.last_run().add(body, grant, style, spares);
     }
 
-    pub fn add_waiting(&mut self, ticket: Rc<Ticket>, style: Style) {
+    pub fn add_waiting(&mut self, pending_request: Rc<PendingRequest>, style: Style) {
         self.earlier_bytes += self.last_run().bytes.len();
-        self.waiting.push_back((ticket, style, Run::default()));
+        self.waiting.push_back((pending_request, style, Run::default()));
     }
 
     /// Whether one more request may be taken, after `undecided` others that may all come to wait here.
@@ -94,7 +94,8 @@ impl Outbox {
 
     /// All that can be sent now.
     pub fn take(&mut self, spares: &mut Spares) -> Option<Run> {
-        while let Some((body, grant)) = self.waiting.front().and_then(|(ticket, ..)| ticket.reply.take())
+        while let Some((body, grant)) =
+            self.waiting.front().and_then(|(pending_request, ..)| pending_request.reply.take())
             && let Some((_, style, behind)) = self.waiting.pop_front()
         {
             self.ready.add(&body, grant, style, spares);

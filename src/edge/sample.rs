@@ -7,9 +7,9 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Shared, Snapshot};
 use crate::{
-    decide::{Conditions, Decision, Outcome, Passage, Pause, Query, Strategy},
+    decide::{Conditions, Decision, GateResult, Outcome, Pause, Query, Strategy},
     device::mix,
-    interactions::{Body, Interaction, LoggedBid, LoggedCount, LoggedFact, LoggedSteer, Stopped, VERSION},
+    interactions::{Body, Interaction, LoggedBid, LoggedCount, LoggedFact, LoggedPacing, Stopped, VERSION},
     limits,
     store::Cause,
 };
@@ -45,7 +45,7 @@ impl Sample {
             time: Timestamp::from_millisecond(unix_ms).unwrap_or_default(),
             node: shared.settings.node_name.clone(),
             channel: channel.name.clone(),
-            protocol: channel.terms.protocol.into(),
+            protocol: channel.rules.protocol.into(),
             request_id: query.map(|query| String::from_utf8_lossy(&query.id).into()).unwrap_or_default(),
             outcome: Outcome::Invalid,
             waited_us: 0,
@@ -53,12 +53,12 @@ impl Sample {
             policies: Default::default(),
             pauses: Vec::new(),
             is_channel_paused: false,
-            standing: Default::default(),
+            device_status: Default::default(),
             bids: Vec::new(),
             stopped: Vec::new(),
             facts: Vec::new(),
             counts: Vec::new(),
-            steers: Vec::new(),
+            pacing_states: Vec::new(),
             request: Body(body.into()),
             reply: Body(Vec::new()),
         }))
@@ -66,13 +66,20 @@ impl Sample {
 
     /// What the decision started from.
     #[cold]
-    pub fn note_conditions(&mut self, strategies: &[Strategy], conditions: Conditions, passages: &[(usize, Passage)]) {
-        (self.0.is_channel_paused, self.0.standing) = (conditions.paused.channel, conditions.standing);
-        for strategy in passages.iter().map(|&(place, _)| &strategies[place]) {
-            self.0.steers.extend(strategy.steering(conditions.steers, conditions.windows).map(|(pace, share)| {
-                let (tenant, strategy) = (strategy.tenant.into(), strategy.name.clone());
-                LoggedSteer { tenant, strategy, pace: pace.rate, share: share.rate, boost: share.boost }
-            }));
+    pub fn note_conditions(
+        &mut self,
+        strategies: &[Strategy],
+        conditions: Conditions,
+        gate_results: &[(usize, GateResult)],
+    ) {
+        (self.0.is_channel_paused, self.0.device_status) = (conditions.paused.channel, conditions.device_status);
+        for strategy in gate_results.iter().map(|&(place, _)| &strategies[place]) {
+            self.0.pacing_states.extend(strategy.steering(conditions.pacing_states, conditions.windows).map(
+                |(pace, share)| {
+                    let (tenant, strategy) = (strategy.tenant.into(), strategy.name.clone());
+                    LoggedPacing { tenant, strategy, pace: pace.rate, share: share.rate, boost: share.boost }
+                },
+            ));
         }
     }
 
@@ -93,9 +100,9 @@ impl Sample {
             let (tenant, strategy) = names(bid.strategy);
             line.bids.push(LoggedBid { tenant, strategy, price: bid.price });
         }
-        decision.each_setback(&verdict, |setback| {
-            let (tenant, strategy) = names(setback.strategy as usize);
-            line.stopped.push(Stopped { tenant, strategy, by: setback.obstacle });
+        decision.each_rejection(&verdict, |rejection| {
+            let (tenant, strategy) = names(rejection.strategy as usize);
+            line.stopped.push(Stopped { tenant, strategy, by: rejection.no_bid_reason });
         });
         let Some(notes) = &decision.notes else { return };
         for (audience, is_member) in notes.facts.iter().map(|&(place, it)| (&plan.stored[place as usize], it)) {
@@ -115,11 +122,11 @@ impl Sample {
 
     #[cold]
     pub fn log(&mut self, shared: &Shared, snapshot: &Snapshot, reply: &[u8], waited: Duration) {
-        let (line, editions) = (&mut self.0, &snapshot.plan.editions);
+        let (line, revisions) = (&mut self.0, &snapshot.plan.revisions);
         (line.reply, line.waited_us) = (Body(reply.into()), waited.as_micros() as u64);
         let matched = line.bids.iter().map(|bid| &*bid.tenant).chain(line.stopped.iter().map(|it| &*it.tenant));
-        let all = editions.keys().copied().take_while(|_| editions.len() <= limits::LOGGED_POLICIES);
-        let listed = matched.chain(all).filter_map(|tenant| Some((tenant.into(), editions.get(tenant)?.clone())));
+        let all = revisions.keys().copied().take_while(|_| revisions.len() <= limits::LOGGED_POLICIES);
+        let listed = matched.chain(all).filter_map(|tenant| Some((tenant.into(), revisions.get(tenant)?.clone())));
         line.policies = listed.collect();
         let is_listed = |pause: &&Pause| pause.tenant().is_some_and(|tenant| line.policies.contains_key(tenant));
         line.pauses = snapshot.pauses.iter().filter(is_listed).cloned().collect();

@@ -4,10 +4,10 @@ use std::{
     time::Instant,
 };
 
-use super::{figures::FlowFigures, funnel::Funnel, sync::Syncing};
+use super::{funnel::Funnel, metrics::FlowMetrics, sync::Syncing};
 use crate::{
     config::Settings,
-    decide::{Passage, Pause, Paused, Plan, Steer, Tracked, Watchlist},
+    decide::{GateResult, PacingState, Pause, Paused, Plan, Tracked, Watchlist},
     store::{Target, WriteQuota},
 };
 
@@ -24,8 +24,8 @@ pub struct Snapshot {
     /// By channel, and the medium's id for the strategy.
     pub targets: Arc<[BTreeMap<String, Arc<Target>>]>,
     /// One of each for each of the plan's flows.
-    pub flows: Arc<[Arc<FlowFigures>]>,
-    pub steers: Vec<Steer>,
+    pub flows: Arc<[Arc<FlowMetrics>]>,
+    pub pacing_states: Vec<PacingState>,
     pub watchlist: Arc<Watchlist>,
     /// By `TENANT/PARTNER`.
     pub partners: Arc<BTreeMap<String, Syncing>>,
@@ -41,7 +41,8 @@ impl Snapshot {
         let quotas = quotas(&plan, previous);
         let channels = || 0..plan.channels.len();
         let targets: Arc<[_]> = channels().map(|channel| targets(&plan, channel, &quotas, previous)).collect();
-        let (flows, steers): (Vec<_>, _) = flows(&plan, &targets, previous, settings.workers).into_iter().unzip();
+        let (flows, pacing_states): (Vec<_>, _) =
+            flows(&plan, &targets, previous, settings.workers).into_iter().unzip();
         let partners = plan.partners.iter().map(|partner| {
             let key = format!("{}/{}", partner.tenant, partner.name);
             let syncing = Syncing::new(
@@ -59,7 +60,7 @@ impl Snapshot {
         Self {
             funnels: channels().map(funnel).collect(),
             flows: flows.into(),
-            steers,
+            pacing_states,
             watchlist: Arc::default(),
             targets,
             partners: Arc::new(partners.collect()),
@@ -72,29 +73,30 @@ impl Snapshot {
     }
 
     /// Returns the steers, each with only that part of its pace allowance which no worker has used yet.
-    pub fn unused_steers(&self) -> impl Iterator<Item = Steer> {
-        self.steers.iter().zip(self.flows.iter()).map(|(&(mut steer), flow)| {
+    pub fn unused_pacing_states(&self) -> impl Iterator<Item = PacingState> {
+        self.pacing_states.iter().zip(self.flows.iter()).map(|(&(mut steer), flow)| {
             steer.pace.allowance = steer.pace.allowance.saturating_sub(flow.allowance_used());
             steer
         })
     }
 
     /// Counts a request in its arms and flows, and takes it from the worker's allowances.
-    pub(super) fn count_passages(
+    pub(super) fn count_gate_results(
         &self,
         channel: usize,
-        passages: &[(usize, Passage)],
+        gate_results: &[(usize, GateResult)],
         worker: usize,
-        steers: &mut [Steer],
+        pacing_states: &mut [PacingState],
     ) {
-        for &(strategy, passage) in passages {
-            let (is_offered, is_admitted) = (passage.is_offered(), passage.is_admitted());
-            if let Some(arm) = passage.arm {
+        for &(strategy, gate_result) in gate_results {
+            let (is_offered, is_admitted) = (gate_result.is_offered(), gate_result.is_admitted());
+            if let Some(arm) = gate_result.arm {
                 self.funnels[channel].strategies[strategy].arms[usize::from(arm)].of(worker).requests.add(1);
             }
             if let Some(flow) = self.plan.channels[channel].strategies[strategy].flow().filter(|_| is_offered) {
                 self.flows[flow].count(worker, is_admitted);
-                steers[flow].pace.allowance = steers[flow].pace.allowance.saturating_sub(is_admitted.into());
+                pacing_states[flow].pace.allowance =
+                    pacing_states[flow].pace.allowance.saturating_sub(is_admitted.into());
             }
         }
     }
@@ -123,21 +125,21 @@ fn flows(
     targets: &[BTreeMap<String, Arc<Target>>],
     previous: Option<&Snapshot>,
     workers: usize,
-) -> Vec<(Arc<FlowFigures>, Steer)> {
+) -> Vec<(Arc<FlowMetrics>, PacingState)> {
     let mut kept = HashMap::new();
     for old in previous.iter() {
         for (strategy, flow) in old.plan.flows() {
-            kept.insert(flow.id, (old.flows[flow.number].clone(), strategy.goal, old.steers[flow.number]));
+            kept.insert(flow.id, (old.flows[flow.number].clone(), strategy.goal, old.pacing_states[flow.number]));
         }
     }
     let flows = plan.flows().map(|(strategy, flow)| match kept.remove(&flow.id) {
-        Some((figures, goal, steer)) if goal == strategy.goal => (figures, steer),
+        Some((metrics, goal, steer)) if goal == strategy.goal => (metrics, steer),
         // The pace of another goal counts as stale, so the strategy takes its fallback until the totals are read.
-        Some((figures, _, steer)) => (figures, Steer { as_of: 0, ..steer }),
+        Some((metrics, _, steer)) => (metrics, PacingState { as_of: 0, ..steer }),
         None => {
             // A goal and a category both need tracking.
             let events = targets[flow.channel][&flow.media_id.to_string()].events.clone();
-            (FlowFigures::new(events, workers).into(), Steer::default())
+            (FlowMetrics::new(events, workers).into(), PacingState::default())
         }
     });
     flows.collect()

@@ -17,7 +17,7 @@ use crate::{
     limits,
     media::SyncCall,
     store::{Tagging, WriteQuota},
-    telemetry::{PerWorker, Tally},
+    telemetry::{Counter, PerWorker},
 };
 
 /// One transparent pixel.
@@ -43,14 +43,14 @@ pub struct Syncing {
     pub partner: Arc<Partner>,
     log: Arc<Path>,
     quota: Option<Arc<WriteQuota>>,
-    pub figures: Arc<PerWorker<SyncFigures>>,
+    pub metrics: Arc<PerWorker<SyncMetrics>>,
 }
 
 #[derive(Default)]
-pub struct SyncFigures {
+pub struct SyncMetrics {
     /// In the order of `SYNC_RESULTS`.
-    pub calls: [Tally; SYNC_RESULTS.len()],
-    pub unknown_tags: Tally,
+    pub calls: [Counter; SYNC_RESULTS.len()],
+    pub unknown_tags: Counter,
 }
 
 #[derive(Serialize)]
@@ -73,8 +73,8 @@ impl Syncing {
         settings: &Settings,
     ) -> Self {
         let log = settings.data_dir.join("sync").join(format!("{}.jsonl", partner.tenant)).into();
-        let figures = previous.map_or_else(|| PerWorker::new(settings.workers).into(), |old| old.figures.clone());
-        Self { partner: partner.clone(), log, quota, figures }
+        let metrics = previous.map_or_else(|| PerWorker::new(settings.workers).into(), |old| old.metrics.clone());
+        Self { partner: partner.clone(), log, quota, metrics }
     }
 
     /// Returns the tags too, if they were taken.
@@ -99,7 +99,7 @@ impl Syncing {
         for tag in &tags {
             match self.partner.live_audiences(tag) {
                 Some(some) => audiences.extend_from_slice(some),
-                None => self.figures.of(worker).unknown_tags.add(1),
+                None => self.metrics.of(worker).unknown_tags.add(1),
             }
         }
         if self.quota.as_ref().is_some_and(|quota| quota.take(audiences.len() as u64, start).is_err()) {
@@ -128,7 +128,7 @@ pub fn take(shared: &Shared, worker: usize, snapshot: &Snapshot, head: &[u8], ro
         None if call.is_within_limits() => Outcome::NoId,
         None => Outcome::PastLimit,
     };
-    syncing.figures.of(worker).calls[outcome as usize].add(1);
+    syncing.metrics.of(worker).calls[outcome as usize].add(1);
     let location = syncing
         .partner
         .redirect(&uid, id.unwrap_or_default())

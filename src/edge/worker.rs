@@ -9,8 +9,8 @@ use std::{
 };
 
 use super::{
-    Duty, Shared,
-    door::Door,
+    Shared, WorkerMode,
+    acceptor::Acceptor,
     load::Load,
     traffic::{Round, Traffic},
 };
@@ -32,13 +32,13 @@ pub struct Worker {
     number: usize,
     /// Before the door, whose listeners must outlive it.
     sockets: Sockets,
-    door: Door,
+    acceptor: Acceptor,
     /// It only has to end the wait. Answers, a new snapshot and a new duty are looked for in every round.
-    bell: Key,
+    waker: Key,
     traffic: Traffic,
     load: Load,
-    duty: Duty,
-    duty_since: Instant,
+    mode: WorkerMode,
+    mode_since: Instant,
     next_sweep: Instant,
 }
 
@@ -48,19 +48,19 @@ impl Worker {
         number: usize,
         shared: Arc<Shared>,
         listeners: Vec<Arc<TcpListener>>,
-        bell: UnixStream,
+        waker: UnixStream,
     ) -> io::Result<(Self, Driver)> {
         let ((mut sockets, driver), now) = (Sockets::new()?, Instant::now());
         let worker = Self {
-            bell: sockets.add(bell.into()),
+            waker: sockets.add(waker.into()),
             traffic: Traffic::new(shared.clone(), number, now),
-            door: Door::new(shared.clone(), number, listeners)?,
+            acceptor: Acceptor::new(shared.clone(), number, listeners)?,
             shared,
             number,
             sockets,
             load: Load::new(now),
-            duty: Duty::HandOver,
-            duty_since: now,
+            mode: WorkerMode::HandOver,
+            mode_since: now,
             next_sweep: now + SWEEP_INTERVAL,
         };
         Ok((worker, driver))
@@ -70,20 +70,20 @@ impl Worker {
     pub fn run(mut self) -> io::Result<()> {
         let (mut events, mut now) = (Vec::new(), Instant::now());
         while !self.is_finished(now) {
-            let timeout = self.next_chore(now).saturating_duration_since(now);
+            let timeout = self.next_background_task(now).saturating_duration_since(now);
             self.sockets.wait(timeout, self.load.is_high, &mut events)?;
             now = Instant::now();
-            let (duty, queued) = (self.shared.duty.load(), self.time_queued(&events, now));
-            self.traffic.start_round(Round { start: now, unix_ms: unix_now_ms(), queued, duty });
+            let (mode, queued) = (self.shared.mode.load(), self.time_queued(&events, now));
+            self.traffic.start_round(Round { start: now, unix_ms: unix_now_ms(), queued, mode });
             events.drain(..).for_each(|event| self.handle(event));
-            self.do_duty(duty, now)?;
+            self.do_mode(mode, now)?;
             self.traffic.end_round(&mut self.sockets, || {
                 now = Instant::now();
                 now
             });
-            let figures = self.traffic.figures();
-            figures.rounds.add(1);
-            figures.has_handed_over.set((duty == Duty::HandOver && self.traffic.movable() == 0).into());
+            let metrics = self.traffic.metrics();
+            metrics.rounds.add(1);
+            metrics.has_handed_over.set((mode == WorkerMode::HandOver && self.traffic.movable() == 0).into());
         }
         // Carries out the last closes.
         self.sockets.wait(Duration::ZERO, false, &mut events)
@@ -98,60 +98,60 @@ impl Worker {
     }
 
     fn is_finished(&self, now: Instant) -> bool {
-        let is_done = match self.duty {
-            Duty::Serve | Duty::HandOver => return false,
-            Duty::Stop => self.traffic.open() == 0 && !self.traffic.bidder.is_busy(),
-            Duty::Leave => self.traffic.open() == self.traffic.movable() && !self.traffic.bidder.is_busy(),
+        let is_done = match self.mode {
+            WorkerMode::Serve | WorkerMode::HandOver => return false,
+            WorkerMode::Stop => self.traffic.open() == 0 && !self.traffic.bidder.is_busy(),
+            WorkerMode::Leave => self.traffic.open() == self.traffic.movable() && !self.traffic.bidder.is_busy(),
         };
         let longest = limits::STOP_WAIT.max(limits::LAST_REQUEST_TIME + self.shared.settings.longest_deadline() * 2);
-        is_done || now >= self.duty_since + longest
+        is_done || now >= self.mode_since + longest
     }
 
-    fn next_chore(&self, now: Instant) -> Instant {
-        let for_duty = match self.duty {
-            Duty::Serve => self.door.next_turn(now),
-            Duty::HandOver => (self.traffic.movable() > 0).then_some(now + HANDOVER_INTERVAL),
-            Duty::Stop | Duty::Leave => None,
+    fn next_background_task(&self, now: Instant) -> Instant {
+        let for_mode = match self.mode {
+            WorkerMode::Serve => self.acceptor.next_turn(now),
+            WorkerMode::HandOver => (self.traffic.movable() > 0).then_some(now + HANDOVER_INTERVAL),
+            WorkerMode::Stop | WorkerMode::Leave => None,
         };
-        let chores = [self.traffic.is_behind().then_some(now), self.traffic.bidder.next_tick(), for_duty];
-        chores.into_iter().flatten().fold(self.next_sweep, Instant::min)
+        let background_tasks = [self.traffic.is_behind().then_some(now), self.traffic.bidder.next_tick(), for_mode];
+        background_tasks.into_iter().flatten().fold(self.next_sweep, Instant::min)
     }
 
     fn handle(&mut self, event: Event) {
         match event {
-            Event::Received(key, _) if key == self.bell => {}
+            Event::Received(key, _) if key == self.waker => {}
             Event::Received(key, chunk) => self.traffic.receive(key, self.sockets.bytes(chunk)),
             Event::Sent(key, bytes, length) => self.traffic.sent(key, bytes, length),
             Event::Ended(key, ending) => self.traffic.peer_finished(key, ending.is_err()),
-            Event::Acceptable(listener) => self.door.knocked(listener),
+            Event::Acceptable(listener) => self.acceptor.knocked(listener),
         }
     }
 
-    fn do_duty(&mut self, duty: Duty, now: Instant) -> io::Result<()> {
-        let is_new = std::mem::replace(&mut self.duty, duty) != duty;
+    fn do_mode(&mut self, mode: WorkerMode, now: Instant) -> io::Result<()> {
+        let is_new = std::mem::replace(&mut self.mode, mode) != mode;
         if is_new {
-            (self.duty_since, self.next_sweep) = (now, now);
+            (self.mode_since, self.next_sweep) = (now, now);
             // After a takeover that failed. Each worker looks, since it may have given one up a moment ago.
-            if matches!(duty, Duty::Serve | Duty::Stop) {
+            if matches!(mode, WorkerMode::Serve | WorkerMode::Stop) {
                 self.shared.admit(self.shared.take_departures().collect());
             }
         }
-        match duty {
-            Duty::Serve => {
-                let accepted = self.door.accept(&mut self.sockets, ACCEPTS_PER_ROUND, now)?;
+        match mode {
+            WorkerMode::Serve => {
+                let accepted = self.acceptor.accept(&mut self.sockets, ACCEPTS_PER_ROUND, now)?;
                 self.take_on(accepted);
             }
-            Duty::Stop if is_new => {
-                let waiting = self.door.close(&mut self.sockets, now)?;
+            WorkerMode::Stop if is_new => {
+                let waiting = self.acceptor.close(&mut self.sockets, now)?;
                 self.take_on(waiting);
             }
             _ => {}
         }
         if now >= self.next_sweep {
-            let is_ending = matches!(duty, Duty::Stop | Duty::Leave);
+            let is_ending = matches!(mode, WorkerMode::Stop | WorkerMode::Leave);
             self.next_sweep = now + if is_ending { STOPPING_SWEEP_INTERVAL } else { SWEEP_INTERVAL };
             self.traffic.sweep(&self.sockets);
-            if is_ending && now >= self.duty_since + limits::LAST_REQUEST_TIME {
+            if is_ending && now >= self.mode_since + limits::LAST_REQUEST_TIME {
                 self.traffic.stop_reading(&self.sockets);
             }
         }
@@ -163,10 +163,10 @@ impl Worker {
         accepted.into_iter().for_each(|stream| _ = self.add(stream.into()));
         // Unlike `pop`, this writes nothing.
         while !self.shared.arrivals.of(self.number).is_empty()
-            && let Some(migrant) = self.shared.arrivals.of(self.number).pop()
+            && let Some(detached_connection) = self.shared.arrivals.of(self.number).pop()
         {
-            let key = self.add(migrant.socket);
-            self.traffic.receive(key, &migrant.unframed);
+            let key = self.add(detached_connection.socket);
+            self.traffic.receive(key, &detached_connection.unframed);
         }
     }
 

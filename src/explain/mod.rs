@@ -1,21 +1,21 @@
 //! Why each strategy does or does not bid on one request. docs/explain.md describes it for users.
 
+mod dry_run;
 mod reasons;
-mod rehearsal;
 mod text;
 
 use std::collections::BTreeSet;
 
+use dry_run::DryRun;
+pub use dry_run::ExplainContext;
 use reasons::Case;
-use rehearsal::Rehearsal;
-pub use rehearsal::Scene;
 use serde::{Deserialize, Serialize};
 
 use crate::{
     audience::Row,
     config::{Policy, Price},
-    decide::{Kind, Obstacle, Outcome, Plan, Query, Standing},
-    device::{Digest, Dropped, Ids, Os, Witnessed},
+    decide::{DeviceStatus, Kind, NoBidReason, Outcome, Plan, Query},
+    device::{Digest, Dropped, Ids, Os, TracedId},
     interactions::Body,
     media,
 };
@@ -72,7 +72,7 @@ pub enum Decider {
     Os,
     Audience,
     #[serde(untagged)]
-    Obstacle(Obstacle),
+    NoBidReason(NoBidReason),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -111,21 +111,21 @@ impl Scope<'_> {
 impl Explanation {
     /// `None` if the body is not a request of the channel's medium. `policies` are those of the scene's plan. May block on
     /// Redis.
-    pub fn new(scene: &Scene, policies: &[&Policy], body: &[u8], scope: Scope) -> Option<Self> {
-        let plan = &scene.snapshot.plan.channels[scene.channel];
-        let adapter = media::adapter(plan.channel.terms);
-        let query = adapter.decode_with(body, Ids::with_witness())?;
-        let rehearsal = Rehearsal::run(scene, &query, scope);
-        let (mut verdict, mut reply) = (rehearsal.decision.verdict(plan, &rehearsal.paused, &query), Vec::new());
+    pub fn new(explain_context: &ExplainContext, policies: &[&Policy], body: &[u8], scope: Scope) -> Option<Self> {
+        let plan = &explain_context.snapshot.plan.channels[explain_context.channel];
+        let adapter = media::adapter(plan.channel.rules);
+        let query = adapter.decode_with(body, Ids::with_trace())?;
+        let dry_run = DryRun::run(explain_context, &query, scope);
+        let (mut verdict, mut reply) = (dry_run.decision.verdict(plan, &dry_run.paused, &query), Vec::new());
         if let Scope::TenantAlone(_) = scope {
             verdict.cache_time_s = None;
         }
         adapter.encode(&query, &verdict, plan.channel.echo_id, &mut reply);
-        let case = Case::new(scene, &query, &rehearsal, &verdict);
+        let case = Case::new(explain_context, &query, &dry_run, &verdict);
         let listed = policies.iter().filter(|policy| scope.has(&policy.tenant));
         let strategies =
             Vec::from_iter(listed.flat_map(|policy| policy.strategies.iter().map(|it| case.explain(policy, it))));
-        let mut notes = notes(&query, &rehearsal, scope);
+        let mut notes = notes(&query, &dry_run, scope);
         if !verdict.bids.is_empty() && !strategies.iter().any(|strategy| strategy.bids) {
             notes.push("Only other tenants bid.".into());
         }
@@ -135,7 +135,7 @@ impl Explanation {
             os: query.os,
             outcome: Outcome::of(&query, &verdict),
             notes,
-            ids: ids(&scene.snapshot.plan, &query, scope),
+            ids: ids(&explain_context.snapshot.plan, &query, scope),
             strategies,
             decoded_reply: adapter.read_reply(&reply, &[]).map(|reply| reply.fields).unwrap_or_default(),
             reply: Body(reply),
@@ -143,32 +143,32 @@ impl Explanation {
     }
 }
 
-fn notes(query: &Query, rehearsal: &Rehearsal, scope: Scope) -> Vec<String> {
+fn notes(query: &Query, dry_run: &DryRun, scope: Scope) -> Vec<String> {
     let kind = match query.kind {
         Kind::Normal => None,
         Kind::Test => Some("This is a test request, which would use up no cap."),
         Kind::Ping => Some("This is a ping."),
         Kind::SecondStage(_) => Some("This is a second-stage request, which asks only for the prices of its ads."),
     };
-    let standing = match rehearsal.standing {
-        Standing::Ordinary => None,
-        Standing::Hot => Some("The device is hot, so strategies with caps skip it."),
-        Standing::TooHot => Some("The device is hot, and [hot_devices] action is \"no_bid\"."),
-        Standing::Blocked => Some("One of the device's ids is on the block list."),
+    let device_status = match dry_run.device_status {
+        DeviceStatus::Ordinary => None,
+        DeviceStatus::Hot => Some("The device is hot, so strategies with caps skip it."),
+        DeviceStatus::TooHot => Some("The device is hot, and [hot_devices] action is \"no_bid\"."),
+        DeviceStatus::Blocked => Some("One of the device's ids is on the block list."),
     };
-    let paused = rehearsal.paused.channel.then_some("The channel is paused or disabled.");
+    let paused = dry_run.paused.channel.then_some("The channel is paused or disabled.");
     let alone =
         matches!(scope, Scope::TenantAlone(_)).then_some("The reply leaves out other tenants, and the cache time.");
     let failure =
         |name| format!("The store gave no answer ({name}), so strategies that needed one took their fallback.");
-    let fixed = [kind, standing, paused, alone].into_iter().flatten().map(String::from);
-    fixed.chain(rehearsal.fallback.map(|cause| failure(cause.name()))).collect()
+    let fixed = [kind, device_status, paused, alone].into_iter().flatten().map(String::from);
+    fixed.chain(dry_run.fallback.map(|cause| failure(cause.name()))).collect()
 }
 
 fn ids(plan: &Plan, query: &Query, scope: Scope) -> Vec<ExplainedId> {
     let (mut row, mut seen) = (Row::default(), BTreeSet::new());
-    let distinct = query.ids.witnessed().iter().filter(|id| seen.insert((id.kind, id.digest, id.dropped.is_some())));
-    let explain = |&Witnessed { kind, digest, dropped }: &Witnessed| {
+    let distinct = query.ids.traced().iter().filter(|id| seen.insert((id.kind, id.digest, id.dropped.is_some())));
+    let explain = |&TracedId { kind, digest, dropped }: &TracedId| {
         let used = digest.filter(|_| dropped.is_none()).map(Digest::fingerprint);
         plan.table.look_up(used.as_slice(), &mut row);
         let hits = plan.table.names_in(&row).filter(|(tenant, _)| scope.has(tenant));

@@ -7,28 +7,29 @@ use std::{
 
 use super::{
     CapUse, Decider, ExplainedStrategy, Membership,
-    rehearsal::{Rehearsal, Scene},
+    dry_run::{DryRun, ExplainContext},
 };
 use crate::{
     audience::Row,
     config::{self, Fallback, Policy},
     decide::{
-        Bid, ChannelCap, ChannelPlan, Member, Obstacle, Passage, Query, Refusal, Setback, Standing, Strategy, Verdict,
+        Bid, ChannelCap, ChannelPlan, DeviceStatus, GateResult, Member, NoBidReason, Query, Refusal, Rejection,
+        Strategy, Verdict,
     },
     store::Cause,
     text::quoted,
 };
 
 pub struct Case<'a> {
-    scene: &'a Scene<'a>,
+    explain_context: &'a ExplainContext<'a>,
     plan: &'a ChannelPlan,
     query: &'a Query,
-    rehearsal: &'a Rehearsal,
+    dry_run: &'a DryRun,
     bids: &'a [Bid<'a>],
     row: Row,
     /// By tenant and name.
     places: HashMap<(&'a str, &'a str), usize>,
-    setbacks: HashMap<usize, Setback>,
+    rejections: HashMap<usize, Rejection>,
 }
 
 /// One strategy, as it is written and as it is compiled.
@@ -41,13 +42,20 @@ struct Subject<'a> {
 }
 
 impl<'a> Case<'a> {
-    pub fn new(scene: &'a Scene<'a>, query: &'a Query, rehearsal: &'a Rehearsal, verdict: &'a Verdict) -> Self {
-        let (plan, mut row, mut setbacks) =
-            (&scene.snapshot.plan.channels[scene.channel], Row::default(), HashMap::new());
-        scene.snapshot.plan.table.look_up(query.ids.all(), &mut row);
-        rehearsal.decision.each_setback(verdict, |setback| _ = setbacks.insert(setback.strategy as usize, setback));
+    pub fn new(
+        explain_context: &'a ExplainContext<'a>,
+        query: &'a Query,
+        dry_run: &'a DryRun,
+        verdict: &'a Verdict,
+    ) -> Self {
+        let (plan, mut row, mut rejections) =
+            (&explain_context.snapshot.plan.channels[explain_context.channel], Row::default(), HashMap::new());
+        explain_context.snapshot.plan.table.look_up(query.ids.all(), &mut row);
+        dry_run
+            .decision
+            .each_rejection(verdict, |rejection| _ = rejections.insert(rejection.strategy as usize, rejection));
         let places = plan.strategies.iter().enumerate().map(|(place, it)| ((it.tenant, &*it.name), place)).collect();
-        Self { scene, plan, query, rehearsal, bids: &verdict.bids, row, places, setbacks }
+        Self { explain_context, plan, query, dry_run, bids: &verdict.bids, row, places, rejections }
     }
 
     pub fn explain(&self, policy: &Policy, written: &config::Strategy) -> ExplainedStrategy {
@@ -80,25 +88,26 @@ impl<'a> Case<'a> {
             Member::Bit(bit) => Some(self.row.has(bit)),
             Member::Stored(_) if self.query.ids.all().is_empty() => Some(false),
             Member::Stored(place) => {
-                self.rehearsal.decision.notes.as_ref()?.facts.iter().find(|fact| fact.0 == place).map(|fact| fact.1)
+                self.dry_run.decision.notes.as_ref()?.facts.iter().find(|fact| fact.0 == place).map(|fact| fact.1)
             }
         }
     }
 
     fn is_in(&self, tenant: &str, audience: &str) -> Option<bool> {
         let stored = || self.plan.stored.iter().position(|it| it.tenant == tenant && it.name == audience);
-        let imported = self.scene.snapshot.plan.table.column(tenant, audience).map(|(bit, _)| Member::Bit(bit));
+        let imported =
+            self.explain_context.snapshot.plan.table.column(tenant, audience).map(|(bit, _)| Member::Bit(bit));
         self.is_member(&imported.or_else(|| Some(Member::Stored(stored()? as u32)))?)
     }
 
     fn used(&self, cap: &ChannelCap) -> Option<u32> {
         let value =
-            self.rehearsal.decision.notes.as_ref()?.readings.iter().find(|it| it.count.id == cap.id)?.at_least(cap);
+            self.dry_run.decision.notes.as_ref()?.readings.iter().find(|it| it.count.id == cap.id)?.at_least(cap);
         Some(if cap.written.is_some() { value } else { value.min(1) })
     }
 
-    fn passage(&self, place: usize) -> Option<Passage> {
-        self.rehearsal.passages.iter().find(|(other, _)| *other == place).map(|(_, passage)| *passage)
+    fn gate_result(&self, place: usize) -> Option<GateResult> {
+        self.dry_run.gate_results.iter().find(|(other, _)| *other == place).map(|(_, gate_result)| *gate_result)
     }
 
     /// The part of the strategy's audience that decided it.
@@ -120,7 +129,7 @@ impl<'a> Case<'a> {
     fn why(&self, subject @ Subject { written, place, strategy, .. }: Subject, bid: &Bid) -> (Decider, String) {
         let mut parts = vec![self.clause(subject)];
         let matched = strategy.screen(self.query, &|member| self.is_member(member)).ok();
-        let is_counted_on_the_node = self.rehearsal.fallback.is_some() && self.plan.caps_of(strategy).next().is_some();
+        let is_counted_on_the_node = self.dry_run.fallback.is_some() && self.plan.caps_of(strategy).next().is_some();
         if matched.is_some_and(|matched| !matched.audience_is_known)
             || is_counted_on_the_node && written.fallback == Fallback::Bid
         {
@@ -131,7 +140,7 @@ impl<'a> Case<'a> {
         parts.extend(bid.rate.map(|rate| format!("its model predicts a rate of {rate}")));
         parts.extend(self.arm(subject));
         parts.extend(
-            self.passage(place)
+            self.gate_result(place)
                 .filter(|it| it.lift != 1.0)
                 .map(|it| format!("its arm and its share multiply the weight by {}", it.lift)),
         );
@@ -139,13 +148,16 @@ impl<'a> Case<'a> {
     }
 
     fn arm(&self, Subject { place, strategy, .. }: Subject) -> Option<String> {
-        let (experiment, arm) = strategy.arms().nth(self.passage(place)?.arm?.into())?;
+        let (experiment, arm) = strategy.arms().nth(self.gate_result(place)?.arm?.into())?;
         Some(format!("the request is in arm {} of experiment {}", quoted(arm), quoted(experiment)))
     }
 
     fn why_not(&self, subject @ Subject { place, strategy, .. }: Subject) -> (Decider, String) {
-        let Rehearsal { paused, standing, .. } = self.rehearsal;
-        if paused.channel || matches!(standing, Standing::TooHot | Standing::Blocked) || !self.query.is_first_stage() {
+        let DryRun { paused, device_status, .. } = self.dry_run;
+        if paused.channel
+            || matches!(device_status, DeviceStatus::TooHot | DeviceStatus::Blocked)
+            || !self.query.is_first_stage()
+        {
             return (Decider::Request, "no strategy is evaluated for this request".into());
         }
         if self.query.asked.as_ref().is_some_and(|asked| !asked.contains(&strategy.key)) {
@@ -154,8 +166,8 @@ impl<'a> Case<'a> {
                 format!("the request does not list its id, {}", quoted(&strategy.id.to_string())),
             );
         }
-        if let Some(setback) = self.setbacks.get(&place) {
-            return (Decider::Obstacle(setback.obstacle), self.obstacle(subject, setback));
+        if let Some(rejection) = self.rejections.get(&place) {
+            return (Decider::NoBidReason(rejection.no_bid_reason), self.no_bid_reason(subject, rejection));
         }
         match strategy.screen(self.query, &|member| self.is_member(member)) {
             Err(Refusal::NoUsableId) => (Decider::Ids, "the request has no usable id".into()),
@@ -164,45 +176,46 @@ impl<'a> Case<'a> {
         }
     }
 
-    fn obstacle(&self, subject @ Subject { place, strategy, .. }: Subject, setback: &Setback) -> String {
-        let steering = strategy.steering(&self.scene.snapshot.steers, self.scene.windows);
+    fn no_bid_reason(&self, subject @ Subject { place, strategy, .. }: Subject, rejection: &Rejection) -> String {
+        let steering = strategy.steering(&self.explain_context.snapshot.pacing_states, self.explain_context.windows);
         let (pace, share) = steering.map_or((1.0, 1.0), |(pace, share)| (pace.rate, share.rate));
         let drawn =
             |rate: f32| format!("{:.1}% of requests, and this device is not among them this minute", rate * 100.0);
-        match setback.obstacle {
-            Obstacle::Paused => "it is paused".into(),
-            Obstacle::Hot => "the device is hot, and the strategy has a cap or a repeat gap".into(),
-            Obstacle::Hours => {
-                let wait =
-                    humantime::format_duration(Duration::from_secs(self.passage(place).map_or(0, |it| it.stable_s)));
+        match rejection.no_bid_reason {
+            NoBidReason::Paused => "it is paused".into(),
+            NoBidReason::Hot => "the device is hot, and the strategy has a cap or a repeat gap".into(),
+            NoBidReason::Hours => {
+                let wait = humantime::format_duration(Duration::from_secs(
+                    self.gate_result(place).map_or(0, |it| it.stable_s),
+                ));
                 format!(
                     "it is outside its hours, or so near their end that a cached bid would outlast them; they next start in {wait}"
                 )
             }
-            Obstacle::Region => self.region(subject),
-            Obstacle::Arm => {
+            NoBidReason::Region => self.region(subject),
+            NoBidReason::Arm => {
                 let arm = self.arm(subject).unwrap_or("the request is in no arm of its experiment".into());
                 format!("{arm}, where it does not bid")
             }
-            Obstacle::Pace if steering.is_some_and(|(pace, _)| pace.is_goal_reached) => {
+            NoBidReason::Pace if steering.is_some_and(|(pace, _)| pace.is_goal_reached) => {
                 "it has reached today's goal".into()
             }
-            Obstacle::Pace if pace == 0.0 => {
+            NoBidReason::Pace if pace == 0.0 => {
                 "its pace is 0: it is ahead of its plan, or its totals cannot be read".into()
             }
-            Obstacle::Pace => format!("its pace lets it bid on {}", drawn(pace)),
-            Obstacle::Share => format!("its category is over its share, so it bids on {}", drawn(share)),
-            Obstacle::Cap => self.reached_caps(subject),
-            Obstacle::Rank => self.rank(subject, setback),
-            Obstacle::Store if self.rehearsal.fallback == Some(Cause::StoreFull) => {
+            NoBidReason::Pace => format!("its pace lets it bid on {}", drawn(pace)),
+            NoBidReason::Share => format!("its category is over its share, so it bids on {}", drawn(share)),
+            NoBidReason::Cap => self.reached_caps(subject),
+            NoBidReason::Rank => self.rank(subject, rejection),
+            NoBidReason::Store if self.dry_run.fallback == Some(Cause::StoreFull) => {
                 "the store has no room to count the bid; see `max_local_counts`".into()
             }
-            Obstacle::Store => "it needs an answer from the store, and got none".into(),
+            NoBidReason::Store => "it needs an answer from the store, and got none".into(),
         }
     }
 
     fn region(&self, Subject { written, .. }: Subject) -> String {
-        let (table, address) = (&self.scene.snapshot.plan.regions, self.query.address());
+        let (table, address) = (&self.explain_context.snapshot.plan.regions, self.query.address());
         let Some(shown) = address else { return "it has `regions`, and the request has no address".into() };
         let has_it = |name: &&String| table.number(name).is_some_and(|number| table.of(address).contains(&number));
         match written.excluded_regions.iter().find(has_it) {
@@ -228,15 +241,15 @@ impl<'a> Case<'a> {
         Vec::from_iter(reached.map(words)).join("; ")
     }
 
-    fn rank(&self, Subject { policy, .. }: Subject, setback: &Setback) -> String {
+    fn rank(&self, Subject { policy, .. }: Subject, rejection: &Rejection) -> String {
         let bids = self.bids.iter().map(|bid| (&self.plan.strategies[bid.strategy], bid.value));
         let rivals = bids.filter(|(rival, _)| rival.tenant == policy.tenant);
         let rivals = Vec::from_iter(rivals.map(|(rival, value)| format!("{} ({value})", quoted(&rival.name))));
-        let (seats, value) = (policy.seats.unwrap_or_default(), setback.value(self.plan));
-        let why = match setback.is_fallback {
+        let (reply_slots, value) = (policy.reply_slots.unwrap_or_default(), rejection.value(self.plan));
+        let why = match rejection.is_fallback {
             true => "it got no answer from the store, so it ranks".into(),
             false => format!("by its value of {value}, and then by name, it ranks"),
         };
-        format!("`max_strategies_per_reply` is {seats}, and {why} after {}", rivals.join(", "))
+        format!("`max_strategies_per_reply` is {reply_slots}, and {why} after {}", rivals.join(", "))
     }
 }

@@ -1,9 +1,9 @@
 //! What a worker remembers so that a device sent again and again costs the store almost nothing.
 
-mod census;
-mod gate;
+mod hot_key_detector;
 mod lfu;
+mod single_flight;
 
-pub use census::{Census, Rates};
-pub use gate::Gate;
+pub use hot_key_detector::{HotKeyDetector, Rates};
 pub use lfu::Lfu;
+pub use single_flight::SingleFlight;

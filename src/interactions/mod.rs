@@ -12,7 +12,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
 use crate::{
     config::Price,
-    decide::{Edition, Obstacle, Outcome, Pause, Standing},
+    decide::{DeviceStatus, NoBidReason, Outcome, Pause, PolicyRevision},
 };
 
 pub const VERSION: u32 = 1;
@@ -33,14 +33,14 @@ pub struct Interaction {
     #[serde(default, skip_serializing_if = "is_default")]
     pub fallback: Option<String>,
     /// By tenant.
-    pub policies: BTreeMap<String, Edition>,
+    pub policies: BTreeMap<String, PolicyRevision>,
     /// Of those tenants and their strategies.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pauses: Vec<Pause>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_channel_paused: bool,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub standing: Standing,
+    #[serde(rename = "standing", default, skip_serializing_if = "is_default")]
+    pub device_status: DeviceStatus,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub bids: Vec<LoggedBid>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -49,8 +49,8 @@ pub struct Interaction {
     pub facts: Vec<LoggedFact>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub counts: Vec<LoggedCount>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub steers: Vec<LoggedSteer>,
+    #[serde(rename = "steers", default, skip_serializing_if = "Vec::is_empty")]
+    pub pacing_states: Vec<LoggedPacing>,
     pub request: Body,
     pub reply: Body,
 }
@@ -66,7 +66,7 @@ pub struct LoggedBid {
 pub struct Stopped {
     pub tenant: String,
     pub strategy: String,
-    pub by: Obstacle,
+    pub by: NoBidReason,
 }
 
 /// Of a live or a remote audience.
@@ -90,7 +90,7 @@ pub struct LoggedCount {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct LoggedSteer {
+pub struct LoggedPacing {
     pub tenant: String,
     pub strategy: String,
     pub pace: f32,

@@ -10,7 +10,7 @@ use std::{
 use super::{
     dialer::Dialer,
     framing::{self, Reply},
-    tally::ConnectionCounts,
+    reply_stats::ConnectionCounts,
 };
 use crate::{
     media::Fault,

@@ -17,8 +17,8 @@ use super::{
     MEDIA_DEADLINE, Pool, Progress, Schedule, Target,
     connections::Connections,
     pool::request_id,
+    reply_stats::{ConnectionCounts, ReplyStats, Wrong},
     schedule::Lane,
-    tally::{ConnectionCounts, Tally, Wrong},
     thread_time::{Shares, ThreadTime},
 };
 use crate::{limits, net::Driver};
@@ -26,7 +26,7 @@ use crate::{limits, net::Driver};
 /// A request that the generator gets to later than this was delayed by the generator, whatever the server did.
 pub const TOLERATED_LAG: Duration = Duration::from_millis(5);
 /// How often timeouts are looked for, and progress is published.
-const CHORES: Duration = Duration::from_millis(20);
+const BACKGROUND_TASKS: Duration = Duration::from_millis(20);
 /// Waking for each request would cost more than sending it. The delay that this adds counts as latency.
 const SHORTEST_SLEEP: Duration = Duration::from_micros(100);
 const SLEEP_WHILE_DIALLING: Duration = Duration::from_millis(1);
@@ -56,7 +56,7 @@ pub struct Run<'a> {
 /// Of the requests after the ramp.
 #[derive(Debug)]
 pub struct Outcome {
-    pub tally: Tally,
+    pub reply_stats: ReplyStats,
     pub connections: ConnectionCounts,
     /// From the end of the ramp to that of the schedule, or to the last reply if that is later.
     pub elapsed: Duration,
@@ -72,12 +72,12 @@ pub struct Outcome {
 impl Outcome {
     pub fn new(load: &Load) -> Self {
         let (connections, elapsed, is_interrupted, lagged, longest_lag, time, driver) = Default::default();
-        let tally = Tally::new(MEDIA_DEADLINE.saturating_sub(load.network));
-        Self { tally, connections, elapsed, is_interrupted, lagged, longest_lag, time, driver }
+        let reply_stats = ReplyStats::new(MEDIA_DEADLINE.saturating_sub(load.network));
+        Self { reply_stats, connections, elapsed, is_interrupted, lagged, longest_lag, time, driver }
     }
 
     pub fn add(&mut self, other: Self) {
-        self.tally.add(&other.tally);
+        self.reply_stats.add(&other.reply_stats);
         self.connections.add(other.connections);
         self.elapsed = self.elapsed.max(other.elapsed);
         self.is_interrupted |= other.is_interrupted;
@@ -98,7 +98,7 @@ pub struct Generator<'a> {
     unsent: Range<u64>,
     connections: Connections,
     /// Shown as progress, and left out of the figures.
-    ramp: Tally,
+    ramp: ReplyStats,
     outcome: Outcome,
 }
 
@@ -116,7 +116,7 @@ impl<'a> Generator<'a> {
             end: lane.total(),
             unsent: 0..0,
             connections,
-            ramp: Outcome::new(run.load).tally,
+            ramp: Outcome::new(run.load).reply_stats,
             outcome: Outcome { driver: Some(driver), ..Outcome::new(run.load) },
         };
         let (connections, mut last_gain) = (&mut generator.connections, Instant::now());
@@ -138,7 +138,7 @@ impl<'a> Generator<'a> {
     /// Ends at most two timeouts after the schedule does.
     pub fn run(&mut self, start: Instant) -> io::Result<Outcome> {
         let Schedule { ramp, duration, .. } = self.run.load.schedule;
-        let (mut next_chores, mut thread_time, mut last_due) = (start, None, ramp + duration);
+        let (mut next_background_tasks, mut thread_time, mut last_due) = (start, None, ramp + duration);
         loop {
             let now = Instant::now();
             let elapsed = now - start;
@@ -149,10 +149,10 @@ impl<'a> Generator<'a> {
             if self.unsent.end < self.end && self.run.is_interrupted.load(Relaxed) {
                 (self.end, last_due, self.outcome.is_interrupted) = (self.unsent.end, elapsed, true);
             }
-            if now >= next_chores {
+            if now >= next_background_tasks {
                 self.give_up(now, elapsed);
                 self.publish(elapsed);
-                next_chores = now + CHORES;
+                next_background_tasks = now + BACKGROUND_TASKS;
             }
             self.connections.open_more(now);
             self.send(now);
@@ -198,7 +198,7 @@ impl<'a> Generator<'a> {
 
     fn wait(&mut self, start: Instant, elapsed: Duration) -> io::Result<()> {
         let Run { load, pool, id, .. } = self.run;
-        let longest = if self.connections.are_all_open() { CHORES } else { SLEEP_WHILE_DIALLING };
+        let longest = if self.connections.are_all_open() { BACKGROUND_TASKS } else { SLEEP_WHILE_DIALLING };
         let until_due = match self.unsent.end < self.end {
             true => self.lane.due(self.unsent.end).saturating_sub(elapsed),
             false => longest,
@@ -210,8 +210,8 @@ impl<'a> Generator<'a> {
                 status => Err(Wrong::Status(status)),
             });
             let elapsed = now - start;
-            let tally = if place < self.first_measured { &mut self.ramp } else { &mut self.outcome.tally };
-            tally.ended(elapsed - self.lane.due(place), outcome);
+            let reply_stats = if place < self.first_measured { &mut self.ramp } else { &mut self.outcome.reply_stats };
+            reply_stats.ended(elapsed - self.lane.due(place), outcome);
             self.outcome.elapsed = elapsed.saturating_sub(load.schedule.ramp);
         })
     }
@@ -219,20 +219,20 @@ impl<'a> Generator<'a> {
     fn give_up(&mut self, now: Instant, elapsed: Duration) {
         let timeout = self.run.load.timeout;
         self.connections.give_up(now, timeout, |place| {
-            let tally = if place < self.first_measured { &mut self.ramp } else { &mut self.outcome.tally };
-            tally.not_answered(elapsed - self.lane.due(place));
+            let reply_stats = if place < self.first_measured { &mut self.ramp } else { &mut self.outcome.reply_stats };
+            reply_stats.not_answered(elapsed - self.lane.due(place));
         });
         let expired = elapsed.checked_sub(timeout).map_or(0, |time| self.lane.due_by(time));
         let (from, to) = (self.unsent.start, expired.clamp(self.unsent.start, self.unsent.end));
         let ramp_end = self.first_measured.clamp(from, to);
         self.ramp.not_sent(timeout, ramp_end - from);
-        self.outcome.tally.not_sent(timeout, to - ramp_end);
+        self.outcome.reply_stats.not_sent(timeout, to - ramp_end);
         self.unsent.start = to;
     }
 
     fn publish(&self, elapsed: Duration) {
         let mut counts = self.ramp.counts;
-        counts.add(self.outcome.tally.counts);
+        counts.add(self.outcome.reply_stats.counts);
         let waiting = self.unsent.end - counts.requests;
         *self.progress.lock() = Progress { elapsed: Some(elapsed), counts, open: self.connections.open(), waiting };
     }

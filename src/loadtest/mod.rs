@@ -1,7 +1,7 @@
 //! Plays a medium under load.
 //!
 //! `sample` and `popularity` choose the devices of a `pool`, whose requests go to a `request_file`, or to a `target`
-//! at the times of a `schedule`. There each thread runs a `generator`, which keeps a `tally` for the `report`.
+//! at the times of a `schedule`. There each thread runs a `generator`, which keeps a `reply_stats` for the `report`.
 
 mod connections;
 mod dialer;
@@ -10,11 +10,11 @@ mod generator;
 mod pool;
 mod popularity;
 mod progress;
+mod reply_stats;
 mod report;
 pub mod request_file;
 mod sample;
 mod schedule;
-mod tally;
 mod target;
 mod thread_time;
 mod threads;

@@ -124,7 +124,7 @@ impl Recipe {
 
 impl Pool {
     pub fn protocol(&self) -> &'static str {
-        self.recipe.medium.terms().protocol
+        self.recipe.medium.rules().protocol
     }
 
     /// The body of the request with this number.

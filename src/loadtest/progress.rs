@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Schedule, tally::Counts};
+use super::{Schedule, reply_stats::Counts};
 
 /// A run so far, its ramp included.
 #[derive(Clone, Copy, Debug, Default)]

@@ -99,9 +99,9 @@ impl Report {
     pub fn new(load: &Load, protocol: &'static str, tolerance: f64, outcome: Outcome) -> Self {
         let (verdict, reason) = judge(load, tolerance, &outcome);
         let generator = Generator::new(load, &outcome);
-        let Outcome { tally, connections, elapsed, .. } = outcome;
-        let counts = tally.counts;
-        let quantile = |quantile| tally.latency_us.value_at_quantile(quantile) as f64 / 1000.0;
+        let Outcome { reply_stats, connections, elapsed, .. } = outcome;
+        let counts = reply_stats.counts;
+        let quantile = |quantile| reply_stats.latency_us.value_at_quantile(quantile) as f64 / 1000.0;
         let [p50, p90, p99, p99_9, max] = [0.5, 0.9, 0.99, 0.999, 1.0].map(quantile);
         Self {
             verdict,
@@ -121,9 +121,9 @@ impl Report {
             bid_share: share(counts.bids, counts.requests),
             late_share: share(counts.late, counts.requests),
             wrong_share: share(counts.wrong, counts.requests),
-            unanswered: tally.unanswered,
-            unsent: tally.unsent,
-            faults: tally.faults.iter().map(|(wrong, &count)| (wrong.to_string(), count)).collect(),
+            unanswered: reply_stats.unanswered,
+            unsent: reply_stats.unsent,
+            faults: reply_stats.faults.iter().map(|(wrong, &count)| (wrong.to_string(), count)).collect(),
             latency_ms: Latency { p50, p90, p99, p99_9, max },
             connections: Connections {
                 wanted: load.connections,
@@ -144,28 +144,28 @@ impl Report {
 }
 
 fn judge(load: &Load, tolerance: f64, outcome: &Outcome) -> (Verdict, String) {
-    let (counts, connections) = (outcome.tally.counts, &outcome.connections);
+    let (counts, connections) = (outcome.reply_stats.counts, &outcome.connections);
     let missed = share(counts.late + counts.wrong, counts.requests);
-    let figure = format!("{} late or wrong, where it must stay under {}", percent(missed), percent(tolerance));
+    let metric = format!("{} late or wrong, where it must stay under {}", percent(missed), percent(tolerance));
     match &connections.first_failure {
         Some(failure) if connections.opened == 0 => {
             (Verdict::Fail, format!("cannot connect to {}: {failure}", load.target.url))
         }
-        _ if outcome.is_interrupted => (Verdict::Fail, format!("interrupted; until then, {figure}")),
-        _ if missed >= tolerance => (Verdict::Fail, figure),
+        _ if outcome.is_interrupted => (Verdict::Fail, format!("interrupted; until then, {metric}")),
+        _ if missed >= tolerance => (Verdict::Fail, metric),
         _ if connections.most_open < load.connections => {
             (Verdict::Fail, format!("only {} of {} connections opened", connections.most_open, load.connections))
         }
-        _ => (Verdict::Pass, figure),
+        _ => (Verdict::Pass, metric),
     }
 }
 
 impl Generator {
     fn new(load: &Load, outcome: &Outcome) -> Self {
-        let (lagged_share, time) = (share(outcome.lagged, outcome.tally.counts.requests), outcome.time);
+        let (lagged_share, time) = (share(outcome.lagged, outcome.reply_stats.counts.requests), outcome.time);
         let mut limits = Vec::from_iter(outcome.connections.local_remedy.map(String::from));
         // Closing a stalled server's connections makes the generator lag a little, which must not excuse the server.
-        let explains_lateness = outcome.lagged * 10 >= outcome.tally.counts.late;
+        let explains_lateness = outcome.lagged * 10 >= outcome.reply_stats.counts.late;
         if lagged_share >= LIMITING_LAG_SHARE && explains_lateness {
             limits.push(format!("it got to {} of the requests over {TOLERATED_LAG:?} late", percent(lagged_share)));
         }
@@ -234,7 +234,7 @@ mod tests {
         let schedule = Schedule { rate: 1000, ramp: second, duration: second };
         let load = Load { target, schedule, connections: 8, threads: 1, network: Duration::ZERO, timeout: second };
         let mut outcome = Outcome::new(&load);
-        let counts = &mut outcome.tally.counts;
+        let counts = &mut outcome.reply_stats.counts;
         (counts.requests, counts.late, counts.wrong, outcome.connections.most_open) = (1000, late, wrong, 8);
         change(&mut outcome);
         Report::new(&load, "tencent", 0.02, outcome)

@@ -42,7 +42,7 @@ pub fn run(load: &Load, pool: &Pool, is_interrupted: &AtomicBool, mut show: impl
         Ok(address) => address,
         Err(error) => {
             outcome.connections.note_failure(&error);
-            outcome.tally.not_sent(load.timeout, load.schedule.total() - load.schedule.first_measured());
+            outcome.reply_stats.not_sent(load.timeout, load.schedule.total() - load.schedule.first_measured());
             return Ok(outcome);
         }
     };

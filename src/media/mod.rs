@@ -18,7 +18,7 @@ pub use sync::SyncCall;
 pub use tracking::TrackingCall;
 
 use crate::{
-    config::Terms,
+    config::MediumRules,
     decide::{Query, Verdict},
     device::Ids,
 };
@@ -26,7 +26,7 @@ use crate::{
 const ADAPTERS: [&dyn Adapter; 4] = [&tencent::Tencent, &bytedance::ByteDance, &huawei::Huawei, &json::Json];
 
 pub trait Adapter: Caller + Sync {
-    fn terms(&self) -> &'static Terms;
+    fn rules(&self) -> &'static MediumRules;
 
     fn macros(&self) -> &'static Macros;
 
@@ -52,16 +52,16 @@ pub trait Adapter: Caller + Sync {
     }
 }
 
-pub fn protocols() -> Vec<&'static Terms> {
-    ADAPTERS.iter().map(|adapter| adapter.terms()).collect()
+pub fn protocols() -> Vec<&'static MediumRules> {
+    ADAPTERS.iter().map(|adapter| adapter.rules()).collect()
 }
 
 pub fn adapter_named(protocol: &str) -> Option<&'static dyn Adapter> {
-    ADAPTERS.into_iter().find(|adapter| adapter.terms().protocol == protocol)
+    ADAPTERS.into_iter().find(|adapter| adapter.rules().protocol == protocol)
 }
 
-pub fn adapter(terms: &Terms) -> &'static dyn Adapter {
-    adapter_named(terms.protocol).expect("terms come from an adapter")
+pub fn adapter(rules: &MediumRules) -> &'static dyn Adapter {
+    adapter_named(rules.protocol).expect("terms come from an adapter")
 }
 
 #[cfg(test)]

@@ -173,8 +173,8 @@ impl Reference {
 
 #[test]
 fn every_protobuf_adapter_has_its_reference() {
-    let protocol = |adapter: &dyn Adapter| adapter.terms().protocol;
-    let on_protobuf = Vec::from_iter(ADAPTERS.into_iter().filter(|adapter| !adapter.terms().is_json).map(protocol));
+    let protocol = |adapter: &dyn Adapter| adapter.rules().protocol;
+    let on_protobuf = Vec::from_iter(ADAPTERS.into_iter().filter(|adapter| !adapter.rules().is_json).map(protocol));
     assert_eq!(on_protobuf, REFERENCES.map(|reference| protocol(reference.adapter)));
 }
 

@@ -121,7 +121,7 @@ mod tests {
 
     #[test]
     fn a_link_that_no_medium_has_filled_in_has_only_its_key() {
-        for macros in media::protocols().into_iter().map(|terms| media::adapter(terms).macros()) {
+        for macros in media::protocols().into_iter().map(|rules| media::adapter(rules).macros()) {
             for appid in [None, Some("wx1")] {
                 let query = macros.query(EventKind::Click, "a&b=c 密+", &MediaId::Number(7), appid);
                 let TrackingCall { key, event, .. } = TrackingCall::read(query.as_bytes()).unwrap();

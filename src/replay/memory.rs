@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use hashbrown::HashMap;
 
 use crate::{
-    decide::{ChannelPlan, Pacing, Pause, Paused, Plan, Query, Sharing, Steer, Windows, audience_id},
+    decide::{ChannelPlan, Pacing, PacingState, Pause, Paused, Plan, Query, Sharing, Windows, audience_id},
     device::mix,
     interactions::Interaction,
     limits,
@@ -14,7 +14,7 @@ use crate::{
 pub struct Memory {
     pauses: Vec<Pause>,
     /// By strategy.
-    steers: HashMap<String, Steer>,
+    pacing_states: HashMap<String, PacingState>,
     facts: HashMap<u64, bool>,
 }
 
@@ -33,10 +33,10 @@ impl Memory {
         if line.policies.contains_key(tenant) {
             self.pauses.clone_from(&line.pauses);
         }
-        for logged in line.steers.iter().filter(|it| it.tenant == tenant) {
+        for logged in line.pacing_states.iter().filter(|it| it.tenant == tenant) {
             let share = Sharing { rate: logged.share, boost: logged.boost };
-            let steer = Steer { as_of: 0, pace: Pacing { rate: logged.pace, ..Pacing::FREE }, share };
-            self.steers.insert(logged.strategy.clone(), steer);
+            let steer = PacingState { as_of: 0, pace: Pacing { rate: logged.pace, ..Pacing::FREE }, share };
+            self.pacing_states.insert(logged.strategy.clone(), steer);
         }
         let facts = line.facts.iter().filter(|fact| fact.tenant == tenant);
         self.facts.extend(facts.map(|fact| (fact_key(query, audience_id(tenant, &fact.audience)), fact.is_member)));
@@ -49,9 +49,10 @@ impl Memory {
         Paused { channel: false, strategies: strategies.collect() }
     }
 
-    pub fn steers(&self, plan: &Plan, windows: &Windows) -> Vec<Steer> {
-        let logged = plan.flows().map(|(strategy, _)| self.steers.get(&strategy.name).copied().unwrap_or_default());
-        logged.map(|steer| Steer { as_of: windows.now(), ..steer }).collect()
+    pub fn pacing_states(&self, plan: &Plan, windows: &Windows) -> Vec<PacingState> {
+        let logged =
+            plan.flows().map(|(strategy, _)| self.pacing_states.get(&strategy.name).copied().unwrap_or_default());
+        logged.map(|steer| PacingState { as_of: windows.now(), ..steer }).collect()
     }
 
     pub fn is_member(&self, query: &Query, audience: u64) -> Option<bool> {

@@ -14,7 +14,7 @@ pub use report::{Changes, LeftOut, Report};
 use crate::{
     audience::{Columns, Table, index::Index},
     config::{Policy, Price, Regions, Settings},
-    decide::{Conditions, Decision, Outcome, Plan, Query, Scratch, Standing, Windows},
+    decide::{Conditions, Decision, DeviceStatus, Outcome, Plan, Query, Scratch, Windows},
     interactions::Interaction,
     media,
 };
@@ -47,7 +47,7 @@ struct NewId {
 struct Run<'a> {
     side: usize,
     channel: usize,
-    standing: Standing,
+    device_status: DeviceStatus,
     query: &'a Query,
     windows: &'a Windows,
     memory: &'a Memory,
@@ -68,7 +68,7 @@ impl<'a> Replay<'a> {
         let plans =
             policies.map(|policy| Plan::new(&settings.channels, &[policy], table.clone(), regions.clone(), true));
         Ok(Self {
-            report: Report::new(policies, plans[0].editions[&**tenant].clone(), examples),
+            report: Report::new(policies, plans[0].revisions[&**tenant].clone(), examples),
             new_ids: new_ids(policies),
             counts: Counts::default(),
             memory: Memory::default(),
@@ -101,7 +101,7 @@ impl<'a> Replay<'a> {
         self.counts.learn(line, self.plans.each_ref().map(|plan| &plan.channels[channel]), query, windows)?;
         let mut has_assumed = false;
         let [in_force, candidate] = [0, 1].map(|side| {
-            let run = Run { side, channel, standing: line.standing, query, windows, memory: &self.memory };
+            let run = Run { side, channel, device_status: line.device_status, query, windows, memory: &self.memory };
             run.bids(&self.plans[side], &mut self.counts, &mut self.scratch, &mut has_assumed)
         });
         let logged = line.bids.iter().filter(|bid| bid.tenant == self.tenant).map(|bid| (&*bid.strategy, bid.price));
@@ -110,9 +110,9 @@ impl<'a> Replay<'a> {
     }
 
     fn read(&self, line: &Interaction) -> Result<(usize, Query), LeftOut> {
-        let is_its = |&channel: &usize| self.settings.channels[channel].terms.protocol == line.protocol;
+        let is_its = |&channel: &usize| self.settings.channels[channel].rules.protocol == line.protocol;
         let channel = self.settings.channel(&line.channel).ok().filter(is_its).ok_or(LeftOut::UnknownChannel)?;
-        let query = media::adapter(self.settings.channels[channel].terms).decode(&line.request.0);
+        let query = media::adapter(self.settings.channels[channel].rules).decode(&line.request.0);
         match query.filter(|query| query.is_first_stage() && line.outcome != Outcome::Invalid) {
             None => Err(LeftOut::NotForBids),
             Some(_) if line.is_channel_paused => Err(LeftOut::PausedChannel),
@@ -140,9 +140,10 @@ impl Run<'_> {
         scratch: &mut Scratch,
         has_assumed: &mut bool,
     ) -> Bids<'a> {
-        let (&Self { side, channel, standing, query, windows, memory }, plan) = (self, &whole.channels[self.channel]);
-        let (paused, steers) = (memory.paused(plan), memory.steers(whole, windows));
-        let conditions = Conditions { paused: &paused, steers: &steers, windows, standing };
+        let (&Self { side, channel, device_status, query, windows, memory }, plan) =
+            (self, &whole.channels[self.channel]);
+        let (paused, pacing_states) = (memory.paused(plan), memory.pacing_states(whole, windows));
+        let conditions = Conditions { paused: &paused, pacing_states: &pacing_states, windows, device_status };
         let mut decision = Decision::from_memory(whole, channel, conditions, query, scratch);
         // As a worker does, so that no fact is assumed which it had no need to look up.
         if let Some(device) = query.ids.counted() {

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::Bids;
 use crate::{
     config::{Policy, Price},
-    decide::{Edition, Query},
+    decide::{PolicyRevision, Query},
     device::Digest,
     interactions::Interaction,
 };
@@ -33,7 +33,7 @@ pub struct Report {
     #[serde(skip)]
     pub against_log: Changes,
     #[serde(skip)]
-    in_force: Edition,
+    in_force: PolicyRevision,
     #[serde(skip)]
     most_examples: usize,
 }
@@ -77,7 +77,7 @@ pub struct Example {
 }
 
 impl Report {
-    pub(super) fn new(policies: [&Policy; 2], in_force: Edition, most_examples: usize) -> Self {
+    pub(super) fn new(policies: [&Policy; 2], in_force: PolicyRevision, most_examples: usize) -> Self {
         let strategies = policies.iter().flat_map(|policy| &policy.strategies).filter(|strategy| strategy.enabled);
         let changes = Changes(strategies.map(|strategy| (strategy.name.clone(), Change::default())).collect());
         Self {
@@ -96,7 +96,7 @@ impl Report {
         }
     }
 
-    pub(super) fn note_line(&mut self, line: &Interaction, edition: Option<&Edition>) {
+    pub(super) fn note_line(&mut self, line: &Interaction, edition: Option<&PolicyRevision>) {
         let (first, last) = self.span.unwrap_or((line.time, line.time));
         self.span = Some((first.min(line.time), last.max(line.time)));
         if let Some(edition) = edition {
@@ -104,7 +104,7 @@ impl Report {
         }
     }
 
-    pub(super) fn note_edition(&mut self, edition: Option<&Edition>) {
+    pub(super) fn note_edition(&mut self, edition: Option<&PolicyRevision>) {
         self.under_another_policy += u64::from(edition.is_some_and(|it| it.stamp != self.in_force.stamp));
         self.with_other_audiences +=
             u64::from(edition.is_some_and(|it| it.audiences_stamp != self.in_force.audiences_stamp));

@@ -6,25 +6,25 @@ use anyhow::Result;
 use parking_lot::Mutex;
 
 use super::local::{Journal, LocalCounts, LocalLive};
-use crate::telemetry::Tally;
+use crate::telemetry::Counter;
 
 pub struct Embedded {
     pub live: LocalLive,
     journal: Mutex<Journal>,
-    pub save_errors: Tally,
+    pub save_errors: Counter,
 }
 
 impl Embedded {
     pub fn open(data_dir: &Path, counts: &LocalCounts, most_live_ids: usize, now: i64) -> Result<Self> {
         let live = LocalLive::new(most_live_ids);
         let journal = Mutex::new(Journal::open(data_dir, [&counts.table, &live.table], now)?);
-        Ok(Self { live, journal, save_errors: Tally::default() })
+        Ok(Self { live, journal, save_errors: Counter::default() })
     }
 
     /// Empty, for the server that has the file to fill from its memory. Do not save before it has closed the file.
     pub fn inherit(data_dir: &Path, most_live_ids: usize) -> Self {
         let journal = Mutex::new(Journal::inherit(data_dir));
-        Self { live: LocalLive::new(most_live_ids), journal, save_errors: Tally::default() }
+        Self { live: LocalLive::new(most_live_ids), journal, save_errors: Counter::default() }
     }
 
     pub fn file(data_dir: &Path) -> PathBuf {

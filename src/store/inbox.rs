@@ -23,15 +23,15 @@ pub struct Inbox {
     /// Never full: a worker has no more asks out than fit here.
     answers: ArrayQueue<Answer>,
     rung: AtomicBool,
-    bell: UnixStream,
+    waker: UnixStream,
 }
 
 impl Inbox {
     /// The socket becomes readable when there are answers, which wakes a worker under io_uring and epoll alike.
     pub fn new() -> io::Result<(Self, UnixStream)> {
-        let (bell, listener) = UnixStream::pair()?;
-        bell.set_nonblocking(true)?;
-        Ok((Self { answers: ArrayQueue::new(limits::WAITS_PER_WORKER), rung: AtomicBool::new(false), bell }, listener))
+        let (waker, listener) = UnixStream::pair()?;
+        waker.set_nonblocking(true)?;
+        Ok((Self { answers: ArrayQueue::new(limits::WAITS_PER_WORKER), rung: AtomicBool::new(false), waker }, listener))
     }
 
     pub(super) fn put(&self, answer: Answer) {
@@ -48,7 +48,7 @@ impl Inbox {
     /// Ends the worker's wait.
     pub fn wake(&self) {
         // A full socket is readable already.
-        let _ = (&self.bell).write(&[0]);
+        let _ = (&self.waker).write(&[0]);
     }
 
     /// Whether the bell has rung since the last call. If so, take answers until there are none.

@@ -74,7 +74,7 @@ impl Family<'_> {
         let mut buckets: Vec<(f64, u64)> = bounds.map(|bound| (bound, 0)).collect();
         let mut sum_ns = 0;
         for part in parts {
-            buckets.iter_mut().zip(&part.buckets).for_each(|(bucket, tally)| bucket.1 += tally.get());
+            buckets.iter_mut().zip(&part.buckets).for_each(|(bucket, counter)| bucket.1 += counter.get());
             sum_ns += part.sum_ns.get();
         }
         let count = buckets.iter().map(|bucket| bucket.1).sum();

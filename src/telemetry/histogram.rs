@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use super::Tally;
+use super::Counter;
 
 /// Fine where answers from memory fall, and again around the deadline and the media's 60 ms.
 pub(super) const BOUNDS_US: [u64; 16] =
@@ -10,8 +10,8 @@ pub(super) const BOUNDS_US: [u64; 16] =
 #[derive(Debug, Default)]
 pub struct Histogram {
     /// Not cumulative. The last is for all that passed the highest bound.
-    pub(super) buckets: [Tally; BOUNDS_US.len() + 1],
-    pub(super) sum_ns: Tally,
+    pub(super) buckets: [Counter; BOUNDS_US.len() + 1],
+    pub(super) sum_ns: Counter,
 }
 
 impl Histogram {

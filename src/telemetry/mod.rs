@@ -2,7 +2,7 @@
 
 mod exposition;
 mod histogram;
-mod logbook;
+mod log_writer;
 mod process;
 
 use std::{
@@ -13,14 +13,14 @@ use std::{
 use crossbeam_utils::CachePadded;
 pub use exposition::{Page, render};
 pub use histogram::Histogram;
-pub use logbook::Logbook;
+pub use log_writer::LogWriter;
 pub use process::Process;
 
 /// A count with one writer at a time, which therefore needs no locked instruction. Any thread may read it.
 #[derive(Debug, Default)]
-pub struct Tally(AtomicU64);
+pub struct Counter(AtomicU64);
 
-impl Tally {
+impl Counter {
     pub fn add(&self, amount: u64) {
         self.set(self.get().wrapping_add(amount));
     }
@@ -53,8 +53,8 @@ impl<T> PerWorker<T> {
         self.0.iter().map(|padded| &**padded)
     }
 
-    pub fn sum(&self, tally: impl Fn(&T) -> &Tally) -> u64 {
-        self.iter().map(|each| tally(each).get()).sum()
+    pub fn sum(&self, counter: impl Fn(&T) -> &Counter) -> u64 {
+        self.iter().map(|each| counter(each).get()).sum()
     }
 }
 

@@ -114,7 +114,7 @@ fn send_samples(control: &Control) -> Result<()> {
         let strategies = plan.strategies.iter().map(|strategy| strategy.id.clone()).collect();
         let call = Call { request_id, ids: vec![(OAID, id)], os: Os::Android, strategies, ..Call::default() };
         // First, since the request itself uses up caps.
-        let body = media::adapter(plan.channel.terms).write_request(&call).map_err(Error::msg)?;
+        let body = media::adapter(plan.channel.rules).write_request(&call).map_err(Error::msg)?;
         let explanation = control.explain(number, &body, Scope::All).context("a sample request does not decode")?;
         let reply = probe::send(&probe::url(settings, &plan.channel), &plan.channel, &call)?;
         say(format!("\n{channel} asks about {who} -> {}", probe::summary(&reply)));

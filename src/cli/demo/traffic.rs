@@ -62,7 +62,7 @@ impl Medium {
             (format!("demo-{number}"), vec![(OAID, id.clone())], self.strategies.clone());
         let (call, adapter) = (
             Call { request_id, ids, os: Os::Android, strategies, ..Call::default() },
-            media::adapter(self.channel.terms),
+            media::adapter(self.channel.rules),
         );
         let request = adapter.write_request(&call).map_err(Error::msg)?;
         let reply = agent.post(&self.url).send(&request[..])?.body_mut().read_to_vec()?;

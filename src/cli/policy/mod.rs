@@ -71,7 +71,7 @@ pub fn run(settings: &Settings, command: Command) -> Result<()> {
         settings.path.display()
     );
     let client = RedisClient::start(settings)?;
-    let registry = Registry(client.board());
+    let registry = Registry(client.fleet_store());
     let stored = |tenant: &str, version: u64| {
         let document = registry.document(tenant, version)?;
         document.with_context(|| {

@@ -14,12 +14,12 @@ use similar::TextDiff;
 use crate::{
     cli::{catalog_or_last_seen, note, say, status::SILENCE_S},
     config::{Document, Proposal, Settings},
-    control::{Head, NodeStatus, Note, Registry, Surroundings, read_nodes},
+    control::{Head, NodeStatus, Note, PolicyContext, Registry, read_nodes},
     limits,
     text::{self, quoted},
 };
 
-const NODES_PATIENCE: Duration = Duration::from_secs(5);
+const NODES_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -63,7 +63,7 @@ impl<'a> Change<'a> {
         let Self { settings, registry, tenant, options, base } = self;
         let check = |proposal| {
             let catalog = LazyCell::new(|| catalog_or_last_seen(settings));
-            Surroundings::read(settings, settings.access.clone())?.read_tenant(tenant, &proposal, settings, &catalog)
+            PolicyContext::read(settings, settings.access.clone())?.read_tenant(tenant, &proposal, settings, &catalog)
         };
         let policy = proposal.map(check).transpose().map_err(Error::msg)?.map(|tenant| tenant.policy);
         policy.iter().flat_map(|policy| &policy.warnings).for_each(|warning| note(format!("warning: {warning}")));
@@ -130,7 +130,7 @@ fn has_tried(node: &NodeStatus, tenant: &str, head: &Head) -> bool {
 
 /// Waits for every node that is alive to have tried the latest version.
 fn follow(registry: &Registry, tenant: &str) -> Result<()> {
-    let give_up = Instant::now() + NODES_PATIENCE;
+    let give_up = Instant::now() + NODES_TIMEOUT;
     let (nodes, head) = loop {
         let (nodes, head) = (live_nodes(registry)?, registry.head(tenant)?);
         if nodes.iter().all(|node| has_tried(node, tenant, &head)) || Instant::now() > give_up {

@@ -41,7 +41,7 @@ impl Split {
 
 /// A strategy's part in an experiment.
 #[derive(Debug)]
-pub struct Trial {
+pub struct Enrollment {
     /// A place in the policy's experiments.
     pub experiment: usize,
     /// The only arms in which it bids. `None` for all but holdouts, and for requests that are in no arm.
@@ -133,11 +133,11 @@ impl Checker<'_> {
         Split::MediumIds(owners)
     }
 
-    pub(super) fn trial(
+    pub(super) fn enrollment(
         &mut self,
         experiment: &Option<Spanned<String>>,
         arms: &Option<Spanned<Vec<Spanned<String>>>>,
-    ) -> Option<Trial> {
+    ) -> Option<Enrollment> {
         let Some(name) = experiment else {
             self.source.error(arms.as_ref()?, "say whose arms these are, with `experiment`");
             return None;
@@ -153,7 +153,7 @@ impl Checker<'_> {
             }
             Some(place)
         };
-        Some(Trial {
+        Some(Enrollment {
             experiment: place,
             arms: arms.as_ref().map(|arms| arms.get_ref().iter().filter_map(&mut arm).collect()),
         })

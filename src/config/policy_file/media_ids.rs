@@ -9,7 +9,7 @@ use toml::{Spanned, Table, Value};
 
 use super::Checker;
 use crate::{
-    config::{Document, IdForm, MediaId, Policy, Problem, Registration, Settings, Terms},
+    config::{Document, IdForm, MediaId, MediumRules, Policy, Problem, Registration, Settings},
     text::{self, quoted},
 };
 
@@ -24,16 +24,16 @@ impl Checker<'_> {
             return None;
         }
         let channel = self.source.accept(channel_name, self.settings.channel(channel_name.get_ref()))?;
-        let terms = self.settings.channels[channel].terms;
-        let form = if terms.id_form == IdForm::Number { "a whole number" } else { "a text in quotes" };
-        let id = read_id(terms, written.get_ref());
-        let id = self.source.accept(written, id.ok_or(format!("{} knows a strategy by {form}", terms.protocol)))?;
+        let rules = self.settings.channels[channel].rules;
+        let form = if rules.id_form == IdForm::Number { "a whole number" } else { "a text in quotes" };
+        let id = read_id(rules, written.get_ref());
+        let id = self.source.accept(written, id.ok_or(format!("{} knows a strategy by {form}", rules.protocol)))?;
         if let MediaId::Text(id) = &id {
             self.source.accept(written, text::check_label("the id", id))?;
         }
-        if let Some(rule) = broken_rule(terms.id_form, &id) {
-            let protocol = terms.protocol;
-            let effect = if terms.runs_every_ad_on_unknown_id() {
+        if let Some(rule) = broken_rule(rules.id_form, &id) {
+            let protocol = rules.protocol;
+            let effect = if rules.runs_every_ad_on_unknown_id() {
                 format!("On a bid that names only unregistered ids, {protocol} runs every ad of the account")
             } else {
                 "It will never ask about this strategy".into()
@@ -52,8 +52,8 @@ impl Checker<'_> {
     }
 }
 
-fn read_id(terms: &Terms, written: &Value) -> Option<MediaId> {
-    match (terms.id_form, written) {
+fn read_id(rules: &MediumRules, written: &Value) -> Option<MediaId> {
+    match (rules.id_form, written) {
         (IdForm::Number, Value::Integer(id)) => Some(MediaId::Number(*id)),
         (IdForm::Number, Value::String(id)) => id.parse().ok().map(MediaId::Number),
         (_, Value::Integer(id)) => Some(MediaId::Text(id.to_string())),
@@ -85,10 +85,10 @@ impl Policy {
         let previous: Table = previous.and_then(|document| document.text.parse().ok()).unwrap_or_default();
         let mut warnings = Vec::new();
         for (index, channel) in settings.channels.iter().enumerate() {
-            if !channel.terms.runs_every_ad_on_unknown_id() {
+            if !channel.rules.runs_every_ad_on_unknown_id() {
                 continue;
             }
-            let old_ids = written_ids(&previous, &channel.name, channel.terms);
+            let old_ids = written_ids(&previous, &channel.name, channel.rules);
             let mut new_ids = Vec::new();
             for strategy in &self.strategies {
                 for Registration { id, .. } in strategy.ids.iter().filter(|id| id.channel == index) {
@@ -106,7 +106,7 @@ impl Policy {
                      at least an hour ago",
                     channel.name,
                     new_ids.join(", "),
-                    channel.terms.protocol
+                    channel.rules.protocol
                 );
                 warnings.push(Problem::of_file(&self.file, message));
             }
@@ -116,11 +116,11 @@ impl Policy {
 }
 
 /// Returns each id that a policy has on the channel, with whether its strategy is enabled.
-fn written_ids(policy: &Table, channel: &str, terms: &Terms) -> HashSet<(MediaId, bool)> {
+fn written_ids(policy: &Table, channel: &str, rules: &MediumRules) -> HashSet<(MediaId, bool)> {
     let is_enabled = |table: &Table| table.get("enabled").and_then(Value::as_bool).unwrap_or(true);
     let strategies = policy.get("strategies").and_then(Value::as_table).into_iter().flat_map(Table::values);
     let id = |strategy: &Table| {
-        let id = read_id(terms, strategy.get("ids")?.get(channel)?)?;
+        let id = read_id(rules, strategy.get("ids")?.get(channel)?)?;
         Some((id, is_enabled(policy) && is_enabled(strategy)))
     };
     strategies.filter_map(Value::as_table).filter_map(id).collect()

@@ -17,7 +17,7 @@ use std::{
 };
 
 pub use delivery::{Goal, Pace, Shares};
-pub use experiments::{Arm, Experiment, Split, Trial};
+pub use experiments::{Arm, Enrollment, Experiment, Split};
 pub use partners::Partner;
 use serde::Deserialize;
 use toml::{Spanned, Value};
@@ -108,7 +108,7 @@ impl Policy {
             track_keys: file.track_keys.as_ref().and_then(|keys| checker.keys("track_keys", keys)).unwrap_or_default(),
             live: file.live.iter().filter_map(|(name, live)| checker.live(name, live)).collect(),
             caps: file.caps.iter().map(|(name, cap)| checker.cap(name, cap)).collect(),
-            seats: checker.seats(&strategies),
+            reply_slots: checker.reply_slots(&strategies),
             shares: file.shares.as_ref().map(|shares| checker.shares(shares)),
             experiments: file.experiments.iter().map(|(name, it)| checker.experiment(name, it)).collect(),
             partners: file.partners.iter().filter_map(|(name, it)| checker.partner(name, it)).collect(),

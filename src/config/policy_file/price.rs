@@ -21,22 +21,22 @@ impl Checker<'_> {
     pub(super) fn price(&mut self, file: &PriceFile, channels: &[&Channel]) -> Price {
         if let Some(factor) = &file.cpc_factor {
             self.warn_where_unsent("cpc_factor", factor, channels);
-            let ignoring = channels.iter().find(|channel| channel.terms.ignores_cpc_factor_beside_cpc_fen());
+            let ignoring = channels.iter().find(|channel| channel.rules.ignores_cpc_factor_beside_cpc_fen());
             if let Some(channel) = ignoring.filter(|_| file.cpc_fen.is_some()) {
-                let protocol = channel.terms.protocol;
+                let protocol = channel.rules.protocol;
                 self.source.warn(factor, format!("{protocol} ignores cpc_factor beside cpc_fen; keep one of the two"));
             }
         }
-        for channel in channels.iter().filter(|channel| !channel.terms.takes_weights) {
+        for channel in channels.iter().filter(|channel| !channel.rules.takes_weights) {
             if let Some(weight) = &file.weight {
-                let (name, protocol) = (&channel.name, channel.terms.protocol);
+                let (name, protocol) = (&channel.name, channel.rules.protocol);
                 self.source.warn(weight, format!("weight does not reach channel `{name}`: {protocol} takes no price"));
             }
         }
         Price {
-            weight: self.factor("weight", &file.weight, channels, |channel| channel.terms.weights.as_ref()),
+            weight: self.factor("weight", &file.weight, channels, |channel| channel.rules.weights.as_ref()),
             cpc_factor: self.factor("cpc_factor", &file.cpc_factor, channels, |channel| {
-                channel.terms.prices.as_ref().map(|prices| &prices.cpc_factors)
+                channel.rules.prices.as_ref().map(|prices| &prices.cpc_factors)
             }),
             cpa_fen: self.fen("cpa_fen", &file.cpa_fen, ("max_cpa_fen", self.file.max_cpa_fen), channels),
             cpc_fen: self.cpc("cpc_fen", &file.cpc_fen, channels),
@@ -54,7 +54,7 @@ impl Checker<'_> {
         let value = *written.get_ref();
         let ignoring = channels.iter().find_map(|c| Some((c, range(c).filter(|range| !range.contains(&value))?)));
         if let Some((channel, range)) = ignoring {
-            let (protocol, least, most) = (channel.terms.protocol, range.start(), range.end());
+            let (protocol, least, most) = (channel.rules.protocol, range.start(), range.end());
             self.source.error(written, format!("{protocol} would ignore {key} {value}; use {least} to {most}"));
         } else if !(value.is_finite() && value > 0.0) {
             self.source.error(written, format!("{key} must be a number above 0"));
@@ -64,9 +64,9 @@ impl Checker<'_> {
 
     pub(super) fn cpc(&mut self, key: &str, written: &Option<Spanned<u32>>, channels: &[&Channel]) -> Option<u32> {
         let value = self.fen(key, written, ("max_cpc_fen", self.file.max_cpc_fen), channels)?;
-        for terms in channels.iter().map(|channel| channel.terms) {
-            if let Some(least) = terms.prices.as_ref().map(|prices| prices.min_cpc_fen).filter(|&least| value < least) {
-                let message = format!("{} would ignore {key} {value}; use at least {least}", terms.protocol);
+        for rules in channels.iter().map(|channel| channel.rules) {
+            if let Some(least) = rules.prices.as_ref().map(|prices| prices.min_cpc_fen).filter(|&least| value < least) {
+                let message = format!("{} would ignore {key} {value}; use at least {least}", rules.protocol);
                 self.source.error(written.as_ref()?, message);
             }
         }
@@ -94,9 +94,9 @@ impl Checker<'_> {
     }
 
     fn warn_where_unsent<T>(&mut self, key: &str, written: &Spanned<T>, channels: &[&Channel]) {
-        for channel in channels.iter().filter(|channel| channel.terms.prices.is_none()) {
-            let (name, protocol) = (&channel.name, channel.terms.protocol);
-            let takes = if channel.terms.takes_weights { "only a weight" } else { "no price" };
+        for channel in channels.iter().filter(|channel| channel.rules.prices.is_none()) {
+            let (name, protocol) = (&channel.name, channel.rules.protocol);
+            let takes = if channel.rules.takes_weights { "only a weight" } else { "no price" };
             self.source.warn(written, format!("{key} does not reach channel `{name}`: {protocol} takes {takes}"));
         }
     }

@@ -56,7 +56,7 @@ impl Checker<'_> {
         }
     }
 
-    pub(super) fn seats(&mut self, strategies: &[Strategy]) -> Option<u32> {
+    pub(super) fn reply_slots(&mut self, strategies: &[Strategy]) -> Option<u32> {
         let written = self.file.max_strategies_per_reply.as_ref()?;
         let prices =
             |strategy: &Strategy| Vec::from_iter(strategy.tiers.iter().map(|tier| tier.1).chain([strategy.price]));

@@ -121,7 +121,7 @@ impl<'a> Checker<'a> {
             goal: file.goal.as_ref().map(|goal| self.goal(goal)),
             category: file.category.as_ref().and_then(|name| self.category(name)),
             model: file.model.as_ref().or(self.file.model.as_ref()).and_then(|name| self.model(name)),
-            trial: self.trial(&file.experiment, &file.arms),
+            enrollment: self.enrollment(&file.experiment, &file.arms),
             ids,
         }
     }

@@ -38,7 +38,7 @@ impl Checker<'_> {
         let settings = self.settings;
         for channel in strategy.ids.iter().map(|id| &settings.channels[id.channel]) {
             self.check_arm_weights(name, file, &arms, channel);
-            if channel.terms.prices.is_some() {
+            if channel.rules.prices.is_some() {
                 file.prices().for_each(|price| self.check_highest_price(price, &shared_factors, channel));
             }
         }
@@ -46,17 +46,17 @@ impl Checker<'_> {
 
     /// Warns if an arm's weight cannot reach the channel, or is clamped there, so that the arm does not test it.
     fn check_arm_weights(&mut self, name: &Spanned<String>, file: &StrategyFile, arms: &[&Arm], channel: &Channel) {
-        let protocol = channel.terms.protocol;
+        let protocol = channel.rules.protocol;
         for arm in arms {
             let Some(arm_weight) = arm.weight else { continue };
             let arm = quoted(&arm.name);
-            if !channel.terms.takes_weights {
+            if !channel.rules.takes_weights {
                 let channel = &channel.name;
                 let message =
                     format!("the weight of arm {arm} does not reach channel `{channel}`: {protocol} takes no price");
                 self.source.warn(name, message);
             }
-            let Some(range) = &channel.terms.weights else { continue };
+            let Some(range) = &channel.rules.weights else { continue };
             let own_weight = |price: &PriceFile| price.weight.as_ref().map_or(1.0, |weight| *weight.get_ref());
             let mut weights = file.prices().map(|price| rounded(own_weight(price) * arm_weight));
             if let Some(weight) = weights.find(|weight| !range.contains(weight)) {
@@ -77,9 +77,9 @@ impl Checker<'_> {
         weights.extend_from_slice(shared_factors);
         let product = rounded(weights.iter().map(|factor| factor.value).product());
         let weight =
-            channel.terms.weights.as_ref().map_or(product, |range| product.clamp(*range.start(), *range.end()));
+            channel.rules.weights.as_ref().map_or(product, |range| product.clamp(*range.start(), *range.end()));
         let cpc_factor = Factor::written("cpc_factor", &price.cpc_factor)
-            .filter(|_| !channel.terms.ignores_cpc_factor_beside_cpc_fen());
+            .filter(|_| !channel.rules.ignores_cpc_factor_beside_cpc_fen());
         for (key, written, most, own_factor) in [
             ("cpa_fen", &price.cpa_fen, self.file.max_cpa_fen, None),
             ("cpc_fen", &price.cpc_fen, self.file.max_cpc_fen, cpc_factor),
@@ -109,9 +109,9 @@ fn rounded(weight: f64) -> f64 {
 
 /// Returns the arms of the strategy's experiment in which it may bid.
 fn bidding_arms<'a>(strategy: &Strategy, policy: &'a Policy) -> Vec<&'a Arm> {
-    let Some(trial) = &strategy.trial else { return Vec::new() };
-    let arms = &policy.experiments[trial.experiment].arms;
-    match &trial.arms {
+    let Some(enrollment) = &strategy.enrollment else { return Vec::new() };
+    let arms = &policy.experiments[enrollment.experiment].arms;
+    match &enrollment.arms {
         Some(indexes) => indexes.iter().map(|&index| &arms[index]).collect(),
         None => arms.iter().filter(|arm| !arm.is_holdout).collect(),
     }
@@ -122,7 +122,7 @@ fn highest_shared_factors(strategy: &Strategy, arms: &[&Arm], policy: &Policy) -
     let of_arm =
         |arm: &&Arm| Factor { source: format!("arm {}'s weight", quoted(&arm.name)), value: arm.weight.unwrap_or(1.0) };
     // A strategy that names no arms also bids, with no arm's weight, on requests that are in no arm.
-    let names_arms = strategy.trial.as_ref().is_some_and(|trial| trial.arms.is_some());
+    let names_arms = strategy.enrollment.as_ref().is_some_and(|enrollment| enrollment.arms.is_some());
     let arm = arms.iter().map(of_arm).max_by(|a, b| a.value.total_cmp(&b.value));
     let arm = arm.filter(|factor| names_arms || factor.value > 1.0);
     let model = strategy.model.as_ref().map(|model| Factor {

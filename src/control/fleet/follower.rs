@@ -13,7 +13,7 @@ use super::{Head, Registry, registry::TOPIC};
 use crate::{
     config::{Document, Proposal},
     control::{load::Proposals, saved},
-    store::redis::Board,
+    store::redis::FleetStore,
     text::quoted,
 };
 
@@ -48,8 +48,8 @@ impl Follower {
 
     /// `read_pauses` is called after new policies have been read, and they are kept only if it succeeds. So the node
     /// never has a policy without a pause that was made before it.
-    pub fn refresh(&mut self, board: Board, read_pauses: impl FnOnce() -> Result<()>) -> Result<()> {
-        let (token, registry) = (Some(board.token(TOPIC)?), Registry(board));
+    pub fn refresh(&mut self, fleet_store: FleetStore, read_pauses: impl FnOnce() -> Result<()>) -> Result<()> {
+        let (token, registry) = (Some(fleet_store.token(TOPIC)?), Registry(fleet_store));
         if token == self.token {
             return Ok(());
         }

@@ -7,16 +7,16 @@ use std::{
 
 use anyhow::Result;
 
-use super::board;
+use super::fleet_store;
 use crate::{
     config::HotSettings,
     control::Control,
     device::DigestKey,
-    hot::{Census, Rates},
-    store::redis::Board,
+    hot::{HotKeyDetector, Rates},
+    store::redis::FleetStore,
 };
 
-pub const CENSUS_INTERVAL: Duration = Duration::from_millis(500);
+pub const HOT_KEY_INTERVAL: Duration = Duration::from_millis(500);
 const HASH: &str = "hot";
 /// A report that has not changed for this long is a dead node's. Only our own clock is needed to tell.
 const STALE_TIME: Duration = Duration::from_secs(2);
@@ -28,8 +28,8 @@ pub struct Hottest {
     pub nodes: usize,
 }
 
-pub struct CensusTaker {
-    census: Census,
+pub struct HotKeyReporter {
+    hot_key_detector: HotKeyDetector,
     /// Two processes have one node's name during a takeover.
     field: String,
     round: u32,
@@ -37,35 +37,36 @@ pub struct CensusTaker {
     seen: HashMap<String, ([u8; 4], Instant, bool)>,
 }
 
-impl CensusTaker {
+impl HotKeyReporter {
     pub fn new(settings: HotSettings) -> Self {
-        let (census, field) =
-            (Census::new(settings.rate as f32, Instant::now()), format!("{:016x}", fastrand::u64(..)));
-        Self { census, field, round: 0, seen: HashMap::new() }
+        let (hot_key_detector, field) =
+            (HotKeyDetector::new(settings.rate as f32, Instant::now()), format!("{:016x}", fastrand::u64(..)));
+        Self { hot_key_detector, field, round: 0, seen: HashMap::new() }
     }
 
     /// Without Redis, a node goes by its own counts.
     pub fn take(&mut self, control: &Control) -> Result<()> {
-        let lists = control.shared.sightings.iter().map(|list| {
+        let lists = control.shared.device_samples.iter().map(|list| {
             let spare = Vec::with_capacity(list.lock().len() * 3 / 2);
             std::mem::replace(&mut *list.lock(), spare)
         });
-        self.census.count(Vec::from_iter(lists).concat(), Instant::now());
-        let mut reports = vec![self.census.report()];
-        let shared = board(&control.shared.store).map_or(Ok(()), |board| self.exchange(&mut reports, board));
-        if self.census.judge(&reports, Instant::now()) {
-            control.publish_hot(self.census.flagged().map(DigestKey::fingerprint).collect());
+        self.hot_key_detector.count(Vec::from_iter(lists).concat(), Instant::now());
+        let mut reports = vec![self.hot_key_detector.report()];
+        let shared =
+            fleet_store(&control.shared.store).map_or(Ok(()), |fleet_store| self.exchange(&mut reports, fleet_store));
+        if self.hot_key_detector.judge(&reports, Instant::now()) {
+            control.publish_hot(self.hot_key_detector.flagged().map(DigestKey::fingerprint).collect());
         }
-        control.hottest.store(Hottest { rates: self.census.hottest.clone(), nodes: reports.len() }.into());
+        control.hottest.store(Hottest { rates: self.hot_key_detector.hottest.clone(), nodes: reports.len() }.into());
         shared.map_err(|error| error.context("cannot share the counts of hot devices"))
     }
 
-    fn exchange(&mut self, reports: &mut Vec<Rates>, board: Board) -> Result<()> {
+    fn exchange(&mut self, reports: &mut Vec<Rates>, fleet_store: FleetStore) -> Result<()> {
         self.round = self.round.wrapping_add(1);
         let entries =
             reports[0].iter().flat_map(|(device, rate)| device.0.to_be_bytes().into_iter().chain(rate.to_be_bytes()));
-        board.set(HASH, &self.field, &Vec::from_iter(self.round.to_be_bytes().into_iter().chain(entries)))?;
-        let (mut others, now) = (board.get_all(HASH)?, Instant::now());
+        fleet_store.set(HASH, &self.field, &Vec::from_iter(self.round.to_be_bytes().into_iter().chain(entries)))?;
+        let (mut others, now) = (fleet_store.get_all(HASH)?, Instant::now());
         others.remove(&self.field);
         self.seen.retain(|field, _| others.contains_key(field));
         for (field, bytes) in others {
@@ -83,7 +84,7 @@ impl CensusTaker {
                 };
                 reports.push(entries.as_chunks().0.iter().filter_map(entry).collect());
             } else if now - seen.1 > DELETED_AFTER {
-                board.delete(HASH, &field)?;
+                fleet_store.delete(HASH, &field)?;
             }
         }
         Ok(())

@@ -12,7 +12,7 @@ use std::{
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::{control::saved, store::redis::Board};
+use crate::{control::saved, store::redis::FleetStore};
 
 const HASH: &str = "lists";
 const TRIES: usize = 20;
@@ -83,9 +83,9 @@ impl<T: Ord + Clone + Serialize + DeserializeOwned> List<T> {
     }
 
     /// Adds what Redis has, and changes nothing there. The next agreement settles what really belongs in the list.
-    pub fn include_fleets(&mut self, board: Board) -> Result<()> {
+    pub fn include_fleets(&mut self, fleet_store: FleetStore) -> Result<()> {
         if self.is_shared()
-            && let Some(stored) = self.stored(board)?
+            && let Some(stored) = self.stored(fleet_store)?
         {
             self.from_the_fleet = Arc::new(&stored.items - &self.items);
             self.include(self.from_the_fleet.clone());
@@ -137,14 +137,14 @@ impl<T: Ord + Clone + Serialize + DeserializeOwned> List<T> {
 
     /// Tells Redis of the changes, and reads it. `None` if there is no news either way. Call it on a clone, so that the
     /// list can be changed meanwhile.
-    pub fn agree(&self, board: Board) -> Result<Option<Agreed<T>>> {
+    pub fn agree(&self, fleet_store: FleetStore) -> Result<Option<Agreed<T>>> {
         let Some(told) = self.unshared.clone() else { return Ok(None) };
         for _ in 0..TRIES {
-            let token = board.token(self.name)?;
+            let token = fleet_store.token(self.name)?;
             if told.is_empty() && (Some(&token) == self.token.as_ref() || token.is_empty() && self.items.is_empty()) {
                 return Ok(None);
             }
-            let stored = self.stored(board)?;
+            let stored = self.stored(fleet_store)?;
             let mut edition = stored.as_ref().map_or(Edition { series: fastrand::u32(..), number: 0 }, |it| it.edition);
             let mut items = stored.as_ref().map(|stored| stored.items.clone()).unwrap_or_default();
             let lost = self.edition.filter(|ours| ours.series != edition.series || ours.number > edition.number);
@@ -160,7 +160,7 @@ impl<T: Ord + Clone + Serialize + DeserializeOwned> List<T> {
             edition.number = 1 + lost.map_or(0, |ours| ours.number).max(edition.number);
             let next = Stored { edition, items };
             let change = (HASH.into(), self.name.into(), serde_json::to_string(&next)?);
-            if let Some(token) = board.commit(self.name, &token, &[change])? {
+            if let Some(token) = fleet_store.commit(self.name, &token, &[change])? {
                 if lost.is_some() {
                     tracing::warn!("Redis had lost some of what is {}, and has been given this node's too", self.name);
                 }
@@ -170,8 +170,8 @@ impl<T: Ord + Clone + Serialize + DeserializeOwned> List<T> {
         bail!("other nodes keep changing it")
     }
 
-    fn stored(&self, board: Board) -> Result<Option<Stored<T>>> {
-        Ok(board.get(HASH, self.name)?.and_then(|json| serde_json::from_slice(&json).ok()))
+    fn stored(&self, fleet_store: FleetStore) -> Result<Option<Stored<T>>> {
+        Ok(fleet_store.get(HASH, self.name)?.and_then(|json| serde_json::from_slice(&json).ok()))
     }
 
     pub fn adopt(&mut self, Agreed { mut items, told, token, edition }: Agreed<T>) {

@@ -10,7 +10,7 @@ use crate::{
     config::{Document, Policy, Settings},
     control::load::{Claim, claims, taken},
     limits,
-    store::redis::Board,
+    store::redis::FleetStore,
 };
 
 pub(super) const TOPIC: &str = "policies";
@@ -56,7 +56,7 @@ pub enum StoreError {
     Unreachable(#[from] anyhow::Error),
 }
 
-pub struct Registry<'a>(pub Board<'a>);
+pub struct Registry<'a>(pub FleetStore<'a>);
 
 fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
     // The parser's message could quote a policy's keys.

@@ -10,7 +10,7 @@ use crate::{
     config::{PolicySource, Proposal, Quotas},
     control::{Control, readiness::NotReady},
     decide::Pause,
-    store::redis::Board,
+    store::redis::FleetStore,
 };
 
 const NODES: &str = "nodes";
@@ -69,7 +69,7 @@ impl Control {
                 ids: tenant.index.current_ids(),
                 ..PolicyStatus::default()
             });
-            let quotas = state.loaded.surroundings.access.quotas(name);
+            let quotas = state.loaded.policy_context.access.quotas(name);
             let (offered_version, offered_stamp) = (offered.version, offered.document.as_ref().map(|it| it.stamp()));
             (name.clone(), PolicyStatus { offered_version, offered_stamp, quotas, ..in_force.unwrap_or_default() })
         };
@@ -108,31 +108,33 @@ pub struct Reporter {
 }
 
 impl Reporter {
-    pub fn report(&mut self, control: &Control, board: Board) -> Result<()> {
+    pub fn report(&mut self, control: &Control, fleet_store: FleetStore) -> Result<()> {
         let (name, now) = (&control.shared.settings.node_name, unix_now());
-        if std::mem::replace(&mut self.heard_at, now) != now && board.set(HEARD_AT, name, now.to_string().as_bytes())? {
+        if std::mem::replace(&mut self.heard_at, now) != now
+            && fleet_store.set(HEARD_AT, name, now.to_string().as_bytes())?
+        {
             self.told = None;
         }
         let news = Some((control.shared.snapshot.load().generation, BTreeSet::clone(&control.state().pauses.items)));
         if news != self.told {
-            board.set(NODES, name, &serde_json::to_vec(&control.status())?)?;
+            fleet_store.set(NODES, name, &serde_json::to_vec(&control.status())?)?;
             self.told = news;
         }
         Ok(())
     }
 
-    pub fn sign_off(name: &str, board: Board) -> Result<()> {
-        board.delete(HEARD_AT, name).and_then(|()| board.delete(NODES, name))
+    pub fn sign_off(name: &str, fleet_store: FleetStore) -> Result<()> {
+        fleet_store.delete(HEARD_AT, name).and_then(|()| fleet_store.delete(NODES, name))
     }
 }
 
 /// Each node, and how many seconds ago it was last heard from.
-pub fn read_nodes(board: Board) -> Result<Vec<(NodeStatus, i64)>> {
-    let (heard_at, mut nodes) = (board.get_all(HEARD_AT)?, Vec::new());
-    for (name, json) in board.get_all(NODES)? {
+pub fn read_nodes(fleet_store: FleetStore) -> Result<Vec<(NodeStatus, i64)>> {
+    let (heard_at, mut nodes) = (fleet_store.get_all(HEARD_AT)?, Vec::new());
+    for (name, json) in fleet_store.get_all(NODES)? {
         let heard_at = heard_at.get(&name).and_then(|time| str::from_utf8(time).ok()?.parse().ok()).unwrap_or(0);
         match (serde_json::from_slice(&json), unix_now() - heard_at) {
-            (_, FORGOTTEN_AFTER_S..) => Reporter::sign_off(&name, board)?,
+            (_, FORGOTTEN_AFTER_S..) => Reporter::sign_off(&name, fleet_store)?,
             (status, silence_s) => nodes.extend(status.ok().map(|status| (status, silence_s))),
         }
     }

@@ -31,7 +31,7 @@ pub type Proposals = BTreeMap<String, Proposal>;
 
 /// All that a policy is checked against, apart from its tenant's own audiences.
 #[derive(Clone)]
-pub struct Surroundings {
+pub struct PolicyContext {
     pub access: Arc<Access>,
     pub regions: Arc<Regions>,
 }
@@ -44,7 +44,7 @@ pub struct Loaded {
     pub outcome: Outcome,
     /// All that was tried, taken or not.
     pub offered: Proposals,
-    pub surroundings: Surroundings,
+    pub policy_context: PolicyContext,
     pub owners: Owners,
     /// From before the indexes were read.
     pub index_stamps: IndexStamps,
@@ -57,7 +57,7 @@ pub struct Outcome {
     pub warnings: Vec<String>,
 }
 
-impl Surroundings {
+impl PolicyContext {
     pub fn read(settings: &Settings, access: Arc<Access>) -> Result<Self, String> {
         let regions = Regions::load_shared(settings.regions_file.as_deref()).map_err(|problem| problem.to_string())?;
         Ok(Self { access, regions })
@@ -105,12 +105,12 @@ impl Loaded {
     pub fn load(
         settings: &Settings,
         (proposals, are_all): (&Proposals, bool),
-        surroundings: Surroundings,
+        policy_context: PolicyContext,
         previous: Option<&Self>,
         catalog: impl FnOnce() -> Catalog,
     ) -> Result<Self, String> {
         let (catalog, index_stamps) = (LazyCell::new(catalog), index_stamps(settings, proposals.keys()));
-        let read = |name: &str, proposal| surroundings.read_tenant(name, proposal, settings, &catalog).map(Arc::new);
+        let read = |name: &str, proposal| policy_context.read_tenant(name, proposal, settings, &catalog).map(Arc::new);
         let (mut offered, mut refused) = (Tenants::new(), BTreeMap::new());
         for (name, proposal) in proposals {
             match read(name, proposal) {
@@ -145,11 +145,11 @@ impl Loaded {
 
         let policies: Vec<&Policy> = tenants.values().map(|tenant| &tenant.policy).collect();
         let complete = are_all && refused.keys().all(|name| tenants.contains_key(name));
-        let plan = Arc::new(Plan::new(&settings.channels, &policies, table, surroundings.regions.clone(), complete));
+        let plan = Arc::new(Plan::new(&settings.channels, &policies, table, policy_context.regions.clone(), complete));
         let warnings = offered.values().flat_map(|tenant| &tenant.policy.warnings).map(Problem::to_string).collect();
         let outcome = Outcome { applied: offered.into_keys().collect(), refused, warnings };
         let offered = proposals.clone();
-        Ok(Self { plan, tenants, outcome, offered, surroundings, owners, index_stamps })
+        Ok(Self { plan, tenants, outcome, offered, policy_context, owners, index_stamps })
     }
 }
 
@@ -158,15 +158,16 @@ pub fn policy(settings: &Settings, tenant: &str) -> Result<Policy, String> {
     let files = policy_files(settings)?;
     let file = files.get(tenant).ok_or_else(|| text::unknown("tenant", tenant, files.keys().map(String::as_str)))?;
     let catalog = LazyCell::new(|| super::saved_catalog(&settings.data_dir));
-    Ok(Surroundings::read(settings, Arc::default())?.read_tenant(tenant, file, settings, &catalog)?.policy)
+    Ok(PolicyContext::read(settings, Arc::default())?.read_tenant(tenant, file, settings, &catalog)?.policy)
 }
 
 /// The ids that the files give strategies on one channel. Tenants whose files are bad have none.
 pub fn media_ids(settings: &Settings, channel: usize) -> Vec<MediaId> {
-    let Ok(surroundings) = Surroundings::read(settings, Arc::default()) else { return Vec::new() };
+    let Ok(policy_context) = PolicyContext::read(settings, Arc::default()) else { return Vec::new() };
     let (files, catalog) =
         (policy_files(settings).unwrap_or_default(), LazyCell::new(|| super::saved_catalog(&settings.data_dir)));
-    let tenants = files.iter().filter_map(|(name, file)| surroundings.read_tenant(name, file, settings, &catalog).ok());
+    let tenants =
+        files.iter().filter_map(|(name, file)| policy_context.read_tenant(name, file, settings, &catalog).ok());
     let registrations = tenants.flat_map(|tenant| tenant.policy.strategies).flat_map(|strategy| strategy.ids);
     registrations.filter(|registration| registration.channel == channel).map(|registration| registration.id).collect()
 }

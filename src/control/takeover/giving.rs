@@ -13,13 +13,13 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::{
-    Message, StoreIdentity, Terms, VERSION,
+    Message, OfferDetails, StoreIdentity, VERSION,
     link::{Link, SOCKETS_PER_CALL},
     meeting_place,
 };
 use crate::{
     control::{Control, publisher::Replacement, server::wait_until},
-    edge::{Duty, Migrant, Shared},
+    edge::{DetachedConnection, Shared, WorkerMode},
     limits,
     store::Entry,
     telemetry::Throttle,
@@ -48,18 +48,22 @@ pub struct Successor(Link);
 struct Giver {
     control: Arc<Control>,
     is_open: Arc<Mutex<bool>>,
-    door: UnixListener,
+    takeover_listener: UnixListener,
     /// The admin listener, and then the workers'.
     listeners: Vec<Arc<TcpListener>>,
 }
 
 impl Offer {
-    /// `door` is the predecessor's, if there was one.
-    pub fn make(control: Arc<Control>, door: Option<UnixListener>, listeners: Vec<Arc<TcpListener>>) -> Result<Self> {
+    /// `takeover_listener` is the predecessor's, if there was one.
+    pub fn make(
+        control: Arc<Control>,
+        takeover_listener: Option<UnixListener>,
+        listeners: Vec<Arc<TcpListener>>,
+    ) -> Result<Self> {
         let bind = || UnixListener::bind_addr(&meeting_place(control.shared.settings.listen)?);
-        let door = door.map_or_else(bind, Ok).context("cannot listen for a takeover")?;
+        let takeover_listener = takeover_listener.map_or_else(bind, Ok).context("cannot listen for a takeover")?;
         let (is_open, (took, taken)) = (Arc::new(Mutex::new(true)), oneshot::channel());
-        let giver = Giver { control, is_open: is_open.clone(), door, listeners };
+        let giver = Giver { control, is_open: is_open.clone(), takeover_listener, listeners };
         thread::Builder::new().name("takeover".into()).spawn(move || took.send(giver.run()))?;
         Ok(Self { is_open, taken })
     }
@@ -80,7 +84,7 @@ impl Giver {
     fn run(self) -> Successor {
         let mut log = Throttle::default();
         loop {
-            match self.door.accept().map_err(Into::into).and_then(|(stream, _)| Link::new(stream)) {
+            match self.takeover_listener.accept().map_err(Into::into).and_then(|(stream, _)| Link::new(stream)) {
                 Ok(link) => match self.give(&link) {
                     Ok(()) => return Successor(link),
                     Err(error) => tracing::error!("the takeover failed, and this server goes on: {error:#}"),
@@ -110,19 +114,20 @@ impl Giver {
     /// Requests are answered as usual meanwhile. Returns whether the successor takes the tables.
     fn prepare(&self, link: &Link) -> Result<bool> {
         let shared = &self.control.shared;
-        let terms = Terms {
+        let offer = OfferDetails {
             version: VERSION,
             tenants: self.control.state().loaded.tenants.keys().cloned().collect(),
             store: StoreIdentity::of(&shared.settings),
             reaches_redis: shared.store.redis().is_some_and(|redis| redis.partitions_up() > 0),
         };
-        let listeners = [self.door.as_fd()].into_iter().chain(self.listeners.iter().map(|listener| listener.as_fd()));
-        link.set_patience(limits::TAKEOVER_LOAD_TIME)?;
-        link.send(Message::Offer(terms), &[], &Vec::from_iter(listeners))?;
+        let listeners =
+            [self.takeover_listener.as_fd()].into_iter().chain(self.listeners.iter().map(|listener| listener.as_fd()));
+        link.set_timeout(limits::TAKEOVER_LOAD_TIME)?;
+        link.send(Message::Offer(offer), &[], &Vec::from_iter(listeners))?;
         let loaded = link.expect(|message| matches!(message, Message::Loaded { .. }))?;
         let with_tables = matches!(loaded, Message::Loaded { wants_tables: true });
 
-        link.set_patience(limits::TAKEOVER_STEP_TIME)?;
+        link.set_timeout(limits::TAKEOVER_STEP_TIME)?;
         let copy = || if with_tables { copy_tables(link, shared) } else { Ok(0) };
         copy()?;
         link.say(Message::Copied)?;
@@ -138,9 +143,9 @@ impl Giver {
     fn hand_over(&self, link: &Link, with_tables: bool) -> Result<()> {
         let (shared, mut is_open) = (&self.control.shared, self.is_open.lock());
         anyhow::ensure!(*is_open, "this server is stopping");
-        link.set_patience(limits::TAKEOVER_STALL_TIME)?;
+        link.set_timeout(limits::TAKEOVER_STALL_TIME)?;
         self.control.hand_over_switches();
-        shared.set_duty(Duty::HandOver);
+        shared.set_mode(WorkerMode::HandOver);
         let mut sent = Vec::new();
         let mut conclude = || {
             send_connections(link, shared, GATHERING_TIME, &mut sent)?;
@@ -210,15 +215,20 @@ fn copy_tables(link: &Link, shared: &Shared) -> Result<usize> {
 }
 
 /// Goes on until the workers have none left, or for `longest`. All that are taken from the workers end up in `sent`.
-fn send_connections(link: &Link, shared: &Shared, longest: Duration, sent: &mut Vec<Migrant>) -> Result<()> {
+fn send_connections(link: &Link, shared: &Shared, longest: Duration, sent: &mut Vec<DetachedConnection>) -> Result<()> {
     let give_up = Instant::now() + longest;
     loop {
         let (is_last, first) = (shared.has_handed_over() || Instant::now() >= give_up, sent.len());
         sent.extend(shared.take_departures());
-        for migrants in sent[first..].chunks(SOCKETS_PER_CALL) {
-            let lengths = migrants.iter().map(|migrant| migrant.unframed.len()).collect();
-            let bytes = Vec::from_iter(migrants.iter().flat_map(|migrant| &migrant.unframed).copied());
-            let sockets = Vec::from_iter(migrants.iter().map(|migrant| migrant.socket.as_fd()));
+        for detached_connections in sent[first..].chunks(SOCKETS_PER_CALL) {
+            let lengths =
+                detached_connections.iter().map(|detached_connection| detached_connection.unframed.len()).collect();
+            let bytes = Vec::from_iter(
+                detached_connections.iter().flat_map(|detached_connection| &detached_connection.unframed).copied(),
+            );
+            let sockets = Vec::from_iter(
+                detached_connections.iter().map(|detached_connection| detached_connection.socket.as_fd()),
+            );
             link.send(Message::Connections { lengths }, &bytes, &sockets)?;
         }
         if is_last {

@@ -34,7 +34,7 @@ pub struct Link {
     pub peer: u32,
 }
 
-pub struct Parcel {
+pub struct Frame {
     pub message: Message,
     pub bytes: Vec<u8>,
     pub sockets: Vec<OwnedFd>,
@@ -60,7 +60,7 @@ impl Link {
         Ok(Self { stream, peer: peer.pid as u32 })
     }
 
-    pub fn set_patience(&self, time: Duration) -> Result<()> {
+    pub fn set_timeout(&self, time: Duration) -> Result<()> {
         self.stream.set_read_timeout(Some(time))?;
         Ok(self.stream.set_write_timeout(Some(time))?)
     }
@@ -98,7 +98,7 @@ impl Link {
         Ok(())
     }
 
-    pub fn receive(&self) -> Result<Parcel> {
+    pub fn receive(&self) -> Result<Frame> {
         let mut lengths = [[0; 4]; 3];
         (&self.stream).read_exact(lengths.as_flattened_mut()).map_err(explain)?;
         let [json_length, length, count] = lengths.map(|length| u32::from_be_bytes(length) as usize);
@@ -118,7 +118,7 @@ impl Link {
             }
         }
         ensure!(sockets.len() == count, "not all of the sockets arrived; is the limit on open files too low?");
-        Ok(Parcel { message: serde_json::from_slice(&json)?, bytes, sockets })
+        Ok(Frame { message: serde_json::from_slice(&json)?, bytes, sockets })
     }
 
     pub fn expect(&self, is_it: impl Fn(&Message) -> bool) -> Result<Message> {

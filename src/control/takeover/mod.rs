@@ -33,7 +33,7 @@ const VERSION: u32 = 1;
 #[serde(tag = "type", rename_all = "snake_case")]
 enum Message {
     /// With the takeover listener, the admin listener and the workers' listeners.
-    Offer(Terms),
+    Offer(OfferDetails),
     /// From the successor.
     Loaded {
         wants_tables: bool,
@@ -59,7 +59,7 @@ enum Message {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-struct Terms {
+struct OfferDetails {
     version: u32,
     /// Those in force.
     tenants: Vec<String>,

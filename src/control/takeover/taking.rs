@@ -13,14 +13,14 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 
 use super::{
-    Message, StoreIdentity, Terms, VERSION,
-    link::{Link, Parcel},
+    Message, OfferDetails, StoreIdentity, VERSION,
+    link::{Frame, Link},
     meeting_place,
 };
 use crate::{
     config::{PolicySource, Settings},
     control::{Control, Loaded},
-    edge::{self, Duty, Migrant, Shared},
+    edge::{self, DetachedConnection, Shared, WorkerMode},
     limits,
     store::{Entry, Store},
     text::quoted,
@@ -28,8 +28,8 @@ use crate::{
 
 pub struct Predecessor {
     link: Link,
-    terms: Terms,
-    door: UnixListener,
+    offer: OfferDetails,
+    takeover_listener: UnixListener,
     admin_listener: Option<TcpListener>,
     listeners: Vec<TcpListener>,
     is_loading: Arc<AtomicBool>,
@@ -42,18 +42,26 @@ impl Predecessor {
             Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => return Ok(None),
             stream => Link::new(stream?)?,
         };
-        link.set_patience(limits::TAKEOVER_STEP_TIME)?;
-        let Parcel { message, sockets, .. } = link.receive().context("another takeover may be under way")?;
+        link.set_timeout(limits::TAKEOVER_STEP_TIME)?;
+        let Frame { message, sockets, .. } = link.receive().context("another takeover may be under way")?;
         let mut sockets = sockets.into_iter();
-        let (Message::Offer(terms), Some(door), Some(admin)) = (message, sockets.next(), sockets.next()) else {
+        let (Message::Offer(offer), Some(takeover_listener), Some(admin)) = (message, sockets.next(), sockets.next())
+        else {
             bail!("the running server made no offer");
         };
-        ensure!(terms.version == VERSION, "the running server is of a later release; stop it first");
+        ensure!(offer.version == VERSION, "the running server is of a later release; stop it first");
         tracing::info!("preparing to take over from process {}", link.peer);
         let listeners = sockets.map(TcpListener::from).collect();
         let is_loading = Arc::new(AtomicBool::new(true));
         end_if_abandoned(&link, is_loading.clone())?;
-        Ok(Some(Self { link, terms, door: door.into(), admin_listener: Some(admin.into()), listeners, is_loading }))
+        Ok(Some(Self {
+            link,
+            offer,
+            takeover_listener: takeover_listener.into(),
+            admin_listener: Some(admin.into()),
+            listeners,
+            is_loading,
+        }))
     }
 
     /// `None` if it has another address.
@@ -66,7 +74,7 @@ impl Predecessor {
     }
 
     pub fn has_the_same_store(&self, settings: &Settings) -> bool {
-        self.terms.store == StoreIdentity::of(settings)
+        self.offer.store == StoreIdentity::of(settings)
     }
 
     /// A takeover must not lose what the running server still has.
@@ -78,20 +86,20 @@ impl Predecessor {
     ) -> Result<()> {
         let is_missing = |tenant: &&String| !tenants.contains_key(*tenant);
         if let Some(tenant) =
-            self.terms.tenants.iter().find(is_missing).filter(|_| settings.policies == PolicySource::Redis)
+            self.offer.tenants.iter().find(is_missing).filter(|_| settings.policies == PolicySource::Redis)
         {
             bail!("it serves tenant {}, for which Redis has no policy that can be used; push one", quoted(tenant));
         }
         if let Some((tenant, reason)) = outcome
             .refused
             .iter()
-            .find(|(tenant, _)| self.terms.tenants.contains(tenant))
+            .find(|(tenant, _)| self.offer.tenants.contains(tenant))
             .filter(|_| settings.policies == PolicySource::Files)
         {
             bail!("it serves tenant {}, whose files are now refused\n{reason}", quoted(tenant));
         }
         let misses_redis = store.redis().is_some_and(|redis| redis.partitions_up() == 0);
-        ensure!(!(self.terms.reaches_redis && misses_redis), "it reaches Redis and this one does not; check [store]");
+        ensure!(!(self.offer.reaches_redis && misses_redis), "it reaches Redis and this one does not; check [store]");
         Ok(())
     }
 
@@ -111,27 +119,29 @@ impl Predecessor {
         }
         self.link.say(Message::Serving)?;
         edge::listen_on_all(listeners);
-        shared.set_duty(Duty::Serve);
+        shared.set_mode(WorkerMode::Serve);
         match self.receive_until(shared, |message| matches!(message, Message::Done)) {
             Ok(_) => tracing::info!("took over from process {}", self.link.peer),
             Err(error) => tracing::warn!("took over, but some connections may have been closed: {error:#}"),
         }
         // If this fails, the background thread that saves them tries again and says why.
         let _ = control.save_switches();
-        Ok(self.door)
+        Ok(self.takeover_listener)
     }
 
     fn receive_until(&self, shared: &Shared, is_last: impl Fn(&Message) -> bool) -> Result<Message> {
         loop {
-            let Parcel { message, bytes, sockets } = self.link.receive()?;
+            let Frame { message, bytes, sockets } = self.link.receive()?;
             match message {
                 Message::Entries { table } => shared.store.restore(table, Entry::decode_all(&bytes))?,
                 Message::Connections { lengths } => {
                     let mut rest = &bytes[..];
-                    let migrant =
-                        |(socket, length)| Some(Migrant { socket, unframed: rest.split_off(..length)?.into() });
-                    let migrants = sockets.into_iter().zip(lengths).map(migrant).collect::<Option<_>>();
-                    shared.admit(migrants.context("some of a connection's bytes are missing")?);
+                    let detached_connection = |(socket, length)| {
+                        Some(DetachedConnection { socket, unframed: rest.split_off(..length)?.into() })
+                    };
+                    let detached_connections =
+                        sockets.into_iter().zip(lengths).map(detached_connection).collect::<Option<_>>();
+                    shared.admit(detached_connections.context("some of a connection's bytes are missing")?);
                 }
                 message if is_last(&message) => return Ok(message),
                 message => bail!("the other server sent {message:?} out of turn"),

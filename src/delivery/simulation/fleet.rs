@@ -8,8 +8,8 @@ use crate::{
         index::{self, Index, tests::store},
     },
     config::{EventKind, Policy, Proposal, Settings},
-    decide::{Conditions, Decision, Paused, Plan, Query, Scratch, Steer, Window, Windows},
-    delivery::{Controller, Seen, book},
+    decide::{Conditions, Decision, PacingState, Paused, Plan, Query, Scratch, Window, Windows},
+    delivery::{Controller, Seen, delivery_totals},
     device::IdKind,
     media,
 };
@@ -21,8 +21,8 @@ pub const ROUND_S: i64 = 60;
 struct Node {
     controller: Controller,
     /// With the allowances that are left.
-    steers: Vec<Steer>,
-    published: Vec<Steer>,
+    pacing_states: Vec<PacingState>,
+    published: Vec<PacingState>,
     seen: Vec<Seen>,
 }
 
@@ -67,16 +67,18 @@ impl Fleet {
         query.ids.add_raw(IdKind::Oaid, &format!("device-{device}"));
         let conditions = Conditions {
             paused: &self.paused,
-            steers: &node.steers,
+            pacing_states: &node.pacing_states,
             windows: self.windows.move_to(now),
-            standing: Default::default(),
+            device_status: Default::default(),
         };
         let decision = Decision::from_memory(&self.plan, 0, conditions, &query, &mut self.scratch);
-        for (strategy, passage) in self.scratch.passages.iter().filter(|(_, passage)| passage.is_offered()) {
+        for (strategy, gate_result) in
+            self.scratch.gate_results.iter().filter(|(_, gate_result)| gate_result.is_offered())
+        {
             let Some(flow) = channel.strategies[*strategy].flow() else { continue };
-            node.seen[flow][book::OFFERED] += 1;
-            node.seen[flow][book::ADMITTED] += u64::from(passage.is_admitted());
-            node.steers[flow].pace.allowance -= u32::from(passage.is_admitted());
+            node.seen[flow][delivery_totals::OFFERED] += 1;
+            node.seen[flow][delivery_totals::ADMITTED] += u64::from(gate_result.is_admitted());
+            node.pacing_states[flow].pace.allowance -= u32::from(gate_result.is_admitted());
         }
         let bids = decision.verdict(channel, &self.paused, &query).bids;
         bids.iter().map(|bid| (bid.strategy, bid.price.weight.unwrap_or(1.0))).collect()
@@ -84,7 +86,7 @@ impl Fleet {
 
     pub fn report(&mut self, node: usize, strategy: usize, kind: EventKind) {
         if let Some(flow) = self.plan.channels[0].strategies[strategy].flow() {
-            self.nodes[node].seen[flow][book::event_line(kind)] += 1;
+            self.nodes[node].seen[flow][delivery_totals::event_line(kind)] += 1;
         }
     }
 
@@ -96,13 +98,19 @@ impl Fleet {
     }
 
     pub fn round(&mut self, node: usize, now: i64, is_store_up: bool) {
-        let (Node { controller, steers, published, seen }, windows) =
+        let (Node { controller, pacing_states, published, seen }, windows) =
             (&mut self.nodes[node], self.windows.move_to(now));
         for delivery in &self.plan.deliveries {
             for (strategy, flow) in delivery.flows() {
-                controller.book.note(delivery, strategy, flow, std::mem::take(&mut seen[flow.number]), windows);
+                controller.delivery_totals.note(
+                    delivery,
+                    strategy,
+                    flow,
+                    std::mem::take(&mut seen[flow.number]),
+                    windows,
+                );
             }
-            let exchange = controller.book.exchange(delivery, windows);
+            let exchange = controller.delivery_totals.exchange(delivery, windows);
             if !is_store_up {
                 published.iter_mut().for_each(|steer| steer.pace.go_blind());
                 continue;
@@ -112,21 +120,21 @@ impl Fleet {
             }
             let total = |page: Window, line: u64| self.totals.get(&(page, line)).copied().unwrap_or(0);
             let values = exchange.wanted.iter().map(|(page, lines)| lines.iter().map(|&it| total(*page, it)).collect());
-            controller.book.learn(&exchange, values.collect(), now);
+            controller.delivery_totals.learn(&exchange, values.collect(), now);
             controller.steer(delivery, windows, Duration::from_secs(ROUND_S as u64), published);
         }
-        steers.clone_from(published);
+        pacing_states.clone_from(published);
     }
 
     /// As the first node last saw it.
     pub fn lacks_supply(&self) -> Vec<bool> {
-        self.nodes[0].controller.status.categories.iter().map(|category| category.stance.lacks_supply).collect()
+        self.nodes[0].controller.status.categories.iter().map(|category| category.category_state.lacks_supply).collect()
     }
 }
 
 impl Node {
     fn new(plan: &Plan) -> Self {
-        let (steers, seen) = plan.flows().map(|_| (Steer::default(), Seen::default())).unzip();
-        Self { controller: Controller::new(0), published: Vec::clone(&steers), steers, seen }
+        let (pacing_states, seen) = plan.flows().map(|_| (PacingState::default(), Seen::default())).unzip();
+        Self { controller: Controller::new(0), published: Vec::clone(&pacing_states), pacing_states, seen }
     }
 }

@@ -15,24 +15,24 @@ use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
 use hyper::server::conn::http2::{Builder, Connection};
 
 use super::{
-    desk::{Call, Desk, Responder, Task},
+    h2_service::{Call, H2Service, Responder, Task},
     pipe::Pipe,
     progress::Progress,
 };
 use crate::{
-    edge::{caps::Grant, http::Reply, outbox::Run, ticket::Ticket},
+    edge::{caps::Grant, http::Reply, outbox::Run, pending_request::PendingRequest},
     limits,
 };
 
 pub struct Http2 {
     /// `None` once it has ended.
-    connection: Option<Pin<Box<Connection<Pipe, Desk, Desk>>>>,
+    connection: Option<Pin<Box<Connection<Pipe, H2Service, H2Service>>>>,
     streams: FuturesUnordered<Task>,
     pipe: Pipe,
-    desk: Desk,
+    h2_service: H2Service,
     is_woken: Arc<Flag>,
     /// The requests that wait for the store, and whether each one's reply is JSON.
-    waiting: Vec<(Rc<Ticket>, Responder, bool)>,
+    waiting: Vec<(Rc<PendingRequest>, Responder, bool)>,
     frames: Progress,
     /// Of the requests and replies that hyper could not finish when it last ran.
     held_bytes: usize,
@@ -50,16 +50,16 @@ impl Wake for Flag {
 
 impl Http2 {
     pub fn new() -> Self {
-        let (pipe, desk) = (Pipe::default(), Desk::default());
-        let mut builder = Builder::new(desk.clone());
+        let (pipe, h2_service) = (Pipe::default(), H2Service::default());
+        let mut builder = Builder::new(h2_service.clone());
         builder.max_concurrent_streams(limits::PIPELINED_WAITS as u32);
         builder.max_header_list_size((limits::READ_PAST_LIMIT * limits::HEAD_BYTES) as u32);
         builder.max_pending_accept_reset_streams(limits::RESETS_AT_ONCE).auto_date_header(false);
         Self {
-            connection: Some(Box::pin(builder.serve_connection(pipe.clone(), desk.clone()))),
+            connection: Some(Box::pin(builder.serve_connection(pipe.clone(), h2_service.clone()))),
             streams: FuturesUnordered::new(),
             pipe,
-            desk,
+            h2_service,
             is_woken: Arc::default(),
             waiting: Vec::new(),
             frames: Progress::of_frames(),
@@ -73,7 +73,7 @@ impl Http2 {
         self.frames.follow(bytes);
         self.pipe.0.borrow_mut().received.extend(bytes);
         self.run();
-        std::mem::take(&mut self.desk.0.borrow_mut().calls)
+        std::mem::take(&mut self.h2_service.0.borrow_mut().calls)
     }
 
     /// Until nothing more can happen without the worker.
@@ -85,19 +85,19 @@ impl Http2 {
             if self.connection.as_mut().is_none_or(|connection| connection.poll_unpin(&mut context).is_ready()) {
                 return self.end();
             }
-            self.streams.extend(self.desk.0.borrow_mut().new_streams.drain(..));
+            self.streams.extend(self.h2_service.0.borrow_mut().new_streams.drain(..));
             while let Poll::Ready(Some(())) = self.streams.poll_next_unpin(&mut context) {}
             if !self.is_woken.0.load(Relaxed) {
-                self.held_bytes = self.desk.0.borrow().transfers.iter().map(|(_, (_, bytes))| bytes).sum();
+                self.held_bytes = self.h2_service.0.borrow().transfers.iter().map(|(_, (_, bytes))| bytes).sum();
                 return;
             }
         }
     }
 
     pub fn end(&mut self) {
-        let unstarted = std::mem::take(&mut self.desk.0.borrow_mut().new_streams);
+        let unstarted = std::mem::take(&mut self.h2_service.0.borrow_mut().new_streams);
         drop((self.connection.take(), std::mem::take(&mut self.streams), unstarted));
-        self.desk.0.borrow_mut().calls.clear();
+        self.h2_service.0.borrow_mut().calls.clear();
         self.pipe.0.borrow_mut().received = Default::default();
         (self.held_bytes, self.frames.unfinished) = (0, None);
     }
@@ -110,15 +110,15 @@ impl Http2 {
         self.is_closing = true;
     }
 
-    pub fn wait_for(&mut self, ticket: Rc<Ticket>, to: Responder, is_json: bool) {
-        self.waiting.push((ticket, to, is_json));
+    pub fn wait_for(&mut self, pending_request: Rc<PendingRequest>, to: Responder, is_json: bool) {
+        self.waiting.push((pending_request, to, is_json));
     }
 
     /// Answers the requests whose tickets are settled.
     pub fn settle(&mut self) {
         let mut place = 0;
-        while let Some((ticket, ..)) = self.waiting.get(place) {
-            let Some((body, grant)) = ticket.reply.take() else {
+        while let Some((pending_request, ..)) = self.waiting.get(place) {
+            let Some((body, grant)) = pending_request.reply.take() else {
                 place += 1;
                 continue;
             };
@@ -131,13 +131,13 @@ impl Http2 {
     pub fn take_output(&mut self, spare: Vec<u8>, refund: impl FnMut(Grant)) -> Run {
         self.run();
         let bytes = std::mem::replace(&mut self.pipe.0.borrow_mut().unsent, spare);
-        let mut papers = self.desk.0.borrow_mut();
-        papers.abandoned.drain(..).for_each(refund);
-        Run { bytes, grants: std::mem::take(&mut papers.written) }
+        let mut h2_state = self.h2_service.0.borrow_mut();
+        h2_state.abandoned.drain(..).for_each(refund);
+        Run { bytes, grants: std::mem::take(&mut h2_state.written) }
     }
 
     pub fn has_calls(&self) -> bool {
-        !self.desk.0.borrow().calls.is_empty()
+        !self.h2_service.0.borrow().calls.is_empty()
     }
 
     pub fn has_ended(&self) -> bool {
@@ -145,7 +145,7 @@ impl Http2 {
     }
 
     pub fn owes_nothing(&self) -> bool {
-        self.waiting.is_empty() && !self.has_calls() && self.desk.0.borrow().unsent_replies == 0
+        self.waiting.is_empty() && !self.has_calls() && self.h2_service.0.borrow().unsent_replies == 0
     }
 
     /// It stops taking bytes while its peer takes none.
@@ -161,7 +161,7 @@ impl Http2 {
 
     /// When the oldest frame, request or reply that is still on its way began.
     pub fn unfinished_since(&self) -> Option<Instant> {
-        let papers = self.desk.0.borrow();
-        papers.transfers.iter().map(|(_, it)| it).chain(&self.frames.unfinished).map(|(since, _)| *since).min()
+        let h2_state = self.h2_service.0.borrow();
+        h2_state.transfers.iter().map(|(_, it)| it).chain(&self.frames.unfinished).map(|(since, _)| *since).min()
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! One port serves them all, since a connection's first bytes tell them apart.
 
-mod desk;
+mod h2_service;
 mod http2;
 mod pipe;
 mod progress;
@@ -13,7 +13,7 @@ use std::{
     time::Instant,
 };
 
-pub use desk::{Call, Responder};
+pub use h2_service::{Call, Responder};
 pub use http2::Http2;
 use progress::Progress;
 use tokio_rustls::rustls::{ServerConfig, ServerConnection};

@@ -15,9 +15,9 @@ use super::{
 };
 use crate::{
     config::Policy,
-    decide::{Obstacle, Windows},
+    decide::{NoBidReason, Windows},
     edge::{Shared, bidder::Bidder},
-    explain::{Explanation, Scene, Scope},
+    explain::{ExplainContext, Explanation, Scope},
     interactions::{Interaction, Reader},
     media,
     replay::{Replay, Report},
@@ -71,9 +71,9 @@ fn an_explanation_gives_the_reply_that_a_worker_then_gives_and_counts_nothing() 
         let (mut windows, mut explanations) = (Windows::new(files.settings.timezone.clone()), Vec::new());
         play(&node, seed, false, |channel, body, now_ms| {
             let (snapshot, windows) = (&*node.snapshot.load_full(), windows.move_to_ms(now_ms));
-            let scene = Scene { snapshot, store: &node.store, channel, windows };
+            let explain_context = ExplainContext { snapshot, store: &node.store, channel, windows };
             let [all, alone] = [Scope::All, Scope::TenantAlone("b")]
-                .map(|scope| Explanation::new(&scene, &policies.each_ref(), body, scope).unwrap());
+                .map(|scope| Explanation::new(&explain_context, &policies.each_ref(), body, scope).unwrap());
             let own = all.strategies.iter().filter(|it| it.tenant == "b");
             // In a full store, one tenant's bid can cost another's its room.
             assert!(
@@ -119,7 +119,7 @@ fn the_funnel_counts_what_the_log_shows() {
             let lines = || log.iter().filter(|line| line.channel == plan.channel.name);
             for (place, strategy) in plan.strategies.iter().enumerate() {
                 let is_asked = |line: &&Interaction| {
-                    let query = media::adapter(plan.channel.terms).decode(&line.request.0).unwrap();
+                    let query = media::adapter(plan.channel.rules).decode(&line.request.0).unwrap();
                     query.asked.is_none_or(|asked| asked.contains(&strategy.key))
                 };
                 let is_it = |tenant: &str, name: &str| tenant == strategy.tenant && name == strategy.name;
@@ -127,7 +127,7 @@ fn the_funnel_counts_what_the_log_shows() {
                 let logged = [
                     lines().filter(is_asked).count(),
                     stopped().count(),
-                    stopped().filter(|it| it.by == Obstacle::Cap).count(),
+                    stopped().filter(|it| it.by == NoBidReason::Cap).count(),
                     lines().flat_map(|line| &line.bids).filter(|it| is_it(&it.tenant, &it.strategy)).count(),
                 ];
                 let counted = [

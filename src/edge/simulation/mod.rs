@@ -19,7 +19,7 @@ use medium::{Delivered, Medium};
 use node::{CAPS, DEADLINE, DEVICES, Files, Node, has_bought, is_blocked, is_known};
 
 use super::{
-    Duty,
+    WorkerMode,
     traffic::{Round, Traffic},
 };
 use crate::{
@@ -64,7 +64,7 @@ fn run(node: &mut Node, climate: Climate, random: &mut Rng) -> Vec<Delivered> {
     let (mut now, mut weather) = (Instant::now(), CALM);
     let mut workers = [0, 1].map(|number| {
         let mut traffic = Traffic::new(node.shared.clone(), number, now);
-        let mut medium = Medium::new(media::adapter(node.shared.settings.channels[0].terms), now);
+        let mut medium = Medium::new(media::adapter(node.shared.settings.channels[0].rules), now);
         (0..6).for_each(|_| medium.connect(&mut traffic));
         (traffic, medium)
     });
@@ -85,7 +85,7 @@ fn run(node: &mut Node, climate: Climate, random: &mut Rng) -> Vec<Delivered> {
             let is_behind = climate != Climate::Healthy && random.u8(..30) == 0;
             let queued = Duration::from_millis(if is_behind { random.u64(..30) } else { 0 });
             let unix_ms = UNIX_MS + random.i64(-600_000..600_000);
-            traffic.start_round(Round { start: now, unix_ms, queued, duty: Duty::Serve });
+            traffic.start_round(Round { start: now, unix_ms, queued, mode: WorkerMode::Serve });
             if !is_settling {
                 // The low devices are hot, and some come in bursts.
                 let device = random.u32(..DEVICES).min(random.u32(..DEVICES));
@@ -159,7 +159,7 @@ fn simulate(climate: Climate) -> BTreeSet<&'static str> {
         reaching_caps += usize::from(node.redis.counts.values().any(|count| *count >= 3));
         delivered.iter().for_each(|reply| check_reply(reply, climate));
         check_counts(&node, &delivered, climate);
-        let came_up = |cause: Cause| node.shared.channel_figures[0].sum(|each| &each.fallbacks[cause as usize]) > 0;
+        let came_up = |cause: Cause| node.shared.channel_metrics[0].sum(|each| &each.fallbacks[cause as usize]) > 0;
         causes.extend(Cause::ALL.into_iter().filter(|(cause, _)| came_up(*cause)).map(|(_, name)| name));
     }
     assert!(reaching_caps >= seeds().count() / 2, "too few seeds reach a cap");

@@ -11,7 +11,7 @@ use crate::{
         index::{self, Index, tests::store},
     },
     config::{MediaId, Policy, Proposal, Regions, Settings},
-    decide::{Pacing, Pause, Plan, Sharing, Steer, Watchlist, audience_id},
+    decide::{Pacing, PacingState, Pause, Plan, Sharing, Watchlist, audience_id},
     device::{IdKind, IdType, Os},
     edge::{
         Shared, Snapshot,
@@ -143,11 +143,11 @@ pub fn steer(node: &Shared, now_ms: i64, is_calm: bool, random: &mut Rng) {
     let old = node.snapshot.load_full();
     let pauses = BTreeSet::from_iter((!is_calm).then_some(pauses));
     let mut snapshot = Snapshot::new(old.plan.clone(), &pauses, Some(&old), &node.settings);
-    for steer in &mut snapshot.steers {
+    for steer in &mut snapshot.pacing_states {
         let [pace, share, boost] =
             [(); 3].map(|()| if is_calm { 1.0 } else { random.choice([0.0, 0.4, 1.0, 1.0]).unwrap() });
         let share = Sharing { rate: share, boost: 2.0 - boost };
-        *steer = Steer { as_of: now_ms / 1000, pace: Pacing { rate: pace, ..Pacing::FREE }, share };
+        *steer = PacingState { as_of: now_ms / 1000, pace: Pacing { rate: pace, ..Pacing::FREE }, share };
     }
     let [hot, blocked] = [(); 2].map(|()| (!is_calm).then(|| fingerprint(random.u32(..DEVICES))).into_iter().collect());
     snapshot.watchlist = Watchlist { hot, blocked: Arc::new(blocked), ..Watchlist::default() }.into();
@@ -157,7 +157,7 @@ pub fn steer(node: &Shared, now_ms: i64, is_calm: bool, random: &mut Rng) {
 /// A channel, and a body for it.
 pub fn request(node: &Shared, number: u32, random: &mut Rng) -> (usize, Vec<u8>) {
     let channel = random.usize(..2);
-    let terms = node.settings.channels[channel].terms;
+    let rules = node.settings.channels[channel].rules;
     let kinds = [IdKind::Oaid, IdKind::Caid].into_iter().take(random.choice([0, 1, 1, 1, 1, 2]).unwrap());
     let call = Call {
         request_id: number.to_string(),
@@ -165,10 +165,10 @@ pub fn request(node: &Shared, number: u32, random: &mut Rng) -> (usize, Vec<u8>)
         os: random.choice([Os::Android, Os::Ios]).unwrap(),
         ip: random.choice(["10.1.0.1", "10.2.0.1", ""]).unwrap().parse().ok(),
         strategies: (10..24).filter(|_| random.u8(..4) > 0).map(MediaId::Number).collect(),
-        is_test: terms.is_json && random.u8(..8) == 0,
+        is_test: rules.is_json && random.u8(..8) == 0,
         ..Call::default()
     };
-    (channel, media::adapter(terms).write_request(&call).unwrap())
+    (channel, media::adapter(rules).write_request(&call).unwrap())
 }
 
 pub fn serve(bidder: &mut Bidder, channel: usize, body: &[u8], now_ms: i64) -> Vec<u8> {

@@ -3,7 +3,7 @@
 use super::{Traffic, refund_unsent};
 use crate::{
     edge::{
-        Duty,
+        WorkerMode,
         connection::Stage,
         layers::{Unwrapped, Wire},
         outbox::Run,
@@ -43,11 +43,11 @@ impl Traffic {
         let is_read = matches!(connection.stage, Stage::Reading | Stage::Held);
         let Some(layers) = connection.wire.layers().filter(|_| is_read) else { return };
         let (mut plain, was_shaking_hands) = (std::mem::take(&mut self.plain), layers.is_shaking_hands());
-        let (unwrapped, figures) = (layers.unwrap(bytes, &mut plain), self.shared.figures.of(self.worker));
+        let (unwrapped, metrics) = (layers.unwrap(bytes, &mut plain), self.shared.metrics.of(self.worker));
         if was_shaking_hands && unwrapped == Unwrapped::Failed {
-            figures.failed_handshakes.add(1);
+            metrics.failed_handshakes.add(1);
         } else if was_shaking_hands && !layers.is_shaking_hands() {
-            figures.handshakes.add(1);
+            metrics.handshakes.add(1);
             connection.read_by = self.round.start + limits::IDLE_TIME;
         }
         match layers.http2.as_mut().map(|http2| http2.receive(&plain)) {
@@ -55,7 +55,7 @@ impl Traffic {
                 if !calls.is_empty() {
                     connection.read_by = self.round.start + limits::IDLE_TIME;
                 }
-                figures.http2_requests.add(calls.len() as u64);
+                metrics.http2_requests.add(calls.len() as u64);
                 calls.into_iter().for_each(|call| self.take_call(key, call));
             }
             None => self.receive_http1(key, &plain),
@@ -77,7 +77,7 @@ impl Traffic {
             Some(http2) => {
                 match connection.stage {
                     Stage::Broken => http2.end(),
-                    _ if self.round.duty != Duty::Serve => http2.go_away(),
+                    _ if self.round.mode != WorkerMode::Serve => http2.go_away(),
                     _ => {}
                 }
                 http2.settle();

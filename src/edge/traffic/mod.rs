@@ -16,9 +16,9 @@ use std::{
 use requests::{Asking, To};
 
 use super::{
-    Duty, Figures, Shared,
+    Shared, WorkerMetrics, WorkerMode,
     bidder::{Arrival, Bidder},
-    connection::{Connection, Migrant, Stage},
+    connection::{Connection, DetachedConnection, Stage},
     http::{self, Event, Persistence},
     layers::Wire,
     outbox::{Grants, Spares},
@@ -38,7 +38,7 @@ pub struct Round {
     pub unix_ms: i64,
     /// How long they were in the kernel's queues before that, if it was long enough to tell.
     pub queued: Duration,
-    pub duty: Duty,
+    pub mode: WorkerMode,
 }
 
 impl Round {
@@ -48,7 +48,7 @@ impl Round {
 
     /// A framer's state stays behind, so a connection leaves only between two requests.
     fn hands_over(&self, connection: &Connection) -> bool {
-        self.duty == Duty::HandOver
+        self.mode == WorkerMode::HandOver
             && matches!(connection.stage, Stage::Reading | Stage::Held)
             && !connection.framer.is_within_a_request()
             && !connection.wire.is_layered()
@@ -56,7 +56,7 @@ impl Round {
 
     /// One that cannot be handed over is closed instead, and its peer connects to the successor.
     fn closes(&self, connection: &Connection) -> bool {
-        self.duty == Duty::Stop || self.duty != Duty::Serve && connection.wire.is_layered()
+        self.mode == WorkerMode::Stop || self.mode != WorkerMode::Serve && connection.wire.is_layered()
     }
 }
 
@@ -102,12 +102,12 @@ impl Traffic {
             reply: Vec::new(),
             plain: Vec::new(),
             spares: Spares::default(),
-            round: Round { start: now, unix_ms: 0, queued: Duration::ZERO, duty: Duty::Serve },
+            round: Round { start: now, unix_ms: 0, queued: Duration::ZERO, mode: WorkerMode::Serve },
         }
     }
 
-    pub fn figures(&self) -> &Figures {
-        self.shared.figures.of(self.worker)
+    pub fn metrics(&self) -> &WorkerMetrics {
+        self.shared.metrics.of(self.worker)
     }
 
     pub fn open(&self) -> usize {
@@ -140,7 +140,7 @@ impl Traffic {
         }
         self.connections[key] = Some(Connection::new(barred, self.round.start));
         self.open += 1;
-        self.figures().connections_open.set(self.open as u64);
+        self.metrics().connections_open.set(self.open as u64);
     }
 
     /// The connection, which `end_round` will now look at.
@@ -154,7 +154,7 @@ impl Traffic {
 
     pub fn start_round(&mut self, round: Round) {
         // No event tells that a socket has stopped receiving, or that a takeover has failed.
-        if round.duty == Duty::HandOver && self.movable() > 0 || round.duty != self.round.duty {
+        if round.mode == WorkerMode::HandOver && self.movable() > 0 || round.mode != self.round.mode {
             (0..self.connections.len()).for_each(|key| _ = self.touch(key));
         }
         self.round = round;
@@ -276,7 +276,7 @@ impl Traffic {
                 // This fails a send that is under way, which then reports how much of it went.
                 sockets.shut_down(key, Shutdown::Both);
                 self.peer_finished(key, true);
-                self.figures().connections_timed_out.add(1);
+                self.metrics().connections_timed_out.add(1);
             }
         }
     }
@@ -293,7 +293,7 @@ impl Traffic {
         let now = clock();
         let time = now - self.round.arrival();
         for channel in self.answered.drain(..) {
-            self.shared.channel_figures[channel].of(self.worker).duration.record(time);
+            self.shared.channel_metrics[channel].of(self.worker).duration.record(time);
         }
         self.bidder.catch_up(now);
         while let Some(key) = self.bidder.settled.pop() {
@@ -316,7 +316,7 @@ impl Traffic {
         {
             sockets.shut_down(key, Shutdown::Both);
             connection.stage = Stage::Broken;
-            self.shared.figures.of(self.worker).connections_dropped.add(1);
+            self.shared.metrics.of(self.worker).connections_dropped.add(1);
         }
         self.kept_bytes += connection.count_kept_bytes();
         let run = match connection.wire {
@@ -361,7 +361,7 @@ impl Traffic {
             && let Some(socket) = sockets.release(key)
             && let Some(Connection { unframed, .. }) = self.remove(key)
         {
-            self.shared.departures.push(Migrant { socket, unframed });
+            self.shared.departures.push(DetachedConnection { socket, unframed });
         }
     }
 
@@ -370,7 +370,7 @@ impl Traffic {
         self.kept_bytes -= connection.counted_bytes;
         self.open -= 1;
         self.layered -= usize::from(connection.wire.is_layered());
-        self.figures().connections_open.set(self.open as u64);
+        self.metrics().connections_open.set(self.open as u64);
         Some(connection)
     }
 }

@@ -40,14 +40,14 @@ impl Traffic {
             Ok(Route::Track(channel, kind)) => {
                 let receipt =
                     tracking::take(&self.shared.store.tracker, self.bidder.snapshot(), channel, kind, text, self.round);
-                self.shared.channel_figures[channel].of(self.worker).tracking_calls[receipt as usize].add(1);
+                self.shared.channel_metrics[channel].of(self.worker).tracking_calls[receipt as usize].add(1);
                 Ok(Reply::ok(receipt.body().as_bytes().into(), false))
             }
             Ok(Route::Sync) => sync::take(&self.shared, self.worker, self.bidder.snapshot(), text, self.round),
             Err(refusal) => Err(refusal),
         };
         let mut reply = reply.unwrap_or_else(|refusal| {
-            self.figures().http_errors[refusal.status()].add(1);
+            self.metrics().http_errors[refusal.status()].add(1);
             refusal.reply()
         });
         match to {
@@ -103,20 +103,20 @@ impl Traffic {
             if let Handled::Answered(_) = handled {
                 self.answered.push(arrival.channel);
             }
-            let is_json = self.shared.settings.channels[arrival.channel].terms.is_json;
+            let is_json = self.shared.settings.channels[arrival.channel].rules.is_json;
             match (std::mem::replace(to, To::Outbox(Persistence::Close)), handled) {
                 (To::Outbox(persistence), Handled::Answered(grant)) => {
                     connection.outbox.add(&self.reply, grant, Style { persistence, is_json }, &mut self.spares);
                 }
-                (To::Outbox(persistence), Handled::Waiting(ticket)) => {
-                    connection.outbox.add_waiting(ticket, Style { persistence, is_json });
+                (To::Outbox(persistence), Handled::Waiting(pending_request)) => {
+                    connection.outbox.add_waiting(pending_request, Style { persistence, is_json });
                 }
                 (To::Stream(to), Handled::Answered(grant)) => {
                     to.send(Reply::ok(self.reply.clone().into(), is_json), grant)
                 }
-                (To::Stream(to), Handled::Waiting(ticket)) => {
+                (To::Stream(to), Handled::Waiting(pending_request)) => {
                     if let Some(http2) = connection.wire.layers().and_then(|layers| layers.http2.as_mut()) {
-                        http2.wait_for(ticket, to, is_json);
+                        http2.wait_for(pending_request, to, is_json);
                     }
                 }
             }

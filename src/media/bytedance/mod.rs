@@ -9,7 +9,7 @@ use wire::{DidType, UserType};
 
 use super::{Adapter, Macros, protobuf::Writer};
 use crate::{
-    config::{IdForm, MediaId, Terms},
+    config::{IdForm, MediaId, MediumRules},
     decide::{Query, Verdict},
     device::{IdKind, IdType, Ids},
     limits,
@@ -35,7 +35,7 @@ const DID_TYPES: [(DidType, IdType); 10] = [
     (DidType::GaidMd5, IdType::Md5(IdKind::Other)),
 ];
 
-static TERMS: Terms = Terms {
+static RULES: MediumRules = MediumRules {
     protocol: "bytedance",
     id_form: IdForm::Number,
     takes_weights: true,
@@ -70,8 +70,8 @@ static MACROS: Macros = Macros {
 pub struct ByteDance;
 
 impl Adapter for ByteDance {
-    fn terms(&self) -> &'static Terms {
-        &TERMS
+    fn rules(&self) -> &'static MediumRules {
+        &RULES
     }
 
     fn macros(&self) -> &'static Macros {

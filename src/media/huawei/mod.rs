@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Adapter, Macros, request_ids};
 use crate::{
-    config::{IdForm, MediaId, Terms},
+    config::{IdForm, MediaId, MediumRules},
     decide::{Query, Verdict},
     device::{Dropped, IdKind, Ids, Os},
     limits,
@@ -21,7 +21,7 @@ const LISTED_TASKS: u8 = 1;
 const OAID: i64 = 0;
 const SCHEME: &str = "security:";
 
-static TERMS: Terms = Terms {
+static RULES: MediumRules = MediumRules {
     protocol: "huawei",
     id_form: IdForm::Ascii { max_chars: 32, punctuation: "", unknown_runs_every_ad: false },
     takes_weights: false,
@@ -113,8 +113,8 @@ impl Request<'_> {
 pub struct Huawei;
 
 impl Adapter for Huawei {
-    fn terms(&self) -> &'static Terms {
-        &TERMS
+    fn rules(&self) -> &'static MediumRules {
+        &RULES
     }
 
     fn macros(&self) -> &'static Macros {

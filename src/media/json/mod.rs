@@ -9,13 +9,13 @@ use serde::{Deserialize, Serialize};
 
 use super::{Adapter, Macros};
 use crate::{
-    config::{IdForm, MediaId, PriceTerms, Terms},
+    config::{IdForm, MediaId, MediumRules, PriceTerms},
     decide::{Bid, Query, Verdict},
     device::Ids,
     limits,
 };
 
-static TERMS: Terms = Terms {
+static RULES: MediumRules = MediumRules {
     protocol: "json",
     id_form: IdForm::Text,
     takes_weights: true,
@@ -86,8 +86,8 @@ impl<'a> From<&Bid<'a>> for RankedBid<'a> {
 pub struct Json;
 
 impl Adapter for Json {
-    fn terms(&self) -> &'static Terms {
-        &TERMS
+    fn rules(&self) -> &'static MediumRules {
+        &RULES
     }
 
     fn macros(&self) -> &'static Macros {

@@ -2,7 +2,7 @@
 
 use prost::Message;
 
-use super::{BID, NO_BID, SYSTEMS, TERMS, Tencent, wire};
+use super::{BID, NO_BID, RULES, SYSTEMS, Tencent, wire};
 use crate::{
     config::MediaId,
     device::{IdKind, IdType},
@@ -68,7 +68,7 @@ impl Caller for Tencent {
             Some(NO_BID) => require(!bids, "code 1 with a strategy"),
             Some(_) => Err("a code other than 0 and 1"),
         }?;
-        let cache_times = TERMS.min_cache_time.as_secs()..=TERMS.max_cache_time.as_secs();
+        let cache_times = RULES.min_cache_time.as_secs()..=RULES.max_cache_time.as_secs();
         let may_be_cached = reply.response_cache_time.is_none_or(|seconds| cache_times.contains(&seconds.into()));
         require(may_be_cached, "a cache time outside 1 hour to 7 days")?;
         let is_listed = |info: &wire::TargetInfo| reply.out_target_id.iter().any(|id| id == info.out_target_id());

@@ -9,7 +9,7 @@ use wire::OperatingSystem;
 
 use super::{Adapter, Macros, protobuf::Writer};
 use crate::{
-    config::{IdForm, MediaId, Price, PriceTerms, Terms},
+    config::{IdForm, MediaId, MediumRules, Price, PriceTerms},
     decide::{Kind, Query, Verdict},
     device::{Ids, Os},
 };
@@ -29,7 +29,7 @@ const SYSTEMS: [(OperatingSystem, Os); 5] = [
     (OperatingSystem::Mac, Os::Mac),
 ];
 
-static TERMS: Terms = Terms {
+static RULES: MediumRules = MediumRules {
     protocol: "tencent",
     id_form: IdForm::Ascii { max_chars: 32, punctuation: "_-", unknown_runs_every_ad: true },
     takes_weights: true,
@@ -74,8 +74,8 @@ static MACROS: Macros = Macros {
 pub struct Tencent;
 
 impl Adapter for Tencent {
-    fn terms(&self) -> &'static Terms {
-        &TERMS
+    fn rules(&self) -> &'static MediumRules {
+        &RULES
     }
 
     fn macros(&self) -> &'static Macros {

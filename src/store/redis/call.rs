@@ -65,7 +65,7 @@ macro_rules! script {
     };
 }
 
-pub static BOARD: Script = script!("board.lua");
+pub static FLEET_STORE: Script = script!("fleet_store.lua");
 pub static COUNT: Script = script!("count.lua");
 pub static EVENT: Script = script!("event.lua");
 pub static LIVE: Script = script!("live.lua");

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use tokio::runtime::Runtime;
 
-use super::{Board, Catalog, Cluster};
+use super::{Catalog, Cluster, FleetStore};
 use crate::{config::Settings, limits, store::Versions};
 
 pub struct RedisClient {
@@ -21,14 +21,14 @@ impl RedisClient {
         Ok(Self { cluster, _runtime: runtime })
     }
 
-    pub fn board(&self) -> Board<'_> {
-        Board { cluster: &self.cluster, patience: limits::COMMAND_PATIENCE }
+    pub fn fleet_store(&self) -> FleetStore<'_> {
+        FleetStore { cluster: &self.cluster, timeout: limits::COMMAND_TIMEOUT }
     }
 
     /// Empty with the embedded store.
     pub fn catalog(settings: &Settings) -> Result<Catalog> {
         match settings.store.redis {
-            Some(_) => Self::start(settings)?.cluster.read_catalog(limits::COMMAND_PATIENCE),
+            Some(_) => Self::start(settings)?.cluster.read_catalog(limits::COMMAND_TIMEOUT),
             None => Ok(Catalog::new()),
         }
     }

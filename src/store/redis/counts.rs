@@ -141,7 +141,9 @@ impl Layout {
         let is_simple = windows.len() == 1
             && by_key(claim).count() == 1
             && claim.strategies.first().is_some_and(|first| {
-                first.seat.is_none() && has_all_counts(&first.counts) && claim.strategies.iter().all(|it| it == first)
+                first.reply_slot.is_none()
+                    && has_all_counts(&first.counts)
+                    && claim.strategies.iter().all(|it| it == first)
             });
         let mode = match (claim.read_only, is_simple) {
             (true, _) => Mode::Read,
@@ -183,9 +185,9 @@ impl Layout {
         }
         words.extend(windows.iter().map(|&window| self.key(claim.device, window, format_args!(""))));
         // Strategies with the same caps stand or fall together, unless each takes a seat.
-        for strategy in claim.strategies.chunk_by(|a, b| a == b && a.seat.is_none()).map(|alike| &alike[0]) {
-            put(strategy.counts.len() as u32 | strategy.seat.map_or(0, |_| SEATED));
-            strategy.seat.iter().flat_map(|seat| [seat.group, seat.room]).for_each(&mut put);
+        for strategy in claim.strategies.chunk_by(|a, b| a == b && a.reply_slot.is_none()).map(|alike| &alike[0]) {
+            put(strategy.counts.len() as u32 | strategy.reply_slot.map_or(0, |_| SEATED));
+            strategy.reply_slot.iter().flat_map(|reply_slot| [reply_slot.group, reply_slot.room]).for_each(&mut put);
             strategy.counts.iter().for_each(|place| put(place + 1));
         }
         // A device's field and a count's differ in length, so they cannot be taken for each other.

@@ -2,8 +2,8 @@
 
 use super::{
     Cluster,
+    background_call::{Failure, Task},
     call::{self, Call, EVENT, field, partition},
-    errand::{Failure, Task},
     wire::{Value, Words},
 };
 use crate::decide::Claim;
@@ -29,10 +29,11 @@ impl Cluster {
         words.push_number(until << MARK_BITS | i64::from(mark >> (32 - MARK_BITS)));
         words.push_number((arrived + 1) << MARK_BITS);
         words.push_number((until - arrived).max(1) * 1000);
-        Ok(self.try_errand(partition(event), Task::Call(Call::Script(&EVENT, words))).await? != Value::Integer(0))
+        Ok(self.try_background_call(partition(event), Task::Call(Call::Script(&EVENT, words))).await?
+            != Value::Integer(0))
     }
 
     pub(in crate::store) async fn count(&self, claim: Claim) -> Result<(), Failure> {
-        self.try_errand(partition(claim.device), Task::Count(claim)).await.map(drop)
+        self.try_background_call(partition(claim.device), Task::Count(claim)).await.map(drop)
     }
 }

@@ -27,7 +27,7 @@ impl Cluster {
     pub fn inspect(&self, names: &[&'static str]) -> Result<Vec<Primary>, String> {
         self.runtime.block_on(async {
             let inspect = async |address: Address| {
-                let config = timeout(limits::COMMAND_PATIENCE, self.read_config(&address, names)).await;
+                let config = timeout(limits::COMMAND_TIMEOUT, self.read_config(&address, names)).await;
                 let config = config.unwrap_or(Err(Error::NoAnswer("CONFIG GET")));
                 let config = config.map_err(|error| text::one_line(&error.to_string()));
                 Primary { address: address.to_string(), config }
@@ -38,7 +38,7 @@ impl Cluster {
 
     /// What the first round of discovery finds.
     async fn first_primaries(&self) -> Result<Vec<Address>, String> {
-        let give_up = Instant::now() + limits::COMMAND_PATIENCE;
+        let give_up = Instant::now() + limits::COMMAND_TIMEOUT;
         loop {
             // Read first: a link to a primary that was found may note a fault too.
             let fault = self.last_fault.lock().clone();

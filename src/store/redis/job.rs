@@ -4,10 +4,10 @@ use std::time::Instant;
 
 use super::{
     Cluster,
+    background_call::{BackgroundCall, Task},
     call::{self, Call, Script},
     connection::{Address, Reply},
     counts::{Layout, Receipt, parse_counts, windows},
-    errand::{Errand, Task},
     error::{Code, Refusal},
     live, remote,
     wire::{Pipeline, Value, Word, Words},
@@ -20,7 +20,7 @@ use crate::{
 pub enum Work {
     Ask(Box<Ask>),
     Refund(Box<Claim>),
-    Errand(Box<Errand>),
+    BackgroundCall(Box<BackgroundCall>),
 }
 
 pub struct Job {
@@ -78,7 +78,7 @@ impl Work {
                 }
             }
             Self::Refund(grant) => Some(grant),
-            Self::Errand(errand) => match &errand.task {
+            Self::BackgroundCall(background_call) => match &background_call.task {
                 Task::Count(claim) => Some(claim),
                 Task::Call(_) => None,
             },
@@ -118,7 +118,7 @@ impl Job {
         match &self.work {
             Work::Ask(ask) => ask.question.partition(),
             Work::Refund(grant) => call::partition(grant.device),
-            Work::Errand(errand) => errand.partition,
+            Work::BackgroundCall(background_call) => background_call.partition,
         }
     }
 
@@ -138,7 +138,7 @@ impl Job {
                 Question::Remote(lookup, generation) => remote::look_up(&layout.prefix, lookup, generation),
             },
             Work::Refund(grant) => layout.refund(grant, &receipt, now),
-            Work::Errand(errand) => match &errand.task {
+            Work::BackgroundCall(background_call) => match &background_call.task {
                 Task::Call(call) => call.clone(),
                 Task::Count(claim) => layout.claim(claim, &windows(claim), &receipt, now),
             },

@@ -36,7 +36,7 @@ const TRY_AGAIN_PAUSE: Duration = Duration::from_millis(2);
 const REFUND_PAUSE: Duration = Duration::from_millis(250);
 /// How long a stalled connection may stay silent once the server answers on a new one.
 const STALL_GRACE: Duration = Duration::from_secs(1);
-const REPLICA_PATIENCE: Duration = Duration::from_secs(1);
+const REPLICA_TIMEOUT: Duration = Duration::from_secs(1);
 /// One bucket's size is read for every so many commands.
 const COMMANDS_PER_SAMPLE: u64 = 4096;
 /// The least `hash-max-listpack-entries` that `check` accepts. A hash past the setting takes five times the memory.
@@ -112,7 +112,7 @@ impl Link {
         let connected = Instant::now();
         while !self.shard.retired.load(Relaxed) {
             // After a failover behind a name or a proxy, only a new connection reaches the new primary.
-            if self.is_replica && connected.elapsed() >= REPLICA_PATIENCE {
+            if self.is_replica && connected.elapsed() >= REPLICA_TIMEOUT {
                 break;
             }
             if let Some(until) = self.breaker.open_until(Instant::now()) {
@@ -140,7 +140,7 @@ impl Link {
     fn turn_away_asks(&self) {
         for job in (0..self.shard.queue.len()).map_while(|_| self.shard.queue.pop()) {
             let refused = match job.work {
-                Work::Ask(_) | Work::Errand(_) => Err(job),
+                Work::Ask(_) | Work::BackgroundCall(_) => Err(job),
                 Work::Refund(_) => self.shard.queue.push(job),
             };
             refused.unwrap_or_else(|job| self.cluster.finish(job, Err(Cause::Unavailable)));
@@ -152,13 +152,13 @@ impl Link {
         let (layout, now) = (&self.cluster.layout, unix_now());
         let (mut pipeline, mut replies) = (Pipeline::default(), Vec::with_capacity(batch.len() + 1));
         batch.iter_mut().for_each(|job| job.write(&self.cluster, &mut self.session, now, &mut pipeline));
-        if self.shard.figures.commands.get() >= self.next_sample
+        if self.shard.metrics.commands.get() >= self.next_sample
             && let Some(key) = batch[0].bucket_key(layout)
         {
-            self.next_sample = self.shard.figures.commands.get() + COMMANDS_PER_SAMPLE;
+            self.next_sample = self.shard.metrics.commands.get() + COMMANDS_PER_SAMPLE;
             pipeline.push(&["HLEN"], &Words::of([key]));
         }
-        self.shard.figures.commands.add(pipeline.commands() as u64);
+        self.shard.metrics.commands.add(pipeline.commands() as u64);
 
         let sent = Instant::now();
         let exchanged = self.send(connection, &pipeline, &mut replies).await;
@@ -174,7 +174,7 @@ impl Link {
             let next = job.read(&mut replies, &self.shard.address, &self.cluster);
             done |= matches!(next, Next::Done(_));
             // A server that refuses an errand may still serve requests.
-            failed |= matches!(next, Next::Failed(_)) && !matches!(job.work, Work::Errand(_));
+            failed |= matches!(next, Next::Failed(_)) && !matches!(job.work, Work::BackgroundCall(_));
             self.follow(job, next);
         }
         if let Some(Ok(Value::Integer(fields))) = replies.next() {
@@ -182,7 +182,7 @@ impl Link {
         }
 
         exchanged?;
-        self.shard.figures.batch_latency.record(took);
+        self.shard.metrics.batch_latency.record(took);
         if took >= self.cluster.stall_time {
             // The breaker has heard of it already.
         } else if took > self.cluster.longest_deadline || (failed && !done) {
@@ -198,7 +198,7 @@ impl Link {
 
     fn follow(&mut self, mut job: Job, next: Next) {
         job.attempts = job.attempts.saturating_add(1);
-        let count_error = |code| self.shard.figures.count_error(Some(code), "other");
+        let count_error = |code| self.shard.metrics.count_error(Some(code), "other");
         match next {
             Next::Done(reply) => self.cluster.finish(job, Ok(reply)),
             // It may have been counted, so it is not sent again.
@@ -264,7 +264,7 @@ impl Link {
 
     fn give_up(&self, job: Job) {
         // The job has not run, so the sender of an errand may try again.
-        let cause = if matches!(job.work, Work::Errand(_)) { Cause::Unavailable } else { Cause::Error };
+        let cause = if matches!(job.work, Work::BackgroundCall(_)) { Cause::Unavailable } else { Cause::Error };
         self.cluster.finish(job, Err(cause));
     }
 
@@ -301,7 +301,7 @@ impl Link {
     }
 
     fn fault(&mut self, code: Option<Code>, error: &impl Display, otherwise: &str) {
-        self.shard.figures.count_error(code, otherwise);
+        self.shard.metrics.count_error(code, otherwise);
         self.cluster.note_fault(&self.shard.address, error);
         // A failover may be what is behind it.
         self.cluster.recheck.notify_one();
@@ -314,7 +314,7 @@ impl Link {
     }
 
     fn note_bucket_size(&mut self, fields: u64) {
-        self.shard.figures.bucket_fields.set(fields);
+        self.shard.metrics.bucket_fields.set(fields);
         if fields > COMPACT_FIELDS && self.overfill_log.allows(Instant::now()) {
             tracing::warn!(
                 "a bucket in Redis at {} has {fields} fields, and is sized for {DEVICES_PER_BUCKET}; counts stay right \

@@ -7,8 +7,8 @@ use anyhow::Result;
 
 use super::{
     Cluster,
+    background_call::{Failure, Task},
     call::{self, Call, LIVE, field, partition},
-    errand::{Failure, Task},
     wire::{self, Value, Word, Words},
 };
 use crate::{
@@ -23,7 +23,7 @@ const FORMAT: &str = "l1";
 const BUCKET_BITS: u32 = 18;
 /// Keys outlive their last member, so that they do not all expire at midnight.
 const JITTER_MS: u64 = 600_000;
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 
 fn bucket(fingerprint: u64) -> u64 {
     fingerprint >> (64 - BUCKET_BITS)
@@ -50,7 +50,7 @@ impl Cluster {
         let calls = write.fingerprints.chunk_by(|&a, &b| bucket(a) == bucket(b)).map(|ids| {
             (partition(ids[0]), change(&self.layout.prefix, write.tenant, audience, ids, write.expiry_ms, now_ms))
         });
-        self.run_what_can_be(calls.collect(), PATIENCE)
+        self.run_what_can_be(calls.collect(), TIMEOUT)
     }
 
     /// One try.
@@ -62,7 +62,7 @@ impl Cluster {
         expiry_ms: i64,
     ) -> Result<(), Failure> {
         let call = change(&self.layout.prefix, tenant, audience, &[id], Some(expiry_ms), unix_now_ms());
-        self.try_errand(partition(id), Task::Call(call)).await.map(drop)
+        self.try_background_call(partition(id), Task::Call(call)).await.map(drop)
     }
 }
 

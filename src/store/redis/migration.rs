@@ -12,9 +12,9 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use super::{
     Cluster, Failure,
+    background_call::Task,
     call::{Call, partition},
     counts::{Receipt, by_key, parse_counts, windows},
-    errand::Task,
     job::{Job, Work},
     wire::Value,
 };
@@ -121,6 +121,6 @@ impl KeyByKey<'_> {
     }
 
     async fn send(&self, call: Call) -> Result<Value, Failure> {
-        self.cluster.try_errand(partition(self.device), Task::Call(call)).await
+        self.cluster.try_background_call(partition(self.device), Task::Call(call)).await
     }
 }

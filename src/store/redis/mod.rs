@@ -1,13 +1,13 @@
 //! Redis, as one server or a cluster: routes each device to its primary's queue.
 
-mod board;
+mod background_call;
 mod call;
 mod client;
 mod connection;
 mod counts;
-mod errand;
 mod error;
 mod events;
+mod fleet_store;
 mod inspect;
 mod job;
 mod link;
@@ -32,15 +32,15 @@ use std::{
 };
 
 use arc_swap::ArcSwap;
-pub use board::Board;
+pub use background_call::Failure;
 use call::PARTITIONS;
 pub use call::partition;
 pub use client::RedisClient;
 use connection::{Address, Dialer};
 use counts::Layout;
 pub use counts::Receipt;
-pub use errand::Failure;
 pub use error::Code;
+pub use fleet_store::FleetStore;
 use hashbrown::HashMap;
 pub use inspect::{Config, Primary};
 use job::{Job, Work};
@@ -69,7 +69,7 @@ pub struct Cluster {
     /// The generation in force of each remote audience, by its id.
     pub generations: ArcSwap<HashMap<u64, Generation>>,
     runtime: Handle,
-    errand_places: Semaphore,
+    background_call_places: Semaphore,
     migration_permits: Arc<Semaphore>,
     /// For each partition, a number that rises whenever its primary may have lost counts: when the connection to it
     /// ends, or another node takes its place.
@@ -89,9 +89,9 @@ pub struct Cluster {
 
 /// Shards that a worker has queued work for and not yet woken. Waking once a round is what makes batches.
 #[derive(Default)]
-pub struct Unwoken(Vec<Arc<Shard>>);
+pub struct PendingWakeups(Vec<Arc<Shard>>);
 
-impl Unwoken {
+impl PendingWakeups {
     fn add(&mut self, shard: &Arc<Shard>) {
         if !self.0.iter().any(|other| Arc::ptr_eq(other, shard)) {
             self.0.push(shard.clone());
@@ -117,7 +117,7 @@ impl Cluster {
             shards: Mutex::default(),
             generations: ArcSwap::default(),
             runtime: runtime.clone(),
-            errand_places: Semaphore::new(limits::ERRANDS),
+            background_call_places: Semaphore::new(limits::BACKGROUND_CALLS),
             migration_permits: Arc::new(Semaphore::new(limits::MIGRATING_CLAIMS)),
             epochs: (0..PARTITIONS).map(|_| AtomicU32::new(0)).collect(),
             last_fault: Mutex::default(),
@@ -148,13 +148,13 @@ impl Cluster {
     }
 
     /// Unless this fails, the worker's inbox gets exactly one answer for the ask.
-    pub fn ask(&self, ask: Box<Ask>, unwoken: &mut Unwoken) -> Result<(), Cause> {
-        self.queue(Job::new(Work::Ask(ask)), unwoken)
+    pub fn ask(&self, ask: Box<Ask>, pending_wakeups: &mut PendingWakeups) -> Result<(), Cause> {
+        self.queue(Job::new(Work::Ask(ask)), pending_wakeups)
     }
 
     /// Takes one off each of the grant's counts.
-    pub fn refund(&self, grant: Claim, receipt: Receipt, unwoken: &mut Unwoken) {
-        if self.queue(Job::refund(grant, receipt), unwoken).is_err() {
+    pub fn refund(&self, grant: Claim, receipt: Receipt, pending_wakeups: &mut PendingWakeups) {
+        if self.queue(Job::refund(grant, receipt), pending_wakeups).is_err() {
             self.refunds_lost.fetch_add(1, Relaxed);
         }
     }
@@ -182,14 +182,14 @@ impl Cluster {
         }
     }
 
-    fn queue(&self, job: Job, unwoken: &mut Unwoken) -> Result<(), Cause> {
+    fn queue(&self, job: Job, pending_wakeups: &mut PendingWakeups) -> Result<(), Cause> {
         let routes = self.routes.load();
         let shard = routes[job.partition()].as_ref().ok_or(Cause::Unavailable)?;
         if matches!(job.work, Work::Ask(_)) && shard.queue.len() >= shard.room.load(Relaxed) {
             return Err(Cause::QueueFull);
         }
         shard.queue.push(job).map_err(|_| Cause::QueueFull)?;
-        unwoken.add(shard);
+        pending_wakeups.add(shard);
         Ok(())
     }
 
@@ -214,7 +214,7 @@ impl Cluster {
         {
             let is_late = match &job.work {
                 Work::Ask(ask) => ask.deadline <= now,
-                Work::Errand(errand) => errand.reply.is_closed(),
+                Work::BackgroundCall(background_call) => background_call.reply.is_closed(),
                 Work::Refund(grant) => !job.receipt.is_some_and(|receipt| self.honours(grant.device, &receipt)),
             };
             if is_late {
@@ -253,9 +253,9 @@ impl Cluster {
                 self.versions.raise(grant.device);
                 if reply.is_ok() { &self.refunds_made } else { &self.refunds_lost }.fetch_add(1, Relaxed);
             }
-            Work::Errand(errand) => {
+            Work::BackgroundCall(background_call) => {
                 let failure = |cause| if cause == Cause::Error { Failure::Unanswered } else { Failure::Unsent };
-                let _ = errand.reply.send(reply.map_err(failure));
+                let _ = background_call.reply.send(reply.map_err(failure));
             }
         }
     }
@@ -263,7 +263,7 @@ impl Cluster {
     /// Like `finish`, but the sender of an errand learns exactly what failed.
     fn fail(&self, job: Job, failure: Failure) {
         match job.work {
-            Work::Errand(errand) => drop(errand.reply.send(Err(failure))),
+            Work::BackgroundCall(background_call) => drop(background_call.reply.send(Err(failure))),
             _ if matches!(failure, Failure::Unsent) => self.finish(job, Err(Cause::Unavailable)),
             _ => self.finish(job, Err(Cause::Error)),
         }

@@ -8,7 +8,7 @@ use tokio::sync::Notify;
 use super::{connection::Address, error::Code, job::Job};
 use crate::{
     limits,
-    telemetry::{Histogram, Tally},
+    telemetry::{Counter, Histogram},
 };
 
 /// The `kind` label of errors. Those in capitals here are Redis's own codes.
@@ -43,16 +43,16 @@ pub struct Shard {
     pub(super) up: AtomicBool,
     /// No longer a primary.
     pub(super) retired: AtomicBool,
-    pub figures: Figures,
+    pub metrics: ShardMetrics,
 }
 
 /// Written by the shard's link alone.
 #[derive(Default)]
-pub struct Figures {
+pub struct ShardMetrics {
     pub batch_latency: Histogram,
-    pub commands: Tally,
-    pub errors: [Tally; ERROR_KINDS.len()],
-    pub bucket_fields: Tally,
+    pub commands: Counter,
+    pub errors: [Counter; ERROR_KINDS.len()],
+    pub bucket_fields: Counter,
 }
 
 impl Shard {
@@ -64,7 +64,7 @@ impl Shard {
             wake: Notify::new(),
             up: AtomicBool::new(false),
             retired: AtomicBool::new(false),
-            figures: Figures::default(),
+            metrics: ShardMetrics::default(),
         }
     }
 
@@ -77,7 +77,7 @@ impl Shard {
     }
 }
 
-impl Figures {
+impl ShardMetrics {
     /// Counts an error under Redis's code, if that is one of `ERROR_KINDS`, or else under `otherwise`.
     pub(super) fn count_error(&self, code: Option<Code>, otherwise: &str) {
         let place = |kind: &str| ERROR_KINDS.iter().position(|known| *known == kind);

@@ -8,8 +8,8 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::{
     Cluster,
+    background_call::Task,
     call::{self, Call, TOTALS, field, partition},
-    errand::Task,
     wire::{self, Value, Words},
 };
 use crate::{
@@ -19,13 +19,13 @@ use crate::{
 
 const FORMAT: &str = "d1";
 /// For a whole round. It is also what a shard that is frozen adds to a start or a reload.
-const PATIENCE: Duration = Duration::from_millis(500);
+const TIMEOUT: Duration = Duration::from_millis(500);
 
 impl Cluster {
     /// Blocks. Each tenant's pages are on one shard, and a tenant whose shard does not answer gets `None`.
     pub(in crate::store) fn exchange_totals(&self, exchanges: &[Exchange], now: i64) -> Vec<Option<Vec<Vec<u64>>>> {
         self.runtime.block_on(async {
-            let give_up = Instant::now() + PATIENCE;
+            let give_up = Instant::now() + TIMEOUT;
             let each = async |exchange| timeout_at(give_up, self.exchange(exchange, now)).await.ok().flatten();
             futures_util::future::join_all(exchanges.iter().map(each)).await
         })
@@ -36,7 +36,7 @@ impl Cluster {
         let key = |page: &Window| {
             call::key(&self.layout.prefix, FORMAT, partition, format_args!("{tenant}:{}-{}", page.start, page.end))
         };
-        let run = async |call| self.try_errand(partition, Task::Call(call)).await.ok();
+        let run = async |call| self.try_background_call(partition, Task::Call(call)).await.ok();
         for (page, lines) in &exchange.additions {
             // A writer's field and a line's differ in length.
             let mut words = Words::of([&b"1"[..], &key(page), &field(exchange.writer, 7)]);

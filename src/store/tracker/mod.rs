@@ -27,7 +27,7 @@ use crate::{
     config::{EventKind, Expiry, Settings},
     decide::{Tracked, Windows},
     limits,
-    telemetry::Tally,
+    telemetry::Counter,
 };
 
 /// A strategy on a channel.
@@ -43,10 +43,10 @@ pub struct Target {
 #[derive(Default)]
 pub struct Events {
     /// Without repeats.
-    pub counted: [Tally; 2],
+    pub counted: [Counter; 2],
     /// Those, and at once any that must wait to be told from a repeat. A goal that did not hear of them while one
     /// shard is down would look behind, and spend more.
-    pub delivered: [Tally; 2],
+    pub delivered: [Counter; 2],
 }
 
 pub struct Event {
@@ -88,10 +88,10 @@ pub struct Tracker {
     arrivals: SegQueue<Arrival>,
     /// The writes of all events that have been taken, whether or not they have become steps yet.
     pending: AtomicUsize,
-    bell: Notify,
-    pub repeats: Tally,
+    waker: Notify,
+    pub repeats: Counter,
     /// In the order of `LOSSES`.
-    pub losses: [Tally; LOSSES.len()],
+    pub losses: [Counter; LOSSES.len()],
 }
 
 impl Tracker {
@@ -114,7 +114,7 @@ impl Tracker {
         if has_room {
             self.pending.fetch_add(writes, Relaxed);
             self.arrivals.push(arrival);
-            self.bell.notify_one();
+            self.waker.notify_one();
         }
         has_room
     }
@@ -149,7 +149,7 @@ impl Store {
             tokio::select! {
                 biased;
                 Some((outcome, step)) = running.next() => steps.end(step, outcome),
-                () = tracker.bell.notified() => {}
+                () = tracker.waker.notified() => {}
                 () = sleep_until(wake.unwrap_or(now).into()), if wake.is_some() => {}
             }
             consume_budget().await;

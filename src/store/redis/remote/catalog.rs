@@ -40,8 +40,8 @@ impl Cluster {
         call::key(&self.layout.prefix, FORMAT, PARTITION, format_args!("catalog"))
     }
 
-    pub fn read_catalog(&self, patience: Duration) -> Result<Catalog> {
-        let reply = self.run(PARTITION, Call::Command("HGETALL", Words::of([self.catalog_key()])), patience)?;
+    pub fn read_catalog(&self, timeout: Duration) -> Result<Catalog> {
+        let reply = self.run(PARTITION, Call::Command("HGETALL", Words::of([self.catalog_key()])), timeout)?;
         let mut catalog = Catalog::new();
         for pair in wire::items(&reply).as_chunks().0 {
             let [name, text] = pair.each_ref().map(|word| wire::text(word).unwrap_or_default());
@@ -60,18 +60,18 @@ impl Cluster {
         self.generations.store(Arc::new(by_id.collect()));
     }
 
-    pub(super) fn read_record(&self, field: &str, patience: Duration) -> Result<Seen> {
+    pub(super) fn read_record(&self, field: &str, timeout: Duration) -> Result<Seen> {
         let reply =
-            self.run(PARTITION, Call::Command("HGET", Words::of([&self.catalog_key(), field.as_bytes()])), patience)?;
+            self.run(PARTITION, Call::Command("HGET", Words::of([&self.catalog_key(), field.as_bytes()])), timeout)?;
         let text = wire::text(&reply).unwrap_or_default().to_owned();
         Ok(Seen { record: if text.is_empty() { Record::default() } else { parse(&text)? }, text })
     }
 
-    pub(super) fn swap_record(&self, field: &str, seen: &mut Seen, record: Record, patience: Duration) -> Result<()> {
+    pub(super) fn swap_record(&self, field: &str, seen: &mut Seen, record: Record, timeout: Duration) -> Result<()> {
         let text = if record == Record::default() { String::new() } else { serde_json::to_string(&record)? };
         let words =
             Words::of([&b"1"[..], &self.catalog_key(), field.as_bytes(), seen.text.as_bytes(), text.as_bytes()]);
-        let swapped = self.run(PARTITION, Call::Script(&SWAP, words), patience)? == Value::Integer(1);
+        let swapped = self.run(PARTITION, Call::Script(&SWAP, words), timeout)? == Value::Integer(1);
         ensure!(swapped, "another import or deletion of this audience has taken over");
         *seen = Seen { record, text };
         Ok(())

@@ -28,8 +28,8 @@ pub const REFRESH_INTERVAL: Duration = Duration::from_millis(500);
 /// An old generation stays this long after the switch, for nodes that have not read the catalog yet.
 const GRACE: Duration = Duration::from_secs(2);
 /// Long enough for a failover.
-const PATIENCE: Duration = Duration::from_secs(30);
-const FIRST_PATIENCE: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(30);
+const FIRST_TIMEOUT: Duration = Duration::from_secs(3);
 /// Few, because a request may have to wait behind a whole step.
 const BUCKETS_PER_STEP: usize = 12;
 /// Reading or deleting a bucket costs Redis a small part of writing it.
@@ -49,7 +49,7 @@ pub struct Loader<'a> {
 impl<'a> Loader<'a> {
     pub fn begin(cluster: &'a Cluster, tenant: &'a str, name: &'a str, ids_per_second: u32) -> Result<Self> {
         let field = format!("{tenant}/{name}");
-        let seen = cluster.read_record(&field, FIRST_PATIENCE)?;
+        let seen = cluster.read_record(&field, FIRST_TIMEOUT)?;
         let step_time = Duration::from_secs(IDS_PER_BUCKET * BUCKETS_PER_STEP as u64) / ids_per_second.max(1);
         Ok(Self { cluster, tenant, name, field, seen, step_time, next_step: Instant::now() })
     }
@@ -111,7 +111,7 @@ impl<'a> Loader<'a> {
     fn edit(&mut self, change: impl FnOnce(&mut Record)) -> Result<()> {
         let mut record = self.seen.record.clone();
         change(&mut record);
-        self.cluster.swap_record(&self.field, &mut self.seen, record, PATIENCE)
+        self.cluster.swap_record(&self.field, &mut self.seen, record, TIMEOUT)
     }
 
     fn switch(&mut self, to: Option<Generation>) -> Result<()> {
@@ -123,7 +123,7 @@ impl<'a> Loader<'a> {
         if old.is_some() {
             thread::sleep(GRACE);
             // A failover can undo the switch, and the old keys would then be the ones in force.
-            let held = self.cluster.read_record(&self.field, PATIENCE)?.record.current == to;
+            let held = self.cluster.read_record(&self.field, TIMEOUT)?.record.current == to;
             ensure!(held, "the change did not hold in Redis, as after a failover; run this again");
         }
         self.clear_stale().context("the change is in force, but old keys remain until the next import or deletion")
@@ -131,23 +131,23 @@ impl<'a> Loader<'a> {
 
     fn clear_stale(&mut self) -> Result<()> {
         for generation in self.seen.record.stale.clone() {
-            self.clear(generation, PATIENCE)?;
+            self.clear(generation, TIMEOUT)?;
             self.edit(|record| record.stale.retain(|stale| *stale != generation))?;
         }
         Ok(())
     }
 
-    fn step(&mut self, calls: Vec<(usize, Call)>, time: Duration, patience: Duration) -> Result<Vec<Value>> {
+    fn step(&mut self, calls: Vec<(usize, Call)>, time: Duration, timeout: Duration) -> Result<Vec<Value>> {
         thread::sleep(self.next_step.saturating_duration_since(Instant::now()));
         // Time lost to a slow shard is not made up with a burst.
         self.next_step = (self.next_step + time).max(Instant::now());
-        self.cluster.run_all(calls, patience)
+        self.cluster.run_all(calls, timeout)
     }
 
     fn for_each_bucket(
         &mut self,
         generation: Generation,
-        (command, patience): (&'static str, Duration),
+        (command, timeout): (&'static str, Duration),
         mut take: impl FnMut(Value) -> Result<()>,
     ) -> Result<()> {
         for first in (0..generation.buckets).step_by(BUCKETS_PER_STEP) {
@@ -156,19 +156,19 @@ impl<'a> Loader<'a> {
                 (partition(bucket), Call::Command(command, Words::of([key])))
             };
             let calls = (first..generation.buckets).take(BUCKETS_PER_STEP).map(call).collect();
-            self.step(calls, self.step_time / CHEAP_STEP_SPEEDUP, patience)?.into_iter().try_for_each(&mut take)?;
+            self.step(calls, self.step_time / CHEAP_STEP_SPEEDUP, timeout)?.into_iter().try_for_each(&mut take)?;
         }
         Ok(())
     }
 
-    fn clear(&mut self, generation: Generation, patience: Duration) -> Result<()> {
-        self.for_each_bucket(generation, ("DEL", patience), |_| Ok(()))
+    fn clear(&mut self, generation: Generation, timeout: Duration) -> Result<()> {
+        self.for_each_bucket(generation, ("DEL", timeout), |_| Ok(()))
     }
 
     /// A failover loses the writes that had not reached the replica, although they were acknowledged.
     fn verify(&mut self, generation: Generation) -> Result<()> {
         let mut fields = 0;
-        self.for_each_bucket(generation, ("HLEN", PATIENCE), |length| {
+        self.for_each_bucket(generation, ("HLEN", TIMEOUT), |length| {
             fields += wire::number::<u64>(&length).unwrap_or(0);
             Ok(())
         })?;
@@ -178,7 +178,7 @@ impl<'a> Loader<'a> {
     }
 
     fn read_back(&mut self, generation: Generation, into: &mut Spill) -> Result<()> {
-        self.for_each_bucket(generation, ("HKEYS", PATIENCE), |fields| {
+        self.for_each_bucket(generation, ("HKEYS", TIMEOUT), |fields| {
             let fields = wire::items(&fields);
             ensure!(!fields.is_empty(), "Redis has lost part of the audience; import it whole, with --mode replace");
             let members = fields.iter().filter_map(|field| wire::bytes(field)?.try_into().ok());
@@ -201,10 +201,10 @@ impl<'a> Loader<'a> {
                 }
                 calls.push((partition(bucket), Call::Command("HSET", words)));
             }
-            self.step(calls, self.step_time, PATIENCE)?;
+            self.step(calls, self.step_time, TIMEOUT)?;
             progress(written, generation.ids);
             if step % STEPS_PER_CHECK == 0 || first + BUCKETS_PER_STEP as u64 >= generation.buckets {
-                let is_ours = self.cluster.read_record(&self.field, PATIENCE)?.record.loading == Some(generation);
+                let is_ours = self.cluster.read_record(&self.field, TIMEOUT)?.record.loading == Some(generation);
                 ensure!(is_ours, "another import or deletion of this audience has taken over");
             }
         }

@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 
 use hashbrown::{HashMap, hash_map::Entry};
 
-pub struct Gate<T> {
+pub struct SingleFlight<T> {
     devices: HashMap<u64, Line<T>>,
 }
 
@@ -17,7 +17,7 @@ struct Line<T> {
     held: VecDeque<T>,
 }
 
-impl<T> Gate<T> {
+impl<T> SingleFlight<T> {
     pub fn new() -> Self {
         Self { devices: HashMap::new() }
     }

@@ -9,7 +9,7 @@
 
 use std::iter::Sum;
 
-use super::book::{ADMITTED, Book, OFFERED, SLOT_S, event_line, slot};
+use super::delivery_totals::{ADMITTED, DeliveryTotals, OFFERED, SLOT_S, event_line, slot};
 use crate::{
     config::EventKind,
     decide::{Flow, Window},
@@ -27,7 +27,7 @@ const PRIOR_EVENTS: f64 = 3.0;
 
 /// Each field but the last two adds up over flows.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Outlook {
+pub struct Forecast {
     /// Events that are still to come of the bids made.
     pub in_flight: f64,
     /// How far that may be too low, for want of events to judge by.
@@ -107,7 +107,7 @@ pub fn history_s(flow: &Flow) -> i64 {
 
 /// Events for each request let through, over the last week or two. `otherwise` holds until there have been some.
 pub fn usual_yield<'a>(
-    book: &Book,
+    delivery_totals: &DeliveryTotals,
     flows: impl Iterator<Item = &'a Flow>,
     kind: EventKind,
     now: i64,
@@ -117,22 +117,23 @@ pub fn usual_yield<'a>(
     for flow in flows {
         // Leaving out the latest requests, and not their events, errs towards fewer bids.
         let latest = (slot(now - Ramp::slow(flow).end_s()).start..=now).step_by(SLOT_S as usize).map(slot);
-        let latest: f64 = latest.map(|slot| book.of_flow(flow, slot, ADMITTED)).sum();
-        let admitted = book.of_late(flow, ADMITTED, now);
+        let latest: f64 = latest.map(|slot| delivery_totals.of_flow(flow, slot, ADMITTED)).sum();
+        let admitted = delivery_totals.of_late(flow, ADMITTED, now);
         if admitted > 2.0 * latest {
-            (events, settled) = (events + book.of_late(flow, event_line(kind), now), settled + admitted - latest);
+            (events, settled) =
+                (events + delivery_totals.of_late(flow, event_line(kind), now), settled + admitted - latest);
         }
     }
     events / settled
 }
 
-impl Outlook {
+impl Forecast {
     /// `expected` is the yield to assume while the last hours say little.
-    pub fn of(book: &Book, flow: &Flow, kind: EventKind, now: i64, expected: f64) -> Self {
+    pub fn of(delivery_totals: &DeliveryTotals, flow: &Flow, kind: EventKind, now: i64, expected: f64) -> Self {
         let read = |slot: Window| Slot {
             span: Window { end: slot.end.min(now + 1), ..slot },
-            admitted: book.of_flow(flow, slot, ADMITTED),
-            events: book.of_flow(flow, slot, event_line(kind)),
+            admitted: delivery_totals.of_flow(flow, slot, ADMITTED),
+            events: delivery_totals.of_flow(flow, slot, event_line(kind)),
         };
         let slots =
             Vec::from_iter((slot(now - history_s(flow)).start..=now).step_by(SLOT_S as usize).map(slot).map(read));
@@ -169,7 +170,7 @@ impl Outlook {
         let [per_request, in_flight, lag_s] = [0, 1, 2].map(|place| mean(place) / weights.iter().sum::<f64>());
 
         let last = slot(now - SLOT_S);
-        let offered = book.of_flow(flow, last, OFFERED) + book.of_flow(flow, slot(now), OFFERED);
+        let offered = delivery_totals.of_flow(flow, last, OFFERED) + delivery_totals.of_flow(flow, slot(now), OFFERED);
         let offered_per_s = offered / (now + 1 - last.start) as f64;
         let supply_per_s = offered_per_s * per_request;
         Self {
@@ -183,7 +184,7 @@ impl Outlook {
     }
 }
 
-impl Sum for Outlook {
+impl Sum for Forecast {
     fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
         parts.fold(Self::default(), |sum, part| {
             let (offered_per_s, supply_per_s) =

@@ -62,7 +62,7 @@ impl Request {
 type Reply = (SmallVec<[u8; 128]>, Option<Box<Grant>>);
 
 #[derive(Default)]
-pub struct Ticket {
+pub struct PendingRequest {
     pub connection: Key,
     /// Until it is settled.
     pub request: Cell<Option<Request>>,

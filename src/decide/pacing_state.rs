@@ -8,7 +8,7 @@ use crate::{
 
 /// The default is that of a strategy whose counts have never been read.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Steer {
+pub struct PacingState {
     /// The Unix time of the counts that it was worked out from.
     pub as_of: i64,
     pub pace: Pacing,
@@ -58,13 +58,13 @@ impl Default for Sharing {
     }
 }
 
-impl Default for Steer {
+impl Default for PacingState {
     fn default() -> Self {
         Self { as_of: 0, pace: Pacing::FREE, share: Sharing::NEUTRAL }
     }
 }
 
-impl Steer {
+impl PacingState {
     fn is_of_today(&self, windows: &Windows) -> bool {
         let day = windows.of(Period::Day);
         (day.start..day.end).contains(&self.as_of)

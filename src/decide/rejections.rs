@@ -11,7 +11,7 @@ use super::{
 /// Why a strategy does not bid on a device that its audience has not ruled out.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Obstacle {
+pub enum NoBidReason {
     Paused,
     /// It has caps, and the device is hot.
     Hot,
@@ -28,9 +28,9 @@ pub enum Obstacle {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Setback {
+pub struct Rejection {
     pub strategy: u32,
-    pub obstacle: Obstacle,
+    pub no_bid_reason: NoBidReason,
     /// It then ranks after all that are sure to bid.
     pub is_fallback: bool,
     tier: u32,
@@ -38,10 +38,10 @@ pub struct Setback {
     scale: f32,
 }
 
-impl Setback {
-    pub(super) fn of(candidate: &Candidate, obstacle: Obstacle) -> Self {
+impl Rejection {
+    pub(super) fn of(candidate: &Candidate, no_bid_reason: NoBidReason) -> Self {
         let Candidate { strategy, matched, prediction, lift, is_fallback, .. } = *candidate;
-        Self { strategy, obstacle, is_fallback, tier: matched.tier, scale: prediction.rate * lift }
+        Self { strategy, no_bid_reason, is_fallback, tier: matched.tier, scale: prediction.rate * lift }
     }
 
     /// What it would have been ranked by.
@@ -51,15 +51,15 @@ impl Setback {
 }
 
 #[derive(Debug, Default)]
-pub struct Setbacks(pub(super) SmallVec<[Setback; 2]>);
+pub struct Rejections(pub(super) SmallVec<[Rejection; 2]>);
 
-impl Setbacks {
+impl Rejections {
     /// Returns whether the candidate goes on, for `retain`.
-    pub(super) fn note(&mut self, candidate: &Candidate, obstacle: Option<Obstacle>) -> bool {
-        if let Some(obstacle) = obstacle.filter(|_| candidate.state != State::Unasked) {
-            self.0.push(Setback::of(candidate, obstacle));
+    pub(super) fn note(&mut self, candidate: &Candidate, no_bid_reason: Option<NoBidReason>) -> bool {
+        if let Some(no_bid_reason) = no_bid_reason.filter(|_| candidate.state != State::Unasked) {
+            self.0.push(Rejection::of(candidate, no_bid_reason));
         }
-        obstacle.is_none()
+        no_bid_reason.is_none()
     }
 }
 

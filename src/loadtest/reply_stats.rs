@@ -71,7 +71,7 @@ impl ConnectionCounts {
 }
 
 #[derive(Debug)]
-pub struct Tally {
+pub struct ReplyStats {
     /// The longest latency that is not late.
     allowed: Duration,
     pub counts: Counts,
@@ -82,7 +82,7 @@ pub struct Tally {
     pub latency_us: Histogram<u64>,
 }
 
-impl Tally {
+impl ReplyStats {
     pub fn new(allowed: Duration) -> Self {
         let latency_us = Histogram::new(3).expect("3 significant digits are allowed");
         Self { allowed, counts: Counts::default(), unanswered: 0, unsent: 0, faults: BTreeMap::new(), latency_us }

@@ -2,7 +2,7 @@ use std::{ops::RangeInclusive, time::Duration};
 
 /// What a medium accepts. Each adapter states its own, and settings and policies are checked against them.
 #[derive(Debug)]
-pub struct Terms {
+pub struct MediumRules {
     /// The value of a channel's `protocol`.
     pub protocol: &'static str,
     pub id_form: IdForm,
@@ -22,7 +22,7 @@ pub struct Terms {
     pub can_sign: bool,
 }
 
-impl Terms {
+impl MediumRules {
     /// True if the medium drops a bid's `cpc_factor` when the bid also has a `cpc_fen`.
     pub fn ignores_cpc_factor_beside_cpc_fen(&self) -> bool {
         self.prices.as_ref().is_some_and(|prices| !prices.applies_factor_to_cpc_fen)

@@ -21,7 +21,7 @@ const COOLING_TIME: Duration = Duration::from_secs(10);
 /// Devices and their requests a second, the highest first.
 pub type Rates = Vec<(DigestKey, f32)>;
 
-pub struct Census {
+pub struct HotKeyDetector {
     rate: f32,
     /// Each batch, with the time at which it began.
     batches: VecDeque<(Instant, Vec<DigestKey>)>,
@@ -34,7 +34,7 @@ pub struct Census {
     nodes: usize,
 }
 
-impl Census {
+impl HotKeyDetector {
     pub fn new(rate: f32, now: Instant) -> Self {
         let (batches, counts, hottest, flagged) = Default::default();
         Self { rate, batches, counted_until: now, counts, hottest, flagged, nodes: 1 }
@@ -121,18 +121,18 @@ mod tests {
         for (seed, nodes) in [(0, 1), (1, 3), (2, 12)] {
             let mut ranks = Zipf::new(DEVICES, 1.0).unwrap().sample_iter(Xoshiro256PlusPlus::seed_from_u64(seed));
             let (mut random, mut reports) = (fastrand::Rng::with_seed(seed), vec![Rates::new(); nodes]);
-            let mut fleet = Vec::from_iter((0..nodes).map(|_| Census::new(RATE, start)));
+            let mut fleet = Vec::from_iter((0..nodes).map(|_| HotKeyDetector::new(RATE, start)));
             for round in 1..=52 {
                 let mut batches = vec![Vec::new(); nodes];
                 let extra = std::iter::repeat_n(sudden, if (5..25).contains(&round) { 65 } else { 0 });
                 for device in ranks.by_ref().take(10_000).map(|rank| DigestKey(rank as u128)).chain(extra) {
                     batches[random.usize(..nodes)].push(device);
                 }
-                for (node, (census, batch)) in fleet.iter_mut().zip(batches).enumerate() {
-                    census.count(batch, start + ROUND * round);
-                    reports[node] = census.report();
-                    census.judge(&reports, start + ROUND * round);
-                    let is_flagged = |device| census.flagged().any(|it| it == device);
+                for (node, (hot_key_detector, batch)) in fleet.iter_mut().zip(batches).enumerate() {
+                    hot_key_detector.count(batch, start + ROUND * round);
+                    reports[node] = hot_key_detector.report();
+                    hot_key_detector.judge(&reports, start + ROUND * round);
+                    let is_flagged = |device| hot_key_detector.flagged().any(|it| it == device);
                     match round {
                         ..5 | 49.. => assert!(!is_flagged(sudden), "{nodes} nodes, round {round}"),
                         12..40 => assert!(
@@ -141,7 +141,7 @@ mod tests {
                         ),
                         _ => {}
                     }
-                    assert!(census.flagged().all(|it| it == sudden || rate_of(it.0) > 0.7 * f64::from(RATE)));
+                    assert!(hot_key_detector.flagged().all(|it| it == sudden || rate_of(it.0) > 0.7 * f64::from(RATE)));
                 }
             }
         }

@@ -8,31 +8,31 @@ use anyhow::Result;
 
 use super::{
     Cluster,
-    call::{self, BOARD, Call},
+    call::{self, Call, FLEET_STORE},
     wire::{self, Value, Word, Words},
 };
 
 const FORMAT: &str = "f1";
 const PARTITION: usize = 0;
 
-/// Every method blocks, and fails after `patience`.
+/// Every method blocks, and fails after `timeout`.
 #[derive(Clone, Copy)]
-pub struct Board<'a> {
+pub struct FleetStore<'a> {
     pub cluster: &'a Cluster,
-    pub patience: Duration,
+    pub timeout: Duration,
 }
 
 /// A hash, a field, and its new value. An empty one deletes it.
 pub type Change = (String, String, String);
 
-impl Board<'_> {
+impl FleetStore<'_> {
     fn key(&self, hash: &str) -> Word {
         call::key(&self.cluster.layout.prefix, FORMAT, PARTITION, format_args!("{hash}"))
     }
 
     fn command(&self, name: &'static str, hash: &str, rest: &[&[u8]]) -> Result<Value> {
         let words = Words::of([&self.key(hash)[..]].iter().chain(rest));
-        self.cluster.run(PARTITION, Call::Command(name, words), self.patience)
+        self.cluster.run(PARTITION, Call::Command(name, words), self.timeout)
     }
 
     pub fn get(&self, hash: &str, field: &str) -> Result<Option<Vec<u8>>> {
@@ -68,7 +68,8 @@ impl Board<'_> {
         );
         words.extend([topic, token, &next]);
         words.extend(changes.iter().flat_map(|(_, field, value)| [field, value]));
-        let is_made = self.cluster.run(PARTITION, Call::Script(&BOARD, words), self.patience)? == Value::Integer(1);
+        let is_made =
+            self.cluster.run(PARTITION, Call::Script(&FLEET_STORE, words), self.timeout)? == Value::Integer(1);
         Ok(is_made.then_some(next))
     }
 }

@@ -11,10 +11,10 @@ use std::{
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::outlook;
+use super::forecast;
 use crate::{
     config::{EventKind, Period, WEEK_S},
-    decide::{Delivered, Delivery, Flow, Window, Windows},
+    decide::{Delivery, Flow, PacedStrategy, Window, Windows},
 };
 
 pub const SLOT_S: i64 = 300;
@@ -42,7 +42,7 @@ pub struct Exchange {
     pub wanted: Vec<(Window, Arc<[u64]>)>,
 }
 
-pub struct Book {
+pub struct DeliveryTotals {
     writer: u64,
     totals: BTreeMap<Window, HashMap<u64, Total>>,
     unsent: Pages,
@@ -74,21 +74,21 @@ fn weeks(now: i64) -> [Window; 2] {
 }
 
 pub fn kept_until(page: &Window) -> i64 {
-    page.end + (page.end - page.start).max(outlook::LONGEST_HISTORY_S + 3600)
+    page.end + (page.end - page.start).max(forecast::LONGEST_HISTORY_S + 3600)
 }
 
 fn line(delivery: &Delivery, what: &str, name: &str) -> u64 {
     xxh3_64([what, delivery.tenant, name].join("\n").as_bytes())
 }
 
-impl Book {
+impl DeliveryTotals {
     /// No other book may have the same writer.
     pub fn new(writer: u64) -> Self {
         let (totals, unsent, unconfirmed, slot_lines) = Default::default();
         Self { writer, totals, unsent, unconfirmed, sequence: 0, read_until: 0, slot_lines }
     }
 
-    pub fn note(&mut self, delivery: &Delivery, strategy: &Delivered, flow: &Flow, seen: Seen, windows: &Windows) {
+    pub fn note(&mut self, delivery: &Delivery, strategy: &PacedStrategy, flow: &Flow, seen: Seen, windows: &Windows) {
         let mut add = |page: Window, line: u64, amount: u64| {
             if amount > 0 {
                 *self.unsent.entry(page).or_default().entry(line).or_default() += amount;
@@ -115,7 +115,7 @@ impl Book {
             (self.unconfirmed, self.sequence) = (std::mem::take(&mut self.unsent), self.sequence + 1);
         }
         let slot_lines = Arc::from_iter(delivery.flows().flat_map(|(_, flow)| (0..4).map(|place| flow.id ^ place)));
-        let history_s = delivery.flows().map(|(_, flow)| outlook::history_s(flow)).max().unwrap_or(0);
+        let history_s = delivery.flows().map(|(_, flow)| forecast::history_s(flow)).max().unwrap_or(0);
         let (oldest, day) = (slot(now - history_s).start, windows.of(Period::Day));
         if slot_lines != self.slot_lines || self.read_until > now {
             self.read_until = 0;
@@ -161,7 +161,13 @@ impl Book {
         weeks(now).into_iter().map(|week| self.of_flow(flow, week, place)).sum()
     }
 
-    pub fn of_strategy(&self, delivery: &Delivery, strategy: &Delivered, kind: EventKind, windows: &Windows) -> u64 {
+    pub fn of_strategy(
+        &self,
+        delivery: &Delivery,
+        strategy: &PacedStrategy,
+        kind: EventKind,
+        windows: &Windows,
+    ) -> u64 {
         self.total(windows.of(Period::Day), line(delivery, kind.name(), &strategy.name))
     }
 

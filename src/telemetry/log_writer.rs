@@ -21,7 +21,7 @@ use parking_lot::Mutex;
 use crate::limits;
 
 #[derive(Default)]
-pub struct Logbook {
+pub struct LogWriter {
     lines: SegQueue<(Arc<Path>, Vec<u8>)>,
     bytes: AtomicUsize,
     /// So that the last call returns only once all that was offered before it is written.
@@ -31,7 +31,7 @@ pub struct Logbook {
     pub dropped: AtomicU64,
 }
 
-impl Logbook {
+impl LogWriter {
     /// The line has no line break.
     pub fn offer(&self, file: &Arc<Path>, line: Vec<u8>) {
         if self.bytes.load(Relaxed) + line.capacity() > limits::UNWRITTEN_LOG_BYTES {

@@ -7,23 +7,23 @@ use crate::{
     decide::Outcome,
     delivery::Seen,
     store::{Cause, Events},
-    telemetry::{Histogram, PerWorker, Tally},
+    telemetry::{Counter, Histogram, PerWorker},
 };
 
 pub const DEGRADED: [&str; 3] = ["none", "store", "shed"];
 
 #[derive(Default)]
-pub struct ChannelFigures {
+pub struct ChannelMetrics {
     /// In the order of `Outcome::NAMES` and `DEGRADED`.
-    pub requests: [[Tally; DEGRADED.len()]; Outcome::NAMES.len()],
-    pub fallbacks: [Tally; Cause::ALL.len()],
+    pub requests: [[Counter; DEGRADED.len()]; Outcome::NAMES.len()],
+    pub fallbacks: [Counter; Cause::ALL.len()],
     pub duration: Histogram,
-    pub wrong_signatures: Tally,
+    pub wrong_signatures: Counter,
     /// In the order of `RECEIPTS`.
-    pub tracking_calls: [Tally; RECEIPTS.len()],
+    pub tracking_calls: [Counter; RECEIPTS.len()],
 }
 
-impl ChannelFigures {
+impl ChannelMetrics {
     pub(super) fn count(&self, outcome: Outcome, fallback: Option<Cause>) {
         let degraded = match fallback {
             None => 0,
@@ -38,56 +38,56 @@ impl ChannelFigures {
 }
 
 #[derive(Default)]
-pub struct Figures {
-    pub connections_open: Tally,
-    pub connections_accepted: Tally,
-    pub connections_timed_out: Tally,
-    pub connections_dropped: Tally,
-    pub accept_errors: Tally,
-    pub handshakes: Tally,
-    pub failed_handshakes: Tally,
-    pub http2_requests: Tally,
+pub struct WorkerMetrics {
+    pub connections_open: Counter,
+    pub connections_accepted: Counter,
+    pub connections_timed_out: Counter,
+    pub connections_dropped: Counter,
+    pub accept_errors: Counter,
+    pub handshakes: Counter,
+    pub failed_handshakes: Counter,
+    pub http2_requests: Counter,
     /// By `Standing`.
-    pub watched_requests: [Tally; 4],
+    pub watched_requests: [Counter; 4],
     /// In the order of `STATUSES`.
-    pub http_errors: [Tally; STATUSES.len()],
-    pub cache_hits: Tally,
-    pub cache_misses: Tally,
-    pub cache_entries: Tally,
-    pub waiting: Tally,
+    pub http_errors: [Counter; STATUSES.len()],
+    pub cache_hits: Counter,
+    pub cache_misses: Counter,
+    pub cache_entries: Counter,
+    pub waiting: Counter,
     /// Rises for as long as the worker goes round its loop.
-    pub rounds: Tally,
+    pub rounds: Counter,
     /// 1 once a worker that is handing over has no connection left.
-    pub has_handed_over: Tally,
+    pub has_handed_over: Counter,
 }
 
 #[derive(Default)]
-pub struct ArmFigures {
-    pub requests: Tally,
-    pub bids: Tally,
+pub struct ArmMetrics {
+    pub requests: Counter,
+    pub bids: Counter,
 }
 
 /// What the delivery controllers learn of one strategy on one channel.
-pub struct FlowFigures {
+pub struct FlowMetrics {
     /// Offered, and let through.
-    requests: PerWorker<[Tally; 2]>,
+    requests: PerWorker<[Counter; 2]>,
     events: Arc<Events>,
-    reported: [Tally; 4],
+    reported: [Counter; 4],
     /// The number of requests that had been admitted when the pace allowance was last renewed.
-    admitted_at_renewal: Tally,
+    admitted_at_renewal: Counter,
 }
 
-impl FlowFigures {
+impl FlowMetrics {
     /// Events so far may be of any day, so they are left out.
     pub(super) fn new(events: Arc<Events>, workers: usize) -> Self {
-        let figures = Self {
+        let metrics = Self {
             requests: PerWorker::new(workers),
             events,
             reported: Default::default(),
-            admitted_at_renewal: Tally::default(),
+            admitted_at_renewal: Counter::default(),
         };
-        figures.take_news();
-        figures
+        metrics.take_news();
+        metrics
     }
 
     pub(super) fn count(&self, worker: usize, is_admitted: bool) {

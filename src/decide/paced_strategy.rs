@@ -12,10 +12,10 @@ pub struct Delivery {
     pub tenant: &'static str,
     pub shares: Option<Shares>,
     /// Disabled ones too, since their ads may still be showing.
-    pub strategies: Vec<Delivered>,
+    pub strategies: Vec<PacedStrategy>,
 }
 
-pub struct Delivered {
+pub struct PacedStrategy {
     pub name: String,
     pub goal: Option<Goal>,
     pub schedule: Option<Schedule>,
@@ -52,7 +52,7 @@ impl Delivery {
                     cache_s: channel.min_cache_time.as_secs() as i64,
                 }
             };
-            strategies.push(Delivered {
+            strategies.push(PacedStrategy {
                 name: written.name.clone(),
                 goal: written.goal,
                 schedule: written.schedule.clone(),
@@ -66,7 +66,7 @@ impl Delivery {
         (!strategies.is_empty()).then(|| Self { tenant, shares: policy.shares.clone(), strategies })
     }
 
-    pub fn flows(&self) -> impl Iterator<Item = (&Delivered, &Flow)> {
+    pub fn flows(&self) -> impl Iterator<Item = (&PacedStrategy, &Flow)> {
         self.strategies.iter().flat_map(|strategy| strategy.flows.iter().map(move |flow| (strategy, flow)))
     }
 }

@@ -42,13 +42,13 @@ pub struct Call {
     pub responder: Responder,
 }
 
-pub struct Responder(oneshot::Sender<Response<Full<Leaving>>>, Weak<RefCell<Papers>>);
+pub struct Responder(oneshot::Sender<Response<Full<Leaving>>>, Weak<RefCell<H2State>>);
 
 #[derive(Clone, Default)]
-pub struct Desk(pub Rc<RefCell<Papers>>);
+pub struct H2Service(pub Rc<RefCell<H2State>>);
 
 #[derive(Default)]
-pub struct Papers {
+pub struct H2State {
     pub new_streams: Vec<Task>,
     pub calls: Vec<Call>,
     /// Since when, and the bytes that each holds.
@@ -59,22 +59,23 @@ pub struct Papers {
     pub abandoned: Vec<Grant>,
 }
 
-impl<F: Future<Output = ()> + 'static> Executor<F> for Desk {
+impl<F: Future<Output = ()> + 'static> Executor<F> for H2Service {
     fn execute(&self, stream: F) {
         self.0.borrow_mut().new_streams.push(stream.boxed_local());
     }
 }
 
-impl Service<Request<Incoming>> for Desk {
+impl Service<Request<Incoming>> for H2Service {
     type Response = Response<Full<Leaving>>;
     type Error = Box<dyn std::error::Error + Send + Sync>;
     type Future = LocalBoxFuture<'static, Result<Self::Response, Self::Error>>;
 
     fn call(&self, request: Request<Incoming>) -> Self::Future {
-        let (desk, (head, body), (responder, response)) = (self.clone(), request.into_parts(), oneshot::channel());
+        let (h2_service, (head, body), (responder, response)) =
+            (self.clone(), request.into_parts(), oneshot::channel());
         Box::pin(async move {
             let (text_bytes, headers) = (text_bytes(&head), head.headers.len());
-            let body = Arriving::new(&desk, text_bytes + headers * HEADER_BYTES).read(body).await?;
+            let body = Arriving::new(&h2_service, text_bytes + headers * HEADER_BYTES).read(body).await?;
             let is_within_limits = text_bytes <= limits::HEAD_BYTES && headers <= limits::HEADERS;
             let body = if !is_within_limits {
                 Err(Refusal::HeadTooLarge)
@@ -83,8 +84,8 @@ impl Service<Request<Incoming>> for Desk {
             } else {
                 body
             };
-            let responder = Responder(responder, Rc::downgrade(&desk.0));
-            desk.0.borrow_mut().calls.push(Call { head, body, responder });
+            let responder = Responder(responder, Rc::downgrade(&h2_service.0));
+            h2_service.0.borrow_mut().calls.push(Call { head, body, responder });
             Ok(response.await?)
         })
     }
@@ -98,11 +99,11 @@ fn text_bytes(head: &Parts) -> usize {
 }
 
 /// A request's place. A stream that is reset gives it up too.
-struct Arriving<'a>(&'a Desk, usize);
+struct Arriving<'a>(&'a H2Service, usize);
 
 impl<'a> Arriving<'a> {
-    fn new(desk: &'a Desk, bytes: usize) -> Self {
-        Self(desk, desk.0.borrow_mut().transfers.insert((Instant::now(), bytes)))
+    fn new(h2_service: &'a H2Service, bytes: usize) -> Self {
+        Self(h2_service, h2_service.0.borrow_mut().transfers.insert((Instant::now(), bytes)))
     }
 
     async fn read(self, mut body: Incoming) -> hyper::Result<Result<Vec<u8>, Refusal>> {
@@ -131,16 +132,16 @@ impl Drop for Arriving<'_> {
 
 impl Responder {
     pub fn send(self, Reply { status, headers, body }: Reply, grant: Option<Box<Grant>>) {
-        let Self(to, papers) = self;
-        let Some(place) = papers.upgrade().map(|papers| {
-            let mut papers = papers.borrow_mut();
-            papers.unsent_replies += 1;
-            papers.transfers.insert((Instant::now(), body.len()))
+        let Self(to, h2_state) = self;
+        let Some(place) = h2_state.upgrade().map(|h2_state| {
+            let mut h2_state = h2_state.borrow_mut();
+            h2_state.unsent_replies += 1;
+            h2_state.transfers.insert((Instant::now(), body.len()))
         }) else {
             return;
         };
         let head = headers.into_iter().fold(Response::builder().status(status.0), |head, it| head.header(it.0, it.1));
-        let body = Leaving { bytes: body.into_owned().into(), grant, papers, place };
+        let body = Leaving { bytes: body.into_owned().into(), grant, h2_state, place };
         // If the stream has been reset, the body is dropped unread.
         let _ = head.body(Full::new(body)).map(|response| to.send(response));
     }
@@ -150,7 +151,7 @@ impl Responder {
 pub struct Leaving {
     bytes: Bytes,
     grant: Option<Box<Grant>>,
-    papers: Weak<RefCell<Papers>>,
+    h2_state: Weak<RefCell<H2State>>,
     place: usize,
 }
 
@@ -170,14 +171,14 @@ impl Buf for Leaving {
 
 impl Drop for Leaving {
     fn drop(&mut self) {
-        let Some(papers) = self.papers.upgrade() else { return };
-        let mut papers = papers.borrow_mut();
-        papers.transfers.remove(self.place);
-        papers.unsent_replies -= 1;
+        let Some(h2_state) = self.h2_state.upgrade() else { return };
+        let mut h2_state = h2_state.borrow_mut();
+        h2_state.transfers.remove(self.place);
+        h2_state.unsent_replies -= 1;
         match self.grant.take() {
             // Where in the frames it lies is not known, so it is refunded only if none of them leaves.
-            Some(grant) if self.bytes.is_empty() => papers.written.push((1, grant)),
-            grant => papers.abandoned.extend(grant.map(|grant| *grant)),
+            Some(grant) if self.bytes.is_empty() => h2_state.written.push((1, grant)),
+            grant => h2_state.abandoned.extend(grant.map(|grant| *grant)),
         }
     }
 }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{Digest, IdKind};
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Witnessed {
+pub struct TracedId {
     /// `None` if the request gave a kind that we don't know.
     pub kind: Option<IdKind>,
     pub digest: Option<Digest>,

@@ -2,29 +2,33 @@
 
 use super::Scope;
 use crate::{
-    decide::{ChannelPlan, Conditions, Decision, Passage, Paused, Query, Scratch, Standing, Windows},
+    decide::{ChannelPlan, Conditions, Decision, DeviceStatus, GateResult, Paused, Query, Scratch, Windows},
     edge::Snapshot,
     store::{Cause, Store},
 };
 
 /// Where and when a request arrives.
-pub struct Scene<'a> {
+pub struct ExplainContext<'a> {
     pub snapshot: &'a Snapshot,
     pub store: &'a Store,
     pub channel: usize,
     pub windows: &'a Windows,
 }
 
-pub struct Rehearsal {
+pub struct DryRun {
     pub decision: Decision,
     pub paused: Paused,
-    pub standing: Standing,
-    pub passages: Vec<(usize, Passage)>,
+    pub device_status: DeviceStatus,
+    pub gate_results: Vec<(usize, GateResult)>,
     pub fallback: Option<Cause>,
 }
 
-impl Rehearsal {
-    pub fn run(&Scene { snapshot, store, channel, windows }: &Scene, query: &Query, scope: Scope) -> Self {
+impl DryRun {
+    pub fn run(
+        &ExplainContext { snapshot, store, channel, windows }: &ExplainContext,
+        query: &Query,
+        scope: Scope,
+    ) -> Self {
         let (plan, mut paused) = (&snapshot.plan.channels[channel], snapshot.paused[channel].clone());
         if let Scope::TenantAlone(tenant) = scope {
             paused
@@ -33,8 +37,8 @@ impl Rehearsal {
                 .zip(&plan.strategies)
                 .for_each(|(is_paused, it)| *is_paused |= it.tenant != tenant);
         }
-        let (standing, mut scratch) = (snapshot.watchlist.standing(&query.ids), Scratch::default());
-        let conditions = Conditions { paused: &paused, steers: &snapshot.steers, windows, standing };
+        let (device_status, mut scratch) = (snapshot.watchlist.device_status(&query.ids), Scratch::default());
+        let conditions = Conditions { paused: &paused, pacing_states: &snapshot.pacing_states, windows, device_status };
         let mut decision = Decision::from_memory(&snapshot.plan, channel, conditions, query, &mut scratch);
         decision.notes = Some(Box::default());
         if let Some(device) = query.ids.counted() {
@@ -42,7 +46,7 @@ impl Rehearsal {
         }
         let facts = look_up(&mut decision, plan, query, store, windows);
         let counts = count(&mut decision, plan, query, store, windows);
-        Self { decision, paused, standing, passages: scratch.passages, fallback: facts.and(counts).err() }
+        Self { decision, paused, device_status, gate_results: scratch.gate_results, fallback: facts.and(counts).err() }
     }
 }
 

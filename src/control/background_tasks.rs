@@ -14,7 +14,7 @@ use anyhow::{Context, Result};
 
 use super::{
     Control,
-    fleet::{self, CENSUS_INTERVAL, CensusTaker, POLL_INTERVAL, Reporter},
+    fleet::{self, HOT_KEY_INTERVAL, HotKeyReporter, POLL_INTERVAL, Reporter},
     remote,
     steering::STEERING_INTERVAL,
     watcher::Watcher,
@@ -31,19 +31,19 @@ const SAVE_INTERVAL: Duration = Duration::from_millis(250);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 const CERTIFICATE_INTERVAL: Duration = Duration::from_secs(1);
 
-type Chore = Box<dyn FnMut(&Control) -> Result<()> + Send>;
+type BackgroundTask = Box<dyn FnMut(&Control) -> Result<()> + Send>;
 
-pub struct Chores(Vec<(Sender<()>, JoinHandle<()>)>);
+pub struct BackgroundTasks(Vec<(Sender<()>, JoinHandle<()>)>);
 
-impl Chores {
+impl BackgroundTasks {
     pub fn start(control: &Arc<Control>) -> std::io::Result<Self> {
         let mut threads = Vec::new();
-        let mut repeat = |name: &str, interval, mut chore: Chore| {
+        let mut repeat = |name: &str, interval, mut background_task: BackgroundTask| {
             let (control, (stop, stopped)) = (control.clone(), mpsc::channel());
             let work = move || {
                 let mut log = Throttle::default();
                 while stopped.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
-                    if let Err(error) = chore(&control)
+                    if let Err(error) = background_task(&control)
                         && log.allows(Instant::now())
                     {
                         tracing::warn!("{error:#}; trying again");
@@ -77,8 +77,8 @@ impl Chores {
             let mut reporter = Reporter::default();
             repeat("fleet", POLL_INTERVAL, Box::new(move |control| keep_up_with_the_fleet(control, &mut reporter)))?;
         }
-        if let Some(mut taker) = settings.hot_devices.map(CensusTaker::new) {
-            repeat("census", CENSUS_INTERVAL, Box::new(move |control| taker.take(control)))?;
+        if let Some(mut taker) = settings.hot_devices.map(HotKeyReporter::new) {
+            repeat("census", HOT_KEY_INTERVAL, Box::new(move |control| taker.take(control)))?;
         }
         Ok(Self(threads))
     }
@@ -110,6 +110,6 @@ fn look_after_the_store(control: &Control, next_sweep: &mut Instant) -> Result<(
 }
 
 fn keep_up_with_the_fleet(control: &Control, reporter: &mut Reporter) -> Result<()> {
-    let board = fleet::policy_board(&control.shared.store, &control.shared.settings);
-    control.share_switches().and(board.map_or(Ok(()), |board| reporter.report(control, board)))
+    let fleet_store = fleet::policy_fleet_store(&control.shared.store, &control.shared.settings);
+    control.share_switches().and(fleet_store.map_or(Ok(()), |fleet_store| reporter.report(control, fleet_store)))
 }

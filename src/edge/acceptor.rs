@@ -26,7 +26,7 @@ enum State {
     PausedUntil(Instant),
 }
 
-pub struct Door {
+pub struct Acceptor {
     shared: Arc<Shared>,
     worker: usize,
     listeners: Vec<(Arc<TcpListener>, State)>,
@@ -34,7 +34,7 @@ pub struct Door {
     most_connections: u64,
 }
 
-impl Door {
+impl Acceptor {
     pub fn new(shared: Arc<Shared>, worker: usize, listeners: Vec<Arc<TcpListener>>) -> io::Result<Self> {
         listeners.iter().try_for_each(|listener| listener.set_nonblocking(true))?;
         let listeners = listeners.into_iter().map(|listener| (listener, State::Due)).collect();
@@ -58,13 +58,13 @@ impl Door {
 
     /// Takes up to `most` connections from each listener that is due.
     pub fn accept(&mut self, sockets: &mut Sockets, most: usize, now: Instant) -> io::Result<Vec<TcpStream>> {
-        let (mut accepted, figures) = (Vec::new(), self.shared.figures.of(self.worker));
+        let (mut accepted, metrics) = (Vec::new(), self.shared.metrics.of(self.worker));
         for (number, (listener, state)) in self.listeners.iter_mut().enumerate() {
             if *state == State::Watched || matches!(*state, State::PausedUntil(time) if now < time) {
                 continue;
             }
-            let on_the_node = self.most_connections.saturating_sub(self.shared.figures.sum(|f| &f.connections_open));
-            let on_the_worker = (limits::CONNECTIONS_PER_WORKER as u64).saturating_sub(figures.connections_open.get());
+            let on_the_node = self.most_connections.saturating_sub(self.shared.metrics.sum(|f| &f.connections_open));
+            let on_the_worker = (limits::CONNECTIONS_PER_WORKER as u64).saturating_sub(metrics.connections_open.get());
             *state = State::Due;
             for _ in 0..most {
                 match (accepted.len() < on_the_node.min(on_the_worker) as usize).then(|| listener.accept()) {
@@ -75,14 +75,14 @@ impl Door {
                         break;
                     }
                     Some(Err(_)) | None => {
-                        figures.accept_errors.add(1);
+                        metrics.accept_errors.add(1);
                         *state = State::PausedUntil(now + PAUSE);
                         break;
                     }
                 }
             }
         }
-        figures.connections_accepted.add(accepted.len() as u64);
+        metrics.connections_accepted.add(accepted.len() as u64);
         Ok(accepted)
     }
 
