@@ -1,4 +1,4 @@
-//! The kernel's settings and this process's limits. tuning/ has the measurements behind the judgements.
+//! Checks the kernel's settings and this process's limits. tuning/ has the measurements behind the rules.
 
 use std::fs;
 
@@ -8,22 +8,25 @@ use super::Finding;
 use crate::limits;
 use crate::net::{Driver, Sockets};
 
-/// What one medium keeps open at full traffic. It opens them all at once when a server returns or seems slow.
+/// The number of connections that one medium keeps open at full traffic. It opens them all at once when a server
+/// returns or seems slow.
 const CONNECTIONS: u64 = 5_000;
 const HUGE_PAGES: &str = "/sys/kernel/mm/transparent_hugepage";
 
+/// The size of the configured server: how many media call it, and how many workers it has.
 #[derive(Clone, Copy)]
 pub struct Load {
     pub media: u64,
     pub workers: u64,
 }
 
-/// `None` is no limit, or a file that cannot be read, as in some sandboxes. Neither is judged.
+/// The settings that were read from the host. A limit is `None` if it is unlimited or its file cannot be read, as in
+/// some sandboxes. Neither case is judged.
 #[derive(Default)]
 pub struct Facts {
-    /// Ends with its remedy.
+    /// Why io_uring cannot be used, if it cannot. The text ends with the remedy.
     why_no_io_uring: Option<String>,
-    /// The hard limit, to which the server raises its soft one.
+    /// The hard limit on open files, to which the server raises its soft one.
     open_files: Option<u64>,
     somaxconn: Option<u64>,
     max_syn_backlog: Option<u64>,
@@ -53,7 +56,8 @@ impl Facts {
     }
 }
 
-/// Newer kernels have a file for each page size, which overrides the general one unless it says `inherit`.
+/// Returns the file that decides on huge pages, and the choice in it. Newer kernels have a file for each page size,
+/// which overrides the general one unless it says `inherit`.
 fn huge_page_choice(read: impl Fn(&str) -> Option<String>) -> Option<(String, String)> {
     let choice = |path: String| {
         let chosen = read(&path)?.split(['[', ']']).nth(1)?.to_owned();
@@ -64,6 +68,7 @@ fn huge_page_choice(read: impl Fn(&str) -> Option<String>) -> Option<(String, St
     for_size.or_else(|| choice(format!("{HUGE_PAGES}/enabled")))
 }
 
+/// Applies every rule. A rule returns the harm and its remedy, or `None` if all is well.
 pub fn judge(facts: &Facts, load: Load) -> Vec<Finding> {
     let rules = [io_uring, open_files, accept_queue, half_open_queue, huge_pages];
     let harms = rules.iter().filter_map(|rule| rule(facts, load));
@@ -94,7 +99,8 @@ fn open_files(facts: &Facts, load: Load) -> Option<(String, String)> {
     ))
 }
 
-/// Each worker has a listener, and so both queues, of its own.
+/// Checks the queue of connections that wait to be accepted. Each worker has its own listener, and so its own accept
+/// queue and SYN queue.
 fn accept_queue(facts: &Facts, load: Load) -> Option<(String, String)> {
     let somaxconn = facts.somaxconn?;
     let room = Some(somaxconn.saturating_mul(load.workers)).filter(|&room| room < CONNECTIONS)?;
@@ -107,7 +113,8 @@ fn accept_queue(facts: &Facts, load: Load) -> Option<(String, String)> {
     ))
 }
 
-/// With SYN cookies the kernel ignores this limit. Without, it keeps the last quarter for clients that it knows.
+/// Checks the SYN queue. With SYN cookies the kernel ignores its limit. Without them, it keeps the last quarter for
+/// clients that it knows.
 fn half_open_queue(facts: &Facts, load: Load) -> Option<(String, String)> {
     let backlog = facts.max_syn_backlog.filter(|_| facts.syncookies == Some(0))?;
     let room = Some((backlog - backlog / 4).saturating_mul(load.workers)).filter(|&room| room < CONNECTIONS)?;
@@ -134,57 +141,58 @@ mod tests {
 
     const ONE: Load = Load { media: 1, workers: 1 };
 
-    fn said(facts: &Facts, load: Load) -> String {
+    fn report(facts: &Facts, load: Load) -> String {
         judge(facts, load).iter().map(|finding| format!("{finding}\n")).collect()
     }
 
     #[test]
     fn what_cannot_be_read_is_not_judged() {
-        assert_eq!(said(&Facts::default(), ONE), "");
+        assert_eq!(report(&Facts::default(), ONE), "");
     }
 
     #[test]
     fn the_open_files_needed_grow_with_the_media() {
         let facts = |limit| Facts { open_files: Some(limit), ..Facts::default() };
-        assert_eq!(said(&facts(11_000), ONE), "");
-        assert!(said(&facts(10_999), ONE).contains("at least 11000"));
-        assert!(said(&facts(11_000), Load { media: 2, ..ONE }).contains("at least 21000"));
+        assert_eq!(report(&facts(11_000), ONE), "");
+        assert!(report(&facts(10_999), ONE).contains("at least 11000"));
+        assert!(report(&facts(11_000), Load { media: 2, ..ONE }).contains("at least 21000"));
     }
 
     #[test]
     fn the_workers_queues_add_up() {
         let facts = |somaxconn| Facts { somaxconn: Some(somaxconn), ..Facts::default() };
-        assert!(said(&facts(4096), ONE).contains("can queue 4096 "));
-        assert_eq!(said(&facts(4096), Load { workers: 2, ..ONE }), "");
-        assert!(said(&facts(128), Load { workers: 8, ..ONE }).contains("can queue 1024 "));
+        assert!(report(&facts(4096), ONE).contains("can queue 4096 "));
+        assert_eq!(report(&facts(4096), Load { workers: 2, ..ONE }), "");
+        assert!(report(&facts(128), Load { workers: 8, ..ONE }).contains("can queue 1024 "));
     }
 
     #[test]
     fn the_syn_backlog_matters_only_without_cookies_and_three_quarters_of_it_count() {
         let facts =
             |backlog, cookies| Facts { max_syn_backlog: Some(backlog), syncookies: Some(cookies), ..Facts::default() };
-        assert_eq!(said(&facts(128, 1), ONE), "");
-        assert!(said(&facts(6000, 0), ONE).contains("4500 handshakes"));
-        assert_eq!(said(&facts(6000, 0), Load { workers: 2, ..ONE }), "");
+        assert_eq!(report(&facts(128, 1), ONE), "");
+        assert!(report(&facts(6000, 0), ONE).contains("4500 handshakes"));
+        assert_eq!(report(&facts(6000, 0), Load { workers: 2, ..ONE }), "");
     }
 
     #[test]
     fn the_huge_page_setting_for_the_size_overrides_the_general_one() {
-        let said_of = |general: &str, for_size: Option<&str>| {
+        let report_for = |general: &str, for_size: Option<&str>| {
             let read = |path: &str| match path.strip_prefix(HUGE_PAGES)? {
                 "/enabled" => Some(general.into()),
                 "/hpage_pmd_size" => Some("2097152\n".into()),
                 "/hugepages-2048kB/enabled" => for_size.map(String::from),
                 _ => None,
             };
-            said(&Facts { huge_pages: huge_page_choice(read), ..Facts::default() }, ONE)
+            report(&Facts { huge_pages: huge_page_choice(read), ..Facts::default() }, ONE)
         };
-        let (on, off) = ("always [madvise] never\n", "always madvise [never]\n");
-        assert_eq!(said_of(on, None), "");
-        assert_eq!(said_of("[always] madvise never\n", None), "");
-        assert_eq!(said_of(off, Some(on)), "");
-        assert!(said_of(off, None).contains("transparent_hugepage/enabled`"));
-        assert!(said_of(off, Some("always [inherit] madvise never\n")).contains("transparent_hugepage/enabled`"));
-        assert!(said_of(on, Some(off)).contains("hugepages-2048kB/enabled`"));
+        let on = "always [madvise] never\n";
+        let off = "always madvise [never]\n";
+        assert_eq!(report_for(on, None), "");
+        assert_eq!(report_for("[always] madvise never\n", None), "");
+        assert_eq!(report_for(off, Some(on)), "");
+        assert!(report_for(off, None).contains("transparent_hugepage/enabled`"));
+        assert!(report_for(off, Some("always [inherit] madvise never\n")).contains("transparent_hugepage/enabled`"));
+        assert!(report_for(on, Some(off)).contains("hugepages-2048kB/enabled`"));
     }
 }

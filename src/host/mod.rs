@@ -1,5 +1,5 @@
-//! What on this host and its Redis would hurt under a medium's load. Each half reads facts, and judges them apart
-//! from any I/O.
+//! Finds settings of this host and its Redis that would hurt under a medium's load, for `rta-edge check`. Each of the
+//! two submodules reads facts first, and then judges them without any I/O. Each result is a `Finding`.
 
 mod linux;
 mod redis;
@@ -8,9 +8,12 @@ use std::fmt;
 
 use crate::{config::Settings, store::redis::RedisClient};
 
+/// One result of the check. `place` names the host or the Redis servers that it is about.
 #[derive(Debug, PartialEq)]
 pub enum Finding {
+    /// A setting that does harm, and how to correct it.
     Harm { place: String, harm: String, remedy: String },
+    /// The settings could not be read.
     Unchecked { place: String, why: String },
 }
 
@@ -23,7 +26,7 @@ impl fmt::Display for Finding {
     }
 }
 
-/// Changes nothing, and cannot fail.
+/// Checks this host and, if one is configured, Redis. It changes nothing, and cannot fail.
 pub fn examine(settings: &Settings) -> Vec<Finding> {
     let media = settings.channels.iter().filter(|channel| channel.enabled).count();
     let load = linux::Load { media: media as u64, workers: settings.workers as u64 };

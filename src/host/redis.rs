@@ -1,22 +1,27 @@
-//! Redis's settings, against what docs/formats.md stores there. tuning/redis.conf has the measurements.
+//! Checks that Redis's settings suit the data that is stored there, which docs/formats.md describes. tuning/redis.conf
+//! has the measurements.
 
 use super::Finding;
 use crate::store::redis::{Config, Primary};
 
 /// A limit past which Redis gives up the compact encoding of a bucket.
 struct CompactLimit {
-    /// Since Redis 7, and before it.
+    /// The setting's name since Redis 7, and its name before that.
     names: [&'static str; 2],
+    /// The lowest value that keeps buckets compact.
     needed: u64,
+    /// The data that the limit affects, as the warning names it.
     holds: &'static str,
 }
 
-/// Redis's own, and the least that a remedy names: a device's value has a byte for each of its caps.
+/// Redis's default limit on the length of a value. A remedy never names less, because a device's value has a byte for
+/// each of its caps.
 const DEFAULT_VALUE_BYTES: u64 = 64;
 const HASHES: &str = "counts and remote audiences";
 const SETS: &str = "live audiences";
 
-/// Buckets are sized for about half of 128 entries. The values needed are the longest field and member.
+/// The limits to check. Buckets are sized for about half of 128 entries, and the lengths needed are those of the
+/// longest field and the longest member.
 const COMPACT_LIMITS: [CompactLimit; 4] = [
     CompactLimit { names: ["hash-max-listpack-entries", "hash-max-ziplist-entries"], needed: 128, holds: HASHES },
     CompactLimit { names: ["hash-max-listpack-value", "hash-max-ziplist-value"], needed: 11, holds: HASHES },
@@ -25,47 +30,49 @@ const COMPACT_LIMITS: [CompactLimit; 4] = [
 ];
 
 /// A setting that can do harm, but only while another puts it to use.
-struct Choice {
+struct RiskySetting {
     name: &'static str,
     is_harmful: fn(&str) -> bool,
-    /// The other setting, and the value of it that makes this one idle.
-    idle_if: (&'static str, &'static str),
+    /// The other setting, and the value of it under which this one has no effect.
+    unused_if: (&'static str, &'static str),
     harm: &'static str,
+    /// The value to set instead.
     remedy: &'static str,
 }
 
-const CHOICES: [Choice; 3] = [
-    Choice {
+const RISKY_SETTINGS: [RiskySetting; 3] = [
+    RiskySetting {
         name: "cluster-require-full-coverage",
         is_harmful: |value| value == "yes",
-        idle_if: ("cluster-enabled", "no"),
+        unused_if: ("cluster-enabled", "no"),
         harm: "losing one shard stops them all, and every capped strategy takes its fallback",
         remedy: "no",
     },
-    Choice {
+    RiskySetting {
         name: "maxmemory-policy",
         // Counts expire, so the `volatile-` policies take them too.
         is_harmful: |value| value != "noeviction",
-        idle_if: ("maxmemory", "0"),
+        unused_if: ("maxmemory", "0"),
         harm: "a full server drops counts, which silently lifts their devices' caps",
         remedy: "noeviction",
     },
-    Choice {
+    RiskySetting {
         name: "appendfsync",
         is_harmful: |value| value == "always",
-        idle_if: ("appendonly", "no"),
+        unused_if: ("appendonly", "no"),
         harm: "every counted bid waits for the disk, within its deadline",
         remedy: "everysec",
     },
 ];
 
-/// The settings that `judge` looks at.
+/// Returns the names of the settings that `judge` looks at.
 pub fn names() -> Vec<&'static str> {
     let limits = COMPACT_LIMITS.iter().flat_map(|limit| limit.names);
-    limits.chain(CHOICES.iter().flat_map(|choice| [choice.name, choice.idle_if.0])).collect()
+    limits.chain(RISKY_SETTINGS.iter().flat_map(|choice| [choice.name, choice.unused_if.0])).collect()
 }
 
-/// Primaries are usually set up alike, so what several have in common is one finding.
+/// Returns the findings for all primaries. They are usually set up alike, so what several have in common is one
+/// finding.
 pub fn judge(primaries: &[Primary]) -> Vec<Finding> {
     let mut shared: Vec<(Verdict, Vec<&str>)> = Vec::new();
     for Primary { address, config } in primaries {
@@ -88,16 +95,17 @@ pub fn judge(primaries: &[Primary]) -> Vec<Finding> {
     shared.into_iter().map(finding).collect()
 }
 
-/// A harm with the line of redis.conf that ends it, or why there is no telling.
+/// A harm and the line of redis.conf that corrects it, or the reason why the settings could not be read.
 type Verdict = Result<(String, String), String>;
 
+/// Returns each harm in one server's settings, with the line of redis.conf that corrects it.
 fn harms(config: &Config) -> impl Iterator<Item = (String, String)> {
     let limits = COMPACT_LIMITS.iter().filter_map(|CompactLimit { names, needed, holds }| {
         let (name, value) = names.iter().find_map(|&name| config.get_key_value(name))?;
         let harm = format!("{name} is {value}, so {holds} can take several times the memory");
         (value.parse::<u64>().ok()? < *needed).then(|| (harm, format!("{name} {}", needed.max(&DEFAULT_VALUE_BYTES))))
     });
-    let choices = CHOICES.iter().filter_map(|Choice { name, is_harmful, idle_if: (other, idle), harm, remedy }| {
+    let choices = RISKY_SETTINGS.iter().filter_map(|RiskySetting { name, is_harmful, unused_if: (other, idle), harm, remedy }| {
         let value = config.get(*name).filter(|value| is_harmful(value))?;
         let is_idle = config.get(*other).is_some_and(|value| value == idle);
         (!is_idle).then(|| (format!("{name} is {value}, so {harm}"), format!("{name} {remedy}")))

@@ -8,35 +8,39 @@ use hashbrown::{HashMap, hash_map::Entry};
 
 use crate::device::mix;
 
-/// Residents compared for each admission.
+/// The number of cached keys that a new key is compared with.
 const SAMPLE: usize = 6;
 /// Counts are halved after this many requests per entry.
 const AGEING_PERIOD: usize = 16;
 
 pub struct Lfu<V> {
     values: HashMap<u64, V>,
-    /// The same keys, for the hand to walk over.
+    /// The keys of `values` again, in a list from which candidates for eviction are sampled.
     residents: Vec<u64>,
-    hand: usize,
+    /// The index in `residents` at which the next sample starts.
+    cursor: usize,
     capacity: usize,
     sketch: Sketch,
 }
 
 impl<V> Lfu<V> {
     pub fn new(capacity: usize) -> Self {
-        Self { values: HashMap::new(), residents: Vec::new(), hand: 0, capacity, sketch: Sketch::new(capacity) }
+        Self { values: HashMap::new(), residents: Vec::new(), cursor: 0, capacity, sketch: Sketch::new(capacity) }
     }
 
+    /// Returns the cached value, and counts the request whether it hits or misses.
     pub fn get(&mut self, key: u64) -> Option<&V> {
         self.sketch.record(key);
         self.values.get(&key)
     }
 
-    /// About how often the key was asked for of late, up to 15.
+    /// Estimates how often the key was asked for recently, up to 15.
     pub fn frequency(&self, key: u64) -> u64 {
         self.sketch.estimate(key)
     }
 
+    /// Caches the value if the key is cached already, there is room, or the key is asked for more often than the rarest
+    /// one sampled, which it then evicts.
     pub fn offer(&mut self, key: u64, value: V) {
         if let Entry::Occupied(mut resident) = self.values.entry(key) {
             resident.insert(value);
@@ -45,18 +49,18 @@ impl<V> Lfu<V> {
         if self.residents.len() < self.capacity {
             self.residents.push(key);
         } else {
-            let sample = (self.hand..self.hand + SAMPLE).map(|place| place % self.capacity);
-            let rarest = sample.map(|place| (self.sketch.estimate(self.residents[place]), place)).min();
-            self.hand = (self.hand + SAMPLE) % self.capacity;
-            let Some((_, place)) = rarest.filter(|&(frequency, _)| self.sketch.estimate(key) > frequency) else {
+            let sample = (self.cursor..self.cursor + SAMPLE).map(|index| index % self.capacity);
+            let rarest = sample.map(|index| (self.sketch.estimate(self.residents[index]), index)).min();
+            self.cursor = (self.cursor + SAMPLE) % self.capacity;
+            let Some((_, index)) = rarest.filter(|&(frequency, _)| self.sketch.estimate(key) > frequency) else {
                 return;
             };
-            self.values.remove(&std::mem::replace(&mut self.residents[place], key));
+            self.values.remove(&std::mem::replace(&mut self.residents[index], key));
         }
         self.values.insert(key, value);
     }
 
-    /// Keeps the frequencies, which are still true.
+    /// Drops all values. It keeps the frequencies, which are still true.
     pub fn clear(&mut self) {
         self.values.clear();
         self.residents.clear();
@@ -80,20 +84,21 @@ impl Sketch {
         Self { words: vec![0; (capacity * 2).next_power_of_two()], until_halving: period, period }
     }
 
-    /// The key's word, and the shift of one counter in each quarter of it.
-    fn places(&self, key: u64) -> (usize, [u32; 4]) {
+    /// Returns the index of the key's word, and the shift of its counter in each quarter of that word.
+    fn locate(&self, key: u64) -> (usize, [u32; 4]) {
         let hash = mix(key);
         let shift = |quarter: u32| quarter * 16 + (hash >> (56 + 2 * quarter) & 3) as u32 * 4;
         (hash as usize & (self.words.len() - 1), [0, 1, 2, 3].map(shift))
     }
 
     fn estimate(&self, key: u64) -> u64 {
-        let (word, shifts) = self.places(key);
+        let (word, shifts) = self.locate(key);
         shifts.into_iter().fold(15, |least, shift| least.min(self.words[word] >> shift & 15))
     }
 
     fn record(&mut self, key: u64) {
-        let (least, (word, shifts)) = (self.estimate(key), self.places(key));
+        let least = self.estimate(key);
+        let (word, shifts) = self.locate(key);
         // Only the lowest counters rise: the others already overstate this key.
         for shift in shifts {
             if least < 15 && self.words[word] >> shift & 15 == least {
@@ -134,7 +139,8 @@ mod tests {
     #[test]
     fn a_scan_does_not_flush_hot_keys_and_new_hot_keys_replace_old_ones() {
         for seed in 0..3 {
-            let (mut cache, mut random) = (Lfu::new(256), fastrand::Rng::with_seed(seed));
+            let mut cache = Lfu::new(256);
+            let mut random = fastrand::Rng::with_seed(seed);
             for hot in [0..128, 1000..1128, 2000..2128] {
                 let rate = hot_hit_rate(&mut cache, hot, &mut random);
                 assert!(rate > 0.9, "seed {seed}: {rate}");
@@ -142,7 +148,7 @@ mod tests {
         }
     }
 
-    /// `--nocapture` shows the rates.
+    /// Run this with `--nocapture` to see the hit rates.
     #[test]
     fn on_zipf_traffic_it_hits_more_often_than_lru() {
         use rand::{SeedableRng, rngs::Xoshiro256PlusPlus};
@@ -150,17 +156,20 @@ mod tests {
 
         const DEVICES: usize = 1_000_000;
         const REQUESTS: usize = 500_000;
-        let (mut lfu, mut lru) = (Lfu::new(DEVICES / 100), lru::LruCache::new((DEVICES / 100).try_into().unwrap()));
+        let mut lfu = Lfu::new(DEVICES / 100);
+        let mut lru = lru::LruCache::new((DEVICES / 100).try_into().unwrap());
         let mut trace = Zipf::new(DEVICES as f64, 1.0).unwrap().sample_iter(Xoshiro256PlusPlus::seed_from_u64(1));
         let mut hit_rates = || {
-            let (mut lfu_hits, mut lru_hits) = (0, 0);
+            let mut lfu_hits = 0;
+            let mut lru_hits = 0;
             for device in trace.by_ref().take(REQUESTS).map(|rank| mix(rank as u64)) {
                 lfu_hits += u32::from(ask(&mut lfu, device));
                 lru_hits += u32::from(lru.put(device, ()).is_some());
             }
             [lfu_hits, lru_hits].map(|hits| f64::from(hits) * 100.0 / REQUESTS as f64)
         };
-        let (_while_filling, [lfu, lru]) = (hit_rates(), hit_rates());
+        let _while_filling = hit_rates();
+        let [lfu, lru] = hit_rates();
         println!("hits: LFU {lfu:.1}%, LRU {lru:.1}%");
         assert!(lfu > lru + 3.0);
     }

@@ -1,4 +1,5 @@
-//! The embedded store's live audiences and file, beside the counts that every node has.
+//! The embedded store, which a node uses when it has no Redis. It adds live audiences and a file on disk to the
+//! in-memory counts that every node has.
 
 use std::path::{Path, PathBuf};
 
@@ -8,6 +9,7 @@ use parking_lot::Mutex;
 use super::local::{Journal, LocalCounts, LocalLive};
 use crate::telemetry::Counter;
 
+/// The embedded store's live audiences, and the journal that saves them and the node's counts.
 pub struct Embedded {
     pub live: LocalLive,
     journal: Mutex<Journal>,
@@ -15,16 +17,18 @@ pub struct Embedded {
 }
 
 impl Embedded {
-    pub fn open(data_dir: &Path, counts: &LocalCounts, most_live_ids: usize, now: i64) -> Result<Self> {
-        let live = LocalLive::new(most_live_ids);
+    /// Opens the store's file, and loads `counts` and the live audiences from it.
+    pub fn open(data_dir: &Path, counts: &LocalCounts, max_live_ids: usize, now: i64) -> Result<Self> {
+        let live = LocalLive::new(max_live_ids);
         let journal = Mutex::new(Journal::open(data_dir, [&counts.table, &live.table], now)?);
         Ok(Self { live, journal, save_errors: Counter::default() })
     }
 
-    /// Empty, for the server that has the file to fill from its memory. Do not save before it has closed the file.
-    pub fn inherit(data_dir: &Path, most_live_ids: usize) -> Self {
+    /// Creates an empty store for a takeover, which the old server fills from its memory. Do not save before that
+    /// server has closed the file.
+    pub fn inherit(data_dir: &Path, max_live_ids: usize) -> Self {
         let journal = Mutex::new(Journal::inherit(data_dir));
-        Self { live: LocalLive::new(most_live_ids), journal, save_errors: Counter::default() }
+        Self { live: LocalLive::new(max_live_ids), journal, save_errors: Counter::default() }
     }
 
     pub fn file(data_dir: &Path) -> PathBuf {
@@ -37,6 +41,7 @@ impl Embedded {
         journal.save([&counts.table, &self.live.table]).inspect_err(|_| self.save_errors.add(1))
     }
 
+    /// Saves, and then closes the file even if saving failed.
     pub fn close(&self, counts: &LocalCounts) -> Result<()> {
         let saved = self.save(counts);
         self.journal.lock().close();

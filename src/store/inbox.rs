@@ -1,4 +1,4 @@
-//! How answers get from the store's threads back to one worker.
+//! Carries answers from the store's threads back to one worker, and wakes that worker.
 
 use std::{
     io::{self, Write},
@@ -11,49 +11,54 @@ use crossbeam_queue::ArrayQueue;
 use super::{Ask, Cause, redis::Receipt};
 use crate::{decide::Counts, limits};
 
+/// The result of an `Ask`, which is handed back with it.
 pub struct Answer {
     pub ask: Box<Ask>,
-    /// A claim's counts, or 1 or 0 for each audience of a lookup.
+    /// A claim's counts as they were before it, or 1 or 0 for each audience of a lookup.
     pub numbers: Result<Counts, Cause>,
-    /// What a refund of the claim must be sent with.
+    /// Must be sent with any refund of the claim.
     pub receipt: Receipt,
 }
 
+/// One worker's queue of answers.
 pub struct Inbox {
-    /// Never full: a worker has no more asks out than fit here.
+    /// This is never full, because a worker has no more asks in flight than fit here.
     answers: ArrayQueue<Answer>,
-    rung: AtomicBool,
+    /// True if the worker has been notified of answers and has not yet called `check`.
+    is_notified: AtomicBool,
     waker: UnixStream,
 }
 
 impl Inbox {
-    /// The socket becomes readable when there are answers, which wakes a worker under io_uring and epoll alike.
+    /// Returns the inbox, and a socket for the worker to watch. The socket becomes readable when there are answers,
+    /// which wakes a worker under io_uring and epoll alike.
     pub fn new() -> io::Result<(Self, UnixStream)> {
         let (waker, listener) = UnixStream::pair()?;
         waker.set_nonblocking(true)?;
-        Ok((Self { answers: ArrayQueue::new(limits::WAITS_PER_WORKER), rung: AtomicBool::new(false), waker }, listener))
+        Ok((Self { answers: ArrayQueue::new(limits::WAITS_PER_WORKER), is_notified: AtomicBool::new(false), waker }, listener))
     }
 
     pub(super) fn put(&self, answer: Answer) {
         let _ = self.answers.push(answer);
     }
 
-    /// Call once after a batch of `put`s.
-    pub(super) fn ring(&self) {
-        if !self.answers.is_empty() && !self.rung.swap(true, Ordering::AcqRel) {
+    /// Wakes the worker if it has answers and has not been notified yet. Call this once after a batch of `put`s.
+    pub(super) fn notify(&self) {
+        if !self.answers.is_empty() && !self.is_notified.swap(true, Ordering::AcqRel) {
             self.wake();
         }
     }
 
-    /// Ends the worker's wait.
+    /// Wakes the worker, whether or not there are answers.
     pub fn wake(&self) {
         // A full socket is readable already.
         let _ = (&self.waker).write(&[0]);
     }
 
-    /// Whether the bell has rung since the last call. If so, take answers until there are none.
+    /// Returns true if the worker has been notified since the last call. It must then take answers until there are
+    /// none.
     pub fn check(&self) -> bool {
-        self.rung.load(Ordering::Relaxed) && self.rung.swap(false, Ordering::AcqRel)
+        self.is_notified.load(Ordering::Relaxed) && self.is_notified.swap(false, Ordering::AcqRel)
     }
 
     pub fn take(&self) -> Option<Answer> {

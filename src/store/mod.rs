@@ -1,4 +1,12 @@
-//! Where counts, live audiences and remote audiences are: on the node, or in Redis.
+//! Keeps the state that outlasts a request: counts, live audiences, remote audiences and delivery totals. It is held
+//! either on the node (the embedded store) or in Redis.
+//!
+//! A count is how much of a frequency cap one device has used in one time window, and a repeat gap is the least time
+//! between two bids for a device. A claim checks a device's counts and raises them in one atomic step; the part that
+//! was raised is its grant, and a refund takes a grant back if no bid was sent. A lookup asks whether an id is in some
+//! audiences. Live audiences change an id at a time and their members expire, while remote audiences are imported whole
+//! and are too large for a node's memory. A fingerprint is the 64-bit hash of an id. A fallback bid is one that was
+//! made without an answer from Redis.
 
 mod admission;
 mod breaker;
@@ -29,12 +37,13 @@ use crate::{
     device::mix,
 };
 
+/// The store as the rest of the server uses it, whichever backend is configured.
 pub struct Store {
-    /// All counts for the embedded store; with Redis, those of fallback bids.
+    /// The counts in this node's memory: all of them with the embedded store, or those of fallback bids with Redis.
     pub local: LocalCounts,
-    /// Raised by refunds.
+    /// Invalidates workers' cached counts. A refund raises its device's version.
     pub count_versions: Arc<Versions>,
-    /// Raised by this node's writes to live audiences.
+    /// Invalidates workers' cached memberships. This node's writes to live audiences raise the id's version.
     pub live_versions: Versions,
     pub tracker: Tracker,
     pub backend: Backend,
@@ -49,9 +58,9 @@ pub enum Backend {
 pub struct LiveWrite<'a> {
     pub tenant: &'a str,
     pub audience: &'a str,
-    /// Sorted and distinct.
+    /// The ids, which must be sorted and distinct.
     pub fingerprints: &'a [u64],
-    /// Unix time. `None` removes them.
+    /// The Unix time at which the ids expire, or `None` to remove them.
     pub expiry_ms: Option<i64>,
 }
 
@@ -64,18 +73,21 @@ impl Store {
         if let Backend::Embedded(embedded) = &self.backend { Some(embedded) } else { None }
     }
 
-    /// Those that Redis has not heard of use up a cap on bids too.
+    /// Returns the number of fallback bids that this node has made against the count. Redis has not heard of them, but
+    /// they use up a cap on bids too.
     pub fn fallback_bids(&self, device: u64, count: &Count) -> u32 {
         if self.redis().is_some() && !count.is_only_checked { self.local.get(device, count) } else { 0 }
     }
 
+    /// Lowers the limit of each of the claim's windowed counts by the fallback bids made against it.
     pub fn allow_for_fallback_bids(&self, claim: &mut Claim) {
         for count in claim.counts.iter_mut().filter(|count| count.window().is_some()) {
             count.limit = count.limit.saturating_sub(self.fallback_bids(claim.device, count));
         }
     }
 
-    /// Events go to Redis alone, so on the node the bids stand in for them.
+    /// Adapts a claim to be counted on the node. With Redis, events are never counted on the node, so the claim raises
+    /// the counts of events too, with bids standing in for them.
     pub fn as_a_fallback(&self, mut claim: Claim) -> Claim {
         if self.redis().is_some() {
             claim.counts.iter_mut().for_each(|count| count.is_only_checked = false);
@@ -83,7 +95,7 @@ impl Store {
         claim
     }
 
-    /// For an explanation. May block on Redis.
+    /// Answers the lookups for `explain`. May block on Redis.
     pub fn peek_at_facts(&self, lookups: &[Lookup], now_ms: i64) -> Vec<Result<Counts, Cause>> {
         match &self.backend {
             Backend::Embedded(embedded) => lookups.iter().map(|it| Ok(embedded.live.look_up(it, now_ms))).collect(),
@@ -94,7 +106,7 @@ impl Store {
         }
     }
 
-    /// The same for a claim, of which nothing is counted.
+    /// Reads a claim's counts for `explain`, without raising any. May block on Redis.
     pub fn peek_at_counts(&self, claim: &Claim) -> Result<Counts, Cause> {
         match self.redis() {
             Some(cluster) => {
@@ -125,10 +137,10 @@ impl Store {
         embedded.save(&self.local)
     }
 
-    /// Makes each tenant's additions, and reads the lines that it wants. May block on Redis. Do not seal the tables
-    /// while it runs.
+    /// Adds to each tenant's delivery totals, and returns the totals that it wants, or `None` for a tenant whose
+    /// exchange failed. May block on Redis. Do not seal the tables while it runs.
     pub fn exchange_totals(&self, exchanges: &[Exchange], now: i64) -> Vec<Option<Vec<Vec<u64>>>> {
-        // The embedded store saves it, so it can never change.
+        // The embedded store saves these keys, so the formula can never change.
         let key = |page: &Window, line: u64| mix(line ^ mix((page.start << 32 | page.end) as u64));
         let on_the_node = |Exchange { additions, wanted, .. }: &Exchange| {
             for (page, lines) in additions {
@@ -147,16 +159,17 @@ impl Store {
         }
     }
 
-    /// The counts on the node and, with the embedded store, the live audiences.
+    /// Returns the table of the node's counts and, with the embedded store, that of the live audiences.
     pub fn tables(&self) -> Vec<&Table> {
         [&self.local.table].into_iter().chain(self.embedded().map(|embedded| &embedded.live.table)).collect()
     }
 
+    /// Returns true if the tables refuse writes because a successor is taking them over.
     pub fn is_sealed(&self) -> bool {
         self.local.table.is_sealed()
     }
 
-    /// Takes in a predecessor's entries for one of `tables`.
+    /// Loads entries from the server that this one replaces. `table` is an index into `tables`.
     pub fn restore(&self, table: usize, entries: impl Iterator<Item = Entry>) -> Result<()> {
         let table = *self.tables().get(table).context("there is no such table")?;
         entries.for_each(|entry| table.shard_of(entry.key).restore(entry));
@@ -170,7 +183,7 @@ impl Store {
     }
 }
 
-/// Names one id in one live audience. Both stores keep it, so it can never change.
+/// Returns the key of one id in one live audience. Both backends store it, so the formula can never change.
 pub fn live_member(audience_id: u64, fingerprint: u64) -> u64 {
     mix(fingerprint ^ audience_id)
 }

@@ -12,11 +12,13 @@ use crate::decide::{Claim, Lookup};
 pub struct Ask {
     pub question: Question,
     pub deadline: Instant,
+    /// The index of the worker whose inbox gets the answer.
     pub worker: usize,
-    /// The worker's own name for it.
+    /// The number by which that worker finds the waiting request again.
     pub token: usize,
 }
 
+/// What a request needs from Redis: a claim on counts, or a lookup in live audiences or in a remote one.
 #[derive(Debug)]
 pub enum Question {
     Claim(Claim),
@@ -25,7 +27,8 @@ pub enum Question {
 }
 
 impl Question {
-    /// `generations` are those in force, by the audience's id.
+    /// Makes the question for a lookup. `generations` has the current generation of each remote audience, by the
+    /// audience's id.
     pub fn about(lookup: Lookup, generations: &HashMap<u64, Generation>) -> Result<Self, Cause> {
         match generations.get(&lookup.audiences[0].1) {
             _ if lookup.is_live => Ok(Self::Live(lookup)),
@@ -34,7 +37,7 @@ impl Question {
         }
     }
 
-    /// The id that it is about.
+    /// Returns the fingerprint of the id that the question is about.
     pub fn fingerprint(&self) -> u64 {
         match self {
             Self::Claim(claim) => claim.device,
@@ -46,7 +49,7 @@ impl Question {
 /// Why a request took its fallback.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
-    /// No answer by the deadline.
+    /// No answer came by the deadline.
     Deadline,
     /// The shard has no connection, or its breaker is open.
     Unavailable,
@@ -54,15 +57,16 @@ pub enum Cause {
     Error,
     /// Too many requests are waiting already.
     QueueFull,
-    /// It could not have had its answer in time, so it did not ask.
+    /// The request could not have had its answer in time, so it did not ask.
     Overload,
-    /// The embedded store holds `max_local_counts`.
+    /// The embedded store already holds `max_local_counts` counts.
     StoreFull,
     /// Redis has lost a remote audience, or part of it.
     AudienceMissing,
 }
 
 impl Cause {
+    /// Every cause with its name, in the order of the variants.
     pub const ALL: [(Self, &str); 7] = [
         (Self::Deadline, "deadline"),
         (Self::Unavailable, "unavailable"),

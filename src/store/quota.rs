@@ -1,4 +1,5 @@
-//! Holds a tenant to a number of writes a second, with no lock: one number says until when its past writes are paid for.
+//! Limits a tenant to a number of writes a second. It needs no lock, because its only state is one number: the time at
+//! which the writes so far would end if they were made at the allowed rate.
 
 use std::{
     sync::atomic::{AtomicU64, Ordering::Relaxed},
@@ -8,9 +9,11 @@ use std::{
 /// How far ahead of its rate a tenant may be, and still write.
 const BURST: Duration = Duration::from_secs(2);
 
+/// The rate limiter for one tenant's writes.
 pub struct WriteQuota {
     pub per_s: u64,
     began: Instant,
+    /// The time, counted from `began`, up to which past writes have used the quota.
     paid_until_ns: AtomicU64,
 }
 
@@ -19,11 +22,12 @@ impl WriteQuota {
         Self { per_s, began: now, paid_until_ns: AtomicU64::new(0) }
     }
 
-    /// A batch of any size goes whole, and is paid off afterwards. The error says how long to wait.
+    /// Admits or refuses a batch of writes as a whole. A batch of any size can be admitted, and then delays later ones.
+    /// The error says how long to wait.
     pub fn take(&self, writes: u64, now: Instant) -> Result<(), Duration> {
         let now_ns = now.saturating_duration_since(self.began).as_nanos() as u64;
-        let (cost_ns, latest_ns) =
-            (writes.saturating_mul(1_000_000_000) / self.per_s, now_ns + BURST.as_nanos() as u64);
+        let cost_ns = writes.saturating_mul(1_000_000_000) / self.per_s;
+        let latest_ns = now_ns + BURST.as_nanos() as u64;
         let pay = |until_ns: u64| (until_ns < latest_ns).then(|| until_ns.max(now_ns).saturating_add(cost_ns));
         let paid = self.paid_until_ns.fetch_update(Relaxed, Relaxed, pay);
         paid.map(drop).map_err(|until_ns| Duration::from_nanos(until_ns - latest_ns + 1))
@@ -37,8 +41,12 @@ mod tests {
     #[test]
     fn whatever_the_batches_the_rate_holds_and_the_wait_given_is_enough() {
         for mut random in (0..100).map(fastrand::Rng::with_seed) {
-            let (start, per_s, largest) = (Instant::now(), random.u64(1..1000), random.u64(1..5000));
-            let (quota, mut now, mut written) = (WriteQuota::new(per_s, start), start, 0);
+            let start = Instant::now();
+            let per_s = random.u64(1..1000);
+            let largest = random.u64(1..5000);
+            let quota = WriteQuota::new(per_s, start);
+            let mut now = start;
+            let mut written = 0;
             for _ in 0..500 {
                 let writes = random.u64(1..=largest);
                 if let Err(wait) = quota.take(writes, now) {

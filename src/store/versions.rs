@@ -1,3 +1,5 @@
+//! Version numbers by which workers find out that an entry in their cache is out of date.
+
 use std::sync::atomic::{AtomicU32, Ordering};
 
 const GROUPS: usize = 4096;

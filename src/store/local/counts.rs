@@ -1,4 +1,5 @@
-//! Counts in the node's own memory. All of a device's are in one shard, so a claim is atomic under its lock.
+//! Keeps counts in the node's own memory, along with event ids and delivery totals. All of a device's counts are in one
+//! shard of the table, so a claim is atomic under that shard's lock.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -8,40 +9,43 @@ use crate::decide::{Claim, Count, Counts, Span};
 /// Keeps a window's counts through a small step back of the clock.
 const GRACE_S: i64 = 300;
 
+/// The node's table of counts, which all workers share.
 pub struct LocalCounts {
     pub(in crate::store) table: Table,
-    shard_entries: usize,
-    /// With Redis this table stays unused until the first fallback bid, and until then it costs no lock.
+    /// The most entries that one shard may hold.
+    max_shard_entries: usize,
+    /// False while the table has never been used, so that `get` can skip the lock. With Redis that lasts until the
+    /// first fallback bid.
     used: AtomicBool,
 }
 
 impl LocalCounts {
-    pub fn new(most_entries: usize, is_journalled: bool) -> Self {
-        let table = Table::new(most_entries, is_journalled);
-        Self { shard_entries: most_entries / table.shard_count(), table, used: AtomicBool::new(is_journalled) }
+    pub fn new(max_entries: usize, is_journalled: bool) -> Self {
+        let table = Table::new(max_entries, is_journalled);
+        Self { max_shard_entries: max_entries / table.shard_count(), table, used: AtomicBool::new(is_journalled) }
     }
 
-    /// Checks and counts in one step. `None`, with nothing counted, if there is no room for a new count or the
-    /// table is sealed.
+    /// Checks and raises the claim's counts in one step, and returns them as they were. Returns `None`, with nothing
+    /// counted, if there is no room for a new count or the table is sealed.
     pub fn claim(&self, claim: &Claim) -> Option<Counts> {
         self.check(claim, true)
     }
 
-    /// What `claim` would return.
+    /// Returns what `claim` would, but counts nothing.
     pub fn peek(&self, claim: &Claim) -> Option<Counts> {
         self.check(claim, false)
     }
 
-    fn check(&self, claim: &Claim, counts_it: bool) -> Option<Counts> {
+    fn check(&self, claim: &Claim, should_count: bool) -> Option<Counts> {
         let mut shard = self.table.shard_of(claim.device);
         let before: Counts = claim.counts.iter().map(|count| value(&shard, claim.device, count)).collect();
         let additions = claim.additions(&before);
         let added = || claim.counts.iter().zip(&before).zip(&additions).filter(|(_, added)| **added).map(|(c, _)| c);
         let new = added().filter(|(_, before)| **before == 0).count();
-        if (new > 0 && shard.len() + new > self.shard_entries) || self.table.is_sealed() {
+        if (new > 0 && shard.len() + new > self.max_shard_entries) || self.table.is_sealed() {
             return None;
         }
-        for (count, before) in added().filter(|_| counts_it) {
+        for (count, before) in added().filter(|_| should_count) {
             let key = count.key(claim.device);
             shard.set(match count.span {
                 Span::Window(_, window) => Entry { key, value: before + 1, expires: (window.end + GRACE_S) as u32 },
@@ -52,12 +56,13 @@ impl LocalCounts {
         Some(before)
     }
 
-    /// Returns whether the event is new. `None` as for `claim`.
+    /// Stores an event's id until the Unix time `until`, and returns whether the event is new. Returns `None` if there
+    /// is no room or the table is sealed.
     pub fn note_event(&self, key: u64, until: i64, arrived: i64) -> Option<bool> {
         let mut shard = self.table.shard_of(key);
         match shard.get(key) {
             Some(entry) if i64::from(entry.expires) > arrived => return Some(false),
-            None if shard.len() >= self.shard_entries => return None,
+            None if shard.len() >= self.max_shard_entries => return None,
             _ if self.table.is_sealed() => return None,
             _ => shard.set(Entry { key, value: 1, expires: until as u32 }),
         }
@@ -89,11 +94,12 @@ impl LocalCounts {
         }
     }
 
+    /// Returns a delivery total, or 0 if there is none.
     pub fn total(&self, key: u64) -> u64 {
         self.table.shard_of(key).get(key).map_or(0, |entry| entry.value.into())
     }
 
-    /// Policies bound how many totals there are, so a full table takes them too.
+    /// Adds to a delivery total. Policies bound how many totals there are, so a full table takes them too.
     pub fn add_to_total(&self, key: u64, amount: u64, expires: i64) {
         let mut shard = self.table.shard_of(key);
         let total = shard.get(key).map_or(0, |entry| u64::from(entry.value)) + amount;
@@ -105,11 +111,12 @@ impl LocalCounts {
     }
 }
 
+/// Returns a count's current value. For a repeat gap, that is the milliseconds left of it.
 fn value(shard: &Shard, device: u64, count: &Count) -> u32 {
     let Some(entry) = shard.get(count.key(device)) else { return 0 };
     let Span::Gap { now_ms, length_ms } = count.span else { return entry.value };
-    // Workers' clocks differ by a round. One that ends much later than a new one would is from before the clock
-    // was set back, or the gap was shortened.
+    // Workers' clocks differ by a round of their event loops, hence the extra second. A gap that ends much later than a
+    // new one would is ignored: it is from before the clock was set back, or the gap was shortened.
     Some(entry.expiry_ms() - now_ms).filter(|left_ms| (0..i64::from(length_ms) + 1000).contains(left_ms)).unwrap_or(0)
         as u32
 }
@@ -168,7 +175,8 @@ mod tests {
 
     #[test]
     fn taking_a_count_back_makes_room_for_exactly_one_more() {
-        let (table, claim) = (LocalCounts::new(10, false), claim(1, 3600));
+        let table = LocalCounts::new(10, false);
+        let claim = claim(1, 3600);
         let bids = || (0..5).filter(|_| table.claim(&claim).unwrap()[0] < 3).count();
         assert_eq!(bids(), 3);
         table.take_back(claim.device, &claim.counts);

@@ -19,16 +19,18 @@ const FILE: &str = "store.redb";
 const VERSION: u32 = 1;
 const META: TableDefinition<&str, u32> = TableDefinition::new("meta");
 const LOGS: [TableDefinition<u64, &[u8]>; 2] = [TableDefinition::new("counts"), TableDefinition::new("live")];
-/// Just under 256 KiB, since redb rounds a page up to a power of two.
+/// The most entries in one record. They take just under 256 KiB, since redb rounds a page up to a power of two.
 const RECORD_ENTRIES: usize = 16_000;
+/// One save stops rewriting further shards once it has this many entries.
 const REWRITTEN_PER_SAVE: usize = 256_000;
 /// A log this short is not worth rewriting, unless its table is empty.
 const SLACK_ENTRIES: usize = 50_000;
 const CACHE_BYTES: usize = 16 << 20;
 
+/// The store's file, which has one log for the counts and one for the live audiences.
 pub struct Journal {
     path: PathBuf,
-    /// `None` after a failed write: redb must then be opened again.
+    /// `None` while the file is not open, as after a failed write, when redb must be opened again.
     database: Option<Database>,
     logs: [Log; 2],
     state: State,
@@ -38,21 +40,27 @@ pub struct Journal {
 enum State {
     /// The tables came from another server's memory, and the file has not been looked at yet.
     Inherited,
-    InStep,
-    /// Another server may have the file now.
+    /// The file has all that the tables have, apart from their unsaved changes.
+    InSync,
+    /// The file is closed for good, and another server may have it now.
     Closed,
 }
 
+/// The state of one table's log.
 #[derive(Clone, Copy, Default)]
 struct Log {
     next_record: u64,
+    /// The number of entries in all of its records, superseded ones included.
     entries: usize,
     rewrite: Option<Rewrite>,
 }
 
+/// The progress of writing a table out whole, which compacts its log.
 #[derive(Clone, Copy)]
 struct Rewrite {
+    /// The records before this one are deleted when the rewrite ends.
     first_record: u64,
+    /// The number of entries in those records.
     entries_before: usize,
     next_shard: usize,
 }
@@ -65,7 +73,7 @@ fn open(path: &Path) -> Result<Database, DatabaseError> {
     Database::builder().set_cache_size(CACHE_BYTES).set_check_integrity_on_open(true).open(path)
 }
 
-/// The file gets its name once it is whole, so a crash cannot leave one that looks damaged.
+/// Creates an empty database. The file gets its name once it is whole, so a crash cannot leave one that looks damaged.
 fn create(path: &Path) -> Result<(), DatabaseError> {
     let draft = tempfile::Builder::new().make_in(path.with_file_name(""), |draft| File::create_new(draft))?;
     Database::create(draft.path())?.close()?;
@@ -92,11 +100,11 @@ impl Journal {
             error => anyhow!("cannot open {}: {error}; {remedy}", path.display()),
         })?;
         let logs = load(&database, tables, now).with_context(|| format!("cannot read {}", path.display()))?;
-        Ok(Self { path, database: Some(database), logs, state: State::InStep })
+        Ok(Self { path, database: Some(database), logs, state: State::InSync })
     }
 
-    /// For a takeover. The first save opens the file, and starts to write the tables out whole, since the last server
-    /// may have failed to save some of what it handed over.
+    /// Creates a journal for a takeover. The first save opens the file, and starts to write the tables out whole, since
+    /// the last server may have failed to save some of what it handed over.
     pub fn inherit(data_dir: &Path) -> Self {
         Self { path: Self::path(data_dir), database: None, logs: Default::default(), state: State::Inherited }
     }
@@ -111,7 +119,7 @@ impl Journal {
         let changes =
             tables.map(|table| Vec::from_iter(table.shards_from(0).flat_map(|mut shard| shard.take_changes())));
         let is_due = |n: usize| !changes[n].is_empty() || self.logs[n].wants_rewrite(tables[n]);
-        if !is_due(0) && !is_due(1) && self.state == State::InStep {
+        if !is_due(0) && !is_due(1) && self.state == State::InSync {
             return Ok(());
         }
         let saved = self.commit(tables, &changes);
@@ -127,7 +135,8 @@ impl Journal {
 
     fn commit(&mut self, tables: [&Table; 2], changes: &[Vec<Entry>; 2]) -> Result<()> {
         let database = self.database.take().map_or_else(|| open(&self.path), Ok)?;
-        let (transaction, mut logs) = (begin_write(&database)?, self.logs);
+        let transaction = begin_write(&database)?;
+        let mut logs = self.logs;
         for (n, log) in logs.iter_mut().enumerate() {
             if self.state == State::Inherited {
                 *log = Log::to_rewrite(&transaction, LOGS[n])?;
@@ -136,17 +145,21 @@ impl Journal {
             log.rewrite_some(&transaction, LOGS[n], tables[n])?;
         }
         transaction.commit()?;
-        (self.logs, self.database, self.state) = (logs, Some(database), State::InStep);
+        self.logs = logs;
+        self.database = Some(database);
+        self.state = State::InSync;
         Ok(())
     }
 
-    /// Spares the next start a recovery.
+    /// Closes the file cleanly, which spares the next start a recovery.
     pub fn close(&mut self) {
-        (self.database, self.state) = (None, State::Closed);
+        self.database = None;
+        self.state = State::Closed;
     }
 }
 
 impl Log {
+    /// Returns the state of a log whose existing records are all to be replaced by a rewrite.
     fn to_rewrite(transaction: &WriteTransaction, log: TableDefinition<u64, &[u8]>) -> Result<Self> {
         let next_record = transaction.open_table(log)?.last()?.map_or(0, |(number, _)| number.value() + 1);
         let rewrite = Rewrite { first_record: next_record, entries_before: 0, next_shard: 0 };
@@ -173,6 +186,8 @@ impl Log {
         Ok(())
     }
 
+    /// Appends the next few shards if a rewrite is due or under way. After the last shard, it deletes the older
+    /// records.
     fn rewrite_some(
         &mut self,
         transaction: &WriteTransaction,
@@ -183,7 +198,8 @@ impl Log {
             return Ok(());
         }
         let start = Rewrite { first_record: self.next_record, entries_before: self.entries, next_shard: 0 };
-        let (mut rewrite, mut entries) = (self.rewrite.take().unwrap_or(start), Vec::new());
+        let mut rewrite = self.rewrite.take().unwrap_or(start);
+        let mut entries = Vec::new();
         let mut shards = table.shards_from(rewrite.next_shard);
         while entries.len() < REWRITTEN_PER_SAVE
             && let Some(shard) = shards.next()
@@ -202,6 +218,7 @@ impl Log {
     }
 }
 
+/// Checks the file's format version, and replays its logs into the tables.
 fn load(database: &Database, tables: [&Table; 2], now: i64) -> Result<[Log; 2]> {
     let transaction = begin_write(database)?;
     let version = transaction.open_table(META)?.insert("version", VERSION)?.map_or(VERSION, |stored| stored.value());
@@ -209,7 +226,8 @@ fn load(database: &Database, tables: [&Table; 2], now: i64) -> Result<[Log; 2]> 
     LOGS.into_iter().try_for_each(|log| transaction.open_table(log).map(drop))?;
     transaction.commit()?;
 
-    let (transaction, mut logs) = (database.begin_read()?, [Log::default(); 2]);
+    let transaction = database.begin_read()?;
+    let mut logs = [Log::default(); 2];
     for ((log, definition), table) in logs.iter_mut().zip(LOGS).zip(tables) {
         for record in transaction.open_table(definition)?.iter()? {
             let (number, bytes) = record?;
@@ -236,19 +254,22 @@ mod tests {
         entries.map(|entry| (entry.key, (entry.value, entry.expires))).collect()
     }
 
-    fn reopen(folder: &Path, most_entries: usize, now: i64) -> (Journal, [Table; 2]) {
-        let tables = [(); 2].map(|()| Table::new(most_entries, true));
+    fn reopen(folder: &Path, max_entries: usize, now: i64) -> (Journal, [Table; 2]) {
+        let tables = [(); 2].map(|()| Table::new(max_entries, true));
         (Journal::open(folder, tables.each_ref(), now).unwrap(), tables)
     }
 
     #[test]
     fn saved_tables_come_back_whole_through_rewrites_expiry_and_other_sizes() {
-        let (folder, mut random, mut now) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(3), 0);
+        let folder = tempfile::tempdir().unwrap();
+        let mut random = fastrand::Rng::with_seed(3);
+        let mut now = 0;
         let (mut journal, mut tables) = reopen(folder.path(), 1 << 16, now);
         for round in 0..80 {
             now += 1;
             for _ in 0..4000 {
-                let (key, value) = (mix(random.u64(0..3000)), random.u32(0..4));
+                let key = mix(random.u64(0..3000));
+                let value = random.u32(0..4);
                 tables[random.usize(0..2)].shard_of(key).set(Entry {
                     key,
                     value,

@@ -1,4 +1,4 @@
-//! Live audiences on the embedded store.
+//! Keeps the members of live audiences in the node's memory, for the embedded store.
 
 use parking_lot::Mutex;
 
@@ -12,18 +12,20 @@ use crate::{
 #[error("live audiences would pass [store] max_live_ids ({0}); nothing was added")]
 pub struct LiveFull(usize);
 
+/// The members of all live audiences, each under its `live_member` key.
 pub struct LocalLive {
     pub(in crate::store) table: Table,
-    most_ids: usize,
-    /// So that two batches cannot both take the last of the room.
-    one_writer: Mutex<()>,
+    max_ids: usize,
+    /// Held while a batch is added, so that two batches cannot both take the last of the room.
+    batch_lock: Mutex<()>,
 }
 
 impl LocalLive {
-    pub fn new(most_ids: usize) -> Self {
-        Self { table: Table::new(most_ids, true), most_ids, one_writer: Mutex::new(()) }
+    pub fn new(max_ids: usize) -> Self {
+        Self { table: Table::new(max_ids, true), max_ids, batch_lock: Mutex::new(()) }
     }
 
+    /// Returns, for each audience of the lookup, 1 if the id is a member and 0 if not.
     pub fn look_up(&self, lookup: &Lookup, now_ms: i64) -> Counts {
         let is_member = |&(_, audience): &(u32, u64)| {
             let key = live_member(audience, lookup.fingerprint);
@@ -34,22 +36,23 @@ impl LocalLive {
 
     /// Adds all of the members, which are distinct, or none if they don't fit.
     pub fn add(&self, members: &[u64], expiry_ms: i64, now_ms: i64) -> Result<(), LiveFull> {
-        let _turn = self.one_writer.lock();
+        let _guard = self.batch_lock.lock();
         let new = || members.iter().filter(|&&key| self.table.shard_of(key).get(key).is_none()).count();
-        if self.table.len() + members.len() > self.most_ids {
+        if self.table.len() + members.len() > self.max_ids {
             self.table.sweep(now_ms / 1000);
-            if self.table.len() + new() > self.most_ids {
-                return Err(LiveFull(self.most_ids));
+            if self.table.len() + new() > self.max_ids {
+                return Err(LiveFull(self.max_ids));
             }
         }
         members.iter().for_each(|&key| self.table.shard_of(key).set(Entry::until_ms(key, expiry_ms)));
         Ok(())
     }
 
-    /// Waits for no batch, so it goes by its shard's share of the room. Returns whether it was added.
+    /// Adds one member, and returns whether it was added. It does not wait for the lock that batches take, so it checks
+    /// only its shard's share of the room.
     pub fn add_one(&self, member: u64, expiry_ms: i64) -> bool {
         let mut shard = self.table.shard_of(member);
-        let has_room = shard.len() < self.most_ids / self.table.shard_count() || shard.get(member).is_some();
+        let has_room = shard.len() < self.max_ids / self.table.shard_count() || shard.get(member).is_some();
         (has_room && !self.table.is_sealed()).then(|| shard.set(Entry::until_ms(member, expiry_ms))).is_some()
     }
 

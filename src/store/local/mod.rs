@@ -1,4 +1,7 @@
-//! What the node keeps in its own memory for all workers, and the file that carries it over a restart.
+//! What the node keeps in its own memory for all workers, and the file that carries it over a restart. Counts and live
+//! audiences are each a `Table`: a map of expiring entries, split into shards that have a lock each. The `Journal`
+//! saves their changes. In a takeover the tables are copied to the successor, and are sealed against further writes
+//! before the last changes are copied.
 
 mod counts;
 mod journal;

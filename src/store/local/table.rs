@@ -1,5 +1,5 @@
-//! A map of small values that expire, in many shards. Workers meet only when they need the same shard at the same
-//! moment. A key's top 12 bits choose its shard.
+//! A concurrent map of small values that expire, split into many shards. Workers contend only when they need the same
+//! shard at the same moment. A key's top 12 bits choose its shard.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
@@ -9,34 +9,36 @@ use parking_lot::{Mutex, MutexGuard};
 
 use crate::device::mix;
 
-/// Enough that growing or sweeping one shard holds its lock for well under a millisecond.
-const MOST_SHARDS: usize = 1 << 12;
+/// This many shards are enough that growing or sweeping one holds its lock for well under a millisecond.
+const MAX_SHARDS: usize = 1 << 12;
 /// A small table has fewer shards, so that none fills long before the rest.
-const LEAST_SHARD_ENTRIES: usize = 1024;
+const MIN_SHARD_ENTRIES: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Entry {
     pub key: u64,
-    /// 0 stands for no entry.
+    /// A value of 0 stands for no entry, so setting it deletes the key.
     pub value: u32,
-    /// Unix time.
+    /// The Unix time, in seconds, at which the entry expires.
     pub expires: u32,
 }
 
 impl Entry {
     pub const BYTES: usize = 16;
 
-    /// An entry expires on a whole second. The value of this one says how many milliseconds earlier it ends.
+    /// Makes an entry that ends at an exact millisecond. `expires` is rounded up to a whole second, and the value is
+    /// one more than the number of milliseconds by which the entry ends earlier.
     pub fn until_ms(key: u64, expiry_ms: i64) -> Self {
         let expires = (expiry_ms as u64).div_ceil(1000);
         Self { key, value: (expires * 1000 - expiry_ms as u64) as u32 + 1, expires: expires as u32 }
     }
 
+    /// Returns the time at which an entry made by `until_ms` ends.
     pub fn expiry_ms(self) -> i64 {
         i64::from(self.expires) * 1000 - i64::from(self.value - 1)
     }
 
-    /// The store's file and a takeover both use this form, so it can never change.
+    /// Encodes entries for the store's file and for a takeover. Both depend on this form, so it can never change.
     pub fn encode_all(entries: &[Self]) -> Vec<u8> {
         let bits =
             |entry: &Self| u128::from(entry.key) << 64 | u128::from(entry.value) << 32 | u128::from(entry.expires);
@@ -49,11 +51,12 @@ impl Entry {
     }
 }
 
+/// The part of a table that is under one lock.
 pub struct Shard {
     entries: HashTable<Entry>,
-    /// What the journal has not taken yet, if there is a journal.
+    /// The changes that the journal has not taken yet, or `None` if there is no journal.
     changes: Option<HashMap<u64, Entry>>,
-    /// While the table is being copied to a successor, what has changed since this shard was.
+    /// While the table is being copied to a successor, the changes since this shard was last copied.
     uncopied: Option<HashMap<u64, Entry>>,
 }
 
@@ -62,6 +65,7 @@ impl Shard {
         self.entries.find(mix(key), |entry| entry.key == key).copied()
     }
 
+    /// Sets an entry, and records the change for the journal and for any successor.
     pub fn set(&mut self, new: Entry) {
         self.restore(new);
         for changes in [&mut self.changes, &mut self.uncopied].into_iter().flatten() {
@@ -69,12 +73,12 @@ impl Shard {
         }
     }
 
-    /// Sets what the journal already has.
+    /// Sets an entry without recording it as a change, as when it is loaded from the journal.
     pub fn restore(&mut self, new: Entry) {
-        let is_it = |entry: &Entry| entry.key == new.key;
+        let has_key = |entry: &Entry| entry.key == new.key;
         if new.value != 0 {
-            self.entries.entry(mix(new.key), is_it, |entry| mix(entry.key)).insert(new);
-        } else if let Ok(entry) = self.entries.find_entry(mix(new.key), is_it) {
+            self.entries.entry(mix(new.key), has_key, |entry| mix(entry.key)).insert(new);
+        } else if let Ok(entry) = self.entries.find_entry(mix(new.key), has_key) {
             entry.remove();
         }
     }
@@ -91,7 +95,8 @@ impl Shard {
         self.changes.as_mut().map(std::mem::take).unwrap_or_default().into_values()
     }
 
-    /// Everything the first time, and then what has changed since the last.
+    /// Appends entries for a successor: all of them on the first call, and after that those changed since the last
+    /// call.
     pub fn copy_into(&mut self, copy: &mut Vec<Entry>) {
         match self.uncopied.replace(HashMap::new()) {
             Some(changes) => copy.extend(changes.into_values()),
@@ -99,7 +104,7 @@ impl Shard {
         }
     }
 
-    /// For a change that could not be saved. A newer one for the same key stands.
+    /// Puts back a change that could not be saved, unless there is a newer one for the same key.
     pub fn return_change(&mut self, change: Entry) {
         if let Some(changes) = &mut self.changes {
             changes.entry(change.key).or_insert(change);
@@ -113,33 +118,36 @@ pub struct Table {
 }
 
 impl Table {
-    pub fn new(most_entries: usize, is_journalled: bool) -> Self {
-        let shards = 1 << (most_entries / LEAST_SHARD_ENTRIES).clamp(1, MOST_SHARDS).ilog2();
+    pub fn new(max_entries: usize, is_journalled: bool) -> Self {
+        let shards = 1 << (max_entries / MIN_SHARD_ENTRIES).clamp(1, MAX_SHARDS).ilog2();
         let shard = || Shard { entries: HashTable::new(), changes: is_journalled.then(HashMap::new), uncopied: None };
         Self { shards: (0..shards).map(|_| Mutex::new(shard()).into()).collect(), is_sealed: AtomicBool::new(false) }
     }
 
-    /// A successor is about to get the last changes, and would never hear of later ones.
+    /// Marks the table as closed to writes. A successor is about to get the last changes, and would never hear of later
+    /// ones.
     pub fn seal(&self) {
         self.is_sealed.store(true, SeqCst);
     }
 
-    /// Ask while holding the shard, or after writing to it.
+    /// Returns true if the table is closed to writes. A writer must ask while it holds the shard's lock, or after its
+    /// write.
     pub fn is_sealed(&self) -> bool {
         self.is_sealed.load(SeqCst)
     }
 
-    /// After a takeover that failed.
+    /// Lifts the seal and stops recording changes for a successor, after a takeover that failed.
     pub fn stop_copying(&self) {
         self.is_sealed.store(false, SeqCst);
         self.shards_from(0).for_each(|mut shard| shard.uncopied = None);
     }
 
+    /// Locks and returns the shard that the key belongs in.
     pub fn shard_of(&self, key: u64) -> MutexGuard<'_, Shard> {
-        self.shards[(key >> 52) as usize * self.shards.len() / MOST_SHARDS].lock()
+        self.shards[(key >> 52) as usize * self.shards.len() / MAX_SHARDS].lock()
     }
 
-    /// Locks one after the other.
+    /// Iterates over the shards from index `first` on, and locks each as it is reached.
     pub fn shards_from(&self, first: usize) -> impl ExactSizeIterator<Item = MutexGuard<'_, Shard>> {
         self.shards[first..].iter().map(|shard| shard.lock())
     }

@@ -1,4 +1,5 @@
-//! Commands from off the request path. They share the shards' queues, and so their redirections, with requests.
+//! Runs commands for callers off the request path, such as the tracker, imports and `explain`. These commands share the
+//! shards' queues, and so their handling of redirections, with requests.
 
 use std::{
     cell::RefCell,
@@ -29,40 +30,46 @@ use crate::{
 
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
+/// A queued command from off the request path, with the channel that its result is sent on.
 pub struct BackgroundCall {
     pub partition: usize,
     pub task: Task,
     pub reply: oneshot::Sender<Result<Value, Failure>>,
 }
 
+/// What a background call runs: a ready-made call, or a claim, whose call is built when it is sent.
 pub enum Task {
     Call(Call),
     Count(Claim),
 }
 
+/// Why a background call has no result.
 pub enum Failure {
+    /// The call has had no effect.
     Unsent,
-    /// It may have run.
+    /// No reply came, so the call may or may not have run.
     Unanswered,
     Refused(Refusal),
 }
 
 impl Failure {
-    /// A read changes nothing, so one that got no answer is as good as unsent.
+    /// Converts the failure of a read. A read changes nothing, so one that got no answer is as good as unsent.
     pub(super) fn of_a_read(self) -> Self {
         if matches!(self, Self::Unanswered) { Self::Unsent } else { self }
     }
 }
 
 impl Cluster {
-    /// Blocks until every call has its reply, in order, or one has been refused or unanswered for `timeout`.
+    /// Runs calls, each on its partition, and blocks until it can return all replies in order. It fails if one call is
+    /// refused, or is unanswered for `timeout`.
     pub(super) fn run_all(&self, calls: Vec<(usize, Call)>, timeout: Duration) -> Result<Vec<Value>> {
         let replies = stream::iter(calls).map(|(partition, call)| self.run_background_call(partition, call, timeout));
         self.runtime.block_on(replies.buffered(limits::BACKGROUND_CALLS).try_collect())
     }
 
-    /// Like `run_all`, but a shard that is down keeps no other from getting its calls.
-    pub(super) fn run_what_can_be(&self, mut calls: Vec<(usize, Call)>, timeout: Duration) -> Result<()> {
+    /// Like `run_all`, but goes on after a failure, so a shard that is down keeps no other from getting its calls.
+    /// Returns the first error.
+    pub(super) fn run_best_effort(&self, mut calls: Vec<(usize, Call)>, timeout: Duration) -> Result<()> {
         calls.sort_by_cached_key(|&(partition, _)| !self.is_up(partition));
         let failure = RefCell::new(None);
         let run = async |(partition, call)| {
@@ -79,41 +86,42 @@ impl Cluster {
         self.runtime.block_on(self.run_background_call(partition, call, timeout))
     }
 
-    /// Asks as a request would, once, and blocks for the answers.
+    /// Sends each question once, as a request would, and blocks for the answers.
     pub(in crate::store) fn peek(&self, questions: Vec<Result<Question, Cause>>) -> Vec<Result<Counts, Cause>> {
-        let give_up = Instant::now() + limits::EXPLAIN_TIMEOUT;
+        let deadline = Instant::now() + limits::EXPLAIN_TIMEOUT;
         let ask = async |question: Result<Question, Cause>| {
-            let (question, prefix) = (question?, &self.layout.prefix);
+            let question = question?;
+            let prefix = &self.layout.prefix;
             let task = match &question {
                 Question::Claim(claim) => Task::Count(claim.clone()),
                 Question::Live(lookup) => Task::Call(live::look_up(prefix, lookup)),
                 Question::Remote(lookup, generation) => Task::Call(remote::look_up(prefix, lookup, generation)),
             };
-            let _place = self.background_call_places.acquire().await;
+            let _permit = self.background_call_permits.acquire().await;
             match self.try_background_call(question.partition(), task).await {
                 Ok(reply) => question.answer(&reply),
                 Err(Failure::Unsent) => Err(Cause::Unavailable),
                 Err(_) => Err(Cause::Error),
             }
         };
-        let in_time = async |question| timeout_at(give_up.into(), ask(question)).await.unwrap_or(Err(Cause::Deadline));
+        let in_time = async |question| timeout_at(deadline.into(), ask(question)).await.unwrap_or(Err(Cause::Deadline));
         self.runtime.block_on(stream::iter(questions).map(in_time).buffered(limits::BACKGROUND_CALLS).collect())
     }
 
-    /// The call must be safe to send twice.
+    /// Sends the call, and retries until it succeeds, is refused for good or times out. It must be safe to send twice.
     async fn run_background_call(&self, partition: usize, call: Call, timeout: Duration) -> Result<Value> {
-        let give_up = Instant::now() + timeout;
+        let deadline = Instant::now() + timeout;
         let mut last_refusal = None;
-        while Instant::now() < give_up {
-            // However many writers there are, a request never finds more than this many of their errands ahead of it.
-            let place = self.background_call_places.acquire().await?;
+        while Instant::now() < deadline {
+            // However many writers there are, the permits bound how many of their calls are ahead of a request.
+            let permit = self.background_call_permits.acquire().await?;
             match time::timeout(timeout, self.try_background_call(partition, Task::Call(call.clone()))).await {
                 Ok(Ok(value)) => return Ok(value),
                 Ok(Err(Failure::Refused(refusal))) if refusal.code.is_transient() => last_refusal = Some(refusal),
                 Ok(Err(Failure::Refused(refusal))) => bail!("Redis refused: {}", text::one_line(&refusal.to_string())),
                 _ => last_refusal = None,
             }
-            drop(place);
+            drop(permit);
             sleep(RETRY_PAUSE).await;
         }
         match last_refusal {
@@ -122,6 +130,7 @@ impl Cluster {
         }
     }
 
+    /// Queues the task once, and waits for its result with no timeout.
     pub(super) async fn try_background_call(&self, partition: usize, task: Task) -> Result<Value, Failure> {
         if !self.is_up(partition) {
             return Err(Failure::Unsent);

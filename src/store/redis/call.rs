@@ -1,6 +1,6 @@
-//! A command or script, with the partition that its keys are in.
+//! Redis commands and Lua scripts, and the partitions that their keys are in.
 //!
-//! There is a fixed number of partitions. Each has a hash tag of its own, and so a slot.
+//! There is a fixed number of partitions. Each has a hash tag of its own, and so one Redis Cluster slot.
 
 use std::{io::Write, sync::LazyLock};
 
@@ -12,10 +12,11 @@ use super::wire::{Word, Words};
 pub const PARTITIONS: usize = 1024;
 const SLOTS_PER_PARTITION: u16 = 16;
 
-/// For each partition, the lowest number whose slot is in the partition's own run of slots, and that slot. Equal
-/// shares of the slots are then equal shares of the devices.
+/// Each partition's hash tag and slot. The tag is the lowest number whose slot is in the partition's own run of slots,
+/// so equal shares of the slots are equal shares of the devices.
 static TAGS: LazyLock<Vec<(u32, u16)>> = LazyLock::new(|| {
-    let (mut tags, mut missing) = (vec![None; PARTITIONS], PARTITIONS);
+    let mut tags = vec![None; PARTITIONS];
+    let mut missing = PARTITIONS;
     for tag in 0u32.. {
         let slot = redis_keyslot(tag.to_string().as_bytes());
         tags[usize::from(slot / SLOTS_PER_PARTITION)].get_or_insert_with(|| {
@@ -37,7 +38,7 @@ pub fn slot(partition: usize) -> u16 {
     TAGS[partition].1
 }
 
-/// `format` names the kind of key and its version.
+/// Builds a key in the given partition. `format` names the kind of key and its version.
 pub fn key(prefix: &str, format: &str, partition: usize, rest: std::fmt::Arguments) -> Word {
     let mut key = Word::new();
     // Writing to memory cannot fail.
@@ -45,11 +46,12 @@ pub fn key(prefix: &str, format: &str, partition: usize, rest: std::fmt::Argumen
     key
 }
 
-/// The low bytes of a hash, least first.
+/// Returns the low `length` bytes of a hash, least significant first, for use as a field or member.
 pub fn field(hash: u64, length: usize) -> Word {
     Word::from_slice(&hash.to_le_bytes()[..length])
 }
 
+/// A Lua script, and the digest by which EVALSHA names it.
 pub struct Script {
     pub source: &'static str,
     pub sha1: LazyLock<String>,
@@ -72,10 +74,11 @@ pub static LIVE: Script = script!("live.lua");
 pub static SWAP: Script = script!("swap.lua");
 pub static TOTALS: Script = script!("totals.lua");
 
+/// A command or a script with its arguments, ready to be sent.
 #[derive(Clone)]
 pub enum Call {
     Command(&'static str, Words),
-    /// With what follows the script in EVAL: the number of keys, the keys, and the arguments.
+    /// A script, with what follows it in EVAL: the number of keys, the keys, and the arguments.
     Script(&'static Script, Words),
 }
 

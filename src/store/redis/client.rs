@@ -1,4 +1,4 @@
-//! Redis, for a command that runs apart from any server.
+//! Gives a command-line tool access to Redis without a running server.
 
 use std::sync::Arc;
 
@@ -8,6 +8,7 @@ use tokio::runtime::Runtime;
 use super::{Catalog, Cluster, FleetStore};
 use crate::{config::Settings, limits, store::Versions};
 
+/// A `Cluster` with a runtime of its own and no workers.
 pub struct RedisClient {
     pub cluster: Arc<Cluster>,
     _runtime: Runtime,
@@ -25,7 +26,7 @@ impl RedisClient {
         FleetStore { cluster: &self.cluster, timeout: limits::COMMAND_TIMEOUT }
     }
 
-    /// Empty with the embedded store.
+    /// Connects and reads the catalog of remote audiences. With the embedded store, the catalog is empty.
     pub fn catalog(settings: &Settings) -> Result<Catalog> {
         match settings.store.redis {
             Some(_) => Self::start(settings)?.cluster.read_catalog(limits::COMMAND_TIMEOUT),

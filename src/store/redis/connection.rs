@@ -1,7 +1,7 @@
-//! One connection to one server. It sends each command once, and never reconnects by itself.
+//! One connection to one Redis server. It sends each command once, and never reconnects by itself.
 //!
-//! A general client would have to be kept from both, since a resent command counts twice, and it costs more for
-//! each command than all the rest of a request does.
+//! A general client would have to be kept from resending and reconnecting, since a resent command counts twice. It also
+//! costs more for each command than all the rest of a request does.
 
 use std::{fmt, io, net::IpAddr, path::Path, sync::Arc, time::Duration};
 
@@ -40,8 +40,8 @@ pub struct Address {
 }
 
 impl Address {
-    /// Another node, as this one names it. An empty host stands for this one's. `?` stands for a host that is unknown,
-    /// and may be any, so it gives no address.
+    /// Returns the address of another node that this node has named. An empty host stands for this node's own. `?`
+    /// stands for a host that is unknown, and may be any, so it gives no address.
     pub fn peer(&self, host: &str, port: u16) -> Option<Self> {
         match host {
             "?" => None,
@@ -59,15 +59,17 @@ impl fmt::Display for Address {
 
 /// Opens connections to any node of one deployment.
 pub struct Dialer {
+    /// The configured addresses, from which the other nodes are discovered.
     pub seeds: Vec<Address>,
     tls: Option<TlsConnector>,
-    /// Ends with a PING.
+    /// The commands that start each connection. The last is a PING.
     login: Pipeline,
 }
 
 impl Dialer {
     pub fn new(settings: &RedisSettings) -> anyhow::Result<Self> {
-        let (url, mut login) = (&settings.seeds[0], Pipeline::default());
+        let url = &settings.seeds[0];
+        let mut login = Pipeline::default();
         if let Some(password) = url.password() {
             let words = [url.username(), password].into_iter().filter(|word| !word.is_empty());
             login.push(&["AUTH"], &Words::of(words.map(|word| Vec::from_iter(percent_decode_str(word)))));
@@ -91,7 +93,8 @@ impl Dialer {
 
     async fn log_in(&self, address: &Address) -> Result<Connection, Error> {
         let stream = self.open(address).await?;
-        let (mut connection, mut replies) = (Connection { stream, received: Vec::new() }, Vec::new());
+        let mut connection = Connection { stream, received: Vec::new() };
+        let mut replies = Vec::new();
         // A server that turns us away may close straight after it has said why.
         let exchanged = connection.exchange(&self.login, &mut replies).await;
         // The login has worked even if the user may not PING, or the server cannot save and so refuses PING as it does
@@ -133,17 +136,19 @@ fn tls(ca_file: Option<&Path>) -> anyhow::Result<TlsConnector> {
         .into())
 }
 
+/// A TCP stream, with or without TLS.
 trait Stream: AsyncRead + AsyncWrite + Send + Sync + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Sync + Unpin> Stream for T {}
 
 pub struct Connection {
     stream: Box<dyn Stream>,
+    /// Bytes that have been read and not yet parsed.
     received: Vec<u8>,
 }
 
 impl Connection {
-    /// Fills the empty `replies`, one for each command. After an error, or if this is given up half-way, those
-    /// without a reply may or may not have run, and the connection is of no more use.
+    /// Sends the pipeline, and fills the empty `replies` with one reply for each command. After an error, or if this is
+    /// cancelled half-way, commands without a reply may or may not have run, and the connection is of no more use.
     pub async fn exchange(&mut self, pipeline: &Pipeline, replies: &mut Vec<Reply>) -> Result<(), Error> {
         self.stream.write_all(pipeline.bytes()).await?;
         self.stream.flush().await?;
@@ -166,23 +171,25 @@ impl Connection {
         }
         // There is no telling which reply was for which command.
         replies.clear();
-        Err(self.unasked())
+        Err(self.unexpected_bytes_error())
     }
 
     pub async fn call(&mut self, words: &[&str]) -> Result<Value, Error> {
-        let (mut pipeline, mut replies) = (Pipeline::default(), Vec::new());
+        let mut pipeline = Pipeline::default();
+        let mut replies = Vec::new();
         pipeline.push(words, &Words::default());
         self.exchange(&pipeline, &mut replies).await?;
         Ok(replies.remove(0)?)
     }
 
-    /// Waits until an idle connection is lost, and says why. It can be given up at any point.
+    /// Waits until an idle connection is lost, and returns why. It is safe to cancel at any point.
     pub async fn closed(&mut self) -> Error {
-        self.read().await.err().unwrap_or_else(|| self.unasked())
+        self.read().await.err().unwrap_or_else(|| self.unexpected_bytes_error())
     }
 
-    /// Bytes that no command asked for would be taken for the next one's reply.
-    fn unasked(&self) -> Error {
+    /// Returns the error for bytes that no command asked for. They end the connection, because they would be taken for
+    /// the next command's reply.
+    fn unexpected_bytes_error(&self) -> Error {
         match decode(&self.received) {
             Ok(Some((Value::Error(text), _))) => Refusal::parse(&text).into(),
             _ => Error::Unasked,

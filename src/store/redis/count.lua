@@ -4,22 +4,25 @@
 -- The plan starts with the mode and the number of size keys, a byte each. All its other numbers have 4 bytes. For each
 -- size key: the size assumed, and a time to live. For each bucket: its time to live, its number of counts and their
 -- limits; or for a gap: its length in ms, 0, and the claim's token. For each strategy: its number of counts, its group
--- and room if it needs a seat, and its counts' numbers.
+-- and room if it needs a reply slot (a "seat" below), and the 1-based indexes of its counts.
 -- Returns the counts as they were, a gap's being the ms left of it. They come as an array, or as text with one
 -- character for each. If an assumed size was wrong, it changes no count and returns -1 and the sizes.
+--
+-- A size is the number of buckets that a partition has in one window. A device's value has one byte for each cap, and
+-- the cap's own field holds the position (`place`) of that byte, counted from the end.
 --
 -- A bucket that holds the device is the right one. Otherwise the caller may have chosen it by a size that Redis has
 -- lost since, so the sizes are checked, and stored if they are missing.
 local REFUND, READ, SIMPLE_CLAIM = 0, 1, 3 -- the mode of any other claim is 2
 local ZERO, FULL = 48, 207 -- a count is one byte, from '0' up; what passes FULL goes in a field of its own
 local ONLY_CHECKED = 2147483648 -- added to the limit of a count that is checked and not raised
-local SEATED = 2147483648 -- added to the number of counts of a strategy that needs a seat
+local SEATED = 2147483648 -- added to the number of counts of a strategy that needs a reply slot
 local KEYS, ARGV, call, decode, byte = KEYS, ARGV, redis.call, struct.unpack, string.byte
 local device, plan = ARGV[1], ARGV[2]
 local mode, windows = byte(plan, 1, 2)
 
--- The usual claim has one bucket and one strategy, with no seat. This settles it for much less CPU, unless the size
--- is not as assumed, a cap needs a place in the bucket, or a count is FULL.
+-- The usual claim has one bucket and one strategy, with no reply slot. This fast path settles it for much less CPU,
+-- unless the size is not as assumed, a cap has no position in the bucket yet, or a count is FULL.
 if mode == SIMPLE_CLAIM then
   local row = call('HMGET', KEYS[1], device, unpack(ARGV, 3))
   local old = row[1] or ''

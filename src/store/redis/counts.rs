@@ -21,12 +21,13 @@ use crate::{
     device::mix,
 };
 
-/// Few enough to scan quickly and to double within Redis's compact encoding; many enough to spread a key's cost.
+/// The average number of devices in a bucket. They are few enough to scan quickly and to double within Redis's compact
+/// encoding, and many enough to spread a key's cost.
 pub const DEVICES_PER_BUCKET: u64 = 56;
 /// The bit of a limit that tells the script not to add to its count.
 const ONLY_CHECKED: u32 = 1 << 31;
-/// The bit of a strategy's number of counts that says that its seat follows.
-const SEATED: u32 = 1 << 31;
+/// The bit of a strategy's number of counts that says that its reply slot (group and room) follows.
+const HAS_REPLY_SLOT: u32 = 1 << 31;
 const FORMAT: &str = "c1";
 const GAP_FORMAT: &str = "g1";
 /// Keys outlive their window by this much, for nodes whose clocks are behind, and by up to `JITTER_S` more, so that
@@ -53,24 +54,26 @@ enum Mode {
     Refund = 0,
     Read = 1,
     Claim = 2,
-    /// A claim with one bucket, its size key, and one strategy that has all the counts and no seat.
+    /// A claim with one bucket, its size key, and one strategy that has all the counts and no reply slot.
     SimpleClaim = 3,
 }
 
+/// Maps claims to keys and script calls. A size, here, is the number of buckets that a partition has in one window.
 pub struct Layout {
     pub prefix: String,
+    /// The size that this node stores for a window that has none yet.
     proposed_size: u32,
     /// For each partition and period, the last size that Redis corrected, in the low half, and its window's start.
     corrected_sizes: Vec<[AtomicU64; 3]>,
 }
 
-/// The claim's windows, at most one for each period.
+/// Returns the claim's windows, at most one for each period.
 pub fn windows(claim: &Claim) -> SmallVec<[(Period, Window); 3]> {
     let first_of = |period| claim.counts.iter().filter_map(Count::window).find(|&(per, _)| per as usize == period);
     (0..3).filter_map(first_of).collect()
 }
 
-/// The claim's counts, in groups that share a key.
+/// Returns the claim's counts, in groups that share a key.
 pub fn by_key(claim: &Claim) -> impl Iterator<Item = &[Count]> {
     claim.counts.chunk_by(|a, b| a.span == b.span && a.window().is_some() && a.tenant == b.tenant)
 }
@@ -94,8 +97,8 @@ impl Layout {
         }
     }
 
-    /// The sizes to assume for a claim. If Redis has lost one, the claim stores it again, so that the nodes that still
-    /// use it stay right.
+    /// Returns the sizes to assume for a claim. If Redis has lost one, the claim stores it again, so that the nodes
+    /// that still use it stay right.
     pub fn likely_sizes(&self, claim: &Claim) -> Sizes {
         let mut sizes = [self.proposed_size; 3];
         for (per, window) in claim.counts.iter().filter_map(Count::window) {
@@ -123,19 +126,20 @@ impl Layout {
         call::key(&self.prefix, FORMAT, partition(device), format_args!("{}{}{rest}", &per.name()[..1], window.start))
     }
 
-    /// A gap has a key to itself, which Redis expires by its own clock.
+    /// Returns the key that holds a device's count. A repeat gap has a key to itself, which Redis expires by its own
+    /// clock.
     pub fn bucket_key(&self, device: u64, count: &Count, sizes: &Sizes) -> Word {
         let Some((per, window)) = count.window() else {
             let name = format_args!("{}:{:016x}", count.tenant, mix(device ^ count.id));
             return call::key(&self.prefix, GAP_FORMAT, partition(device), name);
         };
-        // Mixed again, so that sharing a bucket says nothing about the bits that tell devices in it apart.
+        // The hash is mixed again, so that sharing a bucket says nothing about the bits that tell devices in it apart.
         let bucket = ((mix(device) >> 32) * u64::from(sizes[per as usize])) >> 32;
         self.key(device, (per, window), format_args!(":{}:{bucket}", count.tenant))
     }
 
-    /// Checks and counts a claim. The script checks the receipt's sizes for the given windows, and trusts the others.
-    /// For a claim with no counts, that check is all it does.
+    /// Builds the call that checks and counts a claim. The script checks the receipt's sizes for the given windows, and
+    /// trusts the others. For a claim with no counts, that check is all it does.
     pub fn claim(&self, claim: &Claim, windows: &[(Period, Window)], receipt: &Receipt, now: i64) -> Call {
         let has_all_counts = |counts: &[u32]| (0..claim.counts.len() as u32).all(|index| counts.contains(&index));
         let is_simple = windows.len() == 1
@@ -153,11 +157,13 @@ impl Layout {
         self.call(mode, claim, windows, receipt, now)
     }
 
-    /// Takes one off each of the grant's counts, and ends the gaps that it started. It creates no key.
+    /// Builds the call that takes one off each of the grant's counts, and ends the gaps that it started. It creates no
+    /// key.
     pub fn refund(&self, grant: &Claim, receipt: &Receipt, now: i64) -> Call {
         self.call(Mode::Refund, grant, &[], receipt, now)
     }
 
+    /// Encodes the keys and arguments of count.lua, whose header gives their format.
     fn call(&self, mode: Mode, claim: &Claim, windows: &[(Period, Window)], receipt: &Receipt, now: i64) -> Call {
         let mut plan = Word::from_slice(&[mode as u8, windows.len() as u8]);
         let mut put = |number: u32| plan.extend_from_slice(&number.to_be_bytes());
@@ -184,11 +190,11 @@ impl Layout {
             });
         }
         words.extend(windows.iter().map(|&window| self.key(claim.device, window, format_args!(""))));
-        // Strategies with the same caps stand or fall together, unless each takes a seat.
+        // Strategies with the same caps all bid or all do not, so one stands for them, unless each takes a reply slot.
         for strategy in claim.strategies.chunk_by(|a, b| a == b && a.reply_slot.is_none()).map(|alike| &alike[0]) {
-            put(strategy.counts.len() as u32 | strategy.reply_slot.map_or(0, |_| SEATED));
+            put(strategy.counts.len() as u32 | strategy.reply_slot.map_or(0, |_| HAS_REPLY_SLOT));
             strategy.reply_slot.iter().flat_map(|reply_slot| [reply_slot.group, reply_slot.room]).for_each(&mut put);
-            strategy.counts.iter().for_each(|place| put(place + 1));
+            strategy.counts.iter().for_each(|index| put(index + 1));
         }
         // A device's field and a count's differ in length, so they cannot be taken for each other.
         words.push(field(claim.device, 5));

@@ -5,6 +5,7 @@ use std::{io, time::Duration};
 
 use crate::limits;
 
+/// Why a connection or a command failed.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]

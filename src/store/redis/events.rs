@@ -1,4 +1,5 @@
-//! What impressions and clicks write to Redis. Each is one try. docs/formats.md gives the keys.
+//! The writes that impressions and clicks make to Redis. Each function tries once, and leaves retries to the tracker.
+//! docs/formats.md gives the keys.
 
 use super::{
     Cluster,
@@ -9,13 +10,15 @@ use super::{
 use crate::decide::Claim;
 
 const FORMAT: &str = "e1";
-/// Sets stay compact up to about 25 million events in the repeat window.
+/// The bits of an event's hash that pick its sorted set. With this many, the sets stay compact up to about 25 million
+/// events in the repeat window.
 const BUCKET_BITS: u32 = 18;
-/// A score is the time of expiry, and then this much of the call's mark. A double holds both exactly.
+/// A score is the time of expiry, followed by this many bits of the call's random mark. A double holds both exactly.
 const MARK_BITS: u32 = 20;
 
 impl Cluster {
-    /// Returns whether no call with another mark had noted the event for the time at which it arrived.
+    /// Stores an event's id until the Unix time `until`, and returns whether the event is new. It is a repeat if a call
+    /// with another mark has stored the id, and that had not expired at the time `arrived`.
     pub(in crate::store) async fn note_event(
         &self,
         event: u64,

@@ -3,7 +3,7 @@
 -- change's field and value. An empty value stands for no field. Returns 1 if the changes are made.
 local token = redis.call('HGET', KEYS[1], ARGV[1]) or ''
 if token ~= ARGV[2] then
-  return token == ARGV[3] and 1 or 0 -- a call whose reply was lost is sent again
+  return token == ARGV[3] and 1 or 0 -- the new token is from an earlier try whose reply was lost
 end
 redis.call('HSET', KEYS[1], ARGV[1], ARGV[3])
 for k = 2, #KEYS do

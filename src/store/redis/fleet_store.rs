@@ -15,14 +15,14 @@ use super::{
 const FORMAT: &str = "f1";
 const PARTITION: usize = 0;
 
-/// Every method blocks, and fails after `timeout`.
+/// Reads and writes the fleet's shared hashes. Every method blocks, and fails after `timeout`.
 #[derive(Clone, Copy)]
 pub struct FleetStore<'a> {
     pub cluster: &'a Cluster,
     pub timeout: Duration,
 }
 
-/// A hash, a field, and its new value. An empty one deletes it.
+/// A hash, a field, and its new value. An empty value deletes the field.
 pub type Change = (String, String, String);
 
 impl FleetStore<'_> {
@@ -45,7 +45,7 @@ impl FleetStore<'_> {
         Ok(wire::items(&reply).as_chunks().0.iter().filter_map(pair).collect())
     }
 
-    /// Returns whether the field is new.
+    /// Sets a field, and returns whether it is new.
     pub fn set(&self, hash: &str, field: &str, value: &[u8]) -> Result<bool> {
         Ok(self.command("HSET", hash, &[field.as_bytes(), value])? == Value::Integer(1))
     }
@@ -54,14 +54,17 @@ impl FleetStore<'_> {
         self.command("HDEL", hash, &[field.as_bytes()]).map(drop)
     }
 
-    /// Empty if the topic has never been changed, or Redis has lost it. Read it before what it stands for.
+    /// Returns the topic's token, which is empty if the topic has never been changed or Redis has lost it. Read the
+    /// token before the data that it covers.
     pub fn token(&self, topic: &str) -> Result<String> {
         Ok(String::from_utf8_lossy(&self.get("tokens", topic)?.unwrap_or_default()).into())
     }
 
-    /// All of the changes or, if the topic has changed since its token was read, none. Returns the new token.
+    /// Makes all of the changes, and returns the topic's new token. If the topic has changed since `token` was read, it
+    /// makes none and returns `None`.
     pub fn commit(&self, topic: &str, token: &str, changes: &[Change]) -> Result<Option<String>> {
-        let (mut words, next) = (Words::default(), format!("{:016x}", fastrand::u64(..)));
+        let mut words = Words::default();
+        let next = format!("{:016x}", fastrand::u64(..));
         words.push_number(1 + changes.len());
         words.extend(
             ["tokens"].into_iter().chain(changes.iter().map(|(hash, ..)| hash.as_str())).map(|it| self.key(it)),

@@ -13,17 +13,19 @@ use crate::{limits, text};
 
 const POLL_PAUSE: Duration = Duration::from_millis(5);
 
-/// Values by name. A setting that the server does not know is left out.
+/// A server's settings, by name. A setting that the server does not know is left out.
 pub type Config = BTreeMap<String, String>;
 
+/// One primary, and what was read from it.
 pub struct Primary {
     pub address: String,
-    /// The error says why the server would not or could not tell.
+    /// Its settings, or why the server would not or could not give them.
     pub config: Result<Config, String>,
 }
 
 impl Cluster {
-    /// Blocks, and tries nothing twice. The error means that no primary was found.
+    /// Reads the named settings of every primary. It blocks, and tries nothing twice. An error means that no primary
+    /// was found.
     pub fn inspect(&self, names: &[&'static str]) -> Result<Vec<Primary>, String> {
         self.runtime.block_on(async {
             let inspect = async |address: Address| {
@@ -36,24 +38,26 @@ impl Cluster {
         })
     }
 
-    /// What the first round of discovery finds.
+    /// Waits for the first round of discovery, and returns the primaries that it finds.
     async fn first_primaries(&self) -> Result<Vec<Address>, String> {
-        let give_up = Instant::now() + limits::COMMAND_TIMEOUT;
+        let deadline = Instant::now() + limits::COMMAND_TIMEOUT;
         loop {
-            // Read first: a link to a primary that was found may note a fault too.
+            // The fault is read before the primaries, because a link to a primary that was found may record a fault
+            // too.
             let fault = self.last_fault.lock().clone();
             let primaries = Vec::from_iter(self.shards().iter().map(|shard| shard.address.clone()));
             if !primaries.is_empty() {
                 return Ok(primaries);
             }
-            if !fault.is_empty() || Instant::now() >= give_up {
+            if !fault.is_empty() || Instant::now() >= deadline {
                 return Err(format!("no server answered{fault}"));
             }
             sleep(POLL_PAUSE).await;
         }
     }
 
-    /// Name by name, because Redis 6.2 takes only one, and `*` would fetch the server's passwords.
+    /// Reads the settings one at a time, because Redis 6.2 takes only one name, and `*` would fetch the server's
+    /// passwords.
     async fn read_config(&self, address: &Address, names: &[&'static str]) -> Result<Config, Error> {
         let mut connection = self.dialer.connect(address).await?;
         let mut config = Config::new();

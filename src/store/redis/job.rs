@@ -1,4 +1,4 @@
-//! One piece of work for Redis, from its first command to its result.
+//! One piece of work for Redis, from its first command through any retries to its result.
 
 use std::time::Instant;
 
@@ -17,43 +17,47 @@ use crate::{
     store::{Ask, Cause, Question},
 };
 
+/// What a job is for: a request's question, the refund of a grant, or a call from off the request path.
 pub enum Work {
     Ask(Box<Ask>),
     Refund(Box<Claim>),
     BackgroundCall(Box<BackgroundCall>),
 }
 
+/// An entry in a shard's queue: the work, and the state that its retries need.
 pub struct Job {
     pub work: Work,
     pub attempts: u8,
-    /// The next try follows an ASK redirection.
+    /// True if the next try follows an ASK redirection, and so must be preceded by ASKING.
     asking: bool,
-    /// The next try carries the script itself.
+    /// True if the next try must carry the script's source, and not only its digest.
     with_source: bool,
-    /// A claim gets this when it is first sent. A refund has its claim's.
+    /// A claim gets its receipt when it is first sent. A refund has that of its claim.
     pub receipt: Option<Receipt>,
 }
 
 /// What to do with a job after a reply. Only replies that prove that nothing was counted lead to another try.
 pub enum Next {
     Done(Value),
-    /// Another node has sized the window differently, and the job now knows how.
+    /// Another node has given the window a different number of buckets, and the job's receipt now has that number.
     Resized,
     /// The server lacks the script, and the next try will carry it.
     NoScript,
-    /// Its keys are not all on one node, because their slot is moving.
+    /// The job's keys are not all on one node, because their slot is moving.
     TryAgain,
-    /// `to` is `None` if Redis does not know the host of the node that it names.
+    /// The reply was MOVED, which is permanent, or ASK. `to` is `None` if Redis does not know the host of the node that
+    /// it names.
     Redirect {
         to: Option<Address>,
-        for_good: bool,
+        is_permanent: bool,
     },
     Failed(Refusal),
-    /// The connection was lost first.
+    /// The connection was lost before the reply came.
     Unanswered,
 }
 
-/// What has been sent on one connection. A server may have restarted empty before the next.
+/// The scripts that have been sent on one connection. The next connection starts afresh, because the server may have
+/// restarted without them.
 #[derive(Default)]
 pub struct Session {
     scripts_sent: Vec<&'static Script>,
@@ -95,6 +99,7 @@ impl Question {
         }
     }
 
+    /// Parses Redis's reply to this question.
     pub(super) fn answer(&self, reply: &Value) -> Result<Counts, Cause> {
         match (self, reply) {
             (Self::Claim(claim), _) => parse_counts(reply, claim.counts.len()).ok_or(Cause::Error),
@@ -155,7 +160,7 @@ impl Job {
         }
     }
 
-    /// Takes the replies to what `write` appended.
+    /// Consumes the replies to what `write` appended, and returns what to do with the job.
     pub fn read(&mut self, replies: &mut impl Iterator<Item = Reply>, from: &Address, cluster: &Cluster) -> Next {
         let reply = match replies.nth(self.asking.into()) {
             Some(Ok(reply)) => reply,
@@ -184,7 +189,7 @@ impl Job {
             (Code::Moved | Code::Ask, Some((host, port))) => {
                 let to = from.peer(host, *port).or_else(|| cluster.only_primary_on(*port, from));
                 self.asking = refusal.code == Code::Ask && to.is_some();
-                Next::Redirect { to, for_good: refusal.code == Code::Moved }
+                Next::Redirect { to, is_permanent: refusal.code == Code::Moved }
             }
             _ => {
                 self.asking = false;
@@ -193,7 +198,7 @@ impl Job {
         }
     }
 
-    /// The key of one of the job's buckets of counts, if it has any.
+    /// Returns the key of one of the job's buckets of counts, if it has any.
     pub fn bucket_key(&self, layout: &Layout) -> Option<Word> {
         let claim = self.work.claim()?;
         let count = claim.counts.iter().find(|count| count.window().is_some())?;

@@ -36,45 +36,48 @@ const TRY_AGAIN_PAUSE: Duration = Duration::from_millis(2);
 const REFUND_PAUSE: Duration = Duration::from_millis(250);
 /// How long a stalled connection may stay silent once the server answers on a new one.
 const STALL_GRACE: Duration = Duration::from_secs(1);
+/// A connection that turns out to reach a replica is replaced once it is this old.
 const REPLICA_TIMEOUT: Duration = Duration::from_secs(1);
 /// One bucket's size is read for every so many commands.
 const COMMANDS_PER_SAMPLE: u64 = 4096;
 /// The least `hash-max-listpack-entries` that `check` accepts. A hash past the setting takes five times the memory.
 const COMPACT_FIELDS: u64 = 128;
 
+/// The state of the task that owns the connection to one shard.
 pub struct Link {
     cluster: Arc<Cluster>,
     shard: Arc<Shard>,
     breaker: Breaker,
     admission: Admission,
     session: Session,
+    /// The count of commands at which a bucket's size is next read.
     next_sample: u64,
     fault_log: Throttle,
     overfill_log: Throttle,
-    /// A fault was logged, and the recovery is still to be.
+    /// True if a fault has been logged, and the recovery from it has not.
     in_fault: bool,
-    /// The server has refused a command on this connection because it is a replica.
+    /// True if the server has refused a command on this connection because it is a replica.
     is_replica: bool,
 }
 
 impl Link {
     pub fn new(cluster: Arc<Cluster>, shard: Arc<Shard>) -> Self {
-        let (breaker, session) = (Breaker::default(), Session::default());
-        let (fault_log, overfill_log) = Default::default();
         Self {
             cluster,
             shard,
-            breaker,
+            breaker: Breaker::default(),
             admission: Admission::new(),
-            session,
+            session: Session::default(),
             next_sample: COMMANDS_PER_SAMPLE,
-            fault_log,
-            overfill_log,
+            fault_log: Throttle::default(),
+            overfill_log: Throttle::default(),
             in_fault: false,
             is_replica: false,
         }
     }
 
+    /// Connects, serves and reconnects until the shard is retired, and then passes its queued jobs to the new
+    /// primaries.
     pub async fn run(mut self) {
         while !self.shard.retired.load(Relaxed) {
             let lost = match self.cluster.dialer.connect(&self.shard.address).await {
@@ -87,8 +90,8 @@ impl Link {
             };
             self.shard.up.store(false, Relaxed);
             if let Some(error) = lost {
-                self.fault(error.code(), &error, "connection");
-                self.turn_away_asks();
+                self.report_fault(error.code(), &error, "connection");
+                self.fail_queued_jobs();
                 sleep(RECONNECT_PAUSE).await;
             }
         }
@@ -98,7 +101,7 @@ impl Link {
             while let Some(job) = self.shard.queue.pop() {
                 self.cluster.resend(job, None);
             }
-            self.cluster.ring_workers();
+            self.cluster.notify_workers();
             if unreachable {
                 return;
             }
@@ -106,9 +109,11 @@ impl Link {
         }
     }
 
-    /// Returns when the connection is lost or worth replacing, or the shard is retired.
+    /// Sends batches on one connection. Returns when it is lost or worth replacing, or the shard is retired.
     async fn serve(&mut self, connection: &mut Connection) -> Result<(), Error> {
-        (self.session, self.admission, self.is_replica) = (Session::default(), Admission::new(), false);
+        self.session = Session::default();
+        self.admission = Admission::new();
+        self.is_replica = false;
         let connected = Instant::now();
         while !self.shard.retired.load(Relaxed) {
             // After a failover behind a name or a proxy, only a new connection reaches the new primary.
@@ -117,7 +122,7 @@ impl Link {
             }
             if let Some(until) = self.breaker.open_until(Instant::now()) {
                 self.shard.up.store(false, Relaxed);
-                self.turn_away_asks();
+                self.fail_queued_jobs();
                 sleep_until(until.into()).await;
             }
             self.shard.up.store(true, Relaxed);
@@ -129,15 +134,16 @@ impl Link {
                 }
             } else {
                 let exchanged = self.exchange(connection, batch).await;
-                self.cluster.ring_workers();
+                self.cluster.notify_workers();
                 exchanged?;
             }
         }
         Ok(())
     }
 
-    /// Refunds stay queued. None has been sent, so they are safe to send if the connection answers again.
-    fn turn_away_asks(&self) {
+    /// Fails the queued asks and background calls as unavailable. Refunds stay queued: none has been sent, so they are
+    /// safe to send if the connection answers again.
+    fn fail_queued_jobs(&self) {
         for job in (0..self.shard.queue.len()).map_while(|_| self.shard.queue.pop()) {
             let refused = match job.work {
                 Work::Ask(_) | Work::BackgroundCall(_) => Err(job),
@@ -145,12 +151,15 @@ impl Link {
             };
             refused.unwrap_or_else(|job| self.cluster.finish(job, Err(Cause::Unavailable)));
         }
-        self.cluster.ring_workers();
+        self.cluster.notify_workers();
     }
 
+    /// Sends one batch, handles each job's reply, and updates the queue limit and the breaker.
     async fn exchange(&mut self, connection: &mut Connection, mut batch: Vec<Job>) -> Result<(), Error> {
-        let (layout, now) = (&self.cluster.layout, unix_now());
-        let (mut pipeline, mut replies) = (Pipeline::default(), Vec::with_capacity(batch.len() + 1));
+        let layout = &self.cluster.layout;
+        let now = unix_now();
+        let mut pipeline = Pipeline::default();
+        let mut replies = Vec::with_capacity(batch.len() + 1);
         batch.iter_mut().for_each(|job| job.write(&self.cluster, &mut self.session, now, &mut pipeline));
         if self.shard.metrics.commands.get() >= self.next_sample
             && let Some(key) = batch[0].bucket_key(layout)
@@ -163,19 +172,20 @@ impl Link {
         let sent = Instant::now();
         let exchanged = self.send(connection, &pipeline, &mut replies).await;
         let mut replies = replies.into_iter();
-        let (answered, took) = (Instant::now(), sent.elapsed());
+        let answered = Instant::now();
+        let took = sent.elapsed();
         if let Some(deadline) = batch.iter().filter_map(Job::deadline).min() {
-            let room = self.admission.after_batch(batch.len(), took, deadline.saturating_duration_since(answered));
-            self.shard.room.store(room, Relaxed);
+            let queue_limit = self.admission.after_batch(batch.len(), took, deadline.saturating_duration_since(answered));
+            self.shard.queue_limit.store(queue_limit, Relaxed);
         }
         let mut done = false;
         let mut failed = false;
         for mut job in batch {
             let next = job.read(&mut replies, &self.shard.address, &self.cluster);
             done |= matches!(next, Next::Done(_));
-            // A server that refuses an errand may still serve requests.
+            // A server that refuses a background call may still serve requests.
             failed |= matches!(next, Next::Failed(_)) && !matches!(job.work, Work::BackgroundCall(_));
-            self.follow(job, next);
+            self.handle_reply(job, next);
         }
         if let Some(Ok(Value::Integer(fields))) = replies.next() {
             self.note_bucket_size(fields as u64);
@@ -184,7 +194,7 @@ impl Link {
         exchanged?;
         self.shard.metrics.batch_latency.record(took);
         if took >= self.cluster.stall_time {
-            // The breaker has heard of it already.
+            // `send` has already reported the stall to the breaker.
         } else if took > self.cluster.longest_deadline || (failed && !done) {
             self.breaker.failed(answered);
         } else if done {
@@ -196,7 +206,8 @@ impl Link {
         Ok(())
     }
 
-    fn follow(&mut self, mut job: Job, next: Next) {
+    /// Finishes, retries or redirects a job, as its reply requires.
+    fn handle_reply(&mut self, mut job: Job, next: Next) {
         job.attempts = job.attempts.saturating_add(1);
         let count_error = |code| self.shard.metrics.count_error(Some(code), "other");
         match next {
@@ -216,10 +227,10 @@ impl Link {
                     None => self.retry_after(job, TRY_AGAIN_PAUSE),
                 }
             }
-            Next::Redirect { to, for_good } => {
-                count_error(if for_good { Code::Moved } else { Code::Ask });
+            Next::Redirect { to, is_permanent } => {
+                count_error(if is_permanent { Code::Moved } else { Code::Ask });
                 if let Some(to) = to {
-                    let target = self.cluster.redirected(job.partition(), to, for_good);
+                    let target = self.cluster.redirected(job.partition(), to, is_permanent);
                     self.retry_at(job, &target);
                 } else {
                     // CLUSTER SLOTS also gives the IP address of a node that has no host name.
@@ -232,7 +243,7 @@ impl Link {
 
     fn refused(&mut self, job: Job, refusal: Refusal) {
         let code = refusal.code;
-        self.fault(Some(code), &refusal, "other");
+        self.report_fault(Some(code), &refusal, "other");
         self.is_replica |= code.is_from_replica();
         // A server that has become a replica, or is loading, is getting data that may lack the refund's claim.
         let keeps_its_data = !code.is_from_replica() && code != Code::Loading;
@@ -243,6 +254,7 @@ impl Link {
         }
     }
 
+    /// Queues the job on the given shard, unless it has used up its attempts.
     fn retry_at(&self, job: Job, shard: &Arc<Shard>) {
         if job.attempts < limits::ATTEMPTS { self.cluster.resend(job, Some(shard)) } else { self.give_up(job) }
     }
@@ -258,18 +270,18 @@ impl Link {
         tokio::spawn(async move {
             sleep(pause).await;
             cluster.resend(job, None);
-            cluster.ring_workers();
+            cluster.notify_workers();
         });
     }
 
     fn give_up(&self, job: Job) {
-        // The job has not run, so the sender of an errand may try again.
+        // The job has not run, so the sender of a background call may try again.
         let cause = if matches!(job.work, Work::BackgroundCall(_)) { Cause::Unavailable } else { Cause::Error };
         self.cluster.finish(job, Err(cause));
     }
 
-    /// A stalled batch is waited for as long as it may still be answered, because only its answer tells which of
-    /// its counts must be refunded.
+    /// Sends the pipeline and collects its replies. A stalled batch is waited for as long as it may still be answered,
+    /// because only its answer tells which of its counts must be refunded.
     async fn send(
         &mut self,
         connection: &mut Connection,
@@ -282,12 +294,12 @@ impl Link {
         }
         self.shard.up.store(false, Relaxed);
         self.breaker.stalled(Instant::now());
-        self.fault(None, &Error::Stalled(self.cluster.stall_time), "stall");
-        self.turn_away_asks();
+        self.report_fault(None, &Error::Stalled(self.cluster.stall_time), "stall");
+        self.fail_queued_jobs();
         let given_up = async {
             while !self.shard.retired.load(Relaxed) {
                 sleep(STALL_GRACE).await;
-                self.turn_away_asks();
+                self.fail_queued_jobs();
                 if self.cluster.dialer.connect(&self.shard.address).await.is_ok() {
                     sleep(STALL_GRACE).await;
                     break;
@@ -300,7 +312,9 @@ impl Link {
         }
     }
 
-    fn fault(&mut self, code: Option<Code>, error: &impl Display, otherwise: &str) {
+    /// Counts and logs an error, and asks for the topology to be checked. `otherwise` is the error's kind if it has no
+    /// code that is counted.
+    fn report_fault(&mut self, code: Option<Code>, error: &impl Display, otherwise: &str) {
         self.shard.metrics.count_error(code, otherwise);
         self.cluster.note_fault(&self.shard.address, error);
         // A failover may be what is behind it.
@@ -313,6 +327,7 @@ impl Link {
         }
     }
 
+    /// Records a sampled bucket's number of fields, and warns if it is too full to stay compact.
     fn note_bucket_size(&mut self, fields: u64) {
         self.shard.metrics.bucket_fields.set(fields);
         if fields > COMPACT_FIELDS && self.overfill_log.allows(Instant::now()) {

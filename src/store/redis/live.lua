@@ -6,5 +6,5 @@ end
 if redis.call('PTTL', KEYS[1]) < tonumber(ARGV[3]) then
   redis.call('PEXPIRE', KEYS[1], ARGV[3])
 end
--- Last, because a full server refuses a script only at its first write, and allows this one.
+-- The removal comes last. A full server refuses a script only at its first write, and would allow a removal.
 return redis.call('ZREMRANGEBYSCORE', KEYS[1], '-inf', ARGV[1])

@@ -1,5 +1,5 @@
-//! Live audiences in Redis. All of a tenant's share small sorted sets, whose scores are the members' expiry times,
-//! so one command reads them all for one id. docs/formats.md gives the keys.
+//! Keeps live audiences in Redis. All of a tenant's audiences share small sorted sets (buckets), whose scores are the
+//! members' expiry times, so one command reads them all for one id. docs/formats.md gives the keys.
 
 use std::time::Duration;
 
@@ -18,10 +18,10 @@ use crate::{
 };
 
 const FORMAT: &str = "l1";
-/// Fixed, since live audiences have no window at whose start it could change. Sets stay compact up to about 25
-/// million members a tenant.
+/// The bits of a fingerprint that pick its bucket. The number is fixed, since live audiences have no window at whose
+/// start it could change. Sets stay compact up to about 25 million members a tenant.
 const BUCKET_BITS: u32 = 18;
-/// Keys outlive their last member, so that they do not all expire at midnight.
+/// Keys outlive their last member by up to this much, so that they do not all expire at midnight.
 const JITTER_MS: u64 = 600_000;
 const TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -38,6 +38,7 @@ pub(super) fn look_up(prefix: &str, lookup: &Lookup) -> Call {
     Call::Command("ZMSCORE", Words::of([key(prefix, lookup.tenant, lookup.fingerprint)].into_iter().chain(members)))
 }
 
+/// Converts the reply to a lookup to 1 for each membership that has not expired, and 0 for the others.
 pub(super) fn memberships(scores: &[Value]) -> Counts {
     let now_ms = unix_now_ms() as f64;
     let expiry_ms = |score| wire::text(score)?.parse::<f64>().ok();
@@ -46,14 +47,15 @@ pub(super) fn memberships(scores: &[Value]) -> Counts {
 
 impl Cluster {
     pub(in crate::store) fn write_live(&self, write: &LiveWrite) -> Result<()> {
-        let (audience, now_ms) = (audience_id(write.tenant, write.audience), unix_now_ms());
+        let audience = audience_id(write.tenant, write.audience);
+        let now_ms = unix_now_ms();
         let calls = write.fingerprints.chunk_by(|&a, &b| bucket(a) == bucket(b)).map(|ids| {
             (partition(ids[0]), change(&self.layout.prefix, write.tenant, audience, ids, write.expiry_ms, now_ms))
         });
-        self.run_what_can_be(calls.collect(), TIMEOUT)
+        self.run_best_effort(calls.collect(), TIMEOUT)
     }
 
-    /// One try.
+    /// Adds one id to a live audience. It tries only once.
     pub(in crate::store) async fn add_live(
         &self,
         tenant: &str,
@@ -66,7 +68,7 @@ impl Cluster {
     }
 }
 
-/// Adds ids of one bucket or, with no expiry, removes them.
+/// Builds the call that adds ids of one bucket to an audience or, with no expiry, removes them.
 fn change(prefix: &str, tenant: &str, audience: u64, ids: &[u64], expiry_ms: Option<i64>, now_ms: i64) -> Call {
     let key = key(prefix, tenant, ids[0]);
     let members = ids.iter().map(|&id| field(live_member(audience, id), 8));

@@ -1,10 +1,10 @@
-//! Claims and refunds for a slot that is moving from one primary to another.
+//! Runs claims and refunds for a slot that is moving from one primary to another.
 //!
 //! Until the move ends, Redis refuses a command with several keys unless all of them exist on one node. A repeat gap's
 //! key exists only while the gap runs, so waiting would not help. A command with one key is always served, and so the
 //! work is done one key at a time: all counts are read, and then each key is checked and raised in a step of its own.
-//! If another claim has used up one of them in between, the steps made so far are taken back and the claim starts again.
-//! No cap is passed this way. A claim that sees a step which is then taken back may be refused needlessly.
+//! If another claim has used up one of them in between, the steps made so far are taken back and the claim starts
+//! again. No cap is passed this way. A claim that sees a step which is then taken back may be refused needlessly.
 
 use std::{sync::Arc, time::Instant};
 
@@ -41,9 +41,10 @@ pub async fn run(cluster: Arc<Cluster>, mut job: Job, _permit: OwnedSemaphorePer
         }
         Err(failure) => cluster.fail(job, failure),
     }
-    cluster.ring_workers();
+    cluster.notify_workers();
 }
 
+/// Runs one device's claim or refund as a series of commands with one key each.
 struct KeyByKey<'a> {
     cluster: &'a Cluster,
     device: u64,
@@ -74,6 +75,7 @@ impl KeyByKey<'_> {
         Err(Failure::Unsent)
     }
 
+    /// Checks the receipt's number of buckets for each of the claim's windows, and corrects it.
     async fn check_sizes(&mut self, claim: &Claim) -> Result<(), Failure> {
         let layout = &self.cluster.layout;
         let no_counts = Claim { device: self.device, read_only: true, ..Claim::default() };
@@ -84,7 +86,8 @@ impl KeyByKey<'_> {
         Ok(())
     }
 
-    /// Adds one to all of the grant's counts and returns true or, if one has reached its limit, to none.
+    /// Adds one to all of the grant's counts and returns true. If one has reached its limit, it adds to none and
+    /// returns false.
     async fn add(&self, grant: &Claim) -> Result<bool, Failure> {
         let mut keys = Vec::from_iter(by_key(grant).map(<[Count]>::to_vec));
         // Gaps go first. Slots of one page compete for them, and the losers then have nothing to take back.
@@ -104,7 +107,7 @@ impl KeyByKey<'_> {
 
     async fn refund(&self, keys: Vec<Vec<Count>>) -> Result<(), Failure> {
         for counts in keys {
-            if !self.cluster.honours(self.device, &self.receipt) {
+            if !self.cluster.is_same_epoch(self.device, &self.receipt) {
                 return Err(Failure::Unsent);
             }
             let grant = Claim { device: self.device, counts: counts.into(), ..Claim::default() };
@@ -114,7 +117,7 @@ impl KeyByKey<'_> {
         Ok(())
     }
 
-    /// The claim's counts must share one key.
+    /// Sends a claim whose counts all share one key, and returns them as they were.
     async fn count(&self, claim: &Claim) -> Result<Counts, Failure> {
         let reply = self.send(self.cluster.layout.claim(claim, &[], &self.receipt, unix_now())).await?;
         parse_counts(&reply, claim.counts.len()).ok_or(Failure::Unanswered)

@@ -1,4 +1,9 @@
-//! Redis, as one server or a cluster: routes each device to its primary's queue.
+//! The Redis backend, for one server or a cluster.
+//!
+//! Keys are spread over 1,024 partitions, each of which lies in one cluster slot. Within a partition, many ids share a
+//! small hash or sorted set, called a bucket. `Cluster` routes each partition to a `Shard`, which is one primary and
+//! its queue of jobs. A job is an ask (a request's question), a refund, or a background call from off the request path.
+//! Each shard has a `Link`, the task that sends its jobs in batches and puts the answers in the workers' inboxes.
 
 mod background_call;
 mod call;
@@ -58,30 +63,35 @@ use wire::Value;
 use super::{Answer, Ask, Cause, Inbox, Question, Versions};
 use crate::{config::RedisSettings, decide::Claim, limits, text};
 
-/// Shorter silences are common on a busy machine, and say nothing about the server.
-const LEAST_STALL_TIME: Duration = Duration::from_millis(50);
+/// The shortest silence that counts as a stall. Shorter ones are common on a busy machine, and say nothing about the
+/// server.
+const MIN_STALL_TIME: Duration = Duration::from_millis(50);
 
+/// The handle to Redis that all threads share. A single server is treated as a cluster with one shard.
 pub struct Cluster {
     /// For each partition its primary, if it has one.
     routes: ArcSwap<Vec<Option<Arc<Shard>>>>,
-    /// Also serialises changes to the routes. Workers never take this lock.
+    /// The shards, by address. This lock also serialises changes to the routes. Workers never take it.
     shards: Mutex<BTreeMap<Address, Arc<Shard>>>,
-    /// The generation in force of each remote audience, by its id.
+    /// The current generation of each remote audience, by the audience's id.
     pub generations: ArcSwap<HashMap<u64, Generation>>,
     runtime: Handle,
-    background_call_places: Semaphore,
+    background_call_permits: Semaphore,
     migration_permits: Arc<Semaphore>,
     /// For each partition, a number that rises whenever its primary may have lost counts: when the connection to it
     /// ends, or another node takes its place.
     epochs: Vec<AtomicU32>,
-    /// To end an errand's error message with.
+    /// A description of the latest fault, which is appended to the error message of a background call.
     last_fault: Mutex<String>,
+    /// Each worker's inbox, by the worker's index.
     inboxes: Vec<Arc<Inbox>>,
     versions: Arc<Versions>,
     dialer: Dialer,
     layout: Layout,
+    /// Asks the topology task to read the slot map again.
     recheck: Notify,
     longest_deadline: Duration,
+    /// A batch that is unanswered for this long has stalled.
     stall_time: Duration,
     pub refunds_made: AtomicU64,
     pub refunds_lost: AtomicU64,
@@ -117,7 +127,7 @@ impl Cluster {
             shards: Mutex::default(),
             generations: ArcSwap::default(),
             runtime: runtime.clone(),
-            background_call_places: Semaphore::new(limits::BACKGROUND_CALLS),
+            background_call_permits: Semaphore::new(limits::BACKGROUND_CALLS),
             migration_permits: Arc::new(Semaphore::new(limits::MIGRATING_CLAIMS)),
             epochs: (0..PARTITIONS).map(|_| AtomicU32::new(0)).collect(),
             last_fault: Mutex::default(),
@@ -127,7 +137,7 @@ impl Cluster {
             layout: Layout::new(settings),
             recheck: Notify::new(),
             longest_deadline,
-            stall_time: longest_deadline.max(LEAST_STALL_TIME),
+            stall_time: longest_deadline.max(MIN_STALL_TIME),
             refunds_made: AtomicU64::new(0),
             refunds_lost: AtomicU64::new(0),
         });
@@ -147,12 +157,12 @@ impl Cluster {
         self.routes.load()[partition].as_ref().is_some_and(|shard| shard.is_up())
     }
 
-    /// Unless this fails, the worker's inbox gets exactly one answer for the ask.
+    /// Queues a request's question. Unless this fails, the worker's inbox gets exactly one answer for it.
     pub fn ask(&self, ask: Box<Ask>, pending_wakeups: &mut PendingWakeups) -> Result<(), Cause> {
         self.queue(Job::new(Work::Ask(ask)), pending_wakeups)
     }
 
-    /// Takes one off each of the grant's counts.
+    /// Queues a refund, which takes one off each of the grant's counts.
     pub fn refund(&self, grant: Claim, receipt: Receipt, pending_wakeups: &mut PendingWakeups) {
         if self.queue(Job::refund(grant, receipt), pending_wakeups).is_err() {
             self.refunds_lost.fetch_add(1, Relaxed);
@@ -168,8 +178,9 @@ impl Cluster {
         }
     }
 
-    /// Returns false if a restart or a failover may have lost the claim. A refund would then take back another's count.
-    fn honours(&self, device: u64, receipt: &Receipt) -> bool {
+    /// Returns true if the device's partition is still in the receipt's epoch. Otherwise a restart or a failover may
+    /// have lost the claim, and a refund would take back another's count.
+    fn is_same_epoch(&self, device: u64, receipt: &Receipt) -> bool {
         self.epochs[partition(device)].load(Relaxed) == receipt.epoch
     }
 
@@ -185,7 +196,7 @@ impl Cluster {
     fn queue(&self, job: Job, pending_wakeups: &mut PendingWakeups) -> Result<(), Cause> {
         let routes = self.routes.load();
         let shard = routes[job.partition()].as_ref().ok_or(Cause::Unavailable)?;
-        if matches!(job.work, Work::Ask(_)) && shard.queue.len() >= shard.room.load(Relaxed) {
+        if matches!(job.work, Work::Ask(_)) && shard.queue.len() >= shard.queue_limit.load(Relaxed) {
             return Err(Cause::QueueFull);
         }
         shard.queue.push(job).map_err(|_| Cause::QueueFull)?;
@@ -197,7 +208,7 @@ impl Cluster {
         self.shards.lock().values().cloned().collect()
     }
 
-    /// The number of partitions, out of 1,024, whose primary can be asked.
+    /// Returns the number of partitions, out of 1,024, whose primary can be asked.
     pub fn partitions_up(&self) -> usize {
         self.routes.load().iter().flatten().filter(|shard| shard.is_up()).count()
     }
@@ -206,16 +217,18 @@ impl Cluster {
         self.partitions_up() == PARTITIONS
     }
 
-    /// Work past its deadline is dropped here, before it can use up a cap. So is a refund from an earlier epoch.
+    /// Takes the next batch from the shard's queue. Work past its deadline is dropped here, before it can use up a cap.
+    /// So is a refund from an earlier epoch.
     fn take_batch(&self, shard: &Shard, now: Instant) -> Vec<Job> {
-        let (mut batch, mut dropped) = (Vec::new(), false);
+        let mut batch = Vec::new();
+        let mut dropped = false;
         while batch.len() < limits::BATCH
             && let Some(job) = shard.queue.pop()
         {
             let is_late = match &job.work {
                 Work::Ask(ask) => ask.deadline <= now,
                 Work::BackgroundCall(background_call) => background_call.reply.is_closed(),
-                Work::Refund(grant) => !job.receipt.is_some_and(|receipt| self.honours(grant.device, &receipt)),
+                Work::Refund(grant) => !job.receipt.is_some_and(|receipt| self.is_same_epoch(grant.device, &receipt)),
             };
             if is_late {
                 self.finish(job, Err(Cause::Deadline));
@@ -225,7 +238,7 @@ impl Cluster {
             }
         }
         if dropped {
-            self.ring_workers();
+            self.notify_workers();
         }
         batch
     }
@@ -242,7 +255,7 @@ impl Cluster {
         }
     }
 
-    /// Follow a run of these with `ring_workers`.
+    /// Hands a job's result to whoever waits for it. After finishing one or more jobs, call `notify_workers`.
     fn finish(&self, job: Job, reply: Result<Value, Cause>) {
         match job.work {
             Work::Ask(ask) => {
@@ -260,7 +273,7 @@ impl Cluster {
         }
     }
 
-    /// Like `finish`, but the sender of an errand learns exactly what failed.
+    /// Like `finish` with an error, but the sender of a background call learns exactly what failed.
     fn fail(&self, job: Job, failure: Failure) {
         match job.work {
             Work::BackgroundCall(background_call) => drop(background_call.reply.send(Err(failure))),
@@ -273,10 +286,11 @@ impl Cluster {
         *self.last_fault.lock() = format!(" (the last fault was at {address}: {})", text::one_line(&error.to_string()));
     }
 
-    fn ring_workers(&self) {
-        self.inboxes.iter().for_each(|inbox| inbox.ring());
+    fn notify_workers(&self) {
+        self.inboxes.iter().for_each(|inbox| inbox.notify());
     }
 
+    /// Returns the shard at this address, and starts its link if it is new.
     fn shard_at(self: &Arc<Self>, shards: &mut BTreeMap<Address, Arc<Shard>>, address: Address) -> Arc<Shard> {
         let start = |address: &Address| {
             let shard = Arc::new(Shard::new(address.clone()));
@@ -286,17 +300,19 @@ impl Cluster {
         shards.entry(address).or_insert_with_key(start).clone()
     }
 
-    /// For a redirection whose host is unknown: the other primary that has this port, unless there are several.
+    /// Returns the only primary other than `from` that has this port, or `None` if there are none or several. It
+    /// resolves a redirection whose host is unknown.
     fn only_primary_on(&self, port: u16, from: &Address) -> Option<Address> {
         let shards = self.shards.lock();
         let mut candidates = shards.keys().filter(|address| address.port == port && *address != from);
         candidates.next().filter(|_| candidates.next().is_none()).cloned()
     }
 
-    fn redirected(self: &Arc<Self>, partition: usize, to: Address, for_good: bool) -> Arc<Shard> {
+    /// Returns the shard that a redirection names. If it is permanent, the partition is routed there from now on.
+    fn redirected(self: &Arc<Self>, partition: usize, to: Address, is_permanent: bool) -> Arc<Shard> {
         let mut shards = self.shards.lock();
         let shard = self.shard_at(&mut shards, to);
-        if for_good {
+        if is_permanent {
             let mut routes = Vec::clone(&self.routes.load());
             routes[partition] = Some(shard.clone());
             self.routes.store(routes.into());
@@ -305,8 +321,9 @@ impl Cluster {
         shard
     }
 
-    /// Returns whether every partition has a primary.
-    fn adopt(self: &Arc<Self>, ranges: &[SlotRange]) -> bool {
+    /// Replaces the routes with those of a new slot map, and retires the shards that are no longer primaries. Returns
+    /// whether every partition has a primary.
+    fn update_routes(self: &Arc<Self>, ranges: &[SlotRange]) -> bool {
         let mut shards = self.shards.lock();
         let primary =
             |partition| ranges.iter().find(|range| range.slots.contains(&call::slot(partition)))?.nodes.first();

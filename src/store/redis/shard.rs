@@ -1,4 +1,4 @@
-//! One primary, as workers see it: a bounded queue, whether it is worth asking, and its figures.
+//! One Redis primary, as workers see it: a bounded queue, whether it is worth asking, and its metrics.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
@@ -33,25 +33,28 @@ pub const ERROR_KINDS: [&str; 18] = [
     "NOREPLICAS",
 ];
 
+/// The state of one primary that the workers and its link share.
 pub struct Shard {
     pub address: Address,
     pub(super) queue: ArrayQueue<Job>,
-    /// How long the queue may be when a request joins it. Refunds and retries may use all of it.
-    pub(super) room: AtomicUsize,
+    /// An ask is refused once the queue is this long. Refunds and retries may use the queue's whole capacity.
+    pub(super) queue_limit: AtomicUsize,
+    /// Wakes the shard's link.
     pub(super) wake: Notify,
-    /// Connected, with its breaker closed.
+    /// True while the shard is connected and its breaker is closed.
     pub(super) up: AtomicBool,
-    /// No longer a primary.
+    /// True once the server is no longer a primary.
     pub(super) retired: AtomicBool,
     pub metrics: ShardMetrics,
 }
 
-/// Written by the shard's link alone.
+/// One shard's metrics, which only its link writes.
 #[derive(Default)]
 pub struct ShardMetrics {
     pub batch_latency: Histogram,
     pub commands: Counter,
     pub errors: [Counter; ERROR_KINDS.len()],
+    /// The number of fields in the bucket of counts that was sampled last.
     pub bucket_fields: Counter,
 }
 
@@ -60,7 +63,7 @@ impl Shard {
         Self {
             address,
             queue: ArrayQueue::new(limits::SHARD_QUEUE),
-            room: AtomicUsize::new(limits::SHARD_QUEUE),
+            queue_limit: AtomicUsize::new(limits::SHARD_QUEUE),
             wake: Notify::new(),
             up: AtomicBool::new(false),
             retired: AtomicBool::new(false),
@@ -80,9 +83,9 @@ impl Shard {
 impl ShardMetrics {
     /// Counts an error under Redis's code, if that is one of `ERROR_KINDS`, or else under `otherwise`.
     pub(super) fn count_error(&self, code: Option<Code>, otherwise: &str) {
-        let place = |kind: &str| ERROR_KINDS.iter().position(|known| *known == kind);
-        if let Some(place) = code.and_then(Code::name).and_then(place).or(place(otherwise)) {
-            self.errors[place].add(1);
+        let index_of = |kind: &str| ERROR_KINDS.iter().position(|known| *known == kind);
+        if let Some(index) = code.and_then(Code::name).and_then(index_of).or(index_of(otherwise)) {
+            self.errors[index].add(1);
         }
     }
 }

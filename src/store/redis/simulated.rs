@@ -22,33 +22,37 @@ use crate::{
     store::{Answer, Cause, Inbox, Question, Versions},
 };
 
-/// How the server treats the commands that it is sent now.
+/// The simulated conditions of the network and the server, for the commands that are sent now.
 #[derive(Clone, Copy)]
 pub struct Weather {
-    /// Each command takes up to this to arrive, and its reply as long again, so both are reordered.
+    /// Each command takes up to this long to arrive, and its reply as long again, so both are reordered.
     pub longest_trip: Duration,
-    /// Half of these are lost before they run, and half after.
+    /// The percentage of commands that are lost. Half of them are lost before they run, and half after.
     pub lost_percent: u8,
     pub is_up: bool,
+    /// The limit on the shard's queue.
     pub room: usize,
 }
 
+/// The direction in which a job is travelling: out to the server, or back with its reply.
 enum Trip {
     Out { is_lost: bool, reply_is_lost: bool },
     Back(Result<Counts, Cause>),
 }
 
+/// A simulated Redis server, and the `Cluster` that leads to it.
 pub struct Server {
     pub cluster: Arc<Cluster>,
     shard: Arc<Shard>,
-    travelling: Vec<(Instant, Job, Trip)>,
-    /// Whether an id is in the live audiences.
+    /// The jobs in flight, each with the time at which it arrives.
+    in_flight: Vec<(Instant, Job, Trip)>,
+    /// Says whether an id is in the audiences that are looked up.
     is_member: fn(u64) -> bool,
-    /// By `Count::key`.
+    /// The value of each count, by `Count::key`.
     pub counts: HashMap<u64, u32>,
     /// The part of each count that no worker can know of: grants whose reply was lost, and lost refunds.
     pub orphans: HashMap<u64, u32>,
-    /// One of each cap's.
+    /// One example of each cap's `Count`, by its id.
     pub seen: HashMap<u64, Count>,
     _never_run: Runtime,
 }
@@ -64,27 +68,36 @@ impl Server {
         let cluster = Cluster::start(settings, Duration::ZERO, inboxes, versions, runtime.handle()).unwrap();
         let shard = Arc::new(Shard::new(cluster.dialer.seeds[0].clone()));
         cluster.routes.store(Arc::new(vec![Some(shard.clone()); PARTITIONS]));
-        let (travelling, counts, orphans, seen) = Default::default();
-        Self { cluster, shard, travelling, is_member, counts, orphans, seen, _never_run: runtime }
+        Self {
+            cluster,
+            shard,
+            in_flight: Vec::new(),
+            is_member,
+            counts: HashMap::new(),
+            orphans: HashMap::new(),
+            seen: HashMap::new(),
+            _never_run: runtime,
+        }
     }
 
     pub fn is_idle(&self) -> bool {
-        self.travelling.is_empty() && self.shard.queued() == 0
+        self.in_flight.is_empty() && self.shard.queued() == 0
     }
 
-    pub fn step(&mut self, now: Instant, weather: Weather, random: &mut Rng) {
-        self.shard.up.store(weather.is_up, Relaxed);
-        self.shard.room.store(weather.room, Relaxed);
-        let arrival = |random: &mut Rng| now + weather.longest_trip.mul_f64(random.f64());
-        for job in if weather.is_up { self.cluster.take_batch(&self.shard, now) } else { Vec::new() } {
-            let [is_lost, reply_is_lost] = [(); 2].map(|()| random.u8(..200) < weather.lost_percent);
-            self.travelling.push((arrival(random), job, Trip::Out { is_lost, reply_is_lost }));
+    /// Sends the next batch, and delivers the commands and replies that are due.
+    pub fn step(&mut self, now: Instant, conditions: Weather, random: &mut Rng) {
+        self.shard.up.store(conditions.is_up, Relaxed);
+        self.shard.queue_limit.store(conditions.room, Relaxed);
+        let arrival = |random: &mut Rng| now + conditions.longest_trip.mul_f64(random.f64());
+        for job in if conditions.is_up { self.cluster.take_batch(&self.shard, now) } else { Vec::new() } {
+            let [is_lost, reply_is_lost] = [(); 2].map(|()| random.u8(..200) < conditions.lost_percent);
+            self.in_flight.push((arrival(random), job, Trip::Out { is_lost, reply_is_lost }));
         }
-        for (_, job, trip) in Vec::from_iter(self.travelling.extract_if(.., |(due, ..)| *due <= now)) {
+        for (_, job, trip) in Vec::from_iter(self.in_flight.extract_if(.., |(due, ..)| *due <= now)) {
             match (trip, job.work) {
                 (Trip::Out { is_lost, reply_is_lost }, work) => {
                     let reply = self.run(&work, is_lost, reply_is_lost);
-                    self.travelling.push((arrival(random), Job::new(work), Trip::Back(reply)));
+                    self.in_flight.push((arrival(random), Job::new(work), Trip::Back(reply)));
                 }
                 (Trip::Back(numbers), Work::Ask(ask)) => {
                     self.cluster.inboxes[ask.worker].put(Answer { ask, numbers, receipt: Receipt::default() })
@@ -92,7 +105,7 @@ impl Server {
                 (Trip::Back(reply), work) => self.cluster.finish(Job::new(work), reply.map(|_| Value::Integer(0))),
             }
         }
-        self.cluster.ring_workers();
+        self.cluster.notify_workers();
     }
 
     fn run(&mut self, work: &Work, is_lost: bool, reply_is_lost: bool) -> Result<Counts, Cause> {

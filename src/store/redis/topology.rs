@@ -17,24 +17,29 @@ use super::{
 };
 use crate::{limits, telemetry::Throttle, text};
 
-const TROUBLED_PAUSE: Duration = Duration::from_millis(250);
-/// A healthy cluster announces its changes with MOVED. This only keeps the list of spare nodes fresh.
-const QUIET_PAUSE: Duration = Duration::from_secs(60);
+/// The pause between rounds of discovery while some partition is down, and the shortest pause at any time.
+const UNHEALTHY_PAUSE: Duration = Duration::from_millis(250);
+/// The pause between rounds while all is well. A healthy cluster announces its changes with MOVED, so these rounds only
+/// keep the list of spare nodes fresh.
+const HEALTHY_PAUSE: Duration = Duration::from_secs(60);
 const NODES_ASKED_AT_ONCE: usize = 3;
 
+/// A run of slots and the nodes that serve it, from the reply to CLUSTER SLOTS.
 pub struct SlotRange {
     pub slots: RangeInclusive<u16>,
     /// The primary, then its replicas.
     pub nodes: Vec<Address>,
 }
 
+/// Keeps the cluster's routes up to date. It never returns.
 pub async fn watch(cluster: Arc<Cluster>) {
-    let (mut known, mut log) = (Vec::new(), Throttle::default());
+    let mut known = Vec::new();
+    let mut log = Throttle::default();
     for round in 0usize.. {
         match discover(&cluster, &known, round).await {
             Ok(ranges) => {
                 known = ranges.iter().flat_map(|range| range.nodes.clone()).collect();
-                if !cluster.adopt(&ranges) && log.allows(Instant::now()) {
+                if !cluster.update_routes(&ranges) && log.allows(Instant::now()) {
                     tracing::warn!(
                         "some Redis Cluster slots have no primary, or one whose address is unknown; their devices take \
                          the fallback"
@@ -49,21 +54,22 @@ pub async fn watch(cluster: Arc<Cluster>) {
                 }
             }
         }
-        sleep(TROUBLED_PAUSE).await;
+        sleep(UNHEALTHY_PAUSE).await;
         if cluster.is_healthy() {
-            let _ = timeout(QUIET_PAUSE, cluster.recheck.notified()).await;
+            let _ = timeout(HEALTHY_PAUSE, cluster.recheck.notified()).await;
         }
     }
 }
 
-/// Takes the first answer, asking healthy primaries before other nodes, and not always the same one first.
+/// Returns the slot map of the first node that answers. It asks healthy primaries before other nodes, and not always
+/// the same one first.
 async fn discover(cluster: &Cluster, known: &[Address], round: usize) -> Result<Vec<SlotRange>, (Address, Error)> {
     let shards = cluster.shards();
     let mut candidates = [known, &cluster.dialer.seeds].concat();
     candidates.sort();
     candidates.dedup();
-    let turn = round % candidates.len();
-    candidates.rotate_left(turn);
+    let offset = round % candidates.len();
+    candidates.rotate_left(offset);
     candidates.sort_by_key(|address| !shards.iter().any(|shard| shard.address == *address && shard.is_up()));
     let mut outcome = Ok(Vec::new());
     for group in candidates.chunks(NODES_ASKED_AT_ONCE) {
@@ -77,6 +83,7 @@ async fn discover(cluster: &Cluster, known: &[Address], round: usize) -> Result<
     outcome
 }
 
+/// Reads the slot map from one node.
 async fn ask(cluster: &Cluster, address: &Address) -> Result<Vec<SlotRange>, Error> {
     let mut connection = cluster.dialer.connect(address).await?;
     let reply = timeout(limits::CONNECT_TIME, connection.call(&["CLUSTER", "SLOTS"])).await;
@@ -85,16 +92,16 @@ async fn ask(cluster: &Cluster, address: &Address) -> Result<Vec<SlotRange>, Err
             Ok(ranges.iter().filter_map(|range| slot_range(range, address)).collect())
         }
         Ok(_) => Err(Error::NoCluster),
-        // One server, or a proxy in front of several. It is always the first seed, so that all nodes agree.
-        Err(error) if is_alone(&error, &mut connection).await => {
+        // This is one server, or a proxy in front of several. The first seed is always used, so that all nodes agree.
+        Err(error) if is_standalone(&error, &mut connection).await => {
             Ok(vec![SlotRange { slots: 0..=u16::MAX, nodes: vec![cluster.dialer.seeds[0].clone()] }])
         }
         Err(error) => Err(error),
     }
 }
 
-/// Whether an error in answer to CLUSTER SLOTS means that this is no cluster.
-async fn is_alone(error: &Error, connection: &mut Connection) -> bool {
+/// Returns true if an error in answer to CLUSTER SLOTS means that the server is not part of a cluster.
+async fn is_standalone(error: &Error, connection: &mut Connection) -> bool {
     if error.code() != Some(Code::NoPerm) {
         return error.code() == Some(Code::Err);
     }
@@ -103,7 +110,7 @@ async fn is_alone(error: &Error, connection: &mut Connection) -> bool {
     matches!(hello, Ok(Ok(Value::Array(words))) if words.iter().any(|word| wire::text(word) == Some("standalone")))
 }
 
-/// Returns `None` if the range's primary has no address.
+/// Parses one range of the reply to CLUSTER SLOTS. Returns `None` if the range's primary has no address.
 fn slot_range(range: &Value, asked: &Address) -> Option<SlotRange> {
     let [first, last, primary, replicas @ ..] = wire::items(range) else { return None };
     let mut nodes = vec![node_address(primary, asked)?];
@@ -111,7 +118,8 @@ fn slot_range(range: &Value, asked: &Address) -> Option<SlotRange> {
     Some(SlotRange { slots: wire::number(first)?..=wire::number(last)?, nodes })
 }
 
-/// A cluster that prefers host names says `?` for a node that has none, and lists that node's IP address after its id.
+/// Parses one node of a range. A cluster that prefers host names says `?` for a node that has none, and lists that
+/// node's IP address after its id.
 fn node_address(node: &Value, asked: &Address) -> Option<Address> {
     let [host, port, rest @ ..] = wire::items(node) else { return None };
     let port = wire::number(port)?;

@@ -1,4 +1,5 @@
-//! The delivery controllers' totals in Redis. docs/formats.md gives the keys.
+//! Keeps the delivery controllers' totals in Redis. A page is the hash of one tenant's totals for one span of time, and
+//! a line is one total in it. docs/formats.md gives the keys.
 
 use std::{sync::Arc, time::Duration};
 
@@ -18,27 +19,29 @@ use crate::{
 };
 
 const FORMAT: &str = "d1";
-/// For a whole round. It is also what a shard that is frozen adds to a start or a reload.
+/// The time allowed for the exchanges of all tenants. It is also what a frozen shard adds to a start or a reload.
 const TIMEOUT: Duration = Duration::from_millis(500);
 
 impl Cluster {
-    /// Blocks. Each tenant's pages are on one shard, and a tenant whose shard does not answer gets `None`.
+    /// Makes each tenant's additions and reads the totals that it wants, and blocks meanwhile. Each tenant's pages are
+    /// on one shard, and a tenant whose shard does not answer gets `None`.
     pub(in crate::store) fn exchange_totals(&self, exchanges: &[Exchange], now: i64) -> Vec<Option<Vec<Vec<u64>>>> {
         self.runtime.block_on(async {
-            let give_up = Instant::now() + TIMEOUT;
-            let each = async |exchange| timeout_at(give_up, self.exchange(exchange, now)).await.ok().flatten();
+            let deadline = Instant::now() + TIMEOUT;
+            let each = async |exchange| timeout_at(deadline, self.exchange(exchange, now)).await.ok().flatten();
             futures_util::future::join_all(exchanges.iter().map(each)).await
         })
     }
 
     async fn exchange(&self, exchange: &Exchange, now: i64) -> Option<Vec<Vec<u64>>> {
-        let (tenant, partition) = (exchange.tenant, partition(xxh3_64(exchange.tenant.as_bytes())));
+        let tenant = exchange.tenant;
+        let partition = partition(xxh3_64(exchange.tenant.as_bytes()));
         let key = |page: &Window| {
             call::key(&self.layout.prefix, FORMAT, partition, format_args!("{tenant}:{}-{}", page.start, page.end))
         };
         let run = async |call| self.try_background_call(partition, Task::Call(call)).await.ok();
         for (page, lines) in &exchange.additions {
-            // A writer's field and a line's differ in length.
+            // A writer's field and a line's differ in length, so they cannot be taken for each other.
             let mut words = Words::of([&b"1"[..], &key(page), &field(exchange.writer, 7)]);
             words.push_number(exchange.sequence);
             words.push_number((kept_until(page) - now).max(1));
@@ -53,7 +56,7 @@ impl Cluster {
             let number = |value: &Value| wire::text(value).and_then(|text| text.parse().ok()).unwrap_or(0);
             Some(wire::items(&run(Call::Command("HMGET", words)).await?).iter().map(number).collect())
         };
-        // A few at a time, so that requests never queue behind a whole history.
+        // Pages are read a few at a time, so that requests never queue behind a whole history.
         stream::iter(&exchange.wanted).map(read).buffered(4).collect::<Vec<_>>().await.into_iter().collect()
     }
 }

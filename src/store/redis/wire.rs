@@ -1,9 +1,9 @@
-//! Commands in the form in which Redis takes them, and the parts of its replies that we read.
+//! Encodes commands in Redis's protocol, RESP, and reads values out of its replies.
 
 pub use redis_protocol::resp2::types::OwnedFrame as Value;
 use smallvec::SmallVec;
 
-/// A key or a field.
+/// One argument of a command, such as a key or a field.
 pub type Word = SmallVec<[u8; 64]>;
 
 /// A command's arguments, already encoded. Those of a request fit without an allocation.
@@ -46,6 +46,7 @@ pub struct Pipeline {
 }
 
 impl Pipeline {
+    /// Appends one command, which consists of the words of `start` and then those of `rest`.
     pub fn push(&mut self, start: &[&str], rest: &Words) {
         self.count += 1;
         let mut write = |part: &[u8]| self.encoded.extend_from_slice(part);
@@ -77,7 +78,7 @@ pub fn number<T: TryFrom<i64>>(value: &Value) -> Option<T> {
     if let Value::Integer(number) = value { T::try_from(*number).ok() } else { None }
 }
 
-/// Empty if it is no array.
+/// Returns the elements of an array, or none if the value is not an array.
 pub fn items(value: &Value) -> &[Value] {
     if let Value::Array(items) = value { items } else { &[] }
 }

@@ -1,7 +1,7 @@
-//! Work that waits for the store, by partition, so that a shard which is down holds up only its own.
+//! Queues work for the store by partition, so that a shard which is down holds up only its own.
 //!
-//! Partitions take turns, one item each. One whose item failed rests, so an outage costs a few tries a second for each
-//! partition, however much is waiting.
+//! Partitions are served round-robin, one item each. One whose item failed backs off, so an outage costs a few tries a
+//! second for each partition, however much is waiting.
 
 use std::{
     collections::VecDeque,
@@ -10,69 +10,74 @@ use std::{
 
 use hashbrown::HashMap;
 
-const REST: Duration = Duration::from_millis(250);
+const BACKOFF: Duration = Duration::from_millis(250);
 
+/// A queue of items for each partition that has any.
 pub struct Backlog<T> {
-    /// Each of these partitions is in `turns` or in `resting`, once.
-    lines: HashMap<usize, Line<T>>,
-    turns: VecDeque<usize>,
-    /// In the order in which they wake.
-    resting: VecDeque<(Instant, usize)>,
+    /// The queues, by partition. Each of these partitions is in `ready` or in `backing_off`, exactly once.
+    queues: HashMap<usize, PartitionQueue<T>>,
+    /// The partitions that may be served, in round-robin order.
+    ready: VecDeque<usize>,
+    /// The partitions that are backing off, each with the time at which that ends, earliest first.
+    backing_off: VecDeque<(Instant, usize)>,
 }
 
-struct Line<T> {
+struct PartitionQueue<T> {
     items: VecDeque<T>,
-    /// It rests at its next turn.
+    /// True if an item has failed, so that the partition backs off when it is next due to be served.
     has_failed: bool,
 }
 
 impl<T> Backlog<T> {
     pub fn new() -> Self {
-        Self { lines: HashMap::new(), turns: VecDeque::new(), resting: VecDeque::new() }
+        Self { queues: HashMap::new(), ready: VecDeque::new(), backing_off: VecDeque::new() }
     }
 
-    fn line(&mut self, partition: usize) -> &mut Line<T> {
-        self.lines.entry(partition).or_insert_with(|| {
-            self.turns.push_back(partition);
-            Line { items: VecDeque::new(), has_failed: false }
+    fn queue(&mut self, partition: usize) -> &mut PartitionQueue<T> {
+        self.queues.entry(partition).or_insert_with(|| {
+            self.ready.push_back(partition);
+            PartitionQueue { items: VecDeque::new(), has_failed: false }
         })
     }
 
     pub fn add(&mut self, partition: usize, item: T) {
-        self.line(partition).items.push_back(item);
+        self.queue(partition).items.push_back(item);
     }
 
+    /// Returns a failed item to the front of its queue, and makes the partition back off.
     pub fn put_back(&mut self, partition: usize, failed: T) {
-        let line = self.line(partition);
-        line.items.push_front(failed);
-        line.has_failed = true;
+        let queue = self.queue(partition);
+        queue.items.push_front(failed);
+        queue.has_failed = true;
     }
 
+    /// Returns the next item of any partition that is not backing off.
     pub fn take(&mut self, now: Instant) -> Option<T> {
-        while let Some((_, partition)) = self.resting.pop_front_if(|(wakes, _)| *wakes <= now) {
-            self.lines.get_mut(&partition)?.has_failed = false;
-            self.turns.push_back(partition);
+        while let Some((_, partition)) = self.backing_off.pop_front_if(|(retry_at, _)| *retry_at <= now) {
+            self.queues.get_mut(&partition)?.has_failed = false;
+            self.ready.push_back(partition);
         }
         loop {
-            let partition = self.turns.pop_front()?;
-            let line = self.lines.get_mut(&partition)?;
-            if line.has_failed {
-                self.resting.push_back((now + REST, partition));
+            let partition = self.ready.pop_front()?;
+            let queue = self.queues.get_mut(&partition)?;
+            if queue.has_failed {
+                self.backing_off.push_back((now + BACKOFF, partition));
                 continue;
             }
-            let item = line.items.pop_front();
-            if line.items.is_empty() {
-                self.lines.remove(&partition);
+            let item = queue.items.pop_front();
+            if queue.items.is_empty() {
+                self.queues.remove(&partition);
             } else {
-                self.turns.push_back(partition);
+                self.ready.push_back(partition);
             }
             return item;
         }
     }
 
-    /// After `take` has given nothing, when it next will.
+    /// Returns the time at which the first backoff ends. After `take` has returned `None`, that is when to call it
+    /// again.
     pub fn next_wake(&self) -> Option<Instant> {
-        self.resting.front().map(|(wakes, _)| *wakes)
+        self.backing_off.front().map(|(retry_at, _)| *retry_at)
     }
 }
 
@@ -83,9 +88,13 @@ mod tests {
     #[test]
     fn through_any_outage_every_item_is_done_once_and_only_the_failing_partitions_wait() {
         for seed in 0..50 {
-            let (mut random, mut backlog, start) = (fastrand::Rng::with_seed(seed), Backlog::new(), Instant::now());
-            let (outage_ms, partitions_down) = (random.u64(..1000)..random.u64(1000..2000), random.usize(..8));
-            let (mut done, mut failures) = (Vec::new(), 0);
+            let mut random = fastrand::Rng::with_seed(seed);
+            let mut backlog = Backlog::new();
+            let start = Instant::now();
+            let outage_ms = random.u64(..1000)..random.u64(1000..2000);
+            let partitions_down = random.usize(..8);
+            let mut done = Vec::new();
+            let mut failures = 0;
             for ms in 0..2300 {
                 let partition = random.usize(..8);
                 if ms < 2000 {

@@ -1,7 +1,8 @@
 //! Takes impressions, clicks and partners' tags from the workers to the store, so that no call waits for it.
 //!
-//! An event is first noted under its own id, which finds repeats across nodes. Only a new one is then counted, and put
-//! in live audiences, under each of its device's ids. Those are on different shards, so each is a step of its own.
+//! An event's id is stored first, which catches repeats across nodes. Only a new event is then counted, and put in live
+//! audiences, under each of its device's ids. Those are on different shards, so each write is a step of its own, which
+//! is retried or dropped by itself.
 
 mod backlog;
 mod step;
@@ -30,41 +31,45 @@ use crate::{
     telemetry::Counter,
 };
 
-/// A strategy on a channel.
+/// The strategy, on one channel, that an event is reported for.
 pub struct Target {
     pub strategy: Arc<Tracked>,
-    /// It outlasts a reload.
+    /// The counters of its events, which outlast a reload.
     pub events: Arc<Events>,
-    /// Its tenant's.
+    /// The write quota of the strategy's tenant, if it has one.
     pub quota: Option<Arc<WriteQuota>>,
 }
 
-/// Of each kind.
+/// The numbers of one target's events. Each array is indexed by `EventKind`.
 #[derive(Default)]
 pub struct Events {
-    /// Without repeats.
+    /// Events that were counted, which leaves out repeats.
     pub counted: [Counter; 2],
-    /// Those, and at once any that must wait to be told from a repeat. A goal that did not hear of them while one
-    /// shard is down would look behind, and spend more.
+    /// The events that pacing sees: those counted, and at once any whose check for a repeat is delayed. A goal that did
+    /// not hear of those while one shard is down would look behind, and spend more.
     pub delivered: [Counter; 2],
 }
 
+/// One impression or click.
 pub struct Event {
     pub target: Arc<Target>,
     pub kind: EventKind,
-    /// `None` if the medium gave it no id. It then cannot be told from a repeat, and counts.
+    /// The hash of the event's id, or `None` if the medium gave it no id. It then cannot be told from a repeat, and is
+    /// counted.
     pub key: Option<u64>,
+    /// The fingerprints of the device's ids.
     pub ids: SmallVec<[u64; 4]>,
-    /// When it arrived, which decides its windows however long it waits.
+    /// The time at which it arrived, which decides its windows however long it waits.
     pub unix_ms: i64,
 }
 
 impl Event {
-    fn deliver(&self) {
+    /// Adds the event to the `delivered` counter, which pacing reads.
+    fn add_to_delivered(&self) {
         self.target.events.delivered[self.kind as usize].add(1);
     }
 
-    /// One for itself, and those for each of its ids.
+    /// Returns how many writes the event needs: one for its own id, and those for each of its device's ids.
     pub fn writes(&self) -> usize {
         1 + self.ids.len() * self.target.strategy.writes_per_id(self.kind)
     }
@@ -78,31 +83,33 @@ pub struct Tagging {
     pub unix_ms: i64,
 }
 
+/// Work that a worker has handed to the tracker.
 enum Arrival {
     Event(Event),
     Tagging(Tagging),
 }
 
+/// The bounded queue from the workers to `Store::track`, and its metrics.
 #[derive(Default)]
 pub struct Tracker {
     arrivals: SegQueue<Arrival>,
-    /// The writes of all events that have been taken, whether or not they have become steps yet.
+    /// The number of unfinished writes of all accepted events and tags, whether or not they have become steps yet.
     pending: AtomicUsize,
     waker: Notify,
     pub repeats: Counter,
-    /// In the order of `LOSSES`.
+    /// The number of lost writes for each reason, in the order of `LOSSES`.
     pub losses: [Counter; LOSSES.len()],
 }
 
 impl Tracker {
-    /// Returns whether there was room.
+    /// Queues the event. Returns false if the backlog is full.
     pub fn offer(&self, mut event: Event) -> bool {
         event.ids.sort_unstable();
         event.ids.dedup();
         self.admit(event.writes(), Arrival::Event(event))
     }
 
-    /// Returns whether there was room.
+    /// Queues the tags. Returns false if the backlog is full.
     pub fn offer_tags(&self, mut tagging: Tagging) -> bool {
         tagging.audiences.sort_unstable_by_key(|&(audience, _)| audience);
         tagging.audiences.dedup();
@@ -125,15 +132,16 @@ impl Tracker {
 }
 
 impl Store {
-    /// Never returns, and sleeps while there are no events.
+    /// Writes queued events and tags to the store. It never returns, and sleeps while there is nothing to write.
     pub async fn track(&self, settings: &Settings) {
-        let (tracker, mut running) = (&self.tracker, FuturesUnordered::new());
+        let tracker = &self.tracker;
+        let mut running = FuturesUnordered::new();
         let mut steps = Steps { tracker, backlog: Backlog::new(), windows: Windows::new(settings.timezone.clone()) };
         loop {
             while let Some(arrival) = tracker.arrivals.pop() {
                 match arrival {
                     Arrival::Event(event) => steps.begin(event, self, settings.store.repeat_window.as_secs() as i64),
-                    Arrival::Tagging(it) => steps.join(it.tenant, it.id, &it.audiences, it.unix_ms),
+                    Arrival::Tagging(it) => steps.add_to_audiences(it.tenant, it.id, &it.audiences, it.unix_ms),
                 }
                 // The Redis clients share this thread.
                 consume_budget().await;
@@ -148,7 +156,7 @@ impl Store {
             let wake = steps.backlog.next_wake().filter(|_| running.len() < limits::TRACKING_WRITES);
             tokio::select! {
                 biased;
-                Some((outcome, step)) = running.next() => steps.end(step, outcome),
+                Some((outcome, step)) = running.next() => steps.finish(step, outcome),
                 () = tracker.waker.notified() => {}
                 () = sleep_until(wake.unwrap_or(now).into()), if wake.is_some() => {}
             }
@@ -157,6 +165,7 @@ impl Store {
     }
 }
 
+/// Turns arrivals into steps, and acts on the outcome of each step.
 struct Steps<'a> {
     tracker: &'a Tracker,
     backlog: Backlog<Step>,
@@ -168,52 +177,57 @@ impl Steps<'_> {
         self.backlog.add(redis::partition(step.fingerprint()), step);
     }
 
+    /// Queues an event's first step, the check for a repeat. An event without an id is counted straight away.
     fn begin(&mut self, event: Event, store: &Store, repeat_window_s: i64) {
         let until = event.unix_ms / 1000 + 1 + repeat_window_s;
         match event.key {
             Some(key) => {
-                // Its partition's line may be resting, and then does not try it at all.
+                // If its shard is down, the partition may be backing off, and the step is then not tried at all. So
+                // pacing hears of the event now.
                 let has_waited = !store.redis().is_none_or(|redis| redis.is_up_for_device(key));
                 if has_waited {
-                    event.deliver();
+                    event.add_to_delivered();
                 }
-                self.add(Step::Note { event: event.into(), key, until, mark: fastrand::u32(..), has_waited });
+                self.add(Step::CheckRepeat { event: event.into(), key, until, mark: fastrand::u32(..), has_waited });
             }
             None => {
-                event.deliver();
+                event.add_to_delivered();
                 self.count(event);
                 self.tracker.pending.fetch_sub(1, Relaxed);
             }
         }
     }
 
+    /// Counts a new event, and queues the writes to caps and live audiences for each of its device's ids.
     fn count(&mut self, Event { target, kind, ids, unix_ms, .. }: Event) {
         target.events.counted[kind as usize].add(1);
         for id in ids {
             if target.strategy.has_caps(kind) {
                 self.add(Step::Count { strategy: target.strategy.clone(), kind, id, unix_ms });
             }
-            self.join(target.strategy.tenant, id, target.strategy.live_audiences(kind), unix_ms);
+            self.add_to_audiences(target.strategy.tenant, id, target.strategy.live_audiences(kind), unix_ms);
         }
     }
 
-    fn join(&mut self, tenant: &'static str, id: u64, audiences: &[(u64, Expiry)], unix_ms: i64) {
+    /// Queues the steps that add an id to these live audiences.
+    fn add_to_audiences(&mut self, tenant: &'static str, id: u64, audiences: &[(u64, Expiry)], unix_ms: i64) {
         for &(audience, expiry) in audiences {
             let expiry_ms = self.windows.expiry_ms(expiry, unix_ms);
             self.add(Step::Live { tenant, audience, id, expiry_ms });
         }
     }
 
-    fn end(&mut self, mut step: Step, outcome: Outcome) {
-        if let Step::Note { event, has_waited, .. } = &mut step
+    /// Handles a step's outcome: queues it again, drops a repeat, or goes on to count a new event.
+    fn finish(&mut self, mut step: Step, outcome: Outcome) {
+        if let Step::CheckRepeat { event, has_waited, .. } = &mut step
             && !matches!(outcome, Outcome::Repeat)
             && !std::mem::replace(has_waited, true)
         {
-            event.deliver();
+            event.add_to_delivered();
         }
         match (outcome, step) {
             (Outcome::TryAgain, step) => return self.backlog.put_back(redis::partition(step.fingerprint()), step),
-            (Outcome::Repeat, Step::Note { event, .. }) => {
+            (Outcome::Repeat, Step::CheckRepeat { event, .. }) => {
                 self.tracker.repeats.add(1);
                 self.tracker.pending.fetch_sub(event.writes() - 1, Relaxed);
             }
@@ -221,8 +235,9 @@ impl Steps<'_> {
                 if let Outcome::Lost(loss) = outcome {
                     self.tracker.losses[loss as usize].add(1);
                 }
-                // One that could not be noted counts too: a repeat costs a bid, where a missed event costs money.
-                if let Step::Note { event, .. } = step {
+                // An event whose id could not be stored counts too: a repeat costs a bid, where a missed event costs
+                // money.
+                if let Step::CheckRepeat { event, .. } = step {
                     self.count(*event);
                 }
             }

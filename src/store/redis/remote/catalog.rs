@@ -1,4 +1,4 @@
-//! The one hash that says which generation of each remote audience is in force.
+//! The catalog: the one hash in Redis that says which generation of each remote audience is current.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -17,11 +17,11 @@ use crate::{
 
 const PARTITION: usize = 0;
 
-/// The generations in force, by tenant and audience.
+/// The current generations, by tenant and audience.
 pub type Catalog = BTreeMap<String, BTreeMap<String, Generation>>;
 
-/// One audience's field. A generation is listed before its first key is written and until its last is deleted, so
-/// whatever an interrupted import left can be found and cleared.
+/// One audience's entry in the catalog. A generation is listed before its first key is written and until its last is
+/// deleted, so whatever an interrupted import left can be found and cleared.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Record {
     pub current: Option<Generation>,
@@ -30,7 +30,7 @@ pub(super) struct Record {
 }
 
 /// A record as it was read, so that it can be replaced only if nobody else has changed it.
-pub(super) struct Seen {
+pub(super) struct RecordSnapshot {
     pub record: Record,
     text: String,
 }
@@ -52,7 +52,7 @@ impl Cluster {
         Ok(catalog)
     }
 
-    /// Has requests read these generations from now on.
+    /// Makes requests read these generations from now on.
     pub fn use_catalog(&self, catalog: &Catalog) {
         let audiences =
             catalog.iter().flat_map(|(tenant, audiences)| audiences.iter().map(move |named| (tenant, named)));
@@ -60,20 +60,21 @@ impl Cluster {
         self.generations.store(Arc::new(by_id.collect()));
     }
 
-    pub(super) fn read_record(&self, field: &str, timeout: Duration) -> Result<Seen> {
+    pub(super) fn read_record(&self, field: &str, timeout: Duration) -> Result<RecordSnapshot> {
         let reply =
             self.run(PARTITION, Call::Command("HGET", Words::of([&self.catalog_key(), field.as_bytes()])), timeout)?;
         let text = wire::text(&reply).unwrap_or_default().to_owned();
-        Ok(Seen { record: if text.is_empty() { Record::default() } else { parse(&text)? }, text })
+        Ok(RecordSnapshot { record: if text.is_empty() { Record::default() } else { parse(&text)? }, text })
     }
 
-    pub(super) fn swap_record(&self, field: &str, seen: &mut Seen, record: Record, timeout: Duration) -> Result<()> {
+    /// Replaces an audience's record and updates `snapshot`. It fails if the record has changed since that was read.
+    pub(super) fn swap_record(&self, field: &str, snapshot: &mut RecordSnapshot, record: Record, timeout: Duration) -> Result<()> {
         let text = if record == Record::default() { String::new() } else { serde_json::to_string(&record)? };
         let words =
-            Words::of([&b"1"[..], &self.catalog_key(), field.as_bytes(), seen.text.as_bytes(), text.as_bytes()]);
+            Words::of([&b"1"[..], &self.catalog_key(), field.as_bytes(), snapshot.text.as_bytes(), text.as_bytes()]);
         let swapped = self.run(PARTITION, Call::Script(&SWAP, words), timeout)? == Value::Integer(1);
         ensure!(swapped, "another import or deletion of this audience has taken over");
-        *seen = Seen { record, text };
+        *snapshot = RecordSnapshot { record, text };
         Ok(())
     }
 }

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::{
     Generation, IDS_PER_BUCKET, MARKER, Spill,
-    catalog::{Record, Seen},
+    catalog::{Record, RecordSnapshot},
     partition,
     spill::Sorted,
 };
@@ -27,21 +27,25 @@ use crate::{
 pub const REFRESH_INTERVAL: Duration = Duration::from_millis(500);
 /// An old generation stays this long after the switch, for nodes that have not read the catalog yet.
 const GRACE: Duration = Duration::from_secs(2);
-/// Long enough for a failover.
+/// The timeout of each call, which is long enough for a failover.
 const TIMEOUT: Duration = Duration::from_secs(30);
+/// The timeout of the first call, which is short so that an unreachable Redis is reported soon.
 const FIRST_TIMEOUT: Duration = Duration::from_secs(3);
-/// Few, because a request may have to wait behind a whole step.
+/// The buckets that are sent together. They are few, because a request may have to wait behind a whole step.
 const BUCKETS_PER_STEP: usize = 12;
-/// Reading or deleting a bucket costs Redis a small part of writing it.
+/// Steps that read or delete run this many times as fast, since they cost Redis a small part of what writing does.
 const CHEAP_STEP_SPEEDUP: u32 = 4;
+/// After this many steps, an import checks that no other has taken over.
 const STEPS_PER_CHECK: u64 = 256;
 
+/// One import or deletion of one remote audience.
 pub struct Loader<'a> {
     cluster: &'a Cluster,
     tenant: &'a str,
     name: &'a str,
+    /// The audience's field in the catalog.
     field: String,
-    seen: Seen,
+    snapshot: RecordSnapshot,
     step_time: Duration,
     next_step: Instant,
 }
@@ -49,13 +53,13 @@ pub struct Loader<'a> {
 impl<'a> Loader<'a> {
     pub fn begin(cluster: &'a Cluster, tenant: &'a str, name: &'a str, ids_per_second: u32) -> Result<Self> {
         let field = format!("{tenant}/{name}");
-        let seen = cluster.read_record(&field, FIRST_TIMEOUT)?;
+        let snapshot = cluster.read_record(&field, FIRST_TIMEOUT)?;
         let step_time = Duration::from_secs(IDS_PER_BUCKET * BUCKETS_PER_STEP as u64) / ids_per_second.max(1);
-        Ok(Self { cluster, tenant, name, field, seen, step_time, next_step: Instant::now() })
+        Ok(Self { cluster, tenant, name, field, snapshot, step_time, next_step: Instant::now() })
     }
 
-    /// Returns the change, and how many of the given ids were distinct. `progress` gets the ids written, and of
-    /// how many.
+    /// Applies the ids to the audience, as a new generation. Returns the change, and how many of the given ids were
+    /// distinct. `progress` is called with the number of ids written so far, and the total.
     pub fn import(
         mut self,
         ids: Spill,
@@ -65,13 +69,13 @@ impl<'a> Loader<'a> {
         progress: impl Fn(u64, u64),
     ) -> Result<(Change, u64)> {
         let mut old = ids.another()?;
-        match (self.seen.record.current, mode) {
+        match (self.snapshot.record.current, mode) {
             (None, Mode::Remove) => bail!("there is no remote audience `{}` to remove from", self.name),
             (Some(current), Mode::Add | Mode::Remove) => self.read_back(current, &mut old)?,
             _ => {}
         }
         let (members, distinct) = ids.apply_to(old, mode).context("cannot sort the ids in data_dir")?;
-        let before = self.seen.record.current.map_or(0, |current| current.ids);
+        let before = self.snapshot.record.current.map_or(0, |current| current.ids);
         let change = Change { name: self.name.into(), before, after: members.len };
         if mode == Mode::Replace && !force {
             check_shrinkage(self.name, change.before, change.after).map_err(anyhow::Error::msg)?;
@@ -95,29 +99,32 @@ impl<'a> Loader<'a> {
 
     /// True if some generation of the audience is in force.
     pub fn exists(&self) -> bool {
-        self.seen.record.current.is_some()
+        self.snapshot.record.current.is_some()
     }
 
-    /// Returns how many ids it had, or `None` if there was nothing of it.
+    /// Deletes the audience. Returns how many ids it had, or `None` if the catalog had no record of it.
     pub fn delete(mut self) -> Result<Option<u64>> {
-        if self.seen.record == Record::default() {
+        if self.snapshot.record == Record::default() {
             return Ok(None);
         }
-        let ids = self.seen.record.current.map_or(0, |current| current.ids);
+        let ids = self.snapshot.record.current.map_or(0, |current| current.ids);
         self.edit(|record| record.stale.extend(record.loading.take()))?;
         self.switch(None).map(|()| Some(ids))
     }
 
+    /// Changes the audience's record in the catalog, and fails if someone else has changed it first.
     fn edit(&mut self, change: impl FnOnce(&mut Record)) -> Result<()> {
-        let mut record = self.seen.record.clone();
+        let mut record = self.snapshot.record.clone();
         change(&mut record);
-        self.cluster.swap_record(&self.field, &mut self.seen, record, TIMEOUT)
+        self.cluster.swap_record(&self.field, &mut self.snapshot, record, TIMEOUT)
     }
 
+    /// Makes `to` the current generation, and deletes the old one after a grace period.
     fn switch(&mut self, to: Option<Generation>) -> Result<()> {
-        let old = self.seen.record.current;
+        let old = self.snapshot.record.current;
         self.edit(|record| {
-            (record.current, record.loading) = (to, None);
+            record.current = to;
+            record.loading = None;
             record.stale.extend(old);
         })?;
         if old.is_some() {
@@ -130,13 +137,14 @@ impl<'a> Loader<'a> {
     }
 
     fn clear_stale(&mut self) -> Result<()> {
-        for generation in self.seen.record.stale.clone() {
+        for generation in self.snapshot.record.stale.clone() {
             self.clear(generation, TIMEOUT)?;
             self.edit(|record| record.stale.retain(|stale| *stale != generation))?;
         }
         Ok(())
     }
 
+    /// Waits until the next step is due, and runs the calls. The step after it is due `time` later.
     fn step(&mut self, calls: Vec<(usize, Call)>, time: Duration, timeout: Duration) -> Result<Vec<Value>> {
         thread::sleep(self.next_step.saturating_duration_since(Instant::now()));
         // Time lost to a slow shard is not made up with a burst.
@@ -165,7 +173,8 @@ impl<'a> Loader<'a> {
         self.for_each_bucket(generation, ("DEL", timeout), |_| Ok(()))
     }
 
-    /// A failover loses the writes that had not reached the replica, although they were acknowledged.
+    /// Checks that Redis has every field of the generation. A failover loses the writes that had not reached the
+    /// replica, although they were acknowledged.
     fn verify(&mut self, generation: Generation) -> Result<()> {
         let mut fields = 0;
         self.for_each_bucket(generation, ("HLEN", TIMEOUT), |length| {
@@ -177,6 +186,7 @@ impl<'a> Loader<'a> {
         Ok(())
     }
 
+    /// Reads all of a generation's ids from Redis into the spill files.
     fn read_back(&mut self, generation: Generation, into: &mut Spill) -> Result<()> {
         self.for_each_bucket(generation, ("HKEYS", TIMEOUT), |fields| {
             let fields = wire::items(&fields);
@@ -187,7 +197,8 @@ impl<'a> Loader<'a> {
     }
 
     fn write(&mut self, generation: Generation, members: Sorted, progress: impl Fn(u64, u64)) -> Result<()> {
-        let (mut members, mut written) = (members.into_iter().peekable(), 0);
+        let mut members = members.into_iter().peekable();
+        let mut written = 0;
         for (step, first) in (0..).zip((0..generation.buckets).step_by(BUCKETS_PER_STEP)) {
             let mut calls = Vec::new();
             for bucket in (first..generation.buckets).take(BUCKETS_PER_STEP) {
@@ -204,8 +215,8 @@ impl<'a> Loader<'a> {
             self.step(calls, self.step_time, TIMEOUT)?;
             progress(written, generation.ids);
             if step % STEPS_PER_CHECK == 0 || first + BUCKETS_PER_STEP as u64 >= generation.buckets {
-                let is_ours = self.cluster.read_record(&self.field, TIMEOUT)?.record.loading == Some(generation);
-                ensure!(is_ours, "another import or deletion of this audience has taken over");
+                let is_still_loading = self.cluster.read_record(&self.field, TIMEOUT)?.record.loading == Some(generation);
+                ensure!(is_still_loading, "another import or deletion of this audience has taken over");
             }
         }
         Ok(())

@@ -20,17 +20,19 @@ use super::{
 use crate::decide::{Counts, Lookup};
 
 const FORMAT: &str = "r1";
-/// Half of what we count on Redis to keep compact.
+/// The average number of ids in a bucket, which is half of what we count on Redis to keep compact.
 const IDS_PER_BUCKET: u64 = 64;
+/// A field that every bucket has, so that an empty bucket can be told from a lost one.
 const MARKER: &[u8] = b"#";
 
+/// One imported version of a remote audience.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Generation {
-    /// Random.
+    /// A random number, which is part of each of the generation's keys.
     pub number: u64,
     buckets: u64,
     pub ids: u64,
-    /// Unix time.
+    /// The Unix time of the import.
     pub imported_at: i64,
 }
 
@@ -39,7 +41,7 @@ impl Generation {
         Self { number: fastrand::u64(..1 << 48), buckets: ids.div_ceil(IDS_PER_BUCKET).max(1), ids, imported_at: now }
     }
 
-    /// Rises with the fingerprint, so sorted ids fill one bucket after another.
+    /// Returns an id's bucket. The number rises with the fingerprint, so sorted ids fill one bucket after another.
     pub(super) fn bucket(&self, fingerprint: u64) -> u64 {
         ((u128::from(fingerprint) * u128::from(self.buckets)) >> 64) as u64
     }
@@ -49,7 +51,8 @@ impl Generation {
     }
 }
 
-/// The low bits, reversed: neighbouring buckets are on different shards, so a load never leans on one.
+/// Returns a bucket's partition, from its low bits reversed. Neighbouring buckets are then on different shards, so an
+/// import never loads just one.
 pub(super) fn partition(bucket: u64) -> usize {
     call::partition(bucket.reverse_bits())
 }
@@ -59,6 +62,7 @@ pub(super) fn look_up(prefix: &str, lookup: &Lookup, generation: &Generation) ->
     Call::Command("HMGET", Words::of([&key, MARKER, &field(lookup.fingerprint, 8)]))
 }
 
+/// Converts the reply to a lookup to 1 for a member or 0. Returns `None` if Redis has lost the bucket.
 pub(super) fn membership(reply: &[Value]) -> Option<Counts> {
     let [marker, member] = reply else { return None };
     (*marker != Value::Null).then(|| Counts::from_slice(&[(*member != Value::Null).into()]))

@@ -10,28 +10,30 @@ use anyhow::Context;
 
 use crate::audience::index::Mode;
 
-/// A billion ids then take 125 MB at a time.
+/// The top bits of a fingerprint that pick its file. Sorting a billion ids then takes 125 MB at a time.
 const RANGE_BITS: u32 = 6;
 
+/// Unsorted fingerprints in temporary files, one file for each range of values.
 pub struct Spill {
     folder: PathBuf,
     ranges: Vec<BufWriter<File>>,
 }
 
-/// Distinct fingerprints, in order.
+/// A temporary file of distinct fingerprints, in order.
 pub(super) struct Sorted {
     file: BufReader<File>,
     pub len: u64,
 }
 
 impl Spill {
-    /// The files have no names, so nothing is left behind by a kill.
+    /// Creates the files in `folder`. They have no names, so nothing is left behind by a kill.
     pub fn new(folder: &Path) -> io::Result<Self> {
         std::fs::create_dir_all(folder)?;
         let ranges = (0..1 << RANGE_BITS).map(|_| tempfile::tempfile_in(folder).map(BufWriter::new));
         Ok(Self { folder: folder.into(), ranges: ranges.collect::<Result<_, _>>()? })
     }
 
+    /// Creates an empty spill in the same folder.
     pub(super) fn another(&self) -> io::Result<Self> {
         Self::new(&self.folder)
     }
@@ -41,7 +43,7 @@ impl Spill {
         written.with_context(|| format!("cannot keep the ids in {}", self.folder.display()))
     }
 
-    /// Returns how many ids are left.
+    /// Removes duplicates, and returns how many ids are left.
     pub fn drop_repeats(&mut self) -> io::Result<u64> {
         let mut len = 0;
         for range in &mut self.ranges {
@@ -54,11 +56,15 @@ impl Spill {
         Ok(len)
     }
 
-    /// Applies these ids to the old ones. Also returns how many of these were distinct.
+    /// Replaces, adds to or removes from the old ids with these, as `mode` says. Returns the result, and how many of
+    /// these ids were distinct.
     pub(super) fn apply_to(self, old: Self, mode: Mode) -> io::Result<(Sorted, u64)> {
-        let (mut out, mut len, mut distinct) = (BufWriter::new(tempfile::tempfile_in(&self.folder)?), 0, 0);
+        let mut out = BufWriter::new(tempfile::tempfile_in(&self.folder)?);
+        let mut len = 0;
+        let mut distinct = 0;
         for (new, old) in self.ranges.into_iter().zip(old.ranges) {
-            let (new, mut members) = (sorted(read(new)?), read(old)?);
+            let new = sorted(read(new)?);
+            let mut members = read(old)?;
             distinct += new.len() as u64;
             match mode {
                 Mode::Replace => members = new,
