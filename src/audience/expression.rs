@@ -1,10 +1,12 @@
-//! `lapsed and not (active_today or blocked)`: `not` binds tightest, then `and`, then `or`.
+//! Parses and evaluates boolean expressions over audiences, such as `lapsed and not (active_today or blocked)`. `not`
+//! binds tightest, then `and`, then `or`.
 
 use std::{iter::Peekable, vec};
 
 use crate::{limits, text};
 
-/// An expression over audiences, which are names as parsed and bits of a row once compiled.
+/// A boolean expression over audiences. `A` identifies an audience: by its name when parsed, and by a number, such as
+/// its bit in a row, once compiled.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Expression<A = String> {
     Audience(A),
@@ -37,7 +39,8 @@ impl Expression {
 }
 
 impl<A> Expression<A> {
-    /// `None` is unknown. An unknown part does not matter where the others already decide.
+    /// Evaluates the expression in three-valued logic, where `None` means unknown. An unknown part does not matter
+    /// where the other parts already decide the result.
     pub fn value(&self, is_member: &impl Fn(&A) -> Option<bool>) -> Option<bool> {
         match self {
             Self::Audience(audience) => is_member(audience),
@@ -71,8 +74,8 @@ impl<A> Expression<A> {
         }
     }
 
-    /// Audiences that are enough to give the expression its value, each with its own. For a value that is unknown,
-    /// those that are unknown too.
+    /// Returns audiences that are enough to explain the expression's value, each with whether the device is in it. If
+    /// the value is unknown, returns the unknown audiences that it depends on.
     pub fn deciding(&self, is_member: &impl Fn(&A) -> Option<bool>) -> Vec<(&A, Option<bool>)> {
         match self {
             Self::Audience(audience) => vec![(audience, is_member(audience))],
@@ -103,12 +106,14 @@ impl<A> Expression<A> {
         }
     }
 
-    /// Audiences of which a device must be in at least one for the expression to hold, with as few members as
-    /// can be found. `None` if there is no such list, as for `not blocked`. An audience with no size cannot be one.
+    /// Returns a list of audiences such that the expression can hold only for a device in at least one of them, with as
+    /// few members as can be found. Returns `None` if there is no such list, as for `not blocked`. An audience whose
+    /// `size` is `None` is never listed.
     pub fn triggers(&self, size: &impl Fn(&A) -> Option<u64>) -> Option<Vec<&A>> {
         self.triggers_to_be(true, size)
     }
 
+    /// Like `triggers`, but for the expression to have the value `wanted`.
     fn triggers_to_be(&self, wanted: bool, size: &impl Fn(&A) -> Option<u64>) -> Option<Vec<&A>> {
         match self {
             Self::Audience(audience) => size(audience).filter(|_| wanted).map(|_| vec![audience]),
@@ -150,11 +155,13 @@ fn tokens(source: &str) -> Result<Vec<&str>, String> {
     Ok(tokens)
 }
 
+/// A recursive descent parser over the tokens of one expression.
 struct Parser<'a> {
     tokens: Peekable<vec::IntoIter<&'a str>>,
 }
 
 impl Parser<'_> {
+    /// Consumes the next token if it is `word`, in any case, and returns whether it did.
     fn take(&mut self, word: &str) -> bool {
         self.tokens.next_if(|token| token.eq_ignore_ascii_case(word)).is_some()
     }
@@ -163,6 +170,7 @@ impl Parser<'_> {
         self.list("or", Expression::Or, |parser| parser.list("and", Expression::And, |parser| parser.operand(depth)))
     }
 
+    /// Parses one or more parts separated by `word`, and combines them with `join` if there are several.
     fn list(
         &mut self,
         word: &str,
@@ -245,7 +253,9 @@ mod tests {
     fn a_value_is_known_only_if_no_unknown_could_change_it_and_the_unknowns_reported_settle_it() {
         for seed in 0..3000 {
             let mut rng = fastrand::Rng::with_seed(seed);
-            let (expression, row, known) = (random(&mut rng, 3), rng.u8(0..32), rng.u8(0..32));
+            let expression = random(&mut rng, 3);
+            let row = rng.u8(0..32);
+            let known = rng.u8(0..32);
             let given =
                 |known: u8| move |audience: &u8| (known >> audience & 1 == 1).then_some(row >> audience & 1 == 1);
             let truth = expression.value(&given(u8::MAX));

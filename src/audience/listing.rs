@@ -4,18 +4,20 @@ use serde::Serialize;
 
 use super::{Expression, index::Index};
 
+/// One entry in the list of a tenant's audiences.
 #[derive(Clone, Debug, Serialize)]
 pub struct Listed {
     pub name: String,
     pub kind: Kind,
-    /// Not known for a live audience, as is the next.
+    /// The number of ids in the audience. It is not known for a live audience.
     pub ids: Option<u64>,
-    /// Unix time.
+    /// The Unix time of the import. A live audience has none.
     pub imported_at: Option<i64>,
-    /// What it would have after a rollback, if there is one to make.
+    /// The number of ids that the audience would have after a rollback, if a rollback is possible.
     pub previous_ids: Option<u64>,
 }
 
+/// Where an audience is kept: in the tenant's index (imported), or in the store (remote and live).
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
@@ -46,7 +48,7 @@ impl Listed {
     }
 }
 
-/// The index's audiences and those in the store, in order of name.
+/// Returns the index's audiences together with those in the store, in order of name.
 pub fn list(index: &Index, mut stored: Vec<Listed>) -> Vec<Listed> {
     stored.extend(index.audiences().iter().map(|(name, audience)| Listed {
         name: name.clone(),
@@ -59,19 +61,22 @@ pub fn list(index: &Index, mut stored: Vec<Listed>) -> Vec<Listed> {
     stored
 }
 
-/// An audience in the store that an expression names. Its ids cannot be read back, so it cannot be combined.
+/// The error for an expression that names an audience in the store. The ids of such an audience cannot be read back, so
+/// it cannot be combined with others.
 #[derive(Debug, thiserror::Error)]
 #[error("`{}` is a {} audience, and this works only on imported ones", .0.name, .0.kind.name())]
 pub struct NotImported(Listed);
 
 impl NotImported {
-    /// `stored` may have to ask Redis, so it is called only for a name that the index lacks.
+    /// Returns the error if the first audience of the expression that the index lacks is in the store. `stored` may
+    /// have to ask Redis, so it is called only if the index lacks a name.
     pub fn find(expression: &Expression, index: &Index, stored: impl FnOnce() -> Vec<Listed>) -> Option<Self> {
         let name = expression.audiences().into_iter().find(|name| !index.audiences().contains_key(*name))?;
         stored().into_iter().find(|listed| listed.name == *name).map(Self)
     }
 
-    /// The one count that is known: that of a remote audience by itself.
+    /// Returns the number of ids if the expression is a single remote audience, which is the only case where the count
+    /// is known. Otherwise returns this error.
     pub fn count(self, expression: &Expression) -> Result<u64, Self> {
         self.0.ids.filter(|_| matches!(expression, Expression::Audience(_))).ok_or(self)
     }

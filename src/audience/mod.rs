@@ -1,4 +1,8 @@
-//! Audiences: from users' files, through a tenant's index, to the table that requests read.
+//! An audience is a named set of device or user ids that belongs to one tenant. `import` reads the ids from users'
+//! files, `index` stores a tenant's audiences in one file, and `table` holds the audiences in use in memory, where
+//! requests look ids up. An expression combines audiences with `and`, `or` and `not`, and a selection is the set of ids
+//! for which an expression holds. Besides these imported audiences there are remote ones, which are loaded into Redis,
+//! and live ones, whose members are added and removed while the server runs.
 
 mod expression;
 pub mod import;

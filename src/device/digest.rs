@@ -7,6 +7,7 @@ use std::{fmt, sync::LazyLock};
 use md5::{Digest as _, Md5};
 use serde::{Deserialize, Serialize};
 
+/// The MD5 of an id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct Digest(u128);
@@ -34,7 +35,7 @@ const JUNK: [&str; 15] = [
     "9774d56d682e549c",
 ];
 
-/// In both cases, because IDFAs are hashed in upper case and IMEIs in lower.
+/// The digests of the junk values in both cases, because IDFAs are hashed in upper case and IMEIs in lower.
 static JUNK_DIGESTS: LazyLock<hashbrown::HashSet<u128>> = LazyLock::new(|| {
     let hashed = JUNK.iter().flat_map(|junk| [Digest::of(junk).0, Digest::of(junk.to_uppercase()).0]);
     // 32 zeros also read as an MD5.
@@ -53,7 +54,7 @@ impl Digest {
         faster_hex::hex_decode_array(hex.as_bytes()).ok().map(|bytes| Self(u128::from_be_bytes(bytes)))
     }
 
-    /// In lower case, as the media write it.
+    /// Returns the hex digits in lower case, as the media write them.
     pub fn hex(self) -> [u8; 32] {
         let mut hex = [0; 32];
         faster_hex::hex_encode(&self.0.to_be_bytes(), &mut hex).expect("16 bytes are 32 digits");
@@ -64,7 +65,8 @@ impl Digest {
         JUNK_DIGESTS.contains(&self.0)
     }
 
-    /// Mixes in all 128 bits, so that ids which only look like an MD5 (a padded serial number) spread evenly too.
+    /// Returns the 64-bit hash that stands for the id in tables. It mixes in all 128 bits, so that ids which only look
+    /// like an MD5 (a padded serial number) spread evenly too.
     pub fn fingerprint(self) -> u64 {
         mix((self.0 >> 64) as u64 ^ mix(self.0 as u64))
     }

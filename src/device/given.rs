@@ -3,12 +3,14 @@
 use super::{Fault, IdKind, IdType, Oddity, Reading, shape, trimmed};
 use crate::text::quoted;
 
+/// An id that the user typed, with its type.
 #[derive(Clone, Debug, PartialEq)]
 pub struct GivenId {
     pub id_type: IdType,
     pub text: String,
 }
 
+/// The error for text that cannot be an id of the type that the user gave.
 #[derive(Debug, thiserror::Error)]
 #[error("the {id_type} {} {fault}", quoted(.text))]
 pub struct BadId {
@@ -18,7 +20,8 @@ pub struct BadId {
 }
 
 impl GivenId {
-    /// Reads the text as a tracking link would: an MD5 that is given as an IDFA, IMEI or Android ID is not hashed again.
+    /// Reads the text as a tracking link would: an MD5 that is given as an IDFA, IMEI or Android ID is not hashed
+    /// again.
     pub fn new(id_type: IdType, text: &str) -> Self {
         let text = trimmed(text);
         let is_hashed = id_type.read_raw_or_md5(text) != id_type.read(text);
@@ -49,7 +52,8 @@ impl GivenId {
         self.is_sent().then_some((self.id_type, self.text))
     }
 
-    /// Junk that the server drops by itself is sent, so that an explanation shows what becomes of it.
+    /// True if the id goes into the request. Junk that the server drops by itself is sent, so that an explanation shows
+    /// what becomes of it.
     fn is_sent(&self) -> bool {
         let is_placeholder = matches!(self.id_type.read(&self.text), Reading::Junk | Reading::Missing);
         !is_placeholder || self.id_type.digest(&self.text).is_some_and(|digest| digest.is_junk())

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::Digest;
 use crate::text;
 
-/// In the order in which a request picks the id that its caps are counted under.
+/// The kind of an id. The variants are in order of preference for the id that a request's caps are counted under.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum IdKind {
     Oaid,
@@ -15,7 +15,7 @@ pub enum IdKind {
     Imei,
     AndroidId,
     Caid,
-    /// Its text is `appid:openid`.
+    /// A user's id within one app. The text that is hashed is `appid:openid`.
     Openid,
     Uid,
     /// A MAC address, a GAID, or a hashed id of no stated kind.
@@ -27,6 +27,7 @@ impl IdKind {
         ["oaid", "idfa", "imei", "android_id", "caid", "openid", "uid", "other"][self as usize]
     }
 
+    /// Hashes a raw id as the media do: an IDFA in upper case, an IMEI in lower case, and any other as it is.
     pub fn digest(self, raw: &str) -> Digest {
         let set_case = match self {
             Self::Idfa => <[u8]>::make_ascii_uppercase,
@@ -39,6 +40,7 @@ impl IdKind {
     }
 }
 
+/// The kind of an id, and whether its text is raw or already an MD5.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum IdType {
     Raw(IdKind),

@@ -1,4 +1,4 @@
-//! The type of id that a label stands for: a table's header, a JSON key, or a parameter of a link.
+//! Infers the type of id from a label: a table's header, a JSON key, or a parameter of a link.
 
 use smallvec::SmallVec;
 
@@ -78,6 +78,7 @@ impl IdType {
     }
 }
 
+/// Strips the first of the words that the text starts or ends with. Returns `None` if there is no such word.
 fn without_one_of<'a>(words: &[&str], text: &'a str) -> Option<&'a str> {
     words.iter().find_map(|word| text.strip_prefix(word).or_else(|| text.strip_suffix(word)))
 }

@@ -1,4 +1,7 @@
-//! Who a request is about: ids, their digests, and the operating system.
+//! Identifies the device or user that a request is about: its ids and its operating system. A raw id is the text that a
+//! device reports, such as an OAID or an IDFA. Its digest is the MD5 of that text, and its fingerprint is a 64-bit hash
+//! of the digest, which tables use as their key. An id's kind says what it is (OAID, IMEI and so on), and its type adds
+//! whether it is raw or already hashed. Junk is a value that millions of devices report, and is dropped.
 
 mod digest;
 mod given;
@@ -40,17 +43,17 @@ impl Os {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Ids {
     all: SmallVec<[u64; 4]>,
-    /// With the halves of its `DigestKey`.
+    /// The id that caps are counted under: its kind, and the high and low halves of its `DigestKey`.
     counted: Option<(IdKind, u64, u64)>,
     traced: Option<Box<IdTrace>>,
 }
 
-/// Boxed, so that a request that is served carries one word for it.
+/// What became of each id that was offered. `Ids` boxes it, so that it costs an ordinary request only one word.
 #[derive(Clone, Debug, Default, PartialEq)]
 struct IdTrace(Vec<TracedId>);
 
 impl Ids {
-    /// Keeps a list of all that it is offered.
+    /// Makes an empty set that also records every id that it is offered, and why any was dropped.
     pub fn with_trace() -> Self {
         Self { traced: Some(Box::default()), ..Self::default() }
     }
@@ -66,7 +69,7 @@ impl Ids {
         }
     }
 
-    /// For an id that the request has, and that must not be used.
+    /// Records in the trace, if there is one, that the request has an id which must not be used.
     pub fn pass_over(&mut self, kind: Option<IdKind>, text: &str, why: Dropped) {
         self.trace(|| {
             (!text.is_empty()).then(|| TracedId { kind, digest: Digest::from_hex(text), dropped: Some(why) })
@@ -74,13 +77,13 @@ impl Ids {
     }
 
     pub fn add_raw(&mut self, kind: IdKind, text: &str) {
-        // Most id fields of a request are empty, and hashing is the dear part.
+        // Most id fields of a request are empty, and hashing is the expensive part.
         if !text.is_empty() {
             self.add(kind, kind.digest(text));
         }
     }
 
-    /// Returns whether the text was an MD5 at all.
+    /// Adds an id that is given as an MD5 in hex. Returns false if the text is not an MD5.
     pub fn add_md5(&mut self, kind: IdKind, hex: &str) -> bool {
         let digest = Digest::from_hex(hex);
         match digest {
@@ -117,12 +120,12 @@ impl Ids {
         &self.all
     }
 
-    /// The id that caps are counted under: of the best kind present, the one added first.
+    /// Returns the fingerprint of the id that caps are counted under: of the best kind present, the one added first.
     pub fn counted(&self) -> Option<u64> {
         self.counted.map(|(_, fingerprint, _)| fingerprint)
     }
 
-    /// The same id, whole.
+    /// Returns the full key of the id that caps are counted under.
     pub fn counted_key(&self) -> Option<DigestKey> {
         self.counted.map(|(_, fingerprint, low)| DigestKey(u128::from(fingerprint) << 64 | u128::from(low)))
     }

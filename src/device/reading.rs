@@ -101,7 +101,7 @@ impl IdType {
         }
         let checked = match self {
             Self::Raw(kind) => check_raw(kind, text).map(|oddity| Reading::of(kind.digest(text), oddity)),
-            Self::Md5(_) => Err(damage(text).unwrap_or(Fault::NotMd5)),
+            Self::Md5(_) => Err(find_fault(text).unwrap_or(Fault::NotMd5)),
         };
         checked.unwrap_or_else(|fault| if Digest::of(text).is_junk() { Reading::Junk } else { Reading::Bad(fault) })
     }
@@ -130,7 +130,7 @@ pub fn trimmed(text: &str) -> &str {
     })
 }
 
-/// True for what stands in the place of an id that the sender did not have.
+/// True if the text is a placeholder for an id that the sender did not have.
 fn is_placeholder(kind: IdKind, text: &str) -> bool {
     let is_unfilled = |text: &str| text::is_macro(text) && !shape::contains_device_id(text);
     match text.split_once(':').filter(|_| kind == IdKind::Openid) {
@@ -139,6 +139,7 @@ fn is_placeholder(kind: IdKind, text: &str) -> bool {
     }
 }
 
+/// Checks that the text can be a raw id of the kind. Returns what is unusual about it, if anything.
 fn check_raw(kind: IdKind, text: &str) -> Result<Option<Oddity>, Fault> {
     match kind {
         _ if text.len() > limits::RAW_ID_BYTES => Err(Fault::TooLong),
@@ -147,11 +148,11 @@ fn check_raw(kind: IdKind, text: &str) -> Result<Option<Oddity>, Fault> {
         _ if shape::is_rounded_number(text) => Err(Fault::Rounded),
         IdKind::Idfa | IdKind::Imei if shape::is_md5(text) => Err(Fault::AlreadyMd5),
         IdKind::Idfa if shape::is_uuid(text) => Ok(None),
-        IdKind::Idfa => Err(damage(text).unwrap_or(Fault::NotIdfa)),
+        IdKind::Idfa => Err(find_fault(text).unwrap_or(Fault::NotIdfa)),
         IdKind::Imei => match text.len() {
             14 | 15 if shape::is_hex(text) => Ok(None),
             16 | 17 if shape::is_hex(text) => Ok(Some(Oddity::Shape)),
-            _ => Err(damage(text).unwrap_or(Fault::NotImei)),
+            _ => Err(find_fault(text).unwrap_or(Fault::NotImei)),
         },
         IdKind::Oaid if shape::is_uuid(text) || matches!(text.len(), 16 | 32 | 64) && shape::is_hex(text) => Ok(None),
         // Android prints the number without its leading zeros.
@@ -164,7 +165,7 @@ fn check_raw(kind: IdKind, text: &str) -> Result<Option<Oddity>, Fault> {
 
 /// Checks a device id that has none of its kind's usual shapes. Each maker of phones chooses its own.
 fn check_unusual(kind: IdKind, text: &str) -> Result<Oddity, Fault> {
-    match damage(text) {
+    match find_fault(text) {
         Some(fault) => Err(fault),
         None if shape::has_digit(text) || shape::is_hex(text) && kind != IdKind::Oaid => Ok(Oddity::Shape),
         None if kind == IdKind::Oaid => Ok(Oddity::Word),
@@ -173,7 +174,7 @@ fn check_unusual(kind: IdKind, text: &str) -> Result<Oddity, Fault> {
 }
 
 /// Finds what rules the text out as a device id of any kind, raw or hashed.
-fn damage(text: &str) -> Option<Fault> {
+fn find_fault(text: &str) -> Option<Fault> {
     let is_id_char = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_' | b'.' | b'+' | b'/');
     if shape::is_mangled_number(text) || shape::is_grouped_number(text) {
         Some(Fault::Number)
@@ -204,7 +205,7 @@ fn has_affix(text: &str) -> bool {
         || text.split(|c: char| !c.is_ascii_alphanumeric() && c != '-').any(is_whole_id)
 }
 
-/// A uid is the advertiser's own, and may be nearly any text.
+/// Checks a uid, which is the advertiser's own id for a user and may be nearly any text.
 fn check_uid(text: &str) -> Result<Option<Oddity>, Fault> {
     let is_unpaired = |open, close| text.contains(open) != text.contains(close);
     if shape::is_mangled_number(text) {
@@ -225,7 +226,7 @@ fn check_openid(text: &str) -> Result<Option<Oddity>, Fault> {
     let (appid, openid) = halves.ok_or(Fault::NotOpenid)?;
     let is_plain = |half: &str| half.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_'));
     match [appid, openid].into_iter().find(|half| !is_plain(half)) {
-        Some(half) => damage(half).map_or(Ok(Some(Oddity::Shape)), Err),
+        Some(half) => find_fault(half).map_or(Ok(Some(Oddity::Shape)), Err),
         None => Ok(None),
     }
 }

@@ -1,4 +1,4 @@
-//! What a piece of text looks like, with no knowledge of its column.
+//! Tests what a piece of text looks like, such as an MD5, a UUID or a time, with no knowledge of where it came from.
 
 use super::Digest;
 
@@ -41,12 +41,12 @@ pub fn is_rounded_number(text: &str) -> bool {
     (14..=17).contains(&text.len()) && text.ends_with("0000000") && is_number(text)
 }
 
-/// The shapes that nearly all device ids have, raw or hashed, and that no title has.
+/// True for the shapes that nearly all device ids have, raw or hashed, and that no title has.
 pub fn is_device_id(text: &str) -> bool {
     is_uuid(text) || text.len() >= 14 && text.bytes().all(|byte| byte.is_ascii_hexdigit()) || is_mangled_number(text)
 }
 
-/// `8.6E+14`, `8,6E+14` or `861234567890123.0`: a long id after it was stored as a floating-point number.
+/// True for a long id that was stored as a floating-point number: `8.6E+14`, `8,6E+14` or `861234567890123.0`.
 pub fn is_mangled_number(text: &str) -> bool {
     if let Some((whole, "0" | "00")) = text.split_once('.') {
         return whole.len() >= 14 && is_number(whole);
@@ -72,7 +72,7 @@ pub fn has_digit(text: &str) -> bool {
     text.bytes().any(|byte| byte.is_ascii_digit())
 }
 
-/// Unix seconds or milliseconds, or a date in digits with or without a time of day.
+/// True for Unix seconds or milliseconds, or a date in digits with or without a time of day.
 pub fn is_time(text: &str) -> bool {
     if is_number(text) {
         return matches!((text.len(), text.as_bytes()[0]), (10 | 13, b'1' | b'2')) || is_compact_date(text);

@@ -1,17 +1,19 @@
-//! What became of each id of a request. Only an explanation asks.
+//! Records what became of each id of a request, so that an explanation can show it. Ordinary requests keep no trace.
 
 use serde::{Deserialize, Serialize};
 
 use super::{Digest, IdKind};
 
+/// One id that a request carried, and why it was dropped if it was.
 #[derive(Clone, Debug, PartialEq)]
 pub struct TracedId {
-    /// `None` if the request gave a kind that we don't know.
+    /// The id's kind, or `None` if the request gave a kind that we don't know.
     pub kind: Option<IdKind>,
     pub digest: Option<Digest>,
     pub dropped: Option<Dropped>,
 }
 
+/// Why an id of a request was not used.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Dropped {

@@ -8,21 +8,24 @@ use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
 use encoding_rs::{DecoderResult, Encoding, GBK, UTF_8};
 use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
 
-/// How many bytes the guess is made from.
-const GUESSED_BYTES: usize = 64 << 10;
+/// The size of the sample from which the encoding is guessed.
+const SAMPLE_BYTES: usize = 64 << 10;
 
 /// Reads UTF-8, GBK, GB18030, or UTF-16 with a byte order mark, as UTF-8. Any other byte becomes U+FFFD.
 pub fn decoded(bytes: impl Read) -> impl Read {
     let without_mark = DecodeReaderBytesBuilder::new().strip_bom(true).build(bytes);
-    Decoded { ascii: Some(BufReader::with_capacity(GUESSED_BYTES, without_mark)), rest: None }
+    Decoded { ascii: Some(BufReader::with_capacity(SAMPLE_BYTES, without_mark)), rest: None }
 }
 
+/// A reader that passes ASCII through, and switches to a decoder at the first other byte.
 struct Decoded<R> {
     /// The source, for as long as it has given only ASCII.
     ascii: Option<BufReader<R>>,
+    /// The decoder, which takes over the source from the first byte that is not ASCII.
     rest: Option<Decoder<BufReader<R>>>,
 }
 
+/// Decodes the sample, then gives any error that ended the sample, then decodes the rest of the source.
 type Decoder<R> = DecodeReaderBytes<Chain<Chain<Cursor<Vec<u8>>, DeferredError>, R>, Vec<u8>>;
 
 impl<R: Read> Read for Decoded<R> {
@@ -40,11 +43,12 @@ impl<R: Read> Read for Decoded<R> {
     }
 }
 
+/// Guesses from a sample whether the source is GBK or UTF-8, and returns a decoder for all of it.
 fn decoder<R: Read>(mut source: R) -> Decoder<R> {
     let mut sample = Vec::new();
-    let error = source.by_ref().take(GUESSED_BYTES as u64).read_to_end(&mut sample).err();
+    let error = source.by_ref().take(SAMPLE_BYTES as u64).read_to_end(&mut sample).err();
     let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
-    detector.feed(&sample, error.is_none() && sample.len() < GUESSED_BYTES);
+    detector.feed(&sample, error.is_none() && sample.len() < SAMPLE_BYTES);
     // The hint makes GBK the guess when nothing fits, as with UTF-8 that has a damaged character. That must stay UTF-8.
     let is_gbk = detector.guess(Some(b"cn"), Utf8Detection::Allow) == GBK && is_valid_gbk(&sample);
     let encoding = if is_gbk { GBK } else { UTF_8 };
@@ -52,7 +56,7 @@ fn decoder<R: Read>(mut source: R) -> Decoder<R> {
     DecodeReaderBytesBuilder::new().encoding(Some(encoding)).bom_sniffing(false).build(bytes)
 }
 
-/// The sample may end inside a character.
+/// True if the sample is valid GBK. It may end inside a character.
 fn is_valid_gbk(sample: &[u8]) -> bool {
     let mut text = String::with_capacity(3 * sample.len() + 4);
     let (result, _) =
@@ -69,7 +73,7 @@ pub fn reading_as_gbk(name: &str) -> Option<String> {
     is_in_doubt.then(|| GBK.decode_without_bom_handling(name.as_bytes()).0.into_owned())
 }
 
-/// Gives an error that ended the sample after the bytes that came before it.
+/// Holds an error that ended the sample, so that it is returned after the bytes that came before it.
 struct DeferredError(Option<io::Error>);
 
 impl Read for DeferredError {
@@ -114,8 +118,8 @@ mod tests {
 
     #[test]
     fn chinese_text_may_start_late_and_run_past_the_sample() {
-        for padding in [GUESSED_BYTES - 1, 5 * GUESSED_BYTES] {
-            let text = "a".repeat(padding) + &"流失用户,".repeat(GUESSED_BYTES / 4);
+        for padding in [SAMPLE_BYTES - 1, 5 * SAMPLE_BYTES] {
+            let text = "a".repeat(padding) + &"流失用户,".repeat(SAMPLE_BYTES / 4);
             assert!(read(&GBK.encode(&text).0) == text);
             assert!(read(text.as_bytes()) == text);
         }

@@ -1,4 +1,6 @@
-//! Users' text: reading it, checking names, and suggesting what was meant.
+//! Helpers for text that users supply: decoding their files, recognising missing values, checking names and labels,
+//! quoting text safely in messages, and suggesting what a misspelt word meant. A name identifies something such as a
+//! tenant or an audience and has few allowed characters, while a label is free text on one line.
 
 use std::collections::BTreeSet;
 
@@ -13,7 +15,8 @@ pub use encoding::{decoded, reading_as_gbk};
 /// A list of names is cut after this many. Every fixed list of choices is shorter, and so is shown whole.
 const LISTED_NAMES: usize = 100;
 
-/// One copy of a name, kept for good. Requests can then carry it without counting references across cores.
+/// Returns the one shared copy of a name, which is never freed. Requests can then carry it without counting references
+/// across cores.
 pub fn intern(name: &str) -> &'static str {
     static NAMES: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
     let mut names = NAMES.lock();
@@ -22,14 +25,14 @@ pub fn intern(name: &str) -> &'static str {
     kept
 }
 
-/// How databases, data frames and spreadsheets write a missing value.
+/// True if the text is one of the ways in which databases, data frames and spreadsheets write a missing value.
 pub fn is_missing(text: &str) -> bool {
     const WORDS: [&str; 14] =
         ["", "\\N", "\\\\N", "null", "(null)", "<null>", "N/A", "#N/A", "<NA>", "NaN", "None", "nil", "undefined", "-"];
     text == "NA" || WORDS.iter().any(|word| word.eq_ignore_ascii_case(text))
 }
 
-/// A tracking link's placeholder that the medium did not fill in.
+/// True if the text is a tracking link's placeholder that the medium did not fill in.
 pub fn is_macro(text: &str) -> bool {
     [("__", "__"), ("{", "}"), ("${", "}"), ("%7B", "%7D")]
         .iter()
@@ -38,7 +41,7 @@ pub fn is_macro(text: &str) -> bool {
         && !text.contains(['"', '\'', '['])
 }
 
-/// Neither a missing value nor a macro.
+/// True if the text is neither a missing value nor a macro.
 pub fn is_present(text: &str) -> bool {
     !is_missing(text) && !is_macro(text)
 }
@@ -47,7 +50,8 @@ pub fn is_name_char(c: char) -> bool {
     c.is_alphanumeric() || matches!(c, '_' | '-' | '.')
 }
 
-/// A name is safe as it stands in a file name, a Redis key and an expression.
+/// Checks that a name is safe as it stands in a file name, a Redis key and an expression. `what` says in the error what
+/// is being named, such as "a tenant".
 pub fn check_name(what: &str, name: &str) -> Result<(), String> {
     let fits = (1..=limits::NAME_CHARS).contains(&name.chars().count());
     if fits && name.chars().all(is_name_char) && !name.starts_with(['.', '-']) {
@@ -60,7 +64,7 @@ pub fn check_name(what: &str, name: &str) -> Result<(), String> {
     ))
 }
 
-/// A label is free text that fits on one line.
+/// Checks that a label is free text of bounded length that fits on one line.
 pub fn check_label(what: &str, label: &str) -> Result<(), String> {
     if label.contains(char::REPLACEMENT_CHARACTER) {
         Err(format!("{what} {} is not valid UTF-8 or GBK; save the file as UTF-8", quoted(label)))
@@ -73,23 +77,24 @@ pub fn check_label(what: &str, label: &str) -> Result<(), String> {
     }
 }
 
-/// The text in backticks, shortened, and unable to forge a log line or drive a terminal.
+/// Returns the text in backticks, shortened, and escaped so that it cannot forge a log line or drive a terminal.
 pub fn quoted(text: &str) -> String {
     const SHOWN_CHARS: usize = 80;
     let shown: String = text.chars().take(SHOWN_CHARS).collect();
     format!("`{}{}`", one_line(&shown), if shown.len() < text.len() { "…" } else { "" })
 }
 
+/// Returns the text with its control characters escaped.
 pub fn one_line(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
 }
 
-/// The whole message about an unknown word.
+/// Returns the whole error message for an unknown word, including a suggestion.
 pub fn unknown<'a>(what: &str, word: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     format!("unknown {what} {}; {}", quoted(word), suggestion(word, known))
 }
 
-/// What to add to a message about an unknown word: the nearest known word, or else the list of them.
+/// Returns the hint for a message about an unknown word: the nearest known word, or else the list of them.
 pub fn suggestion<'a>(unknown: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let known: Vec<&str> = known.into_iter().collect();
     let wanted: String = unknown.to_lowercase().chars().take(limits::LABEL_BYTES).collect();

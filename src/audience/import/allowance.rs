@@ -1,13 +1,15 @@
-//! Gives up a file of far more ids than the tenant may have, before it takes the machine's memory or disk.
+//! Aborts the import of a file that has far more ids than the tenant's quota, before it fills the machine's memory or
+//! disk.
 
 use anyhow::{Result, ensure};
 
-/// Fewer are not worth sorting early.
-const FEWEST_TO_COUNT: u64 = 1 << 16;
+/// Duplicates are not dropped early until more than this many ids are held, since fewer are not worth sorting.
+const MIN_IDS_TO_DEDUPLICATE: u64 = 1 << 16;
 
+/// Counts the ids of an import against the tenant's `max_ids` quota.
 pub struct Allowance {
     quota: Option<u64>,
-    /// With any repeats since the last count.
+    /// The number of ids held, including any duplicates added since duplicates were last dropped.
     held: u64,
 }
 
@@ -16,9 +18,10 @@ impl Allowance {
         Self { quota, held: 0 }
     }
 
-    /// Allows one more id. Once twice the quota are held, `drop_repeats` must tell how many of them are distinct.
+    /// Counts one more id. Once more than twice the quota are held, calls `drop_repeats`, which must return the number
+    /// of distinct ids, and fails if that is over the quota.
     pub fn spend(&mut self, drop_repeats: impl FnOnce() -> Result<u64>) -> Result<()> {
-        if let Some(quota) = self.quota.filter(|quota| self.held > quota.saturating_mul(2).max(FEWEST_TO_COUNT)) {
+        if let Some(quota) = self.quota.filter(|quota| self.held > quota.saturating_mul(2).max(MIN_IDS_TO_DEDUPLICATE)) {
             self.held = drop_repeats()?;
             ensure!(self.held <= quota, "there are more distinct ids than the quota max_ids, which is {quota}");
         }

@@ -12,7 +12,7 @@ pub struct UnreadFormat {
     remedy: &'static str,
 }
 
-/// The offset and bytes of a signature, the format's name, and the remedy.
+/// Each entry has the offset and bytes of a format's signature, the format's name, and the remedy.
 const SIGNATURES: [(usize, &[u8], &str, &str); 21] = [
     (0, b"\xd0\xcf\x11\xe0", "an Excel workbook (.xls) or another Office file", SAVE_AS_CSV),
     (0, b"PAR1", "a Parquet file", AS_TEXT),
@@ -37,6 +37,7 @@ const SIGNATURES: [(usize, &[u8], &str, &str); 21] = [
     (257, b"ustar", "a tar archive", UNPACK),
 ];
 
+/// Returns the unsupported format that a file's first bytes identify, if any.
 pub fn unread_format(start: &[u8]) -> Option<UnreadFormat> {
     let matches = |offset: usize, signature: &[u8]| {
         // A text may start with `ORCHID` too.

@@ -1,10 +1,11 @@
-//! What one piece of text in a list of ids is. `IdType::read` decides what an id is, and this adds what only a list
-//! has: headings, values whose type nobody stated, and lines that were not split into their columns.
+//! Classifies one value in a file of ids. `IdType::read` decides what is an id, and this module adds the cases that
+//! only files have: headings, values whose type nobody stated, and lines that were not split into their columns.
 
 use super::columns::{self, Source};
 pub use crate::device::trimmed;
 use crate::device::{Digest, Fault, IdKind, IdType, Oddity, Reading, shape};
 
+/// What one value in a column of ids turned out to be.
 #[derive(Debug, PartialEq)]
 pub enum Cell {
     /// Nothing, or a word for a missing value such as `\N`.
@@ -14,6 +15,7 @@ pub enum Cell {
     Id(Digest),
     /// An id that is taken with a warning.
     Odd(Digest, Oddity),
+    /// A value that millions of devices report, or a macro that was not filled in.
     Junk,
     Bad(Cause),
 }
@@ -34,7 +36,7 @@ pub enum Cause {
 }
 
 impl Cell {
-    /// Without a type, only an MD5 is an id.
+    /// Classifies text that the user has declared to be of `id_type`. Without a type, only an MD5 counts as an id.
     pub fn read(text: &str, id_type: Option<IdType>) -> Self {
         Self::read_from(text, Source::stated(id_type))
     }

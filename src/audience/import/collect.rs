@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{audience::index::Incoming, limits, text};
 
-/// One audience.
+/// Reads all of the files into one audience called `name`.
 pub fn from_files(
     name: &str,
     paths: &[PathBuf],
@@ -35,7 +35,7 @@ pub fn from_files(
     Ok(Incoming::single(name, keys))
 }
 
-/// An audience for each name in the column `options.tags`.
+/// Reads the files into one audience for each name in the column `options.tags`.
 pub fn from_tags(paths: &[PathBuf], options: &Options, report: &mut Report) -> Result<Incoming> {
     let inputs = files::list(paths, report)?;
     let mut memberships = Memberships::new();
@@ -61,13 +61,14 @@ pub fn from_tags(paths: &[PathBuf], options: &Options, report: &mut Report) -> R
     Ok(incoming)
 }
 
-/// The audiences that a manifest lists. Each of its lines must pass the checks by itself.
+/// Reads the audiences that a manifest lists. The files of each of its lines must pass the checks by themselves.
 pub fn from_manifest(path: &Path, options: &Options, report: &mut Report) -> Result<Incoming> {
     let entries = manifest::read(path).with_context(|| path.display().to_string())?;
     let list = |entry: &manifest::Entry| files::list(std::slice::from_ref(&entry.path), report);
     let inputs = entries.iter().map(list).collect::<Result<Vec<_>>>()?;
     let bar = progress::reading(inputs.iter().flatten());
-    let (mut names, mut memberships) = (Tags::default(), Memberships::new());
+    let mut names = Tags::default();
+    let mut memberships = Memberships::new();
     for (entry, inputs) in entries.iter().zip(&inputs) {
         let audience = names.number(&entry.audience)?;
         let options = Options { id_type: entry.id_type.or(options.id_type), ..options.clone() };
@@ -83,6 +84,7 @@ pub fn from_manifest(path: &Path, options: &Options, report: &mut Report) -> Res
     Ok(incoming)
 }
 
+/// Fails if an import that has gathered this many ids cannot hold another.
 pub(super) fn check_room(gathered: u64) -> Result<()> {
     ensure!(gathered < limits::IDS, "one import can hold at most {} ids", limits::IDS);
     Ok(())

@@ -1,4 +1,4 @@
-//! What a column holds, going by its name or by what the user says.
+//! Decides what a column holds, from its name or from the user's flags.
 
 use std::{fmt, str::FromStr};
 
@@ -8,20 +8,22 @@ use crate::{
     text,
 };
 
+/// A column as the user refers to it in a flag.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Column {
     Named(String),
-    /// From 1.
+    /// The column's position, counted from 1.
     Numbered(usize),
 }
 
-/// `NAME_OR_NUMBER=TYPE`, where the type may be `ignore`.
+/// One `--column NAME_OR_NUMBER=TYPE` flag. `id_type` is `None` if the type was given as `ignore`.
 #[derive(Clone, Debug)]
 pub struct Mapping {
     pub column: Column,
     pub id_type: Option<IdType>,
 }
 
+/// What the import does with a column.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Role {
     Ids(Source),
@@ -52,7 +54,8 @@ impl Source {
 }
 
 impl Column {
-    /// Names match whatever their case, spaces, `_` and `-`.
+    /// Returns true if this refers to the column with the given number and name. Names are compared without regard to
+    /// case, spaces, `_` and `-`.
     pub fn is(&self, number: Option<usize>, name: &str) -> bool {
         match self {
             Self::Named(wanted) => letters(wanted).eq(letters(name)) || letters(wanted).eq(letters(unqualified(name))),
@@ -62,12 +65,12 @@ impl Column {
 }
 
 impl Options {
-    /// Every column that a flag names. A file must have them all.
+    /// Returns every column that a flag names. A file must have them all.
     pub(super) fn stated_columns(&self) -> impl Iterator<Item = &Column> {
         self.columns.iter().map(|mapping| &mapping.column).chain(&self.tags)
     }
 
-    /// `None` if neither a flag nor the name says what the column is.
+    /// Returns the column's role, or `None` if neither a flag nor the column's name gives one.
     pub(super) fn role(&self, number: Option<usize>, name: &str) -> Option<Role> {
         if self.tags.as_ref().is_some_and(|tags| tags.is(number, name)) {
             return Some(Role::Tags);
@@ -85,7 +88,7 @@ impl Options {
     }
 }
 
-/// A name that says there are ids below it, whether or not it says which.
+/// True if the text is a usual name for a column of ids, whether or not it says of which type.
 pub fn is_heading(text: &str) -> bool {
     const VAGUE: [&str; 8] = ["id", "ids", "did", "deviceid", "deviceids", "userid", "设备号", "设备id"];
     // Every uid passes through here, and most have a digit.
@@ -108,7 +111,8 @@ pub fn mentions_device_id(name: &str) -> bool {
         && !name.contains("sha")
 }
 
-/// A warehouse's own keys and hashed contact details can look exactly like hashed device ids.
+/// True if the name suggests something other than device ids. A warehouse's own keys and hashed contact details can
+/// look exactly like hashed device ids.
 pub fn names_no_device(name: &str) -> bool {
     const WORDS: [&str; 13] = [
         "user",
@@ -129,11 +133,12 @@ pub fn names_no_device(name: &str) -> bool {
     WORDS.iter().any(|word| name.contains(word))
 }
 
-/// Hive puts the table's name before each column's.
+/// Returns the column's name without the table's name, which Hive puts before it.
 fn unqualified(name: &str) -> &str {
     name.rsplit_once('.').map_or(name, |(_, column)| column)
 }
 
+/// Returns the name's characters in lower case, without whitespace, `_` and `-`.
 fn letters(name: &str) -> impl Iterator<Item = char> {
     name.chars().filter(|c| !c.is_whitespace() && !matches!(c, '_' | '-')).flat_map(char::to_lowercase)
 }

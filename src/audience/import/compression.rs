@@ -1,4 +1,5 @@
-//! The compressed formats that are read, each known by its first bytes. A stream that ends early is an error.
+//! Detects the supported compression formats by their first bytes, and decompresses them. A stream that ends early is
+//! an error.
 
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 
@@ -6,7 +7,7 @@ use flate2::{Decompress, FlushDecompress, Status, bufread::ZlibDecoder, read::Mu
 
 use super::binary;
 
-/// The most that one chunk of Hadoop's Snappy may hold. Hadoop's own default is 256 KiB.
+/// The most bytes that one chunk of Hadoop's Snappy may hold. Hadoop's own default is 256 KiB.
 const SNAPPY_CHUNK_BYTES: usize = 64 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -25,7 +26,7 @@ impl Compression {
     pub fn detect(start: &[u8]) -> Option<Self> {
         match start {
             [0x1f, 0x8b, ..] => Some(Self::Gzip),
-            // The second is a frame to be skipped, which `pzstd` puts first.
+            // The second pattern is a skippable frame, which `pzstd` puts first.
             [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => Some(Self::Zstandard),
             [0x78, 0x01 | 0x5e | 0x9c | 0xda, ..] if is_zlib(start) => Some(Self::Zlib),
             _ if start.starts_with(b"\xff\x06\0\0sNaPpY") => Some(Self::Snappy),
@@ -47,7 +48,7 @@ impl Compression {
     }
 }
 
-/// zlib's two first bytes can start a text too, as in `x^2`.
+/// Confirms that data with zlib's two first bytes is zlib. Those bytes can start a text too, as in `x^2`.
 fn is_zlib(start: &[u8]) -> bool {
     let is_whole_stream = || {
         let status = Decompress::new(true).decompress(start, &mut vec![0; 1 << 16], FlushDecompress::Finish);
@@ -56,7 +57,8 @@ fn is_zlib(start: &[u8]) -> bool {
     binary::has_binary_bytes(start) || is_whole_stream()
 }
 
-/// Hadoop's framing has no signature. It starts with two lengths, whose high bytes are small as no text's are.
+/// True if the data starts like Hadoop's Snappy framing. That has no signature, but it starts with two lengths whose
+/// high bytes are smaller than those of any text.
 fn is_hadoop_block(start: &[u8]) -> bool {
     match start {
         // An empty part is one block of no bytes.
@@ -83,11 +85,12 @@ impl<R: BufRead> Read for ZlibStreams<R> {
     }
 }
 
-/// A block is its decompressed length and then its chunks. A chunk is its compressed length and then raw Snappy.
+/// Decompresses Hadoop's Snappy framing. A block is its decompressed length and then its chunks. A chunk is its
+/// compressed length and then raw Snappy.
 struct HadoopSnappy<R> {
     source: R,
     chunk: Cursor<Vec<u8>>,
-    /// The decompressed bytes that the present block's later chunks must still give.
+    /// The number of decompressed bytes that the current block's remaining chunks must yield.
     left_in_block: usize,
 }
 
@@ -109,8 +112,8 @@ impl<R: BufRead> HadoopSnappy<R> {
         if self.source.by_ref().take(length as u64).read_to_end(&mut compressed)? < length {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
-        let most = self.left_in_block.min(SNAPPY_CHUNK_BYTES);
-        if !snap::raw::decompress_len(&compressed).is_ok_and(|length| length <= most) {
+        let max_length = self.left_in_block.min(SNAPPY_CHUNK_BYTES);
+        if !snap::raw::decompress_len(&compressed).is_ok_and(|length| length <= max_length) {
             return Err(not_snappy());
         }
         let chunk = snap::raw::Decoder::new().decompress_vec(&compressed).map_err(|_| not_snappy())?;

@@ -1,4 +1,5 @@
-//! The lines that databases and their clients print around a table's data: rules, rows of types, and counts of rows.
+//! Recognises the lines that databases and their clients print around a table's data: horizontal rules, rows of data
+//! types, and counts of rows.
 
 use crate::device::shape;
 

@@ -1,4 +1,5 @@
-//! What shows only over a whole file: raw ids that are probably MD5s, ids of odd shapes, and binary data among the lines.
+//! Finds problems that show only over a whole file: raw ids that are probably MD5s, ids of odd shapes, and binary data
+//! among the lines.
 
 use anyhow::{Result, ensure};
 
@@ -11,12 +12,13 @@ use crate::{
 /// A file's bad values may have this many control characters by accident. More mean that part of it is not text.
 const STRAY_CONTROL_CHARACTERS: usize = 2;
 
+/// The counts that are gathered while one file is read, and judged at its end.
 #[derive(Default)]
 pub struct FileChecks {
     /// Raw OAIDs whose type only a column's name gives.
-    named_oaids: Hashed,
-    stated_oaids: Hashed,
-    stated_android_ids: Hashed,
+    named_oaids: RawIdCounts,
+    stated_oaids: RawIdCounts,
+    stated_android_ids: RawIdCounts,
     has_usual_oaids: bool,
     odd_ids: u64,
     first_odd_id: Option<String>,
@@ -27,12 +29,13 @@ pub struct FileChecks {
 
 /// How many raw ids were hashed, and how many of them looked like MD5s already.
 #[derive(Default)]
-struct Hashed {
+struct RawIdCounts {
     all: u64,
     like_md5: u64,
 }
 
 impl FileChecks {
+    /// Counts a raw OAID or Android ID, and whether it looks like an MD5. Other cells are ignored.
     pub fn count(&mut self, cell: &Cell, value: &str, source: Source) {
         let (Cell::Id(_) | Cell::Odd(..), Some(IdType::Raw(kind))) = (cell, source.id_type) else { return };
         let hashed = match (kind, source.is_stated) {
@@ -55,12 +58,13 @@ impl FileChecks {
         self.first_odd_id.get_or_insert_with(|| format!("line {line}: {} {oddity}", text::quoted(value)));
     }
 
+    /// Looks for signs of binary data in a bad value.
     pub fn add_bad(&mut self, value: &str) {
         // Tabs and Hive's bytes 1 to 3 divide cells, and a quoted cell may have several lines.
         let is_foreign = |byte: &u8| byte.is_ascii_control() && !matches!(byte, 1..=3 | b'\t' | b'\n');
         self.control_characters += value.bytes().filter(is_foreign).count();
-        // A compressor copies ids that it cannot shorten, and puts a few bytes of its own between them. A JSON line with
-        // a damaged character is only a bad line.
+        // A compressor copies ids that it cannot shorten, and puts a few bytes of its own between them. A JSON line
+        // with a damaged character is only a bad line.
         self.has_spliced_id |=
             value.contains(char::REPLACEMENT_CHARACTER) && !value.contains('"') && shape::contains_device_id(value);
     }
@@ -69,14 +73,15 @@ impl FileChecks {
         self.has_spliced_id || self.control_characters > STRAY_CONTROL_CHARACTERS
     }
 
+    /// Adds the file's warnings to the report. Fails if it is unclear whether a column holds raw OAIDs or MD5s.
     pub fn finish(self, file: &str, report: &mut Report) -> Result<()> {
-        let Hashed { all, like_md5 } = self.named_oaids;
+        let RawIdCounts { all, like_md5 } = self.named_oaids;
         ensure!(
             like_md5 == 0 || like_md5 * 4 < all * 3,
             "{like_md5} of its {all} OAIDs have 32 hex digits, so they may be raw or MD5s; \
              say which with --id-type or --column, as `oaid` or `oaid_md5`"
         );
-        for (kind, Hashed { all, like_md5 }) in [
+        for (kind, RawIdCounts { all, like_md5 }) in [
             (IdKind::Oaid, self.named_oaids),
             (IdKind::Oaid, self.stated_oaids),
             (IdKind::AndroidId, self.stated_android_ids),

@@ -1,4 +1,4 @@
-//! Finds the files that the user's paths stand for, before any is read.
+//! Expands the user's paths into a list of input files, before any of them is read.
 
 use std::{
     fs,
@@ -13,18 +13,19 @@ use crate::{device::shape::is_number, limits, text};
 /// Hadoop and Spark write this when every part is complete.
 pub const SUCCESS_MARKER: &str = "_SUCCESS";
 
+/// One file to import, or standard input.
 pub struct Input {
-    /// `None` is standard input.
+    /// The file's path, or `None` for standard input.
     pub path: Option<PathBuf>,
-    /// `None` for a pipe.
+    /// The file's size, or `None` for a pipe.
     pub bytes: Option<u64>,
     pub origin: Origin,
 }
 
-/// A file on disk or in an archive.
+/// Describes a file on disk or in an archive. The name is the one shown in messages.
 pub struct Origin {
     pub name: String,
-    /// A finished job may leave empty parts. Any other empty file is taken for a failed delivery.
+    /// True for a part of a finished job, which may be empty. Any other empty file is taken for a failed delivery.
     pub may_be_empty: bool,
 }
 
@@ -36,6 +37,7 @@ impl Origin {
     }
 }
 
+/// Returns the files at or under the paths, without hidden ones. The path `-` means standard input.
 pub fn list(paths: &[PathBuf], report: &mut Report) -> Result<Vec<Input>> {
     let mut inputs = Vec::new();
     for path in paths {
@@ -44,23 +46,24 @@ pub fn list(paths: &[PathBuf], report: &mut Report) -> Result<Vec<Input>> {
             let origin = Origin { name: "standard input".into(), may_be_empty: false };
             inputs.push(Input { path: None, bytes: None, origin });
         } else if paths.len() > 1 && path.ends_with(SUCCESS_MARKER) {
-            // The shell lists it for `export/*`.
-            report.hidden.add(|| shown(path));
+            // The shell includes the marker when it expands `export/*`.
+            report.hidden.add(|| display_name(path));
             continue;
         } else {
             let is_finished = path.is_file() && path.with_file_name(SUCCESS_MARKER).exists();
             add(path, is_finished, 0, &mut inputs, report)?;
         }
-        ensure!(inputs.len() > before, "{}: the folder is empty, or has only hidden files", shown(path));
+        ensure!(inputs.len() > before, "{}: the folder is empty, or has only hidden files", display_name(path));
     }
     Ok(inputs)
 }
 
-/// What systems and warehouses leave beside the data: `_SUCCESS`, `__MACOSX`, `.DS_Store`, `.part-0.crc` and so on.
+/// True for the files that systems and warehouses leave beside the data: `_SUCCESS`, `__MACOSX`, `.DS_Store`,
+/// `.part-0.crc` and so on.
 pub fn is_hidden(name: &str) -> bool {
     name.starts_with(['.', '_']) && !matches!(name, "." | "..")
         || name.ends_with("_$folder$")
-        || ["Thumbs.db", "desktop.ini"].iter().any(|litter| litter.eq_ignore_ascii_case(name))
+        || ["Thumbs.db", "desktop.ini"].iter().any(|known| known.eq_ignore_ascii_case(name))
 }
 
 /// True for Hive's `000001_0` and Redshift's `0001_part_00`. Those write no marker, and leave a part for each worker,
@@ -82,8 +85,10 @@ pub fn is_numbered_part(path: &str) -> bool {
     is_hives || is_redshifts
 }
 
+/// Adds a file, or all the files under a folder, to `inputs`. `is_finished` is true if a `_SUCCESS` marker has already
+/// been found for the path.
 fn add(path: &Path, is_finished: bool, depth: usize, inputs: &mut Vec<Input>, report: &mut Report) -> Result<()> {
-    let name = shown(path);
+    let name = display_name(path);
     let metadata = fs::metadata(path).context(name.clone())?;
     if !metadata.is_dir() {
         ensure!(inputs.len() < limits::FILES_PER_IMPORT, "there are more than {} files", limits::FILES_PER_IMPORT);
@@ -103,13 +108,13 @@ fn add(path: &Path, is_finished: bool, depth: usize, inputs: &mut Vec<Input>, re
     entries.sort_by_cached_key(fs::DirEntry::file_name);
     for entry in entries {
         match is_hidden(&entry.file_name().to_string_lossy()) {
-            true => report.hidden.add(|| shown(&entry.path())),
+            true => report.hidden.add(|| display_name(&entry.path())),
             false => add(&entry.path(), is_finished, depth + 1, inputs, report)?,
         }
     }
     Ok(())
 }
 
-fn shown(path: &Path) -> String {
+fn display_name(path: &Path) -> String {
     text::one_line(&path.to_string_lossy())
 }

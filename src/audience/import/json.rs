@@ -1,4 +1,5 @@
-//! JSON Lines: an object a line, whose keys are columns. Nested objects and arrays are searched too.
+//! Reads ids from JSON Lines, where each line is an object whose keys act as columns. Nested objects and arrays are
+//! searched too.
 
 use std::collections::BTreeSet;
 
@@ -19,6 +20,7 @@ pub fn is_object(line: &str) -> bool {
     line.starts_with('{') && serde_json::from_str::<Map<_, _>>(line).is_ok()
 }
 
+/// True if the line looks like the start of a JSON array or a multi-line object, and so not like JSON Lines.
 pub fn starts_document(line: &str) -> bool {
     let goes_on_with =
         |open, next: &[char]| line.strip_prefix(open).is_some_and(|rest: &str| rest.trim_start().starts_with(next));
@@ -54,12 +56,13 @@ pub fn read(mut lines: Lines, options: &Options, rows: &mut Rows) -> Result<()> 
     keys.check_ignored_ids(rows)
 }
 
+/// Walks the JSON objects of one file, and remembers the role of each key.
 struct Keys<'a> {
     options: &'a Options,
     roles: HashMap<String, Role>,
     /// The ignored keys that have had a value with the shape of a device id.
     ignored_ids: BTreeSet<String>,
-    /// Of the value being read, such as `device.oaid`.
+    /// The dotted path of the value being read, such as `device.oaid`.
     path: String,
 }
 
@@ -77,9 +80,9 @@ impl Keys<'_> {
             Value::Null => self.role(rows).map(drop),
             scalar => {
                 let role = self.role(rows)?;
-                let written =
+                let rendered =
                     if scalar.is_string() || role == Role::Ignored { String::new() } else { scalar.to_string() };
-                let value = trimmed(scalar.as_str().unwrap_or(&written));
+                let value = trimmed(scalar.as_str().unwrap_or(&rendered));
                 match role {
                     Role::Ids(_) if scalar.is_boolean() => rows.fault(value, "is not an id"),
                     Role::Ids(_) if scalar.is_f64() => rows.fault(
@@ -105,7 +108,8 @@ impl Keys<'_> {
         }
     }
 
-    /// Refuses to import only the users of lines that have their devices too.
+    /// Warns of ignored keys whose values look like device ids. Fails if such a key is also named like a device id and
+    /// only user ids would be imported.
     fn check_ignored_ids(&self, rows: &mut Rows) -> Result<()> {
         let has_devices = self.roles.values().any(|role| role.has_device_or_stated_ids());
         for key in self.ignored_ids.iter().filter(|key| self.options.role(None, key).is_none()) {
@@ -121,6 +125,7 @@ impl Keys<'_> {
         Ok(())
     }
 
+    /// Returns the role of the key at `self.path`, and adds the key to the report when it is first seen.
     fn role(&mut self, rows: &mut Rows) -> Result<Role> {
         if let Some(&role) = self.roles.get(&self.path) {
             return Ok(role);

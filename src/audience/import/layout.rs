@@ -18,6 +18,7 @@ use crate::{
     limits, text,
 };
 
+/// Where a table's data starts, and what each of its columns holds.
 pub struct Layout {
     /// Lines before this one are titles and the header.
     pub first_line: u64,
@@ -27,15 +28,17 @@ pub struct Layout {
     pub fields: Vec<Field>,
 }
 
+/// What was learned about one column.
 pub struct Field {
     pub role: Role,
-    /// Nearly all its sampled values have the shape of a device id, so a word or a count among them is not one.
+    /// True if at least 60% of the sampled values have the shape of a device id. A word or a count among them is then
+    /// not taken for an id.
     pub is_regular: bool,
-    /// Some of its sampled values have that shape.
+    /// True if any sampled value has the shape of a device id.
     pub has_device_ids: bool,
 }
 
-/// The sample, without its titles.
+/// The header and the data rows of the sample, without its titles. Columns are indexed from 0.
 struct Table<'a> {
     header: &'a [String],
     body: &'a [SampleRow],
@@ -78,17 +81,20 @@ fn row_of_types(sample: &[SampleRow], options: &Options) -> Option<usize> {
         .find(|&at| is_header(top[at - 1]) && is_types(top[at]) && top[at].cells.len() == top[at - 1].cells.len())
 }
 
+/// Counts the row's cells that are column names with a known role.
 fn known_names(row: &SampleRow, options: &Options) -> usize {
     row.cells.iter().filter(|cell| options.role(None, cell).is_some()).count()
 }
 
+/// Returns the median number of cells in a row.
 fn usual_width(rows: &[SampleRow]) -> usize {
     let mut widths: Vec<usize> = rows.iter().map(|row| row.cells.len()).collect();
     widths.sort_unstable();
     widths.get(widths.len() / 2).copied().unwrap_or(0)
 }
 
-/// How many rows are titles or the header. They can be in any language, so they are known by being unlike the rest.
+/// Returns how many rows at the top are titles or the header. They can be in any language, so they are recognised by
+/// being unlike the rest.
 fn body_start(sample: &[SampleRow], options: &Options) -> usize {
     let has = |row: &SampleRow, test: fn(&str) -> bool| row.cells.iter().any(|cell| test(cell));
     let is_plain = |cell: &str| cell.bytes().all(|byte| byte.is_ascii_graphic());
@@ -135,6 +141,7 @@ fn body_start(sample: &[SampleRow], options: &Options) -> usize {
 }
 
 impl Table<'_> {
+    /// Decides the role of each column, and adds the columns and any warnings to the report.
     fn roles(&self, options: &Options, report: &mut Report) -> Result<Vec<Role>> {
         let widest = self.body.iter().map(|row| row.cells.len()).max().unwrap_or(0);
         let width = match self.header.len() {
@@ -150,8 +157,8 @@ impl Table<'_> {
         self.add_devices_beside_users(&mut roles, options, report);
         let with_ids: Vec<usize> = (0..width).filter(|&at| matches!(roles[at], Some(Role::Ids(_)))).collect();
         if with_ids.is_empty() {
-            let open = (0..width).filter(|&at| roles[at].is_none()).collect();
-            roles[self.only_id_column(open, options, report)?] = Some(Role::Ids(Source::stated(options.id_type)));
+            let unassigned = (0..width).filter(|&at| roles[at].is_none()).collect();
+            roles[self.only_id_column(unassigned, options, report)?] = Some(Role::Ids(Source::stated(options.id_type)));
         } else if let (&[at], Some(stated), []) = (&with_ids[..], options.id_type, &options.columns[..])
             && let Some(Role::Ids(Source { id_type: Some(named), .. })) = roles[at]
             && named != stated
@@ -190,7 +197,8 @@ impl Table<'_> {
         Ok(roles.into_iter().map(|role| role.unwrap_or(Role::Ignored)).collect())
     }
 
-    /// In `uid,device_id` only the first name gives a type, but the devices are what the media ask about.
+    /// If only columns of user ids were recognised, also takes the columns that seem to hold device ids. In
+    /// `uid,device_id` only the first name gives a type, but the devices are what the media ask about.
     fn add_devices_beside_users(&self, roles: &mut [Option<Role>], options: &Options, report: &mut Report) {
         let has_ids = roles.iter().any(|role| matches!(role, Some(Role::Ids(_))));
         if !has_ids || roles.iter().flatten().any(|role| role.has_device_or_stated_ids()) {
@@ -212,6 +220,7 @@ impl Table<'_> {
         }
     }
 
+    /// Checks the raw id type of a column against its sampled values, and changes it to MD5 if they show that.
     fn check_against_values(&self, at: usize, source: &mut Source, report: &mut Report) -> Result<()> {
         let Some(id_type @ IdType::Raw(kind)) = source.id_type else { return Ok(()) };
         let label = self.label(at);
@@ -237,8 +246,8 @@ impl Table<'_> {
         Ok(())
     }
 
-    /// Some makers' raw OAIDs have 32 hex digits, but no real audience has only those. Junk and bad values say nothing
-    /// either way.
+    /// True if a column of OAIDs seems to hold MD5s. Some makers' raw OAIDs have 32 hex digits, but no real audience
+    /// has only those. Junk and bad values say nothing either way.
     fn holds_only_md5s(&self, at: usize) -> bool {
         let mut md5s = 0;
         let mut odd = 0;
@@ -253,32 +262,34 @@ impl Table<'_> {
         md5s > 0 && md5s >= odd
     }
 
-    /// A random UUID has six fixed bits. One MD5 in 64 has them too, so four in a row hardly ever do.
+    /// True if the column's values of 32 hex digits are UUIDs and not MD5s. A random UUID has six fixed bits. One MD5
+    /// in 64 has them too, so four in a row hardly ever do.
     fn holds_uuids_without_hyphens(&self, at: usize) -> bool {
         let values = BTreeSet::from_iter(self.values(at).filter(|value| shape::is_md5(value)).map(str::as_bytes));
         values.len() >= 4 && values.iter().all(|value| value[12] == b'4' && b"89abAB".contains(&value[16]))
     }
 
-    fn only_id_column(&self, open: Vec<usize>, options: &Options, report: &mut Report) -> Result<usize> {
+    /// Picks the column of ids, by its values, from the columns that have no role. Fails unless exactly one fits.
+    fn only_id_column(&self, unassigned: Vec<usize>, options: &Options, report: &mut Report) -> Result<usize> {
         let keep = |from: &[usize], test: &dyn Fn(usize) -> bool| from.iter().copied().filter(|&at| test(at)).collect();
-        let filled: Vec<usize> = keep(&open, &|at| self.is_filled(at));
+        let filled: Vec<usize> = keep(&unassigned, &|at| self.is_filled(at));
         let untimed: Vec<usize> = keep(&filled, &|at| self.share(at, shape::is_time) < 0.5);
         let likely: Vec<usize> =
             keep(&untimed, &|at| self.holds_device_ids(at) && !columns::names_no_device(self.name(at)));
         let is_uid = options.id_type == Some(IdType::Raw(IdKind::Uid));
         let is_doubtful = |at| !is_uid && columns::names_no_device(self.name(at));
         let (at, is_guess) = match (&filled[..], &untimed[..], &likely[..]) {
-            (&[at], _, _) if open.iter().all(|&other| other == at || self.name(other).is_empty()) => {
+            (&[at], _, _) if unassigned.iter().all(|&other| other == at || self.name(other).is_empty()) => {
                 (at, is_doubtful(at))
             }
             (_, &[at], _) if !is_doubtful(at) => (at, false),
             (_, _, &[at]) if !is_uid => (at, true),
             _ => bail!(
                 "cannot tell which of the columns {} hold device ids; say so with --column NAME_OR_NUMBER=TYPE",
-                self.list(open.iter().copied())
+                self.list(unassigned.iter().copied())
             ),
         };
-        if is_guess || open.len() > 1 && !is_uid && !self.holds_device_ids(at) {
+        if is_guess || unassigned.len() > 1 && !is_uid && !self.holds_device_ids(at) {
             let label = self.label(at);
             report.warn(format!(
                 "column {label} was taken for device ids, though no name says so; --column can confirm it"
@@ -299,7 +310,7 @@ impl Table<'_> {
         self.share(at, |value| shape::is_device_id(value) && !shape::is_time(value)) >= 0.5
     }
 
-    /// Of the values that are not missing.
+    /// Returns the fraction of the column's values that pass the test, not counting missing values.
     fn share(&self, at: usize, test: fn(&str) -> bool) -> f64 {
         let present = || self.values(at).filter(|value| !text::is_missing(value));
         present().filter(|value| test(value)).count() as f64 / present().count().max(1) as f64
@@ -316,7 +327,7 @@ impl Table<'_> {
         }
     }
 
-    fn list(&self, places: impl Iterator<Item = usize>) -> String {
-        text::list(places.map(|at| self.label(at)))
+    fn list(&self, columns: impl Iterator<Item = usize>) -> String {
+        text::list(columns.map(|at| self.label(at)))
     }
 }

@@ -1,4 +1,4 @@
-//! Numbered lines of bounded length, whichever of LF, CRLF and CR ends them.
+//! Reads text as numbered lines of bounded length, which may end in LF, CRLF or CR.
 
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 
@@ -6,6 +6,7 @@ use crate::{limits, text};
 
 const BUFFER_BYTES: usize = 64 << 10;
 
+/// A cursor over a file's lines. It holds one line at a time.
 pub struct Lines<'a> {
     reader: BufReader<Box<dyn Read + 'a>>,
     line: String,
@@ -13,10 +14,11 @@ pub struct Lines<'a> {
 }
 
 impl<'a> Lines<'a> {
-    /// A copy of the first lines, and all the lines from the first.
+    /// Decodes the bytes. Returns a copy of the first lines as a sample, and a cursor that starts at the first line.
     pub fn sampled(bytes: impl Read + 'a) -> io::Result<(String, Self)> {
         let mut start = Self::over(LineFeeds { text: text::decoded(bytes), after_return: false });
-        let (mut sample, mut filled_lines) = (String::new(), 0);
+        let mut sample = String::new();
+        let mut filled_lines = 0;
         while filled_lines < limits::SAMPLE_LINES && sample.len() < limits::SAMPLE_BYTES && start.advance()? {
             filled_lines += usize::from(!start.line().trim().is_empty());
             sample.extend([start.line(), "\n"]);
@@ -25,12 +27,12 @@ impl<'a> Lines<'a> {
         Ok((sample, lines))
     }
 
-    /// Over UTF-8 whose lines end in LF.
+    /// Makes a cursor over text that is already UTF-8, with lines that end in LF.
     pub fn over(text: impl Read + 'a) -> Self {
         Self { reader: BufReader::with_capacity(BUFFER_BYTES, Box::new(text)), line: String::new(), number: 0 }
     }
 
-    /// Returns whether there was another line.
+    /// Moves to the next line. Returns false at the end of the text.
     pub fn advance(&mut self) -> io::Result<bool> {
         self.line.clear();
         self.number += 1;
@@ -78,7 +80,7 @@ impl<R: Read> Read for LineFeeds<R> {
                 kept += usize::from(!(self.after_return && byte == b'\n'));
                 self.after_return = byte == b'\r';
             }
-            // Returning nothing would mean the end.
+            // Returning 0 would signal the end of the text, so read again if every byte was dropped.
             if kept > 0 {
                 return Ok(kept);
             }

@@ -1,4 +1,4 @@
-//! A table of audiences and their files: `AUDIENCE,FILE` or `AUDIENCE,FILE,ID_TYPE` on each line.
+//! Reads a manifest, which lists audiences and their files: `AUDIENCE,FILE` or `AUDIENCE,FILE,ID_TYPE` on each line.
 
 use std::{
     fs::File,
@@ -14,6 +14,7 @@ use super::{
 };
 use crate::{audience::check_audience_name, device::IdType, limits};
 
+/// One line of a manifest.
 pub struct Entry {
     pub audience: String,
     pub path: PathBuf,
@@ -21,7 +22,7 @@ pub struct Entry {
 }
 
 pub fn read(path: &Path) -> Result<Vec<Entry>> {
-    // Never empty, so that a file named `-` is not taken for standard input.
+    // The folder is never empty, so that a file named `-` is not taken for standard input.
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let (sample, lines) = Lines::sampled(File::open(path)?)?;
     let mut records = Records::new(lines, records::split_sample(&sample, |_| false).0);

@@ -1,8 +1,8 @@
-//! Which ids are in which of many audiences, from rows in any order.
+//! Collects which ids are in which of many audiences, from rows in any order.
 //!
 //! An entry is a key and a mask over one group of 64 audiences, so a row with many tags costs no more than a row with
-//! one. Entries are dealt into bins by their key's first byte. Each bin is then sorted, turned into keys and bitmaps,
-//! and freed, so the entries and the result are never both whole in memory.
+//! one. Entries are distributed into bins by their key's first byte. Each bin is then sorted, turned into keys and
+//! bitmaps, and freed, so the entries and the result are never both whole in memory.
 
 use anyhow::Result;
 use rayon::slice::ParallelSliceMut;
@@ -18,7 +18,7 @@ use crate::{
 const BLOCK_ENTRIES: usize = 4096;
 const _: () = assert!(limits::AUDIENCES_PER_IMPORT / 64 <= u16::MAX as usize);
 
-/// Packed, it has 26 bytes and not 32.
+/// One id's memberships within one group of 64 audiences. It is packed so that it takes 26 bytes and not 32.
 #[derive(Clone, Copy)]
 #[repr(C, packed(2))]
 struct Entry {
@@ -27,6 +27,7 @@ struct Entry {
     group: u16,
 }
 
+/// The memberships that an import has read so far, unsorted and with duplicates.
 pub struct Memberships {
     bins: [Vec<Vec<Entry>>; 256],
     added: u64,
@@ -37,7 +38,7 @@ impl Memberships {
         Self { bins: [const { Vec::new() }; 256], added: 0 }
     }
 
-    /// The audiences' numbers are in rising order.
+    /// Records that the id is in the audiences, whose numbers must be in rising order.
     pub fn add(&mut self, id: Digest, audiences: &[u32]) -> Result<()> {
         super::collect::check_room(self.added)?;
         self.added += 1;
@@ -58,11 +59,11 @@ impl Memberships {
         Ok(())
     }
 
-    /// `names` is by audience number.
+    /// Sorts the entries into distinct keys and a bitmap for each audience. `names` is indexed by audience number.
     pub fn finish(self, names: Vec<String>) -> Result<Incoming> {
         let mut keys = Vec::with_capacity(self.added as usize);
         let mut bitmaps = vec![RoaringBitmap::new(); names.len()];
-        let mut places = vec![Vec::new(); names.len()];
+        let mut positions = vec![Vec::new(); names.len()];
         let mut entries = Vec::new();
         for bin in self.bins.into_iter().filter(|bin| !bin.is_empty()) {
             entries.clear();
@@ -72,16 +73,16 @@ impl Memberships {
                 if keys.last() != Some(&key) {
                     keys.push(key);
                 }
-                let place = (keys.len() - 1) as u32;
+                let position = (keys.len() - 1) as u32;
                 while mask != 0 {
-                    let members = &mut places[usize::from(group) * 64 + mask.trailing_zeros() as usize];
-                    if members.last() != Some(&place) {
-                        members.push(place);
+                    let members = &mut positions[usize::from(group) * 64 + mask.trailing_zeros() as usize];
+                    if members.last() != Some(&position) {
+                        members.push(position);
                     }
                     mask &= mask - 1;
                 }
             }
-            for (bitmap, members) in bitmaps.iter_mut().zip(&mut places).filter(|(_, members)| !members.is_empty()) {
+            for (bitmap, members) in bitmaps.iter_mut().zip(&mut positions).filter(|(_, members)| !members.is_empty()) {
                 bitmap.append(members.drain(..))?;
             }
         }

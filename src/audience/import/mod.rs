@@ -1,7 +1,10 @@
-//! Reads users' id files.
+//! Reads users' files of ids, in whatever format their tools exported them.
 //!
-//! `files` and `unpack` turn paths into streams of bytes; `lines` turns those into lines; `table`, `json` and
-//! `package` find the ids in them; `rows` counts what they find and hands it on; `collect` gathers it for the index.
+//! `files` and `unpack` turn paths into streams of bytes; `lines` turns those into lines; `table`, `json` and `package`
+//! find the ids in them; `rows` counts what they find and passes it on; `collect` gathers it for the index. A cell is
+//! one value in a row, and a tag is the name of an audience that a row gives for its ids. Junk is a value that millions
+//! of devices report, and is dropped. A bad line has a value that cannot be an id, and too many bad lines fail the
+//! import.
 
 mod allowance;
 mod binary;
@@ -45,7 +48,7 @@ use crate::{
     limits,
 };
 
-/// What the user says about the files.
+/// The user's instructions for reading the files.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     pub id_type: Option<IdType>,
@@ -69,7 +72,7 @@ pub fn stream(
     read(&inputs, options, &progress::reading(&inputs), &mut Rows::new(report, &mut take))
 }
 
-/// Reads inputs that stand or fall together.
+/// Reads a group of inputs. The share of bad lines is checked over the whole group, which passes or fails as one.
 fn read(inputs: &[Input], options: &Options, bar: &ProgressBar, rows: &mut Rows) -> Result<()> {
     let before = rows.report.totals();
     for input in inputs {
@@ -91,6 +94,7 @@ fn read(inputs: &[Input], options: &Options, bar: &ProgressBar, rows: &mut Rows)
     rows.report.check_since(before, options.max_bad_percent)
 }
 
+/// Detects the format of one unpacked file from its first lines, and reads it.
 fn read_text(bytes: &mut dyn Read, options: &Options, rows: &mut Rows) -> Result<()> {
     let (sample, lines) = Lines::sampled(bytes)?;
     let first_lines = || sample.lines().map(cell::trimmed).filter(|line| !line.is_empty()).take(5);

@@ -1,4 +1,5 @@
-//! ByteDance's audience packages: a base64 protobuf message a line, whose items state their own types.
+//! Reads ByteDance's audience packages. Each line is a protobuf message in base64, whose items state their own id
+//! types.
 
 use anyhow::{Result, ensure};
 use base64::{Engine, engine::general_purpose::STANDARD_NO_PAD};
@@ -12,6 +13,7 @@ mod wire {
     include!(concat!(env!("OUT_DIR"), "/bytedance.audience.rs"));
 }
 
+/// True if the line is a line of a ByteDance package.
 pub fn is_line(line: &str) -> bool {
     // The key of field 1 begins with this letter in base64, which saves decoding other files.
     line.starts_with('C') && decode(line).is_some()

@@ -1,4 +1,4 @@
-//! Progress on standard error, if that is a terminal. A bar is cleared when it is dropped.
+//! Shows progress bars on standard error, if that is a terminal. A bar is cleared when it is dropped.
 
 use std::time::Duration;
 
@@ -8,22 +8,22 @@ use super::files::Input;
 
 pub(super) fn reading<'a>(inputs: impl IntoIterator<Item = &'a Input>) -> ProgressBar {
     match inputs.into_iter().map(|input| input.bytes).sum() {
-        Some(bytes) => shown(ProgressBar::new(bytes), "reading {wide_bar} {bytes} of {total_bytes}, {eta} left"),
-        None => shown(ProgressBar::no_length(), "reading {spinner} {bytes}, {bytes_per_sec}"),
+        Some(bytes) => start(ProgressBar::new(bytes), "reading {wide_bar} {bytes} of {total_bytes}, {eta} left"),
+        None => start(ProgressBar::no_length(), "reading {spinner} {bytes}, {bytes_per_sec}"),
     }
 }
 
-/// Its length is set once the ids are sorted.
+/// Returns the bar for loading ids into Redis. The caller sets its length once the ids are sorted.
 pub fn loading() -> ProgressBar {
-    shown(ProgressBar::no_length(), "loading into Redis {wide_bar} {human_pos} of {human_len} ids, {eta} left")
+    start(ProgressBar::no_length(), "loading into Redis {wide_bar} {human_pos} of {human_len} ids, {eta} left")
 }
 
-/// For a step whose length is not known.
+/// Returns a spinner for a step whose length is not known.
 pub fn working(step: &str) -> ProgressBar {
-    shown(ProgressBar::no_length(), &format!("{step} {{spinner}} {{elapsed}}"))
+    start(ProgressBar::no_length(), &format!("{step} {{spinner}} {{elapsed}}"))
 }
 
-fn shown(bar: ProgressBar, template: &str) -> ProgressBar {
+fn start(bar: ProgressBar, template: &str) -> ProgressBar {
     let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_spinner());
     let bar = bar.with_style(style).with_finish(ProgressFinish::AndClear);
     if !bar.is_hidden() {

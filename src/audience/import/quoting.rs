@@ -1,9 +1,10 @@
-//! Spark and MySQL write a quote inside a quoted cell as `\"`, where standard CSV has `""`.
+//! Rewrites escaped quotes to standard CSV. Spark and MySQL write a quote inside a quoted cell as `\"`, where
+//! standard CSV has `""`.
 //!
-//! One parser setting cannot serve both, since a standard cell may end in a backslash, as `"C:\ids\"` does. So each line
-//! that has `\"` is tried both ways, and is rewritten if it is better formed as Spark would mean it.
+//! One parser setting cannot serve both, since a standard cell may end in a backslash, as `"C:\ids\"` does. So each
+//! line that has `\"` is tried both ways, and is rewritten if it is better formed as Spark would mean it.
 
-/// How well a line's quotes pair up. The better is the greater.
+/// How well a line's quotes pair up. The variants are ordered from worst to best.
 #[derive(PartialEq, PartialOrd)]
 enum Quoting {
     Broken,
@@ -12,6 +13,7 @@ enum Quoting {
     Closed,
 }
 
+/// Where a scan of a line is, relative to its cells and quotes.
 #[derive(Clone, Copy, PartialEq)]
 enum State {
     CellStart,

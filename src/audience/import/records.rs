@@ -8,16 +8,17 @@ use csv::StringRecord;
 use super::{cell, decoration, lines::Lines, quoting};
 use crate::{device::shape, limits};
 
-/// The earlier wins a tie. The last is Hive's default.
+/// The delimiters that are tried. Of two that score alike, the earlier wins. The last is Hive's default.
 const DELIMITERS: [u8; 5] = *b"\t,;|\x01";
 
+/// Splits the lines of a delimited file into records. A record spans several lines if a quoted cell does.
 pub struct Records<'a> {
-    parser: csv::Reader<Feed<'a>>,
+    parser: csv::Reader<ParserInput<'a>>,
     delimiter: u8,
     record: StringRecord,
 }
 
-/// A row of a file's sample, trimmed.
+/// A row of a file's sample, with its cells trimmed.
 pub struct SampleRow {
     pub line: u64,
     pub cells: Vec<String>,
@@ -28,7 +29,7 @@ impl<'a> Records<'a> {
         let mut builder = csv::ReaderBuilder::new();
         builder.delimiter(delimiter).has_headers(false).flexible(true);
         let parser =
-            builder.from_reader(Feed { lines, delimiter: delimiter.into(), given: 0, record_bytes: 0, ran_out: false });
+            builder.from_reader(ParserInput { lines, delimiter: delimiter.into(), consumed: 0, record_bytes: 0, ran_out: false });
         Self { parser, delimiter, record: StringRecord::new() }
     }
 
@@ -36,36 +37,40 @@ impl<'a> Records<'a> {
         &mut self.parser.get_mut().lines
     }
 
-    /// The cells of the record that starts on the present line.
+    /// Returns the cells of the record that starts on the current line.
     pub fn split(&mut self) -> Result<&StringRecord> {
-        let feed = self.parser.get_mut();
-        let (first_line, delimiter) = (feed.lines.number(), char::from(self.delimiter));
-        if feed.lines.line().contains('"') {
-            (feed.given, feed.record_bytes) = (0, 0);
-            feed.standardise_quotes(false);
+        let input = self.parser.get_mut();
+        let first_line = input.lines.number();
+        let delimiter = char::from(self.delimiter);
+        if input.lines.line().contains('"') {
+            input.consumed = 0;
+            input.record_bytes = 0;
+            input.standardise_quotes(false);
             self.parser.read_record(&mut self.record)?;
-            let feed = self.parser.get_ref();
+            let input = self.parser.get_ref();
             // A stray quote would otherwise hide every row up to the next one.
-            let hides_rows = feed.lines.number() > first_line
+            let hides_rows = input.lines.number() > first_line
                 && self.record.iter().any(|cell| holds_rows(cell, delimiter, self.record.len()));
-            ensure!(!feed.ran_out && !hides_rows, "line {first_line} opens a quote and does not close it");
+            ensure!(!input.ran_out && !hides_rows, "line {first_line} opens a quote and does not close it");
         } else {
             self.record.clear();
             // An array searches faster than a `char` does in text this short.
-            feed.lines.line().split([delimiter]).for_each(|cell| self.record.push_field(cell));
+            input.lines.line().split([delimiter]).for_each(|cell| self.record.push_field(cell));
         }
         ensure!(self.record.len() <= limits::COLUMNS, "line {first_line} has more than {} columns", limits::COLUMNS);
         Ok(&self.record)
     }
 }
 
+/// True if a quoted cell of several lines seems to have swallowed rows of the table.
 fn holds_rows(cell: &str, delimiter: char, width: usize) -> bool {
     let breaks = cell.matches('\n').count();
     let has_device_id = || cell.split([delimiter, '\n']).any(|piece| shape::is_device_id(cell::trimmed(piece)));
     breaks > 0 && has_device_id() || breaks > 1 && cell.matches(delimiter).count() == breaks * (width - 1)
 }
 
-/// The delimiter that sets free the most cells we can recognise, and the sample's filled rows under it.
+/// Picks the delimiter that yields the most recognisable ids and column names. Returns it with the sample's non-empty
+/// rows, split by it.
 pub fn split_sample(sample: &str, is_known_name: impl Fn(&str) -> bool) -> (u8, Vec<SampleRow>) {
     let score = |delimiter: u8, rows: &[SampleRow]| {
         let cells = rows.iter().flat_map(|row| &row.cells);
@@ -102,17 +107,19 @@ fn sample_rows(sample: &str, delimiter: u8) -> Vec<SampleRow> {
     rows
 }
 
-/// Gives the parser the present line, and further lines only when an open quote makes it ask.
-struct Feed<'a> {
+/// The CSV parser's input. It supplies the current line, and further lines only when an open quote makes the parser ask
+/// for them.
+struct ParserInput<'a> {
     lines: Lines<'a>,
     delimiter: char,
-    /// Of the present line and its line feed.
-    given: usize,
+    /// How many bytes of the current line and its line feed the parser has read.
+    consumed: usize,
     record_bytes: usize,
+    /// True if the file ended, or the record grew too long, while a quote was open.
     ran_out: bool,
 }
 
-impl Feed<'_> {
+impl ParserInput<'_> {
     fn standardise_quotes(&mut self, is_in_quotes: bool) {
         if let Some(line) = quoting::standardised(self.lines.line(), self.delimiter, is_in_quotes) {
             self.lines.replace_line(line);
@@ -120,19 +127,19 @@ impl Feed<'_> {
     }
 }
 
-impl Read for Feed<'_> {
+impl Read for ParserInput<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.given > self.lines.line().len() {
+        if self.consumed > self.lines.line().len() {
             self.ran_out = self.record_bytes > limits::LINE_BYTES || !self.lines.advance()?;
             if self.ran_out {
                 return Ok(0);
             }
-            self.given = 0;
+            self.consumed = 0;
             self.standardise_quotes(true);
         }
-        let rest = &self.lines.line().as_bytes()[self.given..];
+        let rest = &self.lines.line().as_bytes()[self.consumed..];
         let length = rest.chain(&b"\n"[..]).read(buffer)?;
-        self.given += length;
+        self.consumed += length;
         self.record_bytes += length;
         Ok(length)
     }

@@ -1,4 +1,4 @@
-//! What an import read, and whether that is good enough to serve from.
+//! Counts what an import read, for the summary that the user sees, and checks that not too much of it was bad.
 
 use std::fmt;
 
@@ -10,35 +10,37 @@ const LISTED_LINES: usize = 5;
 const LISTED_WARNINGS: usize = 20;
 const LISTED_COLUMNS: usize = 40;
 
+/// The counts, examples and warnings of one import. Displaying it gives the summary.
 #[derive(Debug, Default)]
 pub struct Report {
     pub ids: u64,
-    /// Known only to whoever keeps the ids.
+    /// The number of duplicate ids. It is set by the caller that keeps the ids, since only that can count them.
     pub duplicates: Option<u64>,
     /// Of the ids to be removed, how many were not in their audience.
     pub not_found: Option<u64>,
-    /// For standard error: what was imported, but may not be what the user meant.
+    /// Warnings for standard error, about what was imported but may not be what the user meant.
     pub warnings: Vec<String>,
     pub(super) files: u64,
-    /// Not blank, and not a title or header.
+    /// The number of data rows, which leaves out blank lines, titles and headers.
     pub(super) rows: u64,
     pub(super) rows_without_id: u64,
     pub(super) rows_without_tag: u64,
-    pub(super) junk: Places,
-    pub(super) bad: Places,
-    pub(super) headings: Places,
-    pub(super) hidden: Places,
+    pub(super) junk: Occurrences,
+    pub(super) bad: Occurrences,
+    pub(super) headings: Occurrences,
+    pub(super) hidden: Occurrences,
     used_columns: Vec<String>,
     ignored_columns: Vec<String>,
 }
 
 /// How often something was met, and where the first few are.
 #[derive(Debug, Default)]
-pub struct Places {
+pub struct Occurrences {
     count: u64,
     first: Vec<String>,
 }
 
+/// The report's counts at one moment, so that what is read afterwards can be checked by itself.
 #[derive(Clone, Copy)]
 pub struct Totals {
     ids: u64,
@@ -46,14 +48,15 @@ pub struct Totals {
     bad: u64,
 }
 
-impl Places {
-    pub fn add(&mut self, place: impl FnOnce() -> String) {
+impl Occurrences {
+    pub fn add(&mut self, location: impl FnOnce() -> String) {
         self.count += 1;
         if self.first.len() < LISTED_LINES {
-            self.first.push(place());
+            self.first.push(location());
         }
     }
 
+    /// Counts an occurrence at a line of a file. `cause` is called only if the occurrence will be listed.
     pub fn note(&mut self, file: &str, line: u64, cause: impl FnOnce() -> Option<String>) {
         self.add(|| format!("{file}:{line}{}", cause().map(|cause| format!(": {cause}")).unwrap_or_default()));
     }
@@ -80,8 +83,10 @@ impl Report {
         Totals { ids: self.ids, rows: self.rows, bad: self.bad.count }
     }
 
+    /// Fails if the rows read since `before` have too many bad lines, or no usable id.
     pub(super) fn check_since(&self, before: Totals, max_bad_percent: u8) -> Result<()> {
-        let (bad, rows) = (self.bad.count - before.bad, self.rows - before.rows);
+        let bad = self.bad.count - before.bad;
+        let rows = self.rows - before.rows;
         let first = self.bad.first.get(before.bad as usize).map(|first| format!("; {first}")).unwrap_or_default();
         let is_tolerable = bad * 100 <= rows * u64::from(max_bad_percent);
         ensure!(is_tolerable, "{bad} of {rows} lines are bad, and --max-bad-percent is {max_bad_percent}{first}");
@@ -94,9 +99,10 @@ impl Report {
     }
 }
 
-fn list_once(list: &mut Vec<String>, entry: String, most: usize) {
-    if list.len() <= most && !list.contains(&entry) {
-        list.push(if list.len() < most { entry } else { "and more".into() });
+/// Appends the entry unless it is already listed. After `limit` entries, the list ends with "and more".
+fn list_once(list: &mut Vec<String>, entry: String, limit: usize) {
+    if list.len() <= limit && !list.contains(&entry) {
+        list.push(if list.len() < limit { entry } else { "and more".into() });
     }
 }
 
@@ -118,15 +124,15 @@ impl fmt::Display for Report {
                 write!(f, ", {count} rows with no {lack}")?;
             }
         }
-        for (fate, columns) in [("used", &self.used_columns), ("ignored", &self.ignored_columns)] {
+        for (usage, columns) in [("used", &self.used_columns), ("ignored", &self.ignored_columns)] {
             if !columns.is_empty() {
-                write!(f, "\n  columns {fate}: {}", columns.join(", "))?;
+                write!(f, "\n  columns {usage}: {}", columns.join(", "))?;
             }
         }
-        for (what, places) in
+        for (what, occurrences) in
             [("hidden, not read", &self.hidden), ("heading", &self.headings), ("junk", &self.junk), ("bad", &self.bad)]
         {
-            places.first.iter().try_for_each(|place| write!(f, "\n  {what}: {place}"))?;
+            occurrences.first.iter().try_for_each(|location| write!(f, "\n  {what}: {location}"))?;
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Where every format delivers its rows: counts them for the report, and hands on their ids.
+//! Receives the rows of every file format, counts them for the report, and passes on their ids.
 
 use std::fmt::Display;
 
@@ -10,20 +10,22 @@ use crate::{
     text,
 };
 
-/// Takes an id, and the numbers of its row's tags.
-type Take<'a> = &'a mut dyn FnMut(Digest, &[u32]) -> Result<()>;
+/// The callback that receives each id, with the numbers of its row's tags.
+type IdCallback<'a> = &'a mut dyn FnMut(Digest, &[u32]) -> Result<()>;
 
+/// The sink for an import's rows. A reader calls `begin_row`, adds the row's cells and tags, and calls `end_row`.
 pub struct Rows<'a> {
     pub report: &'a mut Report,
     pub file: String,
-    /// `None` unless the rows name their audiences.
+    /// The audience names seen so far, or `None` if the rows do not name their audiences.
     pub tags: Option<Tags>,
-    take: Take<'a>,
+    take: IdCallback<'a>,
     row: Row,
     rows_before_file: u64,
     checks: FileChecks,
 }
 
+/// What has been found so far in the current row.
 #[derive(Default)]
 struct Row {
     line: u64,
@@ -35,7 +37,7 @@ struct Row {
 }
 
 impl<'a> Rows<'a> {
-    pub fn new(report: &'a mut Report, take: Take<'a>) -> Self {
+    pub fn new(report: &'a mut Report, take: IdCallback<'a>) -> Self {
         Self {
             report,
             file: String::new(),
@@ -57,7 +59,8 @@ impl<'a> Rows<'a> {
         std::mem::take(&mut self.checks).finish(&self.file, self.report)
     }
 
-    /// For formats that have no header. Returns whether the line was passed over as a title.
+    /// Reports the line as a title if no row of the file has come yet, and returns whether it did. This is for formats
+    /// that have no header.
     pub fn skip_title(&mut self, line: u64, title: &str) -> bool {
         let is_at_top = !self.file_has_rows();
         if is_at_top {
@@ -74,9 +77,13 @@ impl<'a> Rows<'a> {
         let row = &mut self.row;
         row.ids.clear();
         row.tags.clear();
-        (row.line, row.has_junk, row.is_bad, row.is_heading) = (line, false, false, false);
+        row.line = line;
+        row.has_junk = false;
+        row.is_bad = false;
+        row.is_heading = false;
     }
 
+    /// Classifies a value, and counts it for the checks over the whole file. It does not add the value to the row.
     pub fn read(&mut self, value: &str, source: Source) -> Cell {
         match Cell::read_from(value, source) {
             Cell::Odd(_, Oddity::Word) if self.checks.has_usual_oaids() => Cell::Bad(Cause::Stray),
@@ -87,6 +94,7 @@ impl<'a> Rows<'a> {
         }
     }
 
+    /// Adds a classified value to the current row.
     pub fn cell(&mut self, cell: Cell, value: &str) {
         match cell {
             Cell::Blank => {}
@@ -104,7 +112,7 @@ impl<'a> Rows<'a> {
         }
     }
 
-    /// A row is one bad line however many faults it has. Its good ids still count.
+    /// Marks the current row as bad. A row is one bad line however many faults it has, and its good ids still count.
     pub fn fault(&mut self, value: &str, cause: impl Display) {
         self.checks.add_bad(value);
         if !std::mem::replace(&mut self.row.is_bad, true) {
@@ -112,6 +120,7 @@ impl<'a> Rows<'a> {
         }
     }
 
+    /// Adds the audience names in one cell to the current row.
     pub fn tag_list(&mut self, list: &str) -> Result<()> {
         for name in Tags::split(list) {
             let Some(tags) = &mut self.tags else { break };
@@ -125,6 +134,7 @@ impl<'a> Rows<'a> {
         Ok(())
     }
 
+    /// Counts the current row and passes on its ids. Fails if the file has turned out to hold binary data.
     pub fn end_row(&mut self) -> Result<()> {
         let Self { row, report, file, checks, .. } = self;
         ensure!(

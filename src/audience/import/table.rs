@@ -1,4 +1,4 @@
-//! Lists of one id a line, and tables with any of the usual delimiters.
+//! Reads ids from lists of one id a line, and from tables with any of the usual delimiters.
 
 use anyhow::{Result, ensure};
 use csv::StringRecord;
@@ -86,7 +86,8 @@ fn read_row(record: &StringRecord, line: u64, layout: &Layout, rows: &mut Rows) 
     rows.end_row()
 }
 
-/// A footer's word or count, in a column whose kind of id has no fixed form to refuse it by.
+/// True if the value looks like a footer's word or count, in a column whose kind of id has no fixed form that would
+/// rule it out.
 fn is_stray(value: &str, source: Source) -> bool {
     matches!(source.id_type, Some(IdType::Raw(IdKind::Oaid | IdKind::AndroidId | IdKind::Caid)))
         && !shape::is_device_id(value)

@@ -1,15 +1,16 @@
-//! The names of the audiences of one import, numbered in the order in which they come.
+//! Numbers the audience names of one import, in the order in which they first appear.
 
 use anyhow::{Result, ensure};
 use hashbrown::HashMap;
 
 use crate::{audience::check_audience_name, limits, text};
 
+/// Maps each audience name to its number.
 #[derive(Default)]
 pub struct Tags(HashMap<String, u32>);
 
 impl Tags {
-    /// The names in `a,b`, `a;b`, `a|b`, or an array as a warehouse prints it: `["a","b"]` or `{a,b}`.
+    /// Returns the names in `a,b`, `a;b`, `a|b`, or an array as a warehouse prints it: `["a","b"]` or `{a,b}`.
     pub fn split(list: &str) -> impl Iterator<Item = &str> {
         let is_wrapping = |c: char| c.is_whitespace() || matches!(c, '"' | '\'' | '[' | ']' | '{' | '}');
         // Only the whole cell can be a missing value: a region may well be called `NA`.
@@ -19,7 +20,7 @@ impl Tags {
         names.filter(|name| !name.is_empty() && !name.eq_ignore_ascii_case("null"))
     }
 
-    /// `None` if no audience can have the name.
+    /// Returns the name's number, assigning the next one to a new name. Returns `None` if it is not a valid name.
     pub fn number(&mut self, name: &str) -> Result<Option<u32>> {
         if let Some(&number) = self.0.get(name) {
             return Ok(Some(number));
@@ -33,6 +34,7 @@ impl Tags {
         Ok(Some(number as u32))
     }
 
+    /// Returns the names, indexed by number.
     pub fn into_names(self) -> Vec<String> {
         let mut names = vec![String::new(); self.0.len()];
         self.0.into_iter().for_each(|(name, number)| names[number as usize] = name);

@@ -20,9 +20,11 @@ use crate::{limits, text};
 const ZIPS: [&[u8]; 2] = [b"PK\x03\x04", b"PK\x05\x06"];
 const SIGNATURE_BYTES: u64 = 512;
 
+/// The callback that reads one unpacked file.
 type Visit<'a> = &'a mut dyn FnMut(&Origin, &mut dyn Read, &mut Rows) -> Result<()>;
 
-/// Visits each file that is no archive. A visit must read to the end, where the checksums are.
+/// Unpacks the input, and calls `visit` for each file in it that is not itself an archive. `visit` must read to the
+/// end, where the checksums are.
 pub fn each_file(input: &Input, bar: &ProgressBar, rows: &mut Rows, visit: Visit) -> Result<()> {
     let Input { path, bytes, origin } = input;
     let Some(path) = path else { return unpack(origin, &mut bar.wrap_read(io::stdin().lock()), 0, rows, visit) };
@@ -30,12 +32,13 @@ pub fn each_file(input: &Input, bar: &ProgressBar, rows: &mut Rows, visit: Visit
     if bytes.is_some() {
         let start = signature(&mut file).and_then(|start| file.rewind().map(|()| start));
         if is_zip(&start.with_context(|| origin.name.clone())?) {
-            return unzip(origin, Counted { file, bar }, 0, rows, visit);
+            return unzip(origin, ProgressReader { file, bar }, 0, rows, visit);
         }
     }
     unpack(origin, &mut bar.wrap_read(file), 0, rows, visit)
 }
 
+/// Reads the first bytes of a stream, by which its format is recognised.
 fn signature(bytes: &mut dyn Read) -> io::Result<Vec<u8>> {
     let mut start = Vec::new();
     bytes.take(SIGNATURE_BYTES).read_to_end(&mut start).map(|_| start)
@@ -52,9 +55,9 @@ fn unpack(origin: &Origin, bytes: &mut dyn Read, depth: usize, rows: &mut Rows, 
     let mut bytes = start.as_slice().chain(bytes);
     if let Some(compression) = Compression::detect(&start) {
         let decoder = compression.decoder(bytes).with_context(|| name.clone())?;
-        unpack(origin, &mut Archived(decoder), depth + 1, rows, visit)
+        unpack(origin, &mut ArchiveReader(decoder), depth + 1, rows, visit)
     } else if is_zip(&start) {
-        let copy = copied(bytes).with_context(|| format!("{name}: copying the zip to a temporary file"))?;
+        let copy = copy_to_temporary_file(bytes).with_context(|| format!("{name}: copying the zip to a temporary file"))?;
         unzip(origin, copy, depth, rows, visit)
     } else if let Some(format) = binary::unread_format(&start) {
         bail!("{name}: {format}")
@@ -63,7 +66,8 @@ fn unpack(origin: &Origin, bytes: &mut dyn Read, depth: usize, rows: &mut Rows, 
     }
 }
 
-fn copied(bytes: impl Read) -> Result<File> {
+/// Copies a stream to a temporary file, because reading a zip needs to seek.
+fn copy_to_temporary_file(bytes: impl Read) -> Result<File> {
     let mut copy = tempfile::tempfile()?;
     let length = io::copy(&mut bytes.take(limits::COPIED_ZIP_BYTES + 1), &mut copy)?;
     ensure!(length <= limits::COPIED_ZIP_BYTES, "it has more than {} bytes", limits::COPIED_ZIP_BYTES);
@@ -106,17 +110,17 @@ fn unzip(origin: &Origin, file: impl Read + Seek, depth: usize, rows: &mut Rows,
             archive.by_index(at).with_context(|| format!("{name}: cannot unpack it; try another unzip program"))?;
         let may_be_empty =
             finished_folders.iter().any(|folder| path.starts_with(folder)) || files::is_numbered_part(&path);
-        unpack(&Origin { name, may_be_empty }, &mut Archived(entry), depth + 1, rows, visit)?;
+        unpack(&Origin { name, may_be_empty }, &mut ArchiveReader(entry), depth + 1, rows, visit)?;
         has_files = true;
     }
     ensure!(has_files, "{name}: the zip is empty, or has only hidden files");
     Ok(())
 }
 
-/// Says what a decompressor's errors mean.
-struct Archived<R>(R);
+/// Wraps a decompressor, and rewords its errors to say that the archive is truncated or damaged.
+struct ArchiveReader<R>(R);
 
-impl<R: Read> Read for Archived<R> {
+impl<R: Read> Read for ArchiveReader<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.0.read(buffer).map_err(|error| match error.raw_os_error() {
             Some(_) => error,
@@ -125,19 +129,19 @@ impl<R: Read> Read for Archived<R> {
     }
 }
 
-/// Moves the bar on as it is read. indicatif's own wrapper would also move it at each seek.
-struct Counted<'a> {
+/// A file that advances the progress bar as it is read. indicatif's own wrapper would also move it at each seek.
+struct ProgressReader<'a> {
     file: File,
     bar: &'a ProgressBar,
 }
 
-impl Read for Counted<'_> {
+impl Read for ProgressReader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.file.read(buffer).inspect(|&length| self.bar.inc(length as u64))
     }
 }
 
-impl Seek for Counted<'_> {
+impl Seek for ProgressReader<'_> {
     fn seek(&mut self, to: io::SeekFrom) -> io::Result<u64> {
         self.file.seek(to)
     }

@@ -1,5 +1,5 @@
-//! Says where each part of an index is. Its checksum shows only that it is what some program wrote, so its numbers
-//! are checked once, here, before any of them sizes a buffer.
+//! The catalog says where each part of an index file is. Its checksum shows only that it is what some program wrote, so
+//! its numbers are checked once, here, before any of them sizes a buffer.
 
 use std::{collections::BTreeMap, io};
 
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{KEY_BYTES, SEGMENT_BITS, damaged};
 use crate::{audience::check_audience_name, limits, text};
 
-/// A stretch of the file, with its XXH3.
+/// A range of bytes in the file, with its XXH3 checksum.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Section {
     pub offset: u64,
@@ -16,10 +16,11 @@ pub(super) struct Section {
     pub checksum: u64,
 }
 
+/// Describes one stored set of ids: how many there are, and where its bitmap is.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Members {
     pub ids: u64,
-    /// Unix time.
+    /// The Unix time of the import.
     pub imported_at: i64,
     pub(super) bitmap: Section,
     /// Where each segment of a large bitmap is, by number, so that one can be read and checked alone.
@@ -27,14 +28,16 @@ pub struct Members {
     pub(super) segments: Vec<(u32, Section)>,
 }
 
+/// An audience's entry in the catalog.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Audience {
     pub current: Members,
-    /// What it held before its last change.
+    /// The members that the audience had before its last change, which a rollback restores.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub previous: Option<Box<Members>>,
 }
 
+/// The table of contents of an index file, which is stored as JSON at its end.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Catalog {
     pub dictionary: Section,
@@ -51,11 +54,12 @@ impl Section {
 }
 
 impl Catalog {
-    /// `offset` is the catalog's own place, before which every section must end.
+    /// Parses and validates a catalog. `offset` is the catalog's own position, before which every section must end.
     pub fn parse(json: &[u8], offset: u64) -> io::Result<Self> {
         let catalog: Self = serde_json::from_slice(json)
             .map_err(|error| damaged(&format!("the catalog does not parse: {}", text::quoted(&error.to_string()))))?;
-        let (dictionary, ids) = (catalog.dictionary, catalog.dictionary.bytes / KEY_BYTES);
+        let dictionary = catalog.dictionary;
+        let ids = catalog.dictionary.bytes / KEY_BYTES;
         if ids > limits::IDS {
             return Err(damaged(&format!("it claims more than {} ids", limits::IDS)));
         }
@@ -73,6 +77,7 @@ impl Catalog {
 }
 
 impl Members {
+    /// True if the counts and segments agree with each other, and with a dictionary of `all_ids` ids.
     fn fit(&self, all_ids: u64) -> bool {
         let follow = |end, (_, section): &(u32, Section)| (section.offset == end).then(|| section.end());
         let segments_fill_the_bitmap = |last: u32| {

@@ -1,4 +1,5 @@
-//! What an import brings, how it joins what is there, and what came of it.
+//! The input and the result of an index update: the incoming ids, how they combine with the stored ones, and how each
+//! audience's size changed.
 
 use std::collections::BTreeMap;
 
@@ -6,21 +7,22 @@ use roaring::RoaringBitmap;
 
 use crate::{device::DigestKey, limits};
 
+/// The ids and audiences of one import, ready to be merged into an index.
 #[derive(Debug, Default)]
 pub struct Incoming {
-    /// Sorted and distinct.
+    /// The keys of all the ids, sorted and distinct.
     pub keys: Vec<DigestKey>,
-    /// Each audience's members, as places in `keys`.
+    /// Each audience's members, as positions in `keys`.
     pub audiences: BTreeMap<String, RoaringBitmap>,
 }
 
 impl Incoming {
-    /// One audience that has all of the keys.
+    /// Makes an import of one audience that has all of the keys.
     pub fn single(name: &str, keys: Vec<DigestKey>) -> Self {
-        let mut places = RoaringBitmap::new();
+        let mut positions = RoaringBitmap::new();
         // The update refuses more keys than ordinals can number.
-        places.insert_range(..u32::try_from(keys.len()).unwrap_or(u32::MAX));
-        Self { keys, audiences: [(name.into(), places)].into() }
+        positions.insert_range(..u32::try_from(keys.len()).unwrap_or(u32::MAX));
+        Self { keys, audiences: [(name.into(), positions)].into() }
     }
 }
 

@@ -1,8 +1,10 @@
-//! One tenant's audiences in one file: a sorted dictionary of digests, and for each audience a Roaring bitmap of
-//! ordinals, which are places in the dictionary. docs/formats.md gives the layout.
+//! The index is the file that holds one tenant's imported audiences. It has a sorted dictionary of digests, and for
+//! each audience a Roaring bitmap of ordinals, which are positions in the dictionary. A catalog at the end says where
+//! each of these sections is. An id is retired if no audience has it now and it is kept only for a rollback.
+//! docs/formats.md gives the layout.
 //!
-//! A bitmap is stored in segments of ordinals, so that many can be read side by side in little memory. The file
-//! is read with `pread` and never mapped: a file cut short is then an error and not a SIGBUS.
+//! A bitmap is stored in segments, each for one range of ordinals, so that many can be read side by side in little
+//! memory. The file is read with `pread` and never mapped: a file cut short is then an error and not a SIGBUS.
 
 mod catalog;
 mod change;
@@ -36,6 +38,7 @@ const VERSION: u32 = 1;
 const HEADER_BYTES: u64 = 12;
 const FOOTER_BYTES: u64 = 16;
 const KEY_BYTES: u64 = 16;
+/// An ordinal shifted right by this many bits is the number of its segment.
 pub const SEGMENT_BITS: u32 = 20;
 
 #[derive(Debug, thiserror::Error)]
@@ -52,7 +55,7 @@ pub struct UnknownAudience {
     suggestion: String,
 }
 
-/// Differs whenever the file was replaced or written to.
+/// Identifies one version of an index file. It differs whenever the file was replaced or written to.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 struct Stamp {
     catalog_checksum: u64,
@@ -60,11 +63,11 @@ struct Stamp {
     modified: (i64, i64),
 }
 
-/// The file as it was when opened, whatever is renamed over it later. Clones share it.
+/// An open index file. It stays as it was when opened, whatever is renamed over it later. Clones share the file.
 #[derive(Clone, Debug)]
 pub struct Index {
     path: PathBuf,
-    /// `None` for a tenant that has imported nothing.
+    /// The open file, or `None` for a tenant that has imported nothing.
     file: Option<Arc<File>>,
     catalog: Arc<Catalog>,
     stamp: Stamp,
@@ -86,7 +89,7 @@ pub(super) fn damaged(what: &str) -> io::Error {
 }
 
 impl Index {
-    /// Reads and checks the catalog alone. A missing file is an empty index.
+    /// Opens an index, reading and checking only its catalog. A missing file is an empty index.
     pub fn open(path: PathBuf) -> Result<Self, IndexError> {
         let mut index = Self { path, file: None, catalog: Arc::default(), stamp: Stamp::default() };
         let file = match File::open(&index.path) {
@@ -94,8 +97,9 @@ impl Index {
             opened => opened.map_err(|cause| index.error(cause))?,
         };
         let (section, stamp) = find_catalog(&file).map_err(|cause| index.error(cause))?;
-        (index.file, index.stamp) = (Some(file.into()), stamp);
-        // First in small pieces, because a damaged length may ask for as much memory as the file is long.
+        index.file = Some(file.into());
+        index.stamp = stamp;
+        // Verify in small pieces first, because a damaged length may ask for as much memory as the file is long.
         index.verify_section(section)?;
         let catalog = Catalog::parse(index.read_checked(section, &mut Vec::new())?, section.offset);
         index.catalog = catalog.map_err(|cause| index.error(cause))?.into();
@@ -113,12 +117,13 @@ impl Index {
         })
     }
 
-    /// The same for every copy of the file, and for no other. `None` if there is no file.
+    /// Returns a short hash that is the same for every copy of the file and for no other, or `None` if there is no
+    /// file.
     pub fn stamp(&self) -> Option<String> {
         self.file.as_ref().map(|_| format!("{:012x}", self.stamp.catalog_checksum >> 16))
     }
 
-    /// Like `stamp`, but also the same for indexes that were made apart, by the same imports. `None` if there is no file.
+    /// Like `stamp`, but also the same for indexes that were built separately by the same imports.
     pub fn members_stamp(&self) -> Option<String> {
         let mut hash = Xxh3::new();
         hash.update(&self.catalog.dictionary.checksum.to_be_bytes());
@@ -128,7 +133,7 @@ impl Index {
         self.file.as_ref().map(|_| format!("{:012x}", hash.digest() >> 16))
     }
 
-    /// The size of the dictionary, which counts the ids kept for a rollback too.
+    /// Returns the number of ids in the dictionary, including those kept only for a rollback.
     pub fn ids(&self) -> u64 {
         self.catalog.dictionary.bytes / KEY_BYTES
     }
@@ -143,7 +148,7 @@ impl Index {
         &self.catalog.retired
     }
 
-    /// Reads the whole file against its checksums.
+    /// Reads the whole file and checks it against its checksums.
     pub fn verify(&self) -> Result<(), IndexError> {
         let bitmaps = self.catalog.all_members().map(|members| members.bitmap);
         bitmaps.chain([self.catalog.dictionary]).try_for_each(|section| self.verify_section(section))
@@ -154,7 +159,8 @@ impl Index {
     }
 
     fn verify_section(&self, section: Section) -> Result<(), IndexError> {
-        let (mut reader, mut hasher) = (self.reader(section), Xxh3::new());
+        let mut reader = self.reader(section);
+        let mut hasher = Xxh3::new();
         loop {
             let bytes = reader.fill_buf().map_err(|cause| self.error(cause))?;
             let length = bytes.len();
@@ -168,9 +174,10 @@ impl Index {
         if intact { Ok(()) } else { Err(self.error(damaged("a checksum does not match"))) }
     }
 
-    /// The dictionary, in order of ordinal.
+    /// Iterates over the dictionary's keys, in order of ordinal.
     pub fn keys(&self) -> impl Iterator<Item = Result<DigestKey, IndexError>> {
-        let (mut reader, mut last) = (self.reader(self.catalog.dictionary), None);
+        let mut reader = self.reader(self.catalog.dictionary);
+        let mut last = None;
         (0..self.ids()).map(move |_| {
             let mut key = [0; KEY_BYTES as usize];
             reader.read_exact(&mut key).map_err(|cause| self.error(cause))?;
@@ -179,7 +186,7 @@ impl Index {
         })
     }
 
-    /// The segments that have members, in order. Each holds whole ordinals.
+    /// Iterates over a bitmap's non-empty segments, in order. They hold full ordinals, not offsets within the segment.
     pub fn segments(&self, members: &Members) -> StoredSegments<'_> {
         Segments::new(self, self.reader(members.bitmap), members.ids)
     }
@@ -203,8 +210,10 @@ impl Index {
     }
 }
 
+/// An iterator over a bitmap's segments that reads them from the file.
 pub type StoredSegments<'a> = Segments<'a, BufReader<SectionReader<'a>>>;
 
+/// Reads one section of an index file from front to back.
 pub struct SectionReader<'a> {
     index: &'a Index,
     rest: Section,
@@ -220,18 +229,23 @@ impl Read for SectionReader<'_> {
     }
 }
 
+/// Checks the file's header and footer. Returns the catalog's section and the file's stamp.
 fn find_catalog(file: &File) -> io::Result<(Section, Stamp)> {
     let metadata = file.metadata()?;
     let Some(body_bytes) = metadata.len().checked_sub(HEADER_BYTES + FOOTER_BYTES) else {
         return Err(damaged("it is cut short"));
     };
-    let (mut magic, mut version, mut length, mut checksum) = ([0; 8], [0; 4], [0; 8], [0; 8]);
+    let mut magic = [0; 8];
+    let mut version = [0; 4];
+    let mut length = [0; 8];
+    let mut checksum = [0; 8];
     file.read_exact_at(&mut magic, 0)?;
     file.read_exact_at(&mut version, 8)?;
     file.read_exact_at(&mut length, metadata.len() - 16)?;
     file.read_exact_at(&mut checksum, metadata.len() - 8)?;
-    let (version, length, checksum) =
-        (u32::from_be_bytes(version), u64::from_be_bytes(length), u64::from_be_bytes(checksum));
+    let version = u32::from_be_bytes(version);
+    let length = u64::from_be_bytes(length);
+    let checksum = u64::from_be_bytes(checksum);
     if &magic != MAGIC {
         return Err(damaged("it does not start as an index does"));
     }

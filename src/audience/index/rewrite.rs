@@ -9,17 +9,19 @@ use roaring::RoaringBitmap;
 use super::{Audience, Catalog, Index, Members, Mode, writer::Writer};
 use crate::{device::DigestKey, limits};
 
-/// What an audience will hold.
+/// What an audience will hold in the new index: its current members, and those kept for a rollback.
 pub struct Planned<'a> {
-    pub current: Next<'a>,
+    pub current: NewMembers<'a>,
     pub previous: Option<&'a Members>,
 }
 
-pub enum Next<'a> {
+/// Where an audience's members in the new index come from.
+pub enum NewMembers<'a> {
+    /// A bitmap of the old index, carried over unchanged.
     Stored(&'a Members),
-    /// Places in the incoming keys, which the mode applies to the audience's `previous`.
+    /// Positions in the incoming keys, which `mode` applies to the audience's `previous` members.
     Imported {
-        places: &'a RoaringBitmap,
+        positions: &'a RoaringBitmap,
         mode: Mode,
         now: i64,
     },
@@ -30,12 +32,13 @@ const DROPPED: u32 = u32::MAX;
 /// In place of a new ordinal, for a key that the new index needs and that is not written yet.
 const NEEDED: u32 = 0;
 
-/// The new ordinal of every old ordinal, and of every incoming place.
+/// The new ordinal of every old ordinal, and of every position in the incoming keys.
 struct Renumbering {
     old: Vec<u32>,
     incoming: Vec<u32>,
 }
 
+/// Writes the planned index to the file `draft`, and returns its catalog.
 pub(super) fn write(
     draft: &Path,
     old: &Index,
@@ -78,14 +81,16 @@ fn each_ordinal(index: &Index, members: &Members, mut visit: impl FnMut(usize) -
     Ok(())
 }
 
+/// Marks each old and incoming key as `NEEDED` or `DROPPED`, by whether the planned index uses it.
 fn needed_keys(index: &Index, plan: &BTreeMap<&str, Planned>, incoming_keys: usize) -> io::Result<Renumbering> {
-    let (mut old, mut incoming) = (vec![DROPPED; index.ids() as usize], vec![DROPPED; incoming_keys]);
+    let mut old = vec![DROPPED; index.ids() as usize];
+    let mut incoming = vec![DROPPED; incoming_keys];
     for planned in plan.values() {
         let stored = match planned.current {
-            Next::Stored(members) => Some(members),
-            Next::Imported { mode: Mode::Remove, .. } => None,
-            Next::Imported { places, .. } => {
-                places.iter().for_each(|place| incoming[place as usize] = NEEDED);
+            NewMembers::Stored(members) => Some(members),
+            NewMembers::Imported { mode: Mode::Remove, .. } => None,
+            NewMembers::Imported { positions, .. } => {
+                positions.iter().for_each(|position| incoming[position as usize] = NEEDED);
                 None
             }
         };
@@ -101,7 +106,7 @@ fn needed_keys(index: &Index, plan: &BTreeMap<&str, Planned>, incoming_keys: usi
 
 /// Writes the keys that are needed, and notes their new ordinals.
 fn merge_dictionary(out: &mut Writer, index: &Index, keys: &[DigestKey], to: &mut Renumbering) -> io::Result<()> {
-    let place = |out: &mut Writer, key: DigestKey, ordinal: &mut u32| {
+    let write_key = |out: &mut Writer, key: DigestKey, ordinal: &mut u32| {
         if *ordinal == NEEDED {
             *ordinal = out.key(key)?;
         }
@@ -114,30 +119,30 @@ fn merge_dictionary(out: &mut Writer, index: &Index, keys: &[DigestKey], to: &mu
             continue;
         }
         while let Some((earlier, its_ordinal)) = incoming.next_if(|(other, _)| *other < key) {
-            place(out, earlier, its_ordinal)?;
+            write_key(out, earlier, its_ordinal)?;
         }
-        place(out, key, ordinal)?;
+        write_key(out, key, ordinal)?;
         if let Some((_, its_ordinal)) = incoming.next_if(|(other, _)| *other == key) {
             *its_ordinal = *ordinal;
         }
     }
-    incoming.try_for_each(|(key, ordinal)| place(out, key, ordinal))
+    incoming.try_for_each(|(key, ordinal)| write_key(out, key, ordinal))
 }
 
-/// Hands on the new ordinals of an audience's members, in rising order. Returns the time of their import.
+/// Calls `keep` with the new ordinal of each of an audience's members, in rising order. Returns their import time.
 fn current_ordinals(
     index: &Index,
     planned: &Planned,
     to: &Renumbering,
     mut keep: impl FnMut(u32) -> io::Result<()>,
 ) -> io::Result<i64> {
-    let (places, mode, now) = match planned.current {
-        Next::Imported { places, mode, now } => (places, mode, now),
-        Next::Stored(members) => {
+    let (positions, mode, now) = match planned.current {
+        NewMembers::Imported { positions, mode, now } => (positions, mode, now),
+        NewMembers::Stored(members) => {
             return each_ordinal(index, members, |ordinal| keep(to.old[ordinal])).map(|()| members.imported_at);
         }
     };
-    let incoming = places.iter().map(|place| to.incoming[place as usize]);
+    let incoming = positions.iter().map(|position| to.incoming[position as usize]);
     let mut incoming = incoming.filter(|&ordinal| ordinal != DROPPED).peekable();
     let joins = mode != Mode::Remove;
     if let Some(members) = planned.previous.filter(|_| mode != Mode::Replace) {

@@ -1,5 +1,5 @@
-//! Reads a bitmap from front to back, and holds it to the format: one segment after another, each within its own
-//! range of ordinals, with as many members as the catalog says.
+//! Reads a bitmap from front to back, and checks its format: the segments are in order, each stays within its own range
+//! of ordinals, and together they have as many members as the catalog says.
 
 use std::io::{self, BufRead};
 
@@ -7,9 +7,11 @@ use roaring::RoaringBitmap;
 
 use super::{Index, IndexError, SEGMENT_BITS, damaged};
 
+/// An iterator over the segments of one bitmap.
 pub struct Segments<'a, R> {
     index: &'a Index,
     reader: R,
+    /// The lowest number that the next segment may have.
     least_number: u32,
     ids_left: u64,
 }
@@ -41,7 +43,7 @@ impl<R: BufRead> Iterator for Segments<'_, R> {
     }
 }
 
-/// The segment's number, and its ordinals.
+/// Reads and validates one segment. Returns its number and its ordinals.
 pub(super) fn read_segment(bytes: impl io::Read, all_ids: u64) -> io::Result<(u32, RoaringBitmap)> {
     let segment = RoaringBitmap::deserialize_from(bytes)?;
     let (first, last) = segment.min().zip(segment.max()).ok_or_else(misplaced)?;

@@ -1,3 +1,6 @@
+//! Tests the index against a model of plain sets, and against damaged and forged files. Other modules' tests use its
+//! helpers too.
+
 use std::{collections::BTreeSet, fs};
 
 use roaring::RoaringBitmap;
@@ -21,11 +24,11 @@ pub fn store(path: &Path, name: &str, ids: impl IntoIterator<Item = u32>) {
     Update::begin(path.into()).unwrap().import(&incoming, Mode::Replace, |_| true, 0).unwrap();
 }
 
-/// Several audiences in one import, each given by its keys.
+/// Builds one import of several audiences, each given by its keys.
 fn incoming(audiences: &BTreeMap<String, Keys>) -> Incoming {
     let keys = Vec::from_iter(audiences.values().flatten().copied().collect::<Keys>());
-    let places = |members: &Keys| members.iter().map(|key| keys.binary_search(key).unwrap() as u32).collect();
-    let audiences = audiences.iter().map(|(name, members)| (name.clone(), places(members))).collect();
+    let positions = |members: &Keys| members.iter().map(|key| keys.binary_search(key).unwrap() as u32).collect();
+    let audiences = audiences.iter().map(|(name, members)| (name.clone(), positions(members))).collect();
     Incoming { keys, audiences }
 }
 
@@ -56,9 +59,10 @@ fn assert_holds(path: &Path, model: &Model, seed: u64) {
     assert_eq!(read(index.retired()), &previous - &current, "seed {seed}");
 }
 
-/// The changes that the import should report, or `None` if it should be refused.
+/// Applies an import to the model. Returns the changes that it should report, or `None` if it should be refused.
 fn import_into(model: &mut Model, offered: &BTreeMap<String, Keys>, mode: Mode, force: bool) -> Option<Vec<Change>> {
-    let (mut next, mut changes) = (model.clone(), Vec::new());
+    let mut next = model.clone();
+    let mut changes = Vec::new();
     for (name, ids) in offered {
         let previous = model.get(name).map(|(current, _)| current.clone());
         let before = previous.clone().unwrap_or_default();
@@ -79,8 +83,10 @@ fn import_into(model: &mut Model, offered: &BTreeMap<String, Keys>, mode: Mode, 
 fn imports_rollbacks_and_deletions_do_what_they_do_to_plain_sets() {
     let mut refusals = 0;
     for seed in 0..20 {
-        let (folder, mut random) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(seed));
-        let (path, mut model) = (path(folder.path(), "shop"), Model::new());
+        let folder = tempfile::tempdir().unwrap();
+        let mut random = fastrand::Rng::with_seed(seed);
+        let path = path(folder.path(), "shop");
+        let mut model = Model::new();
         let name = |random: &mut fastrand::Rng| format!("a{}", random.u8(0..4));
         for _ in 0..25 {
             let update = Update::begin(path.clone()).unwrap();
@@ -97,7 +103,8 @@ fn imports_rollbacks_and_deletions_do_what_they_do_to_plain_sets() {
                     assert_eq!(update.rollback(&name).ok().map(|it| (it.before, it.after)), sizes, "seed {seed}");
                 }
                 _ => {
-                    let (mode, force) = ([Mode::Replace, Mode::Add, Mode::Remove][random.usize(..3)], random.bool());
+                    let mode = [Mode::Replace, Mode::Add, Mode::Remove][random.usize(..3)];
+                    let force = random.bool();
                     let offered = (0..random.u8(1..4))
                         .map(|_| (name(&mut random), keys((0..random.u32(0..80)).map(|_| random.u32(0..150)))))
                         .collect();
@@ -152,7 +159,7 @@ fn any_changed_byte_and_any_cut_is_refused() {
     }
 }
 
-/// An index with good checksums, whose audience `a` has these segments, after `edit` has changed its catalog.
+/// Writes an index with good checksums, whose audience `a` has these segments, after `edit` has changed its catalog.
 fn forge(path: &Path, keys: impl IntoIterator<Item = u128>, segments: &[Vec<u8>], edit: impl FnOnce(&mut Value)) {
     let mut file = [&MAGIC[..], &VERSION.to_be_bytes()].concat();
     let section = |offset, bytes: &[u8]| json!({"offset": offset, "bytes": bytes.len(), "checksum": xxh3_64(bytes)});
@@ -191,7 +198,7 @@ fn a_catalog_that_does_not_fit_its_file_is_refused_though_its_checksum_is_good()
     let section = |offset: u64, bytes: u64| json!({"offset": offset, "bytes": bytes, "checksum": 0});
     let members = |ids: u64, bytes| json!({"ids": ids, "imported_at": 0, "bitmap": section(60, bytes)});
     let listing = |segments| json!({"ids": 2, "imported_at": 0, "bitmap": section(60, 20), "segments": segments});
-    for (place, value, is_good) in [
+    for (pointer, value, is_good) in [
         ("/audiences/a/current", listing(json!([[0, section(60, 20)]])), true),
         ("/audiences/a/current", listing(json!([[1, section(60, 20)]])), false),
         ("/audiences/a/current", listing(json!([[0, section(60, 1 << 60)]])), false),
@@ -207,16 +214,17 @@ fn a_catalog_that_does_not_fit_its_file_is_refused_though_its_checksum_is_good()
     ] {
         forge(file.path(), 0..3, &[segment(&[0, 2])], |catalog| {
             catalog["retired"] = members(0, 0);
-            *catalog.pointer_mut(place).unwrap() = value.clone();
+            *catalog.pointer_mut(pointer).unwrap() = value.clone();
         });
-        assert_eq!(Index::open(file.path().into()).is_ok(), is_good, "{place} = {value}");
+        assert_eq!(Index::open(file.path().into()).is_ok(), is_good, "{pointer} = {value}");
     }
 }
 
 #[test]
 fn bitmaps_and_ids_that_break_the_format_are_refused_though_their_checksums_are_good() {
     let file = tempfile::NamedTempFile::new().unwrap();
-    let (path, good) = (file.path(), [segment(&[0, 2])]);
+    let path = file.path();
+    let good = [segment(&[0, 2])];
     forge(path, 0..3, &good, |_| {});
     assert_eq!((serve(path), count(path, "a")), (Ok(()), Some(2)));
 

@@ -1,4 +1,4 @@
-//! Changes a tenant's index: writes the next one beside it, and puts that in place with one rename.
+//! Changes a tenant's index by writing a new file beside it, and renaming that over the old one.
 
 use std::{
     collections::BTreeMap,
@@ -9,7 +9,7 @@ use std::{
 
 use super::{
     Change, Incoming, Index, IndexError, KEY_BYTES, Mode, UnknownAudience, check_shrinkage,
-    rewrite::{self, Next, Planned},
+    rewrite::{self, NewMembers, Planned},
 };
 use crate::{device::DigestKey, limits};
 
@@ -23,17 +23,18 @@ pub enum UpdateError {
     Refused(String),
 }
 
-/// The sole right to change one tenant's index. The system takes it back if the process dies.
+/// An exclusive lock on one tenant's index, under which one change is made. The system releases the lock if the process
+/// dies.
 pub struct Update {
     old: Index,
     _lock: File,
     check_size: Box<SizeCheck>,
 }
 
-/// Takes the number of ids that an index would grow to.
+/// A check that is given the number of ids that an index would grow to, and may refuse the change.
 pub type SizeCheck = dyn Fn(u64) -> Result<(), String>;
 
-/// Held until the file is dropped, or the process dies.
+/// Takes an exclusive file lock without waiting. It is held until the file is dropped, or the process dies.
 pub fn lock(path: &std::path::Path) -> io::Result<File> {
     path.parent().map_or(Ok(()), fs::create_dir_all)?;
     let lock = File::options().create(true).append(true).open(path)?;
@@ -58,6 +59,7 @@ impl Update {
         &self.old
     }
 
+    /// Sets the check that must pass if the change makes the index grow.
     pub fn bounded_by(self, check_size: Box<SizeCheck>) -> Self {
         Self { check_size, ..self }
     }
@@ -74,15 +76,15 @@ impl Update {
     ) -> Result<Vec<Change>, UpdateError> {
         let mut plan = self.unchanged();
         let mut shrinking = Vec::new();
-        for (name, places) in &incoming.audiences {
+        for (name, positions) in &incoming.audiences {
             let previous = match mode {
                 Mode::Remove => Some(&self.old.audience(name)?.current),
                 Mode::Replace | Mode::Add => self.old.audiences().get(name).map(|audience| &audience.current),
             };
             if let Some(previous) = previous.filter(|_| mode == Mode::Replace && !is_forced(name)) {
-                shrinking.extend(check_shrinkage(name, previous.ids, places.len()).err());
+                shrinking.extend(check_shrinkage(name, previous.ids, positions.len()).err());
             }
-            plan.insert(name, Planned { current: Next::Imported { places, mode, now }, previous });
+            plan.insert(name, Planned { current: NewMembers::Imported { positions, mode, now }, previous });
         }
         refuse_if_any(shrinking)?;
         let sizes = self.commit(&plan, &incoming.keys)?;
@@ -112,12 +114,12 @@ impl Update {
             ))
         })?;
         let mut plan = self.unchanged();
-        plan.insert(name, Planned { current: Next::Stored(previous), previous: Some(&audience.current) });
+        plan.insert(name, Planned { current: NewMembers::Stored(previous), previous: Some(&audience.current) });
         self.commit(&plan, &[])?;
         Ok(Change { name: name.into(), before: audience.current.ids, after: previous.ids })
     }
 
-    /// Leaves nothing of the audience in the file, not even for `rollback`.
+    /// Deletes an audience. Nothing of it is left in the file, not even for `rollback`.
     pub fn delete(self, name: &str) -> Result<Change, UpdateError> {
         let before = self.old.audience(name)?.current.ids;
         let mut plan = self.unchanged();
@@ -126,15 +128,17 @@ impl Update {
         Ok(Change { name: name.into(), before, after: 0 })
     }
 
+    /// Returns a plan that keeps every audience as it is.
     fn unchanged(&self) -> BTreeMap<&str, Planned<'_>> {
         let planned = self.old.audiences().iter().map(|(name, audience)| {
-            let (current, previous) = (Next::Stored(&audience.current), audience.previous.as_deref());
+            let current = NewMembers::Stored(&audience.current);
+            let previous = audience.previous.as_deref();
             (name.as_str(), Planned { current, previous })
         });
         planned.collect()
     }
 
-    /// Returns the number of ids that each audience now has.
+    /// Writes the planned index and renames it into place. Returns the number of ids that each audience now has.
     fn commit(&self, plan: &BTreeMap<&str, Planned>, keys: &[DigestKey]) -> Result<BTreeMap<String, u64>, IndexError> {
         let draft = self.old.path.with_extension("draft");
         let written = rewrite::write(&draft, &self.old, plan, keys).and_then(|catalog| {

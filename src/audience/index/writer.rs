@@ -14,16 +14,19 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 use super::{Catalog, HEADER_BYTES, MAGIC, Members, SEGMENT_BITS, Section, VERSION};
 use crate::{device::DigestKey, limits};
 
-/// A smaller bitmap is quick to read whole, and listing its segments would only swell the catalog.
+/// The catalog lists the segments of bitmaps of at least this size. A smaller bitmap is quick to read whole, and
+/// listing its segments would only swell the catalog.
 const LISTED_BITMAP_BYTES: u64 = 64 << 10;
 const KEYS_PER_WRITE: usize = 1 << 16;
 const BYTES_PER_SYNC: u64 = 64 << 20;
 
+/// Writes a new index file: first the dictionary's keys, then each bitmap, then the catalog.
 pub struct Writer {
     file: BufWriter<File>,
     position: u64,
-    /// The sync that was started last, and the position then.
+    /// The background sync that was started last.
     syncing: Option<JoinHandle<io::Result<()>>>,
+    /// The position in the file when that sync was started.
     synced_position: u64,
     section_start: u64,
     section_hasher: Xxh3,
@@ -32,7 +35,7 @@ pub struct Writer {
     keys: u32,
     /// The ordinals of the segment being gathered.
     segment: Vec<u32>,
-    /// The bitmap being written, so far.
+    /// The count and the segments written so far of the current bitmap.
     bitmap: Members,
 }
 
@@ -63,7 +66,7 @@ impl Writer {
         self.keys
     }
 
-    /// Returns the key's ordinal.
+    /// Appends a key to the dictionary, and returns its ordinal.
     pub fn key(&mut self, key: DigestKey) -> io::Result<u32> {
         if u64::from(self.keys) == limits::IDS {
             return Err(Self::too_many_ids());
@@ -76,7 +79,7 @@ impl Writer {
         Ok(self.keys - 1)
     }
 
-    /// Takes a bitmap's members in rising order.
+    /// Adds a member to the current bitmap. Members must come in rising order.
     #[inline]
     pub fn ordinal(&mut self, ordinal: u32) -> io::Result<()> {
         if self.segment.first().is_some_and(|first| first >> SEGMENT_BITS != ordinal >> SEGMENT_BITS) {
@@ -91,7 +94,8 @@ impl Writer {
         let mut segment = RoaringBitmap::from_sorted_iter(self.segment.drain(..)).map_err(io::Error::other)?;
         segment.optimize();
         segment.serialize_into(&mut self.pending)?;
-        let (bytes, checksum) = (self.pending.len() as u64, xxh3_64(&self.pending));
+        let bytes = self.pending.len() as u64;
+        let checksum = xxh3_64(&self.pending);
         self.bitmap.segments.push((number, Section { offset: self.position, bytes, checksum }));
         self.bitmap.ids += segment.len();
         self.write_pending()
@@ -99,7 +103,8 @@ impl Writer {
 
     pub fn end_bitmap(&mut self, imported_at: i64) -> io::Result<Members> {
         self.end_segment()?;
-        let (Members { ids, segments, .. }, bitmap) = (mem::take(&mut self.bitmap), self.end_section()?);
+        let Members { ids, segments, .. } = mem::take(&mut self.bitmap);
+        let bitmap = self.end_section()?;
         let segments = if bitmap.bytes < LISTED_BITMAP_BYTES { Vec::new() } else { segments };
         Ok(Members { ids, imported_at, bitmap, segments })
     }
@@ -132,7 +137,8 @@ impl Writer {
         Ok(())
     }
 
-    /// The system reports a failed write to one sync only, so no outcome may be dropped.
+    /// Waits for the background sync and returns its result. The system reports a failed write to one sync only, so no
+    /// result may be dropped.
     fn await_sync(&mut self) -> io::Result<()> {
         self.syncing.take().map_or(Ok(()), |sync| sync.join().expect("a sync does not panic"))
     }

@@ -1,7 +1,7 @@
-//! The ids of an index for which an expression holds, to count or to export.
+//! Selects the ids of an index for which an expression holds, to count or to export them.
 //!
-//! Each segment of ordinals is worked out alone, so segments run in parallel and memory stays small. `not` only
-//! flips a flag, which `and` turns into a subtraction; a complement is made at most once, at the very end.
+//! Each segment of ordinals is worked out alone, so segments run in parallel and memory stays small. `not` only flips a
+//! flag, which `and` turns into a subtraction; a complement is made at most once, at the very end.
 
 use std::collections::BTreeMap;
 
@@ -22,20 +22,24 @@ pub enum SelectionError {
     Index(#[from] IndexError),
 }
 
+/// An expression compiled against one index.
 pub struct Selection<'a> {
     index: &'a Index,
     bitmaps: Vec<Bitmap<'a>>,
     term: Term,
-    /// Present if the ids selected are those outside `term`.
+    /// The index's retired ids, which a complement must leave out. It is present only if the ids selected are those
+    /// outside `term`.
     retired: Option<Bitmap<'a>>,
 }
 
 /// An expression without `not`.
 enum Term {
-    /// A place in `bitmaps`.
+    /// An audience, given by its position in `bitmaps`.
     Audience(usize),
+    /// The union of the terms.
     Any(Vec<Term>),
-    /// `within` is never empty, and has its smallest term first.
+    /// The ids that are in every term of `within` and in none of `outside`. `within` is never empty, and has its
+    /// smallest term first.
     All {
         within: Vec<Term>,
         outside: Vec<Term>,
@@ -43,10 +47,10 @@ enum Term {
 }
 
 impl Term {
-    /// The term, and whether the expression holds outside it instead of within.
+    /// Returns the term, and true if the expression holds outside the term instead of within it.
     fn compile(expression: &Expression<usize>, bitmaps: &[Bitmap]) -> (Self, bool) {
         match expression {
-            Expression::Audience(place) => (Self::Audience(*place), false),
+            Expression::Audience(position) => (Self::Audience(*position), false),
             Expression::Not(inner) => {
                 let (term, negated) = Self::compile(inner, bitmaps);
                 (term, !negated)
@@ -54,28 +58,30 @@ impl Term {
             Expression::And(parts) | Expression::Or(parts) => {
                 // `a or b` is `not (not a and not b)`.
                 let is_or = matches!(expression, Expression::Or(_));
-                let (mut within, mut outside) = (Vec::new(), Vec::new());
+                let mut within = Vec::new();
+                let mut outside = Vec::new();
                 for (term, negated) in parts.iter().map(|part| Self::compile(part, bitmaps)) {
                     if negated == is_or { &mut within } else { &mut outside }.push(term);
                 }
-                within.sort_by_cached_key(|term| term.most_ids(bitmaps));
+                within.sort_by_cached_key(|term| term.max_ids(bitmaps));
                 if within.is_empty() { (Self::Any(outside), !is_or) } else { (Self::All { within, outside }, is_or) }
             }
         }
     }
 
-    fn most_ids(&self, bitmaps: &[Bitmap]) -> u64 {
+    /// Returns an upper bound on the number of ids in the term.
+    fn max_ids(&self, bitmaps: &[Bitmap]) -> u64 {
         match self {
-            Self::Audience(place) => bitmaps[*place].ids(),
-            Self::Any(terms) => terms.iter().map(|term| term.most_ids(bitmaps)).sum(),
-            Self::All { within, .. } => within[0].most_ids(bitmaps),
+            Self::Audience(position) => bitmaps[*position].ids(),
+            Self::Any(terms) => terms.iter().map(|term| term.max_ids(bitmaps)).sum(),
+            Self::All { within, .. } => within[0].max_ids(bitmaps),
         }
     }
 
     fn ordinals(&self, bitmaps: &[Bitmap], segment: u32, buffer: &mut Vec<u8>) -> Result<RoaringBitmap, IndexError> {
         let mut of = |term: &Self| term.ordinals(bitmaps, segment, buffer);
         match self {
-            Self::Audience(place) => bitmaps[*place].segment(segment, buffer),
+            Self::Audience(position) => bitmaps[*position].segment(segment, buffer),
             Self::Any(terms) => terms.iter().map(of).union(),
             Self::All { within, outside } => {
                 let mut ordinals = of(&within[0])?;
@@ -96,16 +102,17 @@ impl Term {
 }
 
 impl<'a> Selection<'a> {
-    /// `not` is relative to the ids that any audience of the index has now.
+    /// Compiles the expression. `not` is relative to the ids that any audience of the index has now.
     pub fn new(index: &'a Index, expression: &Expression) -> Result<Self, SelectionError> {
-        let (mut places, mut bitmaps) = (BTreeMap::new(), Vec::new());
+        let mut positions = BTreeMap::new();
+        let mut bitmaps = Vec::new();
         for name in expression.audiences() {
-            if !places.contains_key(name) {
-                places.insert(name, bitmaps.len());
+            if !positions.contains_key(name) {
+                positions.insert(name, bitmaps.len());
                 bitmaps.push(Bitmap::open(index, &index.audience(name)?.current)?);
             }
         }
-        let (term, negated) = Term::compile(&expression.map(&|name| places[name]), &bitmaps);
+        let (term, negated) = Term::compile(&expression.map(&|name| positions[name]), &bitmaps);
         let retired = negated.then(|| Bitmap::open(index, index.retired())).transpose()?;
         Ok(Self { index, bitmaps, term, retired })
     }
@@ -123,12 +130,14 @@ impl<'a> Selection<'a> {
         self.index.current_ids().checked_sub(within).ok_or_else(|| self.index.error(damaged("a member is retired")))
     }
 
-    /// Checks all that it will read before it gives the first id, so that damage never makes a short list.
+    /// Calls `visit` with each selected id. It checks all that it will read before it gives the first id, so that
+    /// damage never makes a short list.
     pub fn for_each<E: From<IndexError>>(&self, visit: impl FnMut(Digest) -> Result<(), E>) -> Result<(), E> {
         self.verify()?;
         self.for_each_verified(visit)
     }
 
+    /// Checks the dictionary, and every segment that the selection reads, against their checksums.
     pub fn verify(&self) -> Result<(), IndexError> {
         let check = |buffer: &mut _, segment| self.ordinals(segment, buffer).map(drop);
         let (dictionary, bitmaps) = rayon::join(
@@ -138,7 +147,7 @@ impl<'a> Selection<'a> {
         dictionary.and(bitmaps)
     }
 
-    /// On the calling thread alone.
+    /// Like `for_each`, for a caller that has already called `verify`. It runs on the calling thread alone.
     pub fn for_each_verified<E: From<IndexError>>(
         &self,
         mut visit: impl FnMut(Digest) -> Result<(), E>,

@@ -1,3 +1,5 @@
+//! Tests counts and exports against plain sets, and on damaged files.
+
 use std::{collections::BTreeSet, fs, os::unix::fs::FileExt, path::Path};
 
 use super::*;
@@ -23,7 +25,7 @@ fn count(path: &Path, expression: &Expression) -> Result<u64, SelectionError> {
     Ok(Selection::new(&Index::open(path.into())?, expression)?.count()?)
 }
 
-/// What was exported, even if the export then failed.
+/// Returns the keys that were exported, even if the export then failed, and the export's result.
 fn export(path: &Path, expression: &Expression) -> (Vec<DigestKey>, Result<(), SelectionError>) {
     let mut keys = Vec::new();
     let outcome = Index::open(path.into()).map_err(SelectionError::from).and_then(|index| {
@@ -39,8 +41,10 @@ fn export(path: &Path, expression: &Expression) -> (Vec<DigestKey>, Result<(), S
 fn counts_and_exports_agree_with_plain_sets() {
     let names = ["a", "b", "c", "d"];
     for seed in 0..20 {
-        let (folder, mut random) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(seed));
-        let (path, mut model) = (index::path(folder.path(), "shop"), BTreeMap::new());
+        let folder = tempfile::tempdir().unwrap();
+        let mut random = fastrand::Rng::with_seed(seed);
+        let path = index::path(folder.path(), "shop");
+        let mut model = BTreeMap::new();
         // Twice each, so that the index also has ids that are kept only for a rollback.
         for name in names.repeat(2) {
             let ids: BTreeSet<u32> = (0..random.u32(0..120)).map(|_| random.u32(0..200)).collect();
@@ -66,7 +70,8 @@ fn a_changed_byte_gives_the_right_answer_or_none() {
     for (name, ids) in [("a", 20..23), ("a", 0..6), ("b", 4..9)] {
         store(&path, name, ids);
     }
-    let (expression, good) = (Expression::parse("not (a and b)").unwrap(), fs::read(&path).unwrap());
+    let expression = Expression::parse("not (a and b)").unwrap();
+    let good = fs::read(&path).unwrap();
     let (expected, _) = export(&path, &expression);
     assert_eq!(expected.len(), 7);
     for at in 0..good.len() {
@@ -94,16 +99,16 @@ fn bitmaps_of_several_segments_are_read_and_checked_a_segment_at_a_time() {
     let key = |id: u32| DigestKey(u128::from(id) << 96);
     let mut incoming = Incoming::single("even", (0..IDS).map(key).collect());
     Update::begin(path.clone()).unwrap().import(&incoming, Mode::Replace, |_| false, 0).unwrap();
-    let places = |name| RoaringBitmap::from_sorted_iter((0..IDS).filter(|&id| is_in(name, id))).unwrap();
-    incoming.audiences = names.map(|name| (name.into(), places(name))).into();
+    let positions = |name| RoaringBitmap::from_sorted_iter((0..IDS).filter(|&id| is_in(name, id))).unwrap();
+    incoming.audiences = names.map(|name| (name.into(), positions(name))).into();
     Update::begin(path.clone()).unwrap().import(&incoming, Mode::Replace, |_| true, 0).unwrap();
 
-    for written in ["edges and not early", "not (even and early)"] {
-        let expression = Expression::parse(written).unwrap();
+    for source in ["edges and not early", "not (even and early)"] {
+        let expression = Expression::parse(source).unwrap();
         let universe = (0..IDS).filter(|&id| names.iter().any(|name| is_in(name, id)));
         let expected = Vec::from_iter(universe.filter(|&id| expression.holds(&|name| is_in(name, id))).map(key));
-        assert_eq!(count(&path, &expression).unwrap(), expected.len() as u64, "{written}");
-        assert!(export(&path, &expression).0 == expected, "{written}");
+        assert_eq!(count(&path, &expression).unwrap(), expected.len() as u64, "{source}");
+        assert!(export(&path, &expression).0 == expected, "{source}");
     }
 
     // `early` comes first after the dictionary.

@@ -1,5 +1,6 @@
-//! The serving table: every audience that a strategy names, of all tenants, transposed into one row of bits per
-//! id. A request then costs one lookup per id however many strategies and tenants there are.
+//! The serving table: every audience that a strategy names, of all tenants, transposed into one row of bits per id. A
+//! request then costs one lookup per id however many strategies and tenants there are. A column is one audience's bit
+//! in the row, and a word is 64 bits of the row.
 
 mod records;
 mod sources;
@@ -7,7 +8,7 @@ mod sources;
 use std::{cmp::Reverse, collections::BinaryHeap, collections::binary_heap::PeekMut, sync::Arc};
 
 use records::{Record, Records};
-use sources::{Carried, Source, Transposed};
+use sources::{CarriedOver, Source, Transposed};
 
 use super::index::Index;
 
@@ -18,21 +19,22 @@ pub struct Columns {
     index: Index,
     /// Sorted by name, with the number of ids in each.
     audiences: Vec<(String, u64)>,
-    most_ids: u64,
+    /// An upper bound on the number of distinct ids in these audiences.
+    max_ids: u64,
 }
 
 impl Columns {
-    /// Names that the index lacks are left out.
+    /// Makes a column for each of the named audiences. Names that the index lacks are left out.
     pub fn new<'a>(tenant: &str, index: &Index, names: impl IntoIterator<Item = &'a String>) -> Self {
         let sized = |name: &String| Some((name.clone(), index.audiences().get(name)?.current.ids));
         let mut audiences: Vec<_> = names.into_iter().filter_map(sized).collect();
         audiences.sort();
         audiences.dedup();
-        let most_ids = index.current_ids().min(audiences.iter().map(|(_, ids)| ids).sum());
-        Self { tenant: tenant.into(), index: index.clone(), audiences, most_ids }
+        let max_ids = index.current_ids().min(audiences.iter().map(|(_, ids)| ids).sum());
+        Self { tenant: tenant.into(), index: index.clone(), audiences, max_ids }
     }
 
-    /// All of the tenant's audiences, in use or not, as they were at the load.
+    /// Returns the index as it was at the load. It has all of the tenant's audiences, in use or not.
     pub fn index(&self) -> &Index {
         &self.index
     }
@@ -41,14 +43,15 @@ impl Columns {
         &self.audiences
     }
 
-    /// An id has one record for each word of the row in which it has a bit.
-    fn most_records(&self, first_bit: usize) -> u64 {
+    /// Returns an upper bound on the records that these columns need. An id has one record for each word of the row in
+    /// which it has a bit.
+    fn max_records(&self, first_bit: usize) -> u64 {
         let words = (first_bit % 64 + self.audiences.len()).div_ceil(64) as u64;
-        (self.most_ids * words).min(self.audiences.iter().map(|(_, ids)| ids).sum())
+        (self.max_ids * words).min(self.audiences.iter().map(|(_, ids)| ids).sum())
     }
 }
 
-/// The audiences that one device is in. Reused from request to request.
+/// The audiences that one device is in, as one bit for each column. It is reused from request to request.
 #[derive(Clone, Debug, Default)]
 pub struct Row(Vec<u64>);
 
@@ -62,7 +65,7 @@ impl Row {
     }
 }
 
-/// The places of the bits that are set, in rising order.
+/// Returns the positions of the bits that are set, in rising order.
 pub fn set_bits(words: &[u64]) -> impl Iterator<Item = usize> {
     words.iter().enumerate().flat_map(|(index, &word)| {
         let rests = std::iter::successors(Some(word), |rest| Some(rest & rest.wrapping_sub(1)));
@@ -70,13 +73,15 @@ pub fn set_bits(words: &[u64]) -> impl Iterator<Item = usize> {
     })
 }
 
+/// Why a table could not be built.
 #[derive(Debug)]
 pub struct BuildError {
-    /// `None` if the table as a whole is at fault, as when it is too large.
+    /// The tenant whose index is at fault, or `None` if the table as a whole is, as when it is too large.
     pub tenant: Option<String>,
     pub reason: String,
 }
 
+/// An immutable map from an id's fingerprint to its row.
 pub struct Table {
     /// Each tenant's columns, and the bit of the first.
     tenants: Vec<(Columns, usize)>,
@@ -85,15 +90,17 @@ pub struct Table {
 }
 
 impl Table {
-    /// Columns that `old` already has are taken from it and not from the index, so a tenant whose files went bad
-    /// keeps its audiences while the others change.
+    /// Builds a table of the wanted columns. Columns that `old` already has are taken from it and not from the index,
+    /// so a tenant whose files went bad keeps its audiences while the others change.
     pub fn build(wanted: &[(&Columns, &Index)], old: Option<&Arc<Self>>) -> Result<Arc<Self>, BuildError> {
         if let Some(old) = old.filter(|old| old.tenants.iter().map(|t| &t.0).eq(wanted.iter().map(|w| w.0))) {
-            // With the new columns, so that two copies of each catalog are not kept.
+            // Nothing changed, so share the records. Take the new columns, so that each catalog is kept only once.
             let tenants = wanted.iter().zip(&old.tenants).map(|(new, old)| (new.0.clone(), old.1)).collect();
             return Ok(Arc::new(Self { tenants, bits: old.bits, records: old.records.clone() }));
         }
-        let (mut tenants, mut bits, mut most_records) = (Vec::new(), 0, 0);
+        let mut tenants = Vec::new();
+        let mut bits = 0;
+        let mut max_records = 0;
         let mut sources: Vec<(Option<&str>, Box<dyn Source>)> = Vec::new();
         let mut moves = Vec::new();
         for &(columns, index) in wanted {
@@ -106,15 +113,15 @@ impl Table {
                     sources.push((Some(&columns.tenant), Box::new(Transposed::new(index, columns, bits))));
                 }
             }
-            most_records += columns.most_records(bits);
+            max_records += columns.max_records(bits);
             tenants.push((columns.clone(), bits));
             bits += count;
         }
         if let Some(old) = old.filter(|_| !moves.is_empty()) {
-            sources.push((None, Box::new(Carried::new(old.records.iter(), &moves))));
+            sources.push((None, Box::new(CarriedOver::new(old.records.iter(), &moves))));
         }
-        let most_ids = wanted.iter().map(|(columns, _)| columns.most_ids).sum();
-        let builder = records::Builder::new(most_ids, most_records, bits);
+        let max_ids = wanted.iter().map(|(columns, _)| columns.max_ids).sum();
+        let builder = records::Builder::new(max_ids, max_records, bits);
         let builder = builder.map_err(|reason| BuildError { tenant: None, reason })?;
         let records = Arc::new(merge(sources, builder)?);
         // The allocator would keep the bitmaps and buffers of the load until this thread next had work.
@@ -122,13 +129,14 @@ impl Table {
         Ok(Arc::new(Self { tenants, bits, records }))
     }
 
-    /// In a large table each id costs `look_up` two reads from main memory, the second at a place that the first
-    /// gives. This starts the first, and does not wait for it.
+    /// Prefetches the ids' directory entries. In a large table each id costs `look_up` two reads from main memory, the
+    /// second at an address that the first gives. This starts the first, and does not wait for it.
     pub fn prefetch_places(&self, fingerprints: &[u64]) {
         fingerprints.iter().for_each(|&fingerprint| self.records.prefetch_directory(fingerprint));
     }
 
-    /// Starts the second read. Do other work before this, and after it.
+    /// Prefetches the ids' records, which is the second of `look_up`'s two reads from main memory. Do other work after
+    /// prefetching the directory entries and before this, and again between this and `look_up`.
     pub fn prefetch_rows(&self, fingerprints: &[u64]) {
         fingerprints.iter().for_each(|&fingerprint| self.records.prefetch_records(fingerprint));
     }
@@ -142,14 +150,14 @@ impl Table {
         }
     }
 
-    /// The audience's bit in a row, and its number of ids.
+    /// Returns the audience's bit in a row, and its number of ids.
     pub fn column(&self, tenant: &str, audience: &str) -> Option<(u32, u64)> {
         let (columns, first_bit) = self.tenants.iter().find(|(columns, _)| columns.tenant == tenant)?;
         let column = columns.audiences.binary_search_by(|(name, _)| name.as_str().cmp(audience)).ok()?;
         Some(((first_bit + column) as u32, columns.audiences[column].1))
     }
 
-    /// The tenant and the name of each of the row's audiences.
+    /// Returns the tenant and the name of each of the row's audiences.
     pub fn names_in(&self, row: &Row) -> impl Iterator<Item = (&str, &str)> {
         self.tenants.iter().flat_map(move |(columns, first_bit)| {
             let members = columns.audiences.iter().zip(*first_bit as u32..).filter(|&(_, bit)| row.has(bit));
@@ -179,7 +187,8 @@ fn merge(
     let mut heads: BinaryHeap<_> = (0..sources.len()).map(|source| Reverse((0, source))).collect();
     while let Some(mut head) = heads.peek_mut() {
         let Reverse((_, source)) = *head;
-        let ((batch, next), (tenant, source_of_batch)) = (&mut batches[source], &mut sources[source]);
+        let (batch, next) = &mut batches[source];
+        let (tenant, source_of_batch) = &mut sources[source];
         let refuse = |reason: String| BuildError { tenant: tenant.map(Into::into), reason };
         if let Some(&record) = batch.get(*next) {
             builder.push(record).map_err(refuse)?;

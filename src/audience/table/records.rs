@@ -8,11 +8,13 @@ use memmap2::{Advice, MmapMut, MmapOptions};
 
 use crate::limits;
 
-/// At most, on average; at least half of it. More would lengthen a lookup, and fewer would swell the directory.
+/// The average number of ids in a bucket is at most this, and at least half of it. More would lengthen a lookup, and
+/// fewer would swell the directory.
 const IDS_PER_BUCKET: u64 = 10;
 /// Fields are read 16 bytes at a time and masked, so the last needs room after it.
 const PADDING: usize = 16;
 
+/// One word of one id's row, unpacked.
 #[derive(Clone, Copy, Debug)]
 pub struct Record {
     pub fingerprint: u64,
@@ -20,7 +22,7 @@ pub struct Record {
     pub word: u64,
 }
 
-/// Part of a record. Offsets and widths are in bits.
+/// The position of one field within a packed record. Offsets and widths are in bits.
 #[derive(Clone, Copy)]
 struct Field {
     offset: usize,
@@ -28,7 +30,8 @@ struct Field {
 }
 
 impl Field {
-    fn place(bits: u32, end: &mut usize) -> Self {
+    /// Lays out a field of `bits` bits at the offset `end`, and moves `end` past it.
+    fn append(bits: u32, end: &mut usize) -> Self {
         let offset = *end;
         *end += bits as usize;
         Self { offset, mask: u64::MAX.checked_shr(64 - bits).unwrap_or(0) }
@@ -40,7 +43,8 @@ impl Field {
         bytes.map_or(0, |bytes| (u128::from_le_bytes(*bytes) >> (bit % 8)) as u64 & self.mask)
     }
 
-    /// Goes by aligned words, because reading across the edge of a recent write stalls the processor.
+    /// ORs the value into this field of the record at bit `start`. It works on aligned words, because reading across
+    /// the edge of a recent write stalls the processor.
     fn add(self, records: &mut [u8], start: usize, value: u64) {
         let bit = start + self.offset;
         let shifted = u128::from(value & self.mask) << (bit % 64);
@@ -51,14 +55,18 @@ impl Field {
     }
 }
 
+/// The packed records of a table, and the directory that finds them. A bucket is the run of records whose fingerprints
+/// have the same top bits.
 pub struct Records {
-    /// For each bucket the number of records before it, as 32 bits; then the number of all.
+    /// For each bucket, the number of records before it, as 32 bits. A last entry holds the total.
     directory: MmapMut,
     records: MmapMut,
     count: usize,
+    /// A fingerprint shifted right by this many bits is the number of its bucket.
     shift: u32,
-    /// Of a record, in bits.
+    /// The size of a record, in bits.
     width: usize,
+    /// The low bits of the fingerprint, which its bucket does not give.
     tag: Field,
     word_index: Field,
     word: Field,
@@ -73,6 +81,7 @@ impl Records {
         self.directory.as_chunks().0.get(bucket).map_or(0, |count| u32::from_le_bytes(*count) as usize)
     }
 
+    /// Returns the bit offset of each record in the bucket.
     fn starts(&self, bucket: usize) -> impl Iterator<Item = usize> {
         (self.records_before(bucket)..self.records_before(bucket + 1)).map(|record| record * self.width)
     }
@@ -81,16 +90,17 @@ impl Records {
         prefetch(&self.directory, (fingerprint >> self.shift) as usize * 4);
     }
 
-    /// A bucket is two or three cache lines.
+    /// Prefetches the start, middle and end of the fingerprint's bucket, which spans two or three cache lines.
     pub fn prefetch_records(&self, fingerprint: u64) {
         let bucket = (fingerprint >> self.shift) as usize;
         let [first, last] = [bucket, bucket + 1].map(|bucket| self.records_before(bucket) * self.width / 8);
-        [first, first.midpoint(last), last].into_iter().for_each(|place| prefetch(&self.records, place));
+        [first, first.midpoint(last), last].into_iter().for_each(|offset| prefetch(&self.records, offset));
     }
 
     /// Adds the id's bits to the row.
     pub fn find(&self, fingerprint: u64, row: &mut [u64]) {
-        let (records, tag) = (&self.records[..], fingerprint & self.tag.mask);
+        let records = &self.records[..];
+        let tag = fingerprint & self.tag.mask;
         for start in self.starts((fingerprint >> self.shift) as usize) {
             if self.tag.read(records, start) == tag
                 && let Some(word) = row.get_mut(self.word_index.read(records, start) as usize)
@@ -115,9 +125,10 @@ impl Records {
     }
 }
 
-/// Elsewhere than on x86-64 it is a plain read, which the processor overlaps less.
-fn prefetch(memory: &[u8], place: usize) {
-    let Some(byte) = memory.get(place) else { return };
+/// Asks the processor to load a byte into its cache. Except on x86-64 this is a plain read, which overlaps less with
+/// other work.
+fn prefetch(memory: &[u8], offset: usize) {
+    let Some(byte) = memory.get(offset) else { return };
     #[cfg(target_arch = "x86_64")]
     // SAFETY: every x86-64 processor has SSE, and a prefetch changes nothing.
     unsafe {
@@ -128,38 +139,40 @@ fn prefetch(memory: &[u8], place: usize) {
     std::hint::black_box(*byte);
 }
 
+/// Packs records, which must be pushed in order of fingerprint.
 pub struct Builder {
     table: Records,
-    most_records: usize,
+    max_records: usize,
     next_bucket: usize,
     /// The last fingerprint pushed, and its first record.
     last: (u64, usize),
 }
 
-/// Memory of its own, so that dropping a table gives it all back. Pages that are never written cost nothing.
+/// Allocates a memory mapping of its own, so that dropping a table gives all of its memory back. Pages that are never
+/// written cost nothing.
 fn map(bytes: usize) -> Result<MmapMut, String> {
     let memory = MmapOptions::new().len(bytes + PADDING).map_anon();
     let memory = memory.map_err(|error| format!("no memory for an audience table of {bytes} bytes: {error}"))?;
-    // Only a hint: without huge pages a lookup is slower, and still right.
+    // This is only a hint: without huge pages a lookup is slower, and still right.
     let _ = memory.advise(Advice::HugePage);
     Ok(memory)
 }
 
 impl Builder {
-    pub fn new(most_ids: u64, most_records: u64, row_bits: usize) -> Result<Self, String> {
-        if most_records > limits::IDS {
-            return Err(format!("the audiences in use need {most_records} records; the limit is {}", limits::IDS));
+    pub fn new(max_ids: u64, max_records: u64, row_bits: usize) -> Result<Self, String> {
+        if max_records > limits::IDS {
+            return Err(format!("the audiences in use need {max_records} records; the limit is {}", limits::IDS));
         }
-        let directory_bits = (most_ids / IDS_PER_BUCKET).next_power_of_two().ilog2().max(1);
+        let directory_bits = (max_ids / IDS_PER_BUCKET).next_power_of_two().ilog2().max(1);
         let last_word = row_bits.saturating_sub(1) / 64;
         let mut width = 0;
-        let tag = Field::place(64 - directory_bits, &mut width);
-        let word_index = Field::place(usize::BITS - last_word.leading_zeros(), &mut width);
-        let word = Field::place(row_bits.min(64) as u32, &mut width);
+        let tag = Field::append(64 - directory_bits, &mut width);
+        let word_index = Field::append(usize::BITS - last_word.leading_zeros(), &mut width);
+        let word = Field::append(row_bits.min(64) as u32, &mut width);
         let directory = map(((1 << directory_bits) + 1) * 4)?;
-        let records = map((most_records as usize * width).div_ceil(8))?;
+        let records = map((max_records as usize * width).div_ceil(8))?;
         let table = Records { directory, records, count: 0, shift: 64 - directory_bits, width, tag, word_index, word };
-        Ok(Self { table, most_records: most_records as usize, next_bucket: 0, last: (0, 0) })
+        Ok(Self { table, max_records: max_records as usize, next_bucket: 0, last: (0, 0) })
     }
 
     pub fn push(&mut self, record: Record) -> Result<(), String> {
@@ -177,7 +190,7 @@ impl Builder {
         let mut same_id = (self.last.1..*count).map(|record| record * *width);
         let start = match same_id.find(|&start| word_index.read(records, start) == u64::from(record.word_index)) {
             Some(start) => start,
-            None if *count == self.most_records => return Err(changed()),
+            None if *count == self.max_records => return Err(changed()),
             None => {
                 let start = *count * *width;
                 *count += 1;
@@ -190,6 +203,7 @@ impl Builder {
         Ok(())
     }
 
+    /// Writes the directory entries up to and including that of `bucket`.
     fn open_buckets_through(&mut self, bucket: usize) {
         while self.next_bucket <= bucket {
             self.table.directory[self.next_bucket * 4..][..4].copy_from_slice(&(self.table.count as u32).to_le_bytes());

@@ -1,4 +1,4 @@
-//! Where a new table's records come from: an index, or the table before it.
+//! The sources of a new table's records: a tenant's index, or the previous table.
 
 use roaring::RoaringBitmap;
 
@@ -8,9 +8,10 @@ use crate::{
     device::DigestKey,
 };
 
-/// Small enough that the rows being transposed stay in the processor's cache.
+/// The number of ids in a batch. It is small enough that the rows being transposed stay in the processor's cache.
 const BATCH_IDS: usize = 1 << 13;
 
+/// A stream of records in order of fingerprint, read in batches.
 pub trait Source {
     /// Appends the next records, in order of fingerprint. Appends none at the end.
     fn refill(&mut self, batch: &mut Vec<Record>) -> Result<(), IndexError>;
@@ -37,7 +38,8 @@ impl<'a> Transposed<'a> {
 
 impl Source for Transposed<'_> {
     fn refill(&mut self, batch: &mut Vec<Record>) -> Result<(), IndexError> {
-        let (first_word, first_bit) = (self.first_bit / 64, self.first_bit % 64);
+        let first_word = self.first_bit / 64;
+        let first_bit = self.first_bit % 64;
         let words = (first_bit + self.bitmaps.len()).div_ceil(64);
         while batch.is_empty() && !self.ordinals.is_empty() {
             let start = self.ordinals.start as u32;
@@ -61,7 +63,7 @@ impl Source for Transposed<'_> {
                 batch.extend(filled.map(|(word_index, &word)| Record { fingerprint, word_index, word }));
             }
             if self.ordinals.is_empty() {
-                // Only at its end does a bitmap show that it had too much or too little.
+                // Read each bitmap to its end, since only there is its number of ids checked against the catalog.
                 self.bitmaps.iter_mut().flat_map(|(_, later)| later).try_for_each(|segment| segment.map(drop))?;
             }
         }
@@ -77,20 +79,21 @@ struct Move {
     rotation: u32,
 }
 
-/// Takes columns over from the table in force, to their places in the new row.
-pub struct Carried<I> {
+/// Copies columns from the previous table to their positions in the new row.
+pub struct CarriedOver<I> {
     records: I,
     moves_by_word: Vec<Vec<Move>>,
 }
 
-impl<I> Carried<I> {
-    /// `moves` pairs an old bit with its new one.
+impl<I> CarriedOver<I> {
+    /// Makes a source from the previous table's records. `moves` pairs each old bit with its new one.
     pub fn new(records: I, moves: &[(usize, usize)]) -> Self {
         let words = moves.iter().map(|(from, _)| from / 64 + 1).max().unwrap_or(0);
         let mut moves_by_word = vec![Vec::<Move>::new(); words];
         for &(from, to) in moves {
-            let (mask, word_index, rotation) =
-                (1 << (from % 64), (to / 64) as u32, (to.wrapping_sub(from) % 64) as u32);
+            let mask = 1 << (from % 64);
+            let word_index = (to / 64) as u32;
+            let rotation = (to.wrapping_sub(from) % 64) as u32;
             let moves = &mut moves_by_word[from / 64];
             match moves.last_mut().filter(|last| (last.word_index, last.rotation) == (word_index, rotation)) {
                 Some(last) => last.mask |= mask,
@@ -101,7 +104,7 @@ impl<I> Carried<I> {
     }
 }
 
-impl<I: Iterator<Item = Record>> Source for Carried<I> {
+impl<I: Iterator<Item = Record>> Source for CarriedOver<I> {
     fn refill(&mut self, batch: &mut Vec<Record>) -> Result<(), IndexError> {
         while batch.len() < BATCH_IDS
             && let Some(old) = self.records.next()

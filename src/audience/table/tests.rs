@@ -1,3 +1,5 @@
+//! Tests that the serving table's rows match the imported audiences.
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::*;
@@ -20,7 +22,8 @@ fn build(tenants: &[(Columns, Index)], old: Option<&Arc<Table>>) -> Arc<Table> {
 
 #[test]
 fn rows_match_the_imported_sets_as_tenants_change_the_audiences_they_use() {
-    let (folder, mut random) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(7));
+    let folder = tempfile::tempdir().unwrap();
+    let mut random = fastrand::Rng::with_seed(7);
     let mut model = BTreeMap::new();
     let sizes = [("a", 3), ("b", 70), ("c", 20)];
     for (tenant, audiences) in sizes {
@@ -30,9 +33,12 @@ fn rows_match_the_imported_sets_as_tenants_change_the_audiences_they_use() {
             model.insert((tenant, name), ids);
         }
     }
-    let (mut used, mut table, mut row) = (vec![Vec::new(); 3], None, Row::default());
+    let mut used = vec![Vec::new(); 3];
+    let mut table = None;
+    let mut row = Row::default();
     for round in 0..30 {
-        let (changed, share) = (random.usize(0..3), random.u8(0..=10));
+        let changed = random.usize(0..3);
+        let share = random.u8(0..=10);
         used[changed] = (0..sizes[changed].1).filter(|_| random.u8(0..8) < share).map(|n| format!("n{n}")).collect();
         let tenants: Vec<_> = sizes.iter().zip(&used).map(|(size, names)| open(folder.path(), size.0, names)).collect();
         let new = build(&tenants, table.as_ref());
