@@ -13,13 +13,16 @@ use toml::{Spanned, Value};
 use super::{Secret, source::Source};
 use crate::{limits, text};
 
+/// The admin API's tokens and the tenants' quotas, as the settings give them. No token has been read yet.
 #[derive(Debug, Default)]
 pub struct Access {
     pub operator_tokens: Vec<Secret>,
     tenants: BTreeMap<String, (Vec<Secret>, Quotas)>,
-    usual_quotas: Quotas,
+    /// The `[quotas]` table, which applies wherever a tenant has no quota of its own.
+    default_quotas: Quotas,
 }
 
+/// The operator's limits on one tenant. `None` means that no quota is set.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, serde::Serialize)]
 pub struct Quotas {
     pub max_ids: Option<u64>,
@@ -27,15 +30,18 @@ pub struct Quotas {
     pub max_writes_per_s: Option<u64>,
 }
 
+/// Who a caller of the admin API is, according to its token.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Role {
     Operator,
     Tenant(String),
 }
 
-/// By their hashes, so that the time a lookup takes says nothing of them. Empty if none is needed.
+/// The role of each admin token, keyed by the token's SHA-256 so that the time a lookup takes reveals nothing about the
+/// tokens. It is empty if the API needs no token.
 pub struct Tokens(HashMap<Vec<u8>, Role>);
 
+/// A `[tenants.NAME]` table or the `[quotas]` table, before it is checked.
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a [tenants.NAME] or [quotas] table")]
 pub(super) struct TenantFile {
@@ -46,12 +52,12 @@ pub(super) struct TenantFile {
 }
 
 impl TenantFile {
-    fn quotas(&self, source: &mut Source, usual: Quotas) -> Quotas {
-        let mut quota = |written: &Option<Spanned<u64>>| source.within(written.clone(), limits::QUOTA);
+    fn quotas(&self, source: &mut Source, defaults: Quotas) -> Quotas {
+        let mut quota = |configured: &Option<Spanned<u64>>| source.within(configured.clone(), limits::QUOTA);
         Quotas {
-            max_ids: quota(&self.max_ids).or(usual.max_ids),
-            max_strategies: quota(&self.max_strategies).or(usual.max_strategies),
-            max_writes_per_s: quota(&self.max_writes_per_s).or(usual.max_writes_per_s),
+            max_ids: quota(&self.max_ids).or(defaults.max_ids),
+            max_strategies: quota(&self.max_strategies).or(defaults.max_strategies),
+            max_writes_per_s: quota(&self.max_writes_per_s).or(defaults.max_writes_per_s),
         }
     }
 }
@@ -78,13 +84,13 @@ impl Access {
         source: &mut Source,
         operator: &Option<Spanned<Value>>,
         tenants: &BTreeMap<Spanned<String>, TenantFile>,
-        usual: &TenantFile,
+        defaults: &TenantFile,
         folder: &Path,
     ) -> Self {
-        if let Some(token) = &usual.token {
+        if let Some(token) = &defaults.token {
             source.error(token, "a token belongs to one tenant; put it under [tenants.NAME]");
         }
-        let usual_quotas = usual.quotas(source, Quotas::default());
+        let default_quotas = defaults.quotas(source, Quotas::default());
         let operator_tokens = Secret::check_all(source, "token", operator, folder);
         let tenant = |(name, file): (&Spanned<String>, &TenantFile)| {
             source.accept(name, text::check_name("a tenant", name.get_ref()));
@@ -92,17 +98,17 @@ impl Access {
                 source.error(token, "with no `token` under [admin] anyone is the operator; set that too");
             }
             let tokens = Secret::check_all(source, "token", &file.token, folder);
-            (name.get_ref().clone(), (tokens, file.quotas(source, usual_quotas)))
+            (name.get_ref().clone(), (tokens, file.quotas(source, default_quotas)))
         };
-        Self { tenants: tenants.iter().map(tenant).collect(), operator_tokens, usual_quotas }
+        Self { tenants: tenants.iter().map(tenant).collect(), operator_tokens, default_quotas }
     }
 
     pub fn quotas(&self, tenant: &str) -> Quotas {
-        self.tenants.get(tenant).map_or(self.usual_quotas, |(_, quotas)| *quotas)
+        self.tenants.get(tenant).map_or(self.default_quotas, |(_, quotas)| *quotas)
     }
 
-    /// For an admin listener on this address. A tenant's token that cannot be used shuts out that tenant alone, and
-    /// the reasons for those come too.
+    /// Reads the tokens for an admin listener on `listen`. A tenant's token that cannot be used locks out only that
+    /// tenant, and a message for each such token is returned beside the usable ones.
     pub fn read_tokens(&self, listen: SocketAddr) -> Result<(Tokens, Vec<String>), String> {
         if self.operator_tokens.is_empty() && !listen.ip().to_canonical().is_loopback() {
             return Err(format!(
@@ -110,7 +116,8 @@ impl Access {
                  [admin], set token = {{ file = \"PATH\" }}, or listen on 127.0.0.1"
             ));
         }
-        let (mut tokens, mut faults) = (HashMap::new(), Vec::new());
+        let mut tokens = HashMap::new();
+        let mut errors = Vec::new();
         for secret in &self.operator_tokens {
             let hash = hash_of(secret).map_err(|fault| format!("cannot use the token under [admin]: {fault}"))?;
             tokens.insert(hash, Role::Operator);
@@ -124,18 +131,19 @@ impl Access {
                     return Err(format!("tenant `{tenant}` has the same token as the operator"));
                 }
                 Ok((Some(Role::Tenant(other)), hash)) if other != *tenant => {
-                    faults.push(format!("tenants `{other}` and `{tenant}` have the same token, so it is of no use"));
+                    errors.push(format!("tenants `{other}` and `{tenant}` have the same token, so it is of no use"));
                     shared.push(hash);
                 }
                 Ok(_) => {}
-                Err(fault) => faults.push(format!("cannot use the token of tenant `{tenant}`: {fault}")),
+                Err(fault) => errors.push(format!("cannot use the token of tenant `{tenant}`: {fault}")),
             }
         }
         tokens.retain(|hash, _| !shared.contains(hash));
-        Ok((Tokens(tokens), faults))
+        Ok((Tokens(tokens), errors))
     }
 }
 
+/// Reads a token, checks its length and characters, and returns its SHA-256.
 fn hash_of(secret: &Secret) -> Result<Vec<u8>, String> {
     let token = secret.read()?;
     if token.len() < limits::LEAST_TOKEN_BYTES || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
@@ -152,6 +160,8 @@ impl Tokens {
         !self.0.is_empty()
     }
 
+    /// Returns the caller's role, or `None` if its token is missing or unknown. If no tokens are configured, every
+    /// caller is the operator.
     pub fn role(&self, token: Option<&str>) -> Option<Role> {
         if !self.are_needed() {
             return Some(Role::Operator);

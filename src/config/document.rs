@@ -1,4 +1,4 @@
-//! A policy as text, wherever it is kept.
+//! A policy and its models as unchecked text, whether they are kept in files or in Redis.
 
 use std::{
     collections::BTreeMap,
@@ -13,13 +13,14 @@ use toml::{Table, Value};
 use super::{Model, Problem, source::Source};
 use crate::{device::Digest, files};
 
-/// A policy may hold keys.
+/// The permissions of written files. Other users may not read them, because a policy may hold keys.
 const MODE: u32 = 0o640;
 
+/// The TOML text of one tenant's policy, with the text of its models.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Document {
     pub text: String,
-    /// By file name.
+    /// The JSON text of each model, by file name.
     #[serde(default)]
     pub models: BTreeMap<String, String>,
 }
@@ -27,18 +28,20 @@ pub struct Document {
 /// A policy that is to be checked.
 #[derive(Clone, Debug)]
 pub struct Proposal {
-    /// Where to read it or, if it is given, what messages call it.
+    /// The file to read the policy from or, if `document` is set, only the name that messages give it.
     pub path: PathBuf,
     pub document: Option<Arc<Document>>,
-    /// Its number in Redis.
+    /// The policy's version number in Redis, if it came from there.
     pub version: Option<u64>,
 }
 
 impl Proposal {
+    /// Proposes the policy in the file at `path`.
     pub fn file(path: impl Into<PathBuf>) -> Self {
         Self { path: path.into(), document: None, version: None }
     }
 
+    /// Proposes a policy whose text is already in memory.
     pub fn given(tenant: &str, document: Arc<Document>, version: Option<u64>) -> Self {
         let number = version.map(|version| format!("@{version}")).unwrap_or_default();
         Self { path: format!("{tenant}{number}.toml").into(), document: Some(document), version }
@@ -59,12 +62,12 @@ impl Proposal {
 }
 
 impl Document {
-    /// Without its models.
+    /// Reads a policy's file, without its models.
     pub fn read(path: &Path) -> Result<Self, Problem> {
         Source::read(path).map(|source| Self { text: source.text, models: BTreeMap::new() })
     }
 
-    /// The same for equal documents, on any node.
+    /// Returns a 12-character hash of the contents, which is the same for equal documents on any node.
     pub fn stamp(&self) -> String {
         let parts = [&self.text].into_iter().chain(self.models.iter().flat_map(|(name, text)| [name, text]));
         let digests = String::from_iter(parts.map(|part| Digest::of(part).to_string()));
@@ -75,7 +78,8 @@ impl Document {
         self.text.len() + self.models.values().map(String::len).sum::<usize>()
     }
 
-    /// For a terminal or a build's log. A key that has changed still shows as a change.
+    /// Returns the policy's text with its keys masked, for a terminal or a build log. A mask includes two characters of
+    /// the key's hash, so that a changed key still shows as a change.
     pub fn text_without_keys(&self) -> String {
         let table: Table = self.text.parse().unwrap_or_default();
         let partners = table.get("partners").and_then(Value::as_table).into_iter().flat_map(Table::values);
@@ -89,8 +93,8 @@ impl Document {
         })
     }
 
-    /// As files that read back as this. The policy's is replaced last, and each in one step. Of the `replaced`
-    /// models, those that it does not have are then removed.
+    /// Writes the models and then the policy, replacing each file atomically. Then removes the files of those
+    /// `replaced` models that this document does not have.
     pub fn write(&self, path: &Path, replaced: &BTreeMap<String, String>) -> io::Result<()> {
         let path_of = |name| Model::path(path, name).map_err(io::Error::other);
         for (name, text) in &self.models {
@@ -98,13 +102,13 @@ impl Document {
         }
         files::replace(path, self.text.as_bytes(), MODE)?;
         for name in replaced.keys().filter(|name| !self.models.contains_key(*name)) {
-            // One that stays does no harm.
+            // A leftover model file does no harm, so a failure is ignored.
             let _ = fs::remove_file(path_of(name)?);
         }
         Ok(())
     }
 
-    /// Every model beside a policy's file, whether or not the policy uses it.
+    /// Reads every model in the folder beside a policy's file, whether or not the policy uses it.
     pub fn models_beside(path: &Path) -> BTreeMap<String, String> {
         let entries = fs::read_dir(path.with_extension("")).into_iter().flatten().flatten();
         let names = entries.filter_map(|entry| entry.file_name().into_string().ok());

@@ -13,7 +13,7 @@ use toml::{
 use super::{Model, Problem, source::Source};
 use crate::{limits, text};
 
-/// One problem for each place. A missing file has none; one that is not TOML is an error.
+/// Returns one problem for each mention of the audience. A missing file has none, and one that is not TOML is an error.
 pub fn mentions(file: &Path, audience: &str) -> Result<Vec<Problem>, Problem> {
     if file.symlink_metadata().is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound) {
         return Ok(Vec::new());
@@ -26,10 +26,11 @@ pub fn mentions(file: &Path, audience: &str) -> Result<Vec<Problem>, Problem> {
     Ok(search.found)
 }
 
+/// A recursive search of a TOML document for mentions of one audience.
 struct Search<'a> {
     source: &'a Source,
     audience: &'a str,
-    /// The way to the value being searched.
+    /// The path of keys from the root to the value being searched.
     keys: Vec<&'a str>,
     found: Vec<Problem>,
 }
@@ -54,8 +55,8 @@ impl<'a> Search<'a> {
             }
             // An audience may be named by digits alone, and so be written without quotes by mistake.
             other if is_audience && self.found.len() < limits::PROBLEMS_LISTED => {
-                let written = other.as_str().unwrap_or(&self.source.text[value.span()]);
-                if written.split(|c| !text::is_name_char(c)).any(|word| word == self.audience) {
+                let configured = other.as_str().unwrap_or(&self.source.text[value.span()]);
+                if configured.split(|c| !text::is_name_char(c)).any(|word| word == self.audience) {
                     let message = format!("{} names it", text::quoted(&self.keys.join(".")));
                     self.found.push(self.source.problem(value, message));
                 }
@@ -65,7 +66,7 @@ impl<'a> Search<'a> {
     }
 }
 
-/// The live audiences that the file declares, as far as it can be read.
+/// Returns the names of the live audiences that the file declares, as far as it can be parsed.
 pub fn live_names(file: &Path) -> Vec<String> {
     let text = Source::read(file).map(|source| source.text).unwrap_or_default();
     let (document, _) = DeTable::parse_recoverable(&text);

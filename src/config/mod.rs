@@ -1,4 +1,10 @@
-//! From users' TOML files to checked settings, so that the request path validates nothing.
+//! Turns users' files into checked settings and policies, so that the request path validates nothing.
+//!
+//! The *settings* are the operator's `rta-edge.toml`. A *medium* is an ad platform that sends requests, and a *channel*
+//! is an endpoint at which it does so. A *tenant* is one advertiser, and its *policy* is the file that holds its
+//! *strategies* (which devices to bid on, and at what price) and its *caps* (limits on bids or events for each device).
+//! A type such as `ChannelFile` is a table as serde reads it, before it is checked. Each error or warning is a
+//! `Problem` that names its file and, where it can, its line.
 
 mod access;
 mod channel;

@@ -1,4 +1,4 @@
-//! A logistic model's file. docs/ranking.md gives the format.
+//! Parses and checks the JSON file of a logistic model. docs/ranking.md gives the format.
 
 use std::{
     collections::BTreeMap,
@@ -18,16 +18,19 @@ use super::{
 use crate::{audience::check_audience_name, device::Os, limits, text};
 
 const VERSION: u64 = 1;
-/// A term this large settles the rate alone. The bound keeps every sum finite.
+/// The largest magnitude of a term. One this large already decides the rate alone, and the bound keeps every sum
+/// finite.
 const LARGEST_TERM: f64 = 1000.0;
 
+/// A logistic model that predicts a rate, such as that of clicks. The intercept plus the terms that apply to a request
+/// give the log-odds. A bid's weight is the rate over `base_rate`, clamped to `min_weight` and `max_weight`.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an object with `version`, `intercept` and `base_rate`")]
 pub struct Model {
     #[serde(rename = "version")]
     _version: u64,
     pub intercept: f64,
-    /// The rate at which the weight is 1.
+    /// The predicted rate at which a bid's weight is 1.
     pub base_rate: f64,
     #[serde(default = "min_weight")]
     pub min_weight: f64,
@@ -43,7 +46,7 @@ pub struct Model {
     pub hours: BTreeMap<String, f64>,
 }
 
-/// serde would let the last of two equal keys stand.
+/// Deserializes a map of terms and refuses a repeated key, where serde would silently keep the last.
 fn each_once<'de, D: Deserializer<'de>, K: Deserialize<'de> + Ord + Debug>(
     table: D,
 ) -> Result<BTreeMap<K, f64>, D::Error> {
@@ -79,7 +82,8 @@ fn max_weight() -> f64 {
 }
 
 impl Model {
-    /// A tenant's models are in a folder of its own, beside its policy, so no name reaches another's.
+    /// Returns the path of a model's file. A tenant's models are in a folder of its own beside its policy, so that no
+    /// name can reach another tenant's.
     pub(super) fn path(policy: &Path, name: &str) -> Result<PathBuf, String> {
         let folder = policy.with_extension("");
         text::check_name("a model's file", name)
@@ -99,7 +103,7 @@ impl Model {
             }
             Problem { file: path.into(), line: Some(error.line()), message }
         };
-        // Read first, since a later version may have keys that this one would refuse.
+        // The version is read first, since a later format may have keys that this one would refuse.
         let version = serde_json::from_str::<serde_json::Value>(text).map_err(explain)?["version"].as_u64();
         if let Some(version) = version.filter(|&version| version != VERSION) {
             return Err(Problem::of_file(path, format!("it has version {version}, and this rta-edge reads {VERSION}")));
@@ -117,8 +121,8 @@ impl Model {
         let most = limits::AUDIENCES_PER_MODEL;
         require(self.audiences.len() <= most, &format!("a model may weigh at most {most} audiences"))?;
         let named = [&self.audiences, &self.regions, &self.hours].into_iter().flat_map(BTreeMap::values);
-        let are_modest = named.chain(self.os.values()).chain([&self.intercept]).all(|term| term.abs() <= LARGEST_TERM);
-        require(are_modest, &format!("the intercept and every weight must be from -{LARGEST_TERM} to {LARGEST_TERM}"))?;
+        let are_in_range = named.chain(self.os.values()).chain([&self.intercept]).all(|term| term.abs() <= LARGEST_TERM);
+        require(are_in_range, &format!("the intercept and every weight must be from -{LARGEST_TERM} to {LARGEST_TERM}"))?;
         if let Some(name) = self.hours.keys().find(|name| hour(name).is_none()) {
             return Err(format!("{} is no hour; they are \"0\" to \"23\"", text::quoted(name)));
         }
@@ -131,7 +135,7 @@ impl Model {
         terms
     }
 
-    /// As far as the file can be read.
+    /// Returns true if the named model has a term for the audience, or false if it has none or cannot be read.
     pub(super) fn mentions(policy: &Path, name: &str, audience: &str) -> bool {
         let text = Self::path(policy, name).ok().and_then(|path| Source::read(&path).ok()).map(|source| source.text);
         let document = text.and_then(|text| serde_json::from_str::<serde_json::Value>(&text).ok());
@@ -139,6 +143,7 @@ impl Model {
     }
 }
 
+/// Parses a key of `hours`, which must be "0" to "23" with no sign or leading zero.
 fn hour(name: &str) -> Option<usize> {
     name.parse().ok().filter(|&hour: &usize| hour < 24 && hour.to_string() == name)
 }

@@ -1,4 +1,4 @@
-//! One tenant's caps and strategies, checked.
+//! The checked form of a tenant's policy: its strategies, caps and prices. The `policy_file` module builds it.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -16,33 +16,35 @@ use crate::{
     device::{Digest, Os},
 };
 
+/// Everything that one tenant's policy file sets, checked.
 #[derive(Debug, Default)]
 pub struct Policy {
     pub tenant: String,
     pub file: PathBuf,
-    /// Empty if tracking is off.
+    /// The keys that authorize tracking calls. It is empty if tracking is off.
     pub track_keys: Vec<String>,
+    /// The live audiences that the policy declares, by name.
     pub live: BTreeMap<String, Expiry>,
     /// The remote audiences that strategies name.
     pub remote: BTreeSet<String>,
     pub caps: Vec<Cap>,
     pub strategies: Vec<Strategy>,
-    /// How many of its strategies may bid in one reply. `None` for all.
+    /// How many of the tenant's strategies may bid in one reply, or `None` for no limit.
     pub reply_slots: Option<u32>,
     pub shares: Option<Shares>,
     pub experiments: Vec<Experiment>,
     pub partners: Vec<Partner>,
-    /// What it was read from, with the models that it uses.
+    /// The text that the policy was read from, with the models that it uses.
     pub document: Arc<Document>,
-    /// Its number in Redis.
+    /// The policy's version number in Redis, if it came from there.
     pub version: Option<u64>,
-    /// The operator's, which its loader sets.
+    /// The operator's quotas for this tenant. They come from the settings, so the caller of `load` fills them in.
     pub quotas: Quotas,
     pub warnings: Vec<Problem>,
 }
 
 impl Policy {
-    /// The audiences of any kind that enabled strategies name, with repeats.
+    /// Returns the audiences of any kind that enabled strategies or their models name, with repeats.
     pub fn audiences_in_use(&self) -> impl Iterator<Item = &String> {
         let enabled = self.strategies.iter().filter(|strategy| strategy.enabled);
         enabled.flat_map(|strategy| {
@@ -59,6 +61,7 @@ pub enum Expiry {
     After(Duration),
 }
 
+/// A frequency cap: at most `limit` bids, impressions or clicks for one device in each period.
 #[derive(Clone, Debug)]
 pub struct Cap {
     pub name: String,
@@ -78,6 +81,7 @@ pub enum Counted {
 }
 
 impl Counted {
+    /// Returns the tracked event that is counted, or `None` if bids are.
     pub fn event(self) -> Option<EventKind> {
         [None, Some(EventKind::Impression), Some(EventKind::Click)][self as usize]
     }
@@ -103,6 +107,7 @@ impl EventKind {
     }
 }
 
+/// The calendar period over which a cap counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Period {
@@ -116,11 +121,13 @@ impl Period {
         ["hour", "day", "week"][self as usize]
     }
 
+    /// Returns the period's length when no change of the clocks falls within it.
     pub fn usual_length(self) -> Duration {
         Duration::from_secs(3600 * [1, 24, 7 * 24][self as usize])
     }
 }
 
+/// Whether a cap counts on each channel separately, or across all channels.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Scope {
@@ -129,6 +136,7 @@ pub enum Scope {
     All,
 }
 
+/// What a strategy answers when the store does not reply in time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Fallback {
@@ -137,32 +145,37 @@ pub enum Fallback {
     Bid,
 }
 
+/// One of a tenant's rules for bidding: which requests it bids on, within what limits, and at what price.
 #[derive(Debug, Default)]
 pub struct Strategy {
     pub name: String,
-    /// False too if the whole tenant is disabled.
+    /// False if the strategy or its whole tenant is disabled.
     pub enabled: bool,
     pub ids: Vec<Registration>,
+    /// The condition that a device must meet, or `None` to bid on every device.
     pub audience: Option<Condition>,
-    /// `None` for any.
+    /// The operating systems to bid on, or `None` for any.
     pub os: Option<Vec<Os>>,
-    /// Places in the policy's caps.
+    /// Indexes into `Policy::caps`.
     pub caps: Vec<usize>,
     pub fallback: Fallback,
+    /// True if the strategy also considers requests that have no usable device id.
     pub anonymous: bool,
     pub price: Price,
+    /// Prices for particular audiences. The first tier that a device matches replaces `price`.
     pub tiers: Vec<(Condition, Price)>,
     pub second_stage_cpc_fen: Option<u32>,
     /// For each kind of event, the live audiences that it puts the device in.
     pub add_to: [Vec<String>; 2],
+    /// The shortest time between two bids on one device.
     pub repeat_gap: Option<Duration>,
-    /// `None` for any.
+    /// The regions to bid in, or `None` for any.
     pub regions: Option<Vec<String>>,
     pub excluded_regions: Vec<String>,
-    /// `None` for always.
+    /// The hours in which the strategy runs, or `None` if it always does.
     pub schedule: Option<Schedule>,
     pub goal: Option<Goal>,
-    /// A place in the targets of the policy's shares.
+    /// An index into the `targets` of `Policy::shares`.
     pub category: Option<usize>,
     pub model: Option<Arc<Model>>,
     pub enrollment: Option<Enrollment>,
@@ -177,17 +190,21 @@ impl Strategy {
 /// The id by which one channel's medium knows a strategy.
 #[derive(Debug)]
 pub struct Registration {
+    /// An index into `Settings::channels`.
     pub channel: usize,
     pub id: MediaId,
+    /// The line of the policy's file that gives the id.
     pub line: usize,
 }
 
+/// An audience expression, both as the policy's file has it and parsed.
 #[derive(Debug)]
 pub struct Condition {
     pub written: String,
     pub expression: Expression,
 }
 
+/// A strategy's id at a medium, which is a text or a number according to the protocol.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum MediaId {
     Text(String),
@@ -195,7 +212,7 @@ pub enum MediaId {
 }
 
 impl MediaId {
-    /// A number that stands for it where a request lists the strategies that it asks about.
+    /// Returns the number that stands for this id when a request lists the strategies that it asks about.
     pub fn key(&self) -> i64 {
         match self {
             Self::Text(text) => Self::key_of_text(text),
@@ -203,7 +220,8 @@ impl MediaId {
         }
     }
 
-    /// From an MD5, so that no tenant can make up an id with the key of another's.
+    /// Returns the key of a text id. It is taken from an MD5, so that no tenant can make up an id with the same key as
+    /// another tenant's.
     pub fn key_of_text(id: &str) -> i64 {
         Digest::of(id).fingerprint() as i64
     }
@@ -218,6 +236,8 @@ impl fmt::Display for MediaId {
     }
 }
 
+/// What a bid says about its price: amounts in fen (0.01 yuan), and multipliers. If nothing is set, the medium uses the
+/// price that is set there.
 #[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, Deserialize)]
 pub struct Price {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -241,11 +261,12 @@ impl fmt::Display for Price {
 }
 
 impl Price {
-    /// The one that a predicted rate is multiplied by.
+    /// Returns the amount that ranking multiplies a predicted rate by: the CPA if there is one, or else the CPC.
     pub fn fen(&self) -> Option<u32> {
         self.cpa_fen.or(self.cpc_fen)
     }
 
+    /// Returns the product of `weight` and `cpc_factor`, taking 1 for either if it is not set.
     pub fn factor(&self) -> f64 {
         self.weight.unwrap_or(1.0) * self.cpc_factor.unwrap_or(1.0)
     }

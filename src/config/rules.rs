@@ -1,3 +1,6 @@
+//! Describes what each medium's protocol accepts, so that settings and policies can be checked without knowing any
+//! adapter.
+
 use std::{ops::RangeInclusive, time::Duration};
 
 /// What a medium accepts. Each adapter states its own, and settings and policies are checked against them.
@@ -7,18 +10,19 @@ pub struct MediumRules {
     pub protocol: &'static str,
     pub id_form: IdForm,
     pub takes_weights: bool,
-    /// `None` if the medium publishes no range.
+    /// The range of weights that the medium accepts, or `None` if it publishes no range.
     pub weights: Option<RangeInclusive<f64>>,
-    /// `None` if a weight is the only price that can be sent.
+    /// The medium's rules for prices, or `None` if no price other than a weight can be sent.
     pub prices: Option<PriceTerms>,
     pub min_cache_time: Duration,
     pub max_cache_time: Duration,
-    /// A cached refusal then holds for strategies that the request did not name, too.
+    /// True if the medium applies a cached no-bid to the whole device, even to strategies that the request did not
+    /// name.
     pub refusal_is_of_the_device: bool,
     pub id_echo_is_optional: bool,
-    /// Its replies then say so in a header.
+    /// True if replies are JSON, in which case they say so in a header.
     pub is_json: bool,
-    /// Whether it can put a signature in a request's `Authorization` header.
+    /// True if the medium can put a signature in a request's `Authorization` header.
     pub can_sign: bool,
 }
 
@@ -45,6 +49,7 @@ pub enum IdForm {
     Number,
 }
 
+/// The limits of a medium that accepts prices in fen.
 #[derive(Debug)]
 pub struct PriceTerms {
     pub cpc_factors: RangeInclusive<f64>,

@@ -8,14 +8,17 @@ pub const DAY_S: i64 = 86_400;
 pub const WEEK_S: i64 = 7 * DAY_S;
 const WEEKDAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
 
+/// A weekly schedule, kept as *runs*: unbroken spans of time in which the strategy may bid.
 #[derive(Clone, Debug)]
 pub struct Schedule {
-    /// In order, with gaps between. They cover the weeks before and after too, so that no reader has to wrap round.
+    /// The runs in order, with a gap between each two. They also cover the weeks before and after, so that no reader
+    /// has to wrap around.
     runs: Vec<Range<i64>>,
 }
 
 impl Schedule {
-    /// Each span starts on each of the days, and may end on the next. `None` if they leave no gap.
+    /// Builds a schedule in which each span starts on each of the weekdays, and may end on the next day. Returns `None`
+    /// if the spans cover the whole week.
     pub fn new(weekdays: &[i64], spans: &[Range<i64>]) -> Option<Self> {
         let days = (-14..21).filter(|day: &i64| weekdays.contains(&day.rem_euclid(7)));
         let on = |day: i64| spans.iter().map(move |span| day * DAY_S + span.start..day * DAY_S + span.end);
@@ -35,38 +38,40 @@ impl Schedule {
         self.runs.iter().filter(|run| (0..WEEK_S).contains(&run.start)).map(|run| run.end - run.start).min()
     }
 
-    /// The runs that have not ended by a time in the week.
+    /// Returns the runs that have not ended by `time`, which is in seconds from the start of the week.
     pub fn runs_from(&self, time: i64) -> &[Range<i64>] {
         &self.runs[self.runs.partition_point(|run| run.end <= time)..]
     }
 
-    /// How much of a span is in a run, and at least `margin_s` from its end.
+    /// Returns how many seconds of `span` are within a run and at least `margin_s` before that run's end.
     pub fn seconds_in(&self, span: Range<i64>, margin_s: i64) -> i64 {
         let runs = self.runs_from(span.start).iter().take_while(|run| run.start < span.end);
         runs.map(|run| (span.end.min(run.end - margin_s) - span.start.max(run.start)).max(0)).sum()
     }
 }
 
-/// Monday is 0.
-pub(super) fn read_weekday(written: &str) -> Result<i64, String> {
-    let word = written.to_lowercase();
+/// Parses a weekday's name, or at least its first three letters. Monday is 0.
+pub(super) fn read_weekday(configured: &str) -> Result<i64, String> {
+    let word = configured.to_lowercase();
     let day = WEEKDAYS.iter().position(|name| word.len() >= 3 && name.starts_with(&word));
-    day.map(|day| day as i64).ok_or_else(|| text::unknown("weekday", written, WEEKDAYS.map(|name| &name[..3])))
+    day.map(|day| day as i64).ok_or_else(|| text::unknown("weekday", configured, WEEKDAYS.map(|name| &name[..3])))
 }
 
-/// `9:30-18:00` or `9-18`. One that ends before it starts goes on into the next day.
-pub(super) fn read_hours(written: &str) -> Result<Range<i64>, String> {
+/// Parses `9:30-18:00` or `9-18` into seconds from midnight. A span that ends before it starts goes on into the next
+/// day.
+pub(super) fn read_hours(configured: &str) -> Result<Range<i64>, String> {
     let time = |text: &str| {
         let (hour, minute) = text.split_once([':', '：']).unwrap_or((text, "0"));
-        let (hour, minute) = (hour.trim().parse::<u8>().ok()?, minute.trim().parse::<u8>().ok()?);
+        let hour = hour.trim().parse::<u8>().ok()?;
+        let minute = minute.trim().parse::<u8>().ok()?;
         Some(i64::from(hour) * 3600 + i64::from(minute) * 60).filter(|&time| minute < 60 && time <= DAY_S)
     };
-    match written.split_once(['-', '–', '~', '～']).and_then(|(start, end)| Some((time(start)?, time(end)?))) {
+    match configured.split_once(['-', '–', '~', '～']).and_then(|(start, end)| Some((time(start)?, time(end)?))) {
         Some((start, end)) if start == end => {
-            Err(format!("{} may mean no time or all of it; a whole day is \"00:00-24:00\"", quoted(written)))
+            Err(format!("{} may mean no time or all of it; a whole day is \"00:00-24:00\"", quoted(configured)))
         }
         Some((start, end)) if start < DAY_S => Ok(start..if end < start { end + DAY_S } else { end }),
-        _ => Err(format!("{} is not a span of hours; write one like \"09:00-21:30\"", quoted(written))),
+        _ => Err(format!("{} is not a span of hours; write one like \"09:00-21:30\"", quoted(configured))),
     }
 }
 
@@ -78,8 +83,8 @@ mod tests {
     fn any_hours_and_weekdays_give_the_runs_that_checking_each_hour_would() {
         for mut random in (0..300).map(fastrand::Rng::with_seed) {
             let days = Vec::from_iter((0..random.u8(1..12)).map(|_| random.i64(0..7)));
-            let written = (0..random.u8(1..4)).map(|_| format!("{}-{}:00", random.u8(0..24), random.u8(0..25)));
-            let spans = Vec::from_iter(written.filter_map(|written| read_hours(&written).ok()));
+            let configured = (0..random.u8(1..4)).map(|_| format!("{}-{}:00", random.u8(0..24), random.u8(0..25)));
+            let spans = Vec::from_iter(configured.filter_map(|configured| read_hours(&configured).ok()));
             let started_on = |day: i64, time: i64| {
                 days.contains(&day.rem_euclid(7)) && spans.iter().any(|span| span.contains(&(time - day * DAY_S)))
             };
@@ -102,11 +107,11 @@ mod tests {
 
     #[test]
     fn hours_are_read_as_people_type_them() {
-        for written in ["09:30-18:00", "9:30 - 18", "9：30～18：00"] {
-            assert_eq!(read_hours(written), Ok(34_200..64_800));
+        for hours in ["09:30-18:00", "9:30 - 18", "9：30～18：00"] {
+            assert_eq!(read_hours(hours), Ok(34_200..64_800));
         }
-        for written in ["9", "9-9", "24-3", "9:60-12", "9-24:01", "9am-5pm", ""] {
-            assert!(read_hours(written).is_err(), "{written}");
+        for hours in ["9", "9-9", "24-3", "9:60-12", "9-24:01", "9am-5pm", ""] {
+            assert!(read_hours(hours).is_err(), "{hours}");
         }
     }
 }

@@ -1,4 +1,4 @@
-//! A setting that may be written in place, or be left to a file or the environment. No message quotes one.
+//! Secrets, which the settings may give inline or take from a file or an environment variable. No message quotes one.
 
 use std::{
     fmt,
@@ -10,10 +10,10 @@ use toml::{Spanned, Value};
 use super::source::Source;
 use crate::text::quoted;
 
-/// It is read only by the commands that need it, so that the others can be run by someone who may not.
+/// Where a secret is. Only the commands that need it read it, so that a user who may not read it can run the others.
 #[derive(Clone)]
 pub enum Secret {
-    Written(String),
+    Inline(String),
     File(PathBuf),
     Variable(String),
 }
@@ -25,8 +25,9 @@ impl fmt::Debug for Secret {
 }
 
 impl Secret {
-    pub(super) fn parse(written: &Value, folder: &Path) -> Option<Self> {
-        let Some(table) = written.as_table() else { return written.as_str().map(|text| Self::Written(text.into())) };
+    /// Parses a text, `{ file = "PATH" }` or `{ env = "NAME" }`. A relative path starts at `folder`.
+    pub(super) fn parse(configured: &Value, folder: &Path) -> Option<Self> {
+        let Some(table) = configured.as_table() else { return configured.as_str().map(|text| Self::Inline(text.into())) };
         match Vec::from_iter(table.iter().map(|(key, value)| (key.as_str(), value.as_str())))[..] {
             [("file", Some(path))] => Some(Self::File(folder.join(path))),
             [("env", Some(name))] => Some(Self::Variable(name.into())),
@@ -34,25 +35,25 @@ impl Secret {
         }
     }
 
-    /// One, or a list of them.
+    /// Parses a setting that is one secret or a list of them. If it is neither, records an error and returns none.
     pub(super) fn check_all(
         source: &mut Source,
         key: &str,
-        written: &Option<Spanned<Value>>,
+        configured: &Option<Spanned<Value>>,
         folder: &Path,
     ) -> Vec<Self> {
-        let Some(written) = written else { return Vec::new() };
-        let values = written.get_ref().as_array().map_or(std::slice::from_ref(written.get_ref()), Vec::as_slice);
+        let Some(configured) = configured else { return Vec::new() };
+        let values = configured.get_ref().as_array().map_or(std::slice::from_ref(configured.get_ref()), Vec::as_slice);
         let secrets = values.iter().map(|value| Self::parse(value, folder)).collect::<Option<Vec<_>>>();
         let fault =
             format!("{key} must be a text in quotes, {{ file = \"PATH\" }}, {{ env = \"NAME\" }} or a list of those");
-        source.accept(written, secrets.filter(|secrets| !secrets.is_empty()).ok_or(fault)).unwrap_or_default()
+        source.accept(configured, secrets.filter(|secrets| !secrets.is_empty()).ok_or(fault)).unwrap_or_default()
     }
 
-    /// Without the space and the line end that editors leave around it.
+    /// Returns the secret's value, without the spaces and the line end that editors leave around it.
     pub fn read(&self) -> Result<String, String> {
         let text = match self {
-            Self::Written(text) => text.clone(),
+            Self::Inline(text) => text.clone(),
             Self::File(path) => Source::read(path).map_err(|problem| problem.to_string())?.text,
             Self::Variable(name) => {
                 std::env::var(name).map_err(|_| format!("the environment has no variable {}", quoted(name)))?

@@ -1,4 +1,4 @@
-//! `rta-edge.toml`.
+//! Loads and checks `rta-edge.toml`, the operator's settings for one node.
 
 use std::{
     collections::BTreeMap,
@@ -27,36 +27,40 @@ const SERVER_PORT: u16 = 8080;
 const ADMIN_PORT: u16 = 9090;
 const HOT_CACHE_ENTRIES: u32 = 65_536;
 
+/// Everything that `rta-edge.toml` sets, checked and with the defaults filled in.
 #[derive(Debug)]
 pub struct Settings {
     pub timezone: TimeZone,
     pub data_dir: PathBuf,
     pub tenants_dir: PathBuf,
     pub policies: PolicySource,
-    /// What the fleet knows this node by.
+    /// The name by which the rest of the fleet knows this node.
     pub node_name: String,
     pub regions_file: Option<PathBuf>,
     pub listen: SocketAddr,
     pub workers: usize,
     pub pin_workers: bool,
     pub hot_cache_entries: usize,
+    /// How long to go on serving after SIGTERM, while `/readyz` reports that the node is not ready.
     pub drain_time: Duration,
     pub watch_audiences: bool,
     pub tls: Option<TlsSettings>,
     pub admin_listen: SocketAddr,
-    /// As at the start. A reload reads it again.
+    /// The tokens and quotas as they were at start-up. A reload reads them from the file again.
     pub access: Arc<Access>,
     pub hot_devices: Option<HotSettings>,
     pub store: StoreSettings,
     pub sync: SyncSettings,
     pub interaction_log: LogSettings,
-    /// Sorted by name. A channel's place here is its number everywhere else.
+    /// The channels, sorted by name. A channel's index here is its number everywhere else.
     pub channels: Vec<Channel>,
     pub warnings: Vec<Problem>,
     pub path: PathBuf,
+    /// The file's text when it was loaded, for `change_warning` to compare with.
     text: String,
 }
 
+/// Where a node gets its tenants' policies from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum PolicySource {
@@ -72,21 +76,26 @@ pub struct TlsSettings {
     pub key_file: PathBuf,
 }
 
+/// When a device counts as hot, because it is asked about unusually often, and how it is then answered.
 #[derive(Clone, Copy, Debug)]
 pub struct HotSettings {
-    /// Requests a second, on all nodes together.
+    /// The requests a second, on all nodes together, that make a device hot.
     pub rate: u32,
     pub action: HotAction,
 }
 
+/// How requests about a hot device are answered.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum HotAction {
+    /// Strategies that have caps skip the device.
     #[default]
     Local,
+    /// All strategies skip the device.
     NoBid,
 }
 
+/// The `[hot_devices]` table before it is checked.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a [hot_devices] table")]
 struct HotFile {
@@ -95,6 +104,7 @@ struct HotFile {
     action: HotAction,
 }
 
+/// The whole of `rta-edge.toml` before it is checked.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct SettingsFile {
@@ -122,6 +132,7 @@ struct SettingsFile {
     channels: BTreeMap<Spanned<String>, ChannelFile>,
 }
 
+/// The `[server]` table before it is checked.
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a [server] table")]
 struct ServerFile {
@@ -134,6 +145,7 @@ struct ServerFile {
     tls: Option<TlsSettings>,
 }
 
+/// The `[admin]` table before it is checked.
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an [admin] table")]
 struct AdminFile {
@@ -149,14 +161,14 @@ impl Settings {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let admin_listen = listen(&mut source, file.admin.listen.clone(), ADMIN_PORT);
         let listen = listen(&mut source, file.server.listen.clone(), SERVER_PORT);
-        if let Some(written) = file.admin.listen.or(file.server.listen).filter(|_| overlap(listen, admin_listen)) {
-            source.error(&written, format!("[server] and [admin] both use port {}; give each its own", listen.port()));
+        if let Some(configured) = file.admin.listen.or(file.server.listen).filter(|_| overlap(listen, admin_listen)) {
+            source.error(&configured, format!("[server] and [admin] both use port {}; give each its own", listen.port()));
         }
         let store = store::check(&mut source, file.store, folder);
-        if let Some(written) =
+        if let Some(configured) =
             file.policies.as_ref().filter(|it| *it.get_ref() == PolicySource::Redis && store.redis.is_none())
         {
-            source.error(written, "policies in Redis need a `url` under [store]");
+            source.error(configured, "policies in Redis need a `url` under [store]");
         }
         let node_name = file.node_name.map(|name| {
             source.accept(&name, text::check_label("node_name", name.get_ref()));
@@ -201,16 +213,17 @@ impl Settings {
         })
     }
 
-    /// Says so if the file no longer reads as it did, in what a reload does not take up.
+    /// Returns a warning if the file has changed in anything that a reload does not apply, which is everything but
+    /// tokens and quotas.
     pub fn change_warning(&self) -> Option<Problem> {
-        let fixed = |text: &str| {
+        let restart_only = |text: &str| {
             let mut table: toml::Table = text.parse().ok()?;
             table.retain(|key, _| key != "tenants" && key != "quotas");
             table.get_mut("admin").and_then(Value::as_table_mut).map(|admin| admin.remove("token"));
             Some(table)
         };
         let changed =
-            !Source::read(&self.path).is_ok_and(|now| now.document().is_ok() && fixed(&now.text) == fixed(&self.text));
+            !Source::read(&self.path).is_ok_and(|now| now.document().is_ok() && restart_only(&now.text) == restart_only(&self.text));
         changed.then(|| {
             Problem::of_file(
                 &self.path,
@@ -219,6 +232,7 @@ impl Settings {
         })
     }
 
+    /// Returns the index of the named channel, or a message that says that it is unknown.
     pub fn channel(&self, name: &str) -> Result<usize, String> {
         self.channels
             .iter()
@@ -226,12 +240,13 @@ impl Settings {
             .ok_or_else(|| text::unknown("channel", name, self.channels.iter().map(|channel| channel.name.as_str())))
     }
 
-    /// Where the policies in force are on this node. With Redis as their source, these are its last good copies.
+    /// Returns the folder that holds this node's current policies. If they come from Redis, it holds the last good
+    /// copies.
     pub fn policies_dir(&self) -> PathBuf {
         if self.policies == PolicySource::Redis { self.data_dir.join("policies") } else { self.tenants_dir.clone() }
     }
 
-    /// Whether it tells other nodes anything beside its counts.
+    /// Returns true if this node shares more than counts with other nodes through Redis: policies or hot devices.
     pub fn is_in_a_fleet(&self) -> bool {
         self.store.redis.is_some() && (self.policies == PolicySource::Redis || self.hot_devices.is_some())
     }
@@ -256,10 +271,10 @@ fn find_admin_address(text: &str) -> Option<SocketAddr> {
         let (tables, _) = DeTable::parse_recoverable(text);
         Some(tables.get_ref().get(table)?.get_ref().get("listen")?.get_ref().as_str()?.to_owned())
     };
-    // An open bracket or quote swallows the tables after it.
+    // An unclosed bracket or quote hides the tables after it, so parsing is also tried from the `[admin]` heading.
     let from_its_heading = || listen(&text[text.find("\n[admin]")?..], "admin");
-    if let Some(written) = listen(text, "admin").or_else(from_its_heading) {
-        return address(&written).ok();
+    if let Some(configured) = listen(text, "admin").or_else(from_its_heading) {
+        return address(&configured).ok();
     }
     // Another server may be on the default port, so a line that might have meant a different one rules it out.
     let uncommented = text.lines().filter_map(|line| line.split('#').next());
@@ -276,29 +291,30 @@ fn read(path: &Path) -> Result<Source, Problem> {
     Source::read(path)
 }
 
-fn timezone(source: &mut Source, written: Option<Spanned<String>>) -> TimeZone {
-    let written = written.unwrap_or(Spanned::new(0..0, "Asia/Shanghai".into()));
-    let zone = TimeZone::get(written.get_ref()).map_err(|_| {
+fn timezone(source: &mut Source, configured: Option<Spanned<String>>) -> TimeZone {
+    let configured = configured.unwrap_or(Spanned::new(0..0, "Asia/Shanghai".into()));
+    let zone = TimeZone::get(configured.get_ref()).map_err(|_| {
         let known: Vec<String> = jiff::tz::db().available().map(|name| name.to_string()).collect();
-        let suggestion = text::suggestion(written.get_ref(), known.iter().map(String::as_str));
-        format!("unknown time zone {} (China's is `Asia/Shanghai`); {suggestion}", text::quoted(written.get_ref()))
+        let suggestion = text::suggestion(configured.get_ref(), known.iter().map(String::as_str));
+        format!("unknown time zone {} (China's is `Asia/Shanghai`); {suggestion}", text::quoted(configured.get_ref()))
     });
-    source.accept(&written, zone).unwrap_or(TimeZone::UTC)
+    source.accept(&configured, zone).unwrap_or(TimeZone::UTC)
 }
 
-fn address(written: &str) -> Result<SocketAddr, String> {
-    let addresses = written.to_socket_addrs().into_iter().flatten();
+fn address(configured: &str) -> Result<SocketAddr, String> {
+    let addresses = configured.to_socket_addrs().into_iter().flatten();
     // `localhost` may give ::1 first, where clients that try 127.0.0.1 would not find us.
     addresses.min_by_key(SocketAddr::is_ipv6).filter(|address| address.port() != 0).ok_or_else(|| {
-        format!("{} is not an address with a port; write one like \"0.0.0.0:8080\"", text::quoted(written))
+        format!("{} is not an address with a port; write one like \"0.0.0.0:8080\"", text::quoted(configured))
     })
 }
 
-fn listen(source: &mut Source, written: Option<Spanned<String>>, port: u16) -> SocketAddr {
-    let given = written.and_then(|written| source.accept(&written, address(written.get_ref())));
+fn listen(source: &mut Source, configured: Option<Spanned<String>>, port: u16) -> SocketAddr {
+    let given = configured.and_then(|configured| source.accept(&configured, address(configured.get_ref())));
     given.unwrap_or((Ipv4Addr::LOCALHOST, port).into())
 }
 
+/// Returns true if listeners on the two addresses would compete for one port.
 fn overlap(a: SocketAddr, b: SocketAddr) -> bool {
     let covers = |a: SocketAddr, b: SocketAddr| a.ip().is_unspecified() && (a.is_ipv6() || b.is_ipv4());
     a.port() == b.port() && (a.ip() == b.ip() || covers(a, b) || covers(b, a))

@@ -1,4 +1,4 @@
-//! A TOML file, and problems that point into it.
+//! Reads a TOML file, and collects errors and warnings that point to its lines.
 
 use std::{
     fmt,
@@ -17,6 +17,7 @@ use toml::{
 
 use crate::{limits, text};
 
+/// An error or a warning about a user's file.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Problem {
     pub file: PathBuf,
@@ -37,7 +38,7 @@ impl fmt::Display for Problem {
     }
 }
 
-/// One or more problems, a line each.
+/// One or more problems, which are displayed one to a line.
 #[derive(Debug)]
 pub struct Problems(pub Vec<Problem>);
 
@@ -55,7 +56,8 @@ impl From<Problem> for Problems {
     }
 }
 
-/// Gathers problems, so that one run names them all, up to a limit.
+/// A file's text and the problems found in it so far. They are collected so that one run reports them all, up to a
+/// limit.
 pub struct Source {
     pub path: PathBuf,
     pub text: String,
@@ -73,7 +75,7 @@ impl Source {
         Self::of_text(path, String::from_utf8_lossy(&bytes).into_owned())
     }
 
-    /// `path` is only what messages call it.
+    /// Wraps text that is already in memory. `path` is only the name that messages give it.
     pub fn of_text(path: &Path, text: String) -> Result<Self, Problem> {
         if text.len() as u64 > limits::SETTINGS_FILE_BYTES {
             return Err(Problem::of_file(path, format!("larger than {} bytes", limits::SETTINGS_FILE_BYTES)));
@@ -86,7 +88,7 @@ impl Source {
         T::deserialize(toml::Deserializer::from(self.document()?)).map_err(|error| self.explain(&error))
     }
 
-    /// Shallow enough to be walked by recursion.
+    /// Parses the text as TOML, and refuses nesting that is too deep to be walked by recursion.
     pub fn document(&self) -> Result<Spanned<DeTable<'_>>, Problem> {
         let document = DeTable::parse(&self.text).map_err(|error| self.explain(&error))?;
         match document.get_ref().values().find(|value| is_deeper(value, limits::SETTINGS_DEPTH)) {
@@ -97,6 +99,7 @@ impl Source {
         }
     }
 
+    /// Turns a parser's error into a problem that a user can act on.
     fn explain(&self, error: &toml::de::Error) -> Problem {
         let line = error.span().map(|span| self.line(&span));
         let mut message = with_suggestion(error.message());
@@ -104,14 +107,15 @@ impl Source {
         if let Some((_, wanted)) = message.strip_prefix("invalid type: string ").and_then(|it| it.rsplit_once("\", ")) {
             message = format!("invalid type: string, {wanted}");
         }
-        let written = line.and_then(|line| self.text.lines().nth(line - 1)).unwrap_or_default();
+        let line_text = line.and_then(|line| self.text.lines().nth(line - 1)).unwrap_or_default();
         // A Chinese input method types these in place of the ASCII ones, and they look alike.
-        if let Some(mark) = written.chars().find(|c| "“”‘’＝，【】｛｝\u{3000}\u{a0}".contains(*c)) {
+        if let Some(mark) = line_text.chars().find(|c| "“”‘’＝，【】｛｝\u{3000}\u{a0}".contains(*c)) {
             message += &format!(" (the line has {mark:?}, where TOML needs its ASCII form)");
         }
         Problem { file: self.path.clone(), line, message }
     }
 
+    /// Returns the number of the line on which a span starts, counting from 1.
     pub fn line(&self, span: &Range<usize>) -> usize {
         self.line_starts.partition_point(|&start| start <= span.start)
     }
@@ -126,14 +130,14 @@ impl Source {
         }
     }
 
-    /// One in a file that this one names.
+    /// Records an error in another file that this one names, such as a model.
     pub fn error_elsewhere(&mut self, problem: Problem) {
         if !self.has_enough_errors() {
             self.errors.push(problem);
         }
     }
 
-    /// No further error would be listed, so the work of wording one can be saved.
+    /// Returns true if no further error would be listed, so that the caller can skip the work of wording one.
     pub fn has_enough_errors(&self) -> bool {
         self.errors.len() > limits::PROBLEMS_LISTED
     }
@@ -144,30 +148,36 @@ impl Source {
         }
     }
 
+    /// Returns the value of a check that passed. Otherwise records its error on the line of `at`, and returns `None`.
     pub fn accept<T, U>(&mut self, at: &Spanned<T>, checked: Result<U, impl ToString>) -> Option<U> {
         checked.map_err(|message| self.error(at, message)).ok()
     }
 
-    pub fn within<T: Copy + Into<u64>>(&mut self, written: Option<Spanned<T>>, most: T) -> Option<T> {
-        let (written, most) = (written?, most.into());
-        let value = *written.get_ref();
+    /// Returns the configured number if there is one and it is from 1 to `most`. Records an error if it is out of
+    /// range.
+    pub fn within<T: Copy + Into<u64>>(&mut self, configured: Option<Spanned<T>>, most: T) -> Option<T> {
+        let configured = configured?;
+        let most: u64 = most.into();
+        let value = *configured.get_ref();
         let checked =
             if (1..=most).contains(&value.into()) { Ok(value) } else { Err(format!("must be from 1 to {most}")) };
-        self.accept(&written, checked)
+        self.accept(&configured, checked)
     }
 
-    pub fn duration(&mut self, written: &Option<Spanned<String>>, least: Duration, most: Duration) -> Option<Duration> {
-        let written = written.as_ref()?;
-        let parsed = humantime::parse_duration(written.get_ref()).map_err(|_| {
-            format!("{} is not a duration; write one like \"15ms\", \"6h\" or \"7d\"", text::quoted(written.get_ref()))
+    /// Parses the configured duration, if there is one. Records an error and returns `None` if it is malformed or out
+    /// of range.
+    pub fn duration(&mut self, configured: &Option<Spanned<String>>, least: Duration, most: Duration) -> Option<Duration> {
+        let configured = configured.as_ref()?;
+        let parsed = humantime::parse_duration(configured.get_ref()).map_err(|_| {
+            format!("{} is not a duration; write one like \"15ms\", \"6h\" or \"7d\"", text::quoted(configured.get_ref()))
         });
-        let value = self.accept(written, parsed)?;
+        let value = self.accept(configured, parsed)?;
         let range =
             format!("must be from {} to {}", humantime::format_duration(least), humantime::format_duration(most));
-        self.accept(written, if (least..=most).contains(&value) { Ok(value) } else { Err(range) })
+        self.accept(configured, if (least..=most).contains(&value) { Ok(value) } else { Err(range) })
     }
 
-    /// The warnings, if there was no error.
+    /// Returns the warnings if there was no error, or else the errors. Either list is sorted by line.
     pub fn finish(mut self) -> Result<Vec<Problem>, Problems> {
         for problems in [&mut self.errors, &mut self.warnings] {
             let has_more = problems.len() > limits::PROBLEMS_LISTED;
@@ -197,8 +207,8 @@ pub(super) fn with_suggestion(message: &str) -> String {
     }
     let plain =
         [("missing field", "missing key"), ("u32", "a whole number"), ("u64", "a whole number"), ("f64", "a number")];
-    plain.iter().fold(message.into(), |message, (serde, ours)| match message.strip_suffix(serde) {
-        Some(start) => format!("{start}{ours}"),
-        None => message.strip_prefix(serde).map_or(message.clone(), |rest| format!("{ours}{rest}")),
+    plain.iter().fold(message.into(), |message, (serde, wording)| match message.strip_suffix(serde) {
+        Some(start) => format!("{start}{wording}"),
+        None => message.strip_prefix(serde).map_or(message.clone(), |rest| format!("{wording}{rest}")),
     })
 }

@@ -1,4 +1,5 @@
-//! The `[store]` table of `rta-edge.toml`.
+//! Checks the `[store]` table of `rta-edge.toml`, which chooses between the embedded store and Redis and sets their
+//! bounds.
 
 use std::{
     fmt,
@@ -20,11 +21,11 @@ const MAX_LOCAL_COUNTS: u64 = 50_000_000;
 
 #[derive(Debug)]
 pub struct StoreSettings {
-    /// `None` for the embedded store.
+    /// How to reach Redis, or `None` to use the embedded store.
     pub redis: Option<RedisSettings>,
-    /// Bounds the embedded store or, with Redis, the table of fallback bids.
+    /// The most counts that the embedded store holds or, with Redis, that the local table of fallback bids does.
     pub max_local_counts: usize,
-    /// Bounds the embedded store's live audiences.
+    /// The most ids that the embedded store's live audiences hold.
     pub max_live_ids: usize,
     /// How long an event is remembered, so that a repeat of it counts nothing.
     pub repeat_window: Duration,
@@ -32,7 +33,7 @@ pub struct StoreSettings {
 
 #[derive(Clone)]
 pub struct RedisSettings {
-    /// At least one. All have the same scheme, user, password and database.
+    /// The servers to contact first. There is at least one, and all have the same scheme, user, password and database.
     pub seeds: Vec<Url>,
     pub ca_file: Option<PathBuf>,
     pub prefix: String,
@@ -46,6 +47,7 @@ impl fmt::Debug for RedisSettings {
     }
 }
 
+/// The `[store]` table before it is checked.
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a [store] table")]
 pub(super) struct StoreFile {
@@ -69,8 +71,8 @@ pub(super) fn check(source: &mut Source, file: StoreFile, folder: &Path) -> Stor
         let checked = prefix.get_ref().split(':').try_for_each(|part| text::check_name("a key prefix", part));
         source.accept(prefix, checked);
     }
-    let seeds = file.url.and_then(|written| {
-        source.accept(&written, reveal(written.get_ref(), folder).and_then(|urls| seeds(&urls).map_err(String::from)))
+    let seeds = file.url.and_then(|configured| {
+        source.accept(&configured, resolve_secret(configured.get_ref(), folder).and_then(|urls| seeds(&urls).map_err(String::from)))
     });
     if let Some(ca_file) = &file.ca_file {
         if seeds.as_ref().is_none_or(|seeds| seeds[0].scheme() != "rediss") {
@@ -88,17 +90,18 @@ pub(super) fn check(source: &mut Source, file: StoreFile, folder: &Path) -> Stor
     StoreSettings { redis, max_local_counts, repeat_window, max_live_ids }
 }
 
-/// A file or a variable may hold several, with space between them.
-fn reveal(written: &Value, folder: &Path) -> Result<Value, String> {
-    let Some(secret) = Secret::parse(written, folder).filter(|_| written.is_table()) else {
-        return Ok(written.clone());
+/// Reads the `url` setting from the file or variable that it names, which may hold several URLs separated by white
+/// space. Any other value is returned unchanged.
+fn resolve_secret(configured: &Value, folder: &Path) -> Result<Value, String> {
+    let Some(secret) = Secret::parse(configured, folder).filter(|_| configured.is_table()) else {
+        return Ok(configured.clone());
     };
     let urls = secret.read().map_err(|fault| format!("cannot read url: {fault}"))?;
     Ok(Vec::from_iter(urls.split_whitespace()).into())
 }
 
-/// No message repeats the URL, which may hold a password.
-fn seeds(written: &Value) -> Result<Vec<Url>, &'static str> {
+/// Parses one Redis URL or a list of them. No error repeats a URL, because it may hold a password.
+fn seeds(configured: &Value) -> Result<Vec<Url>, &'static str> {
     const FORM: &str = "url must be redis://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE], the same with rediss://, or a \
                         list of them; write `#`, `/`, `?` and `%` in a password as %23, %2F, %3F and %25";
     let parse = |value: &Value| {
@@ -110,7 +113,7 @@ fn seeds(written: &Value) -> Result<Vec<Url>, &'static str> {
             && url.query().or(url.fragment()).is_none();
         fits.then_some(url)
     };
-    let values = written.as_array().map_or(std::slice::from_ref(written), Vec::as_slice);
+    let values = configured.as_array().map_or(std::slice::from_ref(configured), Vec::as_slice);
     let seeds: Vec<Url> = values.iter().map(parse).collect::<Option<_>>().ok_or(FORM)?;
     let first = seeds.first().ok_or(FORM)?;
     fn access(url: &Url) -> (&str, &str, Option<&str>, &str) {

@@ -1,4 +1,5 @@
-//! Sockets on epoll, made to look like io_uring's: a wait does the reading, and a send reports in the next wait.
+//! The fallback for sockets where io_uring is blocked. It gives epoll the same completion-based interface: `wait` does
+//! the reading, and a send reports its result in the next `wait`.
 
 use std::{
     io,
@@ -17,29 +18,33 @@ use slab::Slab;
 use super::{Chunk, Event, Key};
 use crate::limits::{RECEIVE_BUFFER_BYTES, RECEIVE_BUFFERS};
 
-/// Added to a listener's number, to tell it from a key.
+/// This bit is added to a listener's number in epoll's user data, to tell it from a socket's key.
 const LISTENER: u64 = 1 << 63;
 const EVENTS_PER_WAIT: usize = 128;
-/// The most that one socket is read in a round.
+/// The most bytes that are read from one socket in a round.
 const READ_BYTES: usize = RECEIVE_BUFFERS * RECEIVE_BUFFER_BYTES / EVENTS_PER_WAIT;
 
 struct Socket {
     fd: OwnedFd,
     wants_to_receive: bool,
     has_ended: bool,
-    /// A buffer that did not fit, and how much of it has gone.
+    /// A buffer that could not be sent at once, and how many of its bytes have been sent.
     sending: Option<(Vec<u8>, usize)>,
-    /// What epoll has been asked to report. With nothing, the socket is left out, or a hang-up would wake us forever.
+    /// The events that epoll has been asked to report. With none, the socket is removed from epoll, because a hang-up
+    /// would otherwise end every wait.
     interest: EventFlags,
 }
 
+/// The epoll back end of `Sockets`, where its methods are documented.
 pub struct Epoll {
     epoll: OwnedFd,
     sockets: Slab<Socket>,
     ready: Vec<epoll::Event>,
+    /// The buffer that holds all the bytes received in this round.
     received: Box<[u8]>,
-    /// What has happened since the last wait.
-    news: Vec<(Key, Event)>,
+    /// The events that the next `wait` will return.
+    pending_events: Vec<(Key, Event)>,
+    /// The sockets to drop at the start of the next `wait`.
     closed: Vec<Key>,
 }
 
@@ -50,7 +55,7 @@ impl Epoll {
             sockets: Slab::new(),
             ready: Vec::with_capacity(EVENTS_PER_WAIT),
             received: vec![0; EVENTS_PER_WAIT * READ_BYTES].into(),
-            news: Vec::new(),
+            pending_events: Vec::new(),
             closed: Vec::new(),
         })
     }
@@ -63,7 +68,8 @@ impl Epoll {
     }
 
     pub fn watch(&mut self, listener: BorrowedFd, number: usize) -> io::Result<()> {
-        let (data, once) = (EventData::new_u64(LISTENER + number as u64), EventFlags::IN | EventFlags::ONESHOT);
+        let data = EventData::new_u64(LISTENER + number as u64);
+        let once = EventFlags::IN | EventFlags::ONESHOT;
         Ok(epoll::modify(&self.epoll, listener, data, once)
             .or_else(|_| epoll::add(&self.epoll, listener, data, once))?)
     }
@@ -76,7 +82,7 @@ impl Epoll {
     pub fn send(&mut self, key: Key, bytes: Vec<u8>) {
         let unsent = self.sockets[key].sending.replace((bytes, 0));
         assert!(unsent.is_none(), "a socket sends one buffer at a time");
-        self.go_on_sending(key);
+        self.continue_sending(key);
         self.update_interest(key);
     }
 
@@ -91,8 +97,8 @@ impl Epoll {
     }
 
     pub fn release(&mut self, key: Key) -> Option<OwnedFd> {
-        let is_quiet = self.sockets[key].interest.is_empty() && self.news.iter().all(|(other, _)| *other != key);
-        is_quiet.then(|| self.sockets.remove(key).fd)
+        let is_idle = self.sockets[key].interest.is_empty() && self.pending_events.iter().all(|(other, _)| *other != key);
+        is_idle.then(|| self.sockets.remove(key).fd)
     }
 
     pub fn bytes(&self, chunk: Chunk) -> &[u8] {
@@ -101,29 +107,29 @@ impl Epoll {
 
     pub fn wait(&mut self, timeout: Duration, events: &mut Vec<Event>) -> io::Result<()> {
         self.closed.drain(..).for_each(|key| drop(self.sockets.remove(key)));
-        self.news.retain(|(key, _)| self.sockets.contains(*key));
-        let timeout = if self.news.is_empty() { timeout } else { Duration::ZERO };
+        self.pending_events.retain(|(key, _)| self.sockets.contains(*key));
+        let timeout = if self.pending_events.is_empty() { timeout } else { Duration::ZERO };
         self.ready.clear();
         match epoll::wait(&self.epoll, spare_capacity(&mut self.ready), timeout.try_into().ok().as_ref()) {
             Ok(_) | Err(Errno::INTR) => {}
             Err(error) => return Err(error.into()),
         }
         let mut filled = 0;
-        for place in 0..self.ready.len() {
-            let name = self.ready[place].data.u64();
-            if let Some(number) = name.checked_sub(LISTENER) {
+        for index in 0..self.ready.len() {
+            let token = self.ready[index].data.u64();
+            if let Some(number) = token.checked_sub(LISTENER) {
                 events.push(Event::Acceptable(number as usize));
                 continue;
             }
-            self.go_on_sending(name as Key);
-            filled += self.receive(name as Key, filled);
-            self.update_interest(name as Key);
+            self.continue_sending(token as Key);
+            filled += self.receive(token as Key, filled);
+            self.update_interest(token as Key);
         }
-        events.extend(self.news.drain(..).map(|(_, event)| event));
+        events.extend(self.pending_events.drain(..).map(|(_, event)| event));
         Ok(())
     }
 
-    /// Returns the number of bytes.
+    /// Reads once from the socket into the shared buffer at `start`, and returns the number of bytes read.
     fn receive(&mut self, key: Key, start: usize) -> usize {
         let socket = &mut self.sockets[key];
         if !socket.interest.contains(EventFlags::IN) {
@@ -132,18 +138,19 @@ impl Epoll {
         let ending = match recv(&socket.fd, &mut self.received[start..][..READ_BYTES], RecvFlags::DONTWAIT) {
             Ok((0, _)) => Ok(()),
             Ok((length, _)) => {
-                self.news.push((key, Event::Received(key, Chunk { start, length, round: 0 })));
+                self.pending_events.push((key, Event::Received(key, Chunk { start, length, round: 0 })));
                 return length;
             }
             Err(Errno::AGAIN | Errno::INTR) => return 0,
             Err(error) => Err(error.into()),
         };
         socket.has_ended = true;
-        self.news.push((key, Event::Ended(key, ending)));
+        self.pending_events.push((key, Event::Ended(key, ending)));
         0
     }
 
-    fn go_on_sending(&mut self, key: Key) {
+    /// Sends as much as the socket takes. Queues `Sent` once the whole buffer is sent or the connection has broken.
+    fn continue_sending(&mut self, key: Key) {
         let socket = &mut self.sockets[key];
         let Some((bytes, sent)) = &mut socket.sending else { return };
         while *sent < bytes.len() {
@@ -153,28 +160,29 @@ impl Epoll {
                 Err(_) => break,
             }
         }
-        self.news.extend(socket.sending.take().map(|(bytes, sent)| (key, Event::Sent(key, bytes, sent))));
+        self.pending_events.extend(socket.sending.take().map(|(bytes, sent)| (key, Event::Sent(key, bytes, sent))));
     }
 
+    /// Registers with epoll the events that the socket now needs.
     fn update_interest(&mut self, key: Key) {
         let socket = &mut self.sockets[key];
         let mut interest = EventFlags::empty();
         interest.set(EventFlags::IN, socket.wants_to_receive && !socket.has_ended);
         interest.set(EventFlags::OUT, socket.sending.is_some());
         let data = EventData::new_u64(key as u64);
-        let told = match (socket.interest.is_empty(), interest.is_empty()) {
+        let result = match (socket.interest.is_empty(), interest.is_empty()) {
             _ if interest == socket.interest => return,
             (true, _) => epoll::add(&self.epoll, &socket.fd, data, interest),
             (_, true) => epoll::delete(&self.epoll, &socket.fd),
             _ => epoll::modify(&self.epoll, &socket.fd, data, interest),
         };
-        match told {
+        match result {
             Ok(()) => socket.interest = interest,
             // The kernel is short of memory. To the caller, this connection is broken.
             Err(error) => {
-                self.news.extend(socket.sending.take().map(|(bytes, sent)| (key, Event::Sent(key, bytes, sent))));
+                self.pending_events.extend(socket.sending.take().map(|(bytes, sent)| (key, Event::Sent(key, bytes, sent))));
                 if !std::mem::replace(&mut socket.has_ended, true) {
-                    self.news.push((key, Event::Ended(key, Err(error.into()))));
+                    self.pending_events.push((key, Event::Ended(key, Err(error.into()))));
                 }
             }
         }

@@ -1,7 +1,7 @@
 //! The stream sockets of one thread, on io_uring or, where that is blocked, on epoll.
 //!
-//! There are no tasks. The owner calls `wait`, handles the events that it gives, and calls it again. Bytes arrive in
-//! buffers that all sockets share, so an idle socket holds none.
+//! There are no tasks. The owner calls `wait`, handles the events that it gives, and calls it again; each such pass is
+//! a *round*. Bytes arrive in buffers that all sockets share, so an idle socket holds none.
 
 mod epoll;
 mod ring;
@@ -18,6 +18,7 @@ pub use rustix::net::Shutdown;
 /// A small number that names a socket. Once the socket is closed, a later round may give it to another.
 pub type Key = usize;
 
+/// Something that happened to a socket or a listener, as `Sockets::wait` reports it.
 #[derive(Debug)]
 pub enum Event {
     Received(Key, Chunk),
@@ -29,19 +30,21 @@ pub enum Event {
     Acceptable(usize),
 }
 
-/// Received bytes, which `Sockets::bytes` shows until the next wait.
+/// A handle to received bytes, which `Sockets::bytes` can read until the next wait.
 #[derive(Clone, Copy, Debug)]
 pub struct Chunk {
     start: usize,
     length: usize,
-    /// Under io_uring a later round must not read it, since the kernel may be writing there.
+    /// The round in which the bytes arrived. Under io_uring a later round must not read them, since the kernel may be
+    /// writing there.
     round: u32,
 }
 
+/// Which kernel interface the sockets use.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Driver {
     IoUring,
-    /// The reason ends with its remedy.
+    /// `why` says why io_uring could not be used, and ends with how to enable it.
     Epoll {
         why: String,
     },
@@ -53,24 +56,25 @@ impl Driver {
     }
 }
 
-/// What can be done to an open socket. A simulation stands in for it.
+/// The operations on open sockets. It is a trait so that a simulation can replace the real ones.
 pub trait Streams {
-    /// Turning it off takes a round or two, in which more may arrive.
+    /// Resumes or pauses receiving. Pausing takes a round or two, in which more bytes may arrive.
     fn set_receiving(&mut self, key: Key, is_wanted: bool);
 
-    /// One buffer at a time: wait for its `Sent` before sending another on the same socket.
+    /// Starts to send a buffer. The caller must wait for its `Sent` before sending another on the same socket.
     fn send(&mut self, key: Key, bytes: Vec<u8>);
 
     fn shut_down(&self, key: Key, how: Shutdown);
 
-    /// Later waits give no event for the socket. The caller must skip those that it already has.
+    /// Closes the socket. Later waits give no event for it, but the caller must skip those that it already has.
     fn close(&mut self, key: Key);
 
-    /// Gives the socket back, untouched, once it has stopped receiving and all its events have been given out.
+    /// Removes the socket and returns it still open. Returns `None` until it has stopped receiving and all its events
+    /// have been delivered.
     fn release(&mut self, key: Key) -> Option<OwnedFd>;
 }
 
-/// Must stay on the thread that made it.
+/// A set of sockets and their event loop. It must stay on the thread that made it.
 pub struct Sockets(Backend);
 
 enum Backend {
@@ -98,17 +102,17 @@ impl Sockets {
         })
     }
 
-    /// Starts to receive. The socket may still be connecting.
+    /// Takes over a socket, which may still be connecting, and starts to receive on it.
     pub fn add(&mut self, socket: OwnedFd) -> Key {
         on_backend!(&mut self.0, add(socket))
     }
 
-    /// Asks for one `Acceptable`. The listener must stay open until this is dropped.
+    /// Asks for one `Acceptable(number)` event from a listener, which must stay open until `self` is dropped.
     pub fn watch(&mut self, listener: &impl AsFd, number: usize) -> io::Result<()> {
         on_backend!(&mut self.0, watch(listener.as_fd(), number))
     }
 
-    /// How long ago the kernel last got bytes for a TCP socket, to within one of its ticks: 1 to 10 ms.
+    /// Returns how long ago the kernel last got bytes for a TCP socket, to within one of its ticks: 1 to 10 ms.
     pub fn time_since_arrival(&self, key: Key) -> Duration {
         let socket: BorrowedFd = on_backend!(&self.0, socket(key));
         let mut length = size_of::<libc::tcp_info>() as libc::socklen_t;

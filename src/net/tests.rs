@@ -1,3 +1,5 @@
+//! Tests of sockets, most of which run on both io_uring and epoll.
+
 use std::{
     io::{Read, Write},
     net::{TcpListener, TcpStream},
@@ -13,13 +15,15 @@ fn both_drivers() -> [Sockets; 2] {
     [Sockets(Backend::Ring(ring::Ring::new().unwrap().into())), Sockets(Backend::Epoll(epoll::Epoll::new().unwrap()))]
 }
 
-/// Hands each event over until the handler returns true.
+/// Passes each event to `handle`, and stops after the round in which it returns true. Panics after 30 seconds.
 fn run(sockets: &mut Sockets, mut handle: impl FnMut(&mut Sockets, Event) -> bool) {
-    let (give_up, mut events, mut is_done) = (Instant::now() + Duration::from_secs(30), Vec::new(), false);
+    let deadline = Instant::now() + Duration::from_secs(30);
+    let mut events = Vec::new();
+    let mut is_done = false;
     for round in 0.. {
         sockets.wait(Duration::from_millis(100), round % 2 == 0, &mut events).unwrap();
         events.drain(..).for_each(|event| is_done |= handle(sockets, event));
-        assert!(Instant::now() < give_up);
+        assert!(Instant::now() < deadline);
         if is_done {
             return;
         }
@@ -27,20 +31,21 @@ fn run(sockets: &mut Sockets, mut handle: impl FnMut(&mut Sockets, Event) -> boo
 }
 
 fn pair(sockets: &mut Sockets) -> (Key, UnixStream) {
-    let (ours, theirs) = UnixStream::pair().unwrap();
-    (sockets.add(ours.into()), theirs)
+    let (local, peer) = UnixStream::pair().unwrap();
+    (sockets.add(local.into()), peer)
 }
 
 #[test]
 fn more_than_the_buffers_hold_arrives_whole_and_in_order_through_pauses() {
     for mut sockets in both_drivers() {
-        let stream = |key: Key| Vec::from_iter((0..RECEIVE_BUFFERS * 100).map(|place| (place / 7 + key) as u8));
+        let stream = |key: Key| Vec::from_iter((0..RECEIVE_BUFFERS * 100).map(|index| (index / 7 + key) as u8));
         let mut received = vec![Vec::new(); 40];
         for _ in 0..received.len() {
             let (key, mut peer) = pair(&mut sockets);
             thread::spawn(move || peer.write_all(&stream(key)).unwrap());
         }
-        let (mut open, mut random) = (received.len(), fastrand::Rng::with_seed(1));
+        let mut open = received.len();
+        let mut random = fastrand::Rng::with_seed(1);
         run(&mut sockets, |sockets, event| {
             match event {
                 Event::Received(key, chunk) => {
@@ -60,12 +65,13 @@ fn more_than_the_buffers_hold_arrives_whole_and_in_order_through_pauses() {
 #[test]
 fn a_send_reports_once_when_all_has_gone_or_the_peer_has() {
     for mut sockets in both_drivers() {
-        let ((whole, mut reader), (cut, quitter)) = (pair(&mut sockets), pair(&mut sockets));
-        let bytes = Vec::from_iter((0..4 << 20).map(|place: u32| (place / 3) as u8));
+        let (whole, mut reader) = pair(&mut sockets);
+        let (cut, closing_peer) = pair(&mut sockets);
+        let bytes = Vec::from_iter((0..4 << 20).map(|index: u32| (index / 3) as u8));
         sockets.send(whole, bytes.clone());
         sockets.send(cut, bytes.clone());
         let reader = thread::spawn(move || {
-            std::io::copy(&mut quitter.take(1000), &mut std::io::sink()).unwrap();
+            std::io::copy(&mut closing_peer.take(1000), &mut std::io::sink()).unwrap();
             let mut all = Vec::new();
             reader.read_to_end(&mut all).map(|_| all).unwrap()
         });
@@ -85,7 +91,8 @@ fn a_send_reports_once_when_all_has_gone_or_the_peer_has() {
 #[test]
 fn a_paused_socket_and_a_closed_one_are_silent() {
     for mut sockets in both_drivers() {
-        let ((paused, mut paused_peer), (closed, mut closed_peer)) = (pair(&mut sockets), pair(&mut sockets));
+        let (paused, mut paused_peer) = pair(&mut sockets);
+        let (closed, mut closed_peer) = pair(&mut sockets);
         let mut events = Vec::new();
         let mut settle = |sockets: &mut Sockets| {
             (0..4).for_each(|_| sockets.wait(Duration::from_millis(5), false, &mut events).unwrap());
@@ -127,8 +134,9 @@ fn a_listener_reports_once_for_each_watch() {
 fn a_released_socket_has_every_byte_that_was_not_given_out() {
     for mut sockets in both_drivers() {
         let (key, mut peer) = pair(&mut sockets);
-        let stream = Vec::from_iter((0..4 << 20).map(|place: u32| (place / 5) as u8));
-        let (mut received, mut events) = (Vec::new(), Vec::new());
+        let stream = Vec::from_iter((0..4 << 20).map(|index: u32| (index / 5) as u8));
+        let mut received = Vec::new();
+        let mut events = Vec::new();
         thread::scope(|scope| {
             let stream = &stream;
             scope.spawn(move || peer.write_all(stream).unwrap());
@@ -151,7 +159,8 @@ fn a_released_socket_has_every_byte_that_was_not_given_out() {
 
 #[test]
 fn the_kernel_tells_how_long_bytes_have_waited() {
-    let (listener, [mut sockets, _]) = (TcpListener::bind("127.0.0.1:0").unwrap(), both_drivers());
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let [mut sockets, _] = both_drivers();
     let mut peer = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
     let key = sockets.add(listener.accept().unwrap().0.into());
     thread::sleep(Duration::from_millis(100));
@@ -166,7 +175,8 @@ fn the_kernel_tells_how_long_bytes_have_waited() {
 fn rounds_do_not_grow_under_a_backlog() {
     for mut sockets in both_drivers() {
         let mut peers = Vec::from_iter((0..240).map(|_| pair(&mut sockets).1));
-        let (mut events, mut sizes) = (Vec::new(), Vec::new());
+        let mut events = Vec::new();
+        let mut sizes = Vec::new();
         sockets.wait(Duration::ZERO, false, &mut events).unwrap();
         peers.iter_mut().for_each(|peer| peer.write_all(b"?").unwrap());
         for _ in 0..8 {
@@ -181,7 +191,7 @@ fn rounds_do_not_grow_under_a_backlog() {
             }
             sizes.push(asking.len());
         }
-        // The first has no sends before it.
+        // The second round is the reference, because the first has no sends before it.
         assert!(sizes.iter().all(|size| (1..=sizes[1]).contains(size)), "{sizes:?}");
     }
 }

@@ -11,16 +11,18 @@ use prometheus_client::{
 
 use super::{Histogram, histogram::BOUNDS_US};
 
-/// With a tenant, it has only that one's series.
+/// The metrics page being written. If it is given a tenant's name, it includes only that tenant's series.
 pub struct Page<'a>(DescriptorEncoder<'a>, Option<String>);
 
+/// Writes the series of one metric, with the same filter by tenant as its page.
 pub struct Family<'a>(MetricEncoder<'a>, Option<&'a str>);
 
 type Labels<'a> = &'a [(&'a str, &'a str)];
 
 impl Page<'_> {
-    /// The name includes `_total`. The library writes OpenMetrics, whose `# TYPE` lines leave that suffix out,
-    /// which `promtool check metrics` rejects; so samples are written under the family's name as it stands.
+    /// Starts a counter, whose name must include `_total`. The library writes OpenMetrics, whose `# TYPE` lines leave
+    /// that suffix out, which `promtool check metrics` rejects; so samples are written under the family's name as it
+    /// stands.
     pub fn counter<'s>(&'s mut self, name: &'s str, help: &str) -> Result<Family<'s>, fmt::Error> {
         self.0.encode_descriptor(name, help, None, MetricType::Counter).map(|family| Family(family, self.1.as_deref()))
     }
@@ -37,6 +39,7 @@ impl Page<'_> {
 }
 
 impl Family<'_> {
+    /// Returns true if the page is for one tenant, and the series is not that tenant's.
     fn hides(&self, labels: Labels) -> bool {
         self.1.is_some_and(|tenant| !labels.contains(&("tenant", tenant)))
     }
@@ -53,7 +56,7 @@ impl Family<'_> {
         }
     }
 
-    /// To six places, so that a 32-bit 0.02 is not written as 0.019999999552965164.
+    /// Writes a value rounded to six decimals, so that a 32-bit 0.02 is not written as 0.019999999552965164.
     pub fn fraction(&mut self, labels: Labels, value: f64) -> fmt::Result {
         if self.hides(labels) {
             return Ok(());
@@ -82,8 +85,9 @@ impl Family<'_> {
     }
 }
 
+/// Returns the Prometheus text that `write` produces, limited to the series of `only_tenant` if that is set.
 pub fn render(
-    only: Option<String>,
+    only_tenant: Option<String>,
     write: impl Fn(&mut Page) -> fmt::Result + Send + Sync + 'static,
 ) -> Result<String, fmt::Error> {
     struct Writer<F>(F, Option<String>);
@@ -101,7 +105,7 @@ pub fn render(
     }
 
     let mut registry = Registry::default();
-    registry.register_collector(Box::new(Writer(write, only)));
+    registry.register_collector(Box::new(Writer(write, only_tenant)));
     let mut page = String::new();
     text::encode_registry(&mut page, &registry)?;
     Ok(page)

@@ -1,15 +1,18 @@
+//! A latency histogram with fixed buckets, cheap enough to update on every request.
+
 use std::time::Duration;
 
 use super::Counter;
 
-/// Fine where answers from memory fall, and again around the deadline and the media's 60 ms.
+/// The buckets' upper bounds, in microseconds. They are close together where answers from memory fall, and again around
+/// the deadline and the media's limit of 60 ms.
 pub(super) const BOUNDS_US: [u64; 16] =
     [25, 50, 100, 250, 500, 1_000, 2_500, 5_000, 10_000, 15_000, 17_000, 20_000, 30_000, 45_000, 60_000, 100_000];
 
-/// Latencies, with one writer.
+/// A histogram of latencies. Only one thread may record in it at a time, and any may read it.
 #[derive(Debug, Default)]
 pub struct Histogram {
-    /// Not cumulative. The last is for all that passed the highest bound.
+    /// The count in each bucket, not cumulative. The last bucket is for latencies above the highest bound.
     pub(super) buckets: [Counter; BOUNDS_US.len() + 1],
     pub(super) sum_ns: Counter,
 }

@@ -1,4 +1,4 @@
-//! Lines for log files, taken on the request path and written off it.
+//! Queues log lines on the request path, for another thread to write to their files.
 //!
 //! A file is opened anew for each batch, so it can be moved or deleted at any time.
 
@@ -20,19 +20,22 @@ use parking_lot::Mutex;
 
 use crate::limits;
 
+/// A queue of lines, each with the file that it is for, bounded by `limits::UNWRITTEN_LOG_BYTES`.
 #[derive(Default)]
 pub struct LogWriter {
     lines: SegQueue<(Arc<Path>, Vec<u8>)>,
+    /// The memory that the queued lines hold.
     bytes: AtomicUsize,
-    /// So that the last call returns only once all that was offered before it is written.
-    one_writer: Mutex<()>,
+    /// Held by `write_out`, so that the last call returns only once every line offered before it has been written.
+    write_lock: Mutex<()>,
+    /// The number of lines written.
     pub written: AtomicU64,
-    /// For want of room here, or on the disk.
+    /// The number of lines lost because the queue was full or their file could not be written.
     pub dropped: AtomicU64,
 }
 
 impl LogWriter {
-    /// The line has no line break.
+    /// Queues a line, which must have no line break. If the queue is full, the line is dropped and counted.
     pub fn offer(&self, file: &Arc<Path>, line: Vec<u8>) {
         if self.bytes.load(Relaxed) + line.capacity() > limits::UNWRITTEN_LOG_BYTES {
             self.dropped.fetch_add(1, Relaxed);
@@ -42,9 +45,9 @@ impl LogWriter {
         self.lines.push((file.clone(), line));
     }
 
-    /// Blocks on the disk.
+    /// Appends the queued lines to their files, blocking on the disk. It tries every file, and returns the first error.
     pub fn write_out(&self) -> Result<()> {
-        let _turn = self.one_writer.lock();
+        let _guard = self.write_lock.lock();
         let mut batches = BTreeMap::<_, (Vec<u8>, u64)>::new();
         for (file, line) in (0..self.lines.len()).map_while(|_| self.lines.pop()) {
             self.bytes.fetch_sub(line.capacity(), Relaxed);
@@ -65,9 +68,9 @@ impl LogWriter {
 
 fn append(path: &Path, text: &[u8]) -> io::Result<()> {
     path.parent().map(fs::create_dir_all).transpose()?;
-    // Lines hold people's ids.
+    // Other users may not read the file, because its lines hold people's ids.
     let mut file = File::options().create(true).append(true).mode(0o640).open(path)?;
     let length = file.metadata()?.len();
-    // A disk that fills would leave part of a line, and spoil the next one too.
+    // A failed write is truncated away. A full disk would otherwise leave part of a line, and spoil the next one too.
     file.write_all(text).inspect_err(|_| drop(file.set_len(length)))
 }

@@ -1,4 +1,8 @@
-//! Counters that cost the request path no shared cache line, and their Prometheus text.
+//! The building blocks of metrics and logs.
+//!
+//! Each worker counts in counters of its own, so that the request path writes to no shared cache line. They are summed
+//! when Prometheus scrapes them, and written as its text format. The folder also has the queue for log files, and the
+//! process's use of resources.
 
 mod exposition;
 mod histogram;
@@ -65,6 +69,7 @@ pub struct Throttle(Option<Instant>);
 impl Throttle {
     const GAP: Duration = Duration::from_secs(10);
 
+    /// Returns true if a message may be logged now, which is at most once in each `GAP`.
     pub fn allows(&mut self, now: Instant) -> bool {
         let due = self.0.is_none_or(|last| now >= last + Self::GAP);
         if due {

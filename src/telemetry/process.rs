@@ -1,5 +1,5 @@
-//! What the kernel knows of this process. A reading needs no free descriptor, because it is wanted most when there
-//! is none.
+//! Reads this process's use of CPU, memory and file descriptors from the kernel. A reading needs no free descriptor,
+//! because it is wanted most when there is none.
 
 use std::{
     fs::{self, File},
@@ -18,15 +18,16 @@ const DESCRIPTORS: &str = "/proc/self/fd";
 /// The unit of times in /proc, whatever the kernel's own tick is.
 const TICK: Duration = Duration::from_millis(10);
 
+/// Takes readings of this process. It keeps `/proc/self/status` open for them.
 pub struct Process {
     status: Option<Mutex<File>>,
-    /// Worked out once, so that a stepped clock does not look like a restart.
+    /// The start time is worked out once, so that a stepped clock does not look like a restart.
     started_at: Option<Duration>,
 }
 
-/// What is `None` cannot be known, as where /proc is not mounted.
+/// One reading of the process's resources. A value is `None` if it cannot be known, as where /proc is not mounted.
 pub struct Usage {
-    /// Since 1970.
+    /// When the process started, as the time since the Unix epoch.
     pub started_at: Option<Duration>,
     pub cpu_time: Duration,
     pub resident_bytes: Option<u64>,
@@ -68,20 +69,23 @@ fn read_clock(clock: ClockId) -> Duration {
 
 fn started_at() -> Option<Duration> {
     let stat = fs::read_to_string("/proc/self/stat").ok()?;
-    // The 22nd field. The second is the program's name in brackets, and may hold anything.
+    // The start time is the 22nd field. Counting starts after the second, which is the program's name in brackets and
+    // may hold anything.
     let ticks_after_boot: u64 = stat.rsplit_once(')')?.1.split_whitespace().nth(19)?.parse().ok()?;
     let age = read_clock(ClockId::Boottime).saturating_sub(TICK.mul_f64(ticks_after_boot as f64));
     SystemTime::UNIX_EPOCH.elapsed().ok()?.checked_sub(age)
 }
 
-/// Linux 6.2 and later give the number as the folder's size. Earlier ones give 0.
+/// Returns the number of open descriptors, which Linux 6.2 and later give as the folder's size. Earlier kernels give 0,
+/// and so `None`.
 fn descriptors_by_size() -> Option<u64> {
     Some(fs::metadata(DESCRIPTORS).ok()?.len()).filter(|&size| size > 0)
 }
 
+/// Counts the open descriptors by listing them. If none is free for the listing, the count is the limit.
 fn descriptors_by_listing() -> Option<u64> {
     match fs::read_dir(DESCRIPTORS) {
-        // One of them is the listing's own.
+        // One of the entries is the descriptor of the listing itself.
         Ok(entries) => (entries.count() as u64).checked_sub(1),
         Err(error) if Errno::from_io_error(&error) == Some(Errno::MFILE) => getrlimit(Resource::Nofile).current,
         Err(_) => None,

@@ -1,4 +1,4 @@
-//! What limits a strategy's bids on one device: caps, and the repeat gap.
+//! Checks the settings that limit a strategy's bids on one device: caps, and the repeat gap.
 
 use std::time::Duration;
 
@@ -12,6 +12,7 @@ use crate::{
     text::{self, quoted},
 };
 
+/// A `[caps.NAME]` table before it is checked.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a [caps.NAME] table")]
 pub struct CapFile {
@@ -38,15 +39,20 @@ impl Checker<'_> {
         Cap { name: name.get_ref().clone(), counted, limit: *cap.limit.get_ref(), per: cap.per, scope: cap.scope }
     }
 
+    /// Returns the index of a cap that a strategy names. Warns of each channel that caches answers for too long for the
+    /// cap to act.
     pub(super) fn named_cap(&mut self, name: &Spanned<String>, channels: &[&Channel]) -> Option<usize> {
-        let place = self.place_of("cap", name, self.file.caps.keys())?;
+        let index = self.index_of("cap", name, self.file.caps.keys())?;
         let cap = &self.file.caps[name];
         // One cached answer may bring any number of impressions, so a cap on those can act at the second request.
         let requests = if *cap.count.get_ref() == Counted::Bid { *cap.limit.get_ref() } else { 1 };
         for channel in channels {
             if channel.min_cache_time.saturating_mul(requests) >= cap.per.usual_length() {
-                let (time, per) = (humantime::format_duration(channel.min_cache_time), cap.per.name());
-                let (name_text, channel, limit) = (quoted(name.get_ref()), &channel.name, cap.limit.get_ref());
+                let time = humantime::format_duration(channel.min_cache_time);
+                let per = cap.per.name();
+                let name_text = quoted(name.get_ref());
+                let channel = &channel.name;
+                let limit = cap.limit.get_ref();
                 let message = format!(
                     "channel `{channel}` caches every answer for {time}, so it does not ask often enough for cap \
                      {name_text} ({limit} per {per}) to act there; use a longer window{}",
@@ -55,18 +61,19 @@ impl Checker<'_> {
                 self.source.warn(name, message);
             }
         }
-        Some(place)
+        Some(index)
     }
 
-    pub(super) fn repeat_gap(&mut self, written: &Option<Spanned<String>>, channels: &[&Channel]) -> Option<Duration> {
-        let gap = self.source.duration(written, Duration::from_millis(1), limits::REPEAT_GAP)?;
+    pub(super) fn repeat_gap(&mut self, configured: &Option<Spanned<String>>, channels: &[&Channel]) -> Option<Duration> {
+        let gap = self.source.duration(configured, Duration::from_millis(1), limits::REPEAT_GAP)?;
         for channel in channels.iter().filter(|channel| channel.min_cache_time > gap) {
-            let (name, time) = (&channel.name, humantime::format_duration(channel.min_cache_time));
+            let name = &channel.name;
+            let time = humantime::format_duration(channel.min_cache_time);
             let message = format!(
                 "channel `{name}` caches every answer for {time}, so it never asks again within this repeat_gap; \
                  remove it, or make a strategy of its own for that channel"
             );
-            self.source.error(written.as_ref()?, message);
+            self.source.error(configured.as_ref()?, message);
         }
         Some(gap)
     }

@@ -1,4 +1,4 @@
-//! When a strategy runs and how much it is to deliver: hours, goals and exposure shares.
+//! Checks the settings for when a strategy runs and how much it is to deliver: hours, goals and exposure shares.
 
 use std::collections::BTreeMap;
 
@@ -12,6 +12,7 @@ use crate::{
     text::{self, quoted},
 };
 
+/// The number of impressions or clicks that a strategy is to deliver each day.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Goal {
     pub kind: EventKind,
@@ -19,6 +20,7 @@ pub struct Goal {
     pub pace: Pace,
 }
 
+/// Whether a goal is spread evenly over the day's hours, or reached as soon as possible.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Pace {
@@ -27,18 +29,23 @@ pub enum Pace {
     Asap,
 }
 
-/// Every part of a whole is from 0 to 1 here, and in percent in the file.
+/// How a tenant's impressions are to be divided among categories of strategies. Fractions are from 0 to 1 here, and in
+/// percent in the file.
 #[derive(Clone, Debug)]
 pub struct Shares {
-    /// Each category's name and its part of the day's impressions. They add up to 1.
+    /// Each category's name and its fraction of the day's impressions. The fractions add up to 1.
     pub targets: Vec<(String, f64)>,
+    /// How far a category's share may be from its target.
     pub tolerance: f64,
     /// How many categories may be boosted at once, and how many held back.
     pub places: usize,
+    /// The multiplier for the weights of a boosted category.
     pub boost: f64,
+    /// A category that could reach its share only by losing more than this fraction of the volume lacks supply.
     pub max_volume_loss: f64,
 }
 
+/// A strategy's `goal` before it is checked.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table like { count = \"impression\", per_day = 100000 }")]
 pub struct GoalFile {
@@ -48,6 +55,7 @@ pub struct GoalFile {
     pace: Pace,
 }
 
+/// The `[shares]` table before it is checked.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a [shares] table")]
 pub struct SharesFile {
@@ -58,52 +66,56 @@ pub struct SharesFile {
     max_volume_loss: Option<Spanned<f64>>,
 }
 
+/// An optional list of texts, with the position in the file of the list and of each item.
 type List = Option<Spanned<Vec<Spanned<String>>>>;
 
 impl Checker<'_> {
     pub(super) fn schedule(&mut self, hours: &List, weekdays: &List, channels: &[&Channel]) -> Option<Schedule> {
-        let written = hours.as_ref().or(weekdays.as_ref())?;
+        let configured = hours.as_ref().or(weekdays.as_ref())?;
         self.refuse_empty("hours", hours);
         self.refuse_empty("weekdays", weekdays);
-        let spans = self.each_of(hours, schedule::read_hours).unwrap_or(Vec::from_iter(Some(0..DAY_S)));
-        let days = self.each_of(weekdays, schedule::read_weekday).unwrap_or((0..7).collect());
+        let spans = self.parse_each(hours, schedule::read_hours).unwrap_or(Vec::from_iter(Some(0..DAY_S)));
+        let days = self.parse_each(weekdays, schedule::read_weekday).unwrap_or((0..7).collect());
         let schedule = Schedule::new(&days, &spans)?;
         for channel in channels {
             if schedule.shortest_run_s().is_some_and(|run_s| run_s <= channel.min_cache_time.as_secs() as i64) {
-                let (name, time) = (&channel.name, humantime::format_duration(channel.min_cache_time));
+                let name = &channel.name;
+                let time = humantime::format_duration(channel.min_cache_time);
                 let message = format!(
                     "channel `{name}` caches every answer for {time}, so bidding there stops that long before these \
                      hours end, and in the shortest of them it never starts; make them longer"
                 );
-                self.source.warn(written, message);
+                self.source.warn(configured, message);
             }
         }
         Some(schedule)
     }
 
-    fn each_of<T>(&mut self, list: &List, read: fn(&str) -> Result<T, String>) -> Option<Vec<T>> {
+    /// Parses each item of a list with `read`. An item that fails is recorded as an error and left out.
+    fn parse_each<T>(&mut self, list: &List, read: fn(&str) -> Result<T, String>) -> Option<Vec<T>> {
         let items = list.as_ref()?.get_ref().iter();
         Some(items.filter_map(|item| self.source.accept(item, read(item.get_ref()))).collect())
     }
 
-    pub(super) fn goal(&mut self, written: &Spanned<GoalFile>) -> Goal {
-        self.require_tracking(written);
-        let GoalFile { count, per_day, pace } = written.get_ref();
+    pub(super) fn goal(&mut self, configured: &Spanned<GoalFile>) -> Goal {
+        self.require_tracking(configured);
+        let GoalFile { count, per_day, pace } = configured.get_ref();
         let per_day = self.source.within(Some(per_day.clone()), limits::DAILY_GOAL).unwrap_or(1);
         Goal { kind: *count, per_day, pace: *pace }
     }
 
+    /// Returns the index of a category among the targets of `[shares]`.
     pub(super) fn category(&mut self, name: &Spanned<String>) -> Option<usize> {
         let Some(shares) = &self.file.shares else {
             self.source.error(name, "a category needs a target; add [shares] with targets = { NAME = PERCENT, … }");
             return None;
         };
-        self.place_of("category", name, shares.get_ref().targets.keys())
+        self.index_of("category", name, shares.get_ref().targets.keys())
     }
 
-    pub(super) fn shares(&mut self, written: &Spanned<SharesFile>) -> Shares {
-        self.require_tracking(written);
-        let file = written.get_ref();
+    pub(super) fn shares(&mut self, configured: &Spanned<SharesFile>) -> Shares {
+        self.require_tracking(configured);
+        let file = configured.get_ref();
         for (name, percent) in &file.targets {
             self.source.accept(name, text::check_label("a category's name", name.get_ref()));
             self.number("a target, in percent,", Some(percent), 0.01, 100.0);
@@ -113,10 +125,10 @@ impl Checker<'_> {
                 self.source.warn(name, message);
             }
         }
-        // Thirds and sevenths cannot be written exactly.
+        // The sum may be a little off 100, because thirds and sevenths cannot be written exactly.
         let sum: f64 = file.targets.values().map(Spanned::get_ref).sum();
         if !(99.5..=100.5).contains(&sum) {
-            self.source.error(written, format!("the targets are in percent, and add up to {sum:.1}; make it 100"));
+            self.source.error(configured, format!("the targets are in percent, and add up to {sum:.1}; make it 100"));
         }
         let most_places = limits::CATEGORIES_PER_TENANT as u32;
         Shares {
@@ -129,8 +141,9 @@ impl Checker<'_> {
         }
     }
 
-    pub(super) fn number(&mut self, what: &str, written: Option<&Spanned<f64>>, least: f64, most: f64) -> Option<f64> {
-        let value = Some(*written?.get_ref()).filter(|value| (least..=most).contains(value));
-        self.source.accept(written?, value.ok_or_else(|| format!("{what} must be from {least} to {most}")))
+    /// Returns the configured number if it is from `least` to `most`, and records an error if it is out of that range.
+    pub(super) fn number(&mut self, what: &str, configured: Option<&Spanned<f64>>, least: f64, most: f64) -> Option<f64> {
+        let value = Some(*configured?.get_ref()).filter(|value| (least..=most).contains(value));
+        self.source.accept(configured?, value.ok_or_else(|| format!("{what} must be from {least} to {most}")))
     }
 }

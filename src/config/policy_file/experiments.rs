@@ -1,4 +1,4 @@
-//! `[experiments.NAME]`, and a strategy's part in one.
+//! Checks the `[experiments.NAME]` tables, and each strategy's enrollment in an experiment.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -11,6 +11,7 @@ use crate::{
     text::{self, quoted},
 };
 
+/// An A/B test that divides requests among arms.
 #[derive(Debug)]
 pub struct Experiment {
     pub name: String,
@@ -18,20 +19,24 @@ pub struct Experiment {
     pub split: Split,
 }
 
+/// One group of an experiment.
 #[derive(Clone, Debug)]
 pub struct Arm {
     pub name: String,
+    /// The number that is sent with each bid in this arm, where the medium has a field for it.
     pub tag: u64,
-    /// Multiplies the bid's own.
+    /// A multiplier for the weight of each bid in this arm.
     pub weight: Option<f64>,
+    /// True for a control group, in which no enrolled strategy bids.
     pub is_holdout: bool,
 }
 
+/// How a request is assigned to an arm.
 #[derive(Clone, Debug)]
 pub enum Split {
-    /// For each arm, the first bucket after its own.
+    /// Devices are hashed into `BUCKETS` buckets. This holds the exclusive end of each arm's range of buckets.
     Buckets(Vec<u32>),
-    /// The arm for each channel and each of its medium's experiment ids.
+    /// The medium assigns requests. This maps a channel's index and the medium's experiment id to an arm's index.
     MediumIds(HashMap<(usize, u32), u8>),
 }
 
@@ -42,18 +47,21 @@ impl Split {
 /// A strategy's part in an experiment.
 #[derive(Debug)]
 pub struct Enrollment {
-    /// A place in the policy's experiments.
+    /// An index into `Policy::experiments`.
     pub experiment: usize,
-    /// The only arms in which it bids. `None` for all but holdouts, and for requests that are in no arm.
+    /// The indexes of the only arms in which the strategy bids. With `None`, it bids in every arm but holdouts, and on
+    /// requests that are in no arm.
     pub arms: Option<Vec<usize>>,
 }
 
+/// An `[experiments.NAME]` table before it is checked.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an [experiments.NAME] table")]
 pub struct ExperimentFile {
     arms: Vec<ArmFile>,
 }
 
+/// One of an experiment's `arms` before it is checked.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table like { name = \"b\", percent = 50 }")]
 struct ArmFile {
@@ -75,10 +83,13 @@ impl Checker<'_> {
         if !self.file.strategies.values().any(|strategy| strategy.experiment.as_ref() == Some(name)) {
             self.source.warn(name, format!("no strategy names experiment {}", quoted(name.get_ref())));
         }
-        let (mut arms, mut names, mut tags) = (Vec::new(), HashSet::new(), HashSet::new());
+        let mut arms = Vec::new();
+        let mut names = HashSet::new();
+        let mut tags = HashSet::new();
         let is_by_device = file.arms.first().is_some_and(|arm| arm.percent.is_some());
-        for (place, arm) in (1..).zip(&file.arms) {
-            let (name, tag) = (arm.name.get_ref(), arm.tag.unwrap_or(place));
+        for (position, arm) in (1..).zip(&file.arms) {
+            let name = arm.name.get_ref();
+            let tag = arm.tag.unwrap_or(position);
             self.source.accept(&arm.name, text::check_label("an arm's name", name));
             if !names.insert(name) {
                 self.source.error(&arm.name, format!("two arms are named {}", quoted(name)));
@@ -117,14 +128,14 @@ impl Checker<'_> {
 
     fn medium_ids(&mut self, arms: &[ArmFile]) -> Split {
         let mut owners = HashMap::new();
-        for (place, arm) in (0..=u8::MAX).zip(arms) {
+        for (index, arm) in (0..=u8::MAX).zip(arms) {
             for (name, ids) in arm.ids.iter().flatten() {
                 if self.source.has_enough_errors() {
                     break;
                 }
                 let Some(channel) = self.source.accept(name, self.settings.channel(name.get_ref())) else { continue };
                 for id in ids {
-                    if owners.insert((channel, *id.get_ref()), place).is_some_and(|other| other != place) {
+                    if owners.insert((channel, *id.get_ref()), index).is_some_and(|other| other != index) {
                         self.source.error(id, format!("experiment id {id} of channel `{name}` is in two arms"));
                     }
                 }
@@ -143,18 +154,18 @@ impl Checker<'_> {
             return None;
         };
         self.refuse_empty("arms", arms);
-        let place = self.place_of("experiment", name, self.file.experiments.keys())?;
+        let index = self.index_of("experiment", name, self.file.experiments.keys())?;
         let known = &self.file.experiments[name].arms;
         let mut arm = |name: &Spanned<String>| {
-            let place =
-                self.place_of("arm", name, known.iter().take(limits::ARMS_PER_EXPERIMENT).map(|arm| &arm.name))?;
-            if known[place].holdout {
+            let index =
+                self.index_of("arm", name, known.iter().take(limits::ARMS_PER_EXPERIMENT).map(|arm| &arm.name))?;
+            if known[index].holdout {
                 self.source.error(name, format!("arm {} is a holdout, in which nothing bids", quoted(name.get_ref())));
             }
-            Some(place)
+            Some(index)
         };
         Some(Enrollment {
-            experiment: place,
+            experiment: index,
             arms: arms.as_ref().map(|arms| arms.get_ref().iter().filter_map(&mut arm).collect()),
         })
     }

@@ -14,11 +14,12 @@ use crate::{
 };
 
 impl Checker<'_> {
+    /// Checks a strategy's id on one channel, both against the medium's rules and against the tenant's other ids.
     pub(super) fn registration(
         &mut self,
         strategy: &Spanned<String>,
         channel_name: &Spanned<String>,
-        written: &Spanned<Value>,
+        configured: &Spanned<Value>,
     ) -> Option<Registration> {
         if self.source.has_enough_errors() {
             return None;
@@ -26,10 +27,10 @@ impl Checker<'_> {
         let channel = self.source.accept(channel_name, self.settings.channel(channel_name.get_ref()))?;
         let rules = self.settings.channels[channel].rules;
         let form = if rules.id_form == IdForm::Number { "a whole number" } else { "a text in quotes" };
-        let id = read_id(rules, written.get_ref());
-        let id = self.source.accept(written, id.ok_or(format!("{} knows a strategy by {form}", rules.protocol)))?;
+        let id = read_id(rules, configured.get_ref());
+        let id = self.source.accept(configured, id.ok_or(format!("{} knows a strategy by {form}", rules.protocol)))?;
         if let MediaId::Text(id) = &id {
-            self.source.accept(written, text::check_label("the id", id))?;
+            self.source.accept(configured, text::check_label("the id", id))?;
         }
         if let Some(rule) = broken_rule(rules.id_form, &id) {
             let protocol = rules.protocol;
@@ -39,21 +40,23 @@ impl Checker<'_> {
                 "It will never ask about this strategy".into()
             };
             let id = quoted(&id.to_string());
-            self.source.warn(written, format!("{protocol} cannot register id {id}: an id is {rule}. {effect}"));
+            self.source.warn(configured, format!("{protocol} cannot register id {id}: an id is {rule}. {effect}"));
         }
-        let line = self.source.line(&written.span());
+        let line = self.source.line(&configured.span());
         if let Some((other, other_line)) = self.owners.insert((channel, id.clone()), (strategy.get_ref().clone(), line))
         {
-            let (id, channel, other) = (quoted(&id.to_string()), quoted(channel_name.get_ref()), quoted(&other));
+            let id = quoted(&id.to_string());
+            let channel = quoted(channel_name.get_ref());
+            let other = quoted(&other);
             let message = format!("id {id} is used twice on channel {channel}: also by strategy {other}");
-            self.source.error(written, format!("{message} on line {other_line}; give each strategy its own id"));
+            self.source.error(configured, format!("{message} on line {other_line}; give each strategy its own id"));
         }
         Some(Registration { channel, id, line })
     }
 }
 
-fn read_id(rules: &MediumRules, written: &Value) -> Option<MediaId> {
-    match (rules.id_form, written) {
+fn read_id(rules: &MediumRules, configured: &Value) -> Option<MediaId> {
+    match (rules.id_form, configured) {
         (IdForm::Number, Value::Integer(id)) => Some(MediaId::Number(*id)),
         (IdForm::Number, Value::String(id)) => id.parse().ok().map(MediaId::Number),
         (_, Value::Integer(id)) => Some(MediaId::Text(id.to_string())),
@@ -88,7 +91,7 @@ impl Policy {
             if !channel.rules.runs_every_ad_on_unknown_id() {
                 continue;
             }
-            let old_ids = written_ids(&previous, &channel.name, channel.rules);
+            let old_ids = configured_ids(&previous, &channel.name, channel.rules);
             let mut new_ids = Vec::new();
             for strategy in &self.strategies {
                 for Registration { id, .. } in strategy.ids.iter().filter(|id| id.channel == index) {
@@ -116,7 +119,7 @@ impl Policy {
 }
 
 /// Returns each id that a policy has on the channel, with whether its strategy is enabled.
-fn written_ids(policy: &Table, channel: &str, rules: &MediumRules) -> HashSet<(MediaId, bool)> {
+fn configured_ids(policy: &Table, channel: &str, rules: &MediumRules) -> HashSet<(MediaId, bool)> {
     let is_enabled = |table: &Table| table.get("enabled").and_then(Value::as_bool).unwrap_or(true);
     let strategies = policy.get("strategies").and_then(Value::as_table).into_iter().flat_map(Table::values);
     let id = |strategy: &Table| {

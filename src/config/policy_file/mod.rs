@@ -1,4 +1,8 @@
-//! Reads and checks `tenants/NAME.toml`.
+//! Reads and checks a tenant's policy, `tenants/NAME.toml`.
+//!
+//! serde first reads the text into a `PolicyFile`, whose values keep their positions in the file. A `Checker` then
+//! turns that into a `Policy`, and records each error and warning with its line instead of stopping at the first. Each
+//! submodule adds the checker's methods for one part of the file.
 
 mod caps;
 mod delivery;
@@ -30,11 +34,12 @@ use crate::{
     limits, text,
 };
 
+/// The whole of a policy's file before it is checked.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct PolicyFile {
     enabled: Option<bool>,
-    /// Not a list of texts, since serde would quote a value of another type.
+    /// This is read as any value, not as a list of texts, because serde's error for a wrong type would quote the key.
     track_keys: Option<Spanned<Value>>,
     max_cpa_fen: Option<u32>,
     max_cpc_fen: Option<u32>,
@@ -53,6 +58,7 @@ struct PolicyFile {
     strategies: BTreeMap<Spanned<String>, strategy::StrategyFile>,
 }
 
+/// A `[live.NAME]` table before it is checked.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a [live.NAME] table")]
 struct LiveFile {
@@ -60,7 +66,8 @@ struct LiveFile {
 }
 
 impl Policy {
-    /// `remote_names` may have to ask Redis, so it is called only for an audience that is neither imported nor live.
+    /// Reads and checks a proposed policy. `remote_names` lists the tenant's remote audiences. It may have to ask
+    /// Redis, so it is called only if the policy names an audience that is neither imported nor live.
     pub fn load(
         tenant: &str,
         proposal: &Proposal,
@@ -71,7 +78,8 @@ impl Policy {
     ) -> Result<Self, Problems> {
         let source = proposal.source()?;
         let file: PolicyFile = source.parse()?;
-        // Each is compared with every mention of one, so this cannot wait to be listed with the other errors.
+        // Every use of a name is compared with all the declared names, so these limits are enforced before anything
+        // else is checked.
         let categories = file.shares.iter().flat_map(|shares| shares.get_ref().targets.keys());
         for (what, most, names) in [
             ("caps", limits::CAPS_PER_TENANT, Vec::from_iter(file.caps.keys())),
@@ -83,7 +91,6 @@ impl Policy {
                 return Err(source.problem(name, format!("a tenant may have at most {most} {what}")).into());
             }
         }
-        let (owners, remote, all_remote, models, model_texts) = Default::default();
         let mut checker = Checker {
             source,
             file: &file,
@@ -92,11 +99,11 @@ impl Policy {
             index,
             regions,
             remote_names,
-            all_remote,
-            owners,
-            remote,
-            models,
-            model_texts,
+            all_remote: OnceCell::new(),
+            owners: HashMap::new(),
+            remote: BTreeSet::new(),
+            models: HashMap::new(),
+            model_texts: BTreeMap::new(),
             proposal,
         };
         let strategies = Vec::from_iter(file.strategies.iter().map(|(name, it)| checker.strategy(name, it)));
@@ -115,12 +122,12 @@ impl Policy {
             strategies,
             ..Self::default()
         };
-        for ((name, written), strategy) in file.strategies.iter().zip(&policy.strategies) {
-            checker.check_weights(name, written, strategy, &policy);
+        for ((name, configured), strategy) in file.strategies.iter().zip(&policy.strategies) {
+            checker.check_weights(name, configured, strategy, &policy);
         }
         // These come last, so that a file with many of them does not push other warnings off the list.
-        for (name, written) in &file.strategies {
-            checker.warn_of_missing_audience(name, written);
+        for (name, configured) in &file.strategies {
+            checker.warn_of_missing_audience(name, configured);
         }
         Ok(Self {
             document: Document { text: checker.source.text.clone(), models: checker.model_texts }.into(),
@@ -131,6 +138,7 @@ impl Policy {
     }
 }
 
+/// The state of checking one policy: what it is checked against, and what has been found so far.
 struct Checker<'a> {
     source: Source,
     file: &'a PolicyFile,
@@ -139,55 +147,60 @@ struct Checker<'a> {
     index: &'a Index,
     regions: &'a Regions,
     remote_names: &'a dyn Fn() -> Vec<String>,
+    /// The result of `remote_names`, once it has been needed.
     all_remote: OnceCell<BTreeSet<String>>,
+    /// The remote audiences that the policy names.
     remote: BTreeSet<String>,
-    /// The strategy that has each media id, and the line where it says so.
+    /// For each channel index and media id, the strategy that has the id and the line that gives it.
     owners: HashMap<(usize, MediaId), (String, usize)>,
-    /// By file name. `None` if it was refused.
+    /// The models read so far, by file name. One that was refused is `None`.
     models: HashMap<String, Option<Arc<Model>>>,
     model_texts: BTreeMap<String, String>,
     proposal: &'a Proposal,
 }
 
 impl Checker<'_> {
-    fn keys(&mut self, setting: &str, written: &Spanned<Value>) -> Option<Vec<String>> {
+    /// Checks a list of secret keys, such as `track_keys`.
+    fn keys(&mut self, setting: &str, configured: &Spanned<Value>) -> Option<Vec<String>> {
         let is_usable = |key: &&str| text::check_label("", key).is_ok() && text::is_present(key);
         let key = |key: &Value| key.as_str().filter(is_usable).map(String::from);
-        let keys = written.get_ref().as_array().and_then(|keys| keys.iter().map(key).collect());
-        // It must not quote a key, since messages go to the log.
+        let keys = configured.get_ref().as_array().and_then(|keys| keys.iter().map(key).collect());
+        // The message must not quote a key, since messages go to the log.
         let fault = format!(
             "{setting} must be a list of texts in quotes, each of 1 to {} bytes and like no macro or missing value",
             limits::LABEL_BYTES
         );
-        self.source.accept(written, keys.ok_or(fault))
+        self.source.accept(configured, keys.ok_or(fault))
     }
 
-    fn require_tracking<T>(&mut self, written: &Spanned<T>) {
+    /// Records an error at a setting that needs tracking, if the policy has no `track_keys`.
+    fn require_tracking<T>(&mut self, configured: &Spanned<T>) {
         if self.file.track_keys.as_ref().is_none_or(|keys| keys.get_ref().as_array().is_some_and(Vec::is_empty)) {
-            self.source.error(written, "this needs tracking; set `track_keys` at the top, and see `rta-edge links`");
+            self.source.error(configured, "this needs tracking; set `track_keys` at the top, and see `rta-edge links`");
         }
     }
 
     fn refuse_empty<T>(&mut self, key: &str, list: &Option<Spanned<Vec<T>>>) {
-        if let Some(written) = list.as_ref().filter(|list| list.get_ref().is_empty()) {
-            self.source.error(written, format!("{key} is empty, so nothing would match; leave it out to match all"));
+        if let Some(configured) = list.as_ref().filter(|list| list.get_ref().is_empty()) {
+            self.source.error(configured, format!("{key} is empty, so nothing would match; leave it out to match all"));
         }
     }
 
-    /// The place of a name among those that the file declares.
-    fn place_of<'n>(
+    /// Returns the index of a name among those that the file declares, or records an error if it is not one of them.
+    fn index_of<'n>(
         &mut self,
         what: &str,
         name: &Spanned<String>,
         known: impl Iterator<Item = &'n Spanned<String>> + Clone,
     ) -> Option<usize> {
-        let place = known.clone().position(|known| known == name);
-        if place.is_none() && !self.source.has_enough_errors() {
+        let position = known.clone().position(|known| known == name);
+        if position.is_none() && !self.source.has_enough_errors() {
             self.source.error(name, text::unknown(what, name.get_ref(), known.map(|known| known.get_ref().as_str())));
         }
-        place
+        position
     }
 
+    /// Checks that each name is a declared live audience, and returns the names sorted and without repeats.
     fn live_names(&mut self, names: &[Spanned<String>]) -> Vec<String> {
         for name in names {
             if !self.source.has_enough_errors() && !self.file.live.contains_key(name) {
@@ -216,21 +229,23 @@ impl Checker<'_> {
         Some((name.get_ref().clone(), self.source.accept(&file.expires, expiry)?))
     }
 
-    fn condition(&mut self, written: &Spanned<String>) -> Option<Condition> {
+    fn condition(&mut self, configured: &Spanned<String>) -> Option<Condition> {
         if self.source.has_enough_errors() {
             return None;
         }
-        let parsed = Expression::parse(written.get_ref()).map_err(|error| format!("in audience: {error}"));
-        let expression = self.source.accept(written, parsed)?;
+        let parsed = Expression::parse(configured.get_ref()).map_err(|error| format!("in audience: {error}"));
+        let expression = self.source.accept(configured, parsed)?;
         for message in self.unknown_audiences(expression.audiences()) {
-            self.source.error(written, message);
+            self.source.error(configured, message);
         }
-        Some(Condition { written: written.get_ref().clone(), expression })
+        Some(Condition { written: configured.get_ref().clone(), expression })
     }
 
-    /// Notes those that are remote, and returns a message for each of the first few that do not exist.
+    /// Adds the names that are remote audiences to `self.remote`, and returns a message for each of the first five that
+    /// do not exist.
     fn unknown_audiences(&mut self, mut names: Vec<&String>) -> Vec<String> {
-        let (imported, live) = (self.index.audiences(), || self.file.live.keys().map(Spanned::get_ref));
+        let imported = self.index.audiences();
+        let live = || self.file.live.keys().map(Spanned::get_ref);
         names.retain(|&name| !imported.contains_key(name) && !self.file.live.contains_key(name.as_str()));
         let remote = || self.all_remote.get_or_init(|| (self.remote_names)().into_iter().collect());
         self.remote.extend(names.extract_if(.., |name| remote().contains(*name)).cloned());

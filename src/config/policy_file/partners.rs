@@ -1,4 +1,4 @@
-//! `[partners.NAME]`: those whose user ids a tenant maps to its own.
+//! Checks the `[partners.NAME]` tables. A partner is a company whose user ids a tenant maps to its own.
 
 use std::collections::BTreeMap;
 
@@ -9,19 +9,24 @@ use url::Url;
 use super::Checker;
 use crate::{limits, text};
 
+/// These two stand in for `{uid}` and `{id}` while a redirect is parsed as a URL.
 const UID_MARK: &str = "rta0edge0our0uid";
 const ID_MARK: &str = "rta0edge0their0id";
 
+/// A company with which a tenant syncs user ids.
 #[derive(Debug)]
 pub struct Partner {
     pub name: String,
-    /// All ASCII. It has `{uid}`, and may have `{id}`, in its path or query.
+    /// The URL to which a browser is sent after a sync. It is all ASCII. It has `{uid}`, and may have `{id}`, in its
+    /// path or query.
     pub redirect: Option<String>,
+    /// The keys with which the partner may sign its calls.
     pub keys: Vec<String>,
-    /// The live audiences that each of its tags stands for.
+    /// The live audiences that each of the partner's tags stands for.
     pub tags: BTreeMap<String, Vec<String>>,
 }
 
+/// A `[partners.NAME]` table before it is checked.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a [partners.NAME] table")]
 pub struct PartnerFile {
@@ -51,9 +56,10 @@ impl Checker<'_> {
     }
 }
 
-fn redirect(written: &str) -> Result<String, String> {
+/// Checks a redirect's template, and returns it as a normalized URL that still has its placeholders.
+fn redirect(configured: &str) -> Result<String, String> {
     // Parsing would escape the braces, and they could then not be told from those of a URL within the query.
-    let marked = written.replace("{uid}", UID_MARK).replace("{id}", ID_MARK);
+    let marked = configured.replace("{uid}", UID_MARK).replace("{id}", ID_MARK);
     let url = Url::parse(&marked).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     let url = url.ok_or("redirect must be a URL such as \"https://partner.example/sync?buyer={uid}\"")?;
     // A caller chooses the id, and must not choose the host with it.

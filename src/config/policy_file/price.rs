@@ -1,4 +1,4 @@
-//! Prices, held to what each of a strategy's media accepts.
+//! Checks a strategy's prices against what each of its media accepts, and against the tenant's maximums.
 
 use std::ops::RangeInclusive;
 
@@ -8,6 +8,7 @@ use toml::Spanned;
 use super::Checker;
 use crate::config::{Channel, Price};
 
+/// The `bid` table of a strategy or a tier, before it is checked.
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table like { weight = 1.2 }")]
 pub struct PriceFile {
@@ -29,7 +30,8 @@ impl Checker<'_> {
         }
         for channel in channels.iter().filter(|channel| !channel.rules.takes_weights) {
             if let Some(weight) = &file.weight {
-                let (name, protocol) = (&channel.name, channel.rules.protocol);
+                let name = &channel.name;
+                let protocol = channel.rules.protocol;
                 self.source.warn(weight, format!("weight does not reach channel `{name}`: {protocol} takes no price"));
             }
         }
@@ -43,61 +45,68 @@ impl Checker<'_> {
         }
     }
 
+    /// Checks that a multiplier is above 0, and within the `range` of each channel that has one.
     pub(super) fn factor(
         &mut self,
         key: &str,
-        written: &Option<Spanned<f64>>,
+        configured: &Option<Spanned<f64>>,
         channels: &[&Channel],
         range: impl Fn(&Channel) -> Option<&'static RangeInclusive<f64>>,
     ) -> Option<f64> {
-        let written = written.as_ref()?;
-        let value = *written.get_ref();
+        let configured = configured.as_ref()?;
+        let value = *configured.get_ref();
         let ignoring = channels.iter().find_map(|c| Some((c, range(c).filter(|range| !range.contains(&value))?)));
         if let Some((channel, range)) = ignoring {
-            let (protocol, least, most) = (channel.rules.protocol, range.start(), range.end());
-            self.source.error(written, format!("{protocol} would ignore {key} {value}; use {least} to {most}"));
+            let protocol = channel.rules.protocol;
+            let least = range.start();
+            let most = range.end();
+            self.source.error(configured, format!("{protocol} would ignore {key} {value}; use {least} to {most}"));
         } else if !(value.is_finite() && value > 0.0) {
-            self.source.error(written, format!("{key} must be a number above 0"));
+            self.source.error(configured, format!("{key} must be a number above 0"));
         }
         Some(value)
     }
 
-    pub(super) fn cpc(&mut self, key: &str, written: &Option<Spanned<u32>>, channels: &[&Channel]) -> Option<u32> {
-        let value = self.fen(key, written, ("max_cpc_fen", self.file.max_cpc_fen), channels)?;
+    /// Checks a cost per click against the tenant's maximum and each medium's minimum.
+    pub(super) fn cpc(&mut self, key: &str, configured: &Option<Spanned<u32>>, channels: &[&Channel]) -> Option<u32> {
+        let value = self.fen(key, configured, ("max_cpc_fen", self.file.max_cpc_fen), channels)?;
         for rules in channels.iter().map(|channel| channel.rules) {
             if let Some(least) = rules.prices.as_ref().map(|prices| prices.min_cpc_fen).filter(|&least| value < least) {
                 let message = format!("{} would ignore {key} {value}; use at least {least}", rules.protocol);
-                self.source.error(written.as_ref()?, message);
+                self.source.error(configured.as_ref()?, message);
             }
         }
         Some(value)
     }
 
+    /// Checks that an amount in fen is above 0, and no more than the tenant's maximum.
     fn fen(
         &mut self,
         key: &str,
-        written: &Option<Spanned<u32>>,
+        configured: &Option<Spanned<u32>>,
         (most_key, most): (&str, Option<u32>),
         channels: &[&Channel],
     ) -> Option<u32> {
-        let written = written.as_ref()?;
-        let value = *written.get_ref();
+        let configured = configured.as_ref()?;
+        let value = *configured.get_ref();
         if value == 0 {
-            self.source.error(written, format!("{key} is 0; leave it out to use the price set at the medium"));
+            self.source.error(configured, format!("{key} is 0; leave it out to use the price set at the medium"));
             return None;
         }
         if let Some(most) = most.filter(|&most| value > most) {
-            self.source.error(written, format!("{key} {value} is above {most_key} {most}; prices are in fen"));
+            self.source.error(configured, format!("{key} {value} is above {most_key} {most}; prices are in fen"));
         }
-        self.warn_where_unsent(key, written, channels);
+        self.warn_where_unsent(key, configured, channels);
         Some(value)
     }
 
-    fn warn_where_unsent<T>(&mut self, key: &str, written: &Spanned<T>, channels: &[&Channel]) {
+    /// Warns of each channel whose protocol cannot carry this price.
+    fn warn_where_unsent<T>(&mut self, key: &str, configured: &Spanned<T>, channels: &[&Channel]) {
         for channel in channels.iter().filter(|channel| channel.rules.prices.is_none()) {
-            let (name, protocol) = (&channel.name, channel.rules.protocol);
+            let name = &channel.name;
+            let protocol = channel.rules.protocol;
             let takes = if channel.rules.takes_weights { "only a weight" } else { "no price" };
-            self.source.warn(written, format!("{key} does not reach channel `{name}`: {protocol} takes {takes}"));
+            self.source.warn(configured, format!("{key} does not reach channel `{name}`: {protocol} takes {takes}"));
         }
     }
 }

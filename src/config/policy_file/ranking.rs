@@ -1,4 +1,4 @@
-//! Models, and the limit on a tenant's strategies in one reply.
+//! Checks the settings that rank strategies: models, and the limit on a tenant's strategies in one reply.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -11,9 +11,10 @@ use crate::{
     text::quoted,
 };
 
-type Has<'a> = &'a dyn Fn(&Strategy) -> bool;
+type Predicate<'a> = &'a dyn Fn(&Strategy) -> bool;
 
 impl Checker<'_> {
+    /// Returns the named model, reading its file only the first time. Returns `None` if it is refused.
     pub(super) fn model(&mut self, name: &Spanned<String>) -> Option<Arc<Model>> {
         if let Some(known) = self.models.get(name.get_ref()) {
             return known.clone();
@@ -56,22 +57,24 @@ impl Checker<'_> {
         }
     }
 
+    /// Checks `max_strategies_per_reply`. Warns if only some enabled strategies have a model, or only some a price in
+    /// fen, since they are ranked against each other.
     pub(super) fn reply_slots(&mut self, strategies: &[Strategy]) -> Option<u32> {
-        let written = self.file.max_strategies_per_reply.as_ref()?;
+        let configured = self.file.max_strategies_per_reply.as_ref()?;
         let prices =
             |strategy: &Strategy| Vec::from_iter(strategy.tiers.iter().map(|tier| tier.1).chain([strategy.price]));
         let has_fen = |strategy: &Strategy| prices(strategy).iter().all(|price| price.fen().is_some());
         let enabled = || strategies.iter().filter(|strategy| strategy.enabled);
-        let parts: [(&str, Has); 2] = [
+        let parts: [(&str, Predicate); 2] = [
             ("model, so its rate", &|strategy| strategy.model.is_some()),
             ("cpa_fen or cpc_fen, so its price", &has_fen),
         ];
         for (lack, has_it) in parts {
-            if let Some(odd) = enabled().find(|strategy| !has_it(strategy)).filter(|_| enabled().any(has_it)) {
-                let message = format!("unlike others, strategy {} has no {lack} is ranked as 1", quoted(&odd.name));
-                self.source.warn(written, message);
+            if let Some(lacking) = enabled().find(|strategy| !has_it(strategy)).filter(|_| enabled().any(has_it)) {
+                let message = format!("unlike others, strategy {} has no {lack} is ranked as 1", quoted(&lacking.name));
+                self.source.warn(configured, message);
             }
         }
-        self.source.within(Some(written.clone()), limits::ASKED_STRATEGIES as u32)
+        self.source.within(Some(configured.clone()), limits::ASKED_STRATEGIES as u32)
     }
 }

@@ -1,4 +1,4 @@
-//! One `[strategies.NAME]` table.
+//! Checks one `[strategies.NAME]` table of a policy.
 
 use std::collections::{BTreeMap, HashMap, hash_map::Entry};
 
@@ -15,6 +15,7 @@ use crate::{
 /// The value of `audience` that says that a strategy is meant to bid on every device.
 const EVERY_DEVICE: &str = "*";
 
+/// A `[strategies.NAME]` table before it is checked.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a [strategies.NAME] table")]
 pub struct StrategyFile {
@@ -47,6 +48,7 @@ pub struct StrategyFile {
     arms: Option<Spanned<Vec<Spanned<String>>>>,
 }
 
+/// A strategy's `add_to` table: the live audiences that each kind of event adds the device to.
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table like { click = [\"clicked\"] }")]
 struct AddToFile {
@@ -56,6 +58,7 @@ struct AddToFile {
     click: Vec<Spanned<String>>,
 }
 
+/// One of a strategy's `tiers`: a price for the devices in an audience.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a [[strategies.NAME.tiers]] table")]
 struct TierFile {
@@ -64,7 +67,7 @@ struct TierFile {
 }
 
 impl StrategyFile {
-    /// The strategy's own `bid`, and then each tier's.
+    /// Returns the strategy's own `bid`, and then each tier's.
     pub(super) fn prices(&self) -> impl Iterator<Item = &PriceFile> {
         [&self.bid].into_iter().chain(self.tiers.iter().map(|tier| &tier.bid))
     }
@@ -81,13 +84,13 @@ impl<'a> Checker<'a> {
 
         let anonymous = file.anonymous.as_ref().filter(|anonymous| *anonymous.get_ref());
         for (key, is_set) in [("caps", !file.caps.is_empty()), ("repeat_gap", file.repeat_gap.is_some())] {
-            if let Some(written) = anonymous.filter(|_| is_set) {
+            if let Some(configured) = anonymous.filter(|_| is_set) {
                 let message = format!("a request with no id cannot be counted; remove `anonymous` or `{key}`");
-                self.source.error(written, message);
+                self.source.error(configured, message);
             }
         }
-        if let Some(written) = file.os.as_ref().filter(|os| os.get_ref().is_empty()) {
-            self.source.error(written, "os is empty, so nothing would match; leave it out to match every system");
+        if let Some(configured) = file.os.as_ref().filter(|os| os.get_ref().is_empty()) {
+            self.source.error(configured, "os is empty, so nothing would match; leave it out to match every system");
         }
         self.refuse_empty("regions", &file.regions);
         let mut caps: Vec<usize> = file.caps.iter().filter_map(|cap| self.named_cap(cap, &channels)).collect();
@@ -98,17 +101,17 @@ impl<'a> Checker<'a> {
             Some((checker.condition(&tier.audience)?, price))
         };
         self.warn_of_repeated_tiers(&file.tiers);
-        let audience = file.audience.as_ref().filter(|written| written.get_ref().trim() != EVERY_DEVICE);
+        let audience = file.audience.as_ref().filter(|configured| configured.get_ref().trim() != EVERY_DEVICE);
         Strategy {
             name: name.get_ref().clone(),
             enabled: self.is_enabled(file),
-            audience: audience.and_then(|written| self.condition(written)),
+            audience: audience.and_then(|configured| self.condition(configured)),
             os: file.os.clone().map(Spanned::into_inner),
             caps,
             fallback: file.fallback,
             anonymous: anonymous.is_some(),
             price: self.price(&file.bid, &channels),
-            tiers: file.tiers.iter().filter_map(|written| tier(self, written)).collect(),
+            tiers: file.tiers.iter().filter_map(|configured| tier(self, configured)).collect(),
             second_stage_cpc_fen: self.cpc("second_stage_cpc_fen", &file.second_stage_cpc_fen, &channels),
             add_to: [&file.add_to.impression, &file.add_to.click].map(|names| {
                 names.iter().for_each(|name| self.require_tracking(name));

@@ -20,7 +20,7 @@ struct Factor {
 }
 
 impl Factor {
-    fn written(key: &str, value: &Option<Spanned<f64>>) -> Option<Self> {
+    fn from_setting(key: &str, value: &Option<Spanned<f64>>) -> Option<Self> {
         value.as_ref().map(|value| Self { source: key.into(), value: *value.get_ref() })
     }
 }
@@ -73,19 +73,19 @@ impl Checker<'_> {
 
     /// Warns if the factors that the channel is sent can take a price in fen past the tenant's maximum.
     fn check_highest_price(&mut self, price: &PriceFile, shared_factors: &[Factor], channel: &Channel) {
-        let mut weights = Vec::from_iter(Factor::written("weight", &price.weight));
+        let mut weights = Vec::from_iter(Factor::from_setting("weight", &price.weight));
         weights.extend_from_slice(shared_factors);
         let product = rounded(weights.iter().map(|factor| factor.value).product());
         let weight =
             channel.rules.weights.as_ref().map_or(product, |range| product.clamp(*range.start(), *range.end()));
-        let cpc_factor = Factor::written("cpc_factor", &price.cpc_factor)
+        let cpc_factor = Factor::from_setting("cpc_factor", &price.cpc_factor)
             .filter(|_| !channel.rules.ignores_cpc_factor_beside_cpc_fen());
-        for (key, written, most, own_factor) in [
+        for (key, configured, most, own_factor) in [
             ("cpa_fen", &price.cpa_fen, self.file.max_cpa_fen, None),
             ("cpc_fen", &price.cpc_fen, self.file.max_cpc_fen, cpc_factor),
         ] {
-            let (Some(written), Some(most)) = (written, most) else { continue };
-            let fen = *written.get_ref();
+            let (Some(configured), Some(most)) = (configured, most) else { continue };
+            let fen = *configured.get_ref();
             let highest = (f64::from(fen) * weight * own_factor.as_ref().map_or(1.0, |factor| factor.value)).round();
             if highest > f64::from(most) {
                 let describe = |factor: &Factor| format!("{} {}", factor.source, rounded(factor.value));
@@ -96,7 +96,7 @@ impl Checker<'_> {
                      {factors}{clamp}; lower the price or a factor",
                     channel.name
                 );
-                self.source.warn(written, message);
+                self.source.warn(configured, message);
             }
         }
     }

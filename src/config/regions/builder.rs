@@ -15,17 +15,19 @@ use super::{
 };
 use crate::{limits, text};
 
+/// One range of the table, with the index of its region set and the line that it came from.
 struct Row {
     range: Range,
-    place: u32,
+    set_index: u32,
     line: u32,
 }
 
+/// Collects a table's rows and numbers their regions, until `finish` turns them into `Regions`.
 pub struct Builder {
     regions: Regions,
     rows: Vec<Row>,
     region_count: u32,
-    place_by_numbers: HashMap<Vec<u32>, u32>,
+    set_by_numbers: HashMap<Vec<u32>, u32>,
     /// The provinces that some row names in a way that cannot mean a city.
     certain_provinces: HashSet<Division>,
 }
@@ -36,16 +38,16 @@ impl Builder {
             regions: Regions { has_file: true, ..Regions::default() },
             rows: Vec::new(),
             region_count: 1,
-            place_by_numbers: [(vec![0], 0)].into(),
+            set_by_numbers: [(vec![0], 0)].into(),
             certain_provinces: HashSet::new(),
         }
     }
 
-    pub fn add(&mut self, range: Range, place: u32, line: u32) -> Result<(), Error> {
+    pub fn add(&mut self, range: Range, set_index: u32, line: u32) -> Result<(), Error> {
         if self.rows.len() == limits::REGION_ROWS {
             return Err(Error::TooManyRows);
         }
-        self.rows.push(Row { range, place, line });
+        self.rows.push(Row { range, set_index, line });
         Ok(())
     }
 
@@ -57,13 +59,13 @@ impl Builder {
         self.region_count > 1
     }
 
-    /// Puts every range so far in one place.
-    pub fn move_all_to(&mut self, place: u32) {
-        self.rows.iter_mut().for_each(|row| row.place = place);
+    /// Gives every range added so far the same region set.
+    pub fn move_all_to(&mut self, set_index: u32) {
+        self.rows.iter_mut().for_each(|row| row.set_index = set_index);
     }
 
     /// Returns the index of the set of regions that a row's cells name.
-    pub fn place(&mut self, cells: &[&str]) -> Result<u32, Error> {
+    pub fn intern_set(&mut self, cells: &[&str]) -> Result<u32, Error> {
         let visible = Vec::from_iter(cells.iter().map(|cell| without_invisible(cell)));
         let names = Vec::from_iter(visible.iter().map(|name| name.trim()).filter(|name| is_name(name)));
         if names.len() > limits::REGIONS_PER_ROW && HashSet::<&&str>::from_iter(&names).len() > limits::REGIONS_PER_ROW
@@ -79,7 +81,7 @@ impl Builder {
 
         let mut numbers = Vec::new();
         for &division in &reading.divisions {
-            numbers.push(*self.regions.divisions.entry(division).or_insert_with(|| next(&mut self.region_count)));
+            numbers.push(*self.regions.divisions.entry(division).or_insert_with(|| next_number(&mut self.region_count)));
             let is_certain = reading.divisions.len() > 1 || !names.iter().any(|name| china::is_ambiguous(name));
             if division.is_province() && is_certain {
                 self.certain_provinces.insert(division);
@@ -98,15 +100,15 @@ impl Builder {
         if numbers.is_empty() || names.iter().all(|&name| name == "ZZ") {
             numbers.push(self.number_of_name(UNKNOWN));
         }
-        Ok(*self.place_by_numbers.entry(numbers).or_insert_with_key(|numbers| {
-            self.regions.places.push(numbers[..].into());
-            self.regions.places.len() as u32 - 1
+        Ok(*self.set_by_numbers.entry(numbers).or_insert_with_key(|numbers| {
+            self.regions.region_sets.push(numbers[..].into());
+            self.regions.region_sets.len() as u32 - 1
         }))
     }
 
     fn number_of_name(&mut self, name: &str) -> u32 {
         let known = self.regions.numbers.get(name).copied();
-        known.unwrap_or_else(|| *self.regions.numbers.entry(name.into()).or_insert(next(&mut self.region_count)))
+        known.unwrap_or_else(|| *self.regions.numbers.entry(name.into()).or_insert(next_number(&mut self.region_count)))
     }
 
     pub fn finish(mut self) -> Result<Regions, LocatedError> {
@@ -120,7 +122,7 @@ impl Builder {
     /// It also settles the names that a row used for something other than the division that they usually mean. The
     /// short name of a city, such as `朝阳`, means both. Any other, such as `海南`, means the division alone.
     fn add_implied_regions(&mut self) {
-        let Regions { numbers, divisions, places, .. } = &mut self.regions;
+        let Regions { numbers, divisions, region_sets, .. } = &mut self.regions;
         let mut implied = HashMap::<u32, Vec<u32>>::new();
         for (&division, &number) in divisions.iter() {
             let province = Some(division.province()).filter(|it| self.certain_provinces.contains(it));
@@ -136,34 +138,35 @@ impl Builder {
             implied.entry(*meant).or_default().extend(means_both.then_some(*number));
             means_both
         });
-        for place in places.iter_mut().filter(|place| implied.contains_key(&place[0])) {
-            let mut all = place.to_vec();
-            for number in place.iter().filter_map(|number| implied.get(number)).flatten() {
+        for set in region_sets.iter_mut().filter(|set| implied.contains_key(&set[0])) {
+            let mut all = set.to_vec();
+            for number in set.iter().filter_map(|number| implied.get(number)).flatten() {
                 if !all.contains(number) {
                     all.push(*number);
                 }
             }
-            *place = all.into();
+            *set = all.into();
         }
     }
 
-    /// A range within another replaces it there. Any other overlap is an error.
+    /// Flattens the rows into sorted boundaries. A range within another overrides it there, and any other overlap is an
+    /// error.
     fn lay_out(&mut self) -> Result<(), LocatedError> {
         self.rows.sort_unstable_by_key(|row| (row.range.first, Reverse(row.range.last), row.line));
         let mut open: Vec<&Row> = Vec::new();
         for row in self.rows.iter().map(Some).chain([None]) {
             while let Some(ended) = open.pop_if(|outer| row.is_none_or(|row| outer.range.last < row.range.first)) {
-                if let Some(next) = ended.range.last.checked_add(1) {
-                    begin(&mut self.regions, next, open.last().map_or(0, |outer| outer.place));
+                if let Some(after) = ended.range.last.checked_add(1) {
+                    add_boundary(&mut self.regions, after, open.last().map_or(0, |outer| outer.set_index));
                 }
             }
             let Some(row) = row else { break };
             match open.last() {
                 Some(outer) if outer.range.last < row.range.last => return Err(Error::Overlap(outer.line).at(row.line)),
-                Some(twin) if twin.range == row.range && twin.place != row.place => {
-                    return Err(Error::Conflict(twin.line).at(row.line));
+                Some(duplicate) if duplicate.range == row.range && duplicate.set_index != row.set_index => {
+                    return Err(Error::Conflict(duplicate.line).at(row.line));
                 }
-                _ => begin(&mut self.regions, row.range.first, row.place),
+                _ => add_boundary(&mut self.regions, row.range.first, row.set_index),
             }
             open.push(row);
         }
@@ -171,18 +174,19 @@ impl Builder {
     }
 }
 
-/// Records that a place holds from `start` on.
-fn begin(regions: &mut Regions, start: u128, place: u32) {
+/// Records that the addresses from `start` on have this region set.
+fn add_boundary(regions: &mut Regions, start: u128, set_index: u32) {
     if regions.starts.pop_if(|last| *last == start).is_some() {
-        regions.place_from.pop();
+        regions.set_indexes.pop();
     }
-    if regions.place_from.last() != Some(&place) {
+    if regions.set_indexes.last() != Some(&set_index) {
         regions.starts.push(start);
-        regions.place_from.push(place);
+        regions.set_indexes.push(set_index);
     }
 }
 
-fn next(count: &mut u32) -> u32 {
+/// Returns the next unused number, and advances the count.
+fn next_number(count: &mut u32) -> u32 {
     *count += 1;
     *count - 1
 }

@@ -21,12 +21,14 @@ const SEPARATORS: &str = "–—-－/·>_,，、|";
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Division(usize);
 
+/// One division's short and long names, and its province.
 struct Entry {
     short: &'static str,
     long: String,
     province: Division,
 }
 
+/// Every division in china.txt, with the lookups from each spelling to its province or city.
 struct Gazetteer {
     entries: Vec<Entry>,
     provinces: HashMap<String, Division>,
@@ -37,9 +39,9 @@ static GAZETTEER: LazyLock<Gazetteer> = LazyLock::new(|| {
     let mut all = Gazetteer { entries: Vec::new(), provinces: HashMap::new(), cities: HashMap::new() };
     for line in include_str!("china.txt").lines().filter(|line| !line.starts_with('#')) {
         let province = Division(all.entries.len());
-        for written in line.split(' ') {
+        for listed in line.split(' ') {
             let division = Division(all.entries.len());
-            let (short, suffix) = written.split_once('/').unwrap_or((written, "市"));
+            let (short, suffix) = listed.split_once('/').unwrap_or((listed, "市"));
             let other_suffixes: &[&str] = match suffix {
                 _ if suffix.ends_with("自治区") => &["省", "自治区"],
                 _ if suffix.ends_with("自治州") => &["州", "自治州"],
@@ -105,6 +107,7 @@ pub struct Reading<'a> {
     pub parts: Vec<&'a str>,
 }
 
+/// Returns true for a Chinese character.
 pub fn is_han(c: char) -> bool {
     ('\u{3400}'..='\u{9fff}').contains(&c)
 }
@@ -197,6 +200,7 @@ pub fn read<'a>(cells: &[&'a str]) -> Reading<'a> {
 }
 
 impl<'a> Reading<'a> {
+    /// Adds a mention's divisions, and the parts of its word that are names by themselves.
     fn take(&mut self, mention: &Mention<'a>, divisions: [Option<Division>; 2]) {
         for division in divisions.into_iter().flatten() {
             if !self.divisions.contains(&division) {
@@ -232,6 +236,8 @@ fn longest<'a>(spellings: &HashMap<String, Division>, text: &'a str) -> Option<(
     ends.filter_map(|end| Some((*spellings.get(&text[..end])?, &text[end..]))).last()
 }
 
+/// Returns the divisions with which a word starts, if it names a place.
+///
 /// Streets and companies are named after places too, so a word counts only if its end also looks like a place. The
 /// first cell of a row is trusted further, since that is where tables put the location.
 fn mention(word: &str, is_first_cell: bool) -> Option<Mention<'_>> {

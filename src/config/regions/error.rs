@@ -1,4 +1,4 @@
-//! Why a table of regions is refused.
+//! The reasons for which a table of regions is refused.
 
 use std::io;
 

@@ -74,20 +74,21 @@ fn parse_unpacked(mut bytes: impl Read, path: &Path) -> Result<Regions, LocatedE
     }
 }
 
+/// Reads the first bytes of a file, by which its format is recognized.
 fn signature(bytes: &mut impl Read) -> io::Result<Vec<u8>> {
     let mut start = Vec::new();
     bytes.take(SIGNATURE_BYTES).read_to_end(&mut start)?;
     Ok(start)
 }
 
-/// Returns `china` for `china.txt` and `china.txt.gz`.
+/// Returns the region name for a table that lists only ranges: `china` for `china.txt` and `china.txt.gz`.
 fn list_name(path: &Path) -> String {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let unpacked = Path::new(name.strip_suffix(".gz").unwrap_or(&name));
     unpacked.file_stem().unwrap_or_default().to_string_lossy().into_owned()
 }
 
-/// Says in its errors that it is the compressed data that could not be read.
+/// A gzip decoder whose errors say that it is the compressed data that could not be read.
 struct Gzip<R>(MultiGzDecoder<R>);
 
 impl<R: Read> Read for Gzip<R> {
@@ -98,6 +99,7 @@ impl<R: Read> Read for Gzip<R> {
     }
 }
 
+/// A file that hashes its bytes as they are read.
 struct HashingReader {
     file: File,
     hasher: Xxh3,

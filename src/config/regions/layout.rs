@@ -12,6 +12,7 @@ const DELIMITERS: [char; 4] = [',', ';', '|', '\t'];
 const SKIPPED_HEADINGS: [&str; 5] =
     ["registeredcountry", "representedcountry", "latitude", "longitude", "accuracyradius"];
 
+/// How a text table is laid out: its line ends, its title lines, its delimiter and the columns to ignore.
 pub struct Layout {
     pub line_end: u8,
     /// The lines before the first row.
@@ -30,8 +31,8 @@ impl Layout {
         }
         let line_end = if sample.contains('\n') { '\n' } else { '\r' };
         let lines = Vec::from_iter(sample.split_inclusive(line_end));
-        let written = lines.iter().enumerate().filter(|(_, line)| line.trim().starts_with(|c| c != '#'));
-        let (title_lines, delimiter) = written
+        let content_lines = lines.iter().enumerate().filter(|(_, line)| line.trim().starts_with(|c| c != '#'));
+        let (title_lines, delimiter) = content_lines
             .take(limits::TITLE_LINES)
             .find_map(|(index, line)| Some((index, delimiter_of_row(line)?)))
             .ok_or(Error::NoRows)?;
@@ -59,6 +60,7 @@ fn delimiter_of_row(line: &str) -> Option<Option<char>> {
     }
 }
 
+/// Returns the indexes of the columns that do not say where an address is, such as coordinates.
 fn skipped_columns(titles: &[&str], rows: &[&str], delimiter: Option<char>) -> Vec<usize> {
     let cells = |line| cells_of_line(line, delimiter);
     let is_skipped = |heading: &str| {
@@ -127,7 +129,7 @@ pub fn split_at_spaces(line: &str) -> Vec<&str> {
     cells
 }
 
-/// A Chinese name has no space in it, so a space after one ends the cell.
+/// Splits a column at its first space if a Chinese name comes before it, since such a name has no space in it.
 fn split_chinese(column: &str) -> Vec<&str> {
     let column = column.trim();
     match column.split_once(' ') {

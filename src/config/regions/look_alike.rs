@@ -8,45 +8,46 @@ use super::{Regions, china};
 const SUFFIXES: [&str; 8] = ["新区", "区", "县", "省", "州", " province", " sheng", " shi"];
 const LONGEST_PREFIX_CHARS: usize = 7;
 
+/// An index of a table's names that are easily mistaken for one another.
 #[derive(Debug)]
 pub struct LookAlikes {
     /// The names that differ only in case, width, punctuation or ending.
-    by_essence: HashMap<String, Vec<String>>,
+    by_normalized_name: HashMap<String, Vec<String>>,
     /// For a region, the location of a row that starts with its name and is not in it, as `美国加州` is not in `美国`.
     by_prefix: HashMap<u32, String>,
 }
 
 impl LookAlikes {
     pub fn of(regions: &Regions) -> Self {
-        let mut by_essence = HashMap::<_, Vec<_>>::new();
+        let mut by_normalized_name = HashMap::<_, Vec<_>>::new();
         for name in regions.numbers.keys() {
-            by_essence.entry(essence(name)).or_default().push(name.clone());
+            by_normalized_name.entry(normalize(name)).or_default().push(name.clone());
         }
-        by_essence.retain(|essence, names| names.len() > 1 || china::division(essence).is_some());
+        by_normalized_name.retain(|normalized, names| names.len() > 1 || china::division(normalized).is_some());
 
         let chinese = regions.numbers.iter().filter(|(name, _)| name.starts_with(china::is_han));
         let mut unseen = HashMap::<_, _>::from_iter(chinese.map(|(name, &number)| (number, name)));
         let mut by_prefix = HashMap::new();
-        for place in &regions.places {
-            let Some(location) = unseen.remove(&place[0]) else { continue };
+        for set in &regions.region_sets {
+            let Some(location) = unseen.remove(&set[0]) else { continue };
             for (end, _) in location.char_indices().take(LONGEST_PREFIX_CHARS + 1).skip(2) {
-                if let Some(number) = regions.number(&location[..end]).filter(|number| !place.contains(number)) {
+                if let Some(number) = regions.number(&location[..end]).filter(|number| !set.contains(number)) {
                     by_prefix.entry(number).or_insert_with(|| location.clone());
                 }
             }
         }
-        Self { by_essence, by_prefix }
+        Self { by_normalized_name, by_prefix }
     }
 
-    /// `number` is that of the region that `name` means.
+    /// Returns the name of another region that resembles `name`. `number` is that of the region that `name` means.
     pub fn find(&self, regions: &Regions, name: &str, number: u32) -> Option<&String> {
-        let alike = self.by_essence.get(&essence(name)).into_iter().flatten();
+        let alike = self.by_normalized_name.get(&normalize(name)).into_iter().flatten();
         alike.filter(|other| regions.number(other) != Some(number)).min().or_else(|| self.by_prefix.get(&number))
     }
 }
 
 /// Returns a name's letters and digits, in one case and width, up to anything that may have been meant to end the cell.
-fn essence(name: &str) -> String {
+fn normalize(name: &str) -> String {
     let narrow = |c: char| if ('！'..='～').contains(&c) { char::from((c as u32 - 0xfee0) as u8) } else { c };
     let cell: String = name.chars().map(narrow).take_while(|c| !",;|#".contains(*c)).collect();
     let cell = cell.to_lowercase();

@@ -43,21 +43,21 @@ pub fn read(bytes: impl Read) -> Result<Regions, LocatedError> {
     }
     let database = Reader::from_source(whole)?;
     let mut builder = Builder::new();
-    let mut place_by_offset = HashMap::new();
+    let mut set_by_offset = HashMap::new();
     for entry in database.networks(WithinOptions::default())? {
         let entry = entry?;
-        let place = match place_by_offset.get(&entry.offset()) {
-            Some(&place) => place,
+        let set_index = match set_by_offset.get(&entry.offset()) {
+            Some(&set_index) => set_index,
             None => {
                 let names = names(&entry.decode()?.unwrap_or_default());
-                let place = builder.place(&Vec::from_iter(names.iter().map(String::as_str)))?;
-                place_by_offset.insert(entry.offset(), place);
-                place
+                let set_index = builder.intern_set(&Vec::from_iter(names.iter().map(String::as_str)))?;
+                set_by_offset.insert(entry.offset(), set_index);
+                set_index
             }
         };
         let network = entry.network()?;
         let range = Range::of_network(network.network(), network.prefix().into());
-        builder.add(range.ok_or_else(|| Error::NotARange(network.to_string()))?, place, 0)?;
+        builder.add(range.ok_or_else(|| Error::NotARange(network.to_string()))?, set_index, 0)?;
     }
     if !builder.has_names() {
         return Err(Error::EmptyDatabase.into());
@@ -81,8 +81,8 @@ fn names(record: &Value) -> Vec<String> {
                         (code, _) => code.map(String::from),
                     };
                     names.extend(code);
-                    let written = LANGUAGES.iter().map(|language| &value["names"][language]).chain([&value["name"]]);
-                    names.extend(written.filter_map(Value::as_str).map(String::from));
+                    let localized = LANGUAGES.iter().map(|language| &value["names"][language]).chain([&value["name"]]);
+                    names.extend(localized.filter_map(Value::as_str).map(String::from));
                 }
                 _ => {}
             }

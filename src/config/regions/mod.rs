@@ -1,5 +1,9 @@
-//! Which regions an IP address is in. An IPv4 address is kept as the IPv6 address that maps it, so one sorted list of
-//! boundaries serves both. Every format and every spelling is resolved at load, and a request sees only numbers.
+//! Finds which regions an IP address is in, from a table of ranges that the operator supplies.
+//!
+//! A *region* is any name that the table gives to addresses, such as a country, a city or a carrier, and each has a
+//! number. A *division* is a Chinese province or city, which is recognized in any spelling. A *region set* is all the
+//! regions of one row. An IPv4 address is kept as the IPv6 address that maps it, so one sorted list of boundaries
+//! serves both. Every format and every spelling is resolved at load, and a request sees only numbers.
 
 mod builder;
 mod china;
@@ -24,9 +28,10 @@ use self::{china::Division, error::LocatedError, look_alike::LookAlikes};
 use super::Problem;
 use crate::text;
 
-/// The region of an address that is missing, or in no range. It is number 0, and alone in place 0.
+/// The region of an address that is missing, or in no range. It is number 0, and the only member of region set 0.
 const UNKNOWN: &str = "unknown";
 
+/// The lookup table from IP addresses to the numbers of their regions.
 #[derive(Debug)]
 pub struct Regions {
     has_file: bool,
@@ -36,10 +41,11 @@ pub struct Regions {
     divisions: HashMap<Division, u32>,
     look_alikes: OnceLock<LookAlikes>,
     /// Each distinct set of regions that a row names. None is empty, and divisions come first in each.
-    places: Vec<Box<[u32]>>,
-    /// From each of these addresses up to the next, the place at the same index holds.
+    region_sets: Vec<Box<[u32]>>,
+    /// The first address of each range, in order. A range lasts until the next one starts.
     starts: Vec<u128>,
-    place_from: Vec<u32>,
+    /// For each of `starts`, the index of its range's set in `region_sets`.
+    set_indexes: Vec<u32>,
 }
 
 impl Default for Regions {
@@ -49,15 +55,15 @@ impl Default for Regions {
             numbers: [(UNKNOWN.into(), 0)].into(),
             divisions: HashMap::new(),
             look_alikes: OnceLock::new(),
-            places: vec![[0].into()],
+            region_sets: vec![[0].into()],
             starts: vec![0],
-            place_from: vec![0],
+            set_indexes: vec![0],
         }
     }
 }
 
 impl Regions {
-    /// Returns a table of its own for a test.
+    /// Loads a table that is not shared, for a test.
     #[cfg(test)]
     pub fn load(path: Option<&Path>) -> Result<Self, Problem> {
         let Some(path) = path else { return Ok(Self::default()) };
@@ -76,6 +82,7 @@ impl Regions {
         number.or_else(|| self.numbers.get(stored_name(name))).copied()
     }
 
+    /// Returns an error unless a table is configured and has a region of this name.
     pub(super) fn check(&self, name: &str) -> Result<(), String> {
         if !self.has_file {
             return Err("regions need a table of IP ranges; set `regions_file` in the settings".into());
@@ -95,10 +102,10 @@ impl Regions {
         self.look_alikes.get_or_init(|| LookAlikes::of(self)).find(self, name, number)
     }
 
-    /// The numbers of the regions that the address is in.
+    /// Returns the numbers of the regions that the address is in.
     pub fn of(&self, address: Option<IpAddr>) -> &[u32] {
         let range = address.map(|address| self.starts.partition_point(|&start| start <= bits(address)) - 1);
-        &self.places[range.map_or(0, |range| self.place_from[range] as usize)]
+        &self.region_sets[range.map_or(0, |range| self.set_indexes[range] as usize)]
     }
 }
 

@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use super::{bits, error::Error};
 
-/// Both ends are included, and an IPv4 address is the IPv6 address that maps it.
+/// A range of addresses. Both ends are included, and an IPv4 address is kept as the IPv6 address that maps it.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Range {
     pub first: u128,
@@ -22,9 +22,9 @@ impl Range {
     /// Returns a row's range, and how many of its cells that takes.
     pub fn parse(cells: &[&str]) -> Result<(Self, usize), Error> {
         let fault = |cell: &str| Error::NotARange(cell.into());
-        let written_address = |text| address(text, false).filter(|_| !is_number(text)).ok_or_else(|| fault(cells[0]));
+        let textual_address = |text| address(text, false).filter(|_| !is_number(text)).ok_or_else(|| fault(cells[0]));
         if let Some((network, length)) = cells[0].split_once('/') {
-            let network = written_address(network)?;
+            let network = textual_address(network)?;
             let range = length.parse().ok().and_then(|length| Self::of_network(network, length));
             let range = range.ok_or_else(|| fault(cells[0]))?;
             return if range.first == bits(network) { Ok((range, 1)) } else { Err(Error::HostBits(cells[0].into())) };
@@ -33,7 +33,7 @@ impl Range {
             (Some((first, last)), _) => (first.trim(), last.trim(), 1),
             (None, [first, last, ..]) => (*first, *last, 2),
             (None, _) => {
-                let only = bits(written_address(cells[0])?);
+                let only = bits(textual_address(cells[0])?);
                 return Ok((Self { first: only, last: only }, 1));
             }
         };
@@ -60,7 +60,8 @@ impl Range {
     }
 }
 
-/// Returns true for a mistyped address too, so that it is refused, and not taken for a title.
+/// Returns true if the cell resembles an address. A mistyped one does too, so that it is refused and not taken for a
+/// title.
 pub fn is_like_an_address(cell: &str) -> bool {
     let digits = cell.matches(char::is_numeric).count();
     let letters = cell.matches(char::is_alphabetic).count();
@@ -78,11 +79,13 @@ pub fn is_number(cell: &str) -> bool {
     cell.bytes().all(|byte| byte.is_ascii_digit())
 }
 
-/// No range that ends so high starts among the addresses that devices have, unless it is all the rest.
+/// Returns true if `last` must be a netmask. No real range starts among devices' addresses and ends in 255.0.0.0/8,
+/// unless it runs to the very last address.
 fn is_netmask(first: Ipv4Addr, last: Ipv4Addr) -> bool {
     first.octets()[0] < 224 && last.octets()[0] == 255 && !last.is_broadcast()
 }
 
+/// Parses an address, or a number that stands for one. With `is_wide`, a number is an IPv6 address.
 fn address(text: &str, is_wide: bool) -> Option<IpAddr> {
     match text.parse::<u128>() {
         Ok(number) if is_wide => Some(Ipv6Addr::from_bits(number).into()),

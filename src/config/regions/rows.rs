@@ -17,7 +17,7 @@ use crate::{limits, text};
 /// Published tables have a few remarks that were cut in the middle of a character. One is allowed for this many rows.
 const ROWS_PER_UNDECODABLE_NAME: usize = 1000;
 
-/// `list_name` is the region of every range if no row names one.
+/// Parses a text table. If no row names a region, every range is in one region called `list_name`.
 pub fn read(bytes: impl Read, list_name: &str) -> Result<Regions, LocatedError> {
     let mut rest = text::decoded(bytes);
     let mut sample = Vec::new();
@@ -54,11 +54,13 @@ pub fn read(bytes: impl Read, list_name: &str) -> Result<Regions, LocatedError> 
     table.finish(list_name)
 }
 
+/// The state of parsing a text table line by line.
 struct TextTable<'a> {
     layout: &'a Layout,
     builder: Builder,
-    /// The place of each list of names that was seen, with line feeds between them. Most rows repeat an earlier list.
-    place_by_names: HashMap<String, u32>,
+    /// The index of the region set for each list of names seen so far, joined by line feeds. Most rows repeat an
+    /// earlier list.
+    set_by_names: HashMap<String, u32>,
     first_line_without_names: Option<u32>,
     /// The error to give for a line that looked like a summary, if it turns out that rows follow it.
     summary: Option<LocatedError>,
@@ -71,7 +73,7 @@ impl<'a> TextTable<'a> {
         Self {
             layout,
             builder: Builder::new(),
-            place_by_names: HashMap::new(),
+            set_by_names: HashMap::new(),
             first_line_without_names: None,
             summary: None,
             first_undecodable_name: None,
@@ -103,11 +105,11 @@ impl<'a> TextTable<'a> {
         }
         let mut names = self.names(cells, range, taken);
         self.drop_undecodable(&mut names, line)?;
-        let place = self.place(&names).map_err(|error| error.at(line))?;
-        self.builder.add(range, place, line).map_err(|error| error.at(line))
+        let set_index = self.intern_set(&names).map_err(|error| error.at(line))?;
+        self.builder.add(range, set_index, line).map_err(|error| error.at(line))
     }
 
-    /// Tables that were joined repeat their header.
+    /// Returns true if the line repeats the header, as happens where several files were joined.
     fn is_repeated_header(&self, cells: &[&str]) -> bool {
         let first = cells[0].trim_start_matches('\u{feff}');
         let is_in_titles = |cell: &str| !cell.is_empty() && self.layout.titles.contains(cell);
@@ -132,6 +134,7 @@ impl<'a> TextTable<'a> {
             .collect()
     }
 
+    /// Removes and counts the names that are not valid text. It is an error if the row's first name is one of them.
     fn drop_undecodable(&mut self, names: &mut Vec<&str>, line: u32) -> Result<(), LocatedError> {
         let is_undecodable = |name: &&str| name.contains(char::REPLACEMENT_CHARACTER);
         let Some(index) = names.iter().position(is_undecodable) else { return Ok(()) };
@@ -145,14 +148,15 @@ impl<'a> TextTable<'a> {
         Ok(())
     }
 
-    fn place(&mut self, names: &[&str]) -> Result<u32, Error> {
+    /// Returns the index of the region set for these names, from the cache if they were seen before.
+    fn intern_set(&mut self, names: &[&str]) -> Result<u32, Error> {
         let key = names.join("\n");
-        if let Some(&place) = self.place_by_names.get(&key) {
-            return Ok(place);
+        if let Some(&set_index) = self.set_by_names.get(&key) {
+            return Ok(set_index);
         }
-        let place = self.builder.place(names)?;
-        self.place_by_names.insert(key, place);
-        Ok(place)
+        let set_index = self.builder.intern_set(names)?;
+        self.set_by_names.insert(key, set_index);
+        Ok(set_index)
     }
 
     fn finish(mut self, list_name: &str) -> Result<Regions, LocatedError> {
@@ -163,9 +167,9 @@ impl<'a> TextTable<'a> {
         if self.builder.row_count() == 0 {
             return Err(self.summary.unwrap_or_else(|| Error::NoRows.into()));
         }
-        if self.place_by_names.keys().all(|names| names.trim().is_empty()) {
-            let place = self.builder.place(&[list_name])?;
-            self.builder.move_all_to(place);
+        if self.set_by_names.keys().all(|names| names.trim().is_empty()) {
+            let set_index = self.builder.intern_set(&[list_name])?;
+            self.builder.move_all_to(set_index);
         } else if let Some(line) = self.first_line_without_names {
             return Err(Error::NoRegion.at(line));
         }

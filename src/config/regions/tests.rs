@@ -1,4 +1,4 @@
-//! Tables in each format, and the names in them.
+//! Tests that region tables load from each format, and that their names match as a policy's author would expect.
 
 use std::{
     fs,
@@ -84,7 +84,8 @@ fn tables_are_read_as_vendors_and_spreadsheets_write_them() {
         format!("{}from,to\n16777472-16777727,CN,福建\nfrom,to\n2400:3200::/32,CN", "# licence\n".repeat(30)).into(),
         utf16("\u{feff}网段\t国家\n::ffff:1.0.1.0/120\tCN\t福建\n2400:3200::/32\tCN\n"),
     ] {
-        let (regions, shown) = (load(&text).unwrap(), String::from_utf8_lossy(&text));
+        let regions = load(&text).unwrap();
+        let shown = String::from_utf8_lossy(&text);
         for (address, wanted) in [
             ("1.0.1.255", &["CN", "福建省"][..]),
             ("2400:3200::1", &["CN"]),
@@ -271,7 +272,7 @@ fn long_and_short_chinese_names_match_each_other_however_a_row_joins_them() {
 #[test]
 fn every_division_is_found_by_its_long_name_and_after_its_province() {
     for line in include_str!("china.txt").lines().filter(|line| !line.starts_with('#')) {
-        let short = |written: &'static str| written.split('/').next().unwrap();
+        let short = |listed: &'static str| listed.split('/').next().unwrap();
         let province = china::division(short(line.split(' ').next().unwrap())).unwrap();
         for city in line.split(' ').skip(1).map(short) {
             let found = china::division(&format!("{}{city}", province.short_name())).expect(city);

@@ -22,11 +22,12 @@ use crate::limits::RECEIVE_BUFFERS;
 
 const SUBMISSIONS: u32 = 1024;
 const COMPLETIONS: u32 = 8192;
-/// A gathering wait ends at this many events, or after this long.
+/// A wait with `gather` set ends after this many events, or after `GATHER_TIME`.
 const GATHERED_EVENTS: usize = 32;
 const GATHER_TIME: Duration = Duration::from_micros(250);
-/// Recent kernels do more receives in a call the more events it awaits. Under a backlog each round would be larger than
-/// the last, until it had used up the buffers and pushed its own sockets out of the processor's cache.
+/// The most events that one wait asks for. Recent kernels do more receives in a call the more events it awaits. Without
+/// this bound, each round under a backlog would be larger than the last, until it had used up the buffers and pushed
+/// its own sockets out of the processor's cache.
 const MOST_AWAITED_EVENTS: usize = 2 * GATHERED_EVENTS;
 
 /// The low bits of an operation's `user_data`. The rest are the socket's key, or the listener's number.
@@ -35,14 +36,16 @@ const SEND: u64 = 1;
 const WATCH: u64 = 2;
 const CANCEL: u64 = 3;
 
+/// Packs a key and an operation's kind into `user_data`.
 fn tag(key: Key, operation: u64) -> u64 {
     (key as u64) << 2 | operation
 }
 
+/// The state of a socket's multishot receive. It is armed while the kernel has it.
 #[derive(Clone, Copy, PartialEq)]
 enum Receive {
     Off,
-    /// In line to be armed.
+    /// The socket is waiting in `Ring::to_arm`.
     Queued,
     Armed,
     Ended,
@@ -52,27 +55,29 @@ struct Socket {
     fd: OwnedFd,
     receive: Receive,
     wants_to_receive: bool,
-    /// The kernel reads it until the send completes.
+    /// The buffer being sent, which the kernel reads until the send completes.
     sending: Option<Vec<u8>>,
     is_closed: bool,
-    /// The last round in which it received.
-    fed_in: u32,
+    /// The last round in which the socket received bytes.
+    last_received_round: u32,
 }
 
+/// The io_uring back end of `Sockets`, where its methods are documented.
 pub struct Ring {
     ring: IoUring,
     buffers: Buffers,
     sockets: Slab<Socket>,
-    /// Sockets wait their turn here when they are new, and when a round has used up the buffers.
+    /// The sockets whose receive is yet to be armed, because they are new or resumed, or a round used up the buffers.
     to_arm: VecDeque<Key>,
-    /// Those that have had their share of this round's buffers. They line up behind those that got none.
-    fed: Vec<Key>,
-    /// Those that go on receiving although they were told to stop. Some kernels miss a cancellation.
+    /// The sockets to arm again that have received in this round. They join `to_arm` behind those that got nothing.
+    to_arm_last: Vec<Key>,
+    /// The sockets that go on receiving although they were paused, because some kernels miss a cancellation.
     to_cancel: Vec<Key>,
-    /// They keep their key and descriptor until the kernel has let go of them.
+    /// Closed sockets, which keep their key and descriptor until the kernel has finished their operations.
     closed: Vec<Key>,
     /// Operations that found the submission queue full. A socket has few at a time.
     unsubmitted: VecDeque<squeue::Entry>,
+    /// The number of sends started since the last wait.
     new_sends: usize,
 }
 
@@ -86,8 +91,17 @@ impl Ring {
         let ring = deferring.or_else(|_| flags.setup_coop_taskrun().build(SUBMISSIONS))?;
         // SAFETY: `drop` cancels every receive.
         let buffers = unsafe { Buffers::new(&ring) }?;
-        let (sockets, to_arm, fed, to_cancel, closed, unsubmitted) = Default::default();
-        let mut ring = Self { ring, buffers, sockets, to_arm, fed, to_cancel, closed, unsubmitted, new_sends: 0 };
+        let mut ring = Self {
+            ring,
+            buffers,
+            sockets: Slab::new(),
+            to_arm: VecDeque::new(),
+            to_arm_last: Vec::new(),
+            to_cancel: Vec::new(),
+            closed: Vec::new(),
+            unsubmitted: VecDeque::new(),
+            new_sends: 0,
+        };
         // A seccomp profile may allow a ring to be made and not to be used.
         ring.wait(Duration::ZERO, false, &mut Vec::new())?;
         Ok(ring)
@@ -95,7 +109,7 @@ impl Ring {
 
     pub fn add(&mut self, fd: OwnedFd) -> Key {
         let socket =
-            Socket { fd, receive: Receive::Queued, wants_to_receive: true, sending: None, is_closed: false, fed_in: 0 };
+            Socket { fd, receive: Receive::Queued, wants_to_receive: true, sending: None, is_closed: false, last_received_round: 0 };
         let key = self.sockets.insert(socket);
         self.to_arm.push_back(key);
         key
@@ -140,7 +154,7 @@ impl Ring {
         let socket = &mut self.sockets[key];
         socket.is_closed = true;
         if socket.receive == Receive::Armed || socket.sending.is_some() {
-            // This ends both, even on a kernel that misses a cancellation.
+            // A shutdown ends both the receive and the send, even on a kernel that misses a cancellation.
             let _ = rustix::net::shutdown(&socket.fd, Shutdown::Both);
         }
         if socket.sending.is_some() {
@@ -151,8 +165,8 @@ impl Ring {
 
     pub fn release(&mut self, key: Key) -> Option<OwnedFd> {
         let socket = &self.sockets[key];
-        let is_quiet = matches!(socket.receive, Receive::Off | Receive::Ended) && socket.sending.is_none();
-        is_quiet.then(|| self.sockets.remove(key).fd)
+        let is_idle = matches!(socket.receive, Receive::Off | Receive::Ended) && socket.sending.is_none();
+        is_idle.then(|| self.sockets.remove(key).fd)
     }
 
     pub fn bytes(&self, chunk: Chunk) -> &[u8] {
@@ -163,7 +177,7 @@ impl Ring {
         self.buffers.lend_all();
         self.arm_receives();
         self.free_closed();
-        while !self.unsubmitted.is_empty() && tolerate(self.ring.submit())? > 0 {
+        while !self.unsubmitted.is_empty() && ignore_transient(self.ring.submit())? > 0 {
             std::mem::take(&mut self.unsubmitted).into_iter().for_each(|operation| self.push(operation));
         }
         // Nearly every send completes as it is submitted, and counts as an event.
@@ -173,29 +187,29 @@ impl Ring {
             true => ((sends + GATHERED_EVENTS).min(MOST_AWAITED_EVENTS), timeout.min(GATHER_TIME)),
             false => (1, timeout),
         };
-        tolerate(
+        ignore_transient(
             self.ring.submitter().submit_with_args(wanted, &SubmitArgs::new().timespec(&Timespec::from(timeout))),
         )?;
 
         self.take_completions(events);
-        // A peer should not have to wait for our next round to see the end.
+        // Closed sockets are freed now, so that a peer does not wait for the next round to see its connection end.
         self.free_closed();
         Ok(())
     }
 
     fn take_completions(&mut self, events: &mut Vec<Event>) {
-        let Self { ring, buffers, sockets, to_arm, fed, to_cancel, .. } = self;
+        let Self { ring, buffers, sockets, to_arm, to_arm_last, to_cancel, .. } = self;
         for completion in ring.completion() {
             let key = (completion.user_data() >> 2) as Key;
             match completion.user_data() & 3 {
                 RECEIVE => {
                     let socket = &mut sockets[key];
-                    let was_fed = socket.fed_in == buffers.round();
-                    events.extend(socket.take_receipt(key, &completion, buffers).filter(|_| !socket.is_closed));
+                    let has_received = socket.last_received_round == buffers.round();
+                    events.extend(socket.complete_receive(key, &completion, buffers).filter(|_| !socket.is_closed));
                     match socket.receive {
-                        Receive::Queued if was_fed => fed.push(key),
+                        Receive::Queued if has_received => to_arm_last.push(key),
                         Receive::Queued => to_arm.push_back(key),
-                        Receive::Armed if !socket.wants_to_receive && !was_fed => to_cancel.push(key),
+                        Receive::Armed if !socket.wants_to_receive && !has_received => to_cancel.push(key),
                         _ => {}
                     }
                 }
@@ -208,13 +222,13 @@ impl Ring {
                 _ => {}
             }
         }
-        to_arm.extend(fed.drain(..));
+        to_arm.extend(to_arm_last.drain(..));
         while let Some(key) = self.to_cancel.pop() {
             self.cancel(tag(key, RECEIVE));
         }
     }
 
-    /// Leaves buffers for the sockets that are armed already.
+    /// Arms queued receives, at most half as many as there are buffers, so that some remain for sockets already armed.
     fn arm_receives(&mut self) {
         for _ in 0..RECEIVE_BUFFERS / 2 {
             let Some(key) = self.to_arm.pop_front() else { return };
@@ -251,15 +265,17 @@ impl Ring {
 }
 
 impl Socket {
-    fn take_receipt(&mut self, key: Key, completion: &cqueue::Entry, buffers: &mut Buffers) -> Option<Event> {
-        let (result, flags) = (completion.result(), completion.flags());
+    /// Updates the socket's state from a completed receive, and returns the event to report, if there is one.
+    fn complete_receive(&mut self, key: Key, completion: &cqueue::Entry, buffers: &mut Buffers) -> Option<Event> {
+        let result = completion.result();
+        let flags = completion.flags();
         let chunk = cqueue::buffer_select(flags).map(|buffer| buffers.take(buffer, result.max(0) as usize));
         if !cqueue::more(flags) {
             self.receive = if self.wants_to_receive { Receive::Queued } else { Receive::Off };
         }
         let ending = match result {
             1.. => {
-                self.fed_in = buffers.round();
+                self.last_received_round = buffers.round();
                 return chunk.map(|chunk| Event::Received(key, chunk));
             }
             0 => Ok(()),
@@ -274,20 +290,23 @@ impl Socket {
 }
 
 impl Drop for Ring {
-    /// The kernel takes a ring down in the background, and until then it could still use our memory.
+    /// Cancels every operation and waits for that. The kernel takes a ring down in the background, and until then it
+    /// could still use our memory.
     fn drop(&mut self) {
         let _ = self.ring.submitter().register_sync_cancel(None, CancelBuilder::any());
     }
 }
 
-/// A timeout, a signal, or a kernel that first wants its completions read, only ends the call early.
-fn tolerate(submitted: io::Result<usize>) -> io::Result<usize> {
+/// Turns the errors that only end a call early into `Ok(0)`: a timeout, a signal, or a kernel that first wants its
+/// completions read.
+fn ignore_transient(submitted: io::Result<usize>) -> io::Result<usize> {
     submitted.or_else(|error| match Errno::from_io_error(&error) {
         Some(Errno::TIME | Errno::INTR | Errno::BUSY | Errno::AGAIN) => Ok(0),
         _ => Err(error),
     })
 }
 
+/// Returns what an operator can do about an error in setting up io_uring.
 pub fn remedy(error: &io::Error) -> &'static str {
     match Errno::from_io_error(error) {
         Some(Errno::NOMEM) => "Raise the locked-memory limit: `ulimit -l`, or LimitMEMLOCK in a systemd unit",
