@@ -15,23 +15,27 @@ use crate::{
     net::{Shutdown, Sockets},
 };
 
-/// An accept that fails for want of descriptors would fail again at once.
+/// How long to stop accepting after a failure. An accept that lacked a descriptor would fail again at once.
 const PAUSE: Duration = Duration::from_millis(20);
 
+/// Whether a listener needs an `accept` call.
 #[derive(Clone, Copy, PartialEq)]
 enum State {
+    /// The backlog was empty, and the event loop will report the next connection.
     Watched,
-    /// It may have connections waiting.
+    /// The listener may have connections waiting.
     Due,
+    /// An accept failed or a limit on connections was reached, so the next try waits until this time.
     PausedUntil(Instant),
 }
 
+/// Accepts one worker's connections, within the limits for the worker and for the node.
 pub struct Acceptor {
     shared: Arc<Shared>,
     worker: usize,
     listeners: Vec<(Arc<TcpListener>, State)>,
-    /// On all workers together.
-    most_connections: u64,
+    /// The limit on open connections for all workers together.
+    max_connections: u64,
 }
 
 impl Acceptor {
@@ -39,35 +43,37 @@ impl Acceptor {
         listeners.iter().try_for_each(|listener| listener.set_nonblocking(true))?;
         let listeners = listeners.into_iter().map(|listener| (listener, State::Due)).collect();
         let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        Ok(Self { shared, worker, listeners, most_connections: files - limits::RESERVED_FILES.min(files / 4) })
+        Ok(Self { shared, worker, listeners, max_connections: files - limits::RESERVED_FILES.min(files / 4) })
     }
 
-    pub fn knocked(&mut self, listener: usize) {
+    /// Records that the event loop has reported a connection waiting on this listener.
+    pub fn mark_acceptable(&mut self, listener: usize) {
         self.listeners[listener].1 = State::Due;
     }
 
-    /// When `accept` has something to do, unless a knock comes first.
-    pub fn next_turn(&self, now: Instant) -> Option<Instant> {
-        let turn = |(_, state): &(_, State)| match *state {
+    /// Returns when `accept` next has work to do, or `None` if only a new connection can give it any.
+    pub fn next_accept_time(&self, now: Instant) -> Option<Instant> {
+        let due_at = |(_, state): &(_, State)| match *state {
             State::Watched => None,
             State::Due => Some(now),
             State::PausedUntil(time) => Some(time),
         };
-        self.listeners.iter().filter_map(turn).min()
+        self.listeners.iter().filter_map(due_at).min()
     }
 
     /// Takes up to `most` connections from each listener that is due.
     pub fn accept(&mut self, sockets: &mut Sockets, most: usize, now: Instant) -> io::Result<Vec<TcpStream>> {
-        let (mut accepted, metrics) = (Vec::new(), self.shared.metrics.of(self.worker));
+        let mut accepted = Vec::new();
+        let metrics = self.shared.metrics.of(self.worker);
         for (number, (listener, state)) in self.listeners.iter_mut().enumerate() {
             if *state == State::Watched || matches!(*state, State::PausedUntil(time) if now < time) {
                 continue;
             }
-            let on_the_node = self.most_connections.saturating_sub(self.shared.metrics.sum(|f| &f.connections_open));
-            let on_the_worker = (limits::CONNECTIONS_PER_WORKER as u64).saturating_sub(metrics.connections_open.get());
+            let node_room = self.max_connections.saturating_sub(self.shared.metrics.sum(|f| &f.connections_open));
+            let worker_room = (limits::CONNECTIONS_PER_WORKER as u64).saturating_sub(metrics.connections_open.get());
             *state = State::Due;
             for _ in 0..most {
-                match (accepted.len() < on_the_node.min(on_the_worker) as usize).then(|| listener.accept()) {
+                match (accepted.len() < node_room.min(worker_room) as usize).then(|| listener.accept()) {
                     Some(Ok((stream, _))) => accepted.push(stream),
                     Some(Err(error)) if error.kind() == io::ErrorKind::WouldBlock => {
                         sockets.watch(listener, number)?;
@@ -86,7 +92,7 @@ impl Acceptor {
         Ok(accepted)
     }
 
-    /// Returns the connections that were waiting, which closing would reset.
+    /// Shuts the listeners down. First accepts and returns the waiting connections, which closing would reset.
     pub fn close(&mut self, sockets: &mut Sockets, now: Instant) -> io::Result<Vec<TcpStream>> {
         self.listeners.iter_mut().for_each(|(_, state)| *state = State::Due);
         let waiting = self.accept(sockets, limits::CONNECTIONS_PER_WORKER, now)?;

@@ -1,5 +1,5 @@
-//! Takes one worker's requests from body to reply. Most are answered on the spot. The rest get a ticket, which is
-//! settled by Redis's answers or by the wheel, whichever comes first.
+//! Takes one worker's bid requests from body to reply. Most are answered at once. The rest become a `PendingRequest`,
+//! which is settled by Redis's answers or by its deadline, whichever comes first.
 //!
 //! A request sends all its lookups at once, and its claim with them unless the claim depends on their answers.
 
@@ -34,16 +34,16 @@ use crate::{
 /// An answer is used if the worker comes to it this soon after the deadline. Later than that, as after a stall, the
 /// medium has probably stopped listening, and the grant is refunded.
 const ANSWER_GRACE: Duration = Duration::from_millis(5);
-/// Held requests of one device that each answer lets through to the store.
+/// How many of a device's queued claims are sent to the store each time one of its claims is answered.
 const RELEASED_PER_ANSWER: usize = 2;
 
 /// A request that has been read and not yet decided.
 pub struct Arrival {
     pub connection: Key,
     pub channel: usize,
-    /// `None` if the body is not a request.
+    /// `None` if the body is not a valid request, or lacks a signature that the channel requires.
     query: Option<Query>,
-    /// The reply to such a body.
+    /// The reply to send when `query` is `None`.
     refusal: Vec<u8>,
     sample: Option<Box<Sample>>,
 }
@@ -54,42 +54,45 @@ impl Arrival {
     }
 }
 
+/// Whether a request was answered at once, or waits for the store.
 pub enum Handled {
     /// The reply's body is in the caller's buffer.
     Answered(Option<Box<Grant>>),
     Waiting(Rc<PendingRequest>),
 }
 
-/// A question with Redis, and the versions as they were when it left.
-struct Asked {
+/// A question that Redis has yet to answer, with the versions of the id's data at the time it was sent.
+struct AskInFlight {
     pending_request: Rc<PendingRequest>,
     counts_version: Version,
     live_version: u32,
 }
 
+/// Decides one worker's bid requests, and keeps those that wait for the store.
 pub struct Bidder {
     shared: Arc<Shared>,
     worker: usize,
     inbox: Arc<Inbox>,
     adapters: Vec<&'static dyn Adapter>,
     snapshot: HeldSnapshot,
-    /// The snapshot's, with what is left of this worker's part of the allowances.
+    /// A copy of the snapshot's pacing states, in which each allowance is what remains of this worker's part.
     pacing_states: Vec<PacingState>,
-    /// Those that the census has not been given yet.
+    /// The devices of this round's requests, not yet passed to the hot key detector.
     device_samples: Vec<DigestKey>,
     scratch: Scratch,
     reply: Vec<u8>,
     caps: Caps,
     facts: Facts,
     wheel: Wheel<Rc<PendingRequest>>,
-    gate: SingleFlight<Rc<PendingRequest>>,
+    /// Queues a device's claims while an earlier one for the same device is with Redis.
+    single_flight: SingleFlight<Rc<PendingRequest>>,
     /// Asks that Redis has not answered. They outlive their deadline, since a late grant must be refunded.
-    asks: Slab<Asked>,
-    /// The connections whose tickets have got their replies. The caller empties it.
+    asks: Slab<AskInFlight>,
+    /// The connections whose pending requests have got their replies. The caller empties this list.
     pub settled: Vec<Key>,
-    /// As of the latest call that gave the time.
+    /// The time given to the latest `start_round` or `catch_up`.
     now: Instant,
-    /// Only windows and live audiences follow the wall clock, which may be stepped. Deadlines never do.
+    /// The wall clock, which may be stepped. Only windows and live audiences follow it. Deadlines never do.
     unix_ms: i64,
 }
 
@@ -109,7 +112,7 @@ impl Bidder {
             scratch: Scratch::default(),
             reply: Vec::new(),
             wheel: Wheel::new(now),
-            gate: SingleFlight::new(),
+            single_flight: SingleFlight::new(),
             asks: Slab::new(),
             settled: Vec::new(),
             now,
@@ -117,8 +120,11 @@ impl Bidder {
         }
     }
 
+    /// Sets the time and switches to the newest snapshot. With a new snapshot, the unused pace allowances are divided
+    /// among the workers that have connections.
     pub fn start_round(&mut self, now: Instant, unix_ms: i64) {
-        (self.now, self.unix_ms) = (now, unix_ms);
+        self.now = now;
+        self.unix_ms = unix_ms;
         self.caps.windows.move_to_ms(unix_ms);
         let newest = self.shared.snapshot.load();
         if !Arc::ptr_eq(&newest, &self.snapshot) {
@@ -127,8 +133,9 @@ impl Bidder {
             self.pacing_states.extend(newest.unused_pacing_states());
             let is_busy = |metrics: &&WorkerMetrics| metrics.connections_open.get() > 0;
             let busy = |workers: usize| self.shared.metrics.iter().take(workers).filter(is_busy).count() as u32;
-            let (workers, turn) = (busy(usize::MAX).max(1), busy(self.worker).wrapping_add((unix_ms / 1000) as u32));
-            self.pacing_states.iter_mut().for_each(|steer| steer.pace.share_out(workers, turn));
+            let workers = busy(usize::MAX).max(1);
+            let rotation = busy(self.worker).wrapping_add((unix_ms / 1000) as u32);
+            self.pacing_states.iter_mut().for_each(|pacing_state| pacing_state.pace.share_out(workers, rotation));
         }
     }
 
@@ -136,7 +143,7 @@ impl Bidder {
         &self.snapshot
     }
 
-    /// Fills it in where it lies, since a query is large to move.
+    /// Decodes the body and checks its signature. It fills in `arrival` in place, since a query is large to move.
     pub fn read(&self, arrival: &mut Arrival, body: &[u8], authorization: Option<&[u8]>) {
         let channel = arrival.channel;
         arrival.query = self.adapters[channel].decode(body);
@@ -152,7 +159,7 @@ impl Bidder {
         }
     }
 
-    /// Or needs no signature.
+    /// Returns true if the signature is valid, or if the channel requires none.
     fn is_signed(&self, channel: usize, body: &[u8], authorization: Option<&[u8]>) -> bool {
         let Some(keys @ [_, ..]) = self.shared.credentials.signing_keys.get(channel).map(Vec::as_slice) else {
             return true;
@@ -163,14 +170,19 @@ impl Bidder {
         is_signed
     }
 
-    /// Call for each request of a batch before any is handled.
+    /// Starts loading the request's rows of the audience table into the processor's cache. Call it for each request of
+    /// a batch before any is handled.
     pub fn prefetch(&self, arrival: &Arrival) {
         arrival.query.iter().for_each(|query| self.snapshot.plan.table.prefetch_rows(query.ids.all()));
     }
 
+    /// Decides a request. Either appends its reply's body to `reply`, or sends its questions to Redis and returns it as
+    /// pending.
     pub fn handle(&mut self, arrival: &mut Arrival, arrived: Instant, reply: &mut Vec<u8>) -> Handled {
-        let (channel, snapshot) = (arrival.channel, &self.snapshot);
-        let (plan, paused) = (&snapshot.plan.channels[channel], &snapshot.paused[channel]);
+        let channel = arrival.channel;
+        let snapshot = &self.snapshot;
+        let plan = &snapshot.plan.channels[channel];
+        let paused = &snapshot.paused[channel];
         let Some(query) = &mut arrival.query else {
             reply.append(&mut arrival.refusal);
             self.shared.channel_metrics[channel].of(self.worker).count(Outcome::Invalid, None);
@@ -203,7 +215,7 @@ impl Bidder {
             query: std::mem::take(query),
             decision,
             is_hot: device_status == DeviceStatus::Hot,
-            lookups_out: 0,
+            lookups_in_flight: 0,
             lookup_failure: None,
             counting: Counting::NotYet,
             fallback: None,
@@ -217,7 +229,7 @@ impl Bidder {
 
         if !lookups.is_empty() || claim.is_some() {
             match self.reason_to_shed(&request) {
-                Some(cause) => self.give_up(&mut request, cause),
+                Some(cause) => self.settle_without_store(&mut request, cause),
                 None => return Handled::Waiting(self.wait(arrival.connection, request, lookups, claim)),
             }
         }
@@ -225,8 +237,9 @@ impl Bidder {
         Handled::Answered(request.grant)
     }
 
-    /// Waiting costs the worker more than deciding does. So one that is behind, with requests that have spent two thirds
-    /// of their time in the kernel's queues, catches up by answering them from memory.
+    /// Returns why the request must not wait for the store, if there is a reason. Waiting costs the worker more than
+    /// deciding does. So a worker that is behind, with requests that have spent two thirds of their time in the
+    /// kernel's queues, catches up by answering them from memory.
     fn reason_to_shed(&self, request: &Request) -> Option<Cause> {
         if request.deadline().saturating_duration_since(self.now) * 2 < self.now - request.arrived {
             return Some(Cause::Overload);
@@ -247,6 +260,7 @@ impl Bidder {
         self.shared.metrics.of(self.worker).waiting.set(self.wheel.len() as u64);
     }
 
+    /// Answers the pending requests whose deadline has passed with their fallback.
     fn expire(&mut self, now: Instant) {
         let mut late = Vec::new();
         self.wheel.turn(now, &mut late);
@@ -254,30 +268,32 @@ impl Bidder {
             pending_request.timer.take();
             let Some(mut request) = pending_request.request.take() else { continue };
             if let Some(device) = request.query.ids.counted() {
-                self.gate.withdraw(device, |held| Rc::ptr_eq(held, &pending_request));
+                self.single_flight.withdraw(device, |held| Rc::ptr_eq(held, &pending_request));
             }
-            self.give_up(&mut request, Cause::Deadline);
+            self.settle_without_store(&mut request, Cause::Deadline);
             pending_request.fallback_keys.set(request.grant.as_mut().and_then(|grant| grant.expect_late_answer()));
             self.deliver(&pending_request, request);
         }
     }
 
-    /// Waking the shards only now is what makes batches.
+    /// Wakes the shards that were asked something, and passes on the device samples. Waking the shards only once a
+    /// round lets them send the questions in batches.
     pub fn end_round(&mut self) {
         self.caps.pending_wakeups.wake();
         if !self.device_samples.is_empty() {
-            // The census holds this worker's lock only to swap the list for an empty one.
-            let mut given = self.shared.device_samples.of(self.worker).lock();
-            self.device_samples.truncate(limits::DEVICE_SAMPLES_PER_WORKER.saturating_sub(given.len()));
-            given.append(&mut self.device_samples);
+            // The hot key detector holds this worker's lock only to swap the list for an empty one.
+            let mut shared_samples = self.shared.device_samples.of(self.worker).lock();
+            self.device_samples.truncate(limits::DEVICE_SAMPLES_PER_WORKER.saturating_sub(shared_samples.len()));
+            shared_samples.append(&mut self.device_samples);
         }
     }
 
+    /// Returns when deadlines must next be checked, or `None` if no request is pending.
     pub fn next_tick(&self) -> Option<Instant> {
         (self.wheel.len() > 0).then(|| self.wheel.next_tick())
     }
 
-    /// Whether anything is waiting for the store.
+    /// Returns true if a request is pending, or if Redis has yet to answer a question.
     pub fn is_busy(&self) -> bool {
         self.wheel.len() > 0 || !self.asks.is_empty()
     }
@@ -286,14 +302,15 @@ impl Bidder {
         self.caps.refund(grant);
     }
 
-    fn recall(&mut self, request: &mut Request) {
+    /// Rules out the request's strategies whose caps the node already knows to be reached.
+    fn refuse_known_capped(&mut self, request: &mut Request) {
         let Request { snapshot, decision, query, .. } = request;
-        self.caps.recall(decision, &snapshot.plan.channels[request.channel], query, snapshot.generation);
+        self.caps.refuse_known_capped(decision, &snapshot.plan.channels[request.channel], query, snapshot.generation);
     }
 
-    /// Returns the lookups that need Redis, and that it is worth sending there.
+    /// Applies the caps and facts that the node knows, and returns the lookups that are still worth sending to Redis.
     fn look_up_on_the_node(&mut self, request: &mut Request) -> Vec<Question> {
-        self.recall(request);
+        self.refuse_known_capped(request);
         if !request.decision.waits_for_facts() {
             return Vec::new();
         }
@@ -304,7 +321,7 @@ impl Bidder {
         questions
     }
 
-    /// Returns the claim, if the node cannot settle it and Redis is worth asking.
+    /// Settles the request's cap counts on the node if it can. Otherwise returns the claim to send to Redis.
     fn count_on_the_node(&mut self, request: &mut Request) -> Option<Claim> {
         request.counting = Counting::Done;
         let claim =
@@ -328,11 +345,12 @@ impl Bidder {
     fn fall_back(&mut self, request: &mut Request, cause: Cause) {
         let plan = &request.snapshot.plan.channels[request.channel];
         request.grant = self.caps.fall_back(&mut request.decision, plan, &request.query);
-        (request.fallback, request.counting) = (Some(cause), Counting::Done);
+        request.fallback = Some(cause);
+        request.counting = Counting::Done;
     }
 
-    /// Settles all that is still open without the store.
-    fn give_up(&mut self, request: &mut Request, cause: Cause) {
+    /// Settles all the facts and counts that are still open without the store.
+    fn settle_without_store(&mut self, request: &mut Request, cause: Cause) {
         request.lookup_failure.get_or_insert(cause);
         request.close_facts();
         if request.counting != Counting::Done && request.decision.waits_for_counts() {
@@ -340,6 +358,7 @@ impl Bidder {
         }
     }
 
+    /// Makes the request pending: arms its deadline, and sends its lookups and its claim.
     fn wait(
         &mut self,
         connection: Key,
@@ -351,7 +370,7 @@ impl Bidder {
         pending_request.timer.set(Some(self.wheel.arm(request.deadline(), pending_request.clone())));
         for lookup in lookups {
             match self.ask(&pending_request, &request, lookup) {
-                Ok(()) => request.lookups_out += 1,
+                Ok(()) => request.lookups_in_flight += 1,
                 Err(cause) => request.lookup_failure = Some(cause),
             }
         }
@@ -362,9 +381,10 @@ impl Bidder {
         pending_request
     }
 
-    /// Takes a waiting request as far as it can go now.
+    /// Advances a pending request: claims its counts once no lookup is in flight, and delivers its reply once they are
+    /// settled too.
     fn proceed(&mut self, pending_request: &Rc<PendingRequest>, mut request: Request) {
-        if request.lookups_out == 0 {
+        if request.lookups_in_flight == 0 {
             request.close_facts();
             if request.counting == Counting::NotYet
                 && let Some(claim) = self.count_on_the_node(&mut request)
@@ -378,9 +398,10 @@ impl Bidder {
         pending_request.request.set(Some(request));
     }
 
+    /// Sends the claim to Redis, or queues the request if it must wait for another claim for the same device.
     fn send_or_hold(&mut self, pending_request: &Rc<PendingRequest>, request: &mut Request, claim: Claim) {
-        if self.gate.is_closed(claim.device) {
-            self.gate.hold(claim.device, pending_request.clone());
+        if self.single_flight.is_closed(claim.device) {
+            self.single_flight.hold(claim.device, pending_request.clone());
         } else {
             self.send(pending_request, request, claim);
         }
@@ -389,11 +410,12 @@ impl Bidder {
     fn send(&mut self, pending_request: &Rc<PendingRequest>, request: &mut Request, claim: Claim) {
         let device = claim.device;
         match self.ask(pending_request, request, Question::Claim(claim)) {
-            Ok(()) => self.gate.sent(device),
+            Ok(()) => self.single_flight.sent(device),
             Err(cause) => self.fall_back(request, cause),
         }
     }
 
+    /// Queues a question for its Redis shard, and records which request the answer is for.
     fn ask(
         &mut self,
         pending_request: &Rc<PendingRequest>,
@@ -406,12 +428,13 @@ impl Bidder {
         let ask = Ask { question, deadline: request.deadline(), worker: self.worker, token: self.asks.vacant_key() };
         let redis = self.shared.store.redis().filter(|_| self.asks.len() < limits::WAITS_PER_WORKER);
         redis.ok_or(Cause::QueueFull)?.ask(Box::new(ask), &mut self.caps.pending_wakeups)?;
-        self.asks.insert(Asked { pending_request: pending_request.clone(), counts_version, live_version });
+        self.asks.insert(AskInFlight { pending_request: pending_request.clone(), counts_version, live_version });
         Ok(())
     }
 
+    /// Applies an answer from Redis to the request that asked for it.
     fn take_answer(&mut self, Answer { ask, numbers, receipt }: Answer) {
-        let Some(Asked { pending_request, counts_version, live_version }) = self.asks.try_remove(ask.token) else {
+        let Some(AskInFlight { pending_request, counts_version, live_version }) = self.asks.try_remove(ask.token) else {
             return;
         };
         match ask.question {
@@ -422,12 +445,13 @@ impl Bidder {
                     Ok(answers) => self.facts.learn(&mut request, &lookup, &answers, live_version),
                     Err(cause) => request.lookup_failure = Some(cause),
                 }
-                request.lookups_out -= 1;
+                request.lookups_in_flight -= 1;
                 self.proceed(&pending_request, request);
             }
         }
     }
 
+    /// Applies Redis's answer to a claim, whether on time or late, then releases requests queued for the same device.
     fn take_counts(
         &mut self,
         pending_request: &Rc<PendingRequest>,
@@ -456,19 +480,20 @@ impl Bidder {
 
         let mut released = 0;
         while released < RELEASED_PER_ANSWER
-            && let Some(held) = self.gate.release(device)
+            && let Some(held) = self.single_flight.release(device)
         {
             let Some(mut request) = held.request.take() else { continue };
-            self.recall(&mut request);
+            self.refuse_known_capped(&mut request);
             if let Some(claim) = self.count_on_the_node(&mut request) {
                 self.send(&held, &mut request, claim);
             }
             released += usize::from(request.counting == Counting::Waiting);
             self.proceed(&held, request);
         }
-        self.gate.answered(device);
+        self.single_flight.answered(device);
     }
 
+    /// Stores the finished reply in the pending request, and lists its connection in `settled`.
     fn deliver(&mut self, pending_request: &PendingRequest, mut request: Request) {
         if let Some(timer) = pending_request.timer.take() {
             self.wheel.cancel(timer);

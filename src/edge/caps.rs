@@ -1,4 +1,5 @@
-//! A worker's dealings with counts: its hot cache, the node's own table, and giving back what was not used.
+//! One worker's handling of frequency caps. It caches the caps known to be reached, counts fallback bids in the node's
+//! own table, and refunds the counts of replies that were never sent.
 
 use std::{cell::Cell, rc::Rc, sync::Arc};
 
@@ -12,36 +13,39 @@ use crate::{
 /// Counts that were raised for a reply, to be lowered again if it is never sent.
 pub struct Grant {
     claim: Claim,
-    place: Place,
+    location: CountLocation,
 }
 
-enum Place {
+/// Where a grant's counts were raised, and so where a refund must lower them.
+enum CountLocation {
     Node,
     Redis(Receipt),
-    /// On the node, until a late answer moves some of them to Redis.
+    /// The counts are on the node, until a late answer moves some of them to Redis.
     Either(Rc<FallbackKeys>),
 }
 
 /// The counts that a fallback bid holds on the node. Redis's late answer and a refund each take theirs out, so they
 /// may come in either order.
 pub struct FallbackKeys {
-    /// As the fallback claimed them, which is later than Redis was asked, so a gap ends at another time.
+    /// The counts as the fallback claimed them. That was later than Redis was asked, so a repeat gap ends at another
+    /// time than it does in Redis's claim.
     on_the_node: Cell<Vec<Count>>,
     /// Set by the late answer, for the counts that it moves to Redis.
     receipt: Cell<Option<Receipt>>,
 }
 
 impl Grant {
-    fn new(claim: Claim, before: &[u32], place: Place) -> Option<Box<Self>> {
+    fn new(claim: Claim, before: &[u32], location: CountLocation) -> Option<Box<Self>> {
         let claim = claim.into_grant(before);
-        (!claim.counts.is_empty()).then(|| Box::new(Self { claim, place }))
+        (!claim.counts.is_empty()).then(|| Box::new(Self { claim, location }))
     }
 
-    /// For a request that has passed its deadline, and whose claim Redis may yet answer.
+    /// Prepares a fallback's grant for a claim that Redis may still answer after the deadline. Returns the keys to pass
+    /// to `settle_late`, or `None` unless the counts are only on the node.
     pub fn expect_late_answer(&mut self) -> Option<Rc<FallbackKeys>> {
-        let Place::Node = self.place else { return None };
+        let CountLocation::Node = self.location else { return None };
         let keys = Rc::new(FallbackKeys { on_the_node: self.claim.counts.to_vec().into(), receipt: Cell::new(None) });
-        self.place = Place::Either(keys.clone());
+        self.location = CountLocation::Either(keys.clone());
         Some(keys)
     }
 }
@@ -59,13 +63,15 @@ impl FallbackKeys {
     }
 }
 
-/// What is learnt about a device holds while this stays the same. Take it before asking the store.
+/// The policy generation and a device's refund version. Cached counts for the device are valid while both stay the
+/// same. Read it before asking the store.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Version {
     policy: u32,
     refunds: u32,
 }
 
+/// One worker's cache of reached caps, and its operations on cap counts.
 pub struct Caps {
     shared: Arc<Shared>,
     worker: usize,
@@ -79,7 +85,8 @@ pub struct Caps {
 
 impl Caps {
     pub fn new(shared: Arc<Shared>, worker: usize) -> Self {
-        let (reached, zone) = (Lfu::new(shared.settings.hot_cache_entries), shared.settings.timezone.clone());
+        let reached = Lfu::new(shared.settings.hot_cache_entries);
+        let zone = shared.settings.timezone.clone();
         Self {
             shared,
             worker,
@@ -95,24 +102,26 @@ impl Caps {
     }
 
     /// Rules out the strategies whose caps the node knows to be reached.
-    pub fn recall(&mut self, decision: &mut Decision, plan: &ChannelPlan, query: &Query, generation: u32) {
+    pub fn refuse_known_capped(&mut self, decision: &mut Decision, plan: &ChannelPlan, query: &Query, generation: u32) {
         let Some(device) = query.ids.counted().filter(|_| decision.involves_caps(plan)) else { return };
         if generation > self.generation {
             self.generation = generation;
             self.reached.clear();
         }
-        let (version, store, mut hit) = (self.version(generation, device), &self.shared.store, false);
+        let version = self.version(generation, device);
+        let store = &self.shared.store;
+        let mut hit = false;
         let now_ms = self.windows.now_ms();
         decision.refuse_reached(plan, &self.windows, |count| {
             let cached =
-                self.reached.get(count.key(device)).is_some_and(|&(then, end_ms)| then == version && now_ms < end_ms);
+                self.reached.get(count.key(device)).is_some_and(|&(cached_version, end_ms)| cached_version == version && now_ms < end_ms);
             hit |= cached;
             cached || store.fallback_bids(device, count) >= count.limit
         });
         self.shared.metrics.of(self.worker).cache_hits.add((hit && !decision.waits_for_counts()).into());
     }
 
-    /// What the store must still be asked, after `recall`.
+    /// Returns the claim that the store must still be asked, if any. Call it after `refuse_known_capped`.
     pub fn claim(&self, decision: &Decision, plan: &ChannelPlan, query: &Query) -> Option<Claim> {
         let mut claim = decision.waits_for_counts().then(|| decision.claim(plan, query, &self.windows))??;
         self.shared.store.allow_for_fallback_bids(&mut claim);
@@ -120,7 +129,8 @@ impl Caps {
         Some(claim)
     }
 
-    /// Applies the store's answer. Only Redis's has a receipt.
+    /// Applies the store's answer, in which `before` is each count before the claim, and returns the grant if any count
+    /// was raised. Only an answer from Redis has a receipt.
     pub fn settle(
         &mut self,
         decision: &mut Decision,
@@ -130,11 +140,12 @@ impl Caps {
         receipt: Option<Receipt>,
     ) -> Option<Box<Grant>> {
         decision.settle(&claim, before, &self.windows);
-        self.learn(&claim, before, version);
-        Grant::new(claim, before, receipt.map_or(Place::Node, Place::Redis))
+        self.cache_reached(&claim, before, version);
+        Grant::new(claim, before, receipt.map_or(CountLocation::Node, CountLocation::Redis))
     }
 
-    fn learn(&mut self, claim: &Claim, before: &[u32], version: Version) {
+    /// Caches the counts that have now reached their limit.
+    fn cache_reached(&mut self, claim: &Claim, before: &[u32], version: Version) {
         for ((count, &before), added) in claim.counts.iter().zip(before).zip(claim.additions(before)) {
             if before.saturating_add(added.into()) >= count.limit {
                 let end_ms = match count.span {
@@ -153,7 +164,7 @@ impl Caps {
         let claim = self.shared.store.as_a_fallback(decision.claim(plan, query, &self.windows)?);
         let before = self.shared.store.local.claim(&claim)?;
         decision.settle(&claim, &before, &self.windows);
-        Grant::new(claim, &before, Place::Node)
+        Grant::new(claim, &before, CountLocation::Node)
     }
 
     /// Deals with an answer from Redis whose request has already taken its fallback.
@@ -166,37 +177,38 @@ impl Caps {
         fallback: Option<Rc<FallbackKeys>>,
     ) {
         if !claim.additions(before).contains(&true) {
-            return self.learn(&claim, before, version);
+            return self.cache_reached(&claim, before, version);
         }
         let mut unused = claim.into_grant(before);
         // Where the fallback did bid, the count in Redis is right, and every node can see it there.
         if let Some(keys) = fallback {
             keys.receipt.set(Some(receipt));
-            self.take_back_on_the_node(unused.device, &keys.take_from(&mut unused));
+            self.refund_on_the_node(unused.device, &keys.take_from(&mut unused));
         }
-        self.take_back_in_redis(unused, receipt);
+        self.refund_in_redis(unused, receipt);
     }
 
-    pub fn refund(&mut self, Grant { mut claim, place }: Grant) {
-        match place {
-            Place::Node => self.take_back_on_the_node(claim.device, &claim.counts),
-            Place::Redis(receipt) => self.take_back_in_redis(claim, receipt),
-            Place::Either(keys) => {
-                self.take_back_on_the_node(claim.device, &keys.take_from(&mut claim));
+    /// Lowers the counts that were raised for a reply that was never sent.
+    pub fn refund(&mut self, Grant { mut claim, location }: Grant) {
+        match location {
+            CountLocation::Node => self.refund_on_the_node(claim.device, &claim.counts),
+            CountLocation::Redis(receipt) => self.refund_in_redis(claim, receipt),
+            CountLocation::Either(keys) => {
+                self.refund_on_the_node(claim.device, &keys.take_from(&mut claim));
                 if let Some(receipt) = keys.receipt.get() {
-                    self.take_back_in_redis(claim, receipt);
+                    self.refund_in_redis(claim, receipt);
                 }
             }
         }
     }
 
-    fn take_back_on_the_node(&self, device: u64, counts: &[Count]) {
+    fn refund_on_the_node(&self, device: u64, counts: &[Count]) {
         self.shared.store.local.take_back(device, counts);
         // Another worker may have seen the cap reached with these in it.
         self.shared.store.count_versions.raise(device);
     }
 
-    fn take_back_in_redis(&mut self, claim: Claim, receipt: Receipt) {
+    fn refund_in_redis(&mut self, claim: Claim, receipt: Receipt) {
         if let Some(redis) = self.shared.store.redis().filter(|_| !claim.counts.is_empty()) {
             redis.refund(claim, receipt, &mut self.pending_wakeups);
         }

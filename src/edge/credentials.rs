@@ -21,25 +21,27 @@ use crate::{
 #[derive(Default)]
 pub struct Credentials {
     pub tls: Option<Tls>,
-    /// By channel.
+    /// The keys that a request may be signed with, indexed by channel. A channel with none requires no signature.
     pub signing_keys: Vec<Vec<Vec<u8>>>,
 }
 
+/// The TLS configuration, and what is needed to reload its certificate.
 pub struct Tls {
     pub config: Arc<ServerConfig>,
     certificate: Arc<Certificate>,
     files: TlsSettings,
-    /// Of the files in force.
+    /// The contents of the certificate file and the key file that are in use.
     contents: Mutex<[Vec<u8>; 2]>,
-    /// 1 while the files cannot be used, and an earlier certificate is.
+    /// Set to 1 while the files are unusable, so that an earlier certificate is still served.
     pub is_refused: Counter,
 }
 
+/// The current certificate and key, which can be replaced while workers use them.
 #[derive(Debug)]
 struct Certificate(ArcSwap<CertifiedKey>);
 
 impl ResolvesServerCert for Certificate {
-    /// Whatever name the client asks for. Some media ask for none.
+    /// Returns the one certificate, whatever name the client asks for. Some media ask for none.
     fn resolve(&self, _: ClientHello) -> Option<Arc<CertifiedKey>> {
         Some(self.0.load_full())
     }
@@ -59,13 +61,15 @@ impl Tls {
         let builder = ServerConfig::builder_with_provider(provider().into()).with_safe_default_protocol_versions()?;
         let mut config = builder.with_no_client_auth().with_cert_resolver(certificate.clone());
         config.alpn_protocols = ["h2", "http/1.1", "http/1.0"].map(Vec::from).into();
-        // A cache of sessions would be one lock for all workers.
-        (config.session_storage, config.ticketer) = (Arc::new(NoServerSessionStorage {}), Ticketer::new()?);
-        let (files, is_refused) = (files.clone(), Counter::default());
+        // Sessions resume by TLS tickets, since a cache of sessions would be one lock for all workers.
+        config.session_storage = Arc::new(NoServerSessionStorage {});
+        config.ticketer = Ticketer::new()?;
+        let files = files.clone();
+        let is_refused = Counter::default();
         Ok(Self { config: config.into(), certificate, files, contents: contents.into(), is_refused })
     }
 
-    /// Takes up the files if they have changed. Open connections go on as they are.
+    /// Loads the certificate and key again if their files have changed. Open connections go on as they are.
     pub fn renew(&self) -> Result<()> {
         let mut in_force = self.contents.lock();
         let renewed = read(&self.files).and_then(|contents| {
@@ -95,7 +99,8 @@ fn read(files: &TlsSettings) -> Result<[Vec<u8>; 2]> {
 }
 
 fn parse(files: &TlsSettings, contents: &[Vec<u8>; 2]) -> Result<CertifiedKey> {
-    let (cert_file, key_file) = (files.cert_file.display(), files.key_file.display());
+    let cert_file = files.cert_file.display();
+    let key_file = files.key_file.display();
     let [chain, key] = contents.each_ref().map(|pem| pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(pem));
     // The parser's own errors may quote the file, which may hold the key.
     let chain: Vec<_> = CertificateDer::pem_slice_iter(chain).collect::<Result<_, _>>().unwrap_or_default();

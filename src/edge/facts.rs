@@ -1,4 +1,5 @@
-//! A worker's dealings with live and remote audiences: the embedded store, and its cache of hot ids' answers.
+//! Finds out whether a device is in live and remote audiences. Each such answer is a fact. It comes from the embedded
+//! store, from the worker's cache of answers for hot ids, or from Redis.
 
 use std::{
     sync::Arc,
@@ -15,23 +16,26 @@ use crate::{
 
 /// How stale a hot id's live answer may be, counted from before it was asked. Writes must show within a second.
 const LIVE_TIME: Duration = Duration::from_millis(400);
-/// The same for a device that the fleet has found hot.
+/// Replaces `LIVE_TIME` for a device that the fleet has found hot.
 const HOT_LIVE_TIME: Duration = Duration::from_secs(1);
 /// Only ids asked about this often of late are cached, so ordinary devices always get a fresh answer.
 const HOT_FREQUENCY: u64 = 8;
 
-struct Known {
+/// A cached answer to whether one id is in one audience.
+struct CachedMembership {
     is_member: bool,
-    /// For a live audience, until when this holds, and the id's version. A remote generation never changes.
-    holds: Option<(Instant, u32)>,
+    /// For a live audience, when the answer expires and the id's version that it is valid for. `None` for a remote
+    /// audience, since a generation of one never changes.
+    validity: Option<(Instant, u32)>,
 }
 
+/// One worker's source of facts, with its cache.
 pub struct Facts {
     shared: Arc<Shared>,
-    hot: Lfu<Known>,
+    hot: Lfu<CachedMembership>,
 }
 
-/// A lookup, and for each of its audiences the key of the answer.
+/// Returns the question's lookup and the cache key for each of its audiences, or `None` for a claim.
 fn keys(question: &Question) -> Option<(&Lookup, impl Iterator<Item = u64>)> {
     let (lookup, generation) = match question {
         Question::Claim(_) => return None,
@@ -43,7 +47,7 @@ fn keys(question: &Question) -> Option<(&Lookup, impl Iterator<Item = u64>)> {
 
 impl Facts {
     pub fn new(shared: Arc<Shared>) -> Self {
-        // The embedded store is as near as a cache would be.
+        // The embedded store is as fast as a cache, so it needs none.
         let entries = if shared.store.redis().is_some() { shared.settings.hot_cache_entries } else { 1 };
         Self { hot: Lfu::new(entries), shared }
     }
@@ -62,37 +66,41 @@ impl Facts {
         }
     }
 
-    /// `version` is the id's, as it was before the question was sent.
+    /// Applies Redis's answers to the request, and caches them if the id is hot. `version` is the id's version from
+    /// before the question was sent.
     pub fn learn(&mut self, request: &mut Request, question: &Question, answers: &[u32], version: u32) {
         let Some((lookup, keys)) = keys(question) else { return };
         request.decision.learn(lookup, answers);
-        let holds = lookup
+        let validity = lookup
             .is_live
             .then_some((request.arrived + if request.is_hot { HOT_LIVE_TIME } else { LIVE_TIME }, version));
         for (key, &answer) in keys.zip(answers) {
             if request.is_hot || self.hot.frequency(key) >= HOT_FREQUENCY {
-                self.hot.offer(key, Known { is_member: answer != 0, holds });
+                self.hot.offer(key, CachedMembership { is_member: answer != 0, validity });
             }
         }
     }
 }
 
+/// Answers lookups from the cache, and returns the rest as questions for Redis. One that cannot be sent is recorded as
+/// the request's `lookup_failure`.
 fn questions(
     redis: &Cluster,
-    hot: &mut Lfu<Known>,
+    hot: &mut Lfu<CachedMembership>,
     shared: &Shared,
     lookups: Vec<Lookup>,
     request: &mut Request,
 ) -> Vec<Question> {
     // Read once, so that all of the device's ids are looked up in the same generation.
-    let (generations, mut questions) = (redis.generations.load(), Vec::new());
+    let generations = redis.generations.load();
+    let mut questions = Vec::new();
     for lookup in lookups {
         let version = shared.store.live_versions.get(lookup.fingerprint);
         let question = Question::about(lookup, &generations);
         let Ok(question) = question.inspect_err(|&cause| request.lookup_failure = Some(cause)) else { continue };
         let Some((lookup, keys)) = keys(&question) else { continue };
         let is_fresh =
-            |known: &&Known| known.holds.is_none_or(|(until, then)| request.arrived < until && then == version);
+            |entry: &&CachedMembership| entry.validity.is_none_or(|(until, cached_version)| request.arrived < until && cached_version == version);
         let cached: Counts = keys.filter_map(|key| Some(u32::from(hot.get(key).filter(is_fresh)?.is_member))).collect();
         if cached.len() == lookup.audiences.len() {
             request.decision.learn(lookup, &cached);

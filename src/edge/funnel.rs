@@ -1,4 +1,4 @@
-//! How far each strategy of one channel gets: asked, matched, capped, bid.
+//! Counts how far each strategy of one channel gets with requests: asked about, stopped by a rule, capped, or bid.
 
 use std::sync::Arc;
 
@@ -10,42 +10,49 @@ use crate::{
     telemetry::{Counter, PerWorker},
 };
 
+/// The counters of all the strategies of one channel.
 pub struct Funnel {
     requests: Arc<PerWorker<Requests>>,
-    /// In the plan's order.
+    /// Each strategy's counters, in the plan's order.
     pub strategies: Vec<StrategyMetrics>,
-    /// By the key with which a request names a strategy.
-    places: HashMap<i64, usize>,
+    /// Maps the key with which a request names a strategy to its index in `strategies`.
+    index_by_key: HashMap<i64, usize>,
 }
 
+/// One worker's counts of the channel's requests.
 #[derive(Default)]
 struct Requests {
-    /// Counted once, so that a request costs the same however many strategies there are.
+    /// Requests that name no strategies, and so ask about all. They are counted once here, so that a request costs the
+    /// same however many strategies there are.
     about_all: Counter,
+    /// Requests that name the strategies that they ask about.
     about_some: Counter,
 }
 
 pub struct StrategyMetrics {
     pub stages: Arc<PerWorker<Stages>>,
-    /// The requests about all strategies that came before this one was there.
+    /// The value of `about_all` when this strategy was added. Those requests did not ask about it.
     missed: u64,
-    /// One for each arm of its experiment.
+    /// The counters for each arm of the strategy's experiment.
     pub arms: Vec<Arc<PerWorker<ArmMetrics>>>,
 }
 
+/// One worker's counts of how far one strategy got.
 #[derive(Default)]
 pub struct Stages {
+    /// Requests that named the strategy.
     named: Counter,
-    /// The number of the last request that named it, since one request may do so twice.
+    /// The number of the last request that named the strategy, so that one that names it twice counts once.
     last_named_in: Counter,
+    /// Requests that the strategy matched, but in which a rule stopped its bid.
     pub stopped: Counter,
-    /// Of those stopped.
+    /// The part of `stopped` that a cap stopped.
     pub capped: Counter,
     pub bids: Counter,
 }
 
 impl Funnel {
-    /// Whatever `old` had by the same name keeps its figures.
+    /// Builds the funnel for a plan. A strategy or arm that `old` had by the same name keeps its counters.
     pub(super) fn new(plan: &ChannelPlan, old: Option<(&ChannelPlan, &Self)>, workers: usize) -> Self {
         let requests = old.map_or_else(|| PerWorker::new(workers).into(), |(_, old)| old.requests.clone());
         let old = old.into_iter().flat_map(|(plan, funnel)| plan.strategies.iter().zip(&funnel.strategies));
@@ -64,18 +71,19 @@ impl Funnel {
         };
         Self {
             strategies: plan.strategies.iter().map(metrics).collect(),
-            places: plan.strategies.iter().enumerate().map(|(place, strategy)| (strategy.key, place)).collect(),
+            index_by_key: plan.strategies.iter().enumerate().map(|(index, strategy)| (strategy.key, index)).collect(),
             requests,
         }
     }
 
     pub(super) fn count(&self, worker: usize, query: &Query, decision: &Decision, verdict: &Verdict) {
-        let (requests, stages) = (self.requests.of(worker), |place: usize| self.strategies[place].stages.of(worker));
+        let requests = self.requests.of(worker);
+        let stages = |index: usize| self.strategies[index].stages.of(worker);
         match &query.asked {
             None => requests.about_all.add(query.is_first_stage().into()),
             Some(asked) => {
                 requests.about_some.add(1);
-                for stages in asked.iter().filter_map(|key| self.places.get(key)).map(|&place| stages(place)) {
+                for stages in asked.iter().filter_map(|key| self.index_by_key.get(key)).map(|&index| stages(index)) {
                     stages.named.add((stages.last_named_in.get() != requests.about_some.get()).into());
                     stages.last_named_in.set(requests.about_some.get());
                 }
@@ -94,12 +102,14 @@ impl Funnel {
         }
     }
 
-    pub fn asked(&self, place: usize) -> u64 {
-        let StrategyMetrics { stages, missed, .. } = &self.strategies[place];
+    /// Returns how many requests have asked about the strategy at `index`, by name or by asking about all.
+    pub fn asked(&self, index: usize) -> u64 {
+        let StrategyMetrics { stages, missed, .. } = &self.strategies[index];
         self.requests.sum(|each| &each.about_all).saturating_sub(*missed) + stages.sum(|each| &each.named)
     }
 
-    pub fn sum(&self, place: usize, counter: impl Fn(&Stages) -> &Counter) -> u64 {
-        self.strategies[place].stages.sum(counter)
+    /// Returns one of the counters of the strategy at `index`, summed over the workers.
+    pub fn sum(&self, index: usize, counter: impl Fn(&Stages) -> &Counter) -> u64 {
+        self.strategies[index].stages.sum(counter)
     }
 }

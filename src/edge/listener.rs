@@ -21,7 +21,7 @@ fn bind(address: SocketAddr, shared: bool) -> io::Result<Socket> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
     socket.set_reuse_address(true)?;
     socket.set_reuse_port(shared)?;
-    // Accepted sockets inherit it.
+    // Accepted sockets inherit this option.
     socket.set_tcp_nodelay(true)?;
     socket.bind(&address.into())?;
     Ok(socket)
@@ -32,16 +32,17 @@ fn listen(socket: Socket) -> io::Result<TcpListener> {
     Ok(socket.into())
 }
 
-/// A server that was just stopped may need a moment to let go of its address.
-fn patiently<T>(address: SocketAddr, attempt: impl Fn() -> io::Result<T>) -> Result<T> {
-    let give_up = Instant::now() + limits::START_WAIT;
+/// Retries `attempt` for up to `START_WAIT` while the address is in use, since a server that was just stopped may need
+/// a moment to release it.
+fn retry_while_in_use<T>(address: SocketAddr, attempt: impl Fn() -> io::Result<T>) -> Result<T> {
+    let deadline = Instant::now() + limits::START_WAIT;
     loop {
         match attempt() {
             Ok(bound) => return Ok(bound),
             Err(error) if error.kind() != io::ErrorKind::AddrInUse => {
                 return Err(anyhow!("cannot listen on {address}: {error}"));
             }
-            Err(_) if Instant::now() < give_up => thread::sleep(Duration::from_millis(50)),
+            Err(_) if Instant::now() < deadline => thread::sleep(Duration::from_millis(50)),
             Err(_) => {
                 return Err(anyhow!(
                     "address {address} is already in use; stop what listens there, or change `listen`. A running \
@@ -52,21 +53,23 @@ fn patiently<T>(address: SocketAddr, attempt: impl Fn() -> io::Result<T>) -> Res
     }
 }
 
+/// Returns a listener that does not share its address with any other.
 pub fn bind_alone(address: SocketAddr) -> Result<TcpListener> {
-    patiently(address, || listen(bind(address, false)?))
+    retry_while_in_use(address, || listen(bind(address, false)?))
 }
 
+/// Returns an error if the address cannot be bound.
 pub fn check_free(address: SocketAddr) -> Result<()> {
-    patiently(address, || bind(address, false).map(drop))
+    retry_while_in_use(address, || bind(address, false).map(drop))
 }
 
-/// One listener for each worker, among which the kernel spreads connections.
+/// Returns `count` listeners on one address, one for each worker. The kernel spreads connections among them.
 pub fn bind_shared(address: SocketAddr, count: usize) -> Result<Vec<TcpListener>> {
-    patiently(address, || {
+    retry_while_in_use(address, || {
         // SO_REUSEPORT would admit us beside another server, so first see that a plain bind works. Holding the
         // abstract name keeps a server that starts at the same moment out of the gap between the two steps.
         let name = net::SocketAddr::from_abstract_name(format!("rta-edge/binding/{}", address.port()))?;
-        let _turn = net::UnixListener::bind_addr(&name)?;
+        let _lock = net::UnixListener::bind_addr(&name)?;
         bind(address, false)?;
         (0..count).map(|_| listen(bind(address, true)?)).collect()
     })
@@ -76,11 +79,12 @@ pub fn bind_shared(address: SocketAddr, count: usize) -> Result<Vec<TcpListener>
 /// the connections that wait in it. The added ones get no connections until `listen_on_all`.
 pub fn bind_beside(mut listeners: Vec<TcpListener>, address: SocketAddr, count: usize) -> Result<Vec<TcpListener>> {
     while listeners.len() < count {
-        listeners.push(patiently(address, || bind(address, true))?.into());
+        listeners.push(retry_while_in_use(address, || bind(address, true))?.into());
     }
     Ok(listeners)
 }
 
+/// Starts listening on every socket, including those that `bind_beside` added.
 pub fn listen_on_all(listeners: &[Arc<TcpListener>]) {
     for error in listeners.iter().filter_map(|listener| SockRef::from(listener).listen(BACKLOG).err()) {
         tracing::error!("a worker cannot listen, and gets no new connections: {error}");

@@ -1,4 +1,4 @@
-//! What each worker counts.
+//! The counters that workers keep: for each channel, worker, experiment arm and paced flow.
 
 use std::sync::Arc;
 
@@ -10,16 +10,18 @@ use crate::{
     telemetry::{Counter, Histogram, PerWorker},
 };
 
+/// The labels for whether a request fell back: it did not, the store failed it, or it was shed under load.
 pub const DEGRADED: [&str; 3] = ["none", "store", "shed"];
 
+/// One worker's counters for one channel.
 #[derive(Default)]
 pub struct ChannelMetrics {
-    /// In the order of `Outcome::NAMES` and `DEGRADED`.
+    /// Requests, indexed in the order of `Outcome::NAMES` and then of `DEGRADED`.
     pub requests: [[Counter; DEGRADED.len()]; Outcome::NAMES.len()],
     pub fallbacks: [Counter; Cause::ALL.len()],
     pub duration: Histogram,
     pub wrong_signatures: Counter,
-    /// In the order of `RECEIPTS`.
+    /// Tracking calls by result, in the order of `RECEIPTS`.
     pub tracking_calls: [Counter; RECEIPTS.len()],
 }
 
@@ -37,6 +39,7 @@ impl ChannelMetrics {
     }
 }
 
+/// One worker's counters and gauges that belong to no channel.
 #[derive(Default)]
 pub struct WorkerMetrics {
     pub connections_open: Counter,
@@ -47,20 +50,22 @@ pub struct WorkerMetrics {
     pub handshakes: Counter,
     pub failed_handshakes: Counter,
     pub http2_requests: Counter,
-    /// By `Standing`.
+    /// Requests, indexed by their device's `DeviceStatus`.
     pub watched_requests: [Counter; 4],
-    /// In the order of `STATUSES`.
+    /// Refused requests by status, in the order of `STATUSES`.
     pub http_errors: [Counter; STATUSES.len()],
     pub cache_hits: Counter,
     pub cache_misses: Counter,
     pub cache_entries: Counter,
+    /// The number of requests that are now waiting for the store.
     pub waiting: Counter,
     /// Rises for as long as the worker goes round its loop.
     pub rounds: Counter,
-    /// 1 once a worker that is handing over has no connection left.
+    /// Set to 1 once a worker that is handing over has no connection left that it can detach.
     pub has_handed_over: Counter,
 }
 
+/// One worker's counters for one arm of a strategy's experiment.
 #[derive(Default)]
 pub struct ArmMetrics {
     pub requests: Counter,
@@ -69,16 +74,17 @@ pub struct ArmMetrics {
 
 /// What the delivery controllers learn of one strategy on one channel.
 pub struct FlowMetrics {
-    /// Offered, and let through.
+    /// The requests offered to the delivery controllers, and those that they admitted.
     requests: PerWorker<[Counter; 2]>,
     events: Arc<Events>,
+    /// The totals as of the last `take_news`.
     reported: [Counter; 4],
     /// The number of requests that had been admitted when the pace allowance was last renewed.
     admitted_at_renewal: Counter,
 }
 
 impl FlowMetrics {
-    /// Events so far may be of any day, so they are left out.
+    /// Creates counters that start from now. Events counted earlier may be from any day, so they are left out.
     pub(super) fn new(events: Arc<Events>, workers: usize) -> Self {
         let metrics = Self {
             requests: PerWorker::new(workers),
@@ -111,14 +117,15 @@ impl FlowMetrics {
         self.admitted().saturating_sub(at_renewal).try_into().unwrap_or(u32::MAX)
     }
 
-    /// What has happened since the last call. Only one thread at a time may make it.
+    /// Returns the offered requests, admitted requests, impressions and clicks since the last call. Only one thread at
+    /// a time may call this.
     pub fn take_news(&self) -> Seen {
-        let requests = |place: usize| self.requests.sum(|each| &each[place]);
+        let requests = |index: usize| self.requests.sum(|each| &each[index]);
         let totals = [requests(0), requests(1), self.events.delivered[0].get(), self.events.delivered[1].get()];
-        std::array::from_fn(|place| {
-            let news = totals[place] - self.reported[place].get();
-            self.reported[place].set(totals[place]);
-            news
+        std::array::from_fn(|index| {
+            let increase = totals[index] - self.reported[index].get();
+            self.reported[index].set(totals[index]);
+            increase
         })
     }
 }

@@ -1,4 +1,12 @@
-//! The listener that the media call: one thread for each core, each with its own sockets, wheel and cache.
+//! The server that the media call. It runs one worker thread for each core, each with its own sockets, timing wheel and
+//! caches.
+//!
+//! A worker runs in rounds: it waits for socket events, frames the bytes into requests (`traffic`), decides them
+//! (`bidder`) and sends the replies. A request that needs Redis is pending until the answer or its deadline comes, and
+//! without the answer it falls back to what the policy says for that case. A claim asks the store to raise a device's
+//! cap counts. A grant is the counts that were raised, and is refunded if the reply is never sent. A snapshot is the
+//! immutable state that requests are decided by. In a handover, an upgrade's new process (the successor) is given the
+//! listeners and the open connections.
 
 mod acceptor;
 mod bidder;
@@ -61,8 +69,10 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
 pub enum WorkerMode {
+    /// Accept connections and answer their requests.
     Serve,
-    /// Accept none, and give up each between two requests. A successor's workers also wait in this.
+    /// Accept no connections, and detach each open one between two requests. A successor's workers also wait in this
+    /// mode.
     HandOver,
     /// Close the listeners, and each connection after its next reply.
     Stop,
@@ -80,13 +90,14 @@ pub struct Shared {
     pub sync_log: LogWriter,
     pub interaction_log: LogWriter,
     pub credentials: Credentials,
-    /// The device of each request since the census last took them, if hot devices are looked for.
+    /// The device of each request since the hot key detector last took the list. Empty unless `hot_devices` is set.
     pub device_samples: PerWorker<Mutex<Vec<DigestKey>>>,
-    /// One for each worker.
+    /// For each worker, the queue in which it gets Redis's answers. It is also how the worker is woken.
     inboxes: Vec<Arc<Inbox>>,
     mode: AtomicCell<WorkerMode>,
-    /// Connections for each worker to take on, and those that workers have given up. Open files bound both.
+    /// Handed-over connections that each worker has yet to add. The limit on open files bounds these queues.
     arrivals: PerWorker<SegQueue<DetachedConnection>>,
+    /// Connections that workers have detached for a successor. The limit on open files bounds this queue.
     departures: SegQueue<DetachedConnection>,
 }
 
@@ -115,7 +126,7 @@ impl Shared {
         }
     }
 
-    /// Every later request is decided by it. An idle worker is woken, so that it lets go of the last one.
+    /// Makes `snapshot` decide every later request. Idle workers are woken, so that they release the previous one.
     pub fn publish(&self, snapshot: Snapshot) {
         self.snapshot.store(snapshot.into());
         self.wake_workers();
@@ -126,16 +137,17 @@ impl Shared {
         self.wake_workers();
     }
 
-    /// Workers take them on once they serve.
+    /// Queues each connection for the worker that has the fewest. A worker adds them once it is serving.
     pub fn admit(&self, detached_connections: Vec<DetachedConnection>) {
         for detached_connection in detached_connections {
             let held = |worker| self.arrivals.of(worker).len() as u64 + self.metrics.of(worker).connections_open.get();
-            let emptiest = (0..self.settings.workers).min_by_key(|&worker| held(worker)).unwrap_or(0);
-            self.arrivals.of(emptiest).push(detached_connection);
+            let least_loaded = (0..self.settings.workers).min_by_key(|&worker| held(worker)).unwrap_or(0);
+            self.arrivals.of(least_loaded).push(detached_connection);
         }
         self.wake_workers();
     }
 
+    /// Removes and yields the connections that workers have detached for a successor.
     pub fn take_departures(&self) -> impl Iterator<Item = DetachedConnection> {
         std::iter::from_fn(|| self.departures.pop())
     }
@@ -150,6 +162,7 @@ impl Shared {
         [("sync", &self.sync_log), ("interactions", &self.interaction_log)]
     }
 
+    /// Returns true once every worker has detached all the connections that can be handed over.
     pub fn has_handed_over(&self) -> bool {
         self.metrics.iter().all(|metrics| metrics.has_handed_over.get() == 1)
     }
@@ -159,6 +172,7 @@ impl Shared {
     }
 }
 
+/// The running worker threads, with their listeners and the I/O driver that each one uses.
 pub struct Workers {
     shared: Arc<Shared>,
     threads: Vec<JoinHandle<()>>,
@@ -167,16 +181,18 @@ pub struct Workers {
 }
 
 impl Workers {
-    /// Starts one worker for each inbox, given its bell. They accept nothing until their duty is to serve.
+    /// Starts one worker for each waker, which is the socket that its inbox wakes it through. The workers accept
+    /// nothing until the mode is `Serve`.
     pub fn start(shared: &Arc<Shared>, wakers: Vec<UnixStream>, listeners: Vec<TcpListener>) -> Result<Self> {
         let listeners = Vec::from_iter(listeners.into_iter().map(Arc::new));
         let allowed = sched_getaffinity(None).context("cannot read which cores this process may use")?;
         let cores = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).cycle();
-        let (started, reports) = mpsc::channel();
+        let (started, start_results) = mpsc::channel();
         let mut threads = Vec::new();
         for (number, (waker, core)) in wakers.into_iter().zip(cores).enumerate() {
             let own = listeners.iter().skip(number).step_by(shared.settings.workers).cloned().collect();
-            let (shared, started) = (shared.clone(), started.clone());
+            let shared = shared.clone();
+            let started = started.clone();
             let work = move || {
                 if shared.settings.pin_workers {
                     pin_to(core);
@@ -184,7 +200,7 @@ impl Workers {
                 match Worker::new(number, shared, own, waker) {
                     Ok((worker, driver)) => {
                         let _ = started.send(Ok(driver));
-                        // Going on without it would leave a socket that takes connections and never answers.
+                        // Going on without this worker would leave a socket that takes connections and never answers.
                         worker.run().expect("a worker cannot wait for its sockets");
                     }
                     Err(error) => drop(started.send(Err(error))),
@@ -192,11 +208,11 @@ impl Workers {
             };
             threads.push(thread::Builder::new().name(format!("worker-{number}")).spawn(work)?);
         }
-        let drivers = reports.iter().take(threads.len()).collect::<Result<_, _>>().context("cannot start a worker")?;
+        let drivers = start_results.iter().take(threads.len()).collect::<Result<_, _>>().context("cannot start a worker")?;
         Ok(Self { shared: shared.clone(), threads, listeners, drivers })
     }
 
-    /// Returns once the workers have carried out their last duty, which is to stop or to leave.
+    /// Sets the final mode, which must be `Stop` or `Leave`, and waits for the worker threads to exit.
     pub fn end(self, mode: WorkerMode) {
         self.shared.set_mode(mode);
         for thread in self.threads {

@@ -9,25 +9,25 @@ use super::{
 };
 use crate::limits;
 
-/// Each with the place where its reply ends.
+/// The grants of the replies in a buffer, each with the byte offset at which its reply ends.
 pub type Grants = Vec<(usize, Box<Grant>)>;
 
-/// Replies that follow one another with no gap.
+/// Consecutive replies that can be sent together, with their grants.
 #[derive(Default)]
-pub struct Run {
+pub struct ReplyRun {
     pub bytes: Vec<u8>,
     pub grants: Grants,
 }
 
-impl Run {
-    fn end(&mut self, spares: &mut Spares) -> &mut Vec<u8> {
+impl ReplyRun {
+    fn end(&mut self, spares: &mut BufferPool) -> &mut Vec<u8> {
         if self.bytes.capacity() == 0 {
             self.bytes = spares.take();
         }
         &mut self.bytes
     }
 
-    fn add(&mut self, body: &[u8], grant: Option<Box<Grant>>, style: Style, spares: &mut Spares) {
+    fn add(&mut self, body: &[u8], grant: Option<Box<Grant>>, style: Style, spares: &mut BufferPool) {
         http::write_ok(body, style, self.end(spares));
         if let Some(grant) = grant {
             self.grants.push((self.bytes.len(), grant));
@@ -35,11 +35,11 @@ impl Run {
     }
 }
 
-/// Buffers that have been sent. The last one back is the next one out, so it is still in the processor's cache.
+/// Send buffers kept for reuse. The last one returned is the next one taken, so it is still in the processor's cache.
 #[derive(Default)]
-pub struct Spares(Vec<Vec<u8>>);
+pub struct BufferPool(Vec<Vec<u8>>);
 
-impl Spares {
+impl BufferPool {
     const USUAL_BYTES: usize = 256;
 
     pub fn take(&mut self) -> Vec<u8> {
@@ -54,35 +54,36 @@ impl Spares {
     }
 }
 
+/// One HTTP/1 connection's unsent replies, and the pending requests that later replies must wait behind.
 #[derive(Default)]
 pub struct Outbox {
-    ready: Run,
+    ready: ReplyRun,
     /// Each waiting request, with the replies that are ready behind it.
-    waiting: VecDeque<(Rc<PendingRequest>, Style, Run)>,
+    waiting: VecDeque<(Rc<PendingRequest>, Style, ReplyRun)>,
     /// The bytes in all runs but the last.
     earlier_bytes: usize,
 }
 
 impl Outbox {
-    fn last_run(&mut self) -> &mut Run {
+    fn last_run(&mut self) -> &mut ReplyRun {
         self.waiting.back_mut().map_or(&mut self.ready, |(_, _, run)| run)
     }
 
-    /// Where to append a reply that has no grant.
-    pub fn end(&mut self, spares: &mut Spares) -> &mut Vec<u8> {
+    /// Returns the buffer to which a reply that has no grant is appended.
+    pub fn end(&mut self, spares: &mut BufferPool) -> &mut Vec<u8> {
         self.last_run().end(spares)
     }
 
-    pub fn add(&mut self, body: &[u8], grant: Option<Box<Grant>>, style: Style, spares: &mut Spares) {
+    pub fn add(&mut self, body: &[u8], grant: Option<Box<Grant>>, style: Style, spares: &mut BufferPool) {
         self.last_run().add(body, grant, style, spares);
     }
 
     pub fn add_waiting(&mut self, pending_request: Rc<PendingRequest>, style: Style) {
         self.earlier_bytes += self.last_run().bytes.len();
-        self.waiting.push_back((pending_request, style, Run::default()));
+        self.waiting.push_back((pending_request, style, ReplyRun::default()));
     }
 
-    /// Whether one more request may be taken, after `undecided` others that may all come to wait here.
+    /// Returns true if one more request may be taken, after `undecided` others that may all come to wait here.
     pub fn has_room(&mut self, undecided: usize) -> bool {
         self.waiting.len() + undecided < limits::PIPELINED_WAITS
             && self.earlier_bytes + self.last_run().bytes.len() < limits::UNSENT_BYTES
@@ -92,8 +93,8 @@ impl Outbox {
         self.waiting.is_empty() && self.ready.bytes.is_empty()
     }
 
-    /// All that can be sent now.
-    pub fn take(&mut self, spares: &mut Spares) -> Option<Run> {
+    /// Removes and returns the replies up to the first request that is still pending, or `None` if there are none.
+    pub fn take(&mut self, spares: &mut BufferPool) -> Option<ReplyRun> {
         while let Some((body, grant)) =
             self.waiting.front().and_then(|(pending_request, ..)| pending_request.reply.take())
             && let Some((_, style, behind)) = self.waiting.pop_front()
@@ -109,7 +110,7 @@ impl Outbox {
         }
         self.earlier_bytes = self.waiting.iter().rev().skip(1).map(|(_, _, run)| run.bytes.len()).sum();
         if self.waiting.is_empty() {
-            // A deep pipeline's room would stay with the connection for as long as it idles.
+            // Otherwise the capacity of a deep pipeline would stay with the connection for as long as it idles.
             self.waiting.shrink_to(4);
         }
         Some(std::mem::take(&mut self.ready))

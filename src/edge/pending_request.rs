@@ -1,4 +1,4 @@
-//! A request in the making, and what its connection holds while it waits for the store.
+//! The state of a request that is being decided, and the handle that its connection holds while it waits for the store.
 
 use std::{cell::Cell, rc::Rc, sync::Arc, time::Instant};
 
@@ -16,31 +16,35 @@ use crate::{
     store::Cause,
 };
 
-/// A worker's requests share one hold on a snapshot, so that they do not all write to its count, which every core has.
+/// A worker's reference to a snapshot. Its requests clone the `Rc`, which saves them from writing to the `Arc`'s
+/// reference count, which all cores share.
 pub type HeldSnapshot = Rc<Arc<Snapshot>>;
 
+/// A bid request that needs facts or cap counts, or is sampled for the log, and how far its decision has got.
 pub struct Request {
     pub snapshot: HeldSnapshot,
     pub channel: usize,
     pub arrived: Instant,
     pub query: Query,
     pub decision: Decision,
-    /// On the whole fleet.
+    /// True if the fleet has found the device hot.
     pub is_hot: bool,
-    pub lookups_out: usize,
+    /// The number of lookups that Redis has yet to answer.
+    pub lookups_in_flight: usize,
     /// Why a lookup went unanswered. The request falls back only if the answer turns out to matter.
     pub lookup_failure: Option<Cause>,
     pub counting: Counting,
+    /// Why the request took its fallback, if it did.
     pub fallback: Option<Cause>,
     pub grant: Option<Box<Grant>>,
     pub sample: Option<Box<Sample>>,
 }
 
-/// A request makes at most one claim.
+/// The progress of a request's claim on its cap counts. A request makes at most one claim.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Counting {
     NotYet,
-    /// With Redis, or held back behind another of the same device.
+    /// The claim has been sent to Redis, or is queued behind another for the same device.
     Waiting,
     Done,
 }
@@ -58,16 +62,18 @@ impl Request {
     }
 }
 
-/// A reply's body, and what it used up.
+/// A reply's body, and the cap counts that were raised for it.
 type Reply = (SmallVec<[u8; 128]>, Option<Box<Grant>>);
 
+/// A request that waits for the store. The bidder fills in `reply`, and the connection takes it from there.
 #[derive(Default)]
 pub struct PendingRequest {
     pub connection: Key,
-    /// Until it is settled.
+    /// The request's state, which is taken out when the request is settled.
     pub request: Cell<Option<Request>>,
+    /// The timer for the request's deadline.
     pub timer: Cell<Option<TimerKey>>,
-    /// For when Redis's answer comes after all.
+    /// The counts that a fallback bid raised on the node, kept in case Redis answers after the deadline.
     pub fallback_keys: Cell<Option<Rc<FallbackKeys>>>,
     pub reply: Cell<Option<Reply>>,
 }

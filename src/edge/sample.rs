@@ -14,15 +14,16 @@ use crate::{
     store::Cause,
 };
 
-/// Keeps the sample apart from partitions and experiments, which go by the same fingerprint. A device stays in the
-/// sample from one release to the next, so it can never change.
+/// Makes the sample independent of partitions and experiments, which hash the same fingerprint. A device must stay in
+/// the sample from one release to the next, so this value can never change.
 const SEED: u64 = 0x6c6f_6767_6564_2121;
 
-/// A line in the making.
+/// A sampled request's line for the interaction log, which is filled in as the request is decided.
 pub struct Sample(Interaction);
 
 impl Sample {
-    /// A request with no device goes by its bytes.
+    /// Starts a line if the request is in the sample. The choice is by a hash of the device, or of the body if there is
+    /// no device.
     #[inline]
     pub fn pick(
         shared: &Shared,
@@ -31,9 +32,9 @@ impl Sample {
         query: Option<&Query>,
         unix_ms: i64,
     ) -> Option<Box<Self>> {
-        let part = shared.settings.interaction_log.sample;
-        let who = || query.and_then(|query| query.ids.counted()).unwrap_or_else(|| xxh3_64(body));
-        let is_picked = part > 0.0 && f64::from((mix(who() ^ SEED) >> 32) as u32) < part * (1u64 << 32) as f64;
+        let fraction = shared.settings.interaction_log.sample;
+        let sampling_key = || query.and_then(|query| query.ids.counted()).unwrap_or_else(|| xxh3_64(body));
+        let is_picked = fraction > 0.0 && f64::from((mix(sampling_key() ^ SEED) >> 32) as u32) < fraction * (1u64 << 32) as f64;
         is_picked.then(|| Self::new(shared, channel, body, query, unix_ms))
     }
 
@@ -64,7 +65,7 @@ impl Sample {
         }))
     }
 
-    /// What the decision started from.
+    /// Records what the decision started from: the channel's pause, the device's status and the pacing states.
     #[cold]
     pub fn note_conditions(
         &mut self,
@@ -72,17 +73,20 @@ impl Sample {
         conditions: Conditions,
         gate_results: &[(usize, GateResult)],
     ) {
-        (self.0.is_channel_paused, self.0.device_status) = (conditions.paused.channel, conditions.device_status);
-        for strategy in gate_results.iter().map(|&(place, _)| &strategies[place]) {
+        self.0.is_channel_paused = conditions.paused.channel;
+        self.0.device_status = conditions.device_status;
+        for strategy in gate_results.iter().map(|&(index, _)| &strategies[index]) {
             self.0.pacing_states.extend(strategy.steering(conditions.pacing_states, conditions.windows).map(
                 |(pace, share)| {
-                    let (tenant, strategy) = (strategy.tenant.into(), strategy.name.clone());
+                    let tenant = strategy.tenant.into();
+                    let strategy = strategy.name.clone();
                     LoggedPacing { tenant, strategy, pace: pace.rate, share: share.rate, boost: share.boost }
                 },
             ));
         }
     }
 
+    /// Records the outcome, the bids, the stopped strategies, and the facts and counts that the decision read.
     #[cold]
     pub fn note_decision(
         &mut self,
@@ -92,10 +96,12 @@ impl Sample {
         decision: &Decision,
         fallback: Option<Cause>,
     ) {
-        let (line, plan) = (&mut self.0, &snapshot.plan.channels[channel]);
+        let line = &mut self.0;
+        let plan = &snapshot.plan.channels[channel];
         let verdict = decision.verdict(plan, &snapshot.paused[channel], query);
-        (line.outcome, line.fallback) = (Outcome::of(query, &verdict), fallback.map(|cause| cause.name().into()));
-        let names = |place: usize| (plan.strategies[place].tenant.into(), plan.strategies[place].name.clone());
+        line.outcome = Outcome::of(query, &verdict);
+        line.fallback = fallback.map(|cause| cause.name().into());
+        let names = |index: usize| (plan.strategies[index].tenant.into(), plan.strategies[index].name.clone());
         for bid in &verdict.bids {
             let (tenant, strategy) = names(bid.strategy);
             line.bids.push(LoggedBid { tenant, strategy, price: bid.price });
@@ -105,7 +111,7 @@ impl Sample {
             line.stopped.push(Stopped { tenant, strategy, by: rejection.no_bid_reason });
         });
         let Some(notes) = &decision.notes else { return };
-        for (audience, is_member) in notes.facts.iter().map(|&(place, it)| (&plan.stored[place as usize], it)) {
+        for (audience, is_member) in notes.facts.iter().map(|&(index, it)| (&plan.stored[index as usize], it)) {
             line.facts.push(LoggedFact { tenant: audience.tenant.into(), audience: audience.name.clone(), is_member });
         }
         for (reading, cap) in notes.readings.iter().filter_map(|it| Some((it, plan.cap(it.count.id)?))) {
@@ -120,10 +126,13 @@ impl Sample {
         }
     }
 
+    /// Adds the reply, the policy revisions and the pauses, and queues the line for the log.
     #[cold]
     pub fn log(&mut self, shared: &Shared, snapshot: &Snapshot, reply: &[u8], waited: Duration) {
-        let (line, revisions) = (&mut self.0, &snapshot.plan.revisions);
-        (line.reply, line.waited_us) = (Body(reply.into()), waited.as_micros() as u64);
+        let line = &mut self.0;
+        let revisions = &snapshot.plan.revisions;
+        line.reply = Body(reply.into());
+        line.waited_us = waited.as_micros() as u64;
         let matched = line.bids.iter().map(|bid| &*bid.tenant).chain(line.stopped.iter().map(|it| &*it.tenant));
         let all = revisions.keys().copied().take_while(|_| revisions.len() <= limits::LOGGED_POLICIES);
         let listed = matched.chain(all).filter_map(|tenant| Some((tenant.into(), revisions.get(tenant)?.clone())));
@@ -131,7 +140,7 @@ impl Sample {
         let is_listed = |pause: &&Pause| pause.tenant().is_some_and(|tenant| line.policies.contains_key(tenant));
         line.pauses = snapshot.pauses.iter().filter(is_listed).cloned().collect();
         let mut text = Vec::with_capacity(1024);
-        // Neither these types nor memory can fail it.
+        // Writing these types to memory cannot fail.
         let _ = serde_json::to_writer(&mut text, line);
         shared.interaction_log.offer(&shared.settings.interaction_log.file, text);
     }

@@ -1,42 +1,47 @@
+//! The immutable state that requests are decided by, and how a new snapshot inherits the counters of the last one.
+
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
     time::Instant,
 };
 
-use super::{funnel::Funnel, metrics::FlowMetrics, sync::Syncing};
+use super::{funnel::Funnel, metrics::FlowMetrics, sync::PartnerSync};
 use crate::{
     config::Settings,
     decide::{GateResult, PacingState, Pause, Paused, Plan, Tracked, Watchlist},
     store::{Target, WriteQuota},
 };
 
-/// All that a request is decided by. It never changes: a reload, a pause or a round of steering publishes a new one.
+/// All that a request is decided by. It never changes: a reload, a pause or a pacing update publishes a new one.
 #[derive(Clone)]
 pub struct Snapshot {
     pub plan: Arc<Plan>,
     /// Rises whenever the plan is replaced.
     pub generation: u32,
     pub pauses: Arc<BTreeSet<Pause>>,
+    /// What `pauses` means for each channel, indexed by channel.
     pub paused: Arc<[Paused]>,
-    /// By channel.
+    /// The funnel counters, indexed by channel.
     pub funnels: Arc<[Funnel]>,
-    /// By channel, and the medium's id for the strategy.
+    /// The strategies that take tracking calls, indexed by channel and then by the medium's id for the strategy.
     pub targets: Arc<[BTreeMap<String, Arc<Target>>]>,
-    /// One of each for each of the plan's flows.
+    /// The counters of each flow, which is one paced strategy on one channel, indexed by the flow's number.
     pub flows: Arc<[Arc<FlowMetrics>]>,
+    /// The pacing state of each flow, indexed like `flows`.
     pub pacing_states: Vec<PacingState>,
     pub watchlist: Arc<Watchlist>,
-    /// By `TENANT/PARTNER`.
-    pub partners: Arc<BTreeMap<String, Syncing>>,
+    /// The id sync partners, keyed by `TENANT/PARTNER`.
+    pub partners: Arc<BTreeMap<String, PartnerSync>>,
     pub quotas: Arc<Quotas>,
 }
 
-/// By tenant, for the writes of its events and its partners' tags.
+/// Each tenant's quota for the writes that its events and its partners' tags cause.
 type Quotas = HashMap<&'static str, Arc<WriteQuota>>;
 
 impl Snapshot {
-    /// Whatever `previous` had by the same name keeps its figures, its steer, and what it has used of its quota.
+    /// Builds a snapshot of the plan. Whatever `previous` had by the same name keeps its metrics, its pacing state, and
+    /// what it has used of its quota.
     pub fn new(plan: Arc<Plan>, pauses: &BTreeSet<Pause>, previous: Option<&Self>, settings: &Settings) -> Self {
         let quotas = quotas(&plan, previous);
         let channels = || 0..plan.channels.len();
@@ -45,13 +50,13 @@ impl Snapshot {
             flows(&plan, &targets, previous, settings.workers).into_iter().unzip();
         let partners = plan.partners.iter().map(|partner| {
             let key = format!("{}/{}", partner.tenant, partner.name);
-            let syncing = Syncing::new(
+            let partner_sync = PartnerSync::new(
                 partner,
                 quotas.get(partner.tenant).cloned(),
                 previous.and_then(|old| old.partners.get(&key)),
                 settings,
             );
-            (key, syncing)
+            (key, partner_sync)
         });
         let funnel = |channel: usize| {
             let old = previous.map(|old| (&old.plan.channels[channel], &old.funnels[channel]));
@@ -72,15 +77,15 @@ impl Snapshot {
         }
     }
 
-    /// Returns the steers, each with only that part of its pace allowance which no worker has used yet.
+    /// Returns the pacing states, each with only that part of its pace allowance which no worker has used yet.
     pub fn unused_pacing_states(&self) -> impl Iterator<Item = PacingState> {
-        self.pacing_states.iter().zip(self.flows.iter()).map(|(&(mut steer), flow)| {
-            steer.pace.allowance = steer.pace.allowance.saturating_sub(flow.allowance_used());
-            steer
+        self.pacing_states.iter().zip(self.flows.iter()).map(|(&(mut pacing_state), flow)| {
+            pacing_state.pace.allowance = pacing_state.pace.allowance.saturating_sub(flow.allowance_used());
+            pacing_state
         })
     }
 
-    /// Counts a request in its arms and flows, and takes it from the worker's allowances.
+    /// Counts a request in its experiment arms and flows, and deducts it from the worker's pace allowances.
     pub(super) fn count_gate_results(
         &self,
         channel: usize,
@@ -89,7 +94,8 @@ impl Snapshot {
         pacing_states: &mut [PacingState],
     ) {
         for &(strategy, gate_result) in gate_results {
-            let (is_offered, is_admitted) = (gate_result.is_offered(), gate_result.is_admitted());
+            let is_offered = gate_result.is_offered();
+            let is_admitted = gate_result.is_admitted();
             if let Some(arm) = gate_result.arm {
                 self.funnels[channel].strategies[strategy].arms[usize::from(arm)].of(worker).requests.add(1);
             }
@@ -133,9 +139,9 @@ fn flows(
         }
     }
     let flows = plan.flows().map(|(strategy, flow)| match kept.remove(&flow.id) {
-        Some((metrics, goal, steer)) if goal == strategy.goal => (metrics, steer),
+        Some((metrics, goal, pacing_state)) if goal == strategy.goal => (metrics, pacing_state),
         // The pace of another goal counts as stale, so the strategy takes its fallback until the totals are read.
-        Some((metrics, _, steer)) => (metrics, PacingState { as_of: 0, ..steer }),
+        Some((metrics, _, pacing_state)) => (metrics, PacingState { as_of: 0, ..pacing_state }),
         None => {
             // A goal and a category both need tracking.
             let events = targets[flow.channel][&flow.media_id.to_string()].events.clone();

@@ -1,4 +1,6 @@
-//! A worker's part in id sync: it gives the browser its `uid`, notes the partner's id and tags, and sends it on.
+//! Answers id sync calls, in which a partner's page sends a browser here to link the partner's id for it with our
+//! `uid`. The worker sets the `uid` cookie, logs the mapping, queues the partner's tags, and replies with a redirect or
+//! a pixel.
 
 use std::{path::Path, sync::Arc};
 
@@ -24,6 +26,7 @@ use crate::{
 const GIF: &[u8] =
     b"GIF89a\x01\0\x01\0\x80\0\0\0\0\0\xff\xff\xff!\xf9\x04\x01\0\0\0\0,\0\0\0\0\x01\0\x01\0\0\x02\x02D\x01\0;";
 
+/// What came of a sync call. The variants are in the order of `SYNC_RESULTS`.
 #[derive(Clone, Copy)]
 enum Outcome {
     NoId,
@@ -36,10 +39,12 @@ enum Outcome {
     OverQuota,
 }
 
+/// The name of each outcome, as in the metrics and the `Sync-Result` header.
 pub const SYNC_RESULTS: [&str; 8] =
     ["no_id", "mapped", "tagged", "wrong_signature", "expired", "backlog_full", "past_limit", "over_quota"];
 
-pub struct Syncing {
+/// One sync partner, with its log file, its tenant's write quota and its metrics.
+pub struct PartnerSync {
     pub partner: Arc<Partner>,
     log: Arc<Path>,
     quota: Option<Arc<WriteQuota>>,
@@ -48,11 +53,12 @@ pub struct Syncing {
 
 #[derive(Default)]
 pub struct SyncMetrics {
-    /// In the order of `SYNC_RESULTS`.
+    /// The calls with each outcome, in the order of `SYNC_RESULTS`.
     pub calls: [Counter; SYNC_RESULTS.len()],
     pub unknown_tags: Counter,
 }
 
+/// One line of the sync log.
 #[derive(Serialize)]
 struct Mapping<'a> {
     version: u8,
@@ -65,7 +71,7 @@ struct Mapping<'a> {
     tags: Vec<&'a str>,
 }
 
-impl Syncing {
+impl PartnerSync {
     pub(super) fn new(
         partner: &Arc<Partner>,
         quota: Option<Arc<WriteQuota>>,
@@ -77,7 +83,8 @@ impl Syncing {
         Self { partner: partner.clone(), log, quota, metrics }
     }
 
-    /// Returns the tags too, if they were taken.
+    /// Checks the signature of the call's tags, and queues the uid for their live audiences. Returns the outcome, and
+    /// the tags if their signature is valid and has not expired.
     fn take_tags<'a>(
         &self,
         (call, id): (&'a SyncCall, &str),
@@ -94,8 +101,8 @@ impl Syncing {
             }
             Some(_) => {}
         }
-        let (tags, mut audiences) =
-            (Vec::from_iter(tags.split(',').map(str::trim).filter(|tag| !tag.is_empty())), Vec::new());
+        let tags = Vec::from_iter(tags.split(',').map(str::trim).filter(|tag| !tag.is_empty()));
+        let mut audiences = Vec::new();
         for tag in &tags {
             match self.partner.live_audiences(tag) {
                 Some(some) => audiences.extend_from_slice(some),
@@ -112,24 +119,26 @@ impl Syncing {
     }
 }
 
-pub fn take(shared: &Shared, worker: usize, snapshot: &Snapshot, head: &[u8], round: Round) -> Result<Reply, Refusal> {
+/// Handles a sync call, given its whole HTTP head, and returns the reply.
+pub fn handle(shared: &Shared, worker: usize, snapshot: &Snapshot, head: &[u8], round: Round) -> Result<Reply, Refusal> {
     let call = SyncCall::read(head).ok_or(Refusal::NoSuchPartner)?;
-    let syncing = snapshot.partners.get(&*call.partner).ok_or(Refusal::NoSuchPartner)?;
+    let partner_sync = snapshot.partners.get(&*call.partner).ok_or(Refusal::NoSuchPartner)?;
     let uid = call.uid.as_deref().map_or_else(new_uid, String::from);
     let id = call.id.as_deref().filter(|_| call.is_within_limits());
     let outcome = match id {
         Some(id) => {
-            let (outcome, tags) = syncing.take_tags((&call, id), &uid, (shared, worker), round);
-            let (partner, is_new_uid) = (&syncing.partner.name, call.uid.is_none());
+            let (outcome, tags) = partner_sync.take_tags((&call, id), &uid, (shared, worker), round);
+            let partner = &partner_sync.partner.name;
+            let is_new_uid = call.uid.is_none();
             let mapping = Mapping { version: 1, time_ms: round.unix_ms, partner, id, uid: &uid, is_new_uid, tags };
-            serde_json::to_vec(&mapping).into_iter().for_each(|line| shared.sync_log.offer(&syncing.log, line));
+            serde_json::to_vec(&mapping).into_iter().for_each(|line| shared.sync_log.offer(&partner_sync.log, line));
             outcome
         }
         None if call.is_within_limits() => Outcome::NoId,
         None => Outcome::PastLimit,
     };
-    syncing.metrics.of(worker).calls[outcome as usize].add(1);
-    let location = syncing
+    partner_sync.metrics.of(worker).calls[outcome as usize].add(1);
+    let location = partner_sync
         .partner
         .redirect(&uid, id.unwrap_or_default())
         .filter(|_| call.wants_redirect && call.is_within_limits());
@@ -137,7 +146,7 @@ pub fn take(shared: &Shared, worker: usize, snapshot: &Snapshot, head: &[u8], ro
         Some(url) => Reply { status: ("302", "Found"), headers: vec![("Location", url)], body: Default::default() },
         None => Reply { headers: vec![("Content-Type", "image/gif".into())], ..Reply::ok(GIF.into(), false) },
     };
-    // One of another form is the site's, with attributes that are not ours to change.
+    // A uid of any other form was set by the site, with cookie attributes that this server must not change.
     if Digest::from_hex(&uid).is_some() {
         reply.headers.push(("Set-Cookie", format!("uid={uid}{}", shared.settings.sync.cookie_attributes)));
     }
@@ -147,10 +156,10 @@ pub fn take(shared: &Shared, worker: usize, snapshot: &Snapshot, head: &[u8], ro
     Ok(reply)
 }
 
-/// Whoever could guess a user's would be served that user's ads.
+/// Returns an unpredictable uid. Whoever could guess a user's uid would be served that user's ads.
 fn new_uid() -> String {
     let mut bytes = fastrand::u128(..).to_le_bytes();
-    // It fails only on a kernel that has no getrandom.
+    // `fill` fails only on a kernel that has no getrandom.
     let _ = SystemRandom::new().fill(&mut bytes);
     faster_hex::hex_string(&bytes)
 }

@@ -1,4 +1,5 @@
-//! A worker's part in a tracking call: it checks the call, queues its event, and answers without the store.
+//! Answers tracking calls, which report impressions and clicks. The worker checks the call, queues its event, and
+//! replies without waiting for the store.
 
 use super::{Snapshot, traffic::Round};
 use crate::{
@@ -8,22 +9,25 @@ use crate::{
     text,
 };
 
+/// What came of a tracking call. The variants are in the order of `RECEIPTS`.
 #[derive(Clone, Copy)]
-pub enum Receipt {
+pub enum TrackingResult {
     Accepted,
-    /// Accepted too, but it can feed no cap or audience.
+    /// The event is accepted, but it has no device id, so it can feed no cap or audience.
     NoId,
-    /// As for an ad that does not use RTA, or a link that a console tries as it stands.
+    /// The call names no strategy, as for an ad that does not use RTA, or a link that a medium's console tries with its
+    /// macros unfilled.
     NoStrategy,
     WrongKey,
     UnknownStrategy,
     TooManyIds,
     BacklogFull,
     OverQuota,
-    /// The event counts as one with no id does, but the link is at fault, and the reply says so.
+    /// The call's only ids are unusable. The event counts as for `NoId`, but the reply says that the link is at fault.
     BadId,
 }
 
+/// The name of each result of a tracking call, as in the metrics.
 pub const RECEIPTS: [&str; 9] = [
     "accepted",
     "no_id",
@@ -36,12 +40,12 @@ pub const RECEIPTS: [&str; 9] = [
     "bad_id",
 ];
 
-impl Receipt {
-    /// It always goes with status 200, which is what the media ask for.
+impl TrackingResult {
+    /// Returns the reply's body. It always goes with status 200, which is what the media ask for.
     pub fn body(self) -> &'static str {
         match self {
             Self::Accepted | Self::NoId | Self::NoStrategy => r#"{"ret":0}"#,
-            // Told apart, they would let anyone list the strategies.
+            // Different replies for these two would let anyone list the strategies.
             Self::WrongKey | Self::UnknownStrategy => r#"{"ret":1,"msg":"wrong key, or unknown strategy"}"#,
             Self::TooManyIds => r#"{"ret":1,"msg":"too many device ids"}"#,
             Self::BacklogFull => r#"{"ret":1,"msg":"too many events wait for the store"}"#,
@@ -53,31 +57,32 @@ impl Receipt {
     }
 }
 
-pub fn take(
+/// Checks a tracking call, given its query string, and queues its event for the tracker.
+pub fn handle(
     tracker: &Tracker,
     snapshot: &Snapshot,
     channel: usize,
     kind: EventKind,
     query: &[u8],
     Round { unix_ms, start, .. }: Round,
-) -> Receipt {
-    let Some(call) = TrackingCall::read(query) else { return Receipt::TooManyIds };
-    let Some(id) = call.strategy else { return Receipt::NoStrategy };
+) -> TrackingResult {
+    let Some(call) = TrackingCall::read(query) else { return TrackingResult::TooManyIds };
+    let Some(id) = call.strategy else { return TrackingResult::NoStrategy };
     let Some(target) = snapshot.targets[channel].get(&*id) else {
-        return if id.is_empty() || text::is_macro(&id) { Receipt::NoStrategy } else { Receipt::UnknownStrategy };
+        return if id.is_empty() || text::is_macro(&id) { TrackingResult::NoStrategy } else { TrackingResult::UnknownStrategy };
     };
     if !call.key.is_some_and(|key| target.strategy.accepts(&key)) {
-        return Receipt::WrongKey;
+        return TrackingResult::WrongKey;
     }
     let key = call.event.map(|id| target.strategy.event_key(kind, &id));
     let event = Event { target: target.clone(), kind, key, ids: call.ids.all().into(), unix_ms };
     if target.quota.as_ref().is_some_and(|quota| quota.take(event.writes() as u64, start).is_err()) {
-        return Receipt::OverQuota;
+        return TrackingResult::OverQuota;
     }
     match tracker.offer(event) {
-        false => Receipt::BacklogFull,
-        true if !call.ids.all().is_empty() => Receipt::Accepted,
-        true if call.has_bad_id => Receipt::BadId,
-        true => Receipt::NoId,
+        false => TrackingResult::BacklogFull,
+        true if !call.ids.all().is_empty() => TrackingResult::Accepted,
+        true if call.has_bad_id => TrackingResult::BadId,
+        true => TrackingResult::NoId,
     }
 }

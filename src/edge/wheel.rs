@@ -2,7 +2,7 @@
 //!
 //! A timer is linked into the slot of its tick, modulo the number of slots, so arming and cancelling take constant
 //! time. Turning walks only the slots that time has passed, and leaves timers that are due on a later lap. A timer
-//! never fires early. The wheel has no clock: whoever has the time turns it.
+//! never fires early. The wheel reads no clock: the caller passes the time to `turn`.
 
 use std::time::{Duration, Instant};
 
@@ -25,7 +25,7 @@ struct Timer<T> {
     value: T,
 }
 
-/// Good until its timer fires or is cancelled.
+/// Identifies a timer. It is valid until the timer fires or is cancelled.
 pub struct TimerKey(usize);
 
 impl<T> Wheel<T> {
@@ -37,6 +37,7 @@ impl<T> Wheel<T> {
         self.timers.len()
     }
 
+    /// Adds a timer that yields `value` at the first tick at or after `due`.
     pub fn arm(&mut self, due: Instant, value: T) -> TimerKey {
         let due_ns = due.saturating_duration_since(self.origin).as_nanos() as u64;
         let tick = due_ns.div_ceil(1_000_000).max(self.next_tick);
@@ -60,7 +61,7 @@ impl<T> Wheel<T> {
         Some(timer.value)
     }
 
-    /// Appends the values of all timers that are due.
+    /// Advances to `now`, removing the timers that are due and appending their values to `fired`.
     pub fn turn(&mut self, now: Instant, fired: &mut Vec<T>) {
         let now = now.saturating_duration_since(self.origin).as_millis() as u64;
         for tick in (self.next_tick..=now).take(SLOTS as usize) {
@@ -87,15 +88,19 @@ mod tests {
     #[test]
     fn timers_fire_once_never_early_and_within_a_tick_unless_cancelled() {
         for seed in 0..20 {
-            let (mut random, mut now) = (fastrand::Rng::with_seed(seed), Instant::now());
-            let (mut wheel, mut armed, mut total_fired) = (Wheel::new(now), Vec::new(), 0);
+            let mut random = fastrand::Rng::with_seed(seed);
+            let mut now = Instant::now();
+            let mut wheel = Wheel::new(now);
+            let mut armed = Vec::new();
+            let mut total_fired = 0;
             for name in 0..3000 {
                 // Some are more than a lap away, and some steps skip more than a lap.
                 let mut span = |usual_us| {
                     let most_us = if random.u8(..) < 4 { 700_000 } else { usual_us };
                     Duration::from_micros(random.u64(0..most_us))
                 };
-                let (due, step) = (now + span(30_000), span(900));
+                let due = now + span(30_000);
+                let step = span(900);
                 armed.push((name, due, wheel.arm(due, name)));
                 if random.u8(0..3) == 0 {
                     let (name, _, key) = armed.swap_remove(random.usize(..armed.len()));
@@ -106,8 +111,8 @@ mod tests {
                 wheel.turn(now, &mut fired);
                 total_fired += fired.len();
                 for name in fired {
-                    let place = armed.iter().position(|timer| timer.0 == name).expect("fired twice, or cancelled");
-                    assert!(armed.swap_remove(place).1 <= now, "seed {seed}: early");
+                    let index = armed.iter().position(|timer| timer.0 == name).expect("fired twice, or cancelled");
+                    assert!(armed.swap_remove(index).1 <= now, "seed {seed}: early");
                 }
                 assert!(armed.iter().all(|timer| timer.1 + Duration::from_millis(1) > now), "seed {seed}: late");
                 assert_eq!(wheel.len(), armed.len());

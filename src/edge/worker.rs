@@ -1,4 +1,4 @@
-//! One worker's thread: it waits for its sockets, hands a round of events to its traffic, and waits again.
+//! One worker's event loop: it waits for its sockets, hands a round of events to its `Traffic`, and waits again.
 
 use std::{
     io,
@@ -20,20 +20,25 @@ use crate::{
     net::{Driver, Event, Key, Sockets},
 };
 
+/// How often connections are checked for timeouts.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
-/// On some kernels a receive misses a shutdown that comes together with bytes, so it is repeated.
+/// The sweep interval while stopping. Each sweep repeats the shutdown of reading, because on some kernels a receive
+/// misses a shutdown that comes together with bytes.
 const STOPPING_SWEEP_INTERVAL: Duration = Duration::from_millis(10);
-/// So that a flood of new connections does not hold up the open ones.
+/// Limits the accepts from each listener, so that a flood of new connections does not hold up the open ones.
 const ACCEPTS_PER_ROUND: usize = 64;
+/// How often a worker that is handing over looks for connections that are ready to detach.
 const HANDOVER_INTERVAL: Duration = Duration::from_micros(500);
 
+/// The state of one worker thread.
 pub struct Worker {
     shared: Arc<Shared>,
     number: usize,
-    /// Before the door, whose listeners must outlive it.
+    /// Declared before `acceptor` so that it is dropped first: the listeners must outlive it.
     sockets: Sockets,
     acceptor: Acceptor,
-    /// It only has to end the wait. Answers, a new snapshot and a new duty are looked for in every round.
+    /// The socket that other threads write to. It only has to end the wait, since every round looks for Redis's
+    /// answers, a new snapshot and a new mode.
     waker: Key,
     traffic: Traffic,
     load: Load,
@@ -43,14 +48,15 @@ pub struct Worker {
 }
 
 impl Worker {
-    /// Call on the worker's own thread.
+    /// Creates the worker, and reports which I/O driver it uses. Call this on the worker's own thread.
     pub fn new(
         number: usize,
         shared: Arc<Shared>,
         listeners: Vec<Arc<TcpListener>>,
         waker: UnixStream,
     ) -> io::Result<(Self, Driver)> {
-        let ((mut sockets, driver), now) = (Sockets::new()?, Instant::now());
+        let (mut sockets, driver) = Sockets::new()?;
+        let now = Instant::now();
         let worker = Self {
             waker: sockets.add(waker.into()),
             traffic: Traffic::new(shared.clone(), number, now),
@@ -66,29 +72,32 @@ impl Worker {
         Ok((worker, driver))
     }
 
-    /// Returns once it has carried out its duty to stop or to leave.
+    /// Runs the event loop. Returns once the mode is `Stop` or `Leave` and the remaining work is done or out of time.
     pub fn run(mut self) -> io::Result<()> {
-        let (mut events, mut now) = (Vec::new(), Instant::now());
+        let mut events = Vec::new();
+        let mut now = Instant::now();
         while !self.is_finished(now) {
-            let timeout = self.next_background_task(now).saturating_duration_since(now);
+            let timeout = self.next_wakeup(now).saturating_duration_since(now);
             self.sockets.wait(timeout, self.load.is_high, &mut events)?;
             now = Instant::now();
-            let (mode, queued) = (self.shared.mode.load(), self.time_queued(&events, now));
+            let mode = self.shared.mode.load();
+            let queued = self.time_queued(&events, now);
             self.traffic.start_round(Round { start: now, unix_ms: unix_now_ms(), queued, mode });
             events.drain(..).for_each(|event| self.handle(event));
-            self.do_mode(mode, now)?;
+            self.apply_mode(mode, now)?;
             self.traffic.end_round(&mut self.sockets, || {
                 now = Instant::now();
                 now
             });
             let metrics = self.traffic.metrics();
             metrics.rounds.add(1);
-            metrics.has_handed_over.set((mode == WorkerMode::HandOver && self.traffic.movable() == 0).into());
+            metrics.has_handed_over.set((mode == WorkerMode::HandOver && self.traffic.detachable() == 0).into());
         }
-        // Carries out the last closes.
+        // One more wait submits the closes that are still queued.
         self.sockets.wait(Duration::ZERO, false, &mut events)
     }
 
+    /// Estimates how long this round's requests waited in the kernel before the worker read them.
     fn time_queued(&mut self, events: &[Event], now: Instant) -> Duration {
         let reads =
             events.iter().filter_map(|event| if let Event::Received(key, _) = event { Some(*key) } else { None });
@@ -101,20 +110,21 @@ impl Worker {
         let is_done = match self.mode {
             WorkerMode::Serve | WorkerMode::HandOver => return false,
             WorkerMode::Stop => self.traffic.open() == 0 && !self.traffic.bidder.is_busy(),
-            WorkerMode::Leave => self.traffic.open() == self.traffic.movable() && !self.traffic.bidder.is_busy(),
+            WorkerMode::Leave => self.traffic.open() == self.traffic.detachable() && !self.traffic.bidder.is_busy(),
         };
         let longest = limits::STOP_WAIT.max(limits::LAST_REQUEST_TIME + self.shared.settings.longest_deadline() * 2);
         is_done || now >= self.mode_since + longest
     }
 
-    fn next_background_task(&self, now: Instant) -> Instant {
+    /// Returns when the worker must next wake if no event comes.
+    fn next_wakeup(&self, now: Instant) -> Instant {
         let for_mode = match self.mode {
-            WorkerMode::Serve => self.acceptor.next_turn(now),
-            WorkerMode::HandOver => (self.traffic.movable() > 0).then_some(now + HANDOVER_INTERVAL),
+            WorkerMode::Serve => self.acceptor.next_accept_time(now),
+            WorkerMode::HandOver => (self.traffic.detachable() > 0).then_some(now + HANDOVER_INTERVAL),
             WorkerMode::Stop | WorkerMode::Leave => None,
         };
-        let background_tasks = [self.traffic.is_behind().then_some(now), self.traffic.bidder.next_tick(), for_mode];
-        background_tasks.into_iter().flatten().fold(self.next_sweep, Instant::min)
+        let wakeups = [self.traffic.is_behind().then_some(now), self.traffic.bidder.next_tick(), for_mode];
+        wakeups.into_iter().flatten().fold(self.next_sweep, Instant::min)
     }
 
     fn handle(&mut self, event: Event) {
@@ -123,15 +133,18 @@ impl Worker {
             Event::Received(key, chunk) => self.traffic.receive(key, self.sockets.bytes(chunk)),
             Event::Sent(key, bytes, length) => self.traffic.sent(key, bytes, length),
             Event::Ended(key, ending) => self.traffic.peer_finished(key, ending.is_err()),
-            Event::Acceptable(listener) => self.acceptor.knocked(listener),
+            Event::Acceptable(listener) => self.acceptor.mark_acceptable(listener),
         }
     }
 
-    fn do_mode(&mut self, mode: WorkerMode, now: Instant) -> io::Result<()> {
+    /// Does this round's work for the mode: accepting connections, closing the listeners and sweeping for timeouts.
+    fn apply_mode(&mut self, mode: WorkerMode, now: Instant) -> io::Result<()> {
         let is_new = std::mem::replace(&mut self.mode, mode) != mode;
         if is_new {
-            (self.mode_since, self.next_sweep) = (now, now);
-            // After a takeover that failed. Each worker looks, since it may have given one up a moment ago.
+            self.mode_since = now;
+            self.next_sweep = now;
+            // Takes back connections that were detached for a takeover that failed. Every worker checks, since it may
+            // have detached one a moment ago.
             if matches!(mode, WorkerMode::Serve | WorkerMode::Stop) {
                 self.shared.admit(self.shared.take_departures().collect());
             }
@@ -139,11 +152,11 @@ impl Worker {
         match mode {
             WorkerMode::Serve => {
                 let accepted = self.acceptor.accept(&mut self.sockets, ACCEPTS_PER_ROUND, now)?;
-                self.take_on(accepted);
+                self.add_connections(accepted);
             }
             WorkerMode::Stop if is_new => {
                 let waiting = self.acceptor.close(&mut self.sockets, now)?;
-                self.take_on(waiting);
+                self.add_connections(waiting);
             }
             _ => {}
         }
@@ -158,10 +171,10 @@ impl Worker {
         Ok(())
     }
 
-    /// Takes on these connections, and any that another server has handed over.
-    fn take_on(&mut self, accepted: Vec<TcpStream>) {
+    /// Adds the accepted connections, and any that another server has handed over.
+    fn add_connections(&mut self, accepted: Vec<TcpStream>) {
         accepted.into_iter().for_each(|stream| _ = self.add(stream.into()));
-        // Unlike `pop`, this writes nothing.
+        // `is_empty` comes first because, unlike `pop`, it writes nothing to shared memory.
         while !self.shared.arrivals.of(self.number).is_empty()
             && let Some(detached_connection) = self.shared.arrivals.of(self.number).pop()
         {

@@ -5,6 +5,7 @@ use crate::limits;
 
 const MALFORMED: Refusal = Refusal::Malformed("the chunked body is malformed");
 
+/// The state of the chunked decoder, named for what it expects next.
 #[derive(Clone, Copy, Debug)]
 pub enum Chunks {
     Size,

@@ -9,21 +9,24 @@ use super::{
 };
 use crate::limits;
 
+/// What the framer has found in the input.
 #[derive(Debug, PartialEq)]
 pub enum Event<'a> {
+    /// A whole request, with its body or with the text that its route takes in place of one.
     Request(Head, Cow<'a, [u8]>),
     /// The client waits for `100 Continue` before it sends the body.
     Continue,
 }
 
+/// The state of HTTP/1 parsing on one connection, between reads.
 #[derive(Default)]
 pub struct Framer {
     /// The request whose body is awaited.
     head: Option<Head>,
     chunks: Option<(Chunks, Vec<u8>)>,
-    /// How much of an unfinished head has been parsed in vain.
+    /// How many bytes of an unfinished head have already been searched for its end.
     examined: usize,
-    /// That header of the latest request.
+    /// The `Authorization` header of the latest request.
     pub authorization: Option<Box<[u8]>>,
 }
 
@@ -56,7 +59,7 @@ impl Framer {
         })
     }
 
-    /// The memory of a chunked body so far, and of the header.
+    /// Returns the memory used by the chunked body so far and by the `Authorization` header.
     pub fn gathered_bytes(&self) -> usize {
         self.chunks.as_ref().map_or(0, |(_, body)| body.capacity())
             + self.authorization.as_ref().map_or(0, |header| header.len())
@@ -66,7 +69,8 @@ impl Framer {
         self.head.is_some() || self.examined > 0
     }
 
-    /// With what stands for the body of a GET.
+    /// Takes a whole head off the front of `input`. Also returns the text that replaces the body of a GET: the whole
+    /// head for a sync call, and otherwise the query string.
     fn take_head<'a>(
         &mut self,
         input: &mut &'a [u8],
@@ -80,13 +84,14 @@ impl Framer {
         }
         // A head ends with a line, so one that trickles in is not parsed over again for every byte.
         let examined = std::mem::replace(&mut self.examined, input.len());
-        let news = input.get(examined..).unwrap_or_default();
-        if news.is_empty() || (examined > 0 && input.len() < limits::HEAD_BYTES && !news.contains(&b'\n')) {
+        let new_bytes = input.get(examined..).unwrap_or_default();
+        if new_bytes.is_empty() || (examined > 0 && input.len() < limits::HEAD_BYTES && !new_bytes.contains(&b'\n')) {
             return Ok(None);
         }
         Ok(Head::parse(input, channels, &mut self.authorization)?.map(|(head, length, query)| {
             let text = if matches!(head.route, Ok(Route::Sync)) { &input[..length] } else { query.as_bytes() };
-            (self.examined, *input) = (0, &input[length..]);
+            self.examined = 0;
+            *input = &input[length..];
             (head, text)
         }))
     }

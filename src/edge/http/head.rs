@@ -5,6 +5,7 @@ use std::mem::MaybeUninit;
 use super::Refusal;
 use crate::{config::EventKind, limits};
 
+/// Whether the connection stays open after the reply, and whether the reply must say so.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Persistence {
     /// HTTP/1.1 keeps the connection unless told otherwise.
@@ -14,21 +15,23 @@ pub enum Persistence {
     Close,
 }
 
+/// The kind of request, as its path says.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Route {
-    /// To this channel.
+    /// A bid request for the channel with this index.
     Bid(usize),
-    /// Its query is given in place of a body.
+    /// A tracking call for the channel with this index. Its query string is passed on in place of a body.
     Track(usize, EventKind),
-    /// Its whole head is, since no other request needs its cookies read.
+    /// An id sync call. Its whole head is passed on in place of a body, since no other request needs its cookies read.
     Sync,
 }
 
+/// What the server needs from a request's line and headers.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Head {
     pub route: Result<Route, Refusal>,
     pub persistence: Persistence,
-    /// False for HEAD.
+    /// False for a HEAD request, whose reply has no body.
     pub takes_reply_body: bool,
     pub(super) expects_continue: bool,
     /// `None` if the body is chunked.
@@ -36,7 +39,8 @@ pub struct Head {
 }
 
 impl Head {
-    /// The head, its length and its query, or `None` if more bytes are needed. Its `Authorization` is put aside.
+    /// Returns the head, its length in bytes and its query string, or `None` if more bytes are needed. The
+    /// `Authorization` header is stored in `authorization`.
     pub(super) fn parse<'a>(
         input: &'a [u8],
         channels: &[String],
@@ -57,8 +61,11 @@ impl Head {
         };
         *authorization = None;
         let is_1_1 = request.version == Some(1);
-        let (mut stated_length, mut chunked, mut close, mut keep_alive, mut expects_continue) =
-            (None, false, false, false, false);
+        let mut stated_length = None;
+        let mut chunked = false;
+        let mut close = false;
+        let mut keep_alive = false;
+        let mut expects_continue = false;
         let mut has_host = false;
         for header in request.headers.iter() {
             let is = |name: &str| header.name.eq_ignore_ascii_case(name);
@@ -94,7 +101,8 @@ impl Head {
         if chunked && stated_length.is_some() {
             return Err(Refusal::Malformed("there is both a Content-Length and a Transfer-Encoding"));
         }
-        let (target, body_bytes) = (request.path.unwrap_or_default(), (!chunked).then(|| stated_length.unwrap_or(0)));
+        let target = request.path.unwrap_or_default();
+        let body_bytes = (!chunked).then(|| stated_length.unwrap_or(0));
         let (path, query) = target.split_once('?').unwrap_or((target, ""));
         let head = Self {
             route: route(request.method.unwrap_or_default(), path, body_bytes == Some(0), channels),
@@ -119,6 +127,7 @@ fn content_length(digits: &[u8]) -> Result<usize, Refusal> {
     if length <= limits::BODY_BYTES { Ok(length) } else { Err(Refusal::BodyTooLarge) }
 }
 
+/// Returns the route for the path, or a refusal if there is none or the method does not suit it.
 pub fn route(method: &str, path: &str, has_no_body: bool, channels: &[String]) -> Result<Route, Refusal> {
     match (route_of(path, channels)?, method) {
         (route @ Route::Bid(_), "POST") => Ok(route),

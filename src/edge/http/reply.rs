@@ -1,9 +1,12 @@
+//! Writes HTTP/1.1 replies, and defines the errors with which a request can be refused.
+
 use std::{borrow::Cow, io::Write};
 
 use super::Persistence;
 
 pub const CONTINUE: &[u8] = b"HTTP/1.1 100 Continue\r\n\r\n";
 
+/// The code and reason phrase of every status that a `Refusal` can have.
 pub const STATUSES: [(&str, &str); 7] = [
     ("400", "Bad Request"),
     ("404", "Not Found"),
@@ -32,7 +35,7 @@ pub enum Refusal {
 impl Refusal {
     pub const SEVERAL_HOSTS: Self = Self::Malformed("there is more than one Host header");
 
-    /// Its place in `STATUSES`.
+    /// Returns the index of this refusal's status in `STATUSES`.
     pub fn status(self) -> usize {
         match self {
             Self::Malformed(_) => 0,
@@ -68,9 +71,9 @@ impl Refusal {
     }
 }
 
-/// One that is not a decision's, or that goes out over HTTP/2.
+/// A reply with any status and headers. Only decisions sent over HTTP/1 do without it, and use `write_ok`.
 pub struct Reply {
-    /// The code and its words.
+    /// The status code and its reason phrase.
     pub status: (&'static str, &'static str),
     pub headers: Vec<(&'static str, String)>,
     pub body: Cow<'static, [u8]>,
@@ -99,7 +102,8 @@ pub struct Style {
     pub is_json: bool,
 }
 
-/// The media need no other header, and at their rates every byte is paid for.
+/// Appends a 200 reply with as few headers as possible. The media need no others, and at their rates every byte is paid
+/// for.
 pub fn write_ok(body: &[u8], Style { persistence, is_json }: Style, out: &mut Vec<u8>) {
     out.extend_from_slice(b"HTTP/1.1 200 OK\r\n");
     if is_json {

@@ -1,12 +1,18 @@
+//! Tests that framing does not depend on how the bytes are split, and that bad requests are refused.
+
 use super::*;
 use crate::limits;
 
+/// The channel, persistence and body of each request in a stream, then the refusal that ended it, if any.
 type Framed = Vec<Result<(Result<usize, Refusal>, Persistence, Vec<u8>), Refusal>>;
 
 /// Feeds the stream in pieces of the given sizes, as a connection would.
 fn frame(stream: &[u8], mut piece: impl FnMut() -> usize) -> Framed {
     let channels = ["a".to_string(), "b".to_string()];
-    let (mut framer, mut buffer, mut framed, mut unread) = (Framer::default(), Vec::new(), Vec::new(), stream);
+    let mut framer = Framer::default();
+    let mut buffer = Vec::new();
+    let mut framed = Vec::new();
+    let mut unread = stream;
     while !unread.is_empty() {
         buffer.extend(unread.split_off(..piece().min(unread.len())).unwrap());
         let mut input = &buffer[..];
@@ -54,7 +60,8 @@ fn requests_are_the_same_wherever_the_stream_is_split() {
 #[test]
 fn a_mangled_stream_never_panics_and_frames_alike_in_any_pieces() {
     for seed in 0..5000 {
-        let (mut random, mut stream) = (fastrand::Rng::with_seed(seed), STREAM.to_vec());
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut stream = STREAM.to_vec();
         for _ in 0..random.u8(1..4) {
             let at = random.usize(..stream.len());
             stream[at] = if random.bool() { random.u8(..) } else { random.choice(*b"\r\n 0f:,;").unwrap() };

@@ -1,5 +1,5 @@
 //! What hyper and the worker pass each other on an HTTP/2 connection. Each request that is still arriving, and each
-//! reply that has not left, has a place here, so that the worker can see its size and age.
+//! reply that has not left, has an entry here, so that the worker can see its size and age.
 
 use std::{
     cell::RefCell,
@@ -33,30 +33,35 @@ use crate::{
 /// About what hyper spends on a header, besides its text.
 const HEADER_BYTES: usize = 100;
 
+/// The future that hyper spawns to serve one stream.
 pub type Task = LocalBoxFuture<'static, ()>;
 
-/// A whole request.
+/// An HTTP/2 request that has arrived whole, and the means to answer it.
 pub struct Call {
     pub head: Parts,
     pub body: Result<Vec<u8>, Refusal>,
     pub responder: Responder,
 }
 
-pub struct Responder(oneshot::Sender<Response<Full<Leaving>>>, Weak<RefCell<H2State>>);
+/// Sends the reply to one HTTP/2 request.
+pub struct Responder(oneshot::Sender<Response<Full<OutgoingBody>>>, Weak<RefCell<H2State>>);
 
+/// The service and executor given to hyper. It queues requests and stream tasks in `H2State` for the worker.
 #[derive(Clone, Default)]
 pub struct H2Service(pub Rc<RefCell<H2State>>);
 
+/// The state that hyper's futures and the worker share on one connection.
 #[derive(Default)]
 pub struct H2State {
     pub new_streams: Vec<Task>,
     pub calls: Vec<Call>,
-    /// Since when, and the bytes that each holds.
+    /// For each request still arriving and each reply not yet written, when it began and the bytes that it holds.
     pub transfers: Slab<(Instant, usize)>,
     pub unsent_replies: usize,
-    /// Of the replies that hyper has written out, and of those that it never will.
-    pub written: Grants,
-    pub abandoned: Vec<Grant>,
+    /// The grants of the replies that hyper has written out.
+    pub written_grants: Grants,
+    /// The grants of the replies that hyper will never write, which must be refunded.
+    pub abandoned_grants: Vec<Grant>,
 }
 
 impl<F: Future<Output = ()> + 'static> Executor<F> for H2Service {
@@ -66,16 +71,18 @@ impl<F: Future<Output = ()> + 'static> Executor<F> for H2Service {
 }
 
 impl Service<Request<Incoming>> for H2Service {
-    type Response = Response<Full<Leaving>>;
+    type Response = Response<Full<OutgoingBody>>;
     type Error = Box<dyn std::error::Error + Send + Sync>;
     type Future = LocalBoxFuture<'static, Result<Self::Response, Self::Error>>;
 
     fn call(&self, request: Request<Incoming>) -> Self::Future {
-        let (h2_service, (head, body), (responder, response)) =
-            (self.clone(), request.into_parts(), oneshot::channel());
+        let h2_service = self.clone();
+        let (head, body) = request.into_parts();
+        let (responder, response) = oneshot::channel();
         Box::pin(async move {
-            let (text_bytes, headers) = (text_bytes(&head), head.headers.len());
-            let body = Arriving::new(&h2_service, text_bytes + headers * HEADER_BYTES).read(body).await?;
+            let text_bytes = text_bytes(&head);
+            let headers = head.headers.len();
+            let body = IncomingTransfer::new(&h2_service, text_bytes + headers * HEADER_BYTES).read(body).await?;
             let is_within_limits = text_bytes <= limits::HEAD_BYTES && headers <= limits::HEADERS;
             let body = if !is_within_limits {
                 Err(Refusal::HeadTooLarge)
@@ -91,6 +98,7 @@ impl Service<Request<Incoming>> for H2Service {
     }
 }
 
+/// Returns the length of the method, target and headers, to compare with the limit on a head.
 fn text_bytes(head: &Parts) -> usize {
     let headers = head.headers.iter().map(|(name, value)| name.as_str().len() + value.len());
     let authority = head.uri.authority().map_or(0, |authority| authority.as_str().len());
@@ -98,16 +106,17 @@ fn text_bytes(head: &Parts) -> usize {
     head.method.as_str().len() + authority + target + headers.sum::<usize>()
 }
 
-/// A request's place. A stream that is reset gives it up too.
-struct Arriving<'a>(&'a H2Service, usize);
+/// A request's entry in `H2State::transfers`. Dropping it removes the entry, so a reset stream leaves none behind.
+struct IncomingTransfer<'a>(&'a H2Service, usize);
 
-impl<'a> Arriving<'a> {
+impl<'a> IncomingTransfer<'a> {
     fn new(h2_service: &'a H2Service, bytes: usize) -> Self {
         Self(h2_service, h2_service.0.borrow_mut().transfers.insert((Instant::now(), bytes)))
     }
 
     async fn read(self, mut body: Incoming) -> hyper::Result<Result<Vec<u8>, Refusal>> {
-        let (mut bytes, mut length) = (Vec::new(), 0);
+        let mut bytes = Vec::new();
+        let mut length = 0;
         while length.max(body.size_hint().lower()) <= (limits::READ_PAST_LIMIT * limits::BODY_BYTES) as u64 {
             let Some(frame) = body.frame().await.transpose()? else {
                 return Ok(if length <= limits::BODY_BYTES as u64 { Ok(bytes) } else { Err(Refusal::BodyTooLarge) });
@@ -124,7 +133,7 @@ impl<'a> Arriving<'a> {
     }
 }
 
-impl Drop for Arriving<'_> {
+impl Drop for IncomingTransfer<'_> {
     fn drop(&mut self) {
         self.0.0.borrow_mut().transfers.remove(self.1);
     }
@@ -133,7 +142,7 @@ impl Drop for Arriving<'_> {
 impl Responder {
     pub fn send(self, Reply { status, headers, body }: Reply, grant: Option<Box<Grant>>) {
         let Self(to, h2_state) = self;
-        let Some(place) = h2_state.upgrade().map(|h2_state| {
+        let Some(transfer_key) = h2_state.upgrade().map(|h2_state| {
             let mut h2_state = h2_state.borrow_mut();
             h2_state.unsent_replies += 1;
             h2_state.transfers.insert((Instant::now(), body.len()))
@@ -141,21 +150,21 @@ impl Responder {
             return;
         };
         let head = headers.into_iter().fold(Response::builder().status(status.0), |head, it| head.header(it.0, it.1));
-        let body = Leaving { bytes: body.into_owned().into(), grant, h2_state, place };
+        let body = OutgoingBody { bytes: body.into_owned().into(), grant, h2_state, transfer_key };
         // If the stream has been reset, the body is dropped unread.
         let _ = head.body(Full::new(body)).map(|response| to.send(response));
     }
 }
 
 /// A reply's body. hyper reads it as the peer's window allows, so only its end tells whether the bid went out.
-pub struct Leaving {
+pub struct OutgoingBody {
     bytes: Bytes,
     grant: Option<Box<Grant>>,
     h2_state: Weak<RefCell<H2State>>,
-    place: usize,
+    transfer_key: usize,
 }
 
-impl Buf for Leaving {
+impl Buf for OutgoingBody {
     fn remaining(&self) -> usize {
         self.bytes.len()
     }
@@ -169,16 +178,16 @@ impl Buf for Leaving {
     }
 }
 
-impl Drop for Leaving {
+impl Drop for OutgoingBody {
     fn drop(&mut self) {
         let Some(h2_state) = self.h2_state.upgrade() else { return };
         let mut h2_state = h2_state.borrow_mut();
-        h2_state.transfers.remove(self.place);
+        h2_state.transfers.remove(self.transfer_key);
         h2_state.unsent_replies -= 1;
         match self.grant.take() {
-            // Where in the frames it lies is not known, so it is refunded only if none of them leaves.
-            Some(grant) if self.bytes.is_empty() => h2_state.written.push((1, grant)),
-            grant => h2_state.abandoned.extend(grant.map(|grant| *grant)),
+            // The reply's offset among the frames is unknown, so its grant is refunded only if no byte of them is sent.
+            Some(grant) if self.bytes.is_empty() => h2_state.written_grants.push((1, grant)),
+            grant => h2_state.abandoned_grants.extend(grant.map(|grant| *grant)),
         }
     }
 }

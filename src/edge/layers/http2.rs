@@ -1,4 +1,5 @@
-//! One HTTP/2 connection, run by hyper with no runtime: the worker polls it, and its streams, when it has news for them.
+//! One HTTP/2 connection, run by hyper with no runtime. The worker polls the connection and its streams whenever it has
+//! input or replies for them.
 
 use std::{
     pin::Pin,
@@ -20,29 +21,30 @@ use super::{
     progress::Progress,
 };
 use crate::{
-    edge::{caps::Grant, http::Reply, outbox::Run, pending_request::PendingRequest},
+    edge::{caps::Grant, http::Reply, outbox::ReplyRun, pending_request::PendingRequest},
     limits,
 };
 
 pub struct Http2 {
-    /// `None` once it has ended.
+    /// `None` once the connection has ended.
     connection: Option<Pin<Box<Connection<Pipe, H2Service, H2Service>>>>,
     streams: FuturesUnordered<Task>,
     pipe: Pipe,
     h2_service: H2Service,
-    is_woken: Arc<Flag>,
+    is_woken: Arc<WakeFlag>,
     /// The requests that wait for the store, and whether each one's reply is JSON.
     waiting: Vec<(Rc<PendingRequest>, Responder, bool)>,
     frames: Progress,
-    /// Of the requests and replies that hyper could not finish when it last ran.
+    /// The memory held by the requests and replies that hyper could not finish when it last ran.
     held_bytes: usize,
     is_closing: bool,
 }
 
+/// A waker that only records that it was woken, so that `run` knows to poll again.
 #[derive(Default)]
-struct Flag(AtomicBool);
+struct WakeFlag(AtomicBool);
 
-impl Wake for Flag {
+impl Wake for WakeFlag {
     fn wake(self: Arc<Self>) {
         self.0.store(true, Relaxed);
     }
@@ -50,7 +52,8 @@ impl Wake for Flag {
 
 impl Http2 {
     pub fn new() -> Self {
-        let (pipe, h2_service) = (Pipe::default(), H2Service::default());
+        let pipe = Pipe::default();
+        let h2_service = H2Service::default();
         let mut builder = Builder::new(h2_service.clone());
         builder.max_concurrent_streams(limits::PIPELINED_WAITS as u32);
         builder.max_header_list_size((limits::READ_PAST_LIMIT * limits::HEAD_BYTES) as u32);
@@ -68,7 +71,7 @@ impl Http2 {
         }
     }
 
-    /// Returns the requests that are now whole.
+    /// Feeds bytes to hyper, and returns the requests that are now whole.
     pub fn receive(&mut self, bytes: &[u8]) -> Vec<Call> {
         self.frames.follow(bytes);
         self.pipe.0.borrow_mut().received.extend(bytes);
@@ -76,7 +79,7 @@ impl Http2 {
         std::mem::take(&mut self.h2_service.0.borrow_mut().calls)
     }
 
-    /// Until nothing more can happen without the worker.
+    /// Polls the connection and its streams until nothing more can happen without the worker.
     fn run(&mut self) {
         let waker = Waker::from(self.is_woken.clone());
         let mut context = Context::from_waker(&waker);
@@ -94,12 +97,14 @@ impl Http2 {
         }
     }
 
+    /// Drops the connection, its streams and all input that has not been handled.
     pub fn end(&mut self) {
         let unstarted = std::mem::take(&mut self.h2_service.0.borrow_mut().new_streams);
         drop((self.connection.take(), std::mem::take(&mut self.streams), unstarted));
         self.h2_service.0.borrow_mut().calls.clear();
         self.pipe.0.borrow_mut().received = Default::default();
-        (self.held_bytes, self.frames.unfinished) = (0, None);
+        self.held_bytes = 0;
+        self.frames.unfinished = None;
     }
 
     /// Tells the peer to start no more requests, and ends once those it has started are answered.
@@ -110,30 +115,32 @@ impl Http2 {
         self.is_closing = true;
     }
 
+    /// Keeps a pending request until `settle` finds its reply.
     pub fn wait_for(&mut self, pending_request: Rc<PendingRequest>, to: Responder, is_json: bool) {
         self.waiting.push((pending_request, to, is_json));
     }
 
-    /// Answers the requests whose tickets are settled.
+    /// Passes hyper the replies of the pending requests that now have one.
     pub fn settle(&mut self) {
-        let mut place = 0;
-        while let Some((pending_request, ..)) = self.waiting.get(place) {
+        let mut index = 0;
+        while let Some((pending_request, ..)) = self.waiting.get(index) {
             let Some((body, grant)) = pending_request.reply.take() else {
-                place += 1;
+                index += 1;
                 continue;
             };
-            let (_, to, is_json) = self.waiting.swap_remove(place);
+            let (_, to, is_json) = self.waiting.swap_remove(index);
             to.send(Reply::ok(body.to_vec().into(), is_json), grant);
         }
     }
 
-    /// All that can be sent now. `spare` is an empty buffer.
-    pub fn take_output(&mut self, spare: Vec<u8>, refund: impl FnMut(Grant)) -> Run {
+    /// Returns all that can be sent now, and refunds the grants of abandoned replies. `spare` is an empty buffer that
+    /// replaces the one returned.
+    pub fn take_output(&mut self, spare: Vec<u8>, refund: impl FnMut(Grant)) -> ReplyRun {
         self.run();
         let bytes = std::mem::replace(&mut self.pipe.0.borrow_mut().unsent, spare);
         let mut h2_state = self.h2_service.0.borrow_mut();
-        h2_state.abandoned.drain(..).for_each(refund);
-        Run { bytes, grants: std::mem::take(&mut h2_state.written) }
+        h2_state.abandoned_grants.drain(..).for_each(refund);
+        ReplyRun { bytes, grants: std::mem::take(&mut h2_state.written_grants) }
     }
 
     pub fn has_calls(&self) -> bool {
@@ -144,11 +151,12 @@ impl Http2 {
         self.connection.is_none()
     }
 
-    pub fn owes_nothing(&self) -> bool {
+    pub fn has_no_pending_replies(&self) -> bool {
         self.waiting.is_empty() && !self.has_calls() && self.h2_service.0.borrow().unsent_replies == 0
     }
 
-    /// It stops taking bytes while its peer takes none.
+    /// Returns false once too much input is unread, which happens when hyper stops reading because the peer takes no
+    /// replies.
     pub fn has_room(&self) -> bool {
         self.pipe.0.borrow().received.len() < limits::UNSENT_BYTES
     }
@@ -159,7 +167,7 @@ impl Http2 {
             + self.pipe.0.borrow().received.capacity()
     }
 
-    /// When the oldest frame, request or reply that is still on its way began.
+    /// Returns when the oldest frame, request or reply that is still in transfer began.
     pub fn unfinished_since(&self) -> Option<Instant> {
         let h2_state = self.h2_service.0.borrow();
         h2_state.transfers.iter().map(|(_, it)| it).chain(&self.frames.unfinished).map(|(since, _)| *since).min()

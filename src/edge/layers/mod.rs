@@ -1,4 +1,5 @@
-//! What may lie between a socket's bytes and its requests: TLS, HTTP/2, or both. Neither does any I/O of its own.
+//! The layers that may lie between a socket's bytes and its requests: TLS, HTTP/2, or both. Neither does any I/O of its
+//! own. A connection that uses either is called layered, and one that uses neither is plain.
 //!
 //! One port serves them all, since a connection's first bytes tell them apart.
 
@@ -19,9 +20,10 @@ use progress::Progress;
 use tokio_rustls::rustls::{ServerConfig, ServerConnection};
 
 const TLS_HANDSHAKE: u8 = 0x16;
-/// No HTTP/1 method is named so.
+/// The start of the HTTP/2 preface. No HTTP/1 method has this name.
 const HTTP2_METHOD: &[u8] = b"PRI ";
 
+/// The protocol that a connection speaks.
 pub enum Wire {
     /// Too little has arrived to tell.
     Unknown,
@@ -30,14 +32,15 @@ pub enum Wire {
 }
 
 impl Wire {
+    /// Tells the protocol from a connection's first bytes.
     pub fn recognise(start: &[u8], tls: Option<&Arc<ServerConfig>>) -> Self {
         let layered = |tls, http2| {
             let records = Progress::of_records();
-            Self::Layered(Box::new(Layers { tls, records, handshake_bytes: 0, http2, has_said_goodbye: false }))
+            Self::Layered(Box::new(Layers { tls, records, handshake_bytes: 0, http2, has_sent_close_notify: false }))
         };
         match tls.filter(|_| start.first() == Some(&TLS_HANDSHAKE)).map(|it| ServerConnection::new(it.clone())) {
             Some(Ok(mut tls)) => {
-                // The outbox bounds what is written to it.
+                // The outbox already bounds what is written to the TLS connection.
                 tls.set_buffer_limit(None);
                 layered(Some(tls), None)
             }
@@ -55,7 +58,7 @@ impl Wire {
         if let Self::Layered(layers) = self { layers.http2.as_ref() } else { None }
     }
 
-    /// When the oldest thing that is still on its way inside the layers began.
+    /// Returns when the oldest unfinished TLS record or HTTP/2 transfer began.
     pub fn unfinished_since(&self) -> Option<Instant> {
         let Self::Layered(layers) = self else { return None };
         let record = layers.records.unfinished.map(|(since, _)| since);
@@ -68,22 +71,23 @@ impl Wire {
         record.max(layers.handshake_bytes) + self.http2().map_or(0, Http2::kept_bytes)
     }
 
-    /// Its state is in this process, so it cannot be handed to another.
+    /// Returns true for TLS or HTTP/2. Their state is in this process, so the connection cannot be handed to another.
     pub fn is_layered(&self) -> bool {
         matches!(self, Self::Layered(_))
     }
 }
 
+/// The TLS and HTTP/2 state of one connection.
 pub struct Layers {
     tls: Option<ServerConnection>,
     records: Progress,
-    /// Received in a handshake that is not over.
+    /// The bytes received so far in an unfinished TLS handshake.
     handshake_bytes: usize,
     pub http2: Option<Http2>,
-    has_said_goodbye: bool,
+    has_sent_close_notify: bool,
 }
 
-/// What came of some received bytes.
+/// The state of the connection after `Layers::unwrap` has processed some received bytes.
 #[derive(PartialEq)]
 pub enum Unwrapped {
     Open,
@@ -94,11 +98,11 @@ pub enum Unwrapped {
 }
 
 impl Layers {
-    pub fn is_shaking_hands(&self) -> bool {
+    pub fn is_handshaking(&self) -> bool {
         self.tls.as_ref().is_some_and(|tls| tls.is_handshaking())
     }
 
-    /// Appends what the bytes carry.
+    /// Appends the received bytes to `plain`, decrypting them if the connection has TLS.
     pub fn unwrap(&mut self, mut bytes: &[u8], plain: &mut Vec<u8>) -> Unwrapped {
         let Some(tls) = &mut self.tls else {
             plain.extend_from_slice(bytes);
@@ -128,13 +132,14 @@ impl Layers {
         Unwrapped::Open
     }
 
-    /// Replaces what is to be sent with the bytes that carry it. Those may be some even if it is nothing.
+    /// Encrypts `bytes` in place if the connection has TLS, and adds close_notify if `is_last`. Even empty input can
+    /// give output, such as a handshake message.
     pub fn wrap(&mut self, bytes: &mut Vec<u8>, is_last: bool) {
         let Some(tls) = &mut self.tls else { return };
         // Neither can fail: both write to memory, with no limit.
         let _ = tls.writer().write_all(bytes);
         bytes.clear();
-        if is_last && !std::mem::replace(&mut self.has_said_goodbye, true) {
+        if is_last && !std::mem::replace(&mut self.has_sent_close_notify, true) {
             tls.send_close_notify();
         }
         while tls.wants_write() && tls.write_tls(bytes).is_ok() {}

@@ -21,6 +21,7 @@ pub struct Buffers {
     pub unsent: Vec<u8>,
 }
 
+/// A handle to the buffers. hyper reads and writes through one clone, and the worker through another.
 #[derive(Clone, Default)]
 pub struct Pipe(pub Rc<RefCell<Buffers>>);
 

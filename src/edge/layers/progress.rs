@@ -8,12 +8,15 @@ const HEADERS: u8 = 1;
 const CONTINUATION: u8 = 9;
 const END_HEADERS: u8 = 4;
 
+/// Follows the boundaries of units in a stream of bytes. A unit is a TLS record or an HTTP/2 frame.
 pub struct Progress {
     header_bytes: usize,
-    /// From a unit's header: the length of the rest, and whether the next unit must follow before it is of use.
+    /// Parses a unit's header. Returns the length of the payload, and whether the unit is incomplete without the next
+    /// one.
     read_header: fn(&[u8; 9]) -> (usize, bool),
     header: [u8; 9],
     header_so_far: usize,
+    /// The bytes of the current unit's payload that have yet to arrive.
     rest: usize,
     is_continued: bool,
     /// When the unfinished unit began, and its bytes so far.
@@ -45,6 +48,7 @@ impl Progress {
         }
     }
 
+    /// Advances over newly received bytes, and updates `unfinished`.
     pub fn follow(&mut self, mut bytes: &[u8]) {
         let mut unfinished_bytes = bytes.len();
         while !bytes.is_empty() {
@@ -61,7 +65,8 @@ impl Progress {
                 }
             }
             if self.rest == 0 && self.header_so_far == 0 && !self.is_continued {
-                (self.unfinished, unfinished_bytes) = (None, bytes.len());
+                self.unfinished = None;
+                unfinished_bytes = bytes.len();
             }
         }
         if unfinished_bytes > 0 {
@@ -84,7 +89,8 @@ mod tests {
         for (new, units) in [(Progress::of_frames as fn() -> Progress, frames), (Progress::of_records, records)] {
             let expected = Vec::from_iter(units.iter().flat_map(|unit| (1..=unit.len()).map(|at| at % unit.len())));
             for size in 1..40 {
-                let (mut progress, mut fed) = (new(), 0);
+                let mut progress = new();
+                let mut fed = 0;
                 for piece in units.concat().chunks(size) {
                     progress.follow(piece);
                     fed += piece.len();

@@ -1,4 +1,4 @@
-//! Holds explanations, the interaction log and replays to what a worker really answers.
+//! Checks that explanations, the funnel, the interaction log and replays agree with what a worker really answers.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -24,6 +24,7 @@ use crate::{
 };
 
 const REQUESTS: u32 = 120;
+/// A capacity for the store's counts that no test fills.
 const ROOM: usize = 100_000;
 
 fn take_log(node: &Shared) -> Vec<Interaction> {
@@ -36,19 +37,22 @@ fn take_log(node: &Shared) -> Vec<Interaction> {
     lines
 }
 
-/// The same seed gives any node the same requests at the same times. `serve` gets each one's channel, body and time.
+/// Generates requests, and passes each one's channel, body and time to `serve`. The same seed gives any node the same
+/// requests at the same times.
 fn play(node: &Arc<Shared>, seed: u64, is_calm: bool, mut serve: impl FnMut(usize, &[u8], i64)) {
-    let ([mut random, mut weather], mut now_ms) = ([seed, !seed].map(Rng::with_seed), UNIX_MS);
+    let [mut random, mut state_random] = [seed, !seed].map(Rng::with_seed);
+    let mut now_ms = UNIX_MS;
     for number in 0..REQUESTS {
         now_ms += random.i64(0..90_000);
         if is_calm || number % 4 == 0 {
-            world::steer(node, now_ms, is_calm, &mut weather);
+            world::publish_random_state(node, now_ms, is_calm, &mut state_random);
         }
         let (channel, body) = world::request(node, number, &mut random);
         serve(channel, &body, now_ms);
     }
 }
 
+/// Serves the seed's requests on the node, and returns the lines that it logged.
 fn log_of(node: &Arc<Shared>, seed: u64, is_calm: bool) -> Vec<Interaction> {
     let mut bidder = Bidder::new(node.clone(), 0, Instant::now());
     play(node, seed, is_calm, |channel, body, now_ms| drop(world::serve(&mut bidder, channel, body, now_ms)));
@@ -63,14 +67,17 @@ fn replay(files: &Files, policies: [&Policy; 2], log: &[Interaction]) -> Report 
 
 #[test]
 fn an_explanation_gives_the_reply_that_a_worker_then_gives_and_counts_nothing() {
-    let (files, mut deciders) = (Files::new(), BTreeSet::new());
+    let files = Files::new();
+    let mut deciders = BTreeSet::new();
     for seed in seeds() {
         let policies = [0, 1].map(|tenant| files.policy(tenant, &mut Rng::with_seed(seed * 2 + tenant as u64)));
         let [node, unexplained] =
             [(); 2].map(|()| files.node(policies.each_ref(), if seed % 5 == 0 { 30 } else { ROOM }));
-        let (mut windows, mut explanations) = (Windows::new(files.settings.timezone.clone()), Vec::new());
+        let mut windows = Windows::new(files.settings.timezone.clone());
+        let mut explanations = Vec::new();
         play(&node, seed, false, |channel, body, now_ms| {
-            let (snapshot, windows) = (&*node.snapshot.load_full(), windows.move_to_ms(now_ms));
+            let snapshot = &*node.snapshot.load_full();
+            let windows = windows.move_to_ms(now_ms);
             let explain_context = ExplainContext { snapshot, store: &node.store, channel, windows };
             let [all, alone] = [Scope::All, Scope::TenantAlone("b")]
                 .map(|scope| Explanation::new(&explain_context, &policies.each_ref(), body, scope).unwrap());
@@ -114,10 +121,11 @@ fn the_funnel_counts_what_the_log_shows() {
     for seed in seeds() {
         let policies = [0, 1].map(|tenant| files.policy(tenant, &mut Rng::with_seed(seed)));
         let node = files.node(policies.each_ref(), ROOM);
-        let (log, snapshot) = (log_of(&node, seed, false), node.snapshot.load_full());
+        let log = log_of(&node, seed, false);
+        let snapshot = node.snapshot.load_full();
         for (plan, funnel) in snapshot.plan.channels.iter().zip(snapshot.funnels.iter()) {
             let lines = || log.iter().filter(|line| line.channel == plan.channel.name);
-            for (place, strategy) in plan.strategies.iter().enumerate() {
+            for (index, strategy) in plan.strategies.iter().enumerate() {
                 let is_asked = |line: &&Interaction| {
                     let query = media::adapter(plan.channel.rules).decode(&line.request.0).unwrap();
                     query.asked.is_none_or(|asked| asked.contains(&strategy.key))
@@ -131,10 +139,10 @@ fn the_funnel_counts_what_the_log_shows() {
                     lines().flat_map(|line| &line.bids).filter(|it| is_it(&it.tenant, &it.strategy)).count(),
                 ];
                 let counted = [
-                    funnel.asked(place),
-                    funnel.sum(place, |it| &it.stopped),
-                    funnel.sum(place, |it| &it.capped),
-                    funnel.sum(place, |it| &it.bids),
+                    funnel.asked(index),
+                    funnel.sum(index, |it| &it.stopped),
+                    funnel.sum(index, |it| &it.capped),
+                    funnel.sum(index, |it| &it.bids),
                 ];
                 assert_eq!(counted, logged.map(|count| count as u64), "seed {seed}");
                 assert!(counted[1] + counted[3] <= counted[0], "seed {seed}");
@@ -150,7 +158,7 @@ fn replaying_the_policy_in_force_gives_the_logged_bids_even_if_the_log_has_holes
         let mut random = Rng::with_seed(seed);
         let policies = [0, 1].map(|tenant| files.policy(tenant, &mut random));
         let mut log = log_of(&files.node(policies.each_ref(), ROOM), seed, false);
-        // As when other nodes took those requests.
+        // Odd seeds drop lines, as if other nodes had taken those requests.
         log.retain(|_| seed % 2 == 0 || random.bool());
         let report = replay(&files, [&policies[0]; 2], &log);
         assert!(
@@ -163,12 +171,14 @@ fn replaying_the_policy_in_force_gives_the_logged_bids_even_if_the_log_has_holes
 
 #[test]
 fn a_replay_finds_the_bids_that_a_node_with_the_candidate_really_makes() {
-    let (files, mut compared, mut changes) = (Files::new(), 0, [0; 3]);
+    let files = Files::new();
+    let mut compared = 0;
+    let mut changes = [0; 3];
     for seed in seeds() {
         let mut random = Rng::with_seed(seed);
         let [old, new, other] = [0, 0, 1].map(|tenant| files.policy(tenant, &mut random));
         let [mut log, wanted] = [&old, &new].map(|policy| log_of(&files.node([policy, &other], ROOM), seed, true));
-        // So that no fact has to be assumed.
+        // The log gets the candidate's facts too, so that the replay need not assume any.
         log.iter_mut().zip(&wanted).for_each(|(line, wanted)| line.facts.extend(wanted.facts.iter().cloned()));
         let report = replay(&files, [&old, &new], &log);
         for (name, change) in &report.against_policy.0 {

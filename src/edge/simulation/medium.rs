@@ -19,11 +19,12 @@ use crate::{
 struct Request {
     id: String,
     device: u32,
-    /// Its bytes that the worker has yet to get.
+    /// The bytes of the request that the worker has yet to receive.
     unread: Vec<u8>,
     read_at: Option<Instant>,
 }
 
+/// One simulated connection, as its client sees it.
 #[derive(Default)]
 struct Client {
     unanswered: VecDeque<Request>,
@@ -33,18 +34,19 @@ struct Client {
 }
 
 /// A reply that its client got whole.
-pub struct Delivered {
+pub struct ReceivedReply {
     pub device: u32,
     pub bids: Vec<String>,
     pub took: Duration,
 }
 
+/// Plays a medium's clients, and stands in for the worker's sockets.
 pub struct Medium {
     adapter: &'static dyn Adapter,
     clients: Vec<Client>,
     now: Instant,
     requests_made: usize,
-    pub delivered: Vec<Delivered>,
+    pub delivered: Vec<ReceivedReply>,
 }
 
 impl Medium {
@@ -60,7 +62,7 @@ impl Medium {
         self.clients.iter().all(|client| if client.is_reset { client.is_closed } else { client.unanswered.is_empty() })
     }
 
-    /// Takes the first free key, as the real sockets do.
+    /// Opens a connection with the first free key, as the real sockets do.
     pub fn connect(&mut self, traffic: &mut Traffic) {
         let key = self.clients.iter().position(|client| client.is_closed).unwrap_or(self.clients.len());
         self.clients.resize_with(self.clients.len().max(key + 1), Client::default);
@@ -75,12 +77,15 @@ impl Medium {
         self.connect(traffic);
     }
 
+    /// Queues a request about the device on a random open connection.
     pub fn ask(&mut self, device: u32, random: &mut Rng) {
         self.requests_made += 1;
-        let (id, ids) = (self.requests_made.to_string(), vec![(IdType::Raw(IdKind::Oaid), format!("device-{device}"))]);
+        let id = self.requests_made.to_string();
+        let ids = vec![(IdType::Raw(IdKind::Oaid), format!("device-{device}"))];
         let body = self.adapter.write_request(&Call { request_id: id.clone(), ids, ..Call::default() }).unwrap();
         let head = format!("POST /rta/tencent HTTP/1.1\r\nContent-Length: {}\r\n\r\n", body.len());
-        let (key, unread) = (random.choice(self.open()).unwrap(), [head.as_bytes(), &body].concat());
+        let key = random.choice(self.open()).unwrap();
+        let unread = [head.as_bytes(), &body].concat();
         self.clients[key].unanswered.push_back(Request { id, device, unread, read_at: None });
     }
 
@@ -93,7 +98,8 @@ impl Medium {
                 self.read_replies(key, &bytes[..length], sent_at);
                 traffic.sent(key, bytes, length);
             }
-            let (client, mut bytes) = (&mut self.clients[key], Vec::new());
+            let client = &mut self.clients[key];
+            let mut bytes = Vec::new();
             let mut allowance = if client.is_reset { 0 } else { random.usize(..600) };
             for request in &mut client.unanswered {
                 let length = allowance.min(request.unread.len());
@@ -120,7 +126,7 @@ impl Medium {
             self.adapter.check_reply(&whole[head..], request.id.as_bytes(), &[]).expect("valid, and in order");
             let bids =
                 self.adapter.read_reply(&whole[head..], &[]).unwrap().bids.iter().map(MediaId::to_string).collect();
-            self.delivered.push(Delivered { device: request.device, bids, took: sent_at - request.read_at.unwrap() });
+            self.delivered.push(ReceivedReply { device: request.device, bids, took: sent_at - request.read_at.unwrap() });
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Two workers' whole request path, from bytes to bytes, under virtual time. The store's replies are late, lost and
 //! reordered, clients reset their connections, the policy is reloaded and the wall clock is stepped.
 //!
-//! A failure prints its seed. `SEEDS=17..18 cargo test --lib simulation` replays it, and a wider range searches further.
+//! A failure prints its seed. `SEEDS=17..18 cargo test --lib simulation` replays it. A wider range searches more.
 
 mod hindsight;
 mod medium;
@@ -15,7 +15,7 @@ use std::{
 };
 
 use fastrand::Rng;
-use medium::{Delivered, Medium};
+use medium::{ReceivedReply, Medium};
 use node::{CAPS, DEADLINE, DEVICES, Files, Node, has_bought, is_blocked, is_known};
 
 use super::{
@@ -30,38 +30,44 @@ use crate::{
 
 const STEPS: usize = 600;
 const LONGEST_STEP: Duration = Duration::from_micros(700);
-/// A deadline fires within a tick of the wheel and a round, and its reply may wait a round for an earlier send.
+/// How long after its deadline a reply may be sent. A deadline fires within a tick of the wheel and a round, and its
+/// reply may wait a round for an earlier send.
 const SLACK: Duration = Duration::from_micros(1000 + 2 * 700);
 /// Half past an hour, so that the clock's steps stay in one window.
 const UNIX_MS: i64 = 1_800_001_800_000;
-const CALM: Weather =
+/// The conditions of a fast store that loses nothing.
+const HEALTHY_CONDITIONS: Weather =
     Weather { longest_trip: Duration::from_micros(300), lost_percent: 0, is_up: true, room: limits::SHARD_QUEUE };
 
+/// How the simulated store behaves over a whole run.
 #[derive(Clone, Copy, PartialEq)]
-enum Climate {
+enum StoreHealth {
     Healthy,
     /// Every command runs and is answered in the end.
     Late,
+    /// Commands are late, and some commands or their replies are lost.
     Lossy,
 }
 
-impl Climate {
-    fn weather(self, random: &mut Rng) -> Weather {
+impl StoreHealth {
+    /// Draws the store's conditions for the next part of the run.
+    fn conditions(self, random: &mut Rng) -> Weather {
         if self == Self::Healthy {
-            return CALM;
+            return HEALTHY_CONDITIONS;
         }
         Weather {
             longest_trip: Duration::from_millis(random.choice([1, 5, 12, 40]).unwrap()),
             lost_percent: if self == Self::Lossy { random.u8(..50) } else { 0 },
             is_up: random.u8(..6) > 0,
-            room: random.choice([1, CALM.room, CALM.room]).unwrap(),
+            room: random.choice([1, HEALTHY_CONDITIONS.room, HEALTHY_CONDITIONS.room]).unwrap(),
         }
     }
 }
 
 /// Runs until all is settled, and returns what the clients got.
-fn run(node: &mut Node, climate: Climate, random: &mut Rng) -> Vec<Delivered> {
-    let (mut now, mut weather) = (Instant::now(), CALM);
+fn run(node: &mut Node, health: StoreHealth, random: &mut Rng) -> Vec<ReceivedReply> {
+    let mut now = Instant::now();
+    let mut conditions = HEALTHY_CONDITIONS;
     let mut workers = [0, 1].map(|number| {
         let mut traffic = Traffic::new(node.shared.clone(), number, now);
         let mut medium = Medium::new(media::adapter(node.shared.settings.channels[0].rules), now);
@@ -77,12 +83,12 @@ fn run(node: &mut Node, climate: Climate, random: &mut Rng) -> Vec<Delivered> {
         assert!(step < STEPS * 2, "a request got no reply, or a connection or a question was left over");
         now += LONGEST_STEP.mul_f64(random.f64());
         if step % 60 == 0 {
-            weather = if is_settling { CALM } else { climate.weather(random) };
+            conditions = if is_settling { HEALTHY_CONDITIONS } else { health.conditions(random) };
             node.reload();
         }
-        node.redis.step(now, weather, random);
+        node.redis.step(now, conditions, random);
         for (traffic, medium) in &mut workers {
-            let is_behind = climate != Climate::Healthy && random.u8(..30) == 0;
+            let is_behind = health != StoreHealth::Healthy && random.u8(..30) == 0;
             let queued = Duration::from_millis(if is_behind { random.u64(..30) } else { 0 });
             let unix_ms = UNIX_MS + random.i64(-600_000..600_000);
             traffic.start_round(Round { start: now, unix_ms, queued, mode: WorkerMode::Serve });
@@ -101,10 +107,13 @@ fn run(node: &mut Node, climate: Climate, random: &mut Rng) -> Vec<Delivered> {
     workers.into_iter().flat_map(|(_, medium)| medium.delivered).collect()
 }
 
-fn check_reply(Delivered { device, bids, took }: &Delivered, climate: Climate) {
+/// Checks that a reply came in time, and that its bids agree with the device's audiences.
+fn check_reply(ReceivedReply { device, bids, took }: &ReceivedReply, health: StoreHealth) {
     assert!(*took <= DEADLINE + SLACK, "a reply took {took:?}");
-    let (is_known, is_blocked, has_bought) = (is_known(*device), is_blocked(*device), has_bought(*device));
-    let is_healthy = climate == Climate::Healthy;
+    let is_known = is_known(*device);
+    let is_blocked = is_blocked(*device);
+    let has_bought = has_bought(*device);
+    let is_healthy = health == StoreHealth::Healthy;
     for (strategy, may_bid, must_bid) in [
         ("free", is_known, is_known),
         ("wary", is_known && !is_blocked, false),
@@ -117,15 +126,17 @@ fn check_reply(Delivered { device, bids, took }: &Delivered, climate: Climate) {
     }
 }
 
-fn check_counts(node: &Node, delivered: &[Delivered], climate: Climate) {
+/// Checks that the caps held, and that the stored counts match the bids that the clients got.
+fn check_counts(node: &Node, delivered: &[ReceivedReply], health: StoreHealth) {
     let mut sent = HashMap::new();
     for (reply, cap) in delivered.iter().flat_map(|reply| CAPS.iter().map(move |cap| (reply, cap))) {
         let counts = reply.bids.iter().any(|bid| cap.strategies.contains(&bid.as_str()));
         *sent.entry((reply.device, cap.per)).or_insert(0) += u32::from(counts);
     }
     for (device, cap) in (0..DEVICES).flat_map(|device| CAPS.iter().map(move |cap| (device, cap))) {
-        let (sent, fingerprint) = (sent.get(&(device, cap.per)).copied().unwrap_or(0), digest(device).fingerprint());
-        let falls_back_to_a_bid = cap.strategies == ["eager"] && climate != Climate::Healthy;
+        let sent = sent.get(&(device, cap.per)).copied().unwrap_or(0);
+        let fingerprint = digest(device).fingerprint();
+        let falls_back_to_a_bid = cap.strategies == ["eager"] && health != StoreHealth::Healthy;
         assert!(sent <= cap.limit * (1 + u32::from(falls_back_to_a_bid)), "device {device}, {}: {sent}", cap.per);
 
         let count = node
@@ -142,23 +153,24 @@ fn check_counts(node: &Node, delivered: &[Delivered], climate: Climate) {
 }
 
 fn seeds() -> Range<u64> {
-    let Ok(written) = std::env::var("SEEDS") else { return 0..60 };
-    let (first, end) = written.split_once("..").expect("write SEEDS as FIRST..END");
+    let Ok(range_text) = std::env::var("SEEDS") else { return 0..60 };
+    let (first, end) = range_text.split_once("..").expect("write SEEDS as FIRST..END");
     first.parse().unwrap()..end.parse().unwrap()
 }
 
-/// Returns the causes of fallbacks that came up.
-fn simulate(climate: Climate) -> BTreeSet<&'static str> {
-    let (files, mut causes) = (Files::new(), BTreeSet::new());
+/// Runs and checks every seed, and returns the causes of the fallbacks that came up.
+fn simulate(health: StoreHealth) -> BTreeSet<&'static str> {
+    let files = Files::new();
+    let mut causes = BTreeSet::new();
     let mut reaching_caps = 0;
     for seed in seeds() {
         println!("seed {seed}");
         let mut node = Node::new(&files);
-        let delivered = run(&mut node, climate, &mut Rng::with_seed(seed));
+        let delivered = run(&mut node, health, &mut Rng::with_seed(seed));
         assert!(delivered.len() > STEPS);
         reaching_caps += usize::from(node.redis.counts.values().any(|count| *count >= 3));
-        delivered.iter().for_each(|reply| check_reply(reply, climate));
-        check_counts(&node, &delivered, climate);
+        delivered.iter().for_each(|reply| check_reply(reply, health));
+        check_counts(&node, &delivered, health);
         let came_up = |cause: Cause| node.shared.channel_metrics[0].sum(|each| &each.fallbacks[cause as usize]) > 0;
         causes.extend(Cause::ALL.into_iter().filter(|(cause, _)| came_up(*cause)).map(|(_, name)| name));
     }
@@ -168,15 +180,15 @@ fn simulate(climate: Climate) -> BTreeSet<&'static str> {
 
 #[test]
 fn with_a_healthy_store_no_cap_is_passed_and_nothing_falls_back() {
-    assert_eq!(simulate(Climate::Healthy), [].into());
+    assert_eq!(simulate(StoreHealth::Healthy), [].into());
 }
 
 #[test]
 fn once_late_replies_settle_every_count_is_of_a_bid_that_was_sent() {
-    assert_eq!(simulate(Climate::Late), ["deadline", "overload", "queue_full", "unavailable"].into());
+    assert_eq!(simulate(StoreHealth::Late), ["deadline", "overload", "queue_full", "unavailable"].into());
 }
 
 #[test]
 fn lost_commands_and_replies_cost_only_the_counts_that_were_in_doubt() {
-    assert_eq!(simulate(Climate::Lossy), ["deadline", "error", "overload", "queue_full", "unavailable"].into());
+    assert_eq!(simulate(StoreHealth::Lossy), ["deadline", "error", "overload", "queue_full", "unavailable"].into());
 }

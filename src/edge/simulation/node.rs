@@ -47,6 +47,7 @@ fresh = { ids.tencent = "fresh", audience = "known and not bought", caps = ["day
 hopeful = { ids.tencent = "hopeful", audience = "not blocked and not bought", fallback = "bid" }
 "#;
 
+/// One of the caps in `POLICY`, as the checks need it.
 pub struct Cap {
     pub per: &'static str,
     pub limit: u32,
@@ -71,7 +72,7 @@ pub fn has_bought(device: u32) -> bool {
     device % 7 == 2
 }
 
-/// What every seed starts from.
+/// The settings, policy and audience table that every seed starts from.
 pub struct Files {
     settings: Arc<Settings>,
     policy: Policy,
@@ -101,6 +102,7 @@ impl Files {
     }
 }
 
+/// The state that two workers share, and the simulated Redis behind them.
 pub struct Node {
     files: Arc<Files>,
     pub shared: Arc<Shared>,
@@ -112,7 +114,8 @@ impl Node {
         static BUYERS: LazyLock<HashSet<u64>> = LazyLock::new(|| {
             (0..DEVICES).filter(|&device| has_bought(device)).map(|device| digest(device).fingerprint()).collect()
         });
-        let (settings, versions) = (files.settings.clone(), Arc::new(Versions::new()));
+        let settings = files.settings.clone();
+        let versions = Arc::new(Versions::new());
         let inboxes = Vec::from_iter((0..settings.workers).map(|_| Arc::new(Inbox::new().unwrap().0)));
         let redis = settings.store.redis.as_ref().unwrap();
         let redis = simulated::Server::new(redis, inboxes.clone(), versions.clone(), |id| BUYERS.contains(&id));

@@ -41,7 +41,7 @@ strategies.of_x = { ids.own = "x-FIRST", category = "x" }
 strategies.of_y = { ids.own = "y-FIRST", category = "y", audience = "n0" }
 "#;
 
-/// Audience `nK` has the devices with bit K set. The last is live.
+/// Returns the devices in audience `nK`, which are those with bit K set. The last audience, `n2`, is live.
 fn members(bit: u32) -> impl Iterator<Item = u32> {
     (0..DEVICES).filter(move |device| device >> bit & 1 == 1)
 }
@@ -83,6 +83,7 @@ fn policy_text(first_id: u32, random: &mut Rng) -> String {
     text
 }
 
+/// The settings, regions and audience indexes that every seed shares, in a temporary folder.
 pub struct Files {
     pub settings: Arc<Settings>,
     pub regions: Arc<Regions>,
@@ -108,16 +109,17 @@ impl Files {
     pub fn policy(&self, tenant: usize, random: &mut Rng) -> Policy {
         let path = self.folder.path().join("policy.toml");
         fs::write(&path, policy_text(10 * (tenant as u32 + 1), random)).unwrap();
-        let (proposal, index) = (Proposal::file(path), &self.indexes[tenant]);
+        let proposal = Proposal::file(path);
+        let index = &self.indexes[tenant];
         Policy::load(TENANTS[tenant], &proposal, &self.settings, index, &self.regions, &Vec::new).unwrap()
     }
 
-    /// `room` is the most counts that its store holds.
+    /// Builds a node with these policies. `room` is the most counts that its store holds.
     pub fn node(&self, policies: [&Policy; 2], room: usize) -> Arc<Shared> {
         let columns = [0, 1].map(|it| Columns::new(TENANTS[it], &self.indexes[it], policies[it].audiences_in_use()));
         let table = Table::build(&Vec::from_iter(columns.iter().zip(&self.indexes)), None).unwrap();
         let plan = Plan::new(&self.settings.channels, &policies, table, self.regions.clone(), true);
-        // One that waits for a predecessor's file opens none.
+        // An inherited store waits for a predecessor's file, so it opens no file of its own.
         let embedded = Embedded::inherit(&self.settings.data_dir, 1000);
         let live = TENANTS
             .iter()
@@ -130,31 +132,32 @@ impl Files {
             tracker: Default::default(),
             backend: Backend::Embedded(embedded.into()),
         };
-        let (snapshot, inbox) =
-            (Snapshot::new(plan.into(), &BTreeSet::new(), None, &self.settings), Inbox::new().unwrap().0);
+        let snapshot = Snapshot::new(plan.into(), &BTreeSet::new(), None, &self.settings);
+        let inbox = Inbox::new().unwrap().0;
         Shared::new(self.settings.clone(), snapshot, store, vec![inbox.into()], Default::default()).into()
     }
 }
 
-/// Publishes other pauses, steers, and hot and blocked devices. With `is_calm` there are none.
-pub fn steer(node: &Shared, now_ms: i64, is_calm: bool, random: &mut Rng) {
+/// Publishes random pauses, pacing states, and hot and blocked devices. With `is_calm`, nothing is paused, throttled,
+/// hot or blocked.
+pub fn publish_random_state(node: &Shared, now_ms: i64, is_calm: bool, random: &mut Rng) {
     let pause = Pause::Strategy { tenant: "a".into(), strategy: format!("s{}", random.u8(10..18)) };
     let pauses = if random.u8(..12) == 0 { Pause::Channel { channel: "own".into() } } else { pause };
     let old = node.snapshot.load_full();
     let pauses = BTreeSet::from_iter((!is_calm).then_some(pauses));
     let mut snapshot = Snapshot::new(old.plan.clone(), &pauses, Some(&old), &node.settings);
-    for steer in &mut snapshot.pacing_states {
+    for pacing_state in &mut snapshot.pacing_states {
         let [pace, share, boost] =
             [(); 3].map(|()| if is_calm { 1.0 } else { random.choice([0.0, 0.4, 1.0, 1.0]).unwrap() });
         let share = Sharing { rate: share, boost: 2.0 - boost };
-        *steer = PacingState { as_of: now_ms / 1000, pace: Pacing { rate: pace, ..Pacing::FREE }, share };
+        *pacing_state = PacingState { as_of: now_ms / 1000, pace: Pacing { rate: pace, ..Pacing::FREE }, share };
     }
     let [hot, blocked] = [(); 2].map(|()| (!is_calm).then(|| fingerprint(random.u32(..DEVICES))).into_iter().collect());
     snapshot.watchlist = Watchlist { hot, blocked: Arc::new(blocked), ..Watchlist::default() }.into();
     node.publish(snapshot);
 }
 
-/// A channel, and a body for it.
+/// Returns a random channel's index, and a random request body for it.
 pub fn request(node: &Shared, number: u32, random: &mut Rng) -> (usize, Vec<u8>) {
     let channel = random.usize(..2);
     let rules = node.settings.channels[channel].rules;
@@ -171,8 +174,10 @@ pub fn request(node: &Shared, number: u32, random: &mut Rng) -> (usize, Vec<u8>)
     (channel, media::adapter(rules).write_request(&call).unwrap())
 }
 
+/// Has the bidder answer one request, and returns the reply's body.
 pub fn serve(bidder: &mut Bidder, channel: usize, body: &[u8], now_ms: i64) -> Vec<u8> {
-    let (now, mut reply) = (Instant::now(), Vec::new());
+    let now = Instant::now();
+    let mut reply = Vec::new();
     bidder.start_round(now, now_ms);
     let mut arrival = Arrival::new(0, channel);
     bidder.read(&mut arrival, body, None);

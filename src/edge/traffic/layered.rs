@@ -1,4 +1,4 @@
-//! The ways in and out for a connection that is not, or not yet known to be, plain HTTP/1.
+//! Input and output for a connection that uses TLS or HTTP/2, or whose protocol is not yet known.
 
 use super::{Traffic, refund_unsent};
 use crate::{
@@ -6,21 +6,22 @@ use crate::{
         WorkerMode,
         connection::Stage,
         layers::{Unwrapped, Wire},
-        outbox::Run,
+        outbox::ReplyRun,
     },
     limits,
     net::Key,
 };
 
 impl Traffic {
-    /// The first bytes say what the connection speaks. Until they do, it can still be handed over with them.
+    /// Gathers a connection's first bytes until they show its protocol. Until then, the connection can still be handed
+    /// over with those bytes.
     pub(super) fn receive_opening(&mut self, key: Key, bytes: &[u8]) {
         let Some(connection) = &mut self.connections[key] else { return };
         if self.round.hands_over(connection) {
             connection.stage = Stage::Held;
         }
         if connection.unframed.is_empty() && !bytes.is_empty() {
-            connection.read_by = self.round.start + limits::TRANSFER_TIME;
+            connection.read_deadline = self.round.start + limits::TRANSFER_TIME;
         }
         connection.unframed.extend_from_slice(bytes);
         if connection.stage != Stage::Reading {
@@ -31,32 +32,35 @@ impl Traffic {
         if !matches!(connection.wire, Wire::Unknown) {
             self.layered += usize::from(connection.wire.is_layered());
             if connection.wire.http2().is_some() || !connection.wire.is_layered() {
-                connection.read_by = self.round.start + limits::IDLE_TIME;
+                connection.read_deadline = self.round.start + limits::IDLE_TIME;
             }
             let start = std::mem::take(&mut connection.unframed);
             self.receive(key, &start);
         }
     }
 
+    /// Decrypts received bytes if there is TLS, and dispatches the HTTP/2 or HTTP/1 requests in them.
     pub(super) fn receive_layered(&mut self, key: Key, bytes: &[u8]) {
         let Some(connection) = &mut self.connections[key] else { return };
         let is_read = matches!(connection.stage, Stage::Reading | Stage::Held);
         let Some(layers) = connection.wire.layers().filter(|_| is_read) else { return };
-        let (mut plain, was_shaking_hands) = (std::mem::take(&mut self.plain), layers.is_shaking_hands());
-        let (unwrapped, metrics) = (layers.unwrap(bytes, &mut plain), self.shared.metrics.of(self.worker));
-        if was_shaking_hands && unwrapped == Unwrapped::Failed {
+        let mut plain = std::mem::take(&mut self.plain);
+        let was_handshaking = layers.is_handshaking();
+        let unwrapped = layers.unwrap(bytes, &mut plain);
+        let metrics = self.shared.metrics.of(self.worker);
+        if was_handshaking && unwrapped == Unwrapped::Failed {
             metrics.failed_handshakes.add(1);
-        } else if was_shaking_hands && !layers.is_shaking_hands() {
+        } else if was_handshaking && !layers.is_handshaking() {
             metrics.handshakes.add(1);
-            connection.read_by = self.round.start + limits::IDLE_TIME;
+            connection.read_deadline = self.round.start + limits::IDLE_TIME;
         }
         match layers.http2.as_mut().map(|http2| http2.receive(&plain)) {
             Some(calls) => {
                 if !calls.is_empty() {
-                    connection.read_by = self.round.start + limits::IDLE_TIME;
+                    connection.read_deadline = self.round.start + limits::IDLE_TIME;
                 }
                 metrics.http2_requests.add(calls.len() as u64);
-                calls.into_iter().for_each(|call| self.take_call(key, call));
+                calls.into_iter().for_each(|call| self.dispatch_http2(key, call));
             }
             None => self.receive_http1(key, &plain),
         }
@@ -69,8 +73,8 @@ impl Traffic {
         }
     }
 
-    /// What the connection can send now, as it goes on the wire.
-    pub(super) fn take_layered(&mut self, key: Key) -> Option<Run> {
+    /// Returns what the connection can send now, framed and encrypted for the socket.
+    pub(super) fn take_layered_output(&mut self, key: Key) -> Option<ReplyRun> {
         let connection = self.connections[key].as_mut()?;
         let layers = connection.wire.layers()?;
         let (mut run, is_all) = match &mut layers.http2 {
@@ -82,16 +86,17 @@ impl Traffic {
                 }
                 http2.settle();
                 let run = http2.take_output(self.spares.take(), |grant| self.bidder.refund(grant));
-                // They were held up behind what has now been taken.
+                // These requests could not be read until the output was taken, so the next round handles them.
                 self.released.extend(http2.has_calls().then_some(key));
                 if http2.has_ended() && connection.stage == Stage::Reading {
                     connection.stage = Stage::Finishing;
                 }
-                (run, http2.owes_nothing())
+                (run, http2.has_no_pending_replies())
             }
             None => (connection.outbox.take(&mut self.spares).unwrap_or_default(), connection.outbox.is_empty()),
         };
-        // A grant's place stays as it is. On the wire its reply ends later, so no reply that left is refunded.
+        // The grants' offsets are not adjusted for TLS. An encrypted reply ends later than its offset says, so no reply
+        // that was sent is refunded.
         layers.wrap(&mut run.bytes, is_all && connection.stage == Stage::Finishing);
         if run.bytes.is_empty() {
             self.spares.keep(run.bytes);

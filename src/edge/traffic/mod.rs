@@ -1,8 +1,9 @@
 //! One worker's connections: from received bytes to requests, and from replies to sends.
 //!
-//! Requests are decided a few at a time, whichever connections they came on, so that their reads of the audience
-//! table overlap. A connection is read on while a request of its waits for the store, so a pipelined request's
-//! deadline runs from its own arrival or, if its connection was held, from when that is read again.
+//! Requests are decided a few at a time, whichever connections they came on, so that their reads of the audience table
+//! overlap. Reading goes on while one of a connection's requests waits for the store, so a pipelined request's deadline
+//! runs from its own arrival. A connection is held, and not read, while its outbox is full or it is being handed over.
+//! The deadlines of its unread requests then run from when it is read again.
 
 mod layered;
 mod requests;
@@ -13,7 +14,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use requests::{Asking, To};
+use requests::{RoutedRequest, ReplyTarget};
 
 use super::{
     Shared, WorkerMetrics, WorkerMode,
@@ -21,22 +22,22 @@ use super::{
     connection::{Connection, DetachedConnection, Stage},
     http::{self, Event, Persistence},
     layers::Wire,
-    outbox::{Grants, Spares},
+    outbox::{Grants, BufferPool},
 };
 use crate::{
     limits,
     net::{Key, Shutdown, Streams},
 };
 
-/// Enough ids to keep main memory busy, and few enough that the requests stay in the nearest cache.
+/// The most requests in one batch: enough ids to keep main memory busy, and few enough to stay in the nearest cache.
 const DECIDED_TOGETHER: usize = 16;
 
-/// What holds for all of one round's requests.
+/// The time and mode that apply to all the requests in one pass of the event loop.
 #[derive(Clone, Copy)]
 pub struct Round {
     pub start: Instant,
     pub unix_ms: i64,
-    /// How long they were in the kernel's queues before that, if it was long enough to tell.
+    /// How long the requests were in the kernel's queues before `start`, or zero if it was too short to measure.
     pub queued: Duration,
     pub mode: WorkerMode,
 }
@@ -46,7 +47,8 @@ impl Round {
         self.start.checked_sub(self.queued).unwrap_or(self.start)
     }
 
-    /// A framer's state stays behind, so a connection leaves only between two requests.
+    /// Returns true if the connection is to be handed over now. A framer's state cannot go with it, so a connection
+    /// leaves only between two requests.
     fn hands_over(&self, connection: &Connection) -> bool {
         self.mode == WorkerMode::HandOver
             && matches!(connection.stage, Stage::Reading | Stage::Held)
@@ -54,12 +56,14 @@ impl Round {
             && !connection.wire.is_layered()
     }
 
-    /// One that cannot be handed over is closed instead, and its peer connects to the successor.
+    /// Returns true if the connection must close after its next reply: the worker is stopping, or the connection cannot
+    /// be handed over and its peer must connect to the successor.
     fn closes(&self, connection: &Connection) -> bool {
         self.mode == WorkerMode::Stop || self.mode != WorkerMode::Serve && connection.wire.is_layered()
     }
 }
 
+/// All of one worker's connections, and the bidder that decides their requests.
 pub struct Traffic {
     shared: Arc<Shared>,
     worker: usize,
@@ -67,20 +71,22 @@ pub struct Traffic {
     pub bidder: Bidder,
     connections: Vec<Option<Connection>>,
     open: usize,
-    /// Those of them that have TLS or HTTP/2.
+    /// The number of open connections that use TLS or HTTP/2.
     layered: usize,
     /// The sum of the connections' `counted_bytes`.
     kept_bytes: usize,
-    undecided: Vec<(Arrival, To)>,
-    /// The channels of the requests just answered.
+    /// The batch of bid requests that have been read and not yet decided.
+    undecided: Vec<(Arrival, ReplyTarget)>,
+    /// The channel of each request answered at once in this round. `end_round` records their durations.
     answered: Vec<usize>,
+    /// The connections that `end_round` must process.
     touched: Vec<Key>,
-    /// Connections that have room again, and requests that waited for it.
+    /// Connections that have room again, whose waiting input the next round handles.
     released: Vec<Key>,
     reply: Vec<u8>,
-    /// What one read brought, without its TLS.
+    /// A reused buffer for the decrypted bytes of one read.
     plain: Vec<u8>,
-    spares: Spares,
+    spares: BufferPool,
     round: Round,
 }
 
@@ -101,7 +107,7 @@ impl Traffic {
             released: Vec::new(),
             reply: Vec::new(),
             plain: Vec::new(),
-            spares: Spares::default(),
+            spares: BufferPool::default(),
             round: Round { start: now, unix_ms: 0, queued: Duration::ZERO, mode: WorkerMode::Serve },
         }
     }
@@ -114,36 +120,39 @@ impl Traffic {
         self.open
     }
 
-    /// How many of them can be handed over.
-    pub fn movable(&self) -> usize {
+    /// Returns the number of open connections that can be handed over.
+    pub fn detachable(&self) -> usize {
         self.open - self.layered
     }
 
+    /// Returns the time since the connection was accepted, or last stopped being held.
     pub fn time_being_read(&self, key: Key, now: Instant) -> Duration {
         let connection = self.connections.get(key).and_then(Option::as_ref);
         connection.map_or(Duration::ZERO, |connection| now - connection.read_since)
     }
 
-    /// Whether the next round has work even if no event comes.
+    /// Returns true if the next round has work even if no event comes.
     pub fn is_behind(&self) -> bool {
         !self.released.is_empty()
     }
 
-    /// `peer` is asked only if some channel limits who may call. A peer that has gone may call none of those.
+    /// Registers a new connection. `peer` is called only if some channel limits who may call it. A peer whose address
+    /// is unknown, because it has gone, may call none of those channels.
     pub fn add(&mut self, key: Key, peer: impl FnOnce() -> Option<IpAddr>) {
-        let (peer, channels) = (std::cell::LazyCell::new(peer), self.shared.settings.channels.iter().enumerate());
-        let barred =
+        let peer = std::cell::LazyCell::new(peer);
+        let channels = self.shared.settings.channels.iter().enumerate();
+        let denied_channels =
             channels.filter(|(_, channel)| channel.allow.is_some() && !peer.is_some_and(|peer| channel.allows(peer)));
-        let barred = barred.map(|(number, _)| number).collect();
+        let denied_channels = denied_channels.map(|(number, _)| number).collect();
         if key >= self.connections.len() {
             self.connections.resize_with(key + 1, || None);
         }
-        self.connections[key] = Some(Connection::new(barred, self.round.start));
+        self.connections[key] = Some(Connection::new(denied_channels, self.round.start));
         self.open += 1;
         self.metrics().connections_open.set(self.open as u64);
     }
 
-    /// The connection, which `end_round` will now look at.
+    /// Returns the connection, and marks it for processing in `end_round`.
     fn touch(&mut self, key: Key) -> Option<&mut Connection> {
         let connection = self.connections.get_mut(key)?.as_mut()?;
         if !std::mem::replace(&mut connection.is_touched, true) {
@@ -154,14 +163,15 @@ impl Traffic {
 
     pub fn start_round(&mut self, round: Round) {
         // No event tells that a socket has stopped receiving, or that a takeover has failed.
-        if round.mode == WorkerMode::HandOver && self.movable() > 0 || round.mode != self.round.mode {
+        if round.mode == WorkerMode::HandOver && self.detachable() > 0 || round.mode != self.round.mode {
             (0..self.connections.len()).for_each(|key| _ = self.touch(key));
         }
         self.round = round;
         self.bidder.start_round(round.start, round.unix_ms);
         while let Some(key) = self.released.pop() {
             if let Some(connection) = self.touch(key).filter(|connection| connection.stage == Stage::Held) {
-                (connection.stage, connection.read_since) = (Stage::Reading, round.start);
+                connection.stage = Stage::Reading;
+                connection.read_since = round.start;
             }
             self.receive(key, &[]);
         }
@@ -197,7 +207,8 @@ impl Traffic {
         }
     }
 
-    /// Returns the bytes to keep. The framer bounds them, unless the connection is now held.
+    /// Dispatches the whole requests in `input`, and returns the bytes left over. The framer bounds their length,
+    /// unless the connection is now held.
     fn frame<'a>(&mut self, key: Key, mut input: &'a [u8]) -> &'a [u8] {
         while !input.is_empty()
             && let Some(connection) = &mut self.connections[key]
@@ -218,38 +229,41 @@ impl Traffic {
             let event = connection.framer.next(&mut input, &self.channel_names);
             // A request that trickles in does not get more time with each byte.
             if !connection.framer.is_within_a_request() {
-                connection.read_by = self.round.start + limits::IDLE_TIME;
+                connection.read_deadline = self.round.start + limits::IDLE_TIME;
             } else if !was_within_a_request {
-                connection.read_by = self.round.start + limits::TRANSFER_TIME;
+                connection.read_deadline = self.round.start + limits::TRANSFER_TIME;
             }
             let persistence = match &event {
                 Ok(None) => break,
                 Ok(Some(Event::Continue)) => Persistence::Implied,
-                // Told so in a reply, a client closes between two requests and loses neither.
+                // A client that learns of the close from a reply closes between two requests, and so loses none.
                 Ok(Some(Event::Request(..))) if self.round.closes(connection) && input.is_empty() => Persistence::Close,
                 Ok(Some(Event::Request(head, _))) => head.persistence,
                 Err(_) => Persistence::Close,
             };
             if persistence == Persistence::Close {
-                (connection.stage, input) = (Stage::Finishing, &[]);
+                connection.stage = Stage::Finishing;
+                input = &[];
             }
             match event {
                 Ok(Some(Event::Request(head, text))) => {
-                    let (header, takes_reply_body) = (connection.framer.authorization.take(), head.takes_reply_body);
-                    let asking =
-                        Asking { route: head.route, text: &text, authorization: header.as_deref(), takes_reply_body };
-                    self.take(key, asking, To::Outbox(persistence));
+                    let header = connection.framer.authorization.take();
+                    let takes_reply_body = head.takes_reply_body;
+                    let request =
+                        RoutedRequest { route: head.route, text: &text, authorization: header.as_deref(), takes_reply_body };
+                    self.dispatch(key, request, ReplyTarget::Outbox(persistence));
                 }
-                Ok(_) => self.say(key, |out| out.extend_from_slice(http::CONTINUE)),
+                Ok(_) => self.write_direct_reply(key, |out| out.extend_from_slice(http::CONTINUE)),
                 Err(refusal) => {
-                    let asking = Asking { route: Err(refusal), text: &[], authorization: None, takes_reply_body: true };
-                    self.take(key, asking, To::Outbox(persistence));
+                    let request = RoutedRequest { route: Err(refusal), text: &[], authorization: None, takes_reply_body: true };
+                    self.dispatch(key, request, ReplyTarget::Outbox(persistence));
                 }
             }
         }
         input
     }
 
+    /// Records that the peer will send no more. With `is_broken`, it can receive no more either.
     pub fn peer_finished(&mut self, key: Key, is_broken: bool) {
         let Some(connection) = self.touch(key) else { return };
         connection.peer_has_finished = true;
@@ -258,6 +272,8 @@ impl Traffic {
         }
     }
 
+    /// Handles a finished send, of which `length` bytes went out. A short one breaks the connection, and refunds the
+    /// grants of the replies that were cut off.
     pub fn sent(&mut self, key: Key, bytes: Vec<u8>, length: usize) {
         let is_whole = length == bytes.len();
         self.spares.keep(bytes);
@@ -269,7 +285,7 @@ impl Traffic {
         }
     }
 
-    /// Gives up on the connections that have run out of time.
+    /// Shuts down the connections that have run out of time.
     pub fn sweep(&mut self, sockets: &impl Streams) {
         for key in 0..self.connections.len() {
             if self.connections[key].as_ref().is_some_and(|connection| connection.is_overdue(self.round.start)) {
@@ -281,12 +297,14 @@ impl Traffic {
         }
     }
 
-    /// Each connection still gets what has arrived, and then the end of the stream.
+    /// Shuts down reading on every connection. Each still reads what has arrived, and then the end of the stream.
     pub fn stop_reading(&self, sockets: &impl Streams) {
         let open = self.connections.iter().enumerate().filter(|(_, connection)| connection.is_some());
         open.for_each(|(key, _)| sockets.shut_down(key, Shutdown::Read));
     }
 
+    /// Decides the remaining requests, applies the store's answers and the deadlines, and sends the replies that are
+    /// ready.
     pub fn end_round(&mut self, sockets: &mut impl Streams, clock: impl FnOnce() -> Instant) {
         self.decide();
         // No reply leaves before the round ends, so this is when they were all answered.
@@ -299,15 +317,15 @@ impl Traffic {
         while let Some(key) = self.bidder.settled.pop() {
             self.touch(key);
         }
-        for place in 0..self.touched.len() {
-            self.tend(self.touched[place], sockets, now);
+        for index in 0..self.touched.len() {
+            self.flush_and_advance(self.touched[index], sockets, now);
         }
         self.touched.clear();
         self.bidder.end_round();
     }
 
     /// Sends what is ready, and moves the connection on to its next stage.
-    fn tend(&mut self, key: Key, sockets: &mut impl Streams, now: Instant) {
+    fn flush_and_advance(&mut self, key: Key, sockets: &mut impl Streams, now: Instant) {
         let Some(connection) = &mut self.connections[key] else { return };
         connection.is_touched = false;
         self.kept_bytes -= connection.counted_bytes;
@@ -321,7 +339,7 @@ impl Traffic {
         self.kept_bytes += connection.count_kept_bytes();
         let run = match connection.wire {
             _ if connection.sending.is_some() => None,
-            Wire::Layered(_) => self.take_layered(key),
+            Wire::Layered(_) => self.take_layered_output(key),
             _ => connection.outbox.take(&mut self.spares),
         };
         let Some(connection) = &mut self.connections[key] else { return };
@@ -338,26 +356,27 @@ impl Traffic {
             _ if self.round.hands_over(connection) => return self.hand_over(key, sockets),
             Stage::Held if connection.outbox.has_room(0) => self.released.push(key),
             Stage::Held => {}
-            _ if !connection.owes_nothing() => {}
+            _ if !connection.has_no_pending_replies() => {}
             _ if is_over => {
                 sockets.close(key);
                 return drop(self.remove(key));
             }
             Stage::Finishing => {
                 sockets.shut_down(key, Shutdown::Write);
-                (connection.stage, connection.read_by) = (Stage::Lingering, now + limits::LINGER_TIME);
+                connection.stage = Stage::Lingering;
+                connection.read_deadline = now + limits::LINGER_TIME;
             }
             _ => {}
         }
         sockets.set_receiving(key, connection.wants_bytes());
     }
 
-    /// Stops reading, and lets the connection go once it has had all its replies.
+    /// Stops reading the connection, and detaches it for the successor once all its replies are sent.
     fn hand_over(&mut self, key: Key, sockets: &mut impl Streams) {
         let Some(connection) = &mut self.connections[key] else { return };
         connection.stage = Stage::Held;
         sockets.set_receiving(key, false);
-        if connection.owes_nothing()
+        if connection.has_no_pending_replies()
             && let Some(socket) = sockets.release(key)
             && let Some(Connection { unframed, .. }) = self.remove(key)
         {
@@ -375,6 +394,7 @@ impl Traffic {
     }
 }
 
+/// Refunds the grants of the replies that end after the first `sent_bytes` bytes.
 fn refund_unsent(bidder: &mut Bidder, grants: Grants, sent_bytes: usize) {
     grants.into_iter().filter(|(end, _)| *end > sent_bytes).for_each(|(_, grant)| bidder.refund(*grant));
 }

@@ -1,4 +1,5 @@
-//! From a whole request, of either version of HTTP, to its reply or its ticket.
+//! Dispatches whole requests, of either version of HTTP, to their handlers, and passes the replies to their
+//! connections.
 
 use hyper::header::{AUTHORIZATION, COOKIE};
 
@@ -14,12 +15,13 @@ use crate::{
 };
 
 /// Where a reply goes.
-pub(super) enum To {
+pub(super) enum ReplyTarget {
     Outbox(Persistence),
     Stream(Responder),
 }
 
-pub(super) struct Asking<'a> {
+/// A whole request whose route is known, in the same form for HTTP/1 and HTTP/2.
+pub(super) struct RoutedRequest<'a> {
     pub route: Result<Route, Refusal>,
     /// The body, or what the route takes in its place.
     pub text: &'a [u8],
@@ -28,22 +30,23 @@ pub(super) struct Asking<'a> {
 }
 
 impl Traffic {
+    /// Adds a bid request to the undecided batch. Answers any other request at once.
     #[inline]
-    pub(super) fn take(&mut self, key: Key, Asking { route, text, authorization, takes_reply_body }: Asking, to: To) {
-        let is_barred = |channel| self.connections[key].as_ref().is_some_and(|it| it.barred.contains(&channel));
+    pub(super) fn dispatch(&mut self, key: Key, RoutedRequest { route, text, authorization, takes_reply_body }: RoutedRequest, to: ReplyTarget) {
+        let is_denied = |channel| self.connections[key].as_ref().is_some_and(|it| it.denied_channels.contains(&channel));
         let reply = match route {
-            Ok(Route::Bid(channel)) if is_barred(channel) => Err(Refusal::NotAllowed),
+            Ok(Route::Bid(channel)) if is_denied(channel) => Err(Refusal::NotAllowed),
             Ok(Route::Bid(channel)) => {
                 let (arrival, _) = self.undecided.push_mut((Arrival::new(key, channel), to));
                 return self.bidder.read(arrival, text, authorization);
             }
             Ok(Route::Track(channel, kind)) => {
-                let receipt =
-                    tracking::take(&self.shared.store.tracker, self.bidder.snapshot(), channel, kind, text, self.round);
-                self.shared.channel_metrics[channel].of(self.worker).tracking_calls[receipt as usize].add(1);
-                Ok(Reply::ok(receipt.body().as_bytes().into(), false))
+                let result =
+                    tracking::handle(&self.shared.store.tracker, self.bidder.snapshot(), channel, kind, text, self.round);
+                self.shared.channel_metrics[channel].of(self.worker).tracking_calls[result as usize].add(1);
+                Ok(Reply::ok(result.body().as_bytes().into(), false))
             }
-            Ok(Route::Sync) => sync::take(&self.shared, self.worker, self.bidder.snapshot(), text, self.round),
+            Ok(Route::Sync) => sync::handle(&self.shared, self.worker, self.bidder.snapshot(), text, self.round),
             Err(refusal) => Err(refusal),
         };
         let mut reply = reply.unwrap_or_else(|refusal| {
@@ -51,8 +54,8 @@ impl Traffic {
             refusal.reply()
         });
         match to {
-            To::Outbox(persistence) => self.say(key, |out| reply.write(persistence, takes_reply_body, out)),
-            To::Stream(responder) => {
+            ReplyTarget::Outbox(persistence) => self.write_direct_reply(key, |out| reply.write(persistence, takes_reply_body, out)),
+            ReplyTarget::Stream(responder) => {
                 if !takes_reply_body {
                     reply.body = Default::default();
                 }
@@ -61,13 +64,15 @@ impl Traffic {
         }
     }
 
-    pub(super) fn take_call(&mut self, key: Key, Call { head, body, responder }: Call) {
+    /// Routes and dispatches an HTTP/2 request. A sync call is rewritten as an HTTP/1 head, which its handler parses.
+    pub(super) fn dispatch_http2(&mut self, key: Key, Call { head, body, responder }: Call) {
         if self.undecided.len() == DECIDED_TOGETHER {
             self.decide();
         }
         let route =
             |body: &Vec<u8>| http::route(head.method.as_str(), head.uri.path(), body.is_empty(), &self.channel_names);
-        let (route, mut body) = (body.as_ref().map_err(|refusal| *refusal).and_then(route), body.unwrap_or_default());
+        let route = body.as_ref().map_err(|refusal| *refusal).and_then(route);
+        let mut body = body.unwrap_or_default();
         match route {
             Ok(Route::Track(..)) => body.extend(head.uri.query().unwrap_or_default().bytes()),
             Ok(Route::Sync) => {
@@ -79,18 +84,19 @@ impl Traffic {
             _ => {}
         }
         let authorization = head.headers.get(AUTHORIZATION).map(|value| value.as_bytes());
-        let asking = Asking { route, text: &body, authorization, takes_reply_body: head.method != "HEAD" };
-        self.take(key, asking, To::Stream(responder));
+        let request = RoutedRequest { route, text: &body, authorization, takes_reply_body: head.method != "HEAD" };
+        self.dispatch(key, request, ReplyTarget::Stream(responder));
     }
 
-    /// Appends a reply that needs no decision, after those that do.
-    pub(super) fn say(&mut self, key: Key, write: impl FnOnce(&mut Vec<u8>)) {
+    /// Appends a reply that needs no decision. The batch is decided first, so that replies stay in order.
+    pub(super) fn write_direct_reply(&mut self, key: Key, write: impl FnOnce(&mut Vec<u8>)) {
         self.decide();
         if let Some(connection) = &mut self.connections[key] {
             write(connection.outbox.end(&mut self.spares));
         }
     }
 
+    /// Decides the batch of bid requests, and gives each reply or pending request to its connection.
     pub(super) fn decide(&mut self) {
         if self.undecided.is_empty() {
             return;
@@ -104,17 +110,17 @@ impl Traffic {
                 self.answered.push(arrival.channel);
             }
             let is_json = self.shared.settings.channels[arrival.channel].rules.is_json;
-            match (std::mem::replace(to, To::Outbox(Persistence::Close)), handled) {
-                (To::Outbox(persistence), Handled::Answered(grant)) => {
+            match (std::mem::replace(to, ReplyTarget::Outbox(Persistence::Close)), handled) {
+                (ReplyTarget::Outbox(persistence), Handled::Answered(grant)) => {
                     connection.outbox.add(&self.reply, grant, Style { persistence, is_json }, &mut self.spares);
                 }
-                (To::Outbox(persistence), Handled::Waiting(pending_request)) => {
+                (ReplyTarget::Outbox(persistence), Handled::Waiting(pending_request)) => {
                     connection.outbox.add_waiting(pending_request, Style { persistence, is_json });
                 }
-                (To::Stream(to), Handled::Answered(grant)) => {
+                (ReplyTarget::Stream(to), Handled::Answered(grant)) => {
                     to.send(Reply::ok(self.reply.clone().into(), is_json), grant)
                 }
-                (To::Stream(to), Handled::Waiting(pending_request)) => {
+                (ReplyTarget::Stream(to), Handled::Waiting(pending_request)) => {
                     if let Some(http2) = connection.wire.layers().and_then(|layers| layers.http2.as_mut()) {
                         http2.wait_for(pending_request, to, is_json);
                     }
