@@ -106,7 +106,8 @@ impl FlowMetrics {
         self.requests.sum(|[_, admitted]| admitted)
     }
 
-    /// Starts a new interval of the pace allowance. Only the clock may cause this, or the allowance would bound nothing.
+    /// Starts a new interval of the pace allowance. Only the clock may cause this, or the allowance would bound
+    /// nothing.
     pub fn renew_allowance(&self) {
         self.admitted_at_renewal.set(self.admitted());
     }

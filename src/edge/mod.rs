@@ -76,7 +76,8 @@ pub enum WorkerMode {
     HandOver,
     /// Close the listeners, and each connection after its next reply.
     Stop,
-    /// Close what could not be handed over, as `Stop` does, and leave the listeners as they are: another server has them.
+    /// Close what could not be handed over, as `Stop` does, and leave the listeners as they are: another server has
+    /// them.
     Leave,
 }
 
