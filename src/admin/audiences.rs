@@ -19,7 +19,8 @@ pub fn list(path: &str, control: &Control) -> Result<Value, Refusal> {
 }
 
 pub fn count(path: &str, query: &str, control: &Control) -> Result<Value, Refusal> {
-    let ((tenant, index), expression) = (index_in_force(path, control)?, expression(query)?);
+    let (tenant, index) = index_in_force(path, control)?;
+    let expression = expression(query)?;
     let count = match NotImported::find(&expression, &index, || control.stored_audiences(&tenant)) {
         Some(stored) => stored.count(&expression).map_err(bad_request)?,
         None => select(|| Ok(Selection::new(&index, &expression)?.count()?))?,
@@ -27,7 +28,7 @@ pub fn count(path: &str, query: &str, control: &Control) -> Result<Value, Refusa
     Ok(json!({"count": count}))
 }
 
-/// On the threads that count.
+/// Runs `work` on the counting threads, and turns its errors into HTTP errors.
 pub fn select<T: Send>(work: impl FnOnce() -> Result<T, SelectionError> + Send) -> Result<T, Refusal> {
     counting::run(work).map_err(|reason| (StatusCode::INTERNAL_SERVER_ERROR, reason))?.map_err(
         |failure| match failure {
@@ -37,14 +38,16 @@ pub fn select<T: Send>(work: impl FnOnce() -> Result<T, SelectionError> + Send) 
     )
 }
 
+/// Parses the audience expression, which must be the query's only parameter.
 pub fn expression(query: &str) -> Result<Expression, Refusal> {
     match &Vec::from_iter(url::form_urlencoded::parse(query.as_bytes()))[..] {
-        [(key, written)] if key == "expression" => Expression::parse(written).map_err(bad_request),
+        [(key, source)] if key == "expression" => Expression::parse(source).map_err(bad_request),
         _ => Err(bad_request("give ?expression=EXPR, URL-encoded, and no other parameter")),
     }
 }
 
-/// A handle of its own, so that a long count does not keep the old table alive through a reload.
+/// Returns the path's tenant and the index that it has in force. The index is a handle of its own, so that a long count
+/// does not keep the old table alive through a reload.
 pub fn index_in_force(path: &str, control: &Control) -> Result<(String, Index), Refusal> {
     let tenant = paths::name("a tenant", path, 2).map_err(|reason| (StatusCode::BAD_REQUEST, reason))?;
     let loaded = control.state().loaded;

@@ -1,7 +1,7 @@
 //! Keeps room on the admin listener, so that a pause or a health check gets through whatever other clients do.
 //!
-//! When every place is taken, the connection that has gone longest without a request is closed for the new one. Fewer
-//! ordinary requests may be under way than there are places, so there is always such a connection.
+//! At the limit on connections, the one that has gone longest without a request is closed for the new one. Fewer
+//! ordinary requests may be under way than there may be connections, so there is always such a connection.
 
 use std::{sync::Arc, time::Instant};
 
@@ -11,18 +11,20 @@ use tokio::sync::Notify;
 
 use crate::limits;
 
+/// The admin listener's open connections.
 #[derive(Default)]
 pub struct Connections {
     open: Mutex<Slab<Activity>>,
 }
 
+/// Whether one connection is idle, and the signal that tells it to close.
 struct Activity {
     /// `None` while a request is under way.
     idle_since: Option<Instant>,
     evicted: Arc<Notify>,
 }
 
-/// One connection's place, which is free again when this is dropped.
+/// One connection's slot in `Connections`, which is free again when this is dropped.
 pub struct Connection {
     all: Arc<Connections>,
     key: usize,
@@ -47,7 +49,7 @@ impl Connections {
         Connection { all: self.clone(), key, evicted }
     }
 
-    /// Returns false if no connection has been idle for long enough.
+    /// Tells the connection that has been idle longest to close. Returns false if none has been idle for long enough.
     fn evict_the_longest_idle(&self) -> bool {
         let open = self.open.lock();
         let idle = open.iter().filter_map(|(_, activity)| Some((activity.idle_since?, &activity.evicted)));

@@ -1,4 +1,5 @@
-//! The threads on which a server counts audiences. They take neither time nor, for long, memory from serving.
+//! The thread pool on which a server counts audiences. It runs at a low priority and gives its memory back when idle,
+//! so that counting takes neither from serving.
 
 use std::{
     sync::{
@@ -12,7 +13,7 @@ use rayon::{ThreadPool, ThreadPoolBuildError, ThreadPoolBuilder};
 
 use crate::control;
 
-/// Counts that follow closer than this reuse each other's memory.
+/// How long after the last count the threads give back their memory. Counts that follow closer than this reuse it.
 const IDLE_TIME: Duration = Duration::from_secs(1);
 
 static THREADS: LazyLock<Result<ThreadPool, ThreadPoolBuildError>> = LazyLock::new(|| {
@@ -20,7 +21,7 @@ static THREADS: LazyLock<Result<ThreadPool, ThreadPoolBuildError>> = LazyLock::n
 });
 static COUNTS_ENDED: AtomicU64 = AtomicU64::new(0);
 
-/// Blocks until the count ends. Call it within the admin listener's runtime.
+/// Runs `count` on the pool, and blocks until it ends. Call it within the admin listener's runtime.
 pub fn run<T: Send>(count: impl FnOnce() -> T + Send) -> Result<T, String> {
     let threads = THREADS.as_ref().map_err(|cause| format!("cannot start threads to count on: {cause}"))?;
     let outcome = threads.install(count);

@@ -1,4 +1,5 @@
-//! The series of goals, shares, experiments and id sync. Every label comes from a policy, so policies bound them.
+//! Writes the metrics of goals, shares, experiments and id sync. Every label comes from a policy, so the policies bound
+//! the number of series.
 
 use std::fmt;
 
@@ -12,15 +13,15 @@ use crate::{
 };
 
 pub fn goals_and_shares(page: &mut Page, control: &Control) -> fmt::Result {
-    let (tenants, mut windows) =
-        (control.delivery_status.load(), Windows::new(control.shared.settings.timezone.clone()));
+    let tenants = control.delivery_status.load();
+    let mut windows = Windows::new(control.shared.settings.timezone.clone());
     let windows = windows.move_to(unix_now());
     let mut family = page.gauge("rta_delivery_timestamp_seconds", "When a tenant's totals were last read.")?;
     tenants.iter().try_for_each(|(tenant, status)| family.value(&[("tenant", tenant)], status.as_of as u64))?;
 
     let pace = |goal: &GoalStatus| goal.steer.pacing(goal.fallback, windows).rate.into();
-    type OfGoal<'a> = (&'a str, &'a dyn Fn(&GoalStatus) -> f64, &'a str);
-    let metrics: [OfGoal; _] = [
+    type GoalMetric<'a> = (&'a str, &'a dyn Fn(&GoalStatus) -> f64, &'a str);
+    let metrics: [GoalMetric; _] = [
         ("rta_goal_events", &|goal| goal.goal as f64, "A strategy's daily goal."),
         ("rta_goal_delivered_events", &|goal| goal.delivered as f64, "Its events today, on all nodes."),
         ("rta_goal_planned_events", &|goal| goal.planned as f64, "What its plan has for this time of day."),
@@ -40,8 +41,8 @@ pub fn goals_and_shares(page: &mut Page, control: &Control) -> fmt::Result {
         PacingState { as_of: status.as_of, share: category.category_state.sharing, ..PacingState::default() }
             .sharing(windows)
     };
-    type OfCategory<'a> = (&'a str, &'a dyn Fn(&Status, &CategoryStatus) -> f64, &'a str);
-    let metrics: [OfCategory; _] = [
+    type CategoryMetric<'a> = (&'a str, &'a dyn Fn(&Status, &CategoryStatus) -> f64, &'a str);
+    let metrics: [CategoryMetric; _] = [
         ("rta_share_impressions", &|_, it| it.impressions as f64, "A category's impressions today, on all nodes."),
         ("rta_share_ratio", &share, "Its part of those of all the tenant's categories."),
         ("rta_share_target_ratio", &|_, it| it.target, "The part that it should have."),
@@ -80,7 +81,8 @@ pub fn experiments(page: &mut Page, shared: &Shared) -> fmt::Result {
         for (plan, funnel) in snapshot.plan.channels.iter().zip(snapshot.funnels.iter()) {
             for (strategy, metrics) in plan.strategies.iter().zip(&funnel.strategies) {
                 for ((experiment, arm), metrics) in strategy.arms().zip(&metrics.arms) {
-                    let (channel, tenant) = (("channel", &*plan.channel.name), ("tenant", strategy.tenant));
+                    let channel = ("channel", &*plan.channel.name);
+                    let tenant = ("tenant", strategy.tenant);
                     let labels =
                         [channel, tenant, ("strategy", &strategy.name), ("experiment", experiment), ("arm", arm)];
                     family.value(&labels, metrics.sum(counter))?;
@@ -99,8 +101,8 @@ pub fn id_sync(page: &mut Page, shared: &Shared) -> fmt::Result {
     };
     let mut family = page.counter("rta_sync_calls_total", "Calls to the sync pixel, each counted once.")?;
     for (tenant, partner, metrics) in partners() {
-        for (place, result) in SYNC_RESULTS.into_iter().enumerate() {
-            family.value(&[tenant, partner, ("result", result)], metrics.sum(|each| &each.calls[place]))?;
+        for (index, result) in SYNC_RESULTS.into_iter().enumerate() {
+            family.value(&[tenant, partner, ("result", result)], metrics.sum(|each| &each.calls[index]))?;
         }
     }
     let mut family = page.counter("rta_sync_unknown_tags_total", "Signed tags that are not in the partner's table.")?;

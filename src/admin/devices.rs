@@ -1,4 +1,4 @@
-//! `/v1/hot` and `/v1/blocked`.
+//! Lists the hottest devices, and blocks or unblocks ids: `/v1/hot` and `/v1/blocked`.
 
 use std::sync::Arc;
 
@@ -14,10 +14,11 @@ use crate::{control::Control, device::DigestKey, limits};
 pub fn hottest(control: &Control) -> Result<Value, Refusal> {
     let unset = || (StatusCode::NOT_FOUND, "hot devices are not looked for; set `rate` under [hot_devices]".into());
     let rate = control.shared.settings.hot_devices.ok_or_else(unset)?.rate;
-    let (hottest, watchlist) = (control.hottest.load(), control.shared.snapshot.load().watchlist.clone());
+    let hottest = control.hottest.load();
+    let watchlist = control.shared.snapshot.load().watchlist.clone();
     let device = |&(id, rate): &(DigestKey, f32)| {
-        let (is_hot, is_blocked) =
-            (watchlist.hot.contains(&id.fingerprint()), watchlist.blocked.contains(&id.fingerprint()));
+        let is_hot = watchlist.hot.contains(&id.fingerprint());
+        let is_blocked = watchlist.blocked.contains(&id.fingerprint());
         json!({"md5": id.digest(), "rate": (f64::from(rate) * 10.0).round() / 10.0, "is_hot": is_hot, "is_blocked": is_blocked})
     };
     Ok(json!({"rate": rate, "nodes": hottest.nodes, "devices": Vec::from_iter(hottest.rates.iter().map(device))}))

@@ -1,4 +1,5 @@
-//! `/v1/explain` and `/v1/explain/request`.
+//! Explains how the server would decide a request. `/v1/explain` builds the request from query parameters, and
+//! `/v1/explain/request` takes a medium's own request as its body.
 
 use std::{io::Read, sync::Arc};
 
@@ -23,9 +24,11 @@ use crate::{
 
 const PARAMETERS: [&str; 6] = ["channel", "tenant", "os", "ip", "experiment", "strategy"];
 
-/// `caller` is the tenant whose token it is, if any.
-pub fn of_ids(query: &str, caller: Option<String>, control: &Control) -> Result<Value, Refusal> {
-    let (mut channel, mut tenant) = (None, None);
+/// Explains a request that is built from the ids and other parameters in the query. `caller` is the tenant whose token
+/// was used, if any.
+pub fn explain_ids(query: &str, caller: Option<String>, control: &Control) -> Result<Value, Refusal> {
+    let mut channel = None;
+    let mut tenant = None;
     let mut notes = Vec::new();
     let mut call = Call { request_id: "explain".into(), unix_ms: unix_now_ms(), os: Os::Android, ..Call::default() };
     for (key, value) in url::form_urlencoded::parse(query.as_bytes()) {
@@ -55,7 +58,8 @@ pub fn of_ids(query: &str, caller: Option<String>, control: &Control) -> Result<
             }
         }
     }
-    let (channel, scope) = (channel_number(channel, control)?, scope(&tenant, &caller, control)?);
+    let channel = channel_number(channel, control)?;
+    let scope = scope(&tenant, &caller, control)?;
     let plan = control.state().loaded.plan.clone();
     let plan = &plan.channels[channel];
     let adapter = media::adapter(plan.channel.rules);
@@ -75,13 +79,15 @@ pub fn of_ids(query: &str, caller: Option<String>, control: &Control) -> Result<
     Ok(json!(explanation))
 }
 
-pub async fn of_a_request(
+/// Explains the medium's request that is in the body. `caller` is the tenant whose token was used, if any.
+pub async fn explain_request(
     request: Request<Incoming>,
     caller: Option<String>,
     control: Arc<Control>,
 ) -> Result<Value, Refusal> {
     let [channel, tenant] = paths::parameters(request.uri().query().unwrap_or_default(), ["channel", "tenant"])?;
-    let (channel, mut body) = (channel_number(channel, &control)?, Vec::new());
+    let channel = channel_number(channel, &control)?;
+    let mut body = Vec::new();
     bodies::read(request.into_body(), limits::BODY_BYTES).await?.read_to_end(&mut body).map_err(bad_request)?;
     blocking(move || {
         let explanation = control.explain(channel, &body, scope(&tenant, &caller, &control)?);
@@ -101,6 +107,7 @@ fn channel_number(name: Option<String>, control: &Control) -> Result<usize, Refu
     control.shared.settings.channel(&name).map_err(|reason| (StatusCode::NOT_FOUND, reason))
 }
 
+/// Decides which tenants an explanation covers, from the `tenant` parameter and the caller's token.
 fn scope<'a>(tenant: &'a Option<String>, caller: &'a Option<String>, control: &Control) -> Result<Scope<'a>, Refusal> {
     let loaded = control.state().loaded;
     match (tenant, caller) {

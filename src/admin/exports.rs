@@ -1,4 +1,4 @@
-//! Streams the ids of an expression, one MD5 on each line.
+//! Exports the ids that an audience expression selects, as a stream with one MD5 on each line.
 
 use std::{io, sync::Arc, thread};
 
@@ -16,7 +16,7 @@ use tokio::{runtime::Handle, sync::mpsc};
 use super::{
     audiences::{expression, index_in_force, select},
     replies::{Refusal, Response, bad_request, blocking, reply},
-    turns::Turns,
+    turns::ConcurrencyLimit,
 };
 use crate::{
     audience::{NotImported, Selection},
@@ -27,12 +27,15 @@ use crate::{
 const LINE_BYTES: usize = 33;
 const CHUNK_BYTES: usize = 2048 * LINE_BYTES;
 
-static TURNS: Turns = Turns::new(limits::EXPORTS, 1);
+/// Bounds the exports that are under way, with one at a time for each tenant.
+static EXPORTS: ConcurrencyLimit = ConcurrencyLimit::new(limits::EXPORTS, 1);
 
 pub async fn export(path: String, query: String, control: Arc<Control>) -> Result<Response, Refusal> {
-    let ((tenant, index), expression) = (index_in_force(&path, &control)?, expression(&query)?);
-    let turn = TURNS.take(&tenant, true).await;
-    let ((chunks, mut received), runtime) = (mpsc::channel(2), Handle::current());
+    let (tenant, index) = index_in_force(&path, &control)?;
+    let expression = expression(&query)?;
+    let permit = EXPORTS.take(&tenant, true).await;
+    let (chunks, mut received) = mpsc::channel(2);
+    let runtime = Handle::current();
     let ids = blocking(move || {
         let stored = NotImported::find(&expression, &index, || control.stored_audiences(&tenant));
         stored.map_or(Ok(()), |stored| Err(bad_request(stored)))?;
@@ -41,7 +44,7 @@ pub async fn export(path: String, query: String, control: Arc<Control>) -> Resul
             Ok(selection.verify().and_then(|()| selection.count())?)
         })?;
         let send = move || {
-            let _turn = turn;
+            let _permit = permit;
             lower_priority();
             // A list that ends early is shorter than its Content-Length, which every client reports.
             if let Err(error) =
@@ -62,6 +65,7 @@ pub async fn export(path: String, query: String, control: Arc<Control>) -> Resul
     Ok(response)
 }
 
+/// Sends the selected ids to `chunks` as lines of hex. Fails if the client has gone or has stalled.
 fn write(selection: &Selection, chunks: &mpsc::Sender<Bytes>, runtime: &Handle) -> anyhow::Result<()> {
     let mut chunk = Vec::new();
     let send = |chunk: Vec<u8>| {

@@ -1,4 +1,4 @@
-//! Who a request to the admin listener is from, and whether a web page has sent it.
+//! Authenticates requests to the admin listener, and refuses those that a web page of another origin has sent.
 
 use std::net::IpAddr;
 
@@ -19,13 +19,15 @@ pub fn check_single_headers(headers: &HeaderMap) -> Result<(), Refusal> {
     }
 }
 
-/// Every route that shows or changes anything goes through this.
+/// Returns the caller's role, after checking the request's origin and its token. Every route that shows or changes
+/// anything goes through this.
 pub fn role(headers: &HeaderMap, tokens: &Tokens) -> Result<Role, Refusal> {
     let header = |name: &str| headers.get(name).map(|value| value.to_str().unwrap_or_default());
-    let (host, origin) = (header(HOST.as_str()).unwrap_or_default(), header(ORIGIN.as_str()));
+    let host = header(HOST.as_str()).unwrap_or_default();
+    let origin = header(ORIGIN.as_str());
     let is_own =
         |origin: &str| origin.split_once("://").is_some_and(|(_, authority)| authority.eq_ignore_ascii_case(host));
-    // Behind a proxy the browser's word counts, since the Host that we see is not the page's.
+    // Trust the browser's Sec-Fetch-Site first, since behind a proxy the Host that we see is not the page's.
     let is_foreign = match header("sec-fetch-site") {
         Some(site) => !matches!(site, "same-origin" | "none"),
         None => origin.is_some_and(|origin| !is_own(origin)),
@@ -33,7 +35,8 @@ pub fn role(headers: &HeaderMap, tokens: &Tokens) -> Result<Role, Refusal> {
     if is_foreign {
         return Err((StatusCode::FORBIDDEN, "a web page of another origin may not use this listener".into()));
     }
-    // A page can have its own name resolve to this machine. With no token, only that name gives it away.
+    // A page can have its own name resolve to this machine (DNS rebinding). With no token, only the name in Host
+    // reveals that.
     if !tokens.are_needed() && headers.contains_key(HOST) && !names_this_machine(host) {
         let reason = "by this name the caller may be a web page of another origin; call the listener as `localhost` or \
                       by its address, or set a token under [admin]";

@@ -1,4 +1,4 @@
-//! `POST /v1/tenants/T/live/NAME/add` and `…/remove`.
+//! Adds ids to a live audience, or removes them: `POST /v1/tenants/T/live/NAME/add` and `…/remove`.
 
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use super::{
     bodies::{self, IdList},
     paths,
     replies::{Refusal, blocking},
-    turns::{self, Turns},
+    turns::{self, ConcurrencyLimit},
 };
 use crate::{
     clock::unix_now_ms,
@@ -22,20 +22,20 @@ use crate::{
     text::{self, quoted},
 };
 
-/// Bounds the memory of bodies.
-static WRITERS: Turns = Turns::new(limits::LIVE_WRITERS, limits::LIVE_WRITERS / 2);
+/// Bounds the writes that are under way, and so the memory that their bodies take.
+static WRITERS: ConcurrencyLimit = ConcurrencyLimit::new(limits::LIVE_WRITERS, limits::LIVE_WRITERS / 2);
 
 pub async fn write(request: Request<Incoming>, control: Arc<Control>, is_add: bool) -> Result<Value, Refusal> {
     let query = request.uri().query().unwrap_or_default().to_owned();
     let (tenant, audience) = paths::tenant_and_audience(request.uri().path())?;
-    let is_one_of_many = control.state().loaded.tenants.len() > 1;
-    let turn = WRITERS.take(&tenant, is_one_of_many).await;
+    let has_many_tenants = control.state().loaded.tenants.len() > 1;
+    let permit = WRITERS.take(&tenant, has_many_tenants).await;
     // Read first: a client that is still sending would see a reset in place of any refusal.
     let body = bodies::read(request.into_body(), limits::LIVE_BODY_BYTES).await?;
     let work = move || {
-        // The work goes on if its client leaves, so the turn must go with it.
-        let _turn = turn;
-        let expiry = declared(&control, &tenant, &audience).map_err(|reason| (StatusCode::NOT_FOUND, reason))?;
+        // The work goes on if its client leaves, so it must hold the permit itself.
+        let _permit = permit;
+        let expiry = declared_expiry(&control, &tenant, &audience).map_err(|reason| (StatusCode::NOT_FOUND, reason))?;
         let IdList { ids: fingerprints, junk, warnings } = IdList::read(body, &query, Digest::fingerprint)?;
         turns::charge(&control, &tenant, fingerprints.len())?;
         let expiry_ms = is_add.then(|| {
@@ -58,7 +58,8 @@ pub async fn write(request: Request<Incoming>, control: Arc<Control>, is_add: bo
     blocking(work).await
 }
 
-fn declared(control: &Control, tenant: &str, audience: &str) -> Result<Expiry, String> {
+/// Returns the expiry that the tenant's policy declares for a live audience, or a message if either is unknown.
+fn declared_expiry(control: &Control, tenant: &str, audience: &str) -> Result<Expiry, String> {
     let loaded = control.state().loaded;
     let Some(live) = loaded.tenants.get(tenant).map(|tenant| &tenant.policy.live) else {
         return Err(text::unknown("tenant", tenant, loaded.tenants.keys().map(String::as_str)));

@@ -1,4 +1,4 @@
-//! /metrics. docs/metrics.md lists the same names.
+//! Writes the `/metrics` page in Prometheus's text format. docs/metrics.md lists the same names.
 
 use std::{
     collections::BTreeSet,
@@ -26,9 +26,9 @@ pub fn prepare() {
     LazyLock::force(&PROCESS);
 }
 
-/// With a tenant, only the series that have it for a label.
-pub fn render(control: Arc<Control>, only: Option<String>) -> Result<String, fmt::Error> {
-    telemetry::render(only, move |page| {
+/// Renders the page. With `only_tenant`, it has only the series that have that tenant for a label.
+pub fn render(control: Arc<Control>, only_tenant: Option<String>) -> Result<String, fmt::Error> {
+    telemetry::render(only_tenant, move |page| {
         let shared = &control.shared;
         requests(page, shared)?;
         strategies(page, shared)?;
@@ -75,8 +75,8 @@ fn requests(page: &mut Page, shared: &Shared) -> fmt::Result {
     channels()
         .try_for_each(|(channel, metrics)| family.value(&[channel], metrics.sum(|each| &each.wrong_signatures)))?;
     let mut family = page.counter("rta_http_errors_total", "Requests refused before they reached a channel.")?;
-    for (place, (status, _)) in STATUSES.into_iter().enumerate() {
-        family.value(&[("status", status)], shared.metrics.sum(|each| &each.http_errors[place]))?;
+    for (index, (status, _)) in STATUSES.into_iter().enumerate() {
+        family.value(&[("status", status)], shared.metrics.sum(|each| &each.http_errors[index]))?;
     }
     Ok(())
 }
@@ -85,36 +85,38 @@ fn strategies(page: &mut Page, shared: &Shared) -> fmt::Result {
     let snapshot = shared.snapshot.load_full();
     let strategies = || {
         snapshot.plan.channels.iter().enumerate().flat_map(|(channel, plan)| {
-            plan.strategies.iter().enumerate().map(move |(place, strategy)| {
+            plan.strategies.iter().enumerate().map(move |(index, strategy)| {
                 let name = plan.channel.name.as_str();
-                ([("channel", name), ("tenant", strategy.tenant), ("strategy", &strategy.name)], channel, place)
+                ([("channel", name), ("tenant", strategy.tenant), ("strategy", &strategy.name)], channel, index)
             })
         })
     };
     type Stage = (&'static str, fn(&Funnel, usize) -> u64, &'static str);
-    let matched = |it: &Funnel, place| it.sum(place, |each| &each.stopped) + it.sum(place, |each| &each.bids);
+    let matched = |it: &Funnel, index| it.sum(index, |each| &each.stopped) + it.sum(index, |each| &each.bids);
     let stages: [Stage; _] = [
         ("rta_asked_total", Funnel::asked, "Requests that asked about a strategy."),
         ("rta_matched_total", matched, "Those whose device its audience and systems did not rule out."),
-        ("rta_capped_total", |it, place| it.sum(place, |each| &each.capped), "Those that a cap or its gap stopped."),
-        ("rta_bids_total", |it, place| it.sum(place, |each| &each.bids), "Replies in which a strategy bid."),
+        ("rta_capped_total", |it, index| it.sum(index, |each| &each.capped), "Those that a cap or its gap stopped."),
+        ("rta_bids_total", |it, index| it.sum(index, |each| &each.bids), "Replies in which a strategy bid."),
     ];
     for (name, value, help) in stages {
         let mut family = page.counter(name, help)?;
-        for (labels, channel, place) in strategies() {
-            family.value(&labels, value(&snapshot.funnels[channel], place))?;
+        for (labels, channel, index) in strategies() {
+            family.value(&labels, value(&snapshot.funnels[channel], index))?;
         }
     }
     let mut family = page.gauge("rta_strategy_paused", "1 while a strategy, its tenant or its channel is paused.")?;
-    for (labels, channel, place) in strategies() {
+    for (labels, channel, index) in strategies() {
         let paused = &snapshot.paused[channel];
-        family.value(&labels, (paused.channel || paused.strategies[place]).into())?;
+        family.value(&labels, (paused.channel || paused.strategies[index]).into())?;
     }
     Ok(())
 }
 
 fn tracking(page: &mut Page, shared: &Shared) -> fmt::Result {
-    let (snapshot, tracker, channels) = (shared.snapshot.load_full(), &shared.store.tracker, &shared.settings.channels);
+    let snapshot = shared.snapshot.load_full();
+    let tracker = &shared.store.tracker;
+    let channels = &shared.settings.channels;
     for (kind, name) in EventKind::ALL.into_iter().zip(["rta_impressions_total", "rta_clicks_total"]) {
         let mut family = page.counter(name, "Events that this node was the first to be told of.")?;
         for (channel, targets) in channels.iter().zip(snapshot.targets.iter()) {
@@ -126,9 +128,9 @@ fn tracking(page: &mut Page, shared: &Shared) -> fmt::Result {
     }
     let mut family = page.counter("rta_tracking_calls_total", "Tracking calls, each counted once.")?;
     for (channel, metrics) in channels.iter().zip(&shared.channel_metrics) {
-        for (place, result) in RECEIPTS.into_iter().enumerate() {
+        for (index, result) in RECEIPTS.into_iter().enumerate() {
             let labels = [("channel", &*channel.name), ("result", result)];
-            family.value(&labels, metrics.sum(|each| &each.tracking_calls[place]))?;
+            family.value(&labels, metrics.sum(|each| &each.tracking_calls[index]))?;
         }
     }
     page.counter("rta_tracking_repeats_total", "Events that had been counted already.")?
@@ -192,6 +194,7 @@ fn workers(page: &mut Page, control: &Control) -> fmt::Result {
     page.gauge("rta_build_info", "The running version.")?.value(&[("version", env!("CARGO_PKG_VERSION"))], 1)
 }
 
+/// Writes the metrics of hot and blocked devices.
 fn watched(page: &mut Page, shared: &Shared) -> fmt::Result {
     let watchlist = shared.snapshot.load().watchlist.clone();
     page.gauge("rta_hot_devices", "Devices that the fleet has found hot.")?.value(&[], watchlist.hot.len() as u64)?;
@@ -216,7 +219,8 @@ fn logs(page: &mut Page, shared: &Shared) -> fmt::Result {
 }
 
 fn loads(page: &mut Page, control: &Control) -> fmt::Result {
-    let (reloads, loaded) = (&control.reloads, control.state().loaded);
+    let reloads = &control.reloads;
+    let loaded = control.state().loaded;
     let mut family = page.counter("rta_reloads_total", "Reloads; one that refuses any tenant has failed.")?;
     family.value(&[("result", "ok")], reloads.succeeded.get())?;
     family.value(&[("result", "failed")], reloads.failed.get())?;
@@ -241,7 +245,8 @@ fn loads(page: &mut Page, control: &Control) -> fmt::Result {
 }
 
 fn store(page: &mut Page, control: &Control) -> fmt::Result {
-    let (store, settings) = (&control.shared.store, &control.shared.settings.store);
+    let store = &control.shared.store;
+    let settings = &control.shared.settings.store;
     page.gauge("rta_store_local_counts", "Counts held in this node's memory.")?.value(&[], store.local.len() as u64)?;
     page.gauge("rta_store_max_local_counts", "The setting max_local_counts.")?
         .value(&[], settings.max_local_counts as u64)?;
@@ -292,7 +297,7 @@ fn redis(page: &mut Page, cluster: &Cluster) -> fmt::Result {
     family.value(&[("result", "lost")], cluster.refunds_lost.load(Relaxed))
 }
 
-/// Under the names that Prometheus's own client libraries use.
+/// Writes the process's own metrics, under the names that Prometheus's client libraries use.
 fn process(page: &mut Page) -> fmt::Result {
     let usage = PROCESS.usage();
     page.counter("process_cpu_seconds_total", "User and system CPU time.")?.seconds(usage.cpu_time)?;

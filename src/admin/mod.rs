@@ -1,4 +1,9 @@
-//! The operator's listener: the console, metrics, health, reloading and pausing, and the tenants' policies and audiences.
+//! The admin listener: an HTTP server, apart from the one that the media call, for the console, metrics, health checks,
+//! reloading and pausing, and the tenants' policies and audiences.
+//!
+//! A caller's token gives it a role: the operator reaches everything, and a tenant only what is its own. `routes` sends
+//! each request to its handler. Handlers run slow work on other threads, so that a pause or a health check is always
+//! answered.
 
 mod audiences;
 mod bodies;
@@ -44,10 +49,11 @@ use tokio::{
 
 use crate::control::Control;
 
-/// Empty while the server is starting.
+/// The server's `Control`, which is empty while the server is starting.
 pub type Ready = ArcSwapOption<Control>;
 
-/// Once `closed` resolves it accepts no more, asks each client to close, and returns when the last has.
+/// Serves the admin API. Once `closed` resolves it accepts no more connections, asks each client to close, and returns
+/// when the last has.
 pub async fn serve(listener: TcpListener, ready: Arc<Ready>, closed: oneshot::Receiver<()>) {
     metrics::prepare();
     let connections = Arc::new(Connections::default());

@@ -1,18 +1,19 @@
-//! Routes with names in their paths, such as `/v1/tenants/T/audiences`.
+//! Matches paths that have names in them, such as `/v1/tenants/T/audiences`, and reads names and query parameters.
 
 use percent_encoding::percent_decode_str;
 
 use super::replies::{Refusal, bad_request};
 use crate::text::{self, quoted};
 
-/// A part of the pattern that is in capitals stands for any one name.
-pub fn fits(pattern: &str, path: &str) -> bool {
+/// Returns true if the path matches the pattern. A part of the pattern that is in capitals stands for any one name.
+pub fn matches_pattern(pattern: &str, path: &str) -> bool {
     let is_name = |part: &str| part.starts_with(|c: char| c.is_ascii_uppercase());
     pattern.split('/').count() == path.split('/').count()
         && pattern.split('/').zip(path.split('/')).all(|(wanted, part)| wanted == part || is_name(wanted))
 }
 
-/// The decoded and checked name in one part of a path. Parts count from 0, which is `v1`.
+/// Returns the decoded and checked name in one part of a path. Parts count from 0, which is `v1`. `what` describes the
+/// name in an error message.
 pub fn name(what: &str, path: &str, part: usize) -> Result<String, String> {
     let name = percent_decode_str(path.split('/').nth(part + 1).unwrap_or_default()).decode_utf8_lossy();
     text::check_name(what, &name).map(|()| name.into())
@@ -22,7 +23,7 @@ pub fn tenant_and_audience(path: &str) -> Result<(String, String), Refusal> {
     Ok((name("a tenant", path, 2).map_err(bad_request)?, name("an audience", path, 4).map_err(bad_request)?))
 }
 
-/// The value of each of these parameters. Any other is refused, since it may be one of them misspelt.
+/// Returns the value of each of the named query parameters. Any other is refused, since it may be one of them misspelt.
 pub fn parameters<const N: usize>(query: &str, names: [&str; N]) -> Result<[Option<String>; N], Refusal> {
     let mut values = [const { None }; N];
     for (key, value) in url::form_urlencoded::parse(query.as_bytes()) {

@@ -1,4 +1,4 @@
-//! `POST /v1/pause` and `/v1/resume`.
+//! Pauses and resumes a tenant, a strategy or a channel: `POST /v1/pause` and `/v1/resume`.
 
 use std::{io, sync::Arc};
 
@@ -11,7 +11,8 @@ use crate::{
     limits,
 };
 
-/// The change is in force before this waits for anything, even for a thread to block on.
+/// Pauses or resumes the target that the query names. The change is in force before this waits for anything, even for a
+/// thread to block on.
 pub async fn set(query: &str, paused: bool, control: Arc<Control>) -> Response {
     let parameters = url::form_urlencoded::parse(query.as_bytes()).map(|(key, value)| (key.into(), json!(value)));
     let Ok(target) = serde_json::from_value::<Pause>(Value::Object(parameters.collect())) else {

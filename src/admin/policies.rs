@@ -1,4 +1,4 @@
-//! `/v1/tenants/T/policy`, `…/push` and `…/history`.
+//! Reads a tenant's policy, replaces it, and lists its versions: `/v1/tenants/T/policy`, `…/push` and `…/history`.
 
 use std::{collections::BTreeMap, io::Read, sync::Arc};
 
@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::{
     bodies, paths,
     replies::{Refusal, bad_request, blocking},
-    turns::{self, Turns},
+    turns::{self, ConcurrencyLimit},
 };
 use crate::{
     config::{Problem, Role},
@@ -17,8 +17,10 @@ use crate::{
     limits, text,
 };
 
-static PUSHES: Turns = Turns::new(limits::UPLOADS, 1);
+/// Bounds the pushes that are under way, with one at a time for each tenant.
+static PUSHES: ConcurrencyLimit = ConcurrencyLimit::new(limits::UPLOADS, 1);
 
+/// The JSON body of a push.
 #[derive(Deserialize)]
 struct Pushed {
     text: String,
@@ -30,8 +32,8 @@ fn unavailable(error: anyhow::Error) -> Refusal {
 }
 
 pub fn read(path: &str, query: &str, control: &Control) -> Result<Value, Refusal> {
-    let (tenant, [version]) =
-        (paths::name("a tenant", path, 2).map_err(bad_request)?, paths::parameters(query, ["version"])?);
+    let tenant = paths::name("a tenant", path, 2).map_err(bad_request)?;
+    let [version] = paths::parameters(query, ["version"])?;
     let version =
         version.map(|number| number.parse().map_err(|_| bad_request("version must be a whole number"))).transpose()?;
     let stored = control.read_policy(&tenant, version).map_err(unavailable)?;
@@ -48,23 +50,23 @@ pub fn history(path: &str, control: &Control) -> Result<Value, Refusal> {
 pub async fn write(request: Request<Incoming>, control: Arc<Control>, role: Role) -> Result<Value, Refusal> {
     let (head, body) = request.into_parts();
     let tenant = paths::name("a tenant", head.uri.path(), 2).map_err(bad_request)?;
-    let turn = PUSHES.take(&tenant, true).await;
+    let permit = PUSHES.take(&tenant, true).await;
     let body = bodies::read(body, limits::DOCUMENT_BYTES).await?;
     blocking(move || {
-        let (_turn, [base, message]) =
-            (turn, paths::parameters(head.uri.query().unwrap_or_default(), ["base", "message"])?);
+        let _permit = permit;
+        let [base, message] = paths::parameters(head.uri.query().unwrap_or_default(), ["base", "message"])?;
         let base =
             base.ok_or_else(|| bad_request("give ?base=STAMP, that of the policy that you changed, or ?base=none"))?;
         message.iter().try_for_each(|message| text::check_label("the message", message)).map_err(bad_request)?;
         turns::charge(&control, &tenant, 1)?;
-        let mut written = String::new();
-        text::decoded(body).read_to_string(&mut written).map_err(bad_request)?;
+        let mut body_text = String::new();
+        text::decoded(body).read_to_string(&mut body_text).map_err(bad_request)?;
         let draft =
             match head.headers.get(CONTENT_TYPE).is_some_and(|it| it.as_bytes().starts_with(b"application/json")) {
                 true => {
-                    serde_json::from_str(&written).map(|Pushed { text, models }| (text, models)).map_err(bad_request)?
+                    serde_json::from_str(&body_text).map(|Pushed { text, models }| (text, models)).map_err(bad_request)?
                 }
-                false => (written, None),
+                false => (body_text, None),
             };
         if draft.0.trim().is_empty() {
             return Err(bad_request("the policy is empty; to stop a tenant, set `enabled = false`"));

@@ -1,4 +1,4 @@
-//! How the admin listener answers, and refuses.
+//! Builds the admin listener's responses, both for results and for errors.
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full, combinators::UnsyncBoxBody};
@@ -12,8 +12,10 @@ use crate::control::SwitchError;
 
 pub type Response = hyper::Response<UnsyncBoxBody<Bytes, std::io::Error>>;
 
+/// An error response: its status, and the message for the caller.
 pub type Refusal = (StatusCode, String);
 
+/// Chooses the HTTP error for a failed change to the pauses or blocked ids.
 pub fn refuse_switch(failure: SwitchError) -> Refusal {
     let status = match failure {
         SwitchError::Unknown(_) => StatusCode::NOT_FOUND,
@@ -28,7 +30,7 @@ pub fn bad_request(reason: impl ToString) -> Refusal {
     (StatusCode::BAD_REQUEST, reason.to_string())
 }
 
-/// Off the listener's own thread. The work goes on if its client leaves.
+/// Runs `work` on a thread that may block, off the listener's own. The work goes on if its client leaves.
 pub async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, Refusal> + Send + 'static,
 ) -> Result<T, Refusal> {
@@ -55,11 +57,12 @@ pub fn error(status: StatusCode, message: impl ToString) -> Response {
 pub fn try_again(message: impl ToString) -> Response {
     let mut response = error(StatusCode::SERVICE_UNAVAILABLE, message);
     response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("1"));
-    // A successor has the listener, and only a new connection reaches it.
+    // During a takeover the successor has the listener, and only a new connection reaches it.
     response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
     response
 }
 
+/// Builds a JSON response.
 pub fn data(status: StatusCode, body: Value) -> Response {
     reply(status, "application/json", format!("{body}\n"))
 }

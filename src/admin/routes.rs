@@ -1,4 +1,5 @@
-//! Which request does what, and who may make it. docs/openapi.json describes the same routes.
+//! Maps each request to its handler, and checks that the caller may make it. docs/openapi.json describes the same
+//! routes.
 
 use std::sync::Arc;
 
@@ -77,12 +78,12 @@ const ROUTES: [(&str, Method, Route); 25] = [
     ("/v1/tenants/T/live/NAME/remove", Method::POST, Route::WriteLive { is_add: false }),
 ];
 
-/// `busy` is kept for as long as the request has work under way.
+/// Routes, authorizes and handles one request. `busy` is kept for as long as the request has work under way.
 pub async fn answer(request: Request<Incoming>, ready: &Ready, busy: Busy) -> Response {
     if let Err(refusal) = gate::check_single_headers(request.headers()) {
         return respond(Err(refusal));
     }
-    let Some((pattern, method, route)) = ROUTES.into_iter().find(|(path, ..)| paths::fits(path, request.uri().path()))
+    let Some((pattern, method, route)) = ROUTES.into_iter().find(|(path, ..)| paths::matches_pattern(path, request.uri().path()))
     else {
         let routes = ROUTES.map(|(path, method, _)| format!("{method} {path}")).join(", ");
         return error(StatusCode::NOT_FOUND, format!("no such route; there are {routes}"));
@@ -95,12 +96,12 @@ pub async fn answer(request: Request<Incoming>, ready: &Ready, busy: Busy) -> Re
         return response;
     }
     let control = match (route, ready.load_full()) {
-        (Route::Console | Route::Alive, _) => return open_page(route),
+        (Route::Console | Route::Alive, _) => return public_page(route),
         (_, None) => return try_again("the server is starting"),
         (Route::Ready, Some(control)) => {
             return control
                 .readiness()
-                .map_or_else(|why| error(StatusCode::SERVICE_UNAVAILABLE, why), |()| open_page(route));
+                .map_or_else(|why| error(StatusCode::SERVICE_UNAVAILABLE, why), |()| public_page(route));
         }
         (_, Some(control)) => control,
     };
@@ -108,20 +109,20 @@ pub async fn answer(request: Request<Incoming>, ready: &Ready, busy: Busy) -> Re
         let role = gate::role(request.headers(), &control.tokens.load())?;
         // A pause may use the connections that other requests must leave free.
         let is_a_pause = matches!(route, Route::SetPaused(_));
-        let turn = if is_a_pause { None } else { Some(turns::admit(&role)?) };
-        permit(&role, pattern, route, request.uri().path(), &control).await?;
-        Ok((turn, role))
+        let permit = if is_a_pause { None } else { Some(turns::admit(&role)?) };
+        authorize(&role, pattern, route, request.uri().path(), &control).await?;
+        Ok((permit, role))
     };
-    let (turn, role) = match admitted.await {
+    let (permit, role) = match admitted.await {
         Ok(admitted) => admitted,
         Err(refusal) => return respond(Err(refusal)),
     };
-    let response = act(route, request, role, control).await.unwrap_or_else(|refusal| respond(Err(refusal)));
+    let response = dispatch(route, request, role, control).await.unwrap_or_else(|refusal| respond(Err(refusal)));
     if route != Route::ExportAudiences {
         return response;
     }
-    // An export goes on for as long as its body does.
-    let under_way = (busy, turn);
+    // An export goes on for as long as its body does, so the body holds the connection and the permit.
+    let under_way = (busy, permit);
     response.map(|body| {
         body.map_frame(move |frame| {
             let _held = &under_way;
@@ -131,17 +132,19 @@ pub async fn answer(request: Request<Incoming>, ready: &Ready, busy: Busy) -> Re
     })
 }
 
-/// A tenant reaches what is under its own name, and its part of the figures.
-async fn permit(role: &Role, pattern: &str, route: Route, path: &str, control: &Control) -> Result<(), Refusal> {
+/// Checks that the role may use the route. A tenant reaches what is under its own name, and its own part of the
+/// metrics, the status and explanations.
+async fn authorize(role: &Role, pattern: &str, route: Route, path: &str, control: &Control) -> Result<(), Refusal> {
     let Role::Tenant(tenant) = role else { return Ok(()) };
     let is_own =
         pattern.starts_with("/v1/tenants/") && paths::name("a tenant", path, 2).is_ok_and(|name| name == *tenant);
     match route {
         Route::Metrics | Route::Status | Route::Description | Route::ExplainIds | Route::ExplainRequest => Ok(()),
         _ if !is_own => Err((StatusCode::FORBIDDEN, format!("this token reaches only tenant `{tenant}`"))),
-        // It may have been refused for having too many ids.
+        // A tenant that is not loaded may still delete audiences, since it may have been refused for having too many
+        // ids.
         Route::DeleteAudience if has_index(control, tenant).await => Ok(()),
-        // Their own messages about a tenant that is not loaded would name others.
+        // These handlers' own messages about a tenant that is not loaded would name other tenants.
         Route::ListAudiences
         | Route::CountAudiences
         | Route::ExportAudiences
@@ -160,21 +163,23 @@ async fn has_index(control: &Control, tenant: &str) -> bool {
     blocking(move || Ok(path.exists())).await == Ok(true)
 }
 
-async fn act(route: Route, request: Request<Incoming>, role: Role, control: Arc<Control>) -> Result<Response, Refusal> {
-    let (path, query) = (request.uri().path().to_owned(), request.uri().query().unwrap_or_default().to_owned());
-    let only = if let Role::Tenant(tenant) = &role { Some(tenant.clone()) } else { None };
+/// Calls the handler of a request that has been authorized.
+async fn dispatch(route: Route, request: Request<Incoming>, role: Role, control: Arc<Control>) -> Result<Response, Refusal> {
+    let path = request.uri().path().to_owned();
+    let query = request.uri().query().unwrap_or_default().to_owned();
+    let only_tenant = if let Role::Tenant(tenant) = &role { Some(tenant.clone()) } else { None };
     let json = match route {
-        Route::Console | Route::Alive | Route::Ready => return Ok(open_page(route)),
+        Route::Console | Route::Alive | Route::Ready => return Ok(public_page(route)),
         Route::Description => {
             return Ok(reply(StatusCode::OK, "application/json", include_str!("../../docs/openapi.json")));
         }
-        Route::Metrics => return blocking(move || metrics_page(control, only)).await,
+        Route::Metrics => return blocking(move || metrics_page(control, only_tenant)).await,
         Route::Reload => return blocking(move || Ok(reload(&control))).await,
         Route::ExportAudiences => return exports::export(path, query, control).await,
-        Route::Status => blocking(move || Ok(status(&control, only))).await,
+        Route::Status => blocking(move || Ok(status(&control, only_tenant))).await,
         Route::SetPaused(paused) => return Ok(pauses::set(&query, paused, control).await),
-        Route::ExplainIds => blocking(move || explaining::of_ids(&query, only, &control)).await,
-        Route::ExplainRequest => explaining::of_a_request(request, only, control).await,
+        Route::ExplainIds => blocking(move || explaining::explain_ids(&query, only_tenant, &control)).await,
+        Route::ExplainRequest => explaining::explain_request(request, only_tenant, control).await,
         Route::ListHot => blocking(move || devices::hottest(&control)).await,
         Route::ListBlocked => blocking(move || Ok(json!({"blocked": *control.state().blocked.items}))).await,
         Route::SetBlocked(blocked) => devices::set_blocked(request, control, blocked).await,
@@ -190,20 +195,20 @@ async fn act(route: Route, request: Request<Incoming>, role: Role, control: Arc<
     Ok(respond(json))
 }
 
-/// Of a route that needs no token.
-fn open_page(route: Route) -> Response {
+/// Returns the response of a route that needs no token.
+fn public_page(route: Route) -> Response {
     if route == Route::Console { console::page() } else { reply(StatusCode::OK, "text/plain", "ok\n") }
 }
 
-fn metrics_page(control: Arc<Control>, only: Option<String>) -> Result<Response, Refusal> {
+fn metrics_page(control: Arc<Control>, only_tenant: Option<String>) -> Result<Response, Refusal> {
     let page =
-        metrics::render(control, only).map_err(|failure| (StatusCode::INTERNAL_SERVER_ERROR, failure.to_string()))?;
+        metrics::render(control, only_tenant).map_err(|failure| (StatusCode::INTERNAL_SERVER_ERROR, failure.to_string()))?;
     Ok(reply(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", page))
 }
 
-fn status(control: &Control, only: Option<String>) -> Value {
+fn status(control: &Control, only_tenant: Option<String>) -> Value {
     let mut status = control.status();
-    only.iter().for_each(|tenant| status.keep_only(tenant));
+    only_tenant.iter().for_each(|tenant| status.keep_only(tenant));
     json!(status)
 }
 

@@ -1,4 +1,4 @@
-//! Keeps one tenant's writes from crowding out another's.
+//! Keeps one tenant from crowding out another on the admin API, with write quotas and limits on concurrent requests.
 
 use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
@@ -11,12 +11,14 @@ use crate::{config::Role, control::Control, limits, store::WriteQuota};
 
 static QUOTAS: Mutex<BTreeMap<String, WriteQuota>> = Mutex::new(BTreeMap::new());
 
-/// Takes writes from the tenant's quota for the API. Its events have another, so that a batch costs no impression.
+/// Takes writes from the tenant's quota for the API. Its impressions and clicks have a separate quota, so that a large
+/// batch does not cause any to be lost.
 pub fn charge(control: &Control, tenant: &str, writes: usize) -> Result<(), Refusal> {
     let Some(per_s) = control.state().loaded.policy_context.access.quotas(tenant).max_writes_per_s else {
         return Ok(());
     };
-    let (mut quotas, now) = (QUOTAS.lock(), Instant::now());
+    let mut quotas = QUOTAS.lock();
+    let now = Instant::now();
     if quotas.get(tenant).is_none_or(|quota| quota.per_s != per_s) {
         quotas.insert(tenant.into(), WriteQuota::new(per_s, now));
     }
@@ -28,14 +30,15 @@ pub fn charge(control: &Control, tenant: &str, writes: usize) -> Result<(), Refu
     })
 }
 
-static CALLS: Turns = Turns::new(limits::ADMIN_REQUESTS, limits::CALLS_OF_A_TENANT);
+static CALLS: ConcurrencyLimit = ConcurrencyLimit::new(limits::ADMIN_REQUESTS, limits::CALLS_OF_A_TENANT);
 
-/// A request that waits for its turn keeps a connection. One tenant must not take them all, and some stay free for pauses.
-pub fn admit(role: &Role) -> Result<Turn, Refusal> {
+/// Takes a permit for one request, or refuses it if too many are under way. It does not wait, since a waiting request
+/// keeps a connection: one tenant must not take them all, and some must stay free for pauses.
+pub fn admit(role: &Role) -> Result<Permit, Refusal> {
     let too_many = |reason| (StatusCode::TOO_MANY_REQUESTS, reason);
     let own = match role {
         Role::Operator => None,
-        Role::Tenant(tenant) => Some(CALLS.of(tenant).try_acquire_owned().map_err(|_| {
+        Role::Tenant(tenant) => Some(CALLS.tenant_semaphore(tenant).try_acquire_owned().map_err(|_| {
             too_many(format!("tenant `{tenant}` already has {} requests under way", limits::CALLS_OF_A_TENANT))
         })?),
     };
@@ -44,29 +47,31 @@ pub fn admit(role: &Role) -> Result<Turn, Refusal> {
     Ok((own, Some(any)))
 }
 
-/// Bounds the requests of one kind that are under way. Further ones wait.
-pub struct Turns {
+/// Bounds the requests of one kind that are under way, in total and for each tenant.
+pub struct ConcurrencyLimit {
     all: Semaphore,
-    for_one: usize,
+    per_tenant: usize,
     by_tenant: Mutex<BTreeMap<String, Arc<Semaphore>>>,
 }
 
-pub type Turn = (Option<OwnedSemaphorePermit>, Option<SemaphorePermit<'static>>);
+/// The tenant's permit and the overall permit of one request. Dropping it releases both.
+pub type Permit = (Option<OwnedSemaphorePermit>, Option<SemaphorePermit<'static>>);
 
-impl Turns {
-    pub const fn new(in_all: usize, for_one: usize) -> Self {
-        Self { all: Semaphore::const_new(in_all), for_one, by_tenant: Mutex::new(BTreeMap::new()) }
+impl ConcurrencyLimit {
+    pub const fn new(total: usize, per_tenant: usize) -> Self {
+        Self { all: Semaphore::const_new(total), per_tenant, by_tenant: Mutex::new(BTreeMap::new()) }
     }
 
-    /// `is_one_of_many` leaves turns for the other tenants.
-    pub async fn take(&'static self, tenant: &str, is_one_of_many: bool) -> Turn {
-        let own = if is_one_of_many { self.of(tenant).acquire_owned().await.ok() } else { None };
+    /// Waits for a permit. With `limit_tenant`, the limit for each tenant applies too, which leaves permits for the
+    /// others.
+    pub async fn take(&'static self, tenant: &str, limit_tenant: bool) -> Permit {
+        let own = if limit_tenant { self.tenant_semaphore(tenant).acquire_owned().await.ok() } else { None };
         (own, self.all.acquire().await.ok())
     }
 
-    fn of(&self, tenant: &str) -> Arc<Semaphore> {
+    fn tenant_semaphore(&self, tenant: &str) -> Arc<Semaphore> {
         let mut by_tenant = self.by_tenant.lock();
-        by_tenant.retain(|_, turns| Arc::strong_count(turns) > 1);
-        by_tenant.entry(tenant.into()).or_insert_with(|| Semaphore::new(self.for_one).into()).clone()
+        by_tenant.retain(|_, semaphore| Arc::strong_count(semaphore) > 1);
+        by_tenant.entry(tenant.into()).or_insert_with(|| Semaphore::new(self.per_tenant).into()).clone()
     }
 }

@@ -1,4 +1,4 @@
-//! `POST /v1/tenants/T/audiences/NAME/import` and `…/delete`.
+//! Imports and deletes audiences: `POST /v1/tenants/T/audiences/NAME/import` and `…/delete`.
 //!
 //! Each runs this program's own command in a process of its own. An import may take gigabytes and minutes, and neither
 //! that nor a fault in it then touches the server.
@@ -25,7 +25,7 @@ use tokio::{
 use super::{
     paths,
     replies::{Refusal, bad_request, blocking},
-    turns::{self, Turns},
+    turns::{self, ConcurrencyLimit},
 };
 use crate::{
     config::Settings,
@@ -33,7 +33,7 @@ use crate::{
     limits, media,
 };
 
-static UPLOADS: Turns = Turns::new(limits::UPLOADS, 1);
+static UPLOADS: ConcurrencyLimit = ConcurrencyLimit::new(limits::UPLOADS, 1);
 
 /// Stands in the path for the audience's name when the body's tags name the audiences.
 const MANY_AUDIENCES: &str = "-";
@@ -54,20 +54,20 @@ pub async fn import(request: Request<Incoming>, control: Arc<Control>) -> Result
         (Some(_), true) => vec!["-".into()],
         _ => return Err(bad_request("?tags=COLUMN goes with `-` in the place of the audience's name")),
     };
-    let mut words = vec!["import".to_owned()];
+    let mut args = vec!["import".to_owned()];
     for (flag, value) in [("mode", mode), ("id-type", id_type), ("tags", tags.clone())] {
-        words.extend(value.map(|value| format!("--{flag}={value}")));
+        args.extend(value.map(|value| format!("--{flag}={value}")));
     }
-    words.extend(columns.iter().flat_map(|columns| columns.split(',')).map(|column| format!("--column={column}")));
+    args.extend(columns.iter().flat_map(|columns| columns.split(',')).map(|column| format!("--column={column}")));
     for (flag, value) in [("force", force), ("remote", remote), ("complete", complete)] {
         match value.as_deref() {
             None | Some("false") => {}
-            Some("true") => words.push(format!("--{flag}")),
-            Some(audiences) if tags.is_some() && flag != "remote" => words.push(format!("--{flag}={audiences}")),
+            Some("true") => args.push(format!("--{flag}")),
+            Some(audiences) if tags.is_some() && flag != "remote" => args.push(format!("--{flag}={audiences}")),
             Some(_) => return Err(bad_request(format!("{flag} must be true or false"))),
         }
     }
-    run(request, control, words, operands).await
+    run(request, control, args, operands).await
 }
 
 pub async fn delete(request: Request<Incoming>, control: Arc<Control>) -> Result<Value, Refusal> {
@@ -79,55 +79,55 @@ fn audience(request: &Request<Incoming>) -> Result<String, Refusal> {
     paths::tenant_and_audience(request.uri().path()).map(|(_, audience)| audience)
 }
 
-/// Runs `rta-edge audience WORDS -- OPERANDS` for the path's tenant, with the body as its standard input.
+/// Runs `rta-edge audience ARGS -- OPERANDS` for the path's tenant, with the body as its standard input.
 async fn run(
     request: Request<Incoming>,
     control: Arc<Control>,
-    mut words: Vec<String>,
+    mut args: Vec<String>,
     operands: Vec<String>,
 ) -> Result<Value, Refusal> {
     let tenant = paths::name("a tenant", request.uri().path(), 2).map_err(bad_request)?;
     turns::charge(&control, &tenant, 1)?;
-    let _turn = UPLOADS.take(&tenant, true).await;
+    let _permit = UPLOADS.take(&tenant, true).await;
     let path = control.shared.settings.path.clone();
-    // The command reads that file too, and what it would say of it is not for a tenant.
+    // Check the settings file first: the command reads it too, and its error message is not for a tenant to see.
     let unreadable = |_| {
         let reason = "this node's settings file has an error; `rta-edge check` shows it to the operator";
         (StatusCode::SERVICE_UNAVAILABLE, reason.to_owned())
     };
     blocking(move || Settings::load(&path, &media::protocols()).map(drop).map_err(unreadable)).await?;
-    words.extend([format!("--tenant={tenant}"), "--".into()].into_iter().chain(operands));
-    let (status, said, noted) = execute(&control.shared.settings.path, words, request.into_body()).await?;
+    args.extend([format!("--tenant={tenant}"), "--".into()].into_iter().chain(operands));
+    let (status, output, errors) = execute(&control.shared.settings.path, args, request.into_body()).await?;
     let data_dir = control.shared.settings.data_dir.join("").display().to_string();
-    let [said, noted] = [said, noted].map(|text| String::from_utf8_lossy(&text).trim().replace(&data_dir, ""));
+    let [output, errors] = [output, errors].map(|text| String::from_utf8_lossy(&text).trim().replace(&data_dir, ""));
     match status.code() {
         Some(0) => {}
-        Some(1) => return Err((StatusCode::UNPROCESSABLE_ENTITY, noted)),
-        Some(_) => return Err(bad_request(noted.split("\n\n").next().unwrap_or_default())),
+        Some(1) => return Err((StatusCode::UNPROCESSABLE_ENTITY, errors)),
+        Some(_) => return Err(bad_request(errors.split("\n\n").next().unwrap_or_default())),
         None => return Err((StatusCode::INTERNAL_SERVER_ERROR, format!("the command ended with {status}"))),
     }
-    let warnings = Vec::from_iter(noted.lines().filter_map(|line| line.strip_prefix("warning: ")).map(String::from));
+    let warnings = Vec::from_iter(errors.lines().filter_map(|line| line.strip_prefix("warning: ")).map(String::from));
     blocking(move || {
         let is_watched =
             control.shared.settings.watch_audiences && control.state().loaded.offered.contains_key(&tenant);
         let is_in_force =
             is_watched && control.reload(Cause::Noticed).is_ok_and(|outcome| outcome.applied.contains(&tenant));
-        Ok(json!({"report": said, "warnings": warnings, "is_in_force": is_in_force}))
+        Ok(json!({"report": output, "warnings": warnings, "is_in_force": is_in_force}))
     })
     .await
 }
 
-/// How `rta-edge audience` ended, and its output and its errors.
+/// Runs `rta-edge audience`, and returns its exit status, its standard output and its standard error.
 async fn execute(
     settings: &Path,
-    words: Vec<String>,
+    args: Vec<String>,
     body: Incoming,
 ) -> Result<(ExitStatus, Vec<u8>, Vec<u8>), Refusal> {
     let failed =
         |error: std::io::Error| (StatusCode::INTERNAL_SERVER_ERROR, format!("cannot run the command: {error}"));
     // That path is this very program, even after an upgrade has replaced its file.
     let mut command = Command::new("/proc/self/exe");
-    command.arg0("rta-edge").arg("-c").arg(settings).arg("audience").args(words);
+    command.arg0("rta-edge").arg("-c").arg(settings).arg("audience").args(args);
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
     let mut child = command.spawn().map_err(failed)?;
     if let Some(pid) = child.id().and_then(|id| Pid::from_raw(id as i32)) {
@@ -138,25 +138,29 @@ async fn execute(
     let Some((stdin, (stdout, stderr))) = child.stdin.take().zip(child.stdout.take().zip(child.stderr.take())) else {
         return Err(failed(std::io::ErrorKind::BrokenPipe.into()));
     };
-    // It is dropped before `stdin`, and so killed before it could take a body that was cut short for a whole file.
-    let (mut stdin, mut child) = (Some(stdin), child);
-    let (mut said, mut noted) = (Vec::new(), Vec::new());
+    // `child` is declared after `stdin`, and so is dropped first. That kills the command before it could take a body
+    // that was cut short for a whole file.
+    let mut stdin = Some(stdin);
+    let mut child = child;
+    let mut output = Vec::new();
+    let mut errors = Vec::new();
     let work = async {
         tokio::try_join!(
             feed(body, &mut stdin),
-            async { stdout.take(limits::UPLOAD_REPORT_BYTES).read_to_end(&mut said).await.map_err(failed) },
-            async { stderr.take(limits::UPLOAD_REPORT_BYTES).read_to_end(&mut noted).await.map_err(failed) },
+            async { stdout.take(limits::UPLOAD_REPORT_BYTES).read_to_end(&mut output).await.map_err(failed) },
+            async { stderr.take(limits::UPLOAD_REPORT_BYTES).read_to_end(&mut errors).await.map_err(failed) },
         )?;
         child.wait().await.map_err(failed)
     };
     let too_slow = (StatusCode::REQUEST_TIMEOUT, format!("it took over {:?}, and was stopped", limits::UPLOAD_TIME));
     let status = timeout(limits::UPLOAD_TIME, work).await.map_err(|_| too_slow)??;
-    Ok((status, said, noted))
+    Ok((status, output, errors))
 }
 
-/// Closes `stdin` only once the body is whole.
+/// Copies the body to the command's standard input, and closes that only once the whole body has arrived.
 async fn feed(mut body: Incoming, stdin: &mut Option<ChildStdin>) -> Result<(), Refusal> {
-    let (mut bytes, stalled) = (0, |_| (StatusCode::REQUEST_TIMEOUT, "the body stopped arriving".to_owned()));
+    let mut bytes = 0;
+    let stalled = |_| (StatusCode::REQUEST_TIMEOUT, "the body stopped arriving".to_owned());
     while let Some(frame) = timeout(limits::ADMIN_BODY_TIME, body.frame()).await.map_err(stalled)? {
         let data = frame
             .map_err(|error| bad_request(format!("the body was cut short: {error}")))?

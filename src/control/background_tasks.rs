@@ -1,5 +1,5 @@
-//! The threads that do what must not hold up a worker or a Redis client: looking after the store, steering delivery,
-//! writing logs, and keeping up with the files and the fleet. Each has its own, since each may block.
+//! The threads that do what must not hold up a worker or a Redis client: maintaining the store, pacing delivery,
+//! writing logs, and keeping up with the files and the fleet. Each task has its own thread, since each may block.
 
 use std::{
     sync::{
@@ -16,7 +16,7 @@ use super::{
     Control,
     fleet::{self, HOT_KEY_INTERVAL, HotKeyReporter, POLL_INTERVAL, Reporter},
     remote,
-    steering::STEERING_INTERVAL,
+    steering::PACING_INTERVAL,
     watcher::Watcher,
 };
 use crate::{
@@ -26,20 +26,23 @@ use crate::{
     telemetry::Throttle,
 };
 
-/// With the time that a save takes, this is what a kill can lose.
+/// How often the embedded store, the switches and the logs are written. A kill can lose the changes of this long, plus
+/// the time that a save takes.
 const SAVE_INTERVAL: Duration = Duration::from_millis(250);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 const CERTIFICATE_INTERVAL: Duration = Duration::from_secs(1);
 
 type BackgroundTask = Box<dyn FnMut(&Control) -> Result<()> + Send>;
 
+/// The running threads, each with a sender that stops it when dropped.
 pub struct BackgroundTasks(Vec<(Sender<()>, JoinHandle<()>)>);
 
 impl BackgroundTasks {
     pub fn start(control: &Arc<Control>) -> std::io::Result<Self> {
         let mut threads = Vec::new();
         let mut repeat = |name: &str, interval, mut background_task: BackgroundTask| {
-            let (control, (stop, stopped)) = (control.clone(), mpsc::channel());
+            let control = control.clone();
+            let (stop, stopped) = mpsc::channel();
             let work = move || {
                 let mut log = Throttle::default();
                 while stopped.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
@@ -54,20 +57,21 @@ impl BackgroundTasks {
         };
         let interval = if control.shared.store.redis().is_some() { REFRESH_INTERVAL } else { SAVE_INTERVAL };
         let mut next_sweep = Instant::now() + SWEEP_INTERVAL;
-        repeat("chores", interval, Box::new(move |control| look_after_the_store(control, &mut next_sweep)))?;
-        let steer = |control: &Control| {
-            control.steer_on_schedule();
+        repeat("chores", interval, Box::new(move |control| maintain_store(control, &mut next_sweep)))?;
+        let pace = |control: &Control| {
+            control.update_pacing_on_schedule();
             Ok(())
         };
-        repeat("delivery", STEERING_INTERVAL, Box::new(steer))?;
+        repeat("delivery", PACING_INTERVAL, Box::new(pace))?;
         let save = |control: &Control| control.save_switches().context("cannot save the pauses and blocked ids");
         repeat("switches", SAVE_INTERVAL, Box::new(save))?;
         for log in 0..control.shared.logs().len() {
             repeat("logs", SAVE_INTERVAL, Box::new(move |control| control.shared.logs()[log].1.write_out()))?;
         }
-        let (settings, mut watcher) = (&control.shared.settings, Watcher::default());
+        let settings = &control.shared.settings;
+        let mut watcher = Watcher::default();
         if settings.watch_audiences || settings.policies == PolicySource::Redis {
-            repeat("watcher", POLL_INTERVAL, Box::new(move |control| watcher.look(control)))?;
+            repeat("watcher", POLL_INTERVAL, Box::new(move |control| watcher.poll(control)))?;
         }
         if settings.tls.is_some() {
             let renew = |control: &Control| control.shared.credentials.tls.iter().try_for_each(|tls| tls.renew());
@@ -75,10 +79,10 @@ impl BackgroundTasks {
         }
         if settings.is_in_a_fleet() {
             let mut reporter = Reporter::default();
-            repeat("fleet", POLL_INTERVAL, Box::new(move |control| keep_up_with_the_fleet(control, &mut reporter)))?;
+            repeat("fleet", POLL_INTERVAL, Box::new(move |control| sync_with_fleet(control, &mut reporter)))?;
         }
-        if let Some(mut taker) = settings.hot_devices.map(HotKeyReporter::new) {
-            repeat("census", HOT_KEY_INTERVAL, Box::new(move |control| taker.take(control)))?;
+        if let Some(mut reporter) = settings.hot_devices.map(HotKeyReporter::new) {
+            repeat("census", HOT_KEY_INTERVAL, Box::new(move |control| reporter.run_round(control)))?;
         }
         Ok(Self(threads))
     }
@@ -93,8 +97,11 @@ impl BackgroundTasks {
     }
 }
 
-fn look_after_the_store(control: &Control, next_sweep: &mut Instant) -> Result<()> {
-    let (store, settings) = (&control.shared.store, &control.shared.settings);
+/// Frees expired entries when that is due, and then saves the embedded store or refreshes the catalog of remote
+/// audiences.
+fn maintain_store(control: &Control, next_sweep: &mut Instant) -> Result<()> {
+    let store = &control.shared.store;
+    let settings = &control.shared.settings;
     if Instant::now() >= *next_sweep {
         *next_sweep += SWEEP_INTERVAL;
         store.sweep(unix_now());
@@ -109,7 +116,8 @@ fn look_after_the_store(control: &Control, next_sweep: &mut Instant) -> Result<(
     }
 }
 
-fn keep_up_with_the_fleet(control: &Control, reporter: &mut Reporter) -> Result<()> {
+/// Synchronizes the switches and, where policies come from Redis, reports this node's status.
+fn sync_with_fleet(control: &Control, reporter: &mut Reporter) -> Result<()> {
     let fleet_store = fleet::policy_fleet_store(&control.shared.store, &control.shared.settings);
     control.share_switches().and(fleet_store.map_or(Ok(()), |fleet_store| reporter.report(control, fleet_store)))
 }

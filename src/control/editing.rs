@@ -1,4 +1,4 @@
-//! Reads and replaces a tenant's policy through a running server, in whichever source it has.
+//! Reads and replaces a tenant's policy through a running server, whether policies are kept in files or in Redis.
 
 use std::{cell::LazyCell, collections::BTreeMap, sync::Arc};
 
@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::{
     Cause, Control,
     fleet::{Note, Registry, StoreError, policy_fleet_store},
-    load::{claims, taken},
+    load::{claims, id_conflict_message},
     reload::on_a_loading_thread,
     remote,
 };
@@ -18,23 +18,25 @@ use crate::{
     store::redis::FleetStore,
 };
 
+/// A policy as it is stored, in the form that the admin API returns.
 #[derive(Serialize)]
 pub struct Stored {
-    /// `None` for a file.
+    /// The version number in Redis, or `None` for a file.
     pub version: Option<u64>,
+    /// A digest of the document, which a later edit gives as its base.
     pub stamp: String,
     #[serde(flatten)]
     pub document: Document,
 }
 
 impl Control {
-    /// `None` where policies are files.
+    /// Returns the registry of policy versions in Redis, or `None` where policies are files.
     pub fn registry(&self) -> Option<Registry<'_>> {
         let fleet_store = policy_fleet_store(&self.shared.store, &self.shared.settings)?;
         Some(Registry(FleetStore { timeout: limits::COMMAND_TIMEOUT, ..fleet_store }))
     }
 
-    /// The latest, or the one asked for.
+    /// Reads the given version of a tenant's policy or, with no version, the latest. Returns `None` if there is none.
     pub fn read_policy(&self, tenant: &str, version: Option<u64>) -> anyhow::Result<Option<Stored>> {
         let stored = |document: Document, version| Stored { version, stamp: document.stamp(), document };
         if let Some(registry) = self.registry() {
@@ -50,8 +52,8 @@ impl Control {
         Ok(Some(stored(Document { models, ..Document::read(&path).map_err(|problem| anyhow!("{problem}"))? }, None)))
     }
 
-    /// `base` is the stamp of the policy that this one was made from. With no `models`, that one's are kept. Returns
-    /// once it is in force on this node.
+    /// Checks and stores a tenant's new policy, and returns once it is in force on this node. `base` is the stamp of
+    /// the policy that this one was made from. If the draft has no `models`, that policy's are kept.
     pub fn write_policy(
         &self,
         tenant: &str,
@@ -59,7 +61,9 @@ impl Control {
         base: Option<&str>,
         note: Note,
     ) -> Result<Policy, StoreError> {
-        let (_turn, settings, registry) = (self.one_edit_at_a_time.lock(), &self.shared.settings, self.registry());
+        let _guard = self.edit_lock.lock();
+        let settings = &self.shared.settings;
+        let registry = self.registry();
         let head = registry.as_ref().map(|registry| registry.head(tenant)).transpose()?;
         let current = self.read_policy(tenant, head.as_ref().map(|head| head.version))?;
         if current.as_ref().map(|current| current.stamp.as_str()) != base {
@@ -67,7 +71,7 @@ impl Control {
         }
         let previous = current.map(|current| current.document);
         let models = models.or_else(|| Some(previous.as_ref()?.models.clone())).unwrap_or_default();
-        let mut policy = self.vet(tenant, &Proposal::given(tenant, Arc::new(Document { text, models }), None))?;
+        let mut policy = self.validate_policy(tenant, &Proposal::given(tenant, Arc::new(Document { text, models }), None))?;
         policy.warnings.extend(policy.new_id_warnings(previous.as_ref(), settings));
         if let Some((registry, head)) = registry.zip(head) {
             policy.version = Some(registry.store(tenant, Some(&policy), &head, note, settings)?);
@@ -88,20 +92,22 @@ impl Control {
         }
     }
 
-    fn vet(&self, tenant: &str, proposal: &Proposal) -> Result<Policy, StoreError> {
-        let (settings, loaded) = (&self.shared.settings, self.state().loaded);
+    /// Checks a proposed policy as a load would, and that no other tenant owns any of its ids.
+    fn validate_policy(&self, tenant: &str, proposal: &Proposal) -> Result<Policy, StoreError> {
+        let settings = &self.shared.settings;
+        let loaded = self.state().loaded;
         let read = || {
             let catalog = || remote::catalog_for_serving(&self.shared.store, settings);
             loaded.policy_context.read_tenant(tenant, proposal, settings, &LazyCell::new(catalog))
         };
         let policy = on_a_loading_thread(read).map_err(StoreError::Refused)?.policy;
-        let is_anothers = |(claim, _): &(_, usize)| loaded.owners.of(claim).is_some_and(|owner| owner != tenant);
-        let anothers = claims(&policy, settings).find(is_anothers);
-        anothers
-            .map_or(Ok(()), |claim| Err(StoreError::Refused(taken(&policy, claim, "another tenant"))))
+        let has_other_owner = |(claim, _): &(_, usize)| loaded.owners.of(claim).is_some_and(|owner| owner != tenant);
+        let conflict = claims(&policy, settings).find(has_other_owner);
+        conflict
+            .map_or(Ok(()), |claim| Err(StoreError::Refused(id_conflict_message(&policy, claim, "another tenant"))))
             .map(|()| policy)
     }
 }
 
-/// A policy's text, and its models.
+/// A submitted policy: its text, and its models by name if they are to be replaced.
 pub type Draft = (String, Option<BTreeMap<String, String>>);

@@ -1,4 +1,4 @@
-//! Explains a request by what the server has in force.
+//! Explains how the running server would decide a request, by the policies that it has in force.
 
 use super::Control;
 use crate::{
@@ -8,11 +8,13 @@ use crate::{
 };
 
 impl Control {
-    /// `None` if the body is not a request of the channel's medium. May block on Redis.
+    /// Explains the request in `body`, or returns `None` if it is not a request of the channel's medium. May block on
+    /// Redis.
     pub fn explain(&self, channel: usize, body: &[u8], scope: Scope) -> Option<Explanation> {
-        // Snapshots are published under this lock, so the two are of one load.
+        // Snapshots are published under this lock, so `loaded` and `snapshot` come from the same load.
         let state = self.state.lock();
-        let (loaded, snapshot) = (state.loaded.clone(), self.shared.snapshot.load_full());
+        let loaded = state.loaded.clone();
+        let snapshot = self.shared.snapshot.load_full();
         drop(state);
         let mut windows = Windows::new(self.shared.settings.timezone.clone());
         let windows = windows.move_to_ms(unix_now_ms());

@@ -1,4 +1,9 @@
-//! What happens around the workers: starting, stopping and taking over, loading, pausing, and keeping up with a fleet.
+//! The control plane: everything that happens around the workers. It starts and stops the server, loads policies and
+//! audiences, applies pauses, and publishes each result to the workers as an immutable snapshot.
+//!
+//! A policy is "in force" when the workers decide by it. The "switches" are the pauses and the blocked ids, which an
+//! operator changes without a reload. A "fleet" is the set of nodes that share one Redis. In a "takeover", a new
+//! process (the successor) replaces the running one (the predecessor) without closing a connection.
 
 mod background_tasks;
 mod editing;
@@ -28,6 +33,6 @@ pub use takeover::{Offer, Predecessor, Successor};
 
 /// Lowers the calling thread's priority for good, so that long work does not delay requests, which have deadlines.
 pub fn lower_priority() {
-    // On Linux this is of the thread alone. If it fails, the work is still done.
+    // On Linux, `nice` affects only the calling thread. If it fails, the work is still done.
     let _ = rustix::process::nice(10);
 }

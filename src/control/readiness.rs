@@ -1,4 +1,4 @@
-//! Whether a node should be sent traffic.
+//! Decides whether a node should be sent traffic, which is what `/readyz` reports.
 //!
 //! A node that follows Redis takes a policy only together with the fleet's pauses. So having a tenant in force, from
 //! Redis or from its last good copies, means that it knows enough to bid.
@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::Control;
 use crate::config::PolicySource;
 
+/// The reason why a node should not be sent traffic.
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
 pub enum NotReady {
     #[error("the server is stopping")]
@@ -21,7 +22,7 @@ pub enum NotReady {
 }
 
 impl Control {
-    /// Touches nothing but memory.
+    /// Returns `Ok` if the node should be sent traffic. It does no I/O.
     pub fn readiness(&self) -> Result<(), NotReady> {
         if self.is_stopping.load(Relaxed) {
             return Err(NotReady::Stopping);

@@ -1,4 +1,4 @@
-//! Loads policies and audiences anew: when asked to, when Redis has a new version, and when an index has changed.
+//! Reloads policies and audiences: on request, when Redis has a new version, and when an index has changed.
 
 use std::{sync::Arc, thread, time::Duration};
 
@@ -8,7 +8,7 @@ use super::{
     Control, Loaded, Outcome,
     fleet::{Follower, policy_fleet_store},
     load::{PolicyContext, policy_files, save_copies, skipped_files},
-    publisher::{Replacement, State},
+    publisher::{TakeoverPhase, State},
     remote,
 };
 use crate::{
@@ -18,13 +18,15 @@ use crate::{
     text::quoted,
 };
 
+/// The reason for a reload, which decides what is read again.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Cause<'a> {
-    /// All is read again.
+    /// The operator asked for it, so everything is read again.
     Asked,
-    /// This tenant's file is.
+    /// This tenant's policy was replaced through the API, so its file is read again.
     Edited(&'a str),
-    /// Only the files that were refused are, since someone may be halfway through editing any other.
+    /// The server noticed a change by itself. Only the policy files that were refused are read again, since someone may
+    /// be halfway through editing any other.
     Noticed,
 }
 
@@ -42,11 +44,13 @@ pub(super) fn follow(
 }
 
 impl Control {
-    /// Blocks while the files are read. An error means that nothing changed.
+    /// Loads the policies and audiences, and puts them in force. Blocks while the files are read. An error means that
+    /// nothing changed.
     pub fn reload(&self, cause: Cause) -> Result<Outcome, String> {
-        let (_turn, settings) = (self.one_reload_at_a_time.lock(), &self.shared.settings);
-        let State { loaded: old, replacement, .. } = self.state();
-        if replacement != Replacement::None {
+        let _guard = self.reload_lock.lock();
+        let settings = &self.shared.settings;
+        let State { loaded: old, takeover_phase, .. } = self.state();
+        if takeover_phase != TakeoverPhase::None {
             let reason = "another server is taking over; reload once it is ready";
             tracing::error!("nothing was reloaded: {reason}");
             return Err(reason.into());
@@ -73,7 +77,7 @@ impl Control {
             self.publish(&state);
         }
         // A new or changed goal stops its strategy until the totals are read.
-        self.steer();
+        self.update_pacing();
         log(&loaded, Some(&old));
         if !was_ready {
             self.log_readiness();
@@ -89,7 +93,8 @@ impl Control {
         Ok(loaded.outcome.clone())
     }
 
-    /// Takes up new tokens and a new certificate too. Whatever cannot be read stays as it was.
+    /// Reads the quotas and regions again, and applies new tokens and a new certificate too. Tokens, quotas or a
+    /// certificate that cannot be read stay as they were.
     fn read_policy_context(&self, old: &Loaded, warnings: &mut Vec<String>) -> Result<PolicyContext, String> {
         let settings = &self.shared.settings;
         warnings.extend(settings.change_warning().map(|warning| warning.to_string()));
@@ -113,6 +118,7 @@ impl Control {
         PolicyContext::read(settings, access)
     }
 
+    /// Saves the owners of the media's ids and, where policies come from Redis, copies of the policies.
     pub(super) fn save_for_the_next_start(&self, loaded: &Loaded, old: Option<&Loaded>) {
         let settings = &self.shared.settings;
         if old.is_none_or(|old| old.owners != loaded.owners)
@@ -131,6 +137,7 @@ impl Control {
     }
 }
 
+/// Collects the proposals that this kind of load should check, and loads them. `previous` is `None` at startup.
 pub(super) fn load(
     settings: &Settings,
     store: &Store,
@@ -158,18 +165,19 @@ pub(super) fn load(
         }
     }
     // With no tenant at all, the policies are more likely lost or still to come than meant to refuse everyone.
-    let are_all =
+    let knows_all_tenants =
         !proposals.is_empty() && (settings.policies == PolicySource::Files || follower.knows_every_tenant(&proposals));
     let old = previous.map(|(old, _)| old);
     let catalog = || remote::catalog_for_serving(store, settings);
     let mut loaded =
-        on_a_loading_thread(|| Loaded::load(settings, (&proposals, are_all), policy_context, old, catalog))?;
+        on_a_loading_thread(|| Loaded::load(settings, (&proposals, knows_all_tenants), policy_context, old, catalog))?;
     loaded.outcome.warnings.extend(skipped_files(settings));
-    follower.note_loaded();
+    follower.mark_loaded();
     Ok(loaded)
 }
 
-/// It gives way to the workers, this server's or its predecessor's.
+/// Runs `work` on a thread of low priority, and waits for it. That thread yields the CPU to the workers, whether they
+/// are this server's or its predecessor's.
 pub(super) fn on_a_loading_thread<T: Send>(work: impl FnOnce() -> Result<T, String> + Send) -> Result<T, String> {
     thread::scope(|scope| {
         // TOML's parser lets a policy nest 6,400 deep. We refuse that, but freeing it takes a frame for each level.
@@ -182,6 +190,7 @@ pub(super) fn on_a_loading_thread<T: Send>(work: impl FnOnce() -> Result<T, Stri
     })
 }
 
+/// Logs a load's warnings, its refused tenants, and the versions that differ from those in `old`.
 pub(super) fn log(Loaded { outcome, tenants, .. }: &Loaded, old: Option<&Loaded>) {
     outcome.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     for (tenant, reason) in &outcome.refused {

@@ -1,4 +1,5 @@
-//! Keeps the node's copy of the catalog of remote audiences, so that it can start while Redis is down.
+//! Keeps the node's copy of the catalog of remote audiences (those whose ids are in Redis), so that it can start while
+//! Redis is down.
 
 use std::{path::Path, time::Duration};
 
@@ -17,12 +18,12 @@ use crate::{
 const FILE: &str = "remote.json";
 const REFRESH_TIMEOUT: Duration = Duration::from_millis(500);
 
-/// The copy is only a stand-in, so a missing or damaged one is an empty one.
+/// Reads the node's copy of the catalog. The copy is only a fallback, so a missing or damaged one counts as empty.
 pub fn saved_catalog(data_dir: &Path) -> Catalog {
     saved::read(&data_dir.join(FILE)).ok().flatten().unwrap_or_default()
 }
 
-/// One tenant's live and remote audiences, for a list.
+/// Returns one tenant's live and remote audiences, as entries for a listing.
 pub fn stored_audiences<'a>(
     tenant: &str,
     live: impl IntoIterator<Item = &'a String>,
@@ -35,7 +36,8 @@ pub fn stored_audiences<'a>(
 
 /// Reads the catalog from Redis, and puts it in force.
 pub(super) fn refresh(cluster: &Cluster, settings: &Settings) -> Result<Catalog> {
-    let (mut catalog, data_dir) = (cluster.read_catalog(REFRESH_TIMEOUT)?, &settings.data_dir);
+    let mut catalog = cluster.read_catalog(REFRESH_TIMEOUT)?;
+    let data_dir = &settings.data_dir;
     let saved = saved_catalog(data_dir);
     keep_lost(&mut catalog, &saved, settings);
     cluster.use_catalog(&catalog);
@@ -46,8 +48,9 @@ pub(super) fn refresh(cluster: &Cluster, settings: &Settings) -> Result<Catalog>
     Ok(catalog)
 }
 
-/// An audience that a policy still names cannot have been deleted, so if the catalog lacks it, Redis has lost that.
-/// Its last generation then stays in force: what is left of it still answers, and the tenant still loads.
+/// Puts back into `catalog` the saved audiences that Redis has lost. An audience that a policy still names cannot have
+/// been deleted, so if the catalog lacks it, it was lost. Its last generation then stays in force: what is left of it
+/// still answers, and the tenant still loads.
 fn keep_lost(catalog: &mut Catalog, saved: &Catalog, settings: &Settings) {
     for (tenant, audiences) in saved {
         let policy = settings.policy_path(tenant);
@@ -60,7 +63,8 @@ fn keep_lost(catalog: &mut Catalog, saved: &Catalog, settings: &Settings) {
     }
 }
 
-/// For a load in a server. Falls back on the copy, and is empty with the embedded store.
+/// Returns the catalog for a running server to load with: the one in Redis or, if that cannot be read, the node's copy.
+/// It is empty with the embedded store.
 pub(super) fn catalog_for_serving(store: &Store, settings: &Settings) -> Catalog {
     let Some(cluster) = store.redis() else { return Catalog::new() };
     refresh(cluster, settings).unwrap_or_else(|error| {

@@ -1,4 +1,4 @@
-//! Small versioned JSON files in `data_dir`, replaced in one step.
+//! Reads and writes small versioned JSON files in `data_dir`. A write replaces the file atomically.
 
 use std::{fs, io, path::Path};
 
@@ -9,13 +9,14 @@ use crate::files;
 
 const VERSION: u32 = 1;
 
+/// The envelope of a file: the version of its format, and its content.
 #[derive(Serialize, Deserialize)]
 struct Stored<T> {
     version: u32,
     data: T,
 }
 
-/// `None` if there is no such file.
+/// Reads a file's content, or returns `None` if there is no such file.
 pub(super) fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     let bytes = match fs::read(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),

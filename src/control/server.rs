@@ -31,7 +31,7 @@ use crate::{
 const WORKERS_PER_STORE_THREAD: usize = 4;
 pub const NO_TAKEOVER: &str = "cannot take over from the running server";
 
-/// A server that has loaded all that takes time, and answers nothing yet.
+/// A server that has done all of its slow loading, and answers no requests yet.
 pub struct Prepared {
     shared: Arc<Shared>,
     wakers: Vec<UnixStream>,
@@ -42,16 +42,18 @@ pub struct Prepared {
     runtime: Runtime,
 }
 
+/// A running server: its workers, its background threads and the store's runtime.
 pub struct Server {
     pub control: Arc<Control>,
     workers: Workers,
     background_tasks: BackgroundTasks,
-    /// The predecessor's, until an offer is made at it.
+    /// The takeover listener inherited from the predecessor, kept here until `offer_takeover` uses it.
     takeover_listener: Option<UnixListener>,
     runtime: Runtime,
 }
 
 impl Prepared {
+    /// Opens the store, and loads the policies and audiences. With a predecessor, also copies its tables.
     pub fn load(settings: Arc<Settings>, tokens: Tokens, predecessor: Option<Predecessor>) -> Result<Self> {
         let credentials = Credentials::read(&settings)?;
         settings.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
@@ -69,7 +71,7 @@ impl Prepared {
         let mut blocked = read_blocked(&settings)?;
         let mut follower = Follower::new(&settings.data_dir);
         let followed = reload::follow(&mut follower, &settings, &store, |fleet_store| {
-            pauses.include_fleets(fleet_store).and_then(|()| blocked.include_fleets(fleet_store))
+            pauses.include_fleet_items(fleet_store).and_then(|()| blocked.include_fleet_items(fleet_store))
         });
         match (settings.policies, followed) {
             (PolicySource::Files, _) => {
@@ -82,8 +84,8 @@ impl Prepared {
         let loaded = policy_context
             .and_then(|it| reload::load(&settings, &store, &follower, it, None))
             .map_err(|reason| anyhow!(reason))?;
-        predecessor.iter().try_for_each(|old| old.check_fit(&loaded, &store, &settings)).context(NO_TAKEOVER)?;
-        // A node that follows Redis is mended by a push, which it must be running to hear of.
+        predecessor.iter().try_for_each(|old| old.check_can_replace(&loaded, &store, &settings)).context(NO_TAKEOVER)?;
+        // A node that follows Redis starts anyway: a push can fix its policies, but only if it is running.
         if settings.policies == PolicySource::Files && loaded.tenants.is_empty() && !loaded.outcome.refused.is_empty() {
             bail!("no tenant could be loaded\n{}", Vec::from_iter(loaded.outcome.refused.into_values()).join("\n"));
         }
@@ -97,7 +99,7 @@ impl Prepared {
         Ok(Self { shared, wakers, state, follower, tokens, predecessor, runtime })
     }
 
-    /// Returns once requests are being answered.
+    /// Starts the workers, and completes the takeover if there is one. Returns once requests are being answered.
     pub fn start(self) -> Result<Server> {
         let Self { shared, wakers, state, follower, tokens, mut predecessor, runtime } = self;
         let Settings { listen, workers, .. } = *shared.settings;
@@ -112,7 +114,7 @@ impl Prepared {
         let tracking = shared.clone();
         runtime.spawn(async move { tracking.store.track(&tracking.settings).await });
         let control = Arc::new(Control::new(shared, workers.drivers.clone(), state, follower, tokens));
-        control.steer();
+        control.update_pacing();
         // What the fleet has paused since this node last ran must hold from its first request.
         if predecessor.is_none() {
             let _ = control.share_switches();
@@ -123,7 +125,7 @@ impl Prepared {
         control.save_for_the_next_start(&control.state().loaded, None);
         let Shared { settings, store, .. } = &*control.shared;
         if let Some(fleet_store) = fleet::policy_fleet_store(store, settings) {
-            // So that a push which follows at once waits for this node too.
+            // Report now, so that a push which follows at once waits for this node too.
             let _ = Reporter::default().report(&control, fleet_store);
         }
         Ok(Server { background_tasks: BackgroundTasks::start(&control)?, control, workers, takeover_listener, runtime })
@@ -131,6 +133,7 @@ impl Prepared {
 }
 
 impl Server {
+    /// Starts listening for a successor that wants to replace this server.
     pub fn offer_takeover(&mut self, admin_listener: TcpListener) -> Result<Offer> {
         let listeners = [admin_listener.into()].into_iter().chain(self.workers.listeners.iter().cloned()).collect();
         Offer::make(self.control.clone(), self.takeover_listener.take(), listeners)
@@ -139,36 +142,37 @@ impl Server {
     pub fn stop(self) {
         self.workers.end(WorkerMode::Stop);
         finish_events(&self.control, limits::STOP_WAIT);
-        report_last(&self.control);
+        flush_counts_and_logs(&self.control);
         finish_switches(&self.control);
         close_store(&self.control, self.background_tasks);
         let Shared { settings, store, .. } = &*self.control.shared;
         if let Some(fleet_store) = fleet::policy_fleet_store(store, settings) {
-            let _ = Reporter::sign_off(&settings.node_name, fleet_store);
+            let _ = Reporter::deregister(&settings.node_name, fleet_store);
         }
         finish_refunds(&self.control, self.runtime);
     }
 
-    /// `before_parting` runs when the successor is about to declare itself ready.
-    pub fn leave(self, successor: Successor, before_parting: impl FnOnce()) {
+    /// Shuts down after a successor has taken over. `before_done` runs when the successor is about to declare itself
+    /// ready.
+    pub fn leave(self, successor: Successor, before_done: impl FnOnce()) {
         successor.send_last_connections(&self.control.shared);
         close_store(&self.control, self.background_tasks);
-        before_parting();
+        before_done();
         successor.part();
         self.workers.end(WorkerMode::Leave);
-        // Sealed tables will take nothing more.
+        // The embedded store's tables are sealed and take no more events, so only Redis is worth waiting for.
         finish_events(
             &self.control,
             if self.control.shared.store.redis().is_some() { limits::STOP_WAIT } else { Duration::ZERO },
         );
-        report_last(&self.control);
+        flush_counts_and_logs(&self.control);
         finish_refunds(&self.control, self.runtime);
     }
 }
 
-/// What has been counted and logged since the chores last ran.
-fn report_last(control: &Control) {
-    control.steer();
+/// Writes out the delivery counts and log lines that have built up since the background tasks last ran.
+fn flush_counts_and_logs(control: &Control) {
+    control.update_pacing();
     let write = |log: usize| {
         let shared = control.shared.clone();
         thread::spawn(move || shared.logs()[log].1.write_out().inspect_err(|error| tracing::error!("{error:#}")))
@@ -197,13 +201,15 @@ fn close_store(control: &Control, background_tasks: BackgroundTasks) {
     }
 }
 
-fn finish_events(control: &Control, longest: Duration) {
+/// Waits up to `timeout` for pending impressions and clicks to reach the store.
+fn finish_events(control: &Control, timeout: Duration) {
     let tracker = &control.shared.store.tracker;
-    if !wait_until(longest, || tracker.pending() == 0) {
+    if !wait_until(timeout, || tracker.pending() == 0) {
         tracing::error!("{} writes of impressions and clicks did not reach the store, and are lost", tracker.pending());
     }
 }
 
+/// Waits briefly for the refunds that are queued for Redis to be sent, and then leaks the runtime.
 fn finish_refunds(control: &Control, runtime: Runtime) {
     if let Some(redis) = control.shared.store.redis() {
         wait_until(Duration::from_millis(200), || redis.shards().iter().all(|shard| shard.queued() == 0));
@@ -215,7 +221,8 @@ fn finish_refunds(control: &Control, runtime: Runtime) {
 fn open_store(settings: &Settings, inboxes: Vec<Arc<Inbox>>, runtime: &Runtime, is_inherited: bool) -> Result<Store> {
     let versions = Arc::new(Versions::new());
     let local = LocalCounts::new(settings.store.max_local_counts, settings.store.redis.is_none());
-    let (data_dir, most_live_ids) = (&settings.data_dir, settings.store.max_live_ids);
+    let data_dir = &settings.data_dir;
+    let max_live_ids = settings.store.max_live_ids;
     let backend = match &settings.store.redis {
         Some(redis) => {
             let redis =
@@ -227,15 +234,16 @@ fn open_store(settings: &Settings, inboxes: Vec<Arc<Inbox>>, runtime: &Runtime, 
             }
             Backend::Redis(redis)
         }
-        None if is_inherited => Backend::Embedded(Embedded::inherit(data_dir, most_live_ids).into()),
-        None => Backend::Embedded(Embedded::open(data_dir, &local, most_live_ids, unix_now())?.into()),
+        None if is_inherited => Backend::Embedded(Embedded::inherit(data_dir, max_live_ids).into()),
+        None => Backend::Embedded(Embedded::open(data_dir, &local, max_live_ids, unix_now())?.into()),
     };
     Ok(Store { local, count_versions: versions, live_versions: Versions::new(), tracker: Tracker::default(), backend })
 }
 
-pub(super) fn wait_until(longest: Duration, condition: impl Fn() -> bool) -> bool {
-    let give_up = Instant::now() + longest;
-    while !condition() && Instant::now() < give_up {
+/// Polls `condition` until it holds or `timeout` has passed, and returns whether it holds.
+pub(super) fn wait_until(timeout: Duration, condition: impl Fn() -> bool) -> bool {
+    let deadline = Instant::now() + timeout;
+    while !condition() && Instant::now() < deadline {
         thread::sleep(Duration::from_millis(5));
     }
     condition()

@@ -1,4 +1,5 @@
-//! The delivery controllers' round: from the workers' counts, through the store, to the steers in the next snapshot.
+//! Runs the delivery controllers. Each round collects the workers' counts, exchanges them for the totals in the store,
+//! and publishes every strategy's new pacing state in the next snapshot.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -9,9 +10,9 @@ use crate::{
     delivery::{Controller, Status},
 };
 
-pub const STEERING_INTERVAL: Duration = Duration::from_secs(1);
+pub const PACING_INTERVAL: Duration = Duration::from_secs(1);
 
-/// By tenant.
+/// Each tenant's delivery controller, by the tenant's name.
 pub(super) type Controllers = BTreeMap<&'static str, Controller>;
 
 /// What a round does to the part of the pace allowances that has been used.
@@ -22,18 +23,18 @@ enum Allowances {
 }
 
 impl Control {
-    /// Runs the round that is due once in every `STEERING_INTERVAL`. No other round renews the pace allowances.
-    pub(super) fn steer_on_schedule(&self) {
+    /// Runs the round that is due once in every `PACING_INTERVAL`. No other round renews the pace allowances.
+    pub(super) fn update_pacing_on_schedule(&self) {
         self.run_round(&mut self.controllers.lock(), Allowances::Renewed);
     }
 
     /// Runs an extra round, as after a reload. It may block on Redis for half a second.
-    pub(super) fn steer(&self) {
-        self.steer_and(|| {});
+    pub(super) fn update_pacing(&self) {
+        self.update_pacing_then(|| {});
     }
 
     /// Runs an extra round, and then `then` before any other round can start.
-    pub(super) fn steer_and(&self, then: impl FnOnce()) {
+    pub(super) fn update_pacing_then(&self, then: impl FnOnce()) {
         let mut controllers = self.controllers.lock();
         self.run_round(&mut controllers, Allowances::Kept);
         then();
@@ -56,12 +57,12 @@ impl Control {
             }
             exchanges.push(delivery_totals.exchange(delivery, windows));
         }
-        let (answers, mut pacing_states) =
-            (self.shared.store.exchange_totals(&exchanges, windows.now()), snapshot.pacing_states.clone());
+        let answers = self.shared.store.exchange_totals(&exchanges, windows.now());
+        let mut pacing_states = snapshot.pacing_states.clone();
         for ((delivery, exchange), values) in deliveries.iter().zip(&exchanges).zip(answers) {
             if let Some((controller, values)) = controllers.get_mut(delivery.tenant).zip(values) {
                 controller.delivery_totals.learn(exchange, values, windows.now());
-                controller.steer(delivery, windows, STEERING_INTERVAL, &mut pacing_states);
+                controller.steer(delivery, windows, PACING_INTERVAL, &mut pacing_states);
             } else {
                 delivery.flows().for_each(|(_, flow)| pacing_states[flow.number].pace.go_blind());
             }

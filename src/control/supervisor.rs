@@ -1,4 +1,4 @@
-//! What systemd is told. Without NOTIFY_SOCKET, all of this does nothing.
+//! Reports the server's state to systemd, and feeds its watchdog. Without NOTIFY_SOCKET, all of this does nothing.
 
 use std::{
     ffi::OsStr,
@@ -23,7 +23,8 @@ fn notify(states: &[NotifyState]) {
     }
 }
 
-/// `sd_notify::notify` takes every name for a path, but one that starts with `@` is in the abstract namespace.
+/// Sends the states to systemd's socket. `sd_notify::notify` will not do: it takes every name for a path, but one that
+/// starts with `@` is in the abstract namespace.
 fn send(socket: &OsStr, states: &[NotifyState]) -> io::Result<usize> {
     let address = match socket.as_bytes() {
         [b'@', name @ ..] => SocketAddr::from_abstract_name(name)?,
@@ -45,7 +46,8 @@ pub fn stopping() {
     notify(&[NotifyState::Stopping, NotifyState::Status("stopping")]);
 }
 
-/// With a status, since systemd has dropped any that the successor sent before this.
+/// Tells systemd that the successor is now the main process. A status goes with it, since systemd has dropped any that
+/// the successor sent before this.
 pub fn follow(successor: u32) {
     notify(&[NotifyState::MainPid(successor), NotifyState::Status("serving")]);
 }

@@ -1,7 +1,7 @@
-//! What an operator changes at once, apart from any policy: pauses and blocked ids.
+//! The switches: pauses and blocked ids, which an operator changes at once, apart from any policy.
 //!
-//! A change takes two steps. The first puts it in force on this node, and touches nothing but memory. The second tells
-//! Redis and saves it. Whatever the second step could not do is tried again in the background until it works.
+//! A change takes two steps. The first puts it in force on this node, and touches nothing but memory. The second sends
+//! it to Redis and saves it. Whatever the second step could not do is tried again in the background until it works.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -14,7 +14,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use super::{
     Control, Loaded,
     fleet::{List, fleet_store},
-    publisher::{Replacement, State},
+    publisher::{TakeoverPhase, State},
 };
 use crate::{
     config::{PolicySource, Settings},
@@ -23,6 +23,7 @@ use crate::{
     limits, text,
 };
 
+/// The reason why a change to the pauses or blocked ids was refused, or is not yet shared or saved.
 #[derive(Debug, thiserror::Error)]
 pub enum SwitchError {
     #[error("{0}")]
@@ -40,9 +41,10 @@ pub enum SwitchError {
     BeingReplaced,
 }
 
-type Pick<T> = fn(&mut State) -> &mut List<T>;
+/// Selects one of the two lists in the state: the pauses or the blocked ids.
+type ListSelector<T> = fn(&mut State) -> &mut List<T>;
 
-/// They are kept so that a restart does not start bidding again.
+/// Reads the saved pauses. They are kept on disk so that a restart does not start bidding again.
 pub fn read_pauses(settings: &Settings) -> Result<List<Pause>> {
     List::read("paused", &settings.data_dir, settings.policies == PolicySource::Redis)
 }
@@ -54,7 +56,7 @@ pub(super) fn read_blocked(settings: &Settings) -> Result<List<Digest>> {
 impl Control {
     /// Puts a pause in force on this node, or ends it, without blocking. Follow it with `persist_pauses`.
     pub fn set_paused(&self, target: Pause, paused: bool) -> Result<(), SwitchError> {
-        self.switch(
+        self.apply_changes(
             |state| &mut state.pauses,
             |state| {
                 // What was paused can be resumed even after it has left the files.
@@ -71,9 +73,9 @@ impl Control {
         self.persist(|state| &mut state.pauses)
     }
 
-    /// Blocks until the fleet and the disk have the change too.
+    /// Blocks or unblocks the ids, and waits until the fleet and the disk have the change too.
     pub fn set_blocked(&self, ids: &[Digest], blocked: bool) -> Result<(), SwitchError> {
-        self.switch(
+        self.apply_changes(
             |state| &mut state.blocked,
             |state| {
                 let new = ids.iter().filter(|id| blocked && !state.blocked.items.contains(id)).count();
@@ -87,13 +89,14 @@ impl Control {
         self.persist(|state| &mut state.blocked)
     }
 
-    fn switch<T: Ord + Clone + Serialize + DeserializeOwned>(
+    /// Applies the changes to one list in memory, and publishes them to the workers.
+    fn apply_changes<T: Ord + Clone + Serialize + DeserializeOwned>(
         &self,
-        list: Pick<T>,
+        list: ListSelector<T>,
         changes: impl FnOnce(&State) -> Result<BTreeMap<T, bool>, SwitchError>,
     ) -> Result<(), SwitchError> {
         let mut state = self.state.lock();
-        if state.replacement == Replacement::Imminent {
+        if state.takeover_phase == TakeoverPhase::Imminent {
             return Err(SwitchError::BeingReplaced);
         }
         let changes = changes(&state)?;
@@ -102,30 +105,30 @@ impl Control {
         Ok(())
     }
 
-    /// Tells Redis first, so that a slow disk does not keep the change from the other nodes.
-    fn persist<T: Ord + Clone + Serialize + DeserializeOwned>(&self, list: Pick<T>) -> Result<(), SwitchError> {
+    /// Shares and saves one list. Redis comes first, so that a slow disk does not keep the change from the other nodes.
+    fn persist<T: Ord + Clone + Serialize + DeserializeOwned>(&self, list: ListSelector<T>) -> Result<(), SwitchError> {
         let shared = self.share(list).map_err(SwitchError::Unshared);
         let saved = self.save(list).map_err(SwitchError::Unsaved);
         shared.and(saved)
     }
 
-    /// Blocks on Redis, where the lists are shared.
+    /// Synchronizes the pauses and blocked ids with the fleet, where they are shared. Blocks on Redis.
     pub(super) fn share_switches(&self) -> Result<()> {
         let shared = self.share(|state| &mut state.pauses).and_then(|()| self.share(|state| &mut state.blocked));
         shared.context("cannot follow the fleet's pauses and blocked ids")
     }
 
-    fn share<T: Ord + Clone + Serialize + DeserializeOwned>(&self, list: Pick<T>) -> Result<()> {
+    fn share<T: Ord + Clone + Serialize + DeserializeOwned>(&self, list: ListSelector<T>) -> Result<()> {
         let Some(fleet_store) = fleet_store(&self.shared.store).filter(|_| list(&mut self.state.lock()).is_shared())
         else {
             return Ok(());
         };
-        let _turn = self.one_sharing_at_a_time.lock();
-        let ours = list(&mut self.state.lock()).clone();
-        let Some(agreed) = ours.agree(fleet_store)? else { return Ok(()) };
+        let _guard = self.sync_lock.lock();
+        let copy = list(&mut self.state.lock()).clone();
+        let Some(synced) = copy.sync(fleet_store)? else { return Ok(()) };
         let mut state = self.state.lock();
         let before = state.pauses.items.clone();
-        list(&mut state).adopt(agreed);
+        list(&mut state).adopt(synced);
         self.publish(&state);
         let after = state.pauses.items.clone();
         drop(state);
@@ -141,13 +144,13 @@ impl Control {
         pauses.and(blocked)
     }
 
-    fn save<T: Ord + Clone + Serialize + DeserializeOwned>(&self, list: Pick<T>) -> io::Result<()> {
+    fn save<T: Ord + Clone + Serialize + DeserializeOwned>(&self, list: ListSelector<T>) -> io::Result<()> {
         let is_handed_over = self.switch_files.lock();
         if *is_handed_over { Ok(()) } else { self.write_if_changed(list) }
     }
 
-    /// The caller holds `switch_files`. The state is not locked while the disk works.
-    fn write_if_changed<T: Ord + Clone + Serialize + DeserializeOwned>(&self, list: Pick<T>) -> io::Result<()> {
+    /// Saves one list if it has changed. The caller holds `switch_files`. The state is not locked during the write.
+    fn write_if_changed<T: Ord + Clone + Serialize + DeserializeOwned>(&self, list: ListSelector<T>) -> io::Result<()> {
         let copy = list(&mut self.state.lock()).clone();
         if !copy.is_saved() {
             copy.save(&self.shared.settings.data_dir)?;
@@ -159,7 +162,7 @@ impl Control {
     /// Refuses further changes, and leaves the files complete for a successor, which reads and then writes them.
     pub(super) fn hand_over_switches(&self) {
         let mut is_handed_over = self.switch_files.lock();
-        self.set_replacement(Replacement::Imminent);
+        self.set_takeover_phase(TakeoverPhase::Imminent);
         let pauses = self.write_if_changed(|state| &mut state.pauses);
         let blocked = self.write_if_changed(|state| &mut state.blocked);
         if let Err(error) = pauses.and(blocked) {
@@ -173,8 +176,8 @@ impl Control {
         *self.switch_files.lock() = false;
     }
 
-    /// At a takeover. The predecessor's files have its last changes, unless it had another `data_dir` or failed to
-    /// save them.
+    /// Adopts the predecessor's pauses at a takeover, and reads both lists from the disk again. The files have the
+    /// predecessor's last changes, unless it had another `data_dir` or failed to save them.
     pub(super) fn inherit_pauses(&self, pauses: BTreeSet<Pause>) {
         let settings = &self.shared.settings;
         let earlier = self.state();
@@ -182,8 +185,8 @@ impl Control {
         let mut blocked = read_blocked(settings).unwrap_or_else(|_| earlier.blocked.clone());
         let differences = inherited.items.symmetric_difference(&pauses);
         inherited.change(differences.map(|pause| (pause.clone(), pauses.contains(pause))).collect());
-        inherited.succeed(&earlier.pauses);
-        blocked.succeed(&earlier.blocked);
+        inherited.continue_from(&earlier.pauses);
+        blocked.continue_from(&earlier.blocked);
         let mut state = self.state.lock();
         state.pauses = inherited;
         state.blocked = blocked;

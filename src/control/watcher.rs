@@ -1,42 +1,46 @@
-//! Notices a new version in Redis or a changed index, and has it loaded.
+//! Polls for a new policy version in Redis or a changed audience index, and starts a reload when it finds one.
 
 use std::time::{Duration, Instant};
 
 use super::{
     Cause, Control,
     load::{IndexStamps, index_stamps},
-    publisher::Replacement,
+    publisher::TakeoverPhase,
     reload::follow,
 };
 
-/// After a load that nobody asked for has failed as a whole.
+/// How long to wait before trying again, after an automatic reload has failed as a whole.
 const RETRY_TIME: Duration = Duration::from_secs(10);
 
+/// What the watcher thread remembers from one poll to the next.
 #[derive(Default)]
 pub(super) struct Watcher {
+    /// The stamps of the index files at the last poll.
     stamps: IndexStamps,
-    /// Stays set until a load has taken the change up.
+    /// Set when a change is found, and cleared only once a load has applied it.
     is_load_due: bool,
     failed_at: Option<Instant>,
 }
 
 impl Watcher {
-    pub fn look(&mut self, control: &Control) -> anyhow::Result<()> {
-        let (settings, state) = (&control.shared.settings, control.state());
-        if state.replacement != Replacement::None {
+    /// Checks once for changes, and reloads if there are any. Does nothing during a takeover.
+    pub fn poll(&mut self, control: &Control) -> anyhow::Result<()> {
+        let settings = &control.shared.settings;
+        let state = control.state();
+        if state.takeover_phase != TakeoverPhase::None {
             return Ok(());
         }
         let mut follower = control.follower.lock();
         let followed = follow(&mut follower, settings, &control.shared.store, |_| control.share_switches());
-        self.is_load_due |= follower.has_news();
+        self.is_load_due |= follower.has_unloaded_changes();
         drop(follower);
         if settings.watch_audiences {
-            // One that is being copied into place is left until it stops changing.
+            // An index that is being copied into place is not loaded until it stops changing.
             let before = std::mem::replace(&mut self.stamps, index_stamps(settings, state.loaded.offered.keys()));
             let is_ready = |name| {
                 self.stamps.get(name) == before.get(name) && before.get(name) != state.loaded.index_stamps.get(name)
             };
-            self.is_load_due |= !control.one_reload_at_a_time.is_locked() && self.stamps.keys().any(is_ready);
+            self.is_load_due |= !control.reload_lock.is_locked() && self.stamps.keys().any(is_ready);
         }
         drop(state);
         if self.is_load_due && self.failed_at.is_none_or(|time| time.elapsed() > RETRY_TIME) {

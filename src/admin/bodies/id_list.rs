@@ -1,4 +1,4 @@
-//! The body that adds ids to a live audience or the block list, or removes them: one id a line.
+//! Parses the body that adds ids to a live audience or the block list, or removes them. It has one id a line.
 
 use std::io::{BufRead, BufReader, Read};
 
@@ -12,11 +12,13 @@ use crate::{
     text::{self, quoted},
 };
 
+/// The ids that were read from a body.
 pub struct IdList<T> {
-    /// Sorted and distinct.
+    /// The ids, sorted and distinct.
     pub ids: Vec<T>,
+    /// The number of lines that were skipped as junk ids.
     pub junk: usize,
-    /// What was taken, but may not be what the sender meant.
+    /// Warnings about ids that were accepted, but may not be what the sender meant.
     pub warnings: Vec<String>,
 }
 
@@ -31,7 +33,7 @@ struct Shapes {
 }
 
 impl<T: Ord> IdList<T> {
-    /// Keeps each id as `keep` makes it. One bad line refuses the whole list.
+    /// Reads the list, and converts each id with `keep`. One bad line refuses the whole list.
     pub fn read(body: impl Read, query: &str, keep: impl Fn(Digest) -> T) -> Result<Self, Refusal> {
         let [id_type] = paths::parameters(query, ["id_type"])?;
         let id_type = id_type.map(|name| name.parse::<IdType>()).transpose().map_err(bad_request)?;
@@ -41,9 +43,9 @@ impl<T: Ord> IdList<T> {
         for line in BufReader::new(text::decoded(body)).lines() {
             for line in line.map_err(bad_request)?.split('\r') {
                 number += 1;
-                let place = || format!("line {number}: {}", quoted(line.trim()));
+                let location = || format!("line {number}: {}", quoted(line.trim()));
                 if starts_json(line.trim()) {
-                    return Err(refusal(&place(), "is JSON, and this route takes plain text with one id a line"));
+                    return Err(refusal(&location(), "is JSON, and this route takes plain text with one id a line"));
                 }
                 match Cell::read(line, id_type) {
                     Cell::Id(digest) => {
@@ -53,15 +55,15 @@ impl<T: Ord> IdList<T> {
                     }
                     Cell::Odd(digest, oddity) => {
                         list.ids.push(keep(digest));
-                        shapes.add_odd(oddity, place);
+                        shapes.add_odd(oddity, location);
                     }
                     Cell::Junk => list.junk += 1,
                     Cell::Heading if names_another_type(line, id_type) => {
-                        return Err(refusal(&place(), "is the heading of another type than ?id_type= gives"));
+                        return Err(refusal(&location(), "is the heading of another type than ?id_type= gives"));
                     }
                     Cell::Blank | Cell::Heading => {}
                     Cell::Bad(cause) => {
-                        return Err(refusal(&place(), &cause.to_string().replace("--id-type", "?id_type=")));
+                        return Err(refusal(&location(), &cause.to_string().replace("--id-type", "?id_type=")));
                     }
                 }
             }
@@ -74,18 +76,18 @@ impl<T: Ord> IdList<T> {
 }
 
 impl Shapes {
-    fn add_odd(&mut self, oddity: Oddity, place: impl Fn() -> String) {
+    fn add_odd(&mut self, oddity: Oddity, location: impl Fn() -> String) {
         self.odd += 1;
-        self.first_odd.get_or_insert_with(|| format!("{} {oddity}", place()));
+        self.first_odd.get_or_insert_with(|| format!("{} {oddity}", location()));
         if oddity == Oddity::Word {
-            self.first_word.get_or_insert_with(place);
+            self.first_word.get_or_insert_with(location);
         }
     }
 
     /// Refuses a word among real ids, and returns the warnings.
     fn check(self) -> Result<Vec<String>, Refusal> {
-        if let Some(place) = self.first_word.filter(|_| self.usual > 0) {
-            return Err(refusal(&place, &Cause::Stray.to_string()));
+        if let Some(location) = self.first_word.filter(|_| self.usual > 0) {
+            return Err(refusal(&location, &Cause::Stray.to_string()));
         }
         let mut warnings =
             Vec::from_iter(self.first_odd.map(|first| format!("{} odd ids were taken; {first}", self.odd)));
@@ -104,7 +106,8 @@ fn refusal(place: &str, cause: &str) -> Refusal {
     bad_request(format!("{place} {cause}; nothing was written"))
 }
 
-/// A uid may be nearly any text, so JSON must be told from it here. A macro such as `{{OAID}}` is not JSON.
+/// Returns true if the line is JSON, or the start of it. A uid may be nearly any text, so JSON must be ruled out here.
+/// A macro such as `{{OAID}}` is not JSON.
 fn starts_json(line: &str) -> bool {
     line.starts_with(['{', '['])
         && serde_json::from_str::<serde::de::IgnoredAny>(line).map_or_else(|error| error.is_eof(), |_| true)

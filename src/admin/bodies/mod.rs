@@ -1,4 +1,4 @@
-//! The bodies of requests to the admin listener.
+//! Reads the bodies of requests to the admin listener, within limits on their size and on the time that they take.
 
 mod id_list;
 
@@ -15,6 +15,7 @@ pub use id_list::IdList;
 use super::replies::Refusal;
 use crate::{device::Digest, limits};
 
+/// Reads a whole body of at most `most` bytes into memory.
 pub async fn read(body: Incoming, most: usize) -> Result<impl Read, Refusal> {
     let too_large = || (StatusCode::PAYLOAD_TOO_LARGE, format!("this body may have at most {most} bytes"));
     if body.size_hint().lower() > most as u64 {

@@ -1,4 +1,5 @@
-//! The console: one page that has its style and its scripts in it. It gets all that it shows from the admin API.
+//! Serves the console: one web page with its style and its scripts inline. It gets all that it shows from the admin
+//! API.
 
 use std::sync::LazyLock;
 
@@ -13,7 +14,7 @@ use super::replies::{Response, reply};
 use crate::device::IdType;
 
 const STYLE: &str = include_str!("style.css");
-/// One module, in which each file uses those before it.
+/// The scripts, joined into one JavaScript module in which each file uses those before it.
 const SCRIPT: &str = concat!(
     include_str!("page.js"),
     include_str!("api.js"),
@@ -32,8 +33,9 @@ static PAGE: LazyLock<String> = LazyLock::new(|| {
     page.replace("</script>", &format!("{SCRIPT}</script>"))
 });
 
-/// The browser then runs nothing else, takes no text for markup, and calls no other host.
-static POLICY: LazyLock<String> = LazyLock::new(|| {
+/// The page's Content-Security-Policy. With it the browser runs no other script, treats no text as markup, and calls no
+/// other host.
+static CSP: LazyLock<String> = LazyLock::new(|| {
     let [style, script] = [STYLE, SCRIPT].map(|text| BASE64_STANDARD.encode(digest(&SHA256, text.as_bytes())));
     format!(
         "default-src 'none'; style-src 'sha256-{style}'; script-src 'sha256-{script}'; connect-src 'self'; \
@@ -43,7 +45,7 @@ static POLICY: LazyLock<String> = LazyLock::new(|| {
 
 pub fn page() -> Response {
     let mut response = reply(StatusCode::OK, "text/html; charset=utf-8", PAGE.as_str());
-    response.headers_mut().insert(CONTENT_SECURITY_POLICY, HeaderValue::from_static(POLICY.as_str()));
+    response.headers_mut().insert(CONTENT_SECURITY_POLICY, HeaderValue::from_static(CSP.as_str()));
     response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-cache"));
     response
 }

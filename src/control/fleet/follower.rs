@@ -1,4 +1,4 @@
-//! A node's knowledge of the policies in Redis.
+//! Keeps a node's view of the policies in Redis up to date.
 
 use std::{
     cell::Cell,
@@ -17,26 +17,28 @@ use crate::{
     text::quoted,
 };
 
+/// The latest policies that this node has read from Redis, kept for the next load.
 pub struct Follower {
-    /// `None` until Redis has been read.
+    /// The policies' change token when they were last read, or `None` until Redis has been read.
     token: Option<String>,
-    /// With no document for a tenant that is deleted.
+    /// Each tenant's latest version and its document. A deleted tenant has no document.
     latest: BTreeMap<String, (Head, Option<Arc<Document>>)>,
     /// The tenants that Redis names, and whose latest policy it does not have.
     unreadable: Vec<String>,
     /// When the newest version that this node has ever seen of each tenant was pushed, and the file that keeps it.
     newest: (BTreeMap<String, u64>, PathBuf),
-    /// No load has yet taken up `latest`.
-    has_news: Cell<bool>,
+    /// True while no load has applied `latest` yet.
+    has_unloaded_changes: Cell<bool>,
 }
 
 impl Follower {
     pub fn new(data_dir: &Path) -> Self {
         let path = data_dir.join("pushed.json");
         let newest = (saved::read(&path).ok().flatten().unwrap_or_default(), path);
-        Self { token: None, latest: BTreeMap::new(), unreadable: Vec::new(), newest, has_news: false.into() }
+        Self { token: None, latest: BTreeMap::new(), unreadable: Vec::new(), newest, has_unloaded_changes: false.into() }
     }
 
+    /// Returns true if Redis has been read at least once.
     pub fn has_read(&self) -> bool {
         self.token.is_some()
     }
@@ -46,14 +48,17 @@ impl Follower {
         self.has_read() && self.unreadable.iter().all(|tenant| proposals.contains_key(tenant))
     }
 
-    /// `read_pauses` is called after new policies have been read, and they are kept only if it succeeds. So the node
-    /// never has a policy without a pause that was made before it.
+    /// Reads the policies again if they have changed in Redis. `read_pauses` is called after new policies have been
+    /// read, and they are kept only if it succeeds. So the node never has a policy without a pause that was made before
+    /// it.
     pub fn refresh(&mut self, fleet_store: FleetStore, read_pauses: impl FnOnce() -> Result<()>) -> Result<()> {
-        let (token, registry) = (Some(fleet_store.token(TOPIC)?), Registry(fleet_store));
+        let token = Some(fleet_store.token(TOPIC)?);
+        let registry = Registry(fleet_store);
         if token == self.token {
             return Ok(());
         }
-        let (mut latest, (newest, _)) = (BTreeMap::new(), &mut self.newest);
+        let mut latest = BTreeMap::new();
+        let (newest, _) = &mut self.newest;
         let mut unreadable = Vec::new();
         for (tenant, head) in registry.heads()? {
             if newest.get(&tenant).is_some_and(|newest| head.pushed_at_us < *newest) {
@@ -73,25 +78,28 @@ impl Follower {
         read_pauses()?;
         self.unreadable = unreadable;
         newest.extend(latest.iter().map(|(tenant, (head, _))| (tenant.clone(), head.pushed_at_us)));
-        (self.token, self.latest, self.has_news) = (token, latest, true.into());
+        self.token = token;
+        self.latest = latest;
+        self.has_unloaded_changes = true.into();
         Ok(())
     }
 
-    pub fn has_news(&self) -> bool {
-        self.has_news.get()
+    pub fn has_unloaded_changes(&self) -> bool {
+        self.has_unloaded_changes.get()
     }
 
-    pub fn note_loaded(&self) {
+    /// Records that a load has applied the latest policies, and saves the times at which they were pushed.
+    pub fn mark_loaded(&self) {
         let (newest, path) = &self.newest;
-        if self.has_news.take()
+        if self.has_unloaded_changes.take()
             && let Err(error) = saved::write(path, newest)
         {
             tracing::warn!("cannot save {}: {error}", path.display());
         }
     }
 
-    /// A tenant that Redis does not know of stays as it is. Only a deletion removes one, so a Redis that has lost its
-    /// data stops no bidding.
+    /// Updates `proposals` with the policies from Redis. A tenant that Redis does not know of stays as it is. Only a
+    /// deletion removes one, so a Redis that has lost its data stops no bidding.
     pub fn apply_to(&self, proposals: &mut Proposals) {
         for (tenant, (head, document)) in &self.latest {
             match document {

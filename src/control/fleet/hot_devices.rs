@@ -1,4 +1,5 @@
-//! A round of the census: from the workers' sightings, by way of the other nodes' reports, to the watchlist.
+//! Finds hot devices across the fleet. Each round counts the workers' samples, exchanges request rates with the other
+//! nodes through Redis, and publishes the devices that are over the limit in the watchlist.
 
 use std::{
     collections::HashMap,
@@ -18,34 +19,40 @@ use crate::{
 
 pub const HOT_KEY_INTERVAL: Duration = Duration::from_millis(500);
 const HASH: &str = "hot";
-/// A report that has not changed for this long is a dead node's. Only our own clock is needed to tell.
+/// A report that has not changed for this long is taken for a dead node's, and ignored. Only this node's clock is
+/// needed to tell.
 const STALE_TIME: Duration = Duration::from_secs(2);
+/// A report that has not changed for this long is deleted from Redis.
 const DELETED_AFTER: Duration = Duration::from_secs(30);
 
+/// The devices with the highest request rates, and the number of nodes whose reports went into those rates.
 #[derive(Default)]
 pub struct Hottest {
     pub rates: Rates,
     pub nodes: usize,
 }
 
+/// Runs this node's hot key detector, and shares its reports with the fleet.
 pub struct HotKeyReporter {
     hot_key_detector: HotKeyDetector,
-    /// Two processes have one node's name during a takeover.
+    /// This process's field in the Redis hash. It is random, since two processes have one node's name during a
+    /// takeover.
     field: String,
     round: u32,
-    /// For each other report, its round and since when it has had that. It counts once it has been seen to change.
+    /// For each other node's report: its round number, when that number was first seen, and whether it has ever been
+    /// seen to change. A report counts only once it has.
     seen: HashMap<String, ([u8; 4], Instant, bool)>,
 }
 
 impl HotKeyReporter {
     pub fn new(settings: HotSettings) -> Self {
-        let (hot_key_detector, field) =
-            (HotKeyDetector::new(settings.rate as f32, Instant::now()), format!("{:016x}", fastrand::u64(..)));
+        let hot_key_detector = HotKeyDetector::new(settings.rate as f32, Instant::now());
+        let field = format!("{:016x}", fastrand::u64(..));
         Self { hot_key_detector, field, round: 0, seen: HashMap::new() }
     }
 
-    /// Without Redis, a node goes by its own counts.
-    pub fn take(&mut self, control: &Control) -> Result<()> {
+    /// Runs one round of detection. Without Redis, a node goes by its own counts.
+    pub fn run_round(&mut self, control: &Control) -> Result<()> {
         let lists = control.shared.device_samples.iter().map(|list| {
             let spare = Vec::with_capacity(list.lock().len() * 3 / 2);
             std::mem::replace(&mut *list.lock(), spare)
@@ -61,12 +68,14 @@ impl HotKeyReporter {
         shared.map_err(|error| error.context("cannot share the counts of hot devices"))
     }
 
+    /// Writes this node's report, `reports[0]`, to Redis, and appends those of the other live nodes.
     fn exchange(&mut self, reports: &mut Vec<Rates>, fleet_store: FleetStore) -> Result<()> {
         self.round = self.round.wrapping_add(1);
         let entries =
             reports[0].iter().flat_map(|(device, rate)| device.0.to_be_bytes().into_iter().chain(rate.to_be_bytes()));
         fleet_store.set(HASH, &self.field, &Vec::from_iter(self.round.to_be_bytes().into_iter().chain(entries)))?;
-        let (mut others, now) = (fleet_store.get_all(HASH)?, Instant::now());
+        let mut others = fleet_store.get_all(HASH)?;
+        let now = Instant::now();
         others.remove(&self.field);
         self.seen.retain(|field, _| others.contains_key(field));
         for (field, bytes) in others {

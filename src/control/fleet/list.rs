@@ -1,6 +1,7 @@
-//! A set that any node may change, and that all come to agree on: the pauses, and the blocked ids.
+//! A set that any node may change, and that all nodes come to agree on. It holds the pauses, and the blocked ids.
 //!
-//! A change is in force on its own node at once, whatever state Redis is in, and is kept apart until Redis has it.
+//! A change is in force on its own node at once, whatever state Redis is in, and is remembered as unshared until Redis
+//! has it.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -17,43 +18,48 @@ use crate::{control::saved, store::redis::FleetStore};
 const HASH: &str = "lists";
 const TRIES: usize = 20;
 
+/// This node's copy of a set, with what it needs to keep that in step with Redis and the disk.
 #[derive(Clone)]
 pub struct List<T> {
-    /// Of its files, and of its topic.
+    /// The name of the list's files, and of its topic in Redis.
     name: &'static str,
     pub items: Arc<BTreeSet<T>>,
-    /// Whether each is to be in the set. `None` if the list is this node's alone.
+    /// The changes that Redis does not have yet: true adds the item, and false removes it. `None` if the list is this
+    /// node's alone.
     unshared: Option<Arc<BTreeMap<T, bool>>>,
-    /// Of what Redis had when last asked.
+    /// The list's change token in Redis at the last sync.
     token: Option<String>,
-    edition: Option<Edition>,
-    /// The items that `include_fleets` added, and that this node's files did not have.
+    /// The version of the list in Redis at the last sync.
+    edition: Option<ListVersion>,
+    /// The items that `include_fleet_items` added, and that this node's files did not have.
     from_the_fleet: Arc<BTreeSet<T>>,
     /// Rises with every change that the files should have.
     revision: u64,
     saved_revision: u64,
 }
 
-/// Tells a list that others have changed from one that Redis has lost, or brought back from an older snapshot.
+/// The version of the list in Redis. It distinguishes a list that other nodes have changed from one that Redis has
+/// lost, or brought back from an older snapshot.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-struct Edition {
-    /// Drawn when Redis is first given the list.
+struct ListVersion {
+    /// A random number, drawn when Redis is first given the list.
     series: u32,
     number: u64,
 }
 
+/// The list as it is stored in Redis.
 #[derive(Serialize, Deserialize)]
 struct Stored<T: Ord> {
-    edition: Edition,
+    edition: ListVersion,
     items: BTreeSet<T>,
 }
 
-/// What Redis has, now that it has been told of these changes.
-pub struct Agreed<T> {
+/// The result of a sync: what Redis has, now that it has been sent the changes in `sent`.
+pub struct SyncResult<T> {
     items: BTreeSet<T>,
-    told: Arc<BTreeMap<T, bool>>,
+    sent: Arc<BTreeMap<T, bool>>,
     token: String,
-    edition: Edition,
+    edition: ListVersion,
 }
 
 fn apply<T: Ord + Clone>(changes: &BTreeMap<T, bool>, items: &mut BTreeSet<T>) {
@@ -82,8 +88,8 @@ impl<T: Ord + Clone + Serialize + DeserializeOwned> List<T> {
         })
     }
 
-    /// Adds what Redis has, and changes nothing there. The next agreement settles what really belongs in the list.
-    pub fn include_fleets(&mut self, fleet_store: FleetStore) -> Result<()> {
+    /// Adds the items that Redis has, and changes nothing there. The next sync settles what really belongs in the list.
+    pub fn include_fleet_items(&mut self, fleet_store: FleetStore) -> Result<()> {
         if self.is_shared()
             && let Some(stored) = self.stored(fleet_store)?
         {
@@ -93,12 +99,14 @@ impl<T: Ord + Clone + Serialize + DeserializeOwned> List<T> {
         Ok(())
     }
 
-    /// Takes the place of `earlier`, which was read from the same files before they last changed.
-    pub fn succeed(&mut self, earlier: &Self) {
+    /// Makes this list the replacement for `earlier`, which was read from the same files before they last changed. It
+    /// keeps the items that `earlier` had from the fleet, and counts as unsaved.
+    pub fn continue_from(&mut self, earlier: &Self) {
         self.revision = earlier.revision + 1;
         self.include(earlier.from_the_fleet.clone());
     }
 
+    /// Adds the items, except those that an unshared change has removed.
     fn include(&mut self, more: Arc<BTreeSet<T>>) {
         let is_removed = |item: &T| self.unshared.as_ref().is_some_and(|unshared| unshared.get(item) == Some(&false));
         let more = Vec::from_iter(more.iter().filter(|item| !is_removed(item)).cloned());
@@ -129,42 +137,44 @@ impl<T: Ord + Clone + Serialize + DeserializeOwned> List<T> {
         self.unshared.is_some()
     }
 
+    /// Adds the items that map to true and removes the others, in memory only.
     pub fn change(&mut self, changes: BTreeMap<T, bool>) {
         self.revision += 1;
         apply(&changes, Arc::make_mut(&mut self.items));
         self.unshared.iter_mut().for_each(|unshared| Arc::make_mut(unshared).extend(changes.clone()));
     }
 
-    /// Tells Redis of the changes, and reads it. `None` if there is no news either way. Call it on a clone, so that the
-    /// list can be changed meanwhile.
-    pub fn agree(&self, fleet_store: FleetStore) -> Result<Option<Agreed<T>>> {
-        let Some(told) = self.unshared.clone() else { return Ok(None) };
+    /// Sends the unshared changes to Redis, and reads the list back. Returns `None` if neither side has changed. Call
+    /// it on a clone, so that the list can be changed meanwhile, and pass the result to `adopt`.
+    pub fn sync(&self, fleet_store: FleetStore) -> Result<Option<SyncResult<T>>> {
+        let Some(sent) = self.unshared.clone() else { return Ok(None) };
         for _ in 0..TRIES {
             let token = fleet_store.token(self.name)?;
-            if told.is_empty() && (Some(&token) == self.token.as_ref() || token.is_empty() && self.items.is_empty()) {
+            if sent.is_empty() && (Some(&token) == self.token.as_ref() || token.is_empty() && self.items.is_empty()) {
                 return Ok(None);
             }
             let stored = self.stored(fleet_store)?;
-            let mut edition = stored.as_ref().map_or(Edition { series: fastrand::u32(..), number: 0 }, |it| it.edition);
+            let mut edition = stored.as_ref().map_or(ListVersion { series: fastrand::u32(..), number: 0 }, |it| it.edition);
             let mut items = stored.as_ref().map(|stored| stored.items.clone()).unwrap_or_default();
-            let lost = self.edition.filter(|ours| ours.series != edition.series || ours.number > edition.number);
-            // Which list is right cannot be told. Having both can only stop bids, and so spends nothing.
+            let lost = self.edition.filter(|known| known.series != edition.series || known.number > edition.number);
+            // There is no telling which list is right, so merge them. Extra items can only stop bids, which spends
+            // nothing.
             if stored.is_none() || lost.is_some() {
                 items.extend(self.items.iter().cloned());
             }
-            apply(&told, &mut items);
-            let is_behind = lost.is_some_and(|ours| ours.series == edition.series);
+            apply(&sent, &mut items);
+            let is_behind = lost.is_some_and(|known| known.series == edition.series);
             if !is_behind && stored.is_some_and(|stored| stored.items == items) {
-                return Ok(Some(Agreed { items, told, token, edition }));
+                return Ok(Some(SyncResult { items, sent, token, edition }));
             }
-            edition.number = 1 + lost.map_or(0, |ours| ours.number).max(edition.number);
+            edition.number = 1 + lost.map_or(0, |known| known.number).max(edition.number);
             let next = Stored { edition, items };
             let change = (HASH.into(), self.name.into(), serde_json::to_string(&next)?);
             if let Some(token) = fleet_store.commit(self.name, &token, &[change])? {
                 if lost.is_some() {
                     tracing::warn!("Redis had lost some of what is {}, and has been given this node's too", self.name);
                 }
-                return Ok(Some(Agreed { items: next.items, told, token, edition }));
+                return Ok(Some(SyncResult { items: next.items, sent, token, edition }));
             }
         }
         bail!("other nodes keep changing it")
@@ -174,9 +184,10 @@ impl<T: Ord + Clone + Serialize + DeserializeOwned> List<T> {
         Ok(fleet_store.get(HASH, self.name)?.and_then(|json| serde_json::from_slice(&json).ok()))
     }
 
-    pub fn adopt(&mut self, Agreed { mut items, told, token, edition }: Agreed<T>) {
+    /// Takes the result of a sync, and applies on top of it any changes that were made meanwhile.
+    pub fn adopt(&mut self, SyncResult { mut items, sent, token, edition }: SyncResult<T>) {
         if let Some(unshared) = &mut self.unshared {
-            Arc::make_mut(unshared).retain(|item, is_in| told.get(item) != Some(is_in));
+            Arc::make_mut(unshared).retain(|item, is_in| sent.get(item) != Some(is_in));
             apply(unshared, &mut items);
         }
         self.items = items.into();

@@ -1,4 +1,4 @@
-//! The versions of every tenant's policy in Redis.
+//! Stores and reads the versions of every tenant's policy in Redis.
 
 use std::{collections::BTreeMap, time::UNIX_EPOCH};
 
@@ -8,27 +8,31 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use crate::{
     clock::unix_now,
     config::{Document, Policy, Settings},
-    control::load::{Claim, claims, taken},
+    control::load::{Claim, claims, id_conflict_message},
     limits,
     store::redis::FleetStore,
 };
 
 pub(super) const TOPIC: &str = "policies";
 const HEADS: &str = "heads";
-/// Each is lost only to another tenant's push that lands in the same millisecond or so.
+/// How many times a push tries to commit. A try fails only if another tenant's push lands in about the same
+/// millisecond.
 const TRIES: usize = 100;
 
 /// A tenant's latest version.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Head {
     pub version: u64,
-    /// `None` if there has been no policy, or that version deleted it.
+    /// The policy's digest, or `None` if there has been no policy or this version deleted it.
     pub stamp: Option<String>,
-    /// Microseconds since 1970, and later than the version before. Unlike the number, it grows when Redis has lost data.
+    /// When it was pushed, in microseconds since 1970, and always later than the version before. Unlike the version
+    /// number, it still grows after Redis has lost data.
     pub pushed_at_us: u64,
+    /// The media's ids that this version uses, which no other tenant may push.
     ids: Vec<Claim>,
 }
 
+/// One entry in the history of a tenant's policy.
 #[derive(Serialize, Deserialize)]
 pub struct Version {
     pub version: u64,
@@ -38,12 +42,14 @@ pub struct Version {
     pub note: Note,
 }
 
+/// Who pushed a version, and the message that they gave.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Note {
     pub by: String,
     pub message: String,
 }
 
+/// The ways in which storing a policy can fail.
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
     #[error(
@@ -56,15 +62,17 @@ pub enum StoreError {
     Unreachable(#[from] anyhow::Error),
 }
 
+/// Access to the policy versions in Redis.
 pub struct Registry<'a>(pub FleetStore<'a>);
 
 fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
-    // The parser's message could quote a policy's keys.
+    // The parser's message is dropped, since it could quote a policy's keys.
     serde_json::from_slice(json).map_err(|_| anyhow!("a policy's record in Redis is damaged"))
 }
 
 impl Registry<'_> {
-    /// A tenant whose record is damaged is left out, so that the others can still change.
+    /// Returns every tenant's latest version. A tenant whose record is damaged is left out, so that the others can
+    /// still change.
     pub fn heads(&self) -> Result<BTreeMap<String, Head>> {
         let all = self.0.get_all(HEADS)?.into_iter();
         Ok(all.filter_map(|(tenant, json)| Some((tenant, parse(&json).ok()?))).collect())
@@ -74,12 +82,12 @@ impl Registry<'_> {
         Ok(self.0.get(HEADS, tenant)?.and_then(|json| parse(&json).ok()).unwrap_or_default())
     }
 
-    /// `None` if it is not kept, or was a deletion.
+    /// Returns one version of a tenant's policy, or `None` if that version is not kept or was a deletion.
     pub fn document(&self, tenant: &str, version: u64) -> Result<Option<Document>> {
         Ok(self.0.get(&format!("documents:{tenant}"), &version.to_string())?.and_then(|json| parse(&json).ok()))
     }
 
-    /// The latest first.
+    /// Returns the versions of a tenant's policy that are kept, the latest first.
     pub fn history(&self, tenant: &str) -> Result<Vec<Version>> {
         let all = self.0.get_all(&format!("history:{tenant}"))?;
         let mut versions: Vec<Version> = all.values().map(|json| parse(json)).collect::<Result<_>>()?;
@@ -87,7 +95,8 @@ impl Registry<'_> {
         Ok(versions)
     }
 
-    /// Makes the policy, or its absence, the version after `base`, unless there is one already. Returns its number.
+    /// Stores the policy, or with `None` a deletion, as the version after `base`, and returns its number. Fails if
+    /// there is such a version already.
     pub fn store(
         &self,
         tenant: &str,
@@ -96,13 +105,15 @@ impl Registry<'_> {
         note: Note,
         settings: &Settings,
     ) -> Result<u64, StoreError> {
-        let (version, stamp) = (base.version + 1, policy.map(|policy| policy.document.stamp()));
+        let version = base.version + 1;
+        let stamp = policy.map(|policy| policy.document.stamp());
         let wanted =
             || policy.into_iter().flat_map(|policy| claims(policy, settings).map(move |claim| (policy, claim)));
         let pushed_at_us = (UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64).max(base.pushed_at_us + 1);
         let head =
             Head { version, stamp: stamp.clone(), pushed_at_us, ids: wanted().map(|(_, (claim, _))| claim).collect() };
-        let (documents, history) = (format!("documents:{tenant}"), format!("history:{tenant}"));
+        let documents = format!("documents:{tenant}");
+        let history = format!("history:{tenant}");
         let forgotten = version.saturating_sub(limits::POLICY_VERSIONS).to_string();
         let aged = version.saturating_sub(limits::LARGE_POLICY_VERSIONS).to_string();
         let is_large = self.0.get(&documents, &aged)?.is_some_and(|json| json.len() > limits::SMALL_DOCUMENT_BYTES);
@@ -120,7 +131,8 @@ impl Registry<'_> {
         ]);
         // One token stands for all tenants, so that two cannot take one id at the same moment.
         for _ in 0..TRIES {
-            let (token, mut heads) = (self.0.token(TOPIC)?, self.heads()?);
+            let token = self.0.token(TOPIC)?;
+            let mut heads = self.heads()?;
             match heads.remove(tenant).unwrap_or_default() {
                 // An earlier try went through after all.
                 latest if latest == head => return Ok(version),
@@ -129,7 +141,7 @@ impl Registry<'_> {
             }
             let others = std::collections::HashSet::<_>::from_iter(heads.values().flat_map(|head| &head.ids));
             if let Some((policy, claim)) = wanted().find(|(_, (claim, _))| others.contains(claim)) {
-                return Err(StoreError::Refused(taken(policy, claim, "another tenant")));
+                return Err(StoreError::Refused(id_conflict_message(policy, claim, "another tenant")));
             }
             if self
                 .0

@@ -1,4 +1,5 @@
-//! What a node says of itself: on its admin listener and, where policies come from Redis, there.
+//! A node's status report. The admin listener serves it and, where policies come from Redis, the node also writes it
+//! there for the rest of the fleet.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,7 +15,8 @@ use crate::{
 };
 
 const NODES: &str = "nodes";
-/// Apart from the status, which may be long and seldom changes.
+/// The Redis hash of each node's last heartbeat. It is kept apart from the status, which may be long and seldom
+/// changes.
 const HEARD_AT: &str = "heard";
 const FORGOTTEN_AFTER_S: i64 = 86_400;
 
@@ -23,7 +25,7 @@ pub struct NodeStatus {
     pub node: String,
     pub version: String,
     pub policy_source: PolicySource,
-    /// Those in force.
+    /// The tenants that are in force.
     pub tenants: Vec<String>,
     pub refused: BTreeMap<String, String>,
     pub paused: BTreeSet<Pause>,
@@ -33,17 +35,19 @@ pub struct NodeStatus {
     pub not_ready: Option<String>,
 }
 
+/// Which policy and audiences one tenant has on one node.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct PolicyStatus {
-    /// Of the policy in force.
+    /// The version of the policy in force, if it came from Redis.
     pub version: Option<u64>,
     pub stamp: Option<String>,
-    /// The latest that the node has tried.
+    /// The latest version that the node has tried to load, whether or not it was applied.
     pub offered_version: Option<u64>,
     pub offered_stamp: Option<String>,
-    /// Of the index in force. Copies of one index have the same.
+    /// The stamp of the index in force. Copies of one index have the same stamp.
     pub audiences_stamp: Option<String>,
-    /// The same for indexes that were made by the same imports too. The first release does not report it.
+    /// A stamp that is also equal for separate indexes that were made by the same imports. The first release does not
+    /// report it.
     #[serde(default)]
     pub members_stamp: Option<String>,
     pub ids: u64,
@@ -59,7 +63,8 @@ impl PolicyStatus {
 
 impl Control {
     pub fn status(&self) -> NodeStatus {
-        let (state, settings) = (self.state(), &self.shared.settings);
+        let state = self.state();
+        let settings = &self.shared.settings;
         let policy = |(name, offered): (&String, &Proposal)| {
             let in_force = state.loaded.tenants.get(name).map(|tenant| PolicyStatus {
                 version: tenant.policy.version,
@@ -70,7 +75,8 @@ impl Control {
                 ..PolicyStatus::default()
             });
             let quotas = state.loaded.policy_context.access.quotas(name);
-            let (offered_version, offered_stamp) = (offered.version, offered.document.as_ref().map(|it| it.stamp()));
+            let offered_version = offered.version;
+            let offered_stamp = offered.document.as_ref().map(|it| it.stamp());
             (name.clone(), PolicyStatus { offered_version, offered_stamp, quotas, ..in_force.unwrap_or_default() })
         };
         NodeStatus {
@@ -87,6 +93,7 @@ impl Control {
 }
 
 impl NodeStatus {
+    /// Removes all that concerns other tenants, including their names in error messages.
     pub fn keep_only(&mut self, tenant: &str) {
         self.tenants.retain(|name| name == tenant);
         self.policies.retain(|name, _| name == tenant);
@@ -96,45 +103,51 @@ impl NodeStatus {
                 *other = format!("{start}: another tenant{}", rest.split_once('`').map_or("", |(_, end)| end));
             }
         }
-        self.paused.retain(|pause| pause.tenant().is_none_or(|its| its == tenant));
+        self.paused.retain(|pause| pause.tenant().is_none_or(|owner| owner == tenant));
     }
 }
 
+/// Writes this node's heartbeat and status to Redis.
 #[derive(Default)]
 pub struct Reporter {
-    /// The plan's generation and the pauses that Redis has been told of.
-    told: Option<(u32, BTreeSet<Pause>)>,
+    /// The plan's generation and the pauses as of the last status that was written to Redis.
+    last_reported: Option<(u32, BTreeSet<Pause>)>,
     heard_at: i64,
 }
 
 impl Reporter {
+    /// Writes the heartbeat at most once a second, and the status if it has changed or Redis has lost the heartbeat.
     pub fn report(&mut self, control: &Control, fleet_store: FleetStore) -> Result<()> {
-        let (name, now) = (&control.shared.settings.node_name, unix_now());
+        let name = &control.shared.settings.node_name;
+        let now = unix_now();
         if std::mem::replace(&mut self.heard_at, now) != now
             && fleet_store.set(HEARD_AT, name, now.to_string().as_bytes())?
         {
-            self.told = None;
+            self.last_reported = None;
         }
-        let news = Some((control.shared.snapshot.load().generation, BTreeSet::clone(&control.state().pauses.items)));
-        if news != self.told {
+        let current = Some((control.shared.snapshot.load().generation, BTreeSet::clone(&control.state().pauses.items)));
+        if current != self.last_reported {
             fleet_store.set(NODES, name, &serde_json::to_vec(&control.status())?)?;
-            self.told = news;
+            self.last_reported = current;
         }
         Ok(())
     }
 
-    pub fn sign_off(name: &str, fleet_store: FleetStore) -> Result<()> {
+    /// Removes a node's heartbeat and status from Redis.
+    pub fn deregister(name: &str, fleet_store: FleetStore) -> Result<()> {
         fleet_store.delete(HEARD_AT, name).and_then(|()| fleet_store.delete(NODES, name))
     }
 }
 
-/// Each node, and how many seconds ago it was last heard from.
+/// Returns each node's status, and how many seconds ago it was last heard from. Removes nodes that have been silent for
+/// a day.
 pub fn read_nodes(fleet_store: FleetStore) -> Result<Vec<(NodeStatus, i64)>> {
-    let (heard_at, mut nodes) = (fleet_store.get_all(HEARD_AT)?, Vec::new());
+    let heard_at = fleet_store.get_all(HEARD_AT)?;
+    let mut nodes = Vec::new();
     for (name, json) in fleet_store.get_all(NODES)? {
         let heard_at = heard_at.get(&name).and_then(|time| str::from_utf8(time).ok()?.parse().ok()).unwrap_or(0);
         match (serde_json::from_slice(&json), unix_now() - heard_at) {
-            (_, FORGOTTEN_AFTER_S..) => Reporter::sign_off(&name, fleet_store)?,
+            (_, FORGOTTEN_AFTER_S..) => Reporter::deregister(&name, fleet_store)?,
             (status, silence_s) => nodes.extend(status.ok().map(|status| (status, silence_s))),
         }
     }

@@ -1,4 +1,4 @@
-//! The policies and indexes that are on this node's disk.
+//! Finds the policy files and audience indexes on this node's disk, and keeps local copies of the policies from Redis.
 
 use std::{collections::BTreeMap, fs, io, os::unix::fs::MetadataExt, path::PathBuf};
 
@@ -13,9 +13,10 @@ use crate::{
 /// For each tenant that has an index, numbers that change when its file does.
 pub type IndexStamps = BTreeMap<String, (u64, u64, i64, i64)>;
 
-/// The tenants' files or, where policies come from Redis, the last good copies.
+/// Lists the tenants' policy files or, where policies come from Redis, the last good copies of them.
 pub fn policy_files(settings: &Settings) -> Result<Proposals, String> {
-    let (folder, are_copies) = (settings.policies_dir(), settings.policies == PolicySource::Redis);
+    let folder = settings.policies_dir();
+    let are_copies = settings.policies == PolicySource::Redis;
     let entries = match fs::read_dir(&folder).and_then(Iterator::collect::<Result<Vec<_>, _>>) {
         Err(_) if are_copies => Vec::new(),
         entries => entries.map_err(|error| format!("cannot read tenants_dir {}: {error}", folder.display()))?,
@@ -37,15 +38,16 @@ pub fn skipped_files(settings: &Settings) -> Vec<String> {
     let is_skipped = |path: &&PathBuf| {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let is_backup = name.split_once(".toml").is_some_and(|(tenant, _)| settings.policy_path(tenant).exists());
-        let is_a_note = name.starts_with(['.', '#']) || name.starts_with("README") || name.ends_with(".md");
-        !name.ends_with(".toml") && !is_backup && !is_a_note && path.is_file()
+        let is_hidden_or_doc = name.starts_with(['.', '#']) || name.starts_with("README") || name.ends_with(".md");
+        !name.ends_with(".toml") && !is_backup && !is_hidden_or_doc && path.is_file()
     };
     let advice = "this file is not read; a tenant's policy is named TENANT.toml, with that ending in lower case";
     let skipped = paths.iter().filter(is_skipped).take(limits::PROBLEMS_LISTED);
     skipped.map(|path| Problem::of_file(path, advice).to_string()).collect()
 }
 
-/// Hidden, so that it can be no tenant's folder of models.
+/// Returns the file that records the version of a tenant's copied policy. It is hidden, so that its name cannot be that
+/// of a tenant's folder of models.
 fn version_path(settings: &Settings, tenant: &str) -> PathBuf {
     settings.policies_dir().join(format!(".{tenant}.version"))
 }
@@ -54,7 +56,8 @@ fn version_path(settings: &Settings, tenant: &str) -> PathBuf {
 pub fn save_copies(settings: &Settings, loaded: &Loaded) -> io::Result<()> {
     let copies = policy_files(settings).unwrap_or_default();
     for (name, policy) in loaded.tenants.iter().map(|(name, tenant)| (name, &tenant.policy)) {
-        let (path, stamp) = (settings.policy_path(name), policy.document.stamp());
+        let path = settings.policy_path(name);
+        let stamp = policy.document.stamp();
         let stamp_path = version_path(settings, name).with_extension("stamp");
         let is_saved = copies.get(name).is_some_and(|copy| copy.version == policy.version)
             && fs::read_to_string(&stamp_path).is_ok_and(|saved| saved == stamp);
@@ -69,6 +72,7 @@ pub fn save_copies(settings: &Settings, loaded: &Loaded) -> io::Result<()> {
     deleted.try_for_each(|(_, copy)| fs::remove_file(&copy.path))
 }
 
+/// Returns the inode, length and modification time of each tenant's index file, if it has one.
 pub fn index_stamps<'a>(settings: &Settings, tenants: impl Iterator<Item = &'a String>) -> IndexStamps {
     let stamp = |tenant: &String| {
         let file = fs::metadata(index::path(&settings.data_dir, tenant)).ok()?;

@@ -1,4 +1,7 @@
-//! Reads every tenant's policy and audiences into a plan. Each tenant is taken or refused on its own.
+//! Reads every tenant's policy and audiences into the plan that the workers decide by.
+//!
+//! A "proposal" is a policy that has not been checked yet. Each tenant's proposal is applied or refused on its own, and
+//! a refused tenant keeps the policy that it had before, if any.
 
 mod files;
 mod owners;
@@ -6,7 +9,7 @@ mod owners;
 use std::{cell::LazyCell, collections::BTreeMap, sync::Arc};
 
 pub use files::{IndexStamps, index_stamps, policy_files, save_copies, skipped_files};
-pub use owners::{Claim, Owners, claims, taken};
+pub use owners::{Claim, Owners, claims, id_conflict_message};
 
 use crate::{
     audience::{
@@ -19,6 +22,7 @@ use crate::{
     text,
 };
 
+/// One tenant's checked policy, its audience index, and its columns in the serving table.
 pub struct Tenant {
     pub policy: Policy,
     pub index: Index,
@@ -27,6 +31,7 @@ pub struct Tenant {
 
 type Tenants = BTreeMap<String, Arc<Tenant>>;
 
+/// The policies that a load is to check, by tenant.
 pub type Proposals = BTreeMap<String, Proposal>;
 
 /// All that a policy is checked against, apart from its tenant's own audiences.
@@ -36,20 +41,22 @@ pub struct PolicyContext {
     pub regions: Arc<Regions>,
 }
 
+/// The result of one load: the plan for the workers, and everything that it was built from.
 #[derive(Clone)]
 pub struct Loaded {
     pub plan: Arc<Plan>,
-    /// Those in force, which for a refused tenant is what was in force before.
+    /// The tenants in force. A refused tenant is here with what it had in force before, if anything.
     pub tenants: Tenants,
     pub outcome: Outcome,
-    /// All that was tried, taken or not.
+    /// Every policy that the load tried, whether it was applied or refused.
     pub offered: Proposals,
     pub policy_context: PolicyContext,
     pub owners: Owners,
-    /// From before the indexes were read.
+    /// The stamps of the index files, taken before the indexes were read.
     pub index_stamps: IndexStamps,
 }
 
+/// The report of a load: which tenants were applied, which were refused and why, and any warnings.
 #[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Outcome {
     pub applied: Vec<String>,
@@ -63,7 +70,8 @@ impl PolicyContext {
         Ok(Self { access, regions })
     }
 
-    /// `catalog` is asked for only if the policy or a quota needs it.
+    /// Opens one tenant's index, and checks its policy and quotas. `catalog` is evaluated only if the policy or a quota
+    /// needs it.
     pub fn read_tenant(
         &self,
         name: &str,
@@ -92,7 +100,7 @@ impl Loaded {
         self.tenants.values().any(|tenant| !tenant.policy.remote.is_empty())
     }
 
-    /// The policies in force, to be checked again without reading their files.
+    /// Returns the policies in force as proposals, so that they can be checked again without reading their files.
     pub fn as_proposals(&self) -> impl Iterator<Item = (String, Proposal)> {
         self.tenants.iter().map(|(name, tenant)| {
             let Policy { file, document, version, .. } = &tenant.policy;
@@ -100,18 +108,20 @@ impl Loaded {
         })
     }
 
-    /// An error means that nothing at all could be loaded. `are_all` is false if there may be tenants that are not
-    /// known yet.
+    /// Checks every proposal, and builds the plan. An error means that nothing at all could be loaded.
+    /// `knows_all_tenants` is false if there may be tenants that are not known yet.
     pub fn load(
         settings: &Settings,
-        (proposals, are_all): (&Proposals, bool),
+        (proposals, knows_all_tenants): (&Proposals, bool),
         policy_context: PolicyContext,
         previous: Option<&Self>,
         catalog: impl FnOnce() -> Catalog,
     ) -> Result<Self, String> {
-        let (catalog, index_stamps) = (LazyCell::new(catalog), index_stamps(settings, proposals.keys()));
+        let catalog = LazyCell::new(catalog);
+        let index_stamps = index_stamps(settings, proposals.keys());
         let read = |name: &str, proposal| policy_context.read_tenant(name, proposal, settings, &catalog).map(Arc::new);
-        let (mut offered, mut refused) = (Tenants::new(), BTreeMap::new());
+        let mut offered = Tenants::new();
+        let mut refused = BTreeMap::new();
         for (name, proposal) in proposals {
             match read(name, proposal) {
                 Ok(tenant) => drop(offered.insert(name.clone(), tenant)),
@@ -129,7 +139,7 @@ impl Loaded {
             old.extend(refused.keys().filter_map(|name| Some((name.clone(), read(name, copies.remove(name)?).ok()?))));
             let mut tenants = offered.clone();
             tenants.extend(refused.keys().filter_map(|name| Some((name.clone(), old.get(name)?.clone()))));
-            let is_absent = |name: &str| (refused.contains_key(name) || !are_all) && !tenants.contains_key(name);
+            let is_absent = |name: &str| (refused.contains_key(name) || !knows_all_tenants) && !tenants.contains_key(name);
             let built = owners.next(&tenants, is_absent, settings).and_then(|owners| {
                 let wanted: Vec<_> = tenants.values().map(|tenant| (&tenant.columns, &tenant.index)).collect();
                 let table = Table::build(&wanted, previous.map(|previous| &previous.plan.table));
@@ -144,7 +154,7 @@ impl Loaded {
         };
 
         let policies: Vec<&Policy> = tenants.values().map(|tenant| &tenant.policy).collect();
-        let complete = are_all && refused.keys().all(|name| tenants.contains_key(name));
+        let complete = knows_all_tenants && refused.keys().all(|name| tenants.contains_key(name));
         let plan = Arc::new(Plan::new(&settings.channels, &policies, table, policy_context.regions.clone(), complete));
         let warnings = offered.values().flat_map(|tenant| &tenant.policy.warnings).map(Problem::to_string).collect();
         let outcome = Outcome { applied: offered.into_keys().collect(), refused, warnings };
@@ -153,7 +163,7 @@ impl Loaded {
     }
 }
 
-/// One tenant's policy, as this node's disk has it now.
+/// Reads and checks one tenant's policy, as this node's disk has it now.
 pub fn policy(settings: &Settings, tenant: &str) -> Result<Policy, String> {
     let files = policy_files(settings)?;
     let file = files.get(tenant).ok_or_else(|| text::unknown("tenant", tenant, files.keys().map(String::as_str)))?;
@@ -161,11 +171,11 @@ pub fn policy(settings: &Settings, tenant: &str) -> Result<Policy, String> {
     Ok(PolicyContext::read(settings, Arc::default())?.read_tenant(tenant, file, settings, &catalog)?.policy)
 }
 
-/// The ids that the files give strategies on one channel. Tenants whose files are bad have none.
+/// Returns the ids that the policy files give to strategies on one channel. Tenants with invalid files are left out.
 pub fn media_ids(settings: &Settings, channel: usize) -> Vec<MediaId> {
     let Ok(policy_context) = PolicyContext::read(settings, Arc::default()) else { return Vec::new() };
-    let (files, catalog) =
-        (policy_files(settings).unwrap_or_default(), LazyCell::new(|| super::saved_catalog(&settings.data_dir)));
+    let files = policy_files(settings).unwrap_or_default();
+    let catalog = LazyCell::new(|| super::saved_catalog(&settings.data_dir));
     let tenants =
         files.iter().filter_map(|(name, file)| policy_context.read_tenant(name, file, settings, &catalog).ok());
     let registrations = tenants.flat_map(|tenant| tenant.policy.strategies).flat_map(|strategy| strategy.ids);

@@ -1,5 +1,5 @@
-//! Which tenant has each of the media's ids. It is kept through restarts, so that neither the order of the names nor a
-//! policy that is refused for a while lets one tenant take another's.
+//! Records which tenant owns each of the media's strategy ids. The record is kept through restarts, so that neither the
+//! order of the names nor a policy that is refused for a while lets one tenant take another's id.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -15,20 +15,22 @@ use crate::{
 
 const FILE: &str = "owners.json";
 
-/// A channel's name, and a medium's id.
+/// An id that a policy uses: the channel's name, and the medium's id for the strategy.
 pub type Claim = (String, String);
 
+/// The name of the tenant that owns each claimed id.
 #[derive(Clone, Default, PartialEq)]
 pub struct Owners(BTreeMap<Claim, String>);
 
-/// Each with its line.
+/// Returns every id that the policy uses, each with its line in the policy's file.
 pub fn claims<'a>(policy: &'a Policy, settings: &'a Settings) -> impl Iterator<Item = (Claim, usize)> {
     let registrations = policy.strategies.iter().flat_map(|strategy| &strategy.ids);
     registrations.map(|it| ((settings.channels[it.channel].name.clone(), it.id.to_string()), it.line))
 }
 
-/// `owner` is a description, since a tenant is not told another's name.
-pub fn taken(policy: &Policy, ((channel, id), line): (Claim, usize), owner: &str) -> String {
+/// Returns the error message for an id that already has an owner. `owner` is a description and not a name, since a
+/// tenant must not be told another's name.
+pub fn id_conflict_message(policy: &Policy, ((channel, id), line): (Claim, usize), owner: &str) -> String {
     let message = format!(
         "id {} is used twice on channel `{channel}`: {owner} has it; give each strategy its own id",
         quoted(&id)
@@ -37,7 +39,7 @@ pub fn taken(policy: &Policy, ((channel, id), line): (Claim, usize), owner: &str
 }
 
 impl Owners {
-    /// With none, the first by name has an id that two claim.
+    /// Reads the saved owners. If there are none, an id that two tenants claim goes to the first by name.
     pub fn read(data_dir: &Path) -> Self {
         Self(saved::read::<Vec<_>>(&data_dir.join(FILE)).ok().flatten().into_iter().flatten().collect())
     }
@@ -50,8 +52,9 @@ impl Owners {
         self.0.get(claim)
     }
 
-    /// The owners if these tenants are put in force, or else one that claims another's id, and the message for it.
-    /// `absent` says whether a tenant is refused, with no policy to fall back on.
+    /// Returns the owners as they would be with these tenants in force. If a tenant claims another's id, returns its
+    /// name and the error message. `is_absent` says whether a tenant has no policy in force but keeps its ids, as when
+    /// it is refused with no policy to fall back on.
     pub(super) fn next(
         &self,
         tenants: &Tenants,
@@ -69,7 +72,7 @@ impl Owners {
                     Some(first) => (&policy.tenant, first),
                     None => (&other, (policy, line)),
                 };
-                return Err((loser.tenant.clone(), taken(loser, (claim, line), &format!("tenant `{owner}`"))));
+                return Err((loser.tenant.clone(), id_conflict_message(loser, (claim, line), &format!("tenant `{owner}`"))));
             }
         }
         Ok(next)

@@ -1,4 +1,4 @@
-//! The running server's side of a takeover.
+//! The running server's side of a takeover: it waits for a successor, and sends it the tables and the sockets.
 
 use std::{
     net::TcpListener,
@@ -15,10 +15,10 @@ use tokio::sync::oneshot;
 use super::{
     Message, OfferDetails, StoreIdentity, VERSION,
     link::{Link, SOCKETS_PER_CALL},
-    meeting_place,
+    takeover_address,
 };
 use crate::{
-    control::{Control, publisher::Replacement, server::wait_until},
+    control::{Control, publisher::TakeoverPhase, server::wait_until},
     edge::{DetachedConnection, Shared, WorkerMode},
     limits,
     store::Entry,
@@ -28,24 +28,28 @@ use crate::{
 const ENTRIES_PER_MESSAGE: usize = 8192;
 /// Copying goes on in passes until one has fewer changes than this, so that the last is quick.
 const FEW_CHANGES: usize = 2000;
-const MOST_PASSES: usize = 8;
-/// How long connections that have left wait for those still within a request. Such a request is then decided with
-/// the tables sealed, and gets no bid that the node would have to count.
-const GATHERING_TIME: Duration = Duration::from_millis(10);
-const EVENTS_TIME: Duration = Duration::from_millis(500);
+/// The limit on passes that copy changes, in case they never become few.
+const MAX_PASSES: usize = 8;
+/// How long the connections that workers have released wait for those still within a request. A request that takes
+/// longer is decided with the tables sealed, and gets no bid that the node would have to count.
+const DRAIN_TIMEOUT: Duration = Duration::from_millis(10);
+/// How long to wait for pending impressions and clicks to reach the embedded store before its tables are sealed.
+const EVENTS_TIMEOUT: Duration = Duration::from_millis(500);
 const POLL_INTERVAL: Duration = Duration::from_micros(250);
 
-/// Stands until a successor has taken over, or it is withdrawn.
+/// This server's offer to be taken over. It stays open until a successor has taken over, or it is withdrawn.
 pub struct Offer {
     /// Locked from the moment that workers stop serving until it is clear who goes on.
     is_open: Arc<Mutex<bool>>,
     taken: oneshot::Receiver<Successor>,
 }
 
-/// It serves already, and waits for the remaining connections and the store's file.
+/// The process that has taken over. It is already serving, and waits for the remaining connections and the store's
+/// file.
 pub struct Successor(Link);
 
-struct Giver {
+/// The state of the takeover thread, which deals with one would-be successor at a time until one succeeds.
+struct TakeoverThread {
     control: Arc<Control>,
     is_open: Arc<Mutex<bool>>,
     takeover_listener: UnixListener,
@@ -54,33 +58,34 @@ struct Giver {
 }
 
 impl Offer {
-    /// `takeover_listener` is the predecessor's, if there was one.
+    /// Starts the takeover thread. `takeover_listener` is the predecessor's, if there was one.
     pub fn make(
         control: Arc<Control>,
         takeover_listener: Option<UnixListener>,
         listeners: Vec<Arc<TcpListener>>,
     ) -> Result<Self> {
-        let bind = || UnixListener::bind_addr(&meeting_place(control.shared.settings.listen)?);
+        let bind = || UnixListener::bind_addr(&takeover_address(control.shared.settings.listen)?);
         let takeover_listener = takeover_listener.map_or_else(bind, Ok).context("cannot listen for a takeover")?;
-        let (is_open, (took, taken)) = (Arc::new(Mutex::new(true)), oneshot::channel());
-        let giver = Giver { control, is_open: is_open.clone(), takeover_listener, listeners };
-        thread::Builder::new().name("takeover".into()).spawn(move || took.send(giver.run()))?;
+        let is_open = Arc::new(Mutex::new(true));
+        let (successor_sender, taken) = oneshot::channel();
+        let takeover_thread = TakeoverThread { control, is_open: is_open.clone(), takeover_listener, listeners };
+        thread::Builder::new().name("takeover".into()).spawn(move || successor_sender.send(takeover_thread.run()))?;
         Ok(Self { is_open, taken })
     }
 
-    /// It can be given up at any point.
+    /// Resolves when a successor has taken over. It is safe to cancel at any point.
     pub async fn taken(&mut self) -> Option<Successor> {
         (&mut self.taken).await.ok()
     }
 
-    /// Returns the successor, if it is too late for that.
+    /// Withdraws the offer. If it is too late for that, returns the successor that has taken over.
     pub fn withdraw(self) -> Option<Successor> {
         let was_open = std::mem::replace(&mut *self.is_open.lock(), false);
         if was_open { None } else { self.taken.blocking_recv().ok() }
     }
 }
 
-impl Giver {
+impl TakeoverThread {
     fn run(self) -> Successor {
         let mut log = Throttle::default();
         loop {
@@ -101,17 +106,19 @@ impl Giver {
 
     fn give(&self, link: &Link) -> Result<()> {
         tracing::info!("process {} is preparing to take over", link.peer);
-        self.control.set_replacement(Replacement::Loading);
+        self.control.set_takeover_phase(TakeoverPhase::Loading);
         self.prepare(link).and_then(|with_tables| self.hand_over(link, with_tables)).inspect_err(|_| self.undo())
     }
 
+    /// Puts the server back as it was before a takeover that has failed.
     fn undo(&self) {
         self.control.shared.store.tables().iter().for_each(|table| table.stop_copying());
         self.control.take_back_switches();
-        self.control.set_replacement(Replacement::None);
+        self.control.set_takeover_phase(TakeoverPhase::None);
     }
 
-    /// Requests are answered as usual meanwhile. Returns whether the successor takes the tables.
+    /// Sends the listeners, waits for the successor to load, and copies the tables to it, while requests are answered
+    /// as usual. Returns whether the successor wants the tables.
     fn prepare(&self, link: &Link) -> Result<bool> {
         let shared = &self.control.shared;
         let offer = OfferDetails {
@@ -130,9 +137,9 @@ impl Giver {
         link.set_timeout(limits::TAKEOVER_STEP_TIME)?;
         let copy = || if with_tables { copy_tables(link, shared) } else { Ok(0) };
         copy()?;
-        link.say(Message::Copied)?;
+        link.send_message(Message::Copied)?;
         link.expect(|message| matches!(message, Message::Prepared))?;
-        for _ in 0..MOST_PASSES {
+        for _ in 0..MAX_PASSES {
             if copy()? < FEW_CHANGES {
                 break;
             }
@@ -140,33 +147,37 @@ impl Giver {
         Ok(with_tables)
     }
 
+    /// Stops serving, and sends the connections, the last changes to the tables and the pauses. If the successor does
+    /// not confirm that it serves, this server resumes.
     fn hand_over(&self, link: &Link, with_tables: bool) -> Result<()> {
-        let (shared, mut is_open) = (&self.control.shared, self.is_open.lock());
+        let shared = &self.control.shared;
+        let mut is_open = self.is_open.lock();
         anyhow::ensure!(*is_open, "this server is stopping");
         link.set_timeout(limits::TAKEOVER_STALL_TIME)?;
         self.control.hand_over_switches();
         shared.set_mode(WorkerMode::HandOver);
         let mut sent = Vec::new();
         let mut conclude = || {
-            send_connections(link, shared, GATHERING_TIME, &mut sent)?;
+            send_connections(link, shared, DRAIN_TIMEOUT, &mut sent)?;
             if with_tables {
                 // The embedded store takes events in microseconds, but only until the seal.
-                wait_until(EVENTS_TIME, || shared.store.redis().is_some() || shared.store.tracker.pending() == 0);
+                wait_until(EVENTS_TIMEOUT, || shared.store.redis().is_some() || shared.store.tracker.pending() == 0);
                 let seal = || shared.store.tables().iter().for_each(|table| table.seal());
-                // Its totals of the day's delivery go with the tables.
+                // The embedded store's totals of the day's delivery go with the tables, so update them first.
                 if shared.store.redis().is_some() {
                     seal()
                 } else {
-                    self.control.steer_and(seal)
+                    self.control.update_pacing_then(seal)
                 }
                 copy_tables(link, shared)?;
             }
-            link.say(Message::Yours { pauses: Arc::unwrap_or_clone(self.control.state().pauses.items) })?;
-            // The successor serves only if its word goes through. Closing our ear settles whether it has.
-            let hear = || link.expect(|message| matches!(message, Message::Serving));
-            hear().or_else(|error| {
+            link.send_message(Message::Yours { pauses: Arc::unwrap_or_clone(self.control.state().pauses.items) })?;
+            // The successor serves only if it can send `Serving`. After we shut down our reading side, that message has
+            // either arrived or can no longer be sent, so one more read settles it.
+            let await_serving = || link.expect(|message| matches!(message, Message::Serving));
+            await_serving().or_else(|error| {
                 link.stop_listening();
-                hear().map_err(|_| error)
+                await_serving().map_err(|_| error)
             })
         };
         let outcome = conclude().map(drop);
@@ -180,32 +191,34 @@ impl Giver {
 }
 
 impl Successor {
+    /// Returns the successor's process id.
     pub fn process(&self) -> u32 {
         self.0.peer
     }
 
-    /// Those that are still within a request, or owed a reply, go as soon as they are not.
+    /// Sends the connections that were still within a request or owed a reply, each as soon as it is idle.
     pub fn send_last_connections(&self, shared: &Shared) {
-        let longest = limits::STOP_WAIT.max(shared.settings.longest_deadline() * 2);
-        if let Err(error) = send_connections(&self.0, shared, longest, &mut Vec::new()) {
+        let timeout = limits::STOP_WAIT.max(shared.settings.longest_deadline() * 2);
+        if let Err(error) = send_connections(&self.0, shared, timeout, &mut Vec::new()) {
             tracing::error!("cannot hand over the last connections: {error:#}");
         }
     }
 
-    /// Call once the store's file is closed.
+    /// Tells the successor that the takeover is complete. Call it once the store's file is closed.
     pub fn part(self) {
-        let _ = self.0.say(Message::Done);
+        let _ = self.0.send_message(Message::Done);
     }
 }
 
-/// Returns the number of entries sent.
+/// Sends the table entries that are new or changed since the last pass, and returns how many there were.
 fn copy_tables(link: &Link, shared: &Shared) -> Result<usize> {
-    let (mut entries, mut total) = (Vec::new(), 0);
+    let mut entries = Vec::new();
+    let mut total = 0;
     for (number, table) in shared.store.tables().into_iter().enumerate() {
-        for (place, mut shard) in (1..).zip(table.shards_from(0)) {
+        for (shards_copied, mut shard) in (1..).zip(table.shards_from(0)) {
             shard.copy_into(&mut entries);
             drop(shard);
-            if entries.len() >= ENTRIES_PER_MESSAGE || (place == table.shard_count() && !entries.is_empty()) {
+            if entries.len() >= ENTRIES_PER_MESSAGE || (shards_copied == table.shard_count() && !entries.is_empty()) {
                 link.send(Message::Entries { table: number }, &Entry::encode_all(&entries), &[])?;
                 total += entries.drain(..).len();
             }
@@ -214,20 +227,22 @@ fn copy_tables(link: &Link, shared: &Shared) -> Result<usize> {
     Ok(total)
 }
 
-/// Goes on until the workers have none left, or for `longest`. All that are taken from the workers end up in `sent`.
-fn send_connections(link: &Link, shared: &Shared, longest: Duration, sent: &mut Vec<DetachedConnection>) -> Result<()> {
-    let give_up = Instant::now() + longest;
+/// Sends the connections that the workers release, until they have none left or `timeout` has passed. Every connection
+/// taken from the workers ends up in `sent`, so that it can be resumed after a failure.
+fn send_connections(link: &Link, shared: &Shared, timeout: Duration, sent: &mut Vec<DetachedConnection>) -> Result<()> {
+    let deadline = Instant::now() + timeout;
     loop {
-        let (is_last, first) = (shared.has_handed_over() || Instant::now() >= give_up, sent.len());
+        let is_last = shared.has_handed_over() || Instant::now() >= deadline;
+        let first = sent.len();
         sent.extend(shared.take_departures());
-        for detached_connections in sent[first..].chunks(SOCKETS_PER_CALL) {
+        for batch in sent[first..].chunks(SOCKETS_PER_CALL) {
             let lengths =
-                detached_connections.iter().map(|detached_connection| detached_connection.unframed.len()).collect();
+                batch.iter().map(|connection| connection.unframed.len()).collect();
             let bytes = Vec::from_iter(
-                detached_connections.iter().flat_map(|detached_connection| &detached_connection.unframed).copied(),
+                batch.iter().flat_map(|connection| &connection.unframed).copied(),
             );
             let sockets = Vec::from_iter(
-                detached_connections.iter().map(|detached_connection| detached_connection.socket.as_fd()),
+                batch.iter().map(|connection| connection.socket.as_fd()),
             );
             link.send(Message::Connections { lengths }, &bytes, &sockets)?;
         }

@@ -1,4 +1,4 @@
-//! Messages between two servers on one host, each with any number of bytes and open sockets.
+//! The Unix socket between the two servers of a takeover. Each message may carry any number of bytes and open sockets.
 
 use std::{
     io::{self, IoSlice, IoSliceMut, Read, Write},
@@ -25,15 +25,17 @@ use rustix::{
 
 use super::Message;
 
-/// The kernel's most in one call.
+/// The most file descriptors that the kernel passes in one `sendmsg` call.
 pub const SOCKETS_PER_CALL: usize = 253;
 
+/// A connection to the other server of a takeover.
 pub struct Link {
     stream: UnixStream,
-    /// 0 if it is in another PID namespace.
+    /// The other server's process id, or 0 if it is in another PID namespace.
     pub peer: u32,
 }
 
+/// A received message, with the bytes and sockets that came with it.
 pub struct Frame {
     pub message: Message,
     pub bytes: Vec<u8>,
@@ -41,7 +43,8 @@ pub struct Frame {
 }
 
 impl Link {
-    /// Anyone on the host can reach an abstract name or hold it, so the other side must be our own user.
+    /// Wraps the stream, and fails unless the other side runs as our own user: anyone on the host can connect to an
+    /// abstract name, or listen on it.
     pub fn new(stream: UnixStream) -> Result<Self> {
         let mut peer = libc::ucred { pid: 0, uid: libc::uid_t::MAX, gid: 0 };
         let mut length = size_of_val(&peer) as libc::socklen_t;
@@ -55,7 +58,8 @@ impl Link {
                 &mut length,
             )
         };
-        let (theirs, ours) = (peer.uid, rustix::process::geteuid().as_raw());
+        let theirs = peer.uid;
+        let ours = rustix::process::geteuid().as_raw();
         ensure!(theirs == ours, "the other server runs as user {theirs} and this one as {ours}; they must be the same");
         Ok(Self { stream, peer: peer.pid as u32 })
     }
@@ -65,52 +69,56 @@ impl Link {
         Ok(self.stream.set_write_timeout(Some(time))?)
     }
 
-    pub fn on_hangup(&self, act: impl FnOnce() + Send + 'static) -> Result<()> {
+    /// Starts a thread that calls `callback` when the other side closes the connection.
+    pub fn on_hangup(&self, callback: impl FnOnce() + Send + 'static) -> Result<()> {
         let stream = self.stream.try_clone()?;
         thread::Builder::new().name("takeover".into()).spawn(move || {
             if retry_on_intr(|| poll(&mut [PollFd::new(&stream, PollFlags::RDHUP)], None)).is_ok() {
-                act();
+                callback();
             }
         })?;
         Ok(())
     }
 
-    /// What has been sent can still be received. Whatever the other side sends from now on fails.
+    /// Shuts down the reading side. What has been sent can still be received, but the other side's further sends fail.
     pub fn stop_listening(&self) {
         let _ = self.stream.shutdown(Shutdown::Read);
     }
 
-    pub fn say(&self, message: Message) -> Result<()> {
+    /// Sends a message that has no bytes or sockets.
+    pub fn send_message(&self, message: Message) -> Result<()> {
         self.send(message, &[], &[])
     }
 
     pub fn send(&self, message: Message, bytes: &[u8], sockets: &[BorrowedFd]) -> Result<()> {
         let json = serde_json::to_vec(&message)?;
         let lengths = [json.len(), bytes.len(), sockets.len()].map(|length| (length as u32).to_be_bytes());
-        (&self.stream).write_all(&[lengths.as_flattened(), &json, bytes].concat()).map_err(explain)?;
+        (&self.stream).write_all(&[lengths.as_flattened(), &json, bytes].concat()).map_err(describe_error)?;
         for sockets in sockets.chunks(SOCKETS_PER_CALL) {
             let mut space = [MaybeUninit::uninit(); cmsg_space!(ScmRights(SOCKETS_PER_CALL))];
             let mut rights = SendAncillaryBuffer::new(&mut space);
             rights.push(SendAncillaryMessage::ScmRights(sockets));
             retry_on_intr(|| sendmsg(&self.stream, &[IoSlice::new(&[0])], &mut rights, SendFlags::NOSIGNAL))
-                .map_err(|error| explain(error.into()))?;
+                .map_err(|error| describe_error(error.into()))?;
         }
         Ok(())
     }
 
     pub fn receive(&self) -> Result<Frame> {
         let mut lengths = [[0; 4]; 3];
-        (&self.stream).read_exact(lengths.as_flattened_mut()).map_err(explain)?;
+        (&self.stream).read_exact(lengths.as_flattened_mut()).map_err(describe_error)?;
         let [json_length, length, count] = lengths.map(|length| u32::from_be_bytes(length) as usize);
-        let (mut json, mut bytes, mut sockets) = (vec![0; json_length], vec![0; length], Vec::new());
-        [&mut json, &mut bytes].into_iter().try_for_each(|part| (&self.stream).read_exact(part)).map_err(explain)?;
+        let mut json = vec![0; json_length];
+        let mut bytes = vec![0; length];
+        let mut sockets = Vec::new();
+        [&mut json, &mut bytes].into_iter().try_for_each(|part| (&self.stream).read_exact(part)).map_err(describe_error)?;
         for _ in 0..count.div_ceil(SOCKETS_PER_CALL) {
             let mut space = [MaybeUninit::uninit(); cmsg_space!(ScmRights(SOCKETS_PER_CALL))];
             let mut rights = RecvAncillaryBuffer::new(&mut space);
             retry_on_intr(|| {
                 recvmsg(&self.stream, &mut [IoSliceMut::new(&mut [0])], &mut rights, RecvFlags::CMSG_CLOEXEC)
             })
-            .map_err(|error| explain(error.into()))?;
+            .map_err(|error| describe_error(error.into()))?;
             for message in rights.drain() {
                 if let RecvAncillaryMessage::ScmRights(received) = message {
                     sockets.extend(received);
@@ -121,15 +129,17 @@ impl Link {
         Ok(Frame { message: serde_json::from_slice(&json)?, bytes, sockets })
     }
 
-    pub fn expect(&self, is_it: impl Fn(&Message) -> bool) -> Result<Message> {
+    /// Receives the next message, and fails unless `is_expected` accepts it.
+    pub fn expect(&self, is_expected: impl Fn(&Message) -> bool) -> Result<Message> {
         match self.receive()?.message {
-            message if is_it(&message) => Ok(message),
+            message if is_expected(&message) => Ok(message),
             message => bail!("the other server sent {message:?} out of turn"),
         }
     }
 }
 
-fn explain(error: io::Error) -> anyhow::Error {
+/// Rewords a timeout or a closed connection for the operator.
+fn describe_error(error: io::Error) -> anyhow::Error {
     use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof, WouldBlock};
     match error.kind() {
         WouldBlock => anyhow!("the other server has stopped answering"),

@@ -28,50 +28,55 @@ use crate::{config::Settings, decide::Pause, store::Embedded};
 
 const VERSION: u32 = 1;
 
-/// In the order in which they are first sent.
+/// The messages of a takeover, in the order in which they are first sent. The predecessor sends all but those that are
+/// marked as the successor's.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 enum Message {
-    /// With the takeover listener, the admin listener and the workers' listeners.
+    /// Opens the takeover. It carries the takeover listener, the admin listener and the workers' listeners.
     Offer(OfferDetails),
-    /// From the successor.
+    /// The successor has loaded its policies and audiences.
     Loaded {
         wants_tables: bool,
     },
+    /// Carries a batch of one table's entries as its bytes.
     Entries {
         table: usize,
     },
+    /// The first pass over the tables is complete.
     Copied,
-    /// From the successor: its workers are waiting.
+    /// The successor's workers have started, and are waiting.
     Prepared,
-    /// With the sockets, and their unanswered bytes one after another.
+    /// Carries open connections: their sockets, and their unanswered bytes one after another.
     Connections {
         lengths: Vec<usize>,
     },
-    /// The tables are whole and sealed.
+    /// The tables are complete and sealed, and the successor may serve.
     Yours {
         pauses: BTreeSet<Pause>,
     },
-    /// From the successor. There is no way back after it.
+    /// The successor is serving. The takeover cannot be undone after this.
     Serving,
     /// The last connection has been sent, and the store's file is closed.
     Done,
 }
 
+/// What the running server says of itself, so that the successor can check that it is able to replace it.
 #[derive(Debug, Serialize, Deserialize)]
 struct OfferDetails {
     version: u32,
-    /// Those in force.
+    /// The tenants that are in force.
     tenants: Vec<String>,
     store: StoreIdentity,
     reaches_redis: bool,
 }
 
+/// Identifies a server's store. Tables are copied only between servers that have the same one.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum StoreIdentity {
     Redis,
-    /// The device and inode of its file, if there is one yet.
+    /// The embedded store, with the device and inode of its file if there is one yet.
     Embedded(Option<(u64, u64)>),
 }
 
@@ -82,7 +87,8 @@ impl StoreIdentity {
     }
 }
 
-/// An abstract name belongs to the network namespace, as the address itself does, and leaves no file behind.
-fn meeting_place(listen: SocketAddr) -> io::Result<net::SocketAddr> {
+/// Returns the address of the Unix socket on which the server of `listen` offers a takeover. It is an abstract name,
+/// which belongs to the network namespace as `listen` does, and leaves no file behind.
+fn takeover_address(listen: SocketAddr) -> io::Result<net::SocketAddr> {
     net::SocketAddr::from_abstract_name(format!("rta-edge/takeover/{listen}"))
 }

@@ -1,4 +1,4 @@
-//! The new server's side of a takeover.
+//! The new server's side of a takeover: it finds the running server, and receives its tables and sockets.
 
 use std::{
     io,
@@ -15,7 +15,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::{
     Message, OfferDetails, StoreIdentity, VERSION,
     link::{Frame, Link},
-    meeting_place,
+    takeover_address,
 };
 use crate::{
     config::{PolicySource, Settings},
@@ -26,6 +26,7 @@ use crate::{
     text::quoted,
 };
 
+/// The running server that this process is to replace, and the listeners received from it.
 pub struct Predecessor {
     link: Link,
     offer: OfferDetails,
@@ -36,9 +37,9 @@ pub struct Predecessor {
 }
 
 impl Predecessor {
-    /// `None` if no server offers a takeover of this address.
+    /// Connects to the server on this address, and receives its offer. Returns `None` if no server offers a takeover.
     pub fn find(listen: SocketAddr) -> Result<Option<Self>> {
-        let link = match UnixStream::connect_addr(&meeting_place(listen)?) {
+        let link = match UnixStream::connect_addr(&takeover_address(listen)?) {
             Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => return Ok(None),
             stream => Link::new(stream?)?,
         };
@@ -53,7 +54,7 @@ impl Predecessor {
         tracing::info!("preparing to take over from process {}", link.peer);
         let listeners = sockets.map(TcpListener::from).collect();
         let is_loading = Arc::new(AtomicBool::new(true));
-        end_if_abandoned(&link, is_loading.clone())?;
+        exit_if_abandoned(&link, is_loading.clone())?;
         Ok(Some(Self {
             link,
             offer,
@@ -64,9 +65,9 @@ impl Predecessor {
         }))
     }
 
-    /// `None` if it has another address.
+    /// Takes the predecessor's admin listener, or returns `None` if that is bound to another address.
     pub fn take_admin_listener(&mut self, address: SocketAddr) -> Option<TcpListener> {
-        self.admin_listener.take().filter(|listener| listener.local_addr().is_ok_and(|its| its == address))
+        self.admin_listener.take().filter(|listener| listener.local_addr().is_ok_and(|bound| bound == address))
     }
 
     pub fn take_listeners(&mut self) -> Vec<TcpListener> {
@@ -77,8 +78,8 @@ impl Predecessor {
         self.offer.store == StoreIdentity::of(settings)
     }
 
-    /// A takeover must not lose what the running server still has.
-    pub fn check_fit(
+    /// Fails if a takeover would lose something that the running server still has: a tenant, or its access to Redis.
+    pub fn check_can_replace(
         &self,
         Loaded { outcome, tenants, .. }: &Loaded,
         store: &Store,
@@ -103,32 +104,35 @@ impl Predecessor {
         Ok(())
     }
 
+    /// Tells the predecessor that loading is done, and receives the first copy of its tables.
     pub fn copy_tables(&self, shared: &Shared) -> Result<()> {
         self.is_loading.store(false, Relaxed);
-        self.link.say(Message::Loaded { wants_tables: self.has_the_same_store(&shared.settings) })?;
+        self.link.send_message(Message::Loaded { wants_tables: self.has_the_same_store(&shared.settings) })?;
         self.receive_until(shared, |message| matches!(message, Message::Copied)).map(drop)
     }
 
-    /// Call once the workers wait. After an error they have not touched a connection. Returns the door at which the
-    /// next takeover is to be offered.
+    /// Receives the connections, and starts serving. Call it once the workers are waiting; after an error they have not
+    /// touched a connection. Returns the listener on which the next takeover is to be offered.
     pub fn take_over(self, control: &Control, listeners: &[Arc<TcpListener>]) -> Result<UnixListener> {
         let shared = &control.shared;
-        self.link.say(Message::Prepared)?;
+        self.link.send_message(Message::Prepared)?;
         if let Message::Yours { pauses } = self.receive_until(shared, |it| matches!(it, Message::Yours { .. }))? {
             control.inherit_pauses(pauses);
         }
-        self.link.say(Message::Serving)?;
+        self.link.send_message(Message::Serving)?;
         edge::listen_on_all(listeners);
         shared.set_mode(WorkerMode::Serve);
         match self.receive_until(shared, |message| matches!(message, Message::Done)) {
             Ok(_) => tracing::info!("took over from process {}", self.link.peer),
             Err(error) => tracing::warn!("took over, but some connections may have been closed: {error:#}"),
         }
-        // If this fails, the background thread that saves them tries again and says why.
+        // If this fails, the background thread that saves the switches tries again and says why.
         let _ = control.save_switches();
         Ok(self.takeover_listener)
     }
 
+    /// Applies the table entries and connections that arrive, until a message satisfies `is_last`. Returns that
+    /// message.
     fn receive_until(&self, shared: &Shared, is_last: impl Fn(&Message) -> bool) -> Result<Message> {
         loop {
             let Frame { message, bytes, sockets } = self.link.receive()?;
@@ -150,9 +154,9 @@ impl Predecessor {
     }
 }
 
-/// Without the predecessor, our copies of its listeners would take connections that nobody answers, and keep a
-/// restarted server from its address, for as long as loading lasts.
-fn end_if_abandoned(link: &Link, is_loading: Arc<AtomicBool>) -> Result<()> {
+/// Makes this process exit if the predecessor goes away during loading. Otherwise our copies of its listeners would
+/// take connections that nobody answers, and keep a restarted server from its address, for as long as loading lasts.
+fn exit_if_abandoned(link: &Link, is_loading: Arc<AtomicBool>) -> Result<()> {
     link.on_hangup(move || {
         if is_loading.load(Relaxed) {
             tracing::error!("the running server ended or gave up before it could be taken over; start again");
