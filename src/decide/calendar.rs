@@ -4,52 +4,54 @@ use jiff::{Timestamp, ToSpan, civil::Date, tz::TimeZone};
 
 use crate::config::{Expiry, Period};
 
-/// Unix seconds; the end is the next window's start.
+/// A span of time in Unix seconds. The end is exclusive: it is the next window's start.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Window {
     pub start: i64,
     pub end: i64,
 }
 
+/// The current time, with the hour, day and week that contain it in one time zone.
 #[derive(Clone, Debug)]
 pub struct Windows {
     zone: TimeZone,
     by_period: [Window; 3],
-    clock: Clock,
+    clock: LocalClock,
     now: i64,
     now_ms: i64,
 }
 
-/// The local clock as the hour began.
+/// The local wall clock at the start of the current hour.
 #[derive(Clone, Copy, Debug, Default)]
-struct Clock {
+struct LocalClock {
     second_of_week: i64,
-    /// When it is next set, and by how many seconds forward.
+    /// The next change of UTC offset: its Unix time, and the seconds by which the clock moves forward.
     change: Option<(i64, i64)>,
 }
 
 impl Windows {
     pub fn new(zone: TimeZone) -> Self {
-        Self { zone, by_period: Default::default(), clock: Clock::default(), now: 0, now_ms: 0 }
+        Self { zone, by_period: Default::default(), clock: LocalClock::default(), now: 0, now_ms: 0 }
     }
 
     pub fn move_to(&mut self, now: i64) -> &Self {
         self.move_to_ms(now * 1000)
     }
 
-    /// Costs a few comparisons unless a boundary was crossed, in either direction.
+    /// Sets the current time. It costs a few comparisons unless a window boundary was crossed, in either direction.
     pub fn move_to_ms(&mut self, now_ms: i64) -> &Self {
         let now = now_ms / 1000;
-        (self.now, self.now_ms) = (now, now_ms);
+        self.now = now;
+        self.now_ms = now_ms;
         if !self.by_period.iter().all(|window| (window.start..window.end).contains(&now)) {
             // Fails only for a clock set thousands of years off.
-            self.by_period = around(now, &self.zone).unwrap_or([Window { start: now, end: now + 1 }; 3]);
+            self.by_period = windows_containing(now, &self.zone).unwrap_or([Window { start: now, end: now + 1 }; 3]);
             self.clock = clock(self.of(Period::Hour).start, &self.zone).unwrap_or_default();
         }
         self
     }
 
-    /// When an id that is added now leaves its live audience.
+    /// Returns the Unix time in ms at which an id that is added now leaves its live audience.
     pub fn expiry_ms(&mut self, expiry: Expiry, now_ms: i64) -> i64 {
         match expiry {
             Expiry::Midnight => self.move_to(now_ms / 1000).of(Period::Day).end * 1000,
@@ -69,7 +71,7 @@ impl Windows {
         self.by_period[period as usize]
     }
 
-    /// On the local clock, from Monday's midnight.
+    /// Returns the seconds since Monday's midnight, as the local clock shows them.
     pub fn second_of_week(&self) -> i64 {
         self.clock.second_of_week + self.now - self.of(Period::Hour).start
     }
@@ -78,7 +80,8 @@ impl Windows {
         (self.second_of_week() / 3600 % 24) as usize
     }
 
-    /// How long it really is until the local clock shows a later `second_of_week`, or skips it.
+    /// Returns the real seconds until the local clock reaches or skips a later `second_of_week`, allowing for a change
+    /// to or from summer time.
     pub fn seconds_until(&self, second_of_week: i64) -> u64 {
         let on_the_clock = second_of_week - self.second_of_week();
         let real = match self.clock.change {
@@ -89,18 +92,20 @@ impl Windows {
     }
 }
 
-fn clock(at: i64, zone: &TimeZone) -> Option<Clock> {
+fn clock(at: i64, zone: &TimeZone) -> Option<LocalClock> {
     let at = Timestamp::from_second(at).ok()?;
-    let (local, offset_s) = (zone.to_datetime(at), zone.to_offset(at).seconds());
+    let local = zone.to_datetime(at);
+    let offset_s = zone.to_offset(at).seconds();
     let hours = i64::from(local.weekday().to_monday_zero_offset()) * 24 + i64::from(local.hour());
     let change = zone.following(at).next();
-    Some(Clock {
+    Some(LocalClock {
         second_of_week: hours * 3600 + i64::from(local.minute()) * 60 + i64::from(local.second()),
         change: change.map(|next| (next.timestamp().as_second(), (next.offset().seconds() - offset_s).into())),
     })
 }
 
-fn around(now: i64, zone: &TimeZone) -> Result<[Window; 3], jiff::Error> {
+/// Returns the hour, day and week that contain `now`.
+fn windows_containing(now: i64, zone: &TimeZone) -> Result<[Window; 3], jiff::Error> {
     let local = zone.to_datetime(Timestamp::from_second(now)?);
     let midnight = |date: Date| Ok::<_, jiff::Error>(date.to_zoned_datetime(zone.clone())?.timestamp().as_second());
     let days = |first: Date, count: i32| {
@@ -151,7 +156,8 @@ mod tests {
             ("2026-03-29T01:00+01:00", [60, 240]),
             ("2026-10-25T01:00+02:00", [90, 360]),
         ] {
-            let (windows, sunday) = (windows.move_to(unix(now)), 6 * 86_400);
+            let windows = windows.move_to(unix(now));
+            let sunday = 6 * 86_400;
             assert_eq!((windows.second_of_week(), windows.hour_of_day()), (sunday + 3600, 1));
             assert_eq!([9000, 21_600].map(|time| windows.seconds_until(sunday + time) / 60), minutes, "{now}");
         }
@@ -166,7 +172,7 @@ mod tests {
                 while window.end < unix("2027-01-01T00:00Z") {
                     let next = windows.move_to(window.end).of(period);
                     assert!(next.start == window.end && next.end > next.start, "{zone}: {window:?}, {next:?}");
-                    assert_eq!(around(next.end - 1, &windows.zone).unwrap()[period as usize], next, "{zone}");
+                    assert_eq!(windows_containing(next.end - 1, &windows.zone).unwrap()[period as usize], next, "{zone}");
                     window = next;
                 }
             }

@@ -1,31 +1,36 @@
-//! A strategy that is not ruled out, and how one tenant's contend for its seats in a reply.
+//! Candidates, which are the strategies not yet ruled out for a request, and how those of one tenant are ranked for its
+//! reply slots.
 
 use smallvec::SmallVec;
 
 use super::{Bid, ChannelPlan, NoBidReason, ReplySlot, predictor::Prediction, rejections::Rejections, strategy::Match};
 
+/// Where a candidate stands with its caps.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum State {
+    /// It has no caps, or its claim succeeded.
     Bids,
+    /// It has caps that have yet to be checked.
     Uncounted,
-    /// Not asked about, but it might bid if it were, which forbids caching a refusal of the whole device.
+    /// The medium did not ask about it. It might bid if asked, which forbids caching a refusal of the whole device.
     Unasked,
 }
 
+/// A strategy that has not been ruled out for the current request.
 #[derive(Clone, Copy, Debug)]
 pub struct Candidate {
     pub strategy: u32,
     pub matched: Match,
     pub prediction: Prediction,
-    /// From its arm and its category.
+    /// Multiplier for the bid's weight: the arm's weight times the category's boost.
     pub lift: f32,
     pub arm: Option<u8>,
     pub state: State,
-    /// If it bids, it does so for want of an answer from the store, and takes no seat from one that is sure.
+    /// True if it got no answer from the store. It then takes no reply slot from a candidate that is sure to bid.
     pub is_fallback: bool,
 }
 
-/// One tenant's are next to each other.
+/// The candidates for one request. Those of one tenant are next to each other.
 pub type Candidates = SmallVec<[Candidate; 8]>;
 
 impl Candidate {
@@ -33,7 +38,7 @@ impl Candidate {
         self.state != State::Unasked && !(self.matched.is_known() && self.prediction.is_known)
     }
 
-    /// Rate × price.
+    /// Returns the value by which candidates are ranked: price × predicted rate × lift.
     fn value(&self, plan: &ChannelPlan) -> f32 {
         plan.strategies[self.strategy as usize].values[self.matched.tier as usize] * self.prediction.rate * self.lift
     }
@@ -63,7 +68,7 @@ impl Candidate {
     }
 }
 
-/// Counts the seats that candidates take, one after the other.
+/// Counts the reply slots that candidates take, as they are visited in order.
 #[derive(Default)]
 pub struct SlotCounter {
     group: u32,
@@ -71,7 +76,8 @@ pub struct SlotCounter {
 }
 
 impl SlotCounter {
-    /// The seats that its tenant has left, or `None` if it has no limit. One that is sure to bid then takes one.
+    /// Returns the reply slots that the candidate's tenant has left, or `None` if it has no limit. A candidate that is
+    /// sure to bid then takes one.
     pub fn admit(&mut self, candidate: &Candidate, plan: &ChannelPlan) -> Option<ReplySlot> {
         let ReplySlot { group, room } = candidate.reply_slots(plan)?;
         if self.group != group {
@@ -87,7 +93,7 @@ impl SlotCounter {
     }
 }
 
-/// Where a tenant limits them, puts its candidates in order of value, and drops those that can get no seat.
+/// For each tenant that limits its reply slots, sorts the candidates by value and drops those that can get no slot.
 pub fn rank(candidates: &mut Candidates, plan: &ChannelPlan, rejections: &mut Rejections) {
     if !plan.limits_reply_slots {
         return;

@@ -14,14 +14,15 @@ pub struct Count {
     pub id: u64,
     pub span: Span,
     pub limit: u32,
-    /// A bid checks a count of impressions or clicks, and adds nothing to it.
+    /// True for a count of impressions or clicks, which a bid checks but does not add to.
     pub is_only_checked: bool,
 }
 
+/// The time that a count covers.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Span {
     Window(Period, Window),
-    /// Its value is the milliseconds left of it, its limit is 1, and adding to it starts it.
+    /// A repeat gap. Its value is the milliseconds left of it, its limit is 1, and adding to it starts it.
     Gap {
         now_ms: i64,
         length_ms: u32,
@@ -33,13 +34,14 @@ impl Count {
         if let Span::Window(per, window) = self.span { Some((per, window)) } else { None }
     }
 
-    /// Until when it refuses, once it has. A gap may end at any moment.
+    /// Returns the Unix time until which the count refuses bids once it has reached its limit. A gap may end at any
+    /// moment, so it gives `i64::MIN`.
     pub(super) fn refuses_until(&self) -> i64 {
         self.window().map_or(i64::MIN, |(_, window)| window.end)
     }
 
-    /// Names this count of one device in the tables on the node. Its top 12 bits are the device's, which keeps a
-    /// device's counts in one shard. The embedded store saves it, so it can never change.
+    /// Returns the key of this count for one device in the node's own tables. Its top 12 bits are the device's, which
+    /// keeps a device's counts in one shard. The embedded store saves the key, so it can never change.
     pub fn key(&self, device: u64) -> u64 {
         let start = self.window().map_or(0, |(_, window)| window.start);
         device >> 52 << 52 | mix(device ^ mix(self.id ^ start as u64)) >> 12
@@ -49,26 +51,29 @@ impl Count {
 /// The values of a claim's counts, as they were before it.
 pub type Counts = SmallVec<[u32; 4]>;
 
+/// A request to the store to check one device's counts and, atomically, add to those of the strategies that bid.
 #[derive(Clone, Debug, Default)]
 pub struct Claim {
     pub device: u64,
-    /// A test request reads and adds nothing.
+    /// True for a test request, which reads the counts and adds nothing.
     pub read_only: bool,
-    /// Those of one tenant and period are next to each other.
+    /// The counts to check. Those of one tenant and period are next to each other.
     pub counts: SmallVec<[Count; 3]>,
-    /// Those that contend for one tenant's seats are next to each other, the best first.
+    /// The strategies that want to bid. Those that compete for one tenant's reply slots are adjacent, the best first.
     pub strategies: SmallVec<[ClaimedStrategy; 2]>,
 }
 
+/// One strategy in a claim. It bids only if all of its counts are below their limits.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ClaimedStrategy {
-    /// Places in the claim's counts.
+    /// Indexes into the claim's counts.
     pub counts: SmallVec<[u32; 4]>,
     /// `None` if the reply has room for it whichever others bid.
     pub reply_slot: Option<ReplySlot>,
 }
 
-/// Its strategy bids only if fewer than `room` of the group have before it.
+/// A limit on one tenant's bids in a reply. A strategy bids only if fewer than `room` earlier strategies of the same
+/// `group` have bid.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct ReplySlot {
     pub group: u32,
@@ -76,7 +81,7 @@ pub struct ReplySlot {
 }
 
 impl Claim {
-    /// For one strategy that has all of the counts.
+    /// Builds a claim for a single strategy that uses all of the counts.
     pub fn of_all(device: u64, counts: SmallVec<[Count; 3]>) -> Self {
         let strategy = ClaimedStrategy { counts: (0..counts.len() as u32).collect(), reply_slot: None };
         Self { device, read_only: false, counts, strategies: [strategy].into_iter().collect() }
@@ -84,16 +89,17 @@ impl Claim {
 
     /// For each strategy, whether it bids. This and `additions` are the rule that every store applies.
     pub fn winners(&self, before: &[u32]) -> impl Iterator<Item = bool> {
-        let has_room = |place: usize| before.get(place).is_some_and(|&value| value < self.counts[place].limit);
-        let (mut group, mut seated) = (None, 0);
+        let has_room = |index: usize| before.get(index).is_some_and(|&value| value < self.counts[index].limit);
+        let mut group = None;
+        let mut slots_taken = 0;
         self.strategies.iter().map(move |strategy| {
-            let is_allowed = strategy.counts.iter().all(|&place| has_room(place as usize));
+            let is_allowed = strategy.counts.iter().all(|&index| has_room(index as usize));
             let Some(reply_slot) = strategy.reply_slot.filter(|_| is_allowed) else { return is_allowed };
             if group.replace(reply_slot.group) != Some(reply_slot.group) {
-                seated = 0;
+                slots_taken = 0;
             }
-            let wins = seated < reply_slot.room;
-            seated += u32::from(wins);
+            let wins = slots_taken < reply_slot.room;
+            slots_taken += u32::from(wins);
             wins
         })
     }
@@ -102,8 +108,8 @@ impl Claim {
     pub fn additions(&self, before: &[u32]) -> SmallVec<[bool; 8]> {
         let mut added = SmallVec::from_elem(false, self.counts.len());
         let winners = self.strategies.iter().zip(self.winners(before)).filter(|&(_, wins)| wins && !self.read_only);
-        for &place in winners.flat_map(|(strategy, _)| &strategy.counts) {
-            added[place as usize] = !self.counts[place as usize].is_only_checked;
+        for &index in winners.flat_map(|(strategy, _)| &strategy.counts) {
+            added[index as usize] = !self.counts[index as usize].is_only_checked;
         }
         added
     }

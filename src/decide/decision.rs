@@ -1,4 +1,4 @@
-//! One request's decision, as it moves from what memory says to a verdict.
+//! The state of one request's decision, from the first pass over in-memory data to the verdict.
 //!
 //! A strategy is ruled out, or it is a candidate. A candidate may wait for facts about live and remote audiences,
 //! for its caps' counts, or for both.
@@ -21,41 +21,45 @@ use crate::{
     config::{Fallback, MediaId},
 };
 
-/// What a decision depends on that changes between two loads of the files.
+/// The inputs to a decision that can change without a reload: pauses, pacing, the time and the device's status.
 #[derive(Clone, Copy)]
 pub struct Conditions<'a> {
     pub paused: &'a Paused,
-    /// One for each of the plan's flows.
+    /// The pacing state of each of the plan's flows, indexed by flow number.
     pub pacing_states: &'a [PacingState],
     pub windows: &'a Windows,
-    /// Of the request's device.
+    /// Whether the request's device is hot or blocked.
     pub device_status: DeviceStatus,
 }
 
-/// Buffers that a worker reuses.
+/// Buffers that a worker reuses from one decision to the next, to avoid allocating.
 #[derive(Default)]
 pub struct Scratch {
     row: Row,
+    /// A bit for each strategy that the device's audiences could satisfy.
     in_play: Vec<u64>,
-    /// For the latest decision, each strategy asked about whose gates the request came to, and how far it got.
+    /// The index and gate result of each strategy whose gates the latest decision checked. Strategies that the medium
+    /// did not ask about are left out.
     pub gate_results: Vec<(usize, GateResult)>,
 }
 
-/// The default is a no-bid that is not to be cached.
+/// One request's decision in progress. Start it with `from_memory`, give it the store's answers with `learn`,
+/// `close_facts` and `settle`, and finish with `verdict`. The default is a no-bid that is not to be cached.
 #[derive(Debug, Default)]
 pub struct Decision {
     candidates: Candidates,
-    /// How long every strategy settled so far is sure to stay as it is.
+    /// How long the outcome of every strategy settled so far is sure to stay the same. It bounds the cache time.
     stable_s: u64,
-    /// Only while some candidate waits for facts.
+    /// What is known of the device's stored audiences. `Some` only while a candidate waits for facts.
     facts: Option<Box<Facts>>,
     rejections: Rejections,
-    /// Set it before anything is learnt from the store.
+    /// Records the store's answers for the log or `explain`. To use it, set it before any answer is applied.
     pub notes: Option<Box<Notes>>,
 }
 
 impl Decision {
-    // A decision and a verdict are large, and are otherwise copied on their way out.
+    /// Starts a decision, and takes it as far as it can go without the store.
+    // Inlined because a decision and a verdict are large, and would otherwise be copied when returned.
     #[inline(always)]
     pub fn from_memory(
         Plan { table, regions, channels, .. }: &Plan,
@@ -64,7 +68,8 @@ impl Decision {
         query: &Query,
         Scratch { row, in_play, gate_results }: &mut Scratch,
     ) -> Self {
-        let (plan, mut decision) = (&channels[channel], Self::default());
+        let plan = &channels[channel];
+        let mut decision = Self::default();
         gate_results.clear();
         if paused.channel
             || matches!(device_status, DeviceStatus::TooHot | DeviceStatus::Blocked)
@@ -84,10 +89,10 @@ impl Decision {
             Member::Bit(bit) => Some(row.has(bit)),
             Member::Stored(_) => query.ids.all().is_empty().then_some(false),
         };
-        let (request_context, mut last_prediction) =
-            (RequestContext::new(query, windows, pacing_states, regions), None);
-        for place in set_bits(in_play) {
-            let strategy = &plan.strategies[place];
+        let request_context = RequestContext::new(query, windows, pacing_states, regions);
+        let mut last_prediction = None;
+        for index in set_bits(in_play) {
+            let strategy = &plan.strategies[index];
             let Ok(matched) = strategy.screen(query, &in_memory) else { continue };
             let is_asked = |asked: &AskedIds| asked.contains(&strategy.key);
             let state = match query.asked.as_ref().is_none_or(is_asked) {
@@ -95,23 +100,26 @@ impl Decision {
                 true if strategy.caps.is_empty() => State::Bids,
                 true => State::Uncounted,
             };
-            let (prediction, lift, arm) = (Prediction::NONE, 1.0, None);
+            let prediction = Prediction::NONE;
+            let lift = 1.0;
+            let arm = None;
             let mut candidate =
-                Candidate { strategy: place as u32, matched, prediction, lift, arm, state, is_fallback: false };
-            if paused.strategies[place] || device_status == DeviceStatus::Hot && !strategy.caps.is_empty() {
-                let no_bid_reason = if paused.strategies[place] { NoBidReason::Paused } else { NoBidReason::Hot };
+                Candidate { strategy: index as u32, matched, prediction, lift, arm, state, is_fallback: false };
+            if paused.strategies[index] || device_status == DeviceStatus::Hot && !strategy.caps.is_empty() {
+                let no_bid_reason = if paused.strategies[index] { NoBidReason::Paused } else { NoBidReason::Hot };
                 decision.rejections.note(&candidate, Some(no_bid_reason));
                 decision.stable_s = 0;
                 continue;
             }
             if let Some(gates) = &strategy.gates {
                 let gate_result = gates.pass(&request_context);
-                gate_results.extend((state != State::Unasked).then_some((place, gate_result)));
+                gate_results.extend((state != State::Unasked).then_some((index, gate_result)));
                 decision.stable_s = decision.stable_s.min(gate_result.stable_s);
                 if !decision.rejections.note(&candidate, gate_result.no_bid_reason) {
                     continue;
                 }
-                (candidate.lift, candidate.arm) = (gate_result.lift, gate_result.arm);
+                candidate.lift = gate_result.lift;
+                candidate.arm = gate_result.arm;
             }
             if let Some(predictor) = strategy.predictor.as_ref().filter(|_| state != State::Unasked) {
                 // A tenant's strategies often share one model.
@@ -136,7 +144,7 @@ impl Decision {
         self.facts.is_some()
     }
 
-    /// What the store must be asked about audiences. Call once, after `refuse_reached`.
+    /// Returns the audience lookups to send to the store. Call once, after `refuse_reached`.
     pub fn lookups(&mut self, plan: &ChannelPlan, query: &Query) -> Vec<Lookup> {
         let Some(facts) = &mut self.facts else { return Vec::new() };
         let mut wanted = Vec::new();
@@ -149,14 +157,15 @@ impl Decision {
         facts.ask(wanted, &plan.stored, query.ids.all())
     }
 
-    /// If not, the claim can go to the store together with the lookups.
+    /// Returns true if the claim must wait for the facts. If not, it can go to the store together with the lookups.
     pub fn claim_depends_on_facts(&self, plan: &ChannelPlan) -> bool {
-        // Facts may change the order in which strategies get seats.
+        // Facts may change the order in which strategies get reply slots.
         let is_in_doubt =
             |candidate: &Candidate| !candidate.matched.audience_is_known || candidate.reply_slots(plan).is_some();
         self.candidates.iter().any(|candidate| candidate.state == State::Uncounted && is_in_doubt(candidate))
     }
 
+    /// Records the store's answer to one lookup: 1 or 0 for each of its audiences.
     pub fn learn(&mut self, lookup: &Lookup, answers: &[u32]) {
         if let Some(facts) = &mut self.facts {
             facts.learn(lookup, answers);
@@ -176,7 +185,8 @@ impl Decision {
             let strategy = &plan.strategies[candidate.strategy as usize];
             let is_member = |&member: &Member| facts.value(member);
             let Ok(matched) = strategy.screen(query, &is_member) else { return false };
-            (candidate.matched, candidate.is_fallback) = (matched, candidate.is_fallback || !matched.audience_is_known);
+            candidate.matched = matched;
+            candidate.is_fallback = candidate.is_fallback || !matched.audience_is_known;
             if let Some(predictor) = &strategy.predictor {
                 candidate.prediction = predictor.revise(candidate.prediction, &is_member);
             }
@@ -191,6 +201,7 @@ impl Decision {
         were_enough
     }
 
+    /// Returns true if any remaining candidate has a cap or a repeat gap.
     pub fn involves_caps(&self, plan: &ChannelPlan) -> bool {
         self.candidates.iter().any(|candidate| !plan.strategies[candidate.strategy as usize].caps.is_empty())
     }
@@ -210,28 +221,30 @@ impl Decision {
             let note = |count: &Count| self.notes.iter_mut().for_each(|notes| notes.read(count, None, false));
             let refused_until =
                 counts.filter(|count| is_reached(count)).inspect(note).map(|count| count.refuses_until()).max();
-            refused_until.inspect(|&end| shorten(&mut self.stable_s, end, windows));
+            refused_until.inspect(|&end| limit_stable_time(&mut self.stable_s, end, windows));
             self.rejections.note(candidate, refused_until.map(|_| NoBidReason::Cap))
         });
     }
 
-    /// What the store must be asked for the strategies still uncounted, if there are any.
+    /// Builds the claim for the candidates whose caps are still unchecked. `None` if there are none, or if the request
+    /// has no id to count under.
     pub fn claim(&self, plan: &ChannelPlan, query: &Query, windows: &Windows) -> Option<Claim> {
         let caps_of = |candidate: &Candidate| &plan.strategies[candidate.strategy as usize].caps;
         let unknown = self.candidates.iter().filter(|candidate| candidate.state == State::Uncounted);
         let mut caps: SmallVec<[u32; 8]> = unknown.flat_map(caps_of).copied().collect();
         caps.sort_unstable();
         caps.dedup();
-        let (place, mut slot_counter) =
-            (|cap: &u32| caps.partition_point(|other| other < cap) as u32, SlotCounter::default());
+        let index = |cap: &u32| caps.partition_point(|other| other < cap) as u32;
+        let mut slot_counter = SlotCounter::default();
         let claimed_strategy = |candidate: &Candidate| {
             let reply_slot = slot_counter.admit(candidate, plan);
-            let counts = || caps_of(candidate).iter().map(place).collect();
+            let counts = || caps_of(candidate).iter().map(index).collect();
             (candidate.state == State::Uncounted).then(|| ClaimedStrategy { counts: counts(), reply_slot })
         };
         let mut strategies: SmallVec<[ClaimedStrategy; 2]> =
             self.candidates.iter().filter_map(claimed_strategy).collect();
-        // Room only shrinks down the ranks. Where the last is sure of a seat, the store is spared counting them.
+        // Free slots only decrease down the ranking. So if a tenant's last strategy is sure of a slot, all of them are,
+        // and the store need not count slots.
         for rivals in strategies.chunk_by_mut(|a, b| {
             a.reply_slot.map(|reply_slot| reply_slot.group) == b.reply_slot.map(|reply_slot| reply_slot.group)
         }) {
@@ -247,7 +260,7 @@ impl Decision {
         })
     }
 
-    /// Applies the counts that a store gave for the latest claim.
+    /// Applies the store's answer to the latest claim. `before` holds each count's value from before the claim.
     pub fn settle(&mut self, claim: &Claim, before: &[u32], windows: &Windows) {
         if let Some(notes) = &mut self.notes {
             let readings = claim.counts.iter().zip(before).zip(claim.additions(before));
@@ -258,12 +271,12 @@ impl Decision {
             if candidate.state != State::Uncounted {
                 return true;
             }
-            let Some((ClaimedStrategy { counts: places, .. }, wins)) = claimed.next() else { return false };
-            let counts = places.iter().map(|&place| (&claim.counts[place as usize], before.get(place as usize)));
+            let Some((ClaimedStrategy { counts: indexes, .. }, wins)) = claimed.next() else { return false };
+            let counts = indexes.iter().map(|&index| (&claim.counts[index as usize], before.get(index as usize)));
             let reached = counts.filter(|(count, value)| value.is_none_or(|&value| value >= count.limit));
             let refused_until = reached.map(|(count, _)| count.refuses_until()).max();
             // Any other bid may use up the cap of a strategy that bids now.
-            shorten(&mut self.stable_s, refused_until.unwrap_or(i64::MIN), windows);
+            limit_stable_time(&mut self.stable_s, refused_until.unwrap_or(i64::MIN), windows);
             candidate.state = State::Bids;
             self.rejections
                 .note(candidate, (!wins).then(|| refused_until.map_or(NoBidReason::Rank, |_| NoBidReason::Cap)))
@@ -289,7 +302,7 @@ impl Decision {
         }
     }
 
-    /// The strategies asked about that matched, and are not among the verdict's bids.
+    /// Visits each strategy that the medium asked about and that matched, but is not among the verdict's bids.
     pub fn each_rejection(&self, verdict: &Verdict, mut visit: impl FnMut(Rejection)) {
         self.rejections.0.iter().copied().for_each(&mut visit);
         if self.candidates.len() == verdict.bids.len() {
@@ -307,6 +320,7 @@ impl Decision {
         }
     }
 
+    /// Builds the verdict: the bids that fit in the reply, any second-stage prices, and the cache time.
     #[inline(always)]
     pub fn verdict<'a>(&self, plan: &'a ChannelPlan, paused: &Paused, query: &Query) -> Verdict<'a> {
         let mut verdict = Verdict::default();
@@ -334,6 +348,7 @@ impl Decision {
     }
 }
 
-fn shorten(stable_s: &mut u64, until: i64, windows: &Windows) {
+/// Lowers `stable_s` so that it ends no later than the Unix time `until`.
+fn limit_stable_time(stable_s: &mut u64, until: i64, windows: &Windows) {
     *stable_s = (*stable_s).min(until.saturating_sub(windows.now()).try_into().unwrap_or(0));
 }

@@ -9,22 +9,23 @@ use crate::audience::Row;
 /// An audience in a compiled expression.
 #[derive(Clone, Copy, Debug)]
 pub enum Member {
-    /// Imported: a bit of the row.
+    /// An imported audience, by its bit in the device's row.
     Bit(u32),
-    /// In the store: a place in the channel's stored audiences.
+    /// A live or remote audience, by its index in the channel's stored audiences.
     Stored(u32),
 }
 
+/// An audience whose members are kept in the store and not in the in-memory table.
 #[derive(Debug)]
 pub struct StoredAudience {
     pub tenant: &'static str,
     pub name: String,
     pub id: u64,
-    /// Otherwise it is remote.
+    /// True for a live audience, and false for a remote one.
     pub is_live: bool,
 }
 
-/// Stored members are filed under this, so it can never change.
+/// Returns the id under which an audience's members are stored. Stored data depends on it, so it can never change.
 pub fn audience_id(tenant: &str, name: &str) -> u64 {
     xxh3_64(format!("{tenant}\n{name}").as_bytes())
 }
@@ -35,17 +36,19 @@ pub struct Lookup {
     pub fingerprint: u64,
     pub tenant: &'static str,
     pub is_live: bool,
-    /// Each audience's place in the channel, and its id.
+    /// Each audience's index in the channel's stored audiences, and its id.
     pub audiences: SmallVec<[(u32, u64); 2]>,
 }
 
+/// What is known so far about the audiences of one request's device.
 #[derive(Debug)]
 pub struct Facts {
     row: Row,
-    /// Sorted by audience.
+    /// The stored audiences that are being looked up, sorted by index.
     asked: Vec<Fact>,
 }
 
+/// The progress of the lookups for one stored audience.
 #[derive(Debug)]
 struct Fact {
     audience: u32,
@@ -58,11 +61,12 @@ impl Facts {
         Self { row, asked: Vec::new() }
     }
 
+    /// Returns whether the device is in the audience, or `None` while that is unknown.
     pub fn value(&self, member: Member) -> Option<bool> {
         match member {
             Member::Bit(bit) => Some(self.row.has(bit)),
             Member::Stored(audience) => {
-                let fact = &self.asked[self.place(audience)?];
+                let fact = &self.asked[self.index(audience)?];
                 (fact.found || fact.ids_unanswered == 0).then_some(fact.found)
             }
         }
@@ -72,18 +76,19 @@ impl Facts {
         self.asked.iter().filter_map(|fact| Some((fact.audience, self.value(Member::Stored(fact.audience))?)))
     }
 
-    fn place(&self, audience: u32) -> Option<usize> {
+    fn index(&self, audience: u32) -> Option<usize> {
         self.asked.binary_search_by_key(&audience, |fact| fact.audience).ok()
     }
 
-    /// The lookups that settle these audiences. They are independent, so they can all be sent at once.
+    /// Returns the lookups that settle the `wanted` audiences. They are independent, so they can all be sent at once.
     pub fn ask(&mut self, mut wanted: Vec<u32>, stored: &[StoredAudience], fingerprints: &[u64]) -> Vec<Lookup> {
         wanted.sort_unstable();
         wanted.dedup();
         let fact = |&audience: &u32| Fact { audience, ids_unanswered: fingerprints.len(), found: false };
         self.asked = wanted.iter().map(fact).collect();
         let go_together = |&a: &u32, &b: &u32| {
-            let (a, b) = (&stored[a as usize], &stored[b as usize]);
+            let a = &stored[a as usize];
+            let b = &stored[b as usize];
             a.is_live && b.is_live && a.tenant == b.tenant
         };
         let mut lookups = Vec::new();
@@ -102,8 +107,8 @@ impl Facts {
     /// Takes the answer to a lookup: 1 or 0 for each of its audiences.
     pub fn learn(&mut self, lookup: &Lookup, answers: &[u32]) {
         for (&(audience, _), &answer) in lookup.audiences.iter().zip(answers) {
-            if let Some(place) = self.place(audience) {
-                let fact = &mut self.asked[place];
+            if let Some(index) = self.index(audience) {
+                let fact = &mut self.asked[index];
                 fact.found |= answer != 0;
                 fact.ids_unanswered = fact.ids_unanswered.saturating_sub(1);
             }

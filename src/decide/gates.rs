@@ -1,5 +1,6 @@
-//! What a strategy may ask of a request besides its device: the hour, the region, an experiment's arm, and the word of
-//! the delivery controllers. A strategy that sets none of them has no gates, and pays one test for it.
+//! Gates: a strategy's conditions on things other than the device, namely the hour, the region, the experiment arm, and
+//! the pace and share set by the delivery controllers. A strategy that sets none of these has no gates, which costs one
+//! check per request.
 
 use std::{cell::OnceCell, sync::Arc};
 
@@ -11,30 +12,33 @@ use crate::{
     device::mix,
 };
 
-/// A device gets the same draw for this long, so that one page's slots get the same answer.
+/// A device gets the same random draw for this long, so that all ad slots on one page get the same answer.
 const DRAW_TIME_S: i64 = 60;
 
+/// The compiled gates of one strategy on one channel.
 pub struct Gates {
     schedule: Option<Schedule>,
     /// How long the medium may go on using a bid.
     cache_s: i64,
-    /// Sorted numbers.
+    /// The sorted numbers of the regions in which the strategy bids. `None` allows any region.
     regions: Option<Vec<u32>>,
     excluded_regions: Vec<u32>,
     pub enrollment: Option<Enrollment>,
-    /// With a goal and with a category, what makes their draws their own.
+    /// Seeds that keep the random draws for pace and for share independent. The first is set if the strategy has a
+    /// goal, and the second if it has a category.
     pace_seed: Option<u64>,
     share_seed: Option<u64>,
     fallback: Fallback,
-    /// A place in the plan's flows, for one that has either.
+    /// The index in the plan's flows, if the strategy has a goal or a category.
     pub flow: Option<u32>,
 }
 
 /// A strategy's part in an experiment.
 pub struct Enrollment {
     pub experiment: Arc<Experiment>,
-    /// A bit for each arm in which it bids.
+    /// A bit for each arm in which the strategy bids.
     arms: u64,
+    /// Whether the strategy bids on requests that are in no arm.
     bids_outside: bool,
 }
 
@@ -44,26 +48,28 @@ pub struct Experiment {
     pub arms: Vec<Arm>,
     split: Split,
     channel: usize,
-    /// Devices must stay in their arms, so it can never change.
+    /// Seeds the hash that assigns devices to arms. Devices must stay in their arms, so it can never change.
     seed: u64,
 }
 
-/// One request, and all else that gates look at.
+/// One request, with everything else that gates and predictors read.
 pub struct RequestContext<'a> {
     pub query: &'a Query,
     pub windows: &'a Windows,
     pacing_states: &'a [PacingState],
     table: &'a Regions,
-    /// Looked up only if something asks.
+    /// The regions that contain the request's address, looked up on first use.
     regions: OnceCell<&'a [u32]>,
 }
 
-/// How far a request came.
+/// The outcome of checking one strategy's gates for one request.
 #[derive(Clone, Copy, Debug)]
 pub struct GateResult {
+    /// The index of the request's experiment arm, if it is in one.
     pub arm: Option<u8>,
+    /// The gate that stopped the request, or `None` if it passed them all.
     pub no_bid_reason: Option<NoBidReason>,
-    /// Multiplies the weight.
+    /// Multiplier for the bid's weight: the arm's weight times the category's boost.
     pub lift: f32,
     /// How long `no_bid_reason` and `lift` are sure to stay as they are.
     pub stable_s: u64,
@@ -76,11 +82,12 @@ impl GateResult {
         Self { no_bid_reason: Some(no_bid_reason), stable_s, ..self }
     }
 
-    /// Whether it passed all but the controllers.
+    /// Returns true if the request passed every gate before pace and share, whether or not it passed those two.
     pub fn is_offered(&self) -> bool {
         matches!(self.no_bid_reason, None | Some(NoBidReason::Pace | NoBidReason::Share))
     }
 
+    /// Returns true if the request passed every gate.
     pub fn is_admitted(&self) -> bool {
         self.no_bid_reason.is_none()
     }
@@ -95,22 +102,23 @@ impl<'a> RequestContext<'a> {
         self.regions.get_or_init(|| self.table.of(self.query.address()))
     }
 
-    /// From 0 up to 1, and the same on every node.
+    /// Returns a pseudo-random number from 0 up to, but excluding, 1. It is the same on every node.
     fn draw(&self, seed: u64) -> f32 {
         let slice = (self.windows.now() / DRAW_TIME_S) as u64;
         let anonymous = || xxh3_64(&self.query.id) ^ self.windows.now_ms() as u64;
-        let who = self.query.ids.counted().unwrap_or_else(anonymous);
-        (mix(who ^ mix(seed ^ slice)) >> 40) as f32 / (1 << 24) as f32
+        let device = self.query.ids.counted().unwrap_or_else(anonymous);
+        (mix(device ^ mix(seed ^ slice)) >> 40) as f32 / (1 << 24) as f32
     }
 }
 
 impl Experiment {
-    pub(super) fn new(tenant: &str, written: &config::Experiment, channel: usize) -> Self {
-        let (name, seed) = (written.name.clone(), xxh3_64(format!("{tenant}\n{}", written.name).as_bytes()));
-        Self { name, arms: written.arms.clone(), split: written.split.clone(), channel, seed }
+    pub(super) fn new(tenant: &str, configured: &config::Experiment, channel: usize) -> Self {
+        let name = configured.name.clone();
+        let seed = xxh3_64(format!("{tenant}\n{}", configured.name).as_bytes());
+        Self { name, arms: configured.arms.clone(), split: configured.split.clone(), channel, seed }
     }
 
-    /// The request's arm, and how long its device is sure to stay there.
+    /// Returns the request's arm, and the seconds for which its device is sure to stay in that arm.
     fn arm(&self, query: &Query) -> (Option<u8>, u64) {
         match &self.split {
             Split::Buckets(ends) => {
@@ -126,9 +134,10 @@ impl Experiment {
 }
 
 impl Gates {
+    /// Compiles a strategy's gates. Returns `None` if it has none.
     pub(super) fn new(
         policy: &Policy,
-        written: &config::Strategy,
+        configured: &config::Strategy,
         channel: &Channel,
         regions: &Regions,
         experiments: &[Arc<Experiment>],
@@ -139,23 +148,23 @@ impl Gates {
             numbers.sort_unstable();
             numbers
         };
-        let enrollment = |written: &config::Enrollment| {
-            let experiment = experiments[written.experiment].clone();
+        let enrollment = |configured: &config::Enrollment| {
+            let experiment = experiments[configured.experiment].clone();
             let all = || (0..experiment.arms.len()).filter(|&arm| !experiment.arms[arm].is_holdout).collect();
-            let arms = written.arms.clone().unwrap_or_else(all).into_iter().fold(0, |bits, arm| bits | 1 << arm);
-            Enrollment { experiment, arms, bids_outside: written.arms.is_none() }
+            let arms = configured.arms.clone().unwrap_or_else(all).into_iter().fold(0, |bits, arm| bits | 1 << arm);
+            Enrollment { experiment, arms, bids_outside: configured.arms.is_none() }
         };
         let seed = |what: &str, name: &str| xxh3_64([&policy.tenant, what, name].join("\n").as_bytes());
-        let category = policy.shares.as_ref().zip(written.category).map(|(shares, place)| &shares.targets[place].0);
+        let category = policy.shares.as_ref().zip(configured.category).map(|(shares, index)| &shares.targets[index].0);
         let gates = Self {
-            schedule: written.schedule.clone(),
+            schedule: configured.schedule.clone(),
             cache_s: channel.min_cache_time.as_secs() as i64,
-            regions: written.regions.as_ref().map(numbers),
-            excluded_regions: numbers(&written.excluded_regions),
-            enrollment: written.enrollment.as_ref().map(enrollment),
-            pace_seed: written.goal.map(|_| seed("pace", &written.name)),
+            regions: configured.regions.as_ref().map(numbers),
+            excluded_regions: numbers(&configured.excluded_regions),
+            enrollment: configured.enrollment.as_ref().map(enrollment),
+            pace_seed: configured.goal.map(|_| seed("pace", &configured.name)),
             share_seed: category.map(|name| seed("share", name)),
-            fallback: written.fallback,
+            fallback: configured.fallback,
             flow,
         };
         (gates.schedule.is_some() || gates.is_by_region() || gates.enrollment.is_some() || flow.is_some())
@@ -166,6 +175,7 @@ impl Gates {
         self.regions.is_some() || !self.excluded_regions.is_empty()
     }
 
+    /// Checks the gates in order: hours, region, experiment arm, then pace and share.
     pub fn pass(&self, request_context: &RequestContext) -> GateResult {
         let mut gate_result = GateResult::OPEN;
         if let Some(schedule) = &self.schedule {
@@ -177,7 +187,7 @@ impl Gates {
         if self.is_by_region() {
             let is_in =
                 |list: &Vec<u32>| request_context.regions().iter().any(|region| list.binary_search(region).is_ok());
-            // A device moves.
+            // A device can change region at any moment, so the answer must not be cached.
             gate_result.stable_s = 0;
             if !self.regions.as_ref().is_none_or(is_in) || is_in(&self.excluded_regions) {
                 return gate_result.closed(NoBidReason::Region, 0);
@@ -185,19 +195,21 @@ impl Gates {
         }
         if let Some(Enrollment { experiment, arms, bids_outside }) = &self.enrollment {
             let (arm, stable_s) = experiment.arm(request_context.query);
-            (gate_result.arm, gate_result.stable_s) = (arm, gate_result.stable_s.min(stable_s));
+            gate_result.arm = arm;
+            gate_result.stable_s = gate_result.stable_s.min(stable_s);
             if !arm.map_or(*bids_outside, |arm| arms >> arm & 1 == 1) {
                 return gate_result.closed(NoBidReason::Arm, stable_s);
             }
             gate_result.lift = arm.and_then(|arm| experiment.arms[usize::from(arm)].weight).unwrap_or(1.0) as f32;
         }
         match self.flow {
-            Some(flow) => self.steer(gate_result, &request_context.pacing_states[flow as usize], request_context),
+            Some(flow) => self.apply_pacing(gate_result, &request_context.pacing_states[flow as usize], request_context),
             None => gate_result,
         }
     }
 
-    /// The seconds left of the run or, if a bid now could be used outside it, those until the next.
+    /// Returns `Ok` with the seconds left in the current span of scheduled hours. If a bid made now could be used
+    /// outside the schedule, returns `Err` with the seconds until the next span.
     fn hours(&self, schedule: &Schedule, windows: &Windows) -> Result<u64, u64> {
         let now = windows.second_of_week();
         for run in schedule.runs_from(now) {
@@ -213,19 +225,20 @@ impl Gates {
         Err(0)
     }
 
-    /// The controllers' word, as it bears on a request now.
+    /// Returns the pace and share that apply to a request now, or `None` if the strategy is not paced.
     pub(super) fn steering(&self, pacing_states: &[PacingState], windows: &Windows) -> Option<(Pacing, Sharing)> {
-        let steer = &pacing_states[self.flow? as usize];
-        let pace = self.pace_seed.map_or(Pacing::FREE, |_| steer.pacing(self.fallback, windows));
-        let share = self.share_seed.map_or(Sharing::NEUTRAL, |_| steer.sharing(windows));
+        let pacing_state = &pacing_states[self.flow? as usize];
+        let pace = self.pace_seed.map_or(Pacing::FREE, |_| pacing_state.pacing(self.fallback, windows));
+        let share = self.share_seed.map_or(Sharing::NEUTRAL, |_| pacing_state.sharing(windows));
         Some((Pacing { rate: if pace.allowance == 0 { 0.0 } else { pace.rate }, ..pace }, share))
     }
 
-    fn steer(&self, mut gate_result: GateResult, steer: &PacingState, request_context: &RequestContext) -> GateResult {
+    /// Applies the pace and share gates, each of which admits a random fraction of requests.
+    fn apply_pacing(&self, mut gate_result: GateResult, pacing_state: &PacingState, request_context: &RequestContext) -> GateResult {
         let windows = request_context.windows;
         gate_result.stable_s = 0;
         if let Some(seed) = self.pace_seed {
-            let pace = steer.pacing(self.fallback, windows);
+            let pace = pacing_state.pacing(self.fallback, windows);
             gate_result.no_bid_reason =
                 (pace.allowance == 0 || request_context.draw(seed) >= pace.rate).then_some(NoBidReason::Pace);
             if pace.is_goal_reached {
@@ -233,7 +246,7 @@ impl Gates {
             }
         }
         if let Some(seed) = self.share_seed {
-            let share = steer.sharing(windows);
+            let share = pacing_state.sharing(windows);
             gate_result.no_bid_reason =
                 gate_result.no_bid_reason.or((request_context.draw(seed) >= share.rate).then_some(NoBidReason::Share));
             gate_result.lift *= share.boost;

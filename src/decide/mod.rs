@@ -1,4 +1,12 @@
-//! Query + policy + facts + time → verdict, or the facts still needed. Nothing here does I/O or reads a clock.
+//! The bidding decision. From a query, a compiled policy, known facts and the time, it works out a verdict, or says
+//! what it still needs from the store. Nothing here does I/O or reads a clock, so the server, `explain` and `replay`
+//! all run the same code.
+//!
+//! A *plan* is every tenant's policy, compiled by channel. A *candidate* is a strategy that has not been ruled out for
+//! a request. A *fact* says whether a device is in an audience that is kept in the store. A *claim* asks the store to
+//! check and add to a device's frequency-cap counts in one step. *Gates* are a strategy's conditions on hours, region,
+//! experiment arm and pacing. *Reply slots* limit how many of one tenant's strategies may bid in one reply. A *flow* is
+//! one paced strategy on one channel. Prices are in *fen*, hundredths of a yuan.
 
 mod calendar;
 mod candidate;

@@ -1,4 +1,4 @@
-//! The strategies that the delivery controllers steer: those with a goal or a category.
+//! The strategies that the delivery controllers pace: those with a goal or a category.
 
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -7,29 +7,30 @@ use crate::{
     text,
 };
 
-/// One tenant's.
+/// One tenant's paced strategies and its target shares of impressions.
 pub struct Delivery {
     pub tenant: &'static str,
     pub shares: Option<Shares>,
-    /// Disabled ones too, since their ads may still be showing.
+    /// Includes disabled strategies, since their ads may still be showing.
     pub strategies: Vec<PacedStrategy>,
 }
 
+/// A strategy that has a daily goal, a category, or both.
 pub struct PacedStrategy {
     pub name: String,
     pub goal: Option<Goal>,
     pub schedule: Option<Schedule>,
     pub fallback: Fallback,
-    /// A place in the targets.
+    /// The index of the strategy's category in the tenant's target shares.
     pub category: Option<usize>,
     pub flows: Vec<Flow>,
 }
 
 /// One strategy on one channel.
 pub struct Flow {
-    /// Its place among all of the plan's.
+    /// The flow's index among all of the plan's flows.
     pub number: usize,
-    /// Its counts are filed under this, so it can never change.
+    /// The id under which the flow's totals are stored. Stored data depends on it, so it can never change.
     pub id: u64,
     pub channel: usize,
     pub media_id: MediaId,
@@ -38,29 +39,29 @@ pub struct Flow {
 }
 
 impl Delivery {
-    /// `flows` is the number of the next.
+    /// Returns `None` if the policy has no paced strategy. `flows` is the next free flow number, and is advanced.
     pub(super) fn new(policy: &Policy, channels: &[Channel], flows: &mut usize) -> Option<Self> {
         let mut strategies = Vec::new();
-        for written in policy.strategies.iter().filter(|it| it.goal.is_some() || it.category.is_some()) {
+        for configured in policy.strategies.iter().filter(|it| it.goal.is_some() || it.category.is_some()) {
             let flow = |(number, registration): (usize, &Registration)| {
                 let channel = &channels[registration.channel];
                 Flow {
                     number,
-                    id: xxh3_64(["flow", &policy.tenant, &written.name, &channel.name].join("\n").as_bytes()),
+                    id: xxh3_64(["flow", &policy.tenant, &configured.name, &channel.name].join("\n").as_bytes()),
                     channel: registration.channel,
                     media_id: registration.id.clone(),
                     cache_s: channel.min_cache_time.as_secs() as i64,
                 }
             };
             strategies.push(PacedStrategy {
-                name: written.name.clone(),
-                goal: written.goal,
-                schedule: written.schedule.clone(),
-                fallback: written.fallback,
-                category: written.category,
-                flows: (*flows..).zip(&written.ids).map(flow).collect(),
+                name: configured.name.clone(),
+                goal: configured.goal,
+                schedule: configured.schedule.clone(),
+                fallback: configured.fallback,
+                category: configured.category,
+                flows: (*flows..).zip(&configured.ids).map(flow).collect(),
             });
-            *flows += written.ids.len();
+            *flows += configured.ids.len();
         }
         let tenant = text::intern(&policy.tenant);
         (!strategies.is_empty()).then(|| Self { tenant, shares: policy.shares.clone(), strategies })

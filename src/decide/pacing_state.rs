@@ -1,4 +1,4 @@
-//! What the delivery controllers last said about one strategy, and how long their word holds.
+//! The delivery controllers' latest output for one strategy, and the rules for when it is too old to use.
 
 use super::Windows;
 use crate::{
@@ -6,31 +6,33 @@ use crate::{
     limits,
 };
 
-/// The default is that of a strategy whose counts have never been read.
+/// The pace and share of one flow. The default is that of a strategy whose counts have never been read.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct PacingState {
-    /// The Unix time of the counts that it was worked out from.
+    /// The Unix time of the counts from which this state was computed.
     pub as_of: i64,
     pub pace: Pacing,
     pub share: Sharing,
 }
 
+/// The throttle that keeps a strategy to its daily goal.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Pacing {
-    /// The part of its requests on which the strategy may bid.
+    /// The fraction of its requests on which the strategy may bid.
     pub rate: f32,
-    /// How many a node may let through in a round. It bounds a surge that the rate has yet to answer.
+    /// How many requests a node may admit in one controller round. It bounds a surge until the rate adapts.
     pub allowance: u32,
-    /// The same for a round in which the totals cannot be read, when no rate would answer it.
+    /// The allowance for a round in which the totals cannot be read, when the rate cannot adapt to a surge.
     pub blind_allowance: u32,
     pub is_goal_reached: bool,
 }
 
+/// The throttle and boost that move a category towards its share of impressions.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Sharing {
-    /// The part of its requests on which the category may bid.
+    /// The fraction of its requests on which the category may bid.
     pub rate: f32,
-    /// Multiplies its weights.
+    /// Multiplier for the weights of the category's bids.
     pub boost: f32,
 }
 
@@ -38,13 +40,15 @@ impl Pacing {
     pub const FREE: Self = Self { rate: 1.0, allowance: u32::MAX, blind_allowance: u32::MAX, is_goal_reached: false };
     pub const STOPPED: Self = Self { rate: 0.0, ..Self::FREE };
 
+    /// Lowers the allowance to `blind_allowance`, for a round in which the totals cannot be read.
     pub fn go_blind(&mut self) {
         self.allowance = self.allowance.min(self.blind_allowance);
     }
 
-    /// Leaves one worker's part of the allowance. What does not divide evenly goes to each `turn` in turn.
-    pub fn share_out(&mut self, workers: u32, turn: u32) {
-        self.allowance = self.allowance / workers + u32::from(turn % workers < self.allowance % workers);
+    /// Reduces the allowance to one worker's part of it. The remainder of the division goes to different workers as
+    /// `rotation` advances.
+    pub fn share_out(&mut self, workers: u32, rotation: u32) {
+        self.allowance = self.allowance / workers + u32::from(rotation % workers < self.allowance % workers);
     }
 }
 
@@ -70,7 +74,8 @@ impl PacingState {
         (day.start..day.end).contains(&self.as_of)
     }
 
-    /// Without fresh counts a goal cannot be kept, so the strategy takes its fallback: to stop, or to go on as it was.
+    /// Returns the pace that applies now. Without fresh counts a goal cannot be kept, so the strategy then takes its
+    /// fallback: to stop, or to go on as it was.
     pub fn pacing(&self, fallback: Fallback, windows: &Windows) -> Pacing {
         let is_stale = windows.now().abs_diff(self.as_of) > limits::PACE_LAPSE.as_secs();
         match self.pace.is_goal_reached {
@@ -81,6 +86,7 @@ impl PacingState {
         }
     }
 
+    /// Returns the share that applies now, which is neutral if the state is stale or from another day.
     pub fn sharing(&self, windows: &Windows) -> Sharing {
         let is_fresh = windows.now().abs_diff(self.as_of) < limits::SHARES_LAPSE.as_secs();
         if is_fresh && self.is_of_today(windows) { self.share } else { Sharing::NEUTRAL }

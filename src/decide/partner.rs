@@ -11,9 +11,11 @@ use crate::{
     text,
 };
 
-/// All but the characters that mean nothing anywhere in a URL. Dots could make a path climb.
+/// The characters to percent-encode: all but those that have no special meaning anywhere in a URL. Dots are encoded
+/// too, since `..` could climb a path.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 
+/// One id-sync partner of a tenant, compiled from its policy.
 pub struct Partner {
     pub tenant: &'static str,
     pub name: String,
@@ -29,32 +31,34 @@ impl Partner {
         let live = move |names: &Vec<String>| {
             names.iter().map(|name| (audience_id(tenant, name), policy.live[name])).collect()
         };
-        policy.partners.iter().map(move |written| {
+        policy.partners.iter().map(move |configured| {
             Arc::new(Self {
                 tenant,
-                name: written.name.clone(),
-                redirect: written.redirect.clone(),
-                keys: written.keys.iter().map(|key| hmac::Key::new(hmac::HMAC_SHA256, key.as_bytes())).collect(),
-                tags: written.tags.iter().map(|(tag, names)| (tag.clone(), live(names))).collect(),
+                name: configured.name.clone(),
+                redirect: configured.redirect.clone(),
+                keys: configured.keys.iter().map(|key| hmac::Key::new(hmac::HMAC_SHA256, key.as_bytes())).collect(),
+                tags: configured.tags.iter().map(|(tag, names)| (tag.clone(), live(names))).collect(),
             })
         })
     }
 
-    /// `None` if it has no URL.
+    /// Returns the partner's redirect URL with `{uid}` and `{id}` filled in, or `None` if it has no URL.
     pub fn redirect(&self, uid: &str, id: &str) -> Option<String> {
         let escaped = |text| utf8_percent_encode(text, ESCAPED).to_string();
         Some(self.redirect.as_ref()?.replace("{uid}", &escaped(uid)).replace("{id}", &escaped(id)))
     }
 
-    /// Only the tags can hold a line break, so no two calls give the same text.
+    /// Returns true if the signature is a valid HMAC-SHA256 of the call under one of the partner's keys. Only the tags
+    /// can hold a line break, so no two calls give the same signed text.
     pub fn has_signed(&self, id: &str, expires: i64, tags: &str, signature_hex: &str) -> bool {
-        let (text, mut signature) = (format!("{}\n{}\n{id}\n{expires}\n{tags}", self.tenant, self.name), [0; 32]);
+        let text = format!("{}\n{}\n{id}\n{expires}\n{tags}", self.tenant, self.name);
+        let mut signature = [0; 32];
         signature_hex.len() == 2 * signature.len()
             && faster_hex::hex_decode(signature_hex.as_bytes(), &mut signature).is_ok()
             && self.keys.iter().any(|key| hmac::verify(key, text.as_bytes(), &signature).is_ok())
     }
 
-    /// `None` if the table does not have the tag.
+    /// Returns the id and expiry of each live audience that a tag maps to, or `None` if the tag is unknown.
     pub fn live_audiences(&self, tag: &str) -> Option<&[(u64, Expiry)]> {
         self.tags.get(tag).map(Vec::as_slice)
     }

@@ -1,4 +1,4 @@
-//! What an operator has stopped, apart from any file's contents.
+//! Pauses: the strategies, tenants and channels that an operator has stopped without changing any policy or settings.
 
 use std::{collections::BTreeSet, fmt};
 
@@ -45,10 +45,11 @@ impl Pause {
     }
 }
 
-/// The pauses as they bear on one channel's plan.
+/// Which parts of one channel's plan are paused.
 #[derive(Clone, Debug)]
 pub struct Paused {
     pub channel: bool,
+    /// Whether each strategy is paused, in the order of the plan's strategies.
     pub strategies: Vec<bool>,
 }
 

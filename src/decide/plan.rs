@@ -21,33 +21,38 @@ use crate::{
     text,
 };
 
+/// Every tenant's policy in compiled form. It is immutable: a reload builds a new one.
 pub struct Plan {
     pub table: Arc<Table>,
     pub regions: Arc<Regions>,
-    /// In the order of the settings' channels.
+    /// One plan for each channel, in the order of the settings' channels.
     pub channels: Vec<ChannelPlan>,
+    /// The paced strategies of each tenant that has any.
     pub deliveries: Vec<Delivery>,
     pub partners: Vec<Arc<Partner>>,
-    /// Of the tenants that have a quota on it.
+    /// The `max_writes_per_s` quota of each tenant that has one.
     pub writes_per_s: Vec<(&'static str, u64)>,
     pub revisions: BTreeMap<&'static str, PolicyRevision>,
 }
 
-/// Which policy of a tenant's is in a plan, and which index.
+/// Identifies the policy and the audience index that a plan holds for one tenant.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PolicyRevision {
+    /// A hash of the policy document, which is the same on every node.
     pub stamp: String,
-    /// Its number in Redis.
+    /// The policy's version number in Redis, if it came from there.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub version: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub audiences_stamp: Option<String>,
 }
 
+/// The strategies, caps and stored audiences of all tenants on one channel.
 pub struct ChannelPlan {
     pub channel: Channel,
     pub strategies: Vec<Strategy>,
-    /// By the medium's id as text. Disabled strategies are here too, since their ads may still be showing.
+    /// The strategies that accept tracking calls, keyed by the medium's id as text. Disabled strategies are here too,
+    /// since their ads may still be showing.
     pub tracked: BTreeMap<String, Arc<Tracked>>,
     /// Sorted by tenant and period. A tenant's repeat gaps follow its caps.
     pub(super) caps: Vec<ChannelCap>,
@@ -57,37 +62,42 @@ pub struct ChannelPlan {
     pub(super) triggered: Vec<Vec<u32>>,
     /// A bit for each strategy that can match a device in no audience.
     pub(super) untriggered: Vec<u64>,
+    /// By the medium's id, the strategy's index and its second-stage CPC price in fen.
     pub(super) second_stage_prices: HashMap<MediaId, (usize, u32)>,
     /// False while some tenant has no policy in force: its strategies may arrive at any moment.
     pub(super) complete: bool,
-    /// Whether any tenant does.
+    /// True if any tenant sets `max_strategies_per_reply`.
     pub(super) limits_reply_slots: bool,
 }
 
+/// A frequency cap or a repeat gap, compiled for one channel.
 pub struct ChannelCap {
     pub tenant: &'static str,
     pub id: u64,
-    /// `None` for a repeat gap.
+    /// The cap as configured, or `None` for a repeat gap.
     pub written: Option<Box<Cap>>,
-    lasts: Lasts,
+    lifetime: Lifetime,
     pub limit: u32,
+    /// True for a cap on impressions or clicks, which a bid checks but does not add to.
     is_only_checked: bool,
 }
 
+/// How long a count lasts: one calendar window, or the length of a repeat gap.
 #[derive(Clone, Copy)]
-enum Lasts {
+enum Lifetime {
     Window(Period),
     GapMs(u32),
 }
 
 impl ChannelCap {
     pub fn new(tenant: &'static str, cap: &Cap, channel: &str) -> Self {
-        let (id, is_only_checked) = (count_id(tenant, cap, channel), cap.counted != Counted::Bid);
+        let id = count_id(tenant, cap, channel);
+        let is_only_checked = cap.counted != Counted::Bid;
         Self {
             tenant,
             id,
             written: Some(cap.clone().into()),
-            lasts: Lasts::Window(cap.per),
+            lifetime: Lifetime::Window(cap.per),
             limit: cap.limit,
             is_only_checked,
         }
@@ -99,7 +109,7 @@ impl ChannelCap {
             tenant,
             id,
             written: None,
-            lasts: Lasts::GapMs(length.as_millis() as u32),
+            lifetime: Lifetime::GapMs(length.as_millis() as u32),
             limit: 1,
             is_only_checked: false,
         }
@@ -109,12 +119,12 @@ impl ChannelCap {
         self.written.as_ref().map_or("repeat_gap", |cap| &cap.name)
     }
 
-    /// As a bid claims it.
+    /// Returns the count that a bid made now would claim for this cap.
     pub fn count(&self, windows: &Windows) -> Count {
-        let Self { tenant, id, lasts, limit, is_only_checked, .. } = *self;
-        let span = match lasts {
-            Lasts::Window(per) => Span::Window(per, windows.of(per)),
-            Lasts::GapMs(length_ms) => Span::Gap { now_ms: windows.now_ms(), length_ms },
+        let Self { tenant, id, lifetime, limit, is_only_checked, .. } = *self;
+        let span = match lifetime {
+            Lifetime::Window(per) => Span::Window(per, windows.of(per)),
+            Lifetime::GapMs(length_ms) => Span::Gap { now_ms: windows.now_ms(), length_ms },
         };
         Count { tenant, id, span, limit, is_only_checked }
     }
@@ -152,14 +162,14 @@ impl Plan {
         let channels = channels.iter().enumerate().map(compile).collect();
         let partners = policies.iter().flat_map(|policy| Partner::all(policy)).collect();
         let quota = |policy: &&Policy| Some((text::intern(&policy.tenant), policy.quotas.max_writes_per_s?));
-        let edition = |policy: &&Policy| {
+        let revision = |policy: &&Policy| {
             let columns = table.tenants().find(|columns| columns.tenant == policy.tenant);
             let audiences_stamp = columns.and_then(|columns| columns.index().stamp());
-            let edition = PolicyRevision { stamp: policy.document.stamp(), version: policy.version, audiences_stamp };
-            (text::intern(&policy.tenant), edition)
+            let revision = PolicyRevision { stamp: policy.document.stamp(), version: policy.version, audiences_stamp };
+            (text::intern(&policy.tenant), revision)
         };
         Self {
-            revisions: policies.iter().map(edition).collect(),
+            revisions: policies.iter().map(revision).collect(),
             table,
             regions,
             channels,
@@ -169,7 +179,7 @@ impl Plan {
         }
     }
 
-    /// In the order of their numbers.
+    /// Returns every flow with its strategy, in the order of the flows' numbers.
     pub fn flows(&self) -> impl Iterator<Item = (&PacedStrategy, &Flow)> {
         self.deliveries.iter().flat_map(Delivery::flows)
     }
@@ -184,31 +194,33 @@ impl ChannelPlan {
         strategy.caps.iter().map(|&cap| &self.caps[cap as usize])
     }
 
-    /// Returns the place of each.
+    /// Adds a tenant's caps, sorted by period. Returns the index in `self.caps` of each, in the order given.
     fn add_caps(&mut self, tenant: &'static str, caps: &[Cap]) -> Vec<u32> {
-        let (mut by_period, mut places) = (Vec::from_iter(caps.iter().enumerate()), vec![0; caps.len()]);
+        let mut by_period = Vec::from_iter(caps.iter().enumerate());
+        let mut indexes = vec![0; caps.len()];
         by_period.sort_by_key(|(_, cap)| cap.per);
-        for (written_place, cap) in by_period {
-            places[written_place] = self.caps.len() as u32;
+        for (configured_index, cap) in by_period {
+            indexes[configured_index] = self.caps.len() as u32;
             self.caps.push(ChannelCap::new(tenant, cap, &self.channel.name));
         }
-        places
+        indexes
     }
 
-    /// `column` gives an imported audience's bit and size.
+    /// Lists a strategy under the audience bits that can make it match, or as untriggered if it needs none. `column`
+    /// gives an imported audience's bit and size.
     fn list_under_triggers(
         &mut self,
-        place: usize,
+        index: usize,
         audience: Option<&Condition>,
         column: &impl Fn(&String) -> Option<(u32, u64)>,
     ) {
-        self.untriggered.resize(place / 64 + 1, 0);
+        self.untriggered.resize(index / 64 + 1, 0);
         match audience.and_then(|audience| audience.expression.triggers(&|name| Some(column(name)?.1))) {
             Some(names) => names
                 .into_iter()
                 .filter_map(column)
-                .for_each(|(bit, _)| self.triggered[bit as usize].push(place as u32)),
-            None => self.untriggered[place / 64] |= 1 << (place % 64),
+                .for_each(|(bit, _)| self.triggered[bit as usize].push(index as u32)),
+            None => self.untriggered[index / 64] |= 1 << (index % 64),
         }
     }
 
@@ -221,7 +233,7 @@ impl ChannelPlan {
         flows: &HashMap<&MediaId, u32>,
     ) {
         let tenant = text::intern(&policy.tenant);
-        let places = self.add_caps(tenant, &policy.caps);
+        let indexes = self.add_caps(tenant, &policy.caps);
         let mut stored = HashMap::new();
         for (name, is_live) in
             policy.live.keys().map(|name| (name, true)).chain(policy.remote.iter().map(|name| (name, false)))
@@ -236,23 +248,23 @@ impl ChannelPlan {
         let reply_slots = policy.reply_slots.map(|room| ReplySlot { group: self.strategies.len() as u32, room });
         let mut predictors = HashMap::new();
 
-        for written in policy.strategies.iter().filter(|strategy| strategy.enabled) {
-            let Some(registration) = written.ids.iter().find(|id| id.channel == channel) else { continue };
-            let place = self.strategies.len();
-            self.list_under_triggers(place, written.audience.as_ref(), &column);
-            if let Some(fen) = written.second_stage_cpc_fen {
-                self.second_stage_prices.insert(registration.id.clone(), (place, fen));
+        for configured in policy.strategies.iter().filter(|strategy| strategy.enabled) {
+            let Some(registration) = configured.ids.iter().find(|id| id.channel == channel) else { continue };
+            let index = self.strategies.len();
+            self.list_under_triggers(index, configured.audience.as_ref(), &column);
+            if let Some(fen) = configured.second_stage_cpc_fen {
+                self.second_stage_prices.insert(registration.id.clone(), (index, fen));
             }
-            let mut caps = Vec::from_iter(written.caps.iter().map(|&cap| places[cap]));
-            if let Some(length) = written.repeat_gap {
+            let mut caps = Vec::from_iter(configured.caps.iter().map(|&cap| indexes[cap]));
+            if let Some(length) = configured.repeat_gap {
                 caps.push(self.caps.len() as u32);
-                self.caps.push(ChannelCap::gap(tenant, &written.name, length, &self.channel.name));
+                self.caps.push(ChannelCap::gap(tenant, &configured.name, length, &self.channel.name));
             }
             let mut strategy =
-                Strategy::new(tenant, written, registration.id.clone(), caps, self.channel.rules, &member);
+                Strategy::new(tenant, configured, registration.id.clone(), caps, self.channel.rules, &member);
             let flow = flows.get(&registration.id).copied();
-            strategy.gates = Gates::new(policy, written, &self.channel, regions, &experiments, flow);
-            strategy.predictor = written.model.as_ref().map(|model| {
+            strategy.gates = Gates::new(policy, configured, &self.channel, regions, &experiments, flow);
+            strategy.predictor = configured.model.as_ref().map(|model| {
                 let compile = || Arc::new(Predictor::new(model, regions, &member));
                 predictors.entry(Arc::as_ptr(model)).or_insert_with(compile).clone()
             });
@@ -262,7 +274,8 @@ impl ChannelPlan {
     }
 }
 
-/// Stored counts are filed under this, so it can never change. No part can contain a line break.
+/// Returns the id under which a cap's counts are stored. Stored data depends on it, so it can never change. None of the
+/// joined parts can contain a line break.
 fn count_id(tenant: &str, cap: &Cap, channel: &str) -> u64 {
     let scope = if cap.scope == Scope::All { "" } else { channel };
     xxh3_64([tenant, &cap.name, cap.counted.name(), cap.per.name(), scope].join("\n").as_bytes())

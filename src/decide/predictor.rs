@@ -8,6 +8,7 @@ use crate::{
     device::Os,
 };
 
+/// Predicts a request's response rate from its OS, hour, region and audiences.
 pub struct Predictor {
     intercept: f64,
     by_os: [f64; Os::Unknown as usize + 1],
@@ -15,20 +16,22 @@ pub struct Predictor {
     by_region: HashMap<u32, f64>,
     by_audience: Vec<(Member, f64)>,
     base_rate: f64,
+    /// The lowest and the highest weight that a prediction may give a bid.
     weights: (f64, f64),
 }
 
+/// A predicted rate, which can be revised as the device's audiences become known.
 #[derive(Clone, Copy, Debug)]
 pub struct Prediction {
     /// The sum of the terms that need no audience.
     context: f32,
-    /// While some audience is unknown, the lowest still possible.
+    /// The predicted rate. While some audience is unknown, it is the lowest rate still possible.
     pub rate: f32,
     pub is_known: bool,
 }
 
 impl Prediction {
-    /// That of a strategy with no model.
+    /// The prediction for a strategy with no model.
     pub const NONE: Self = Self { context: 0.0, rate: 1.0, is_known: true };
 }
 
@@ -66,13 +69,14 @@ impl Predictor {
         self.revise(Prediction { context: context as f32, ..Prediction::NONE }, is_member)
     }
 
-    /// The same request's, with what is known of its audiences now.
+    /// Recomputes a prediction for the same request, with what is now known of its audiences.
     pub fn revise(
         &self,
         Prediction { context, .. }: Prediction,
         is_member: &impl Fn(&Member) -> Option<bool>,
     ) -> Prediction {
-        let (mut sum, mut is_known) = (f64::from(context), true);
+        let mut sum = f64::from(context);
+        let mut is_known = true;
         for (member, term) in &self.by_audience {
             let is_in = is_member(member);
             is_known &= is_in.is_some();
@@ -94,6 +98,7 @@ impl Predictor {
         self.by_audience.iter().map(|(member, _)| member)
     }
 
+    /// Converts a predicted rate to a bid weight: its ratio to the base rate, within the model's bounds.
     pub fn weight(&self, rate: f32) -> f64 {
         (f64::from(rate) / self.base_rate).clamp(self.weights.0, self.weights.1)
     }

@@ -9,6 +9,7 @@ use crate::{
     device::{Ids, Os},
 };
 
+/// A request, in the form that is common to all media.
 #[derive(Debug, Default, PartialEq)]
 pub struct Query {
     /// The medium's id for the request.
@@ -18,21 +19,21 @@ pub struct Query {
     pub os: Os,
     /// The keys of the strategies that the medium asks about. `None` asks about all of the channel's.
     pub asked: Option<AskedIds>,
-    /// Where the medium asks about each on behalf of something of its own, that thing's id.
+    /// If the medium asks about each strategy on behalf of an object of its own, the ids of those objects.
     pub asked_for: Vec<i64>,
-    /// As the medium wrote it. Most policies never need it parsed.
+    /// The IP address as the medium wrote it. Most policies never need it parsed.
     pub ip: SmallVec<[u8; 48]>,
-    /// The medium's own that the request is in.
+    /// The ids of the medium's own experiments that the request is in.
     pub experiments: Experiments,
 }
 
 impl Query {
-    /// What is too long to be an address is left out.
+    /// Copies the text of an address for the `ip` field. Text that is too long to be an address gives an empty value.
     pub fn keep_ip(text: &[u8]) -> SmallVec<[u8; 48]> {
         SmallVec::from_slice(if text.len() <= 48 { text } else { &[] })
     }
 
-    /// Whether it asks for bids on a device.
+    /// Returns true if the request asks for bids on a device, and so is neither a ping nor a request for ad prices.
     pub fn is_first_stage(&self) -> bool {
         matches!(self.kind, Kind::Normal | Kind::Test)
     }
@@ -46,6 +47,7 @@ pub type Experiments = SmallVec<[u32; 4]>;
 
 pub type AskedIds = SmallVec<[i64; 16]>;
 
+/// What a request asks for.
 #[derive(Debug, Default, PartialEq)]
 pub enum Kind {
     #[default]
@@ -53,16 +55,18 @@ pub enum Kind {
     /// Decided as usual, and counted against no cap.
     Test,
     Ping,
+    /// Asks only for the prices of these ads.
     SecondStage(Vec<Ad>),
 }
 
+/// An ad that a second-stage request asks us to price.
 #[derive(Debug, PartialEq)]
 pub struct Ad {
     pub id: u64,
     pub strategy: MediaId,
 }
 
-/// The default is a no-bid that is not to be cached.
+/// The answer to a query, which an adapter encodes as a reply. The default is a no-bid that is not to be cached.
 #[derive(Debug, Default, PartialEq)]
 pub struct Verdict<'a> {
     pub bids: SmallVec<[Bid<'a>; 8]>,
@@ -73,18 +77,19 @@ pub struct Verdict<'a> {
 
 #[derive(Debug, PartialEq)]
 pub struct Bid<'a> {
-    /// The strategy's place in the channel's plan.
+    /// The strategy's index in the channel's plan.
     pub strategy: usize,
     pub id: &'a MediaId,
     pub price: Price,
-    /// As its model predicts, if it has one.
+    /// The rate that the strategy's model predicts, if it has a model.
     pub rate: Option<f32>,
     /// Rate × price, by which bids are ranked.
     pub value: f32,
-    /// The place and the tag of its experiment's arm.
+    /// The index and the tag of the request's arm in the strategy's experiment.
     pub arm: Option<(u8, u64)>,
 }
 
+/// How a request ended, as metrics and the interaction log classify it.
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {

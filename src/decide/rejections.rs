@@ -1,4 +1,5 @@
-//! What a decision can say for itself: which strategies matched and were stopped, and what it learnt from the store.
+//! The record that a decision keeps of its reasons: which strategies matched but were stopped, and what the store
+//! answered. The metrics, the interaction log and `explain` read it.
 
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
@@ -13,28 +14,34 @@ use super::{
 #[serde(rename_all = "snake_case")]
 pub enum NoBidReason {
     Paused,
-    /// It has caps, and the device is hot.
+    /// The strategy has a cap or a repeat gap, and the device is hot.
     Hot,
+    /// The time is outside the strategy's hours, or a cached bid would outlast them.
     Hours,
     Region,
+    /// The request is not in an experiment arm in which the strategy bids.
     Arm,
+    /// The strategy is being held to its daily goal.
     Pace,
+    /// The strategy's category is over its share of impressions.
     Share,
-    /// Or its repeat gap.
+    /// The device has reached one of the strategy's caps, or is within its repeat gap.
     Cap,
+    /// Higher-ranked strategies took all of the tenant's reply slots.
     Rank,
-    /// It needed an answer from the store, and got none.
+    /// The strategy needed an answer from the store, and got none.
     Store,
 }
 
+/// A strategy that matched a request but does not bid, and why.
 #[derive(Clone, Copy, Debug)]
 pub struct Rejection {
     pub strategy: u32,
     pub no_bid_reason: NoBidReason,
-    /// It then ranks after all that are sure to bid.
+    /// True if the strategy got no answer from the store. It then ranks after all that are sure to bid.
     pub is_fallback: bool,
     tier: u32,
-    /// Its rate times its lift.
+    /// Multiplier for ranking: the predicted rate times the weights of the arm and the category.
     scale: f32,
 }
 
@@ -44,7 +51,7 @@ impl Rejection {
         Self { strategy, no_bid_reason, is_fallback, tier: matched.tier, scale: prediction.rate * lift }
     }
 
-    /// What it would have been ranked by.
+    /// Returns the value by which the strategy's bid would have been ranked.
     pub fn value(&self, plan: &ChannelPlan) -> f32 {
         plan.strategies[self.strategy as usize].values[self.tier as usize] * self.scale
     }
@@ -54,7 +61,8 @@ impl Rejection {
 pub struct Rejections(pub(super) SmallVec<[Rejection; 2]>);
 
 impl Rejections {
-    /// Returns whether the candidate goes on, for `retain`.
+    /// Records a rejection if there is a reason and the medium asked about the strategy. Returns true if there is no
+    /// reason, so that `retain` keeps the candidate.
     pub(super) fn note(&mut self, candidate: &Candidate, no_bid_reason: Option<NoBidReason>) -> bool {
         if let Some(no_bid_reason) = no_bid_reason.filter(|_| candidate.state != State::Unasked) {
             self.0.push(Rejection::of(candidate, no_bid_reason));
@@ -63,24 +71,26 @@ impl Rejections {
     }
 }
 
-/// Kept only for a request that is logged or explained.
+/// The store's answers during one decision. They are kept only for a request that is logged or explained.
 #[derive(Debug, Default)]
 pub struct Notes {
-    /// Places in the channel's stored audiences, and whether the device is in each.
+    /// Each known fact: an index into the channel's stored audiences, and whether the device is in that audience.
     pub facts: Vec<(u32, bool)>,
     pub readings: Vec<Reading>,
 }
 
+/// One count, as a request read it.
 #[derive(Debug)]
 pub struct Reading {
     pub count: Count,
-    /// Before this request. `None` where the node knew only that it had reached its limit.
+    /// The value before this request. `None` if the node knew only that the count had reached its limit.
     pub value: Option<u32>,
     pub is_added_to: bool,
 }
 
 impl Reading {
-    /// A claim's limit is lowered by the node's fallback bids, which this adds back.
+    /// Returns a lower bound on how much of the cap was used. A claim's limit is lowered by the node's fallback bids,
+    /// which this adds back.
     pub fn at_least(&self, cap: &ChannelCap) -> u32 {
         self.value.unwrap_or(self.count.limit).saturating_add(cap.limit - self.count.limit)
     }

@@ -1,4 +1,4 @@
-//! One strategy on one channel, compiled, and what it makes of a device.
+//! One strategy compiled for one channel, and the test of whether a device matches it and at which price tier.
 
 use std::sync::Arc;
 
@@ -10,28 +10,30 @@ use crate::{
     config::{self, Condition, Fallback, MediaId, MediumRules, Price},
 };
 
+/// One strategy, compiled for one channel.
 pub struct Strategy {
     pub tenant: &'static str,
     pub name: String,
     pub id: MediaId,
+    /// The medium's id as an integer, in the form that `Query::asked` uses.
     pub key: i64,
     audience: Option<Expression<Member>>,
-    /// A bit for each `Os`.
+    /// A bit for each `Os` on which the strategy bids.
     systems: u8,
     anonymous: bool,
     pub(super) fallback: Fallback,
-    /// Places in the channel's caps.
+    /// Indexes into the channel's caps, including the strategy's repeat gap if it has one.
     pub(super) caps: Vec<u32>,
     tiers: Vec<Expression<Member>>,
-    /// One for each tier, then the strategy's own.
+    /// The price of each tier, followed by the strategy's own price, which applies when no tier matches.
     pub(super) prices: Vec<Price>,
     /// For each price, how many of the others are lower.
     price_ranks: Vec<usize>,
-    /// For each price, what a predicted rate is multiplied by.
+    /// For each price, the number that is multiplied by the predicted rate to rank a bid.
     pub(super) values: Vec<f32>,
     pub(super) gates: Option<Box<Gates>>,
     pub(super) predictor: Option<Arc<Predictor>>,
-    /// All of its tenant's, if it limits them.
+    /// All of the tenant's reply slots, if it sets `max_strategies_per_reply`.
     pub(super) reply_slots: Option<ReplySlot>,
 }
 
@@ -43,7 +45,7 @@ pub enum Refusal {
     NotInAudience,
 }
 
-/// A strategy that is not ruled out.
+/// The result of screening a strategy that is not ruled out: its price tier, and what is still unknown.
 #[derive(Clone, Copy, Debug)]
 pub struct Match {
     pub audience_is_known: bool,
@@ -61,14 +63,14 @@ impl Match {
 impl Strategy {
     pub(super) fn new(
         tenant: &'static str,
-        written: &config::Strategy,
+        configured: &config::Strategy,
         id: MediaId,
         caps: Vec<u32>,
         rules: &MediumRules,
         member: &impl Fn(&String) -> Member,
     ) -> Self {
         let compile = |condition: &Condition| condition.expression.map(member);
-        let prices: Vec<Price> = written.tiers.iter().map(|(_, price)| *price).chain([written.price]).collect();
+        let prices: Vec<Price> = configured.tiers.iter().map(|(_, price)| *price).chain([configured.price]).collect();
         let in_effect = Vec::from_iter(prices.iter().map(|&price| without_ignored_factor(price, rules)));
         // Only what this medium is sent can make one tier dearer than another.
         let sent = |price: &Price| {
@@ -76,15 +78,15 @@ impl Strategy {
         };
         Self {
             tenant,
-            name: written.name.clone(),
+            name: configured.name.clone(),
             key: id.key(),
             id,
-            audience: written.audience.as_ref().map(compile),
-            systems: written.os.as_ref().map_or(u8::MAX, |all| all.iter().fold(0, |bits, &os| bits | 1 << os as u8)),
-            anonymous: written.anonymous,
-            fallback: written.fallback,
+            audience: configured.audience.as_ref().map(compile),
+            systems: configured.os.as_ref().map_or(u8::MAX, |all| all.iter().fold(0, |bits, &os| bits | 1 << os as u8)),
+            anonymous: configured.anonymous,
+            fallback: configured.fallback,
             caps,
-            tiers: written.tiers.iter().map(|(condition, _)| compile(condition)).collect(),
+            tiers: configured.tiers.iter().map(|(condition, _)| compile(condition)).collect(),
             price_ranks: ranks(&Vec::from_iter(in_effect.iter().map(sent))),
             values: in_effect
                 .iter()
@@ -97,21 +99,24 @@ impl Strategy {
         }
     }
 
-    /// The names of its experiment and of each arm, if it is in one.
+    /// Returns the experiment's name and the arm's name for each arm of the strategy's experiment, if it is in one.
     pub fn arms(&self) -> impl Iterator<Item = (&str, &str)> {
         let experiment = self.gates.iter().flat_map(|gates| &gates.enrollment).map(|enrollment| &enrollment.experiment);
         experiment.flat_map(|it| it.arms.iter().map(|arm| (it.name.as_str(), arm.name.as_str())))
     }
 
-    /// Its place in the plan's flows, if it is steered.
+    /// Returns the strategy's index in the plan's flows, if it has a goal or a category.
     pub fn flow(&self) -> Option<usize> {
         Some(self.gates.as_ref()?.flow? as usize)
     }
 
+    /// Returns the pace and share that apply to a request now, or `None` if the strategy is not paced.
     pub fn steering(&self, pacing_states: &[PacingState], windows: &Windows) -> Option<(Pacing, Sharing)> {
         self.gates.as_ref()?.steering(pacing_states, windows)
     }
 
+    /// Checks the request's ids, OS and audiences, and picks the price tier. `is_member` returns `None` for an audience
+    /// that is still unknown.
     pub fn screen(&self, query: &Query, is_member: &impl Fn(&Member) -> Option<bool>) -> Result<Match, Refusal> {
         if !self.anonymous && query.ids.all().is_empty() {
             return Err(Refusal::NoUsableId);
@@ -123,7 +128,8 @@ impl Strategy {
         if in_audience == Some(false) {
             return Err(Refusal::NotInAudience);
         }
-        let (mut cheapest, mut tier_is_known) = (None::<usize>, true);
+        let mut cheapest = None::<usize>;
+        let mut tier_is_known = true;
         for tier in 0..self.prices.len() {
             let matches = self.tiers.get(tier).map_or(Some(true), |condition| condition.value(is_member));
             if matches != Some(false) && cheapest.is_none_or(|other| self.price_ranks[tier] < self.price_ranks[other]) {
@@ -137,7 +143,7 @@ impl Strategy {
         Ok(Match { audience_is_known: in_audience.is_some(), tier: cheapest.unwrap_or(0) as u32, tier_is_known })
     }
 
-    /// Adds the stored audiences on which the answer or the price still depends.
+    /// Adds to `wanted` the stored audiences on which the match or the price still depends.
     pub(super) fn unknowns(&self, is_member: &impl Fn(&Member) -> Option<bool>, wanted: &mut Vec<u32>) {
         let possible_tiers = self.tiers.iter().take_while(|tier| tier.value(is_member) != Some(true));
         let mut want = |member: &Member| {
@@ -157,7 +163,9 @@ fn without_ignored_factor(price: Price, rules: &MediumRules) -> Price {
     Price { cpc_factor: price.cpc_factor.filter(|_| !is_ignored), ..price }
 }
 
-/// A price that is left out is the medium's own, which we don't know. So prices in fen are weighed in only where
+/// Returns, for each price, how many of the others are lower.
+///
+/// A price that is left out is the medium's own, which we don't know. So prices in fen are multiplied in only where
 /// every tier has one; otherwise the factors decide, and the prices break ties.
 fn ranks(prices: &[Price]) -> Vec<usize> {
     let all_have = |fen: fn(&Price) -> Option<u32>| prices.iter().all(|price| fen(price).is_some()).then_some(fen);

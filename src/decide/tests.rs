@@ -1,4 +1,4 @@
-//! Random policies and requests under virtual time, against a plain restatement of the rules.
+//! Tests decisions on random policies and requests under virtual time, against a plain restatement of the rules.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -99,26 +99,30 @@ fn policy(tenant: &str, first_id: i64, random: &mut Rng) -> Policy {
     }
 }
 
-/// By tenant, cap, device and the start of the window.
+/// The model's counts, keyed by tenant, cap, device and the start of the window.
 type ModelCounts = HashMap<(String, usize, u32, i64), u32>;
 /// When each strategy's gap for each device ends.
 type ModelGaps = HashMap<(String, u32), i64>;
 
 struct Request {
-    /// The first is the one that caps are counted under.
+    /// The devices whose ids the request carries. Caps are counted under the first.
     devices: Vec<u32>,
     query: Query,
     facts_are_late: bool,
     store_is_late: bool,
 }
 
+/// The reference model. Returns the bids and cache time that the rules call for, and updates its counts and gaps.
 fn expected(
     policies: &[Policy],
     Request { devices, query, facts_are_late, store_is_late }: &Request,
     windows: &Windows,
     (counts, gaps): &mut (ModelCounts, ModelGaps),
 ) -> (Vec<(MediaId, Price)>, Option<u32>) {
-    let (mut bids, mut used, mut stable_s, mut others_might_bid) = (Vec::new(), BTreeSet::new(), i64::MAX, false);
+    let mut bids = Vec::new();
+    let mut used = BTreeSet::new();
+    let mut stable_s = i64::MAX;
+    let mut others_might_bid = false;
     for policy in policies {
         let value = |condition: &Condition, in_memory: bool| {
             condition.expression.value(&|name| {
@@ -235,17 +239,23 @@ fn verdicts_and_counts_follow_the_rules_for_any_policy() {
         }
         Index::open(path).unwrap()
     });
-    let (mut scratch, mut seen_cache_times) = (Scratch::default(), BTreeSet::new());
+    let mut scratch = Scratch::default();
+    let mut seen_cache_times = BTreeSet::new();
     for seed in 0..250 {
         let mut random = Rng::with_seed(seed);
         let policies = [policy("a", 0, &mut random), policy("b", 100, &mut random)];
         let whole = plan(&policies, &indexes);
-        let (plan, paused) = (&whole.channels[0], &Paused::by_channel(&whole, &BTreeSet::new())[0]);
-        let (mut windows, mut now) = (Windows::new(jiff::tz::TimeZone::UTC), 1_800_000_000);
-        let (mut model, mut stored, mut gap_ends) = (Default::default(), HashMap::new(), HashMap::new());
+        let plan = &whole.channels[0];
+        let paused = &Paused::by_channel(&whole, &BTreeSet::new())[0];
+        let mut windows = Windows::new(jiff::tz::TimeZone::UTC);
+        let mut now = 1_800_000_000;
+        let mut model = Default::default();
+        let mut stored = HashMap::new();
+        let mut gap_ends = HashMap::new();
         for _ in 0..300 {
             now += if random.u8(0..50) == 0 { random.i64(0..200_000) } else { random.i64(0..30) };
-            let (windows, request) = (windows.move_to(now), request(&mut random));
+            let windows = windows.move_to(now);
+            let request = request(&mut random);
             let conditions = Conditions { paused, pacing_states: &[], windows, device_status: DeviceStatus::Ordinary };
             let mut decision = Decision::from_memory(&whole, 0, conditions, &request.query, &mut scratch);
             let lookups = decision.lookups(plan, &request.query);
@@ -283,7 +293,7 @@ fn verdicts_and_counts_follow_the_rules_for_any_policy() {
             let (wanted, cache_time_s) = expected(&policies, &request, windows, &mut model);
             let cache_time_s = cache_time_s.filter(|_| !lookups.iter().any(|lookup| lookup.is_live));
             assert_eq!(bids, wanted, "seed {seed}");
-            // The model lets a strategy that can get no seat shorten the time, which it need not.
+            // The model lets a strategy that can get no reply slot shorten the cache time, which the decision need not.
             let has_reply_slots = policies.iter().any(|policy| policy.reply_slots.is_some());
             assert!(
                 verdict.cache_time_s == cache_time_s || has_reply_slots && verdict.cache_time_s > cache_time_s,

@@ -1,5 +1,5 @@
-//! What a strategy makes of unknown audiences, against a model that has no third value: it tries every way in which
-//! the unknown ones could turn out.
+//! Tests a strategy's three-valued logic (true, false, unknown) against a two-valued model, which tries every way in
+//! which the unknown audiences could turn out.
 
 use std::collections::BTreeSet;
 
@@ -11,7 +11,7 @@ use crate::{
     config::{self, Condition, MediaId, Price},
 };
 
-/// Takes the audiences' numbers from `names`, one for each of its leaves.
+/// Builds a random expression with one leaf for each audience number in `names`.
 fn expression(names: &[u32], random: &mut Rng) -> Expression {
     let plain = if let [name] = names {
         Expression::Audience(name.to_string())
@@ -22,7 +22,7 @@ fn expression(names: &[u32], random: &mut Rng) -> Expression {
     if random.u8(..3) == 0 { Expression::Not(plain.into()) } else { plain }
 }
 
-/// The first run of names is the audience's, and each other is a tier's.
+/// Builds a random strategy. The first chunk of `names` makes its audience, and each later chunk makes a tier.
 fn strategy(names: &[u32], random: &mut Rng) -> config::Strategy {
     let price = |random: &mut Rng| Price { cpa_fen: Some(random.u32(1..6)), ..Price::default() };
     let mut tiers = Vec::from_iter(
@@ -34,7 +34,7 @@ fn strategy(names: &[u32], random: &mut Rng) -> config::Strategy {
     config::Strategy { audience, anonymous: true, price: price(random), tiers, ..Default::default() }
 }
 
-/// A world has a bit for each audience that the device is in.
+/// Evaluates an expression in a `world`: a mask with a bit for each audience that the device is in.
 fn holds(expression: &Expression, world: u32) -> bool {
     match expression {
         Expression::Audience(name) => world >> name.parse::<u32>().unwrap() & 1 == 1,
@@ -57,19 +57,22 @@ fn a_strategy_says_what_holds_however_its_unknown_audiences_turn_out() {
     const AUDIENCES: u32 = 6;
     let mut kinds_seen = BTreeSet::new();
     for seed in 0..4000 {
-        let (mut random, mut names) = (Rng::with_seed(seed), Vec::from_iter(0..AUDIENCES));
+        let mut random = Rng::with_seed(seed);
+        let mut names = Vec::from_iter(0..AUDIENCES);
         let is_exact = seed % 2 == 0;
         if !is_exact {
             names.fill_with(|| random.u32(..4));
         }
-        let (written, stored) = (strategy(&names, &mut random), |name: &String| Member::Stored(name.parse().unwrap()));
+        let written = strategy(&names, &mut random);
+        let stored = |name: &String| Member::Stored(name.parse().unwrap());
         let compiled = Strategy::new("t", &written, MediaId::Number(0), Vec::new(), &super::tests::RULES, &stored);
         let given = |known: u32, world: u32| {
             move |&(Member::Stored(bit) | Member::Bit(bit)): &Member| {
                 (known >> bit & 1 == 1).then_some(world >> bit & 1 == 1)
             }
         };
-        let (known, truth) = (random.u32(..1 << AUDIENCES), random.u32(..1 << AUDIENCES));
+        let known = random.u32(..1 << AUDIENCES);
+        let truth = random.u32(..1 << AUDIENCES);
         let worlds = || (0..1 << AUDIENCES).filter(|world| (world ^ truth) & known == 0);
         let outcomes = BTreeSet::from_iter(worlds().map(|world| outcome(&written, world)));
         let tiers = BTreeSet::from_iter(outcomes.iter().flatten().copied());

@@ -11,17 +11,19 @@ use crate::{
     text,
 };
 
+/// What tracking calls need to know of one strategy on one channel.
 pub struct Tracked {
     pub tenant: &'static str,
     pub name: String,
-    /// Hashed, so that the time a comparison takes says nothing of a key.
+    /// The tenant's tracking keys, hashed so that the time a comparison takes says nothing of a key.
     keys: Arc<[Digest]>,
-    /// One for each kind of event.
+    /// The effect of each kind of event, indexed by `EventKind`.
     effects: [Effect; 2],
 }
 
+/// What one kind of event changes: the caps that count it, and the live audiences that its device joins.
 struct Effect {
-    /// Events are filed under hashes seeded with this, so it can never change.
+    /// Seeds the hashes under which events are stored. Stored data depends on it, so it can never change.
     seed: u64,
     /// Sorted by period.
     caps: Vec<ChannelCap>,
@@ -30,9 +32,11 @@ struct Effect {
 }
 
 impl Tracked {
-    /// A tenant's strategies on the channel, each with the medium's id for it. There are none if it does not track.
+    /// Returns a tenant's strategies on the channel, each with the medium's id for it. There are none if the tenant has
+    /// no tracking keys.
     pub(super) fn all(policy: &Policy, channel: usize, channel_name: &str) -> Vec<(String, Arc<Self>)> {
-        let (tenant, keys) = (text::intern(&policy.tenant), Arc::from_iter(policy.track_keys.iter().map(Digest::of)));
+        let tenant = text::intern(&policy.tenant);
+        let keys = Arc::from_iter(policy.track_keys.iter().map(Digest::of));
         let effect = |strategy: &Strategy, kind: EventKind| {
             let mut caps = Vec::from_iter(strategy.caps.iter().map(|&cap| &policy.caps[cap]));
             caps.retain(|cap| cap.counted.event() == Some(kind));
@@ -56,19 +60,20 @@ impl Tracked {
         self.keys.contains(&Digest::of(key))
     }
 
-    /// The same for every repeat of an event, on any channel and node.
+    /// Returns the key that detects duplicates: it is the same for every repeat of an event, on any channel and node.
     pub fn event_key(&self, kind: EventKind, event_id: &str) -> u64 {
         xxh3_64_with_seed(event_id.as_bytes(), self.effects[kind as usize].seed)
     }
 
-    /// Adds one to each of the device's counts, past its limit too: the ad was shown, and the limit may be raised.
+    /// Builds a claim that adds one to each of the device's counts for this kind of event. It adds even past a limit,
+    /// since the ad was shown and the limit may be raised.
     pub fn claim(&self, kind: EventKind, device: u64, windows: &Windows) -> Claim {
         let caps = &self.effects[kind as usize].caps;
         let unlimited = |cap: &ChannelCap| Count { limit: u32::MAX, is_only_checked: false, ..cap.count(windows) };
         Claim::of_all(device, caps.iter().map(unlimited).collect())
     }
 
-    /// One for all its caps, and one for each live audience.
+    /// Returns the store writes that an event costs for each id: one for all caps, and one for each live audience.
     pub fn writes_per_id(&self, kind: EventKind) -> usize {
         usize::from(self.has_caps(kind)) + self.live_audiences(kind).len()
     }

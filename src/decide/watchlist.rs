@@ -6,19 +6,20 @@ use hashbrown::HashSet;
 
 use crate::{config::HotAction, device::Ids};
 
+/// Whether a device is on the watchlist, and so how its requests are treated.
 #[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum DeviceStatus {
     #[default]
     Ordinary,
-    /// Decided without counting anything.
+    /// The device is requested very often. It is decided without counting anything, so strategies with caps skip it.
     Hot,
-    /// Hot, where the operator has chosen a no-bid for that.
+    /// The device is hot, and the operator has chosen to answer hot devices with a no-bid.
     TooHot,
     Blocked,
 }
 
-/// By fingerprint.
+/// The hot and the blocked devices, by the fingerprints of their ids.
 #[derive(Default)]
 pub struct Watchlist {
     pub hot: HashSet<u64>,

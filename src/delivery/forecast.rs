@@ -1,47 +1,49 @@
-//! What a flow's past says of its future.
+//! Forecasts a flow's coming events from its recent history.
 //!
 //! A medium goes on showing ads on a cached bid, and reports them later still. A controller that looked only at the
-//! events counted would overshoot by all of that. So each request let through is taken to *mature*: in part quickly,
-//! and in part evenly over the cache time. Events for each matured request give the yield, and the rest are in flight.
+//! events counted would overshoot by all of that. So each admitted request is taken to *mature*: in part quickly, and
+//! in part evenly over the cache time. The *yield* is the events per matured request, and the events still expected
+//! from the other requests are *in flight*.
 //!
 //! How much is quick depends on the medium. A few mixes are tried, and each counts as far as it explains the events of
 //! the last hours. They differ most just after bidding starts, which is also when the events tell them apart.
 
 use std::iter::Sum;
 
-use super::delivery_totals::{ADMITTED, DeliveryTotals, OFFERED, SLOT_S, event_line, slot};
+use super::delivery_totals::{ADMITTED, DeliveryTotals, OFFERED, SLOT_S, event_index, slot};
 use crate::{
     config::EventKind,
     decide::{Flow, Window},
 };
 
-/// From an impression to its report, as assumed.
+/// The assumed time from an impression to its report.
 const REPORT_DELAY_S: i64 = 300;
 /// A device is rarely in use for longer, whatever the medium's cache time.
 const LONGEST_CACHE_S: i64 = 4 * 3600;
 pub const LONGEST_HISTORY_S: i64 = 2 * (LONGEST_CACHE_S + 2 * REPORT_DELAY_S) + 3600;
 const QUICK: Ramp = Ramp { delay_s: 0, length_s: 2 * REPORT_DELAY_S };
+/// The mixes that are tried: in each, this fraction of the requests matures quickly.
 const QUICK_PARTS: [f64; 5] = [0.0, 0.25, 0.5, 0.75, 0.9];
-/// What was expected weighs as much as this many events.
+/// The expected yield carries as much weight in the estimate as this many observed events.
 const PRIOR_EVENTS: f64 = 3.0;
 
-/// Each field but the last two adds up over flows.
+/// The forecast for one flow, or for several together. Each field but the last two adds up over flows.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Forecast {
-    /// Events that are still to come of the bids made.
+    /// Events that are still to come from bids already made.
     pub in_flight: f64,
-    /// How far that may be too low, for want of events to judge by.
-    pub doubt: f64,
+    /// How much too low `in_flight` may be, given how few events it was estimated from.
+    pub uncertainty: f64,
     pub offered_per_s: f64,
-    /// The events that those would bring, if all were let through.
+    /// The events per second that the offered requests would bring, if all were admitted.
     pub supply_per_s: f64,
-    /// From a request to its events, on average.
+    /// The mean time from a request to its events.
     pub lag_s: f64,
-    /// The yield.
+    /// The yield: events per admitted request.
     pub per_request: f64,
 }
 
-/// A way to mature: not at all for a while, and then evenly.
+/// A model of how requests mature: not at all for `delay_s`, and then evenly over `length_s`.
 #[derive(Clone, Copy)]
 struct Ramp {
     delay_s: i64,
@@ -61,7 +63,7 @@ impl Ramp {
         (self.delay_s + self.length_s / 2) as f64
     }
 
-    /// Of requests that were spread evenly over a span, the part that has matured.
+    /// Returns the fraction that has matured by the time `at`, of requests that were spread evenly over `span`.
     fn maturity(self, span: Window, at: i64) -> f64 {
         let area = |age_s: i64| {
             let age = (age_s - self.delay_s).max(0) as f64 / self.length_s as f64;
@@ -72,9 +74,10 @@ impl Ramp {
 
     /// How many of the requests matured in each slot from `first` on, and how many have yet to.
     fn mature(self, slots: &[Slot], first: usize) -> (Vec<f64>, f64) {
-        let (mut by_slot, mut immature) = (vec![0.0; slots.len() - first], 0.0);
-        for (place, requests) in slots.iter().enumerate().filter(|(_, slot)| slot.admitted > 0.0) {
-            let start = place.max(first);
+        let mut by_slot = vec![0.0; slots.len() - first];
+        let mut immature = 0.0;
+        for (index, requests) in slots.iter().enumerate().filter(|(_, slot)| slot.admitted > 0.0) {
+            let start = index.max(first);
             let mut matured = self.maturity(requests.span, slots[start].span.start);
             for (sum, later) in by_slot[start - first..].iter_mut().zip(&slots[start..]) {
                 if matured >= 1.0 {
@@ -89,23 +92,25 @@ impl Ramp {
     }
 }
 
+/// One flow's admitted requests and events in one five-minute slot.
 struct Slot {
-    /// As far as it has come.
+    /// The slot's window. That of the current slot ends at the present.
     span: Window,
     admitted: f64,
     events: f64,
 }
 
-/// What the yield is measured over.
+/// Returns the length of time over which the yield is measured.
 fn window_s(flow: &Flow) -> i64 {
     (Ramp::slow(flow).end_s() + 3600).max(2 * 3600)
 }
 
+/// Returns how far back a forecast for this flow reads.
 pub fn history_s(flow: &Flow) -> i64 {
     window_s(flow) + Ramp::slow(flow).end_s()
 }
 
-/// Events for each request let through, over the last week or two. `otherwise` holds until there have been some.
+/// Returns the events per admitted request over the last week or two, or `otherwise` until there is enough history.
 pub fn usual_yield<'a>(
     delivery_totals: &DeliveryTotals,
     flows: impl Iterator<Item = &'a Flow>,
@@ -113,48 +118,53 @@ pub fn usual_yield<'a>(
     now: i64,
     otherwise: f64,
 ) -> f64 {
-    let (mut events, mut settled) = (1.0, 1.0 / otherwise);
+    let mut events = 1.0;
+    let mut settled = 1.0 / otherwise;
     for flow in flows {
         // Leaving out the latest requests, and not their events, errs towards fewer bids.
         let latest = (slot(now - Ramp::slow(flow).end_s()).start..=now).step_by(SLOT_S as usize).map(slot);
         let latest: f64 = latest.map(|slot| delivery_totals.of_flow(flow, slot, ADMITTED)).sum();
-        let admitted = delivery_totals.of_late(flow, ADMITTED, now);
+        let admitted = delivery_totals.recent_total(flow, ADMITTED, now);
         if admitted > 2.0 * latest {
-            (events, settled) =
-                (events + delivery_totals.of_late(flow, event_line(kind), now), settled + admitted - latest);
+            events += delivery_totals.recent_total(flow, event_index(kind), now);
+            settled = settled + admitted - latest;
         }
     }
     events / settled
 }
 
 impl Forecast {
-    /// `expected` is the yield to assume while the last hours say little.
+    /// Forecasts one flow's events of one kind. `expected` is the yield to assume while the last hours have few events.
     pub fn of(delivery_totals: &DeliveryTotals, flow: &Flow, kind: EventKind, now: i64, expected: f64) -> Self {
         let read = |slot: Window| Slot {
             span: Window { end: slot.end.min(now + 1), ..slot },
             admitted: delivery_totals.of_flow(flow, slot, ADMITTED),
-            events: delivery_totals.of_flow(flow, slot, event_line(kind)),
+            events: delivery_totals.of_flow(flow, slot, event_index(kind)),
         };
         let slots =
             Vec::from_iter((slot(now - history_s(flow)).start..=now).step_by(SLOT_S as usize).map(slot).map(read));
-        let (slow, admitted) = (Ramp::slow(flow), |slots: &[Slot]| slots.iter().map(|slot| slot.admitted).sum::<f64>());
-        let place_of = |time: i64| slots.partition_point(|slot| slot.span.end <= time);
-        let mut first = place_of(now - window_s(flow));
-        // Where bidding has since stopped or slowed, all that the window has is a tail, which no mix describes well.
+        let slow = Ramp::slow(flow);
+        let admitted = |slots: &[Slot]| slots.iter().map(|slot| slot.admitted).sum::<f64>();
+        let index_of = |time: i64| slots.partition_point(|slot| slot.span.end <= time);
+        let mut first = index_of(now - window_s(flow));
+        // If bidding has since stopped or slowed, the window holds only the tail of earlier bids, which no mix
+        // describes well.
         if admitted(&slots[..first]) > 2.0 * admitted(&slots[first..]) {
-            first = place_of(now - window_s(flow) + slow.end_s());
+            first = index_of(now - window_s(flow) + slow.end_s());
         }
-        let ((quickly, quick_rest), (slowly, slow_rest)) = (QUICK.mature(&slots, first), slow.mature(&slots, first));
+        let (quickly, quick_rest) = QUICK.mature(&slots, first);
+        let (slowly, slow_rest) = slow.mature(&slots, first);
         let events: f64 = slots[first..].iter().map(|slot| slot.events).sum();
 
         let fits = QUICK_PARTS.map(|part| {
             let mix = |quick: f64, slow: f64| part * quick + (1.0 - part) * slow;
             let by_slot = || quickly.iter().zip(&slowly).map(|(&quick, &slow)| mix(quick, slow));
-            let (matured, immature) = (by_slot().sum::<f64>(), mix(quick_rest, slow_rest));
+            let matured = by_slot().sum::<f64>();
+            let immature = mix(quick_rest, slow_rest);
             // Events that come sooner than the mix has them would otherwise make the first minutes' yield boundless.
             let most = (4.0 * events / (matured + immature + PRIOR_EVENTS)).max(expected);
             let per_request = ((events + PRIOR_EVENTS) / (matured + PRIOR_EVENTS / expected)).min(most);
-            // Roots give counts of any size about the same scatter.
+            // Square roots give counts of any size about the same variance.
             let miss = |(matured, slot): (f64, &Slot)| {
                 ((matured * per_request + 1.0).sqrt() - (slot.events + 1.0).sqrt()).powi(2)
             };
@@ -166,8 +176,8 @@ impl Forecast {
         // Impressions come in runs, and no mix is exact, so the best fit says how much scatter is ordinary.
         let scatter = (least_misfit / busy_slots as f64).max(1.0);
         let weights = fits.map(|(misfit, _)| ((least_misfit - misfit) / (4.0 * scatter)).exp());
-        let mean = |place: usize| fits.iter().zip(weights).map(|(fit, weight)| fit.1[place] * weight).sum::<f64>();
-        let [per_request, in_flight, lag_s] = [0, 1, 2].map(|place| mean(place) / weights.iter().sum::<f64>());
+        let mean = |index: usize| fits.iter().zip(weights).map(|(fit, weight)| fit.1[index] * weight).sum::<f64>();
+        let [per_request, in_flight, lag_s] = [0, 1, 2].map(|index| mean(index) / weights.iter().sum::<f64>());
 
         let last = slot(now - SLOT_S);
         let offered = delivery_totals.of_flow(flow, last, OFFERED) + delivery_totals.of_flow(flow, slot(now), OFFERED);
@@ -175,7 +185,7 @@ impl Forecast {
         let supply_per_s = offered_per_s * per_request;
         Self {
             in_flight,
-            doubt: in_flight / (events + PRIOR_EVENTS).sqrt(),
+            uncertainty: in_flight / (events + PRIOR_EVENTS).sqrt(),
             offered_per_s,
             supply_per_s,
             lag_s,
@@ -187,8 +197,8 @@ impl Forecast {
 impl Sum for Forecast {
     fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
         parts.fold(Self::default(), |sum, part| {
-            let (offered_per_s, supply_per_s) =
-                (sum.offered_per_s + part.offered_per_s, sum.supply_per_s + part.supply_per_s);
+            let offered_per_s = sum.offered_per_s + part.offered_per_s;
+            let supply_per_s = sum.supply_per_s + part.supply_per_s;
             // While nothing is offered, any of the flows may be the first to be.
             let (lag_s, per_request) = match supply_per_s > 0.0 {
                 true => (
@@ -197,8 +207,9 @@ impl Sum for Forecast {
                 ),
                 false => (sum.lag_s.max(part.lag_s), sum.per_request.max(part.per_request)),
             };
-            let (in_flight, doubt) = (sum.in_flight + part.in_flight, sum.doubt + part.doubt);
-            Self { in_flight, doubt, offered_per_s, supply_per_s, lag_s, per_request }
+            let in_flight = sum.in_flight + part.in_flight;
+            let uncertainty = sum.uncertainty + part.uncertainty;
+            Self { in_flight, uncertainty, offered_per_s, supply_per_s, lag_s, per_request }
         })
     }
 }

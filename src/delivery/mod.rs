@@ -1,7 +1,10 @@
-//! The controllers of pace and exposure shares. They do no I/O and read no clock.
+//! The delivery controllers. One keeps each strategy to its daily goal (its *pace*), and the other keeps each category
+//! to its *share* of the day's impressions. They do no I/O and read no clock.
 //!
-//! Every node adds what it has seen to the same totals in the store, reads them back, and works out the same steer from
-//! them. So nodes need no leader, and one that restarts carries on where the others are.
+//! Once a *round*, every node adds what it has seen to the same totals in the store, reads them back, and computes the
+//! same pacing state from them. So nodes need no leader, and one that restarts carries on where the others are. A
+//! *flow* is one strategy on one channel. A request is *offered* to a flow if it reaches the pace and share gates, and
+//! *admitted* if it passes them.
 
 mod delivery_totals;
 mod forecast;
@@ -22,13 +25,14 @@ use crate::{
     decide::{Delivery, Pacing, PacingState, Sharing, Windows},
 };
 
-/// One tenant's, on one node.
+/// Runs the pace and share controllers for one tenant on one node.
 pub struct Controller {
     pub delivery_totals: DeliveryTotals,
-    /// As of the latest steer.
+    /// The result of the latest call to `steer`.
     pub status: Status,
 }
 
+/// One tenant's progress towards its goals and shares, for reporting.
 #[derive(Clone, Debug, Default)]
 pub struct Status {
     pub as_of: i64,
@@ -36,16 +40,19 @@ pub struct Status {
     pub categories: Vec<CategoryStatus>,
 }
 
+/// One strategy's progress towards its daily goal.
 #[derive(Clone, Debug)]
 pub struct GoalStatus {
     pub strategy: String,
     pub goal: u64,
     pub delivered: u64,
+    /// The events that the plan calls for by now.
     pub planned: u64,
     pub steer: PacingState,
     pub fallback: Fallback,
 }
 
+/// One category's progress towards its share of the day's impressions.
 #[derive(Clone, Debug)]
 pub struct CategoryStatus {
     pub name: String,
@@ -55,12 +62,13 @@ pub struct CategoryStatus {
 }
 
 impl Controller {
-    /// `writer` tells its additions from those of every other.
+    /// `writer` identifies this controller's additions to the store, and must differ from every other controller's.
     pub fn new(writer: u64) -> Self {
         Self { delivery_totals: DeliveryTotals::new(writer), status: Status::default() }
     }
 
-    /// Call once the book has been read. It sets the steer of each of the tenant's flows, to last for `interval`.
+    /// Sets the pacing state of each of the tenant's flows, to last for `interval`. Call once the totals have been
+    /// read.
     pub fn steer(
         &mut self,
         delivery: &Delivery,
@@ -68,7 +76,8 @@ impl Controller {
         interval: Duration,
         pacing_states: &mut [PacingState],
     ) {
-        let (delivery_totals, as_of) = (&self.delivery_totals, windows.now());
+        let delivery_totals = &self.delivery_totals;
+        let as_of = windows.now();
         let targets = delivery.shares.as_ref().map_or(&[][..], |shares| &shares.targets);
         let mut categories = Vec::from_iter(targets.iter().map(|(name, _)| {
             Category {
@@ -83,10 +92,11 @@ impl Controller {
                 ..Category::default()
             }
         }));
-        // Shares compare flows, so a new one is taken to be like the rest.
+        // Shares compare flows, so a new flow is assumed to have the same yield as the tenant's others.
         let tenants_yield =
             usual_yield(delivery_totals, delivery.flows().map(|(_, flow)| flow), EventKind::Impression, as_of, 1.0);
-        let (mut paces, mut goals) = (Vec::new(), Vec::new());
+        let mut paces = Vec::new();
+        let mut goals = Vec::new();
         for strategy in &delivery.strategies {
             let forecast = |kind, otherwise| {
                 let expected = |flow| usual_yield(delivery_totals, [flow].into_iter(), kind, as_of, otherwise);
@@ -98,10 +108,8 @@ impl Controller {
             };
             let mut pace = Pacing::FREE;
             if let Some(goal) = strategy.goal {
-                let (delivered, plan) = (
-                    delivery_totals.of_strategy(delivery, strategy, goal.kind, windows),
-                    pace::Plan::new(strategy, goal, windows),
-                );
+                let delivered = delivery_totals.of_strategy(delivery, strategy, goal.kind, windows);
+                let plan = pace::Plan::new(strategy, goal, windows);
                 // Too high a first guess only slows the start.
                 pace = plan.pace(delivered, forecast(goal.kind, 1.0), interval);
                 goals.push(GoalStatus {
@@ -113,7 +121,7 @@ impl Controller {
                     fallback: strategy.fallback,
                 });
             }
-            if let Some(category) = strategy.category.map(|place| &mut categories[place]) {
+            if let Some(category) = strategy.category.map(|index| &mut categories[index]) {
                 let forecast = forecast(EventKind::Impression, tenants_yield);
                 category.in_flight += forecast.in_flight;
                 category.supply_per_s += forecast.supply_per_s * f64::from(pace.rate);
@@ -122,7 +130,7 @@ impl Controller {
         }
         let balance = delivery.shares.as_ref().map(|shares| shares::balance(shares, &categories)).unwrap_or_default();
         for (strategy, pace) in delivery.strategies.iter().zip(paces) {
-            let share = strategy.category.map_or(Sharing::NEUTRAL, |place| balance[place].sharing);
+            let share = strategy.category.map_or(Sharing::NEUTRAL, |index| balance[index].sharing);
             strategy.flows.iter().for_each(|flow| pacing_states[flow.number] = PacingState { as_of, pace, share });
         }
         let categories =

@@ -1,4 +1,4 @@
-//! Keeps a strategy to its daily goal, by choosing the part of its requests on which it may bid.
+//! Keeps a strategy to its daily goal, by choosing the fraction of its requests on which it may bid.
 //!
 //! The events counted and those in flight are *committed*. The rate is the one that would bring them level with the
 //! plan a quarter of an hour from now.
@@ -13,16 +13,16 @@ use crate::{
 
 const HORIZON_S: i64 = 900;
 const SHORTEST_HORIZON_S: i64 = 120;
-/// What is behind is made up at no more than this many times the even pace of the rest of the day.
+/// A shortfall is made up at no more than this many times the even pace of the rest of the day.
 const CATCH_UP: f64 = 2.0;
-/// A node may let through this many times what all nodes should, so that uneven traffic does not hold it back.
+/// One node may admit this many times what all nodes together should, so that uneven traffic does not hold it back.
 const SLACK: f64 = 4.0;
 
-/// Today's, on the local clock.
+/// Today's delivery plan for one goal. Its times are seconds of the week on the local clock.
 pub struct Plan<'a> {
     goal: Goal,
     schedule: Option<&'a Schedule>,
-    /// How long before the end of its hours it stops bidding.
+    /// How long before the end of its hours the strategy stops bidding, so that no cached bid outlasts them.
     margin_s: i64,
     midnight: i64,
     now: i64,
@@ -30,7 +30,8 @@ pub struct Plan<'a> {
 
 impl<'a> Plan<'a> {
     pub fn new(strategy: &'a PacedStrategy, goal: Goal, windows: &Windows) -> Self {
-        let (schedule, now) = (strategy.schedule.as_ref(), windows.second_of_week());
+        let schedule = strategy.schedule.as_ref();
+        let now = windows.second_of_week();
         let midnight = now - now % DAY_S;
         let bids_today =
             |&margin_s: &i64| schedule.is_none_or(|it| it.seconds_in(midnight..midnight + DAY_S, margin_s) > 0);
@@ -38,6 +39,7 @@ impl<'a> Plan<'a> {
         Self { goal, schedule, margin_s, midnight, now }
     }
 
+    /// Returns the seconds between two times during which the strategy may bid.
     fn bidding_s(&self, from: i64, to: i64) -> i64 {
         self.schedule.map_or(to - from, |schedule| schedule.seconds_in(from..to, self.margin_s))
     }
@@ -46,7 +48,8 @@ impl<'a> Plan<'a> {
         self.goal.per_day as f64 / self.bidding_s(self.midnight, self.midnight + DAY_S).max(1) as f64
     }
 
-    /// Where bidding goes on through midnight, the last bids bring tomorrow's first events, and the plan goes on too.
+    /// Returns the events that should have been delivered by `time`. Where bidding goes on through midnight, the last
+    /// bids bring tomorrow's first events, so the plan goes on too.
     fn due(&self, time: i64) -> f64 {
         let end = self.midnight + DAY_S;
         let time = if self.bidding_s(end - 1, end + 1) == 2 { time } else { time.min(end) };
@@ -60,11 +63,12 @@ impl<'a> Plan<'a> {
         self.due(self.now)
     }
 
+    /// Returns the rate and allowances for the next `interval`, given today's delivered events and the forecast.
     pub fn pace(&self, delivered: u64, forecast: Forecast, interval: Duration) -> Pacing {
         if delivered >= self.goal.per_day {
             return Pacing { is_goal_reached: true, ..Pacing::STOPPED };
         }
-        let committed = delivered as f64 + forecast.in_flight + forecast.doubt;
+        let committed = delivered as f64 + forecast.in_flight + forecast.uncertainty;
         let rest = self.goal.per_day as f64 - committed;
         let wanted_per_s = match self.goal.pace {
             // It slows towards the end, so that the estimate is put to the test while there is room for an error.

@@ -7,109 +7,115 @@
 use crate::{config::Shares, decide::Sharing};
 
 const HORIZON_S: f64 = 1800.0;
-/// A category is never stopped outright, since its yield is learnt from what it is let through.
+/// A category is never stopped outright, since its yield is learnt from its admitted requests.
 const LEAST_RATE: f64 = 0.02;
 
+/// The share controller's input for one category.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Category {
     pub impressions: f64,
     pub in_flight: f64,
     pub supply_per_s: f64,
+    /// The category's state in the previous round.
     pub before: CategoryState,
 }
 
+/// The share controller's output for one category.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct CategoryState {
     pub sharing: Sharing,
+    /// True if the category is under its target and is offered too few requests to reach it.
     pub lacks_supply: bool,
-    /// It has the supply, fell more than the tolerance under, and has not made that up.
+    /// True if the category has the supply, fell more than the tolerance under its aim, and has not made that up.
     is_short: bool,
 }
 
 impl Category {
-    /// Its impressions at the horizon, if it bids on this part of its requests.
+    /// Returns the category's impressions at the horizon, if it bids on the fraction `rate` of its requests.
     fn projected(&self, rate: f64) -> f64 {
         self.impressions + self.in_flight + self.supply_per_s * HORIZON_S * rate
     }
 }
 
+/// Decides which categories to boost and which to hold back. Returns the new state of each, in the same order.
 pub fn balance(shares: &Shares, categories: &[Category]) -> Vec<CategoryState> {
     let sum = |of: fn(&Category) -> f64| categories.iter().map(of).sum::<f64>();
-    let mut stances = vec![CategoryState::default(); categories.len()];
-    // Until then one impression is more than the tolerance.
+    let mut states = vec![CategoryState::default(); categories.len()];
+    // With so few impressions, a single one moves a share by more than the tolerance.
     if sum(|category| category.impressions) * shares.tolerance < 1.0 {
-        return stances;
+        return states;
     }
-    let (total, supply_per_s) = (sum(|category| category.projected(1.0)), sum(|category| category.supply_per_s));
-    let share = |place: usize| categories[place].projected(1.0) / total;
+    let total = sum(|category| category.projected(1.0));
+    let supply_per_s = sum(|category| category.supply_per_s);
+    let share = |index: usize| categories[index].projected(1.0) / total;
 
     // Holding back the others for one that lacks supply would give up volume and gain little. They share its shortfall.
     let mut shortfall = 0.0;
-    for (place, (_, target)) in shares.targets.iter().enumerate() {
-        let is_scarce = categories[place].supply_per_s < target * supply_per_s * (1.0 - shares.max_volume_loss);
-        stances[place].lacks_supply = is_scarce && share(place) < *target;
-        shortfall += if stances[place].lacks_supply { target - share(place) } else { 0.0 };
+    for (index, (_, target)) in shares.targets.iter().enumerate() {
+        let is_scarce = categories[index].supply_per_s < target * supply_per_s * (1.0 - shares.max_volume_loss);
+        states[index].lacks_supply = is_scarce && share(index) < *target;
+        shortfall += if states[index].lacks_supply { target - share(index) } else { 0.0 };
     }
-    let extra = shortfall / stances.iter().filter(|category_state| !category_state.lacks_supply).count() as f64;
+    let extra = shortfall / states.iter().filter(|category_state| !category_state.lacks_supply).count() as f64;
     let aims = Vec::from_iter(
-        shares.targets.iter().zip(&stances).map(|((_, target), it)| target + if it.lacks_supply { 0.0 } else { extra }),
+        shares.targets.iter().zip(&states).map(|((_, target), it)| target + if it.lacks_supply { 0.0 } else { extra }),
     );
-    let excess = |place: usize| share(place) - aims[place];
+    let excess = |index: usize| share(index) - aims[index];
     let mut by_excess = Vec::from_iter(0..categories.len());
     by_excess.sort_by(|&a, &b| excess(a).total_cmp(&excess(b)));
 
     let counted = sum(|category| category.impressions);
     // A boost raises prices, so a forecast alone does not give it to one that is well over now.
-    let can_use_a_boost = |place: usize| {
-        (categories[place].supply_per_s > 0.0 || supply_per_s == 0.0)
-            && categories[place].impressions / counted < aims[place] + shares.tolerance
+    let can_use_a_boost = |index: usize| {
+        (categories[index].supply_per_s > 0.0 || supply_per_s == 0.0)
+            && categories[index].impressions / counted < aims[index] + shares.tolerance
     };
-    let under = by_excess.iter().filter(|&&place| excess(place) < 0.0 && can_use_a_boost(place));
-    for &place in under.take(shares.places) {
-        let urgency = (-excess(place) / shares.tolerance).min(1.0);
-        stances[place].sharing.boost = (1.0 + (shares.boost - 1.0) * urgency) as f32;
+    let under = by_excess.iter().filter(|&&index| excess(index) < 0.0 && can_use_a_boost(index));
+    for &index in under.take(shares.places) {
+        let urgency = (-excess(index) / shares.tolerance).min(1.0);
+        states[index].sharing.boost = (1.0 + (shares.boost - 1.0) * urgency) as f32;
     }
 
     // The tolerance is a promise about the day's end, so it is narrowed by what chance may yet add.
-    let tolerance = |place: usize| {
-        let to_come = categories[place].projected(1.0) - categories[place].impressions;
+    let tolerance = |index: usize| {
+        let to_come = categories[index].projected(1.0) - categories[index].impressions;
         shares.tolerance - (4.0 * to_come.sqrt() / total).min(shares.tolerance / 2.0)
     };
-    for (place, category_state) in
-        stances.iter_mut().enumerate().filter(|(_, category_state)| !category_state.lacks_supply)
+    for (index, category_state) in
+        states.iter_mut().enumerate().filter(|(_, category_state)| !category_state.lacks_supply)
     {
         category_state.is_short =
-            -excess(place) > tolerance(place) / if categories[place].before.is_short { 4.0 } else { 1.0 };
+            -excess(index) > tolerance(index) / if categories[index].before.is_short { 4.0 } else { 1.0 };
     }
     // Several that are each within the tolerance leave the scarcest short by their sum. So they too are held back
     // while one is short, and one that is held stays so for as long as it would pass its share.
-    let is_any_short = stances.iter().any(|category_state| category_state.is_short);
-    let is_over = |&place: &usize| {
-        let is_watched = is_any_short || categories[place].before.sharing.rate < 1.0;
-        excess(place) > if is_watched { 0.0 } else { (tolerance(place) - extra).max(shares.tolerance / 4.0) }
+    let is_any_short = states.iter().any(|category_state| category_state.is_short);
+    let is_over = |&index: &usize| {
+        let is_watched = is_any_short || categories[index].before.sharing.rate < 1.0;
+        excess(index) > if is_watched { 0.0 } else { (tolerance(index) - extra).max(shares.tolerance / 4.0) }
     };
     let mut held = Vec::from_iter(by_excess.into_iter().rev().filter(is_over));
-    // With more of them than places they take turns. If that is not enough, each turn does all that it can, at a
-    // cost in volume.
+    // If more categories are over than may be held back at once, they take turns. If that is not enough, each is held
+    // to the lowest rate during its turn, at a cost in volume.
     let is_losing_ground =
-        (0..stances.len()).any(|place| stances[place].is_short && -excess(place) > 0.75 * shares.tolerance);
+        (0..states.len()).any(|index| states[index].is_short && -excess(index) > 0.75 * shares.tolerance);
     let most_rate = if held.len() > shares.places && is_losing_ground { LEAST_RATE } else { 1.0 };
     held.truncate(shares.places);
     let rates = rates(categories, &aims, &held, most_rate);
-    stances.iter_mut().zip(rates).for_each(|(category_state, rate)| category_state.sharing.rate = rate as f32);
-    stances
+    states.iter_mut().zip(rates).for_each(|(category_state, rate)| category_state.sharing.rate = rate as f32);
+    states
 }
 
-/// For each category, the part of its requests that brings it to its aim. Only those that are held get less than all.
+/// Returns, for each category, the fraction of its requests that brings it to its aim. Only `held` ones get under 1.
 fn rates(categories: &[Category], aims: &[f64], held: &[usize], most_rate: f64) -> Vec<f64> {
     let mut rates = vec![1.0; categories.len()];
     // Holding one back shrinks the whole, and with it what each of the others may have.
     for _ in 0..32 {
         let total: f64 = categories.iter().zip(&rates).map(|(category, &rate)| category.projected(rate)).sum();
-        for &place in held {
-            let room = aims[place] * total - categories[place].projected(0.0);
-            let supply = (categories[place].supply_per_s * HORIZON_S).max(f64::MIN_POSITIVE);
-            rates[place] = (room / supply).clamp(LEAST_RATE, most_rate);
+        for &index in held {
+            let room = aims[index] * total - categories[index].projected(0.0);
+            let supply = (categories[index].supply_per_s * HORIZON_S).max(f64::MIN_POSITIVE);
+            rates[index] = (room / supply).clamp(LEAST_RATE, most_rate);
         }
     }
     rates
@@ -124,13 +130,13 @@ mod tests {
         Shares { targets, tolerance: 0.005, places: 3, boost: 1.5, max_volume_loss: 0.75 }
     }
 
-    /// Of ten categories with a target of 10% each, and so many points over it. They are `+` boosted in full, `.` in
-    /// part, or `-` held back.
+    /// Balances ten categories, each with a target of 10% and the given percentage points over it. Returns a mark for
+    /// each: `+` if boosted in full, `.` if boosted in part, or `-` if held back.
     fn marks(points: [f64; 10], held_before: &[usize]) -> String {
-        let category = |(place, points): (usize, f64)| Category {
+        let category = |(index, points): (usize, f64)| Category {
             impressions: 1000.0 * (10.0 + points),
             before: CategoryState {
-                sharing: Sharing { rate: if held_before.contains(&place) { 0.5 } else { 1.0 }, boost: 1.0 },
+                sharing: Sharing { rate: if held_before.contains(&index) { 0.5 } else { 1.0 }, boost: 1.0 },
                 ..CategoryState::default()
             },
             ..Category::default()

@@ -15,11 +15,13 @@ pub struct ExplainContext<'a> {
     pub windows: &'a Windows,
 }
 
+/// A finished decision that changed no count, with what is needed to explain it.
 pub struct DryRun {
     pub decision: Decision,
     pub paused: Paused,
     pub device_status: DeviceStatus,
     pub gate_results: Vec<(usize, GateResult)>,
+    /// Why the store gave no answer, if one was needed and did not come.
     pub fallback: Option<Cause>,
 }
 
@@ -29,7 +31,8 @@ impl DryRun {
         query: &Query,
         scope: Scope,
     ) -> Self {
-        let (plan, mut paused) = (&snapshot.plan.channels[channel], snapshot.paused[channel].clone());
+        let plan = &snapshot.plan.channels[channel];
+        let mut paused = snapshot.paused[channel].clone();
         if let Scope::TenantAlone(tenant) = scope {
             paused
                 .strategies
@@ -37,7 +40,8 @@ impl DryRun {
                 .zip(&plan.strategies)
                 .for_each(|(is_paused, it)| *is_paused |= it.tenant != tenant);
         }
-        let (device_status, mut scratch) = (snapshot.watchlist.device_status(&query.ids), Scratch::default());
+        let device_status = snapshot.watchlist.device_status(&query.ids);
+        let mut scratch = Scratch::default();
         let conditions = Conditions { paused: &paused, pacing_states: &snapshot.pacing_states, windows, device_status };
         let mut decision = Decision::from_memory(&snapshot.plan, channel, conditions, query, &mut scratch);
         decision.notes = Some(Box::default());
@@ -50,6 +54,7 @@ impl DryRun {
     }
 }
 
+/// Reads the stored audiences that the decision waits for. Fails only if a missing answer mattered.
 fn look_up(
     decision: &mut Decision,
     plan: &ChannelPlan,
@@ -57,13 +62,16 @@ fn look_up(
     store: &Store,
     windows: &Windows,
 ) -> Result<(), Cause> {
-    let (lookups, mut outcome) = (decision.lookups(plan, query), Ok(()));
+    let lookups = decision.lookups(plan, query);
+    let mut outcome = Ok(());
     for (lookup, answers) in lookups.iter().zip(store.peek_at_facts(&lookups, windows.now_ms())) {
         outcome = outcome.and(answers.map(|answers| decision.learn(lookup, &answers)));
     }
     if decision.close_facts(plan, query) { Ok(()) } else { outcome }
 }
 
+/// Reads the caps' counts without adding to them. If the store fails, falls back on the node's own table as a worker
+/// would, and returns the cause.
 fn count(
     decision: &mut Decision,
     plan: &ChannelPlan,

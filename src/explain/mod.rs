@@ -1,4 +1,6 @@
-//! Why each strategy does or does not bid on one request. docs/explain.md describes it for users.
+//! Explains why each strategy does or does not bid on one request. The request goes through the real decision in a *dry
+//! run*, which reads the store but counts nothing, and the reasons that the decision kept are put into words.
+//! docs/explain.md describes it for users.
 
 mod dry_run;
 mod reasons;
@@ -8,7 +10,7 @@ use std::collections::BTreeSet;
 
 use dry_run::DryRun;
 pub use dry_run::ExplainContext;
-use reasons::Case;
+use reasons::Explainer;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -20,32 +22,35 @@ use crate::{
     media,
 };
 
+/// The full account of one request: its ids, each strategy's outcome, and the reply.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Explanation {
     pub channel: String,
     pub request_id: String,
     pub os: Os,
     pub outcome: Outcome,
-    /// What bears on the whole request.
+    /// Remarks that apply to the whole request, such as a paused channel.
     pub notes: Vec<String>,
     pub ids: Vec<ExplainedId>,
     pub strategies: Vec<ExplainedStrategy>,
     pub reply: Body,
-    /// The same, under the medium's own field names.
+    /// The reply, decoded under the medium's own field names.
     pub decoded_reply: serde_json::Value,
 }
 
+/// One device id in the request, and how it was used.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ExplainedId {
     pub kind: String,
     pub md5: Option<Digest>,
     pub dropped: Option<Dropped>,
-    /// Caps, gaps and buckets go by this one.
+    /// True for the id under which caps, repeat gaps and experiment buckets are kept.
     pub is_counted: bool,
-    /// The imported audiences in use that have it, as `TENANT/NAME`.
+    /// The imported audiences in use that contain the id, as `TENANT/NAME`.
     pub audiences: Vec<String>,
 }
 
+/// Whether one strategy bids on the request, and why.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ExplainedStrategy {
     pub tenant: String,
@@ -55,18 +60,20 @@ pub struct ExplainedStrategy {
     pub reason: String,
     pub audiences: Vec<Membership>,
     pub caps: Vec<CapUse>,
-    /// Only of a bid.
+    /// The price of the bid, or `None` if the strategy does not bid.
     pub price: Option<Price>,
 }
 
+/// The check that settled whether a strategy bids.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Decider {
     Disabled,
-    /// It has no id on this channel.
+    /// The strategy has no id on this channel.
     Unregistered,
-    /// Something in the explanation's notes.
+    /// Something about the whole request, which the explanation's notes describe.
     Request,
+    /// The medium did not ask about the strategy.
     Unasked,
     Ids,
     Os,
@@ -75,6 +82,7 @@ pub enum Decider {
     NoBidReason(NoBidReason),
 }
 
+/// Whether the device is in one audience that a strategy refers to.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Membership {
     pub name: String,
@@ -82,20 +90,21 @@ pub struct Membership {
     pub is_member: Option<bool>,
 }
 
+/// How much of one cap or repeat gap the device has used.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct CapUse {
     pub name: String,
     pub limit: u32,
-    /// `None` if it was not read. A gap that is running has 1.
+    /// The count, or `None` if it was not read. A repeat gap that is running counts as 1.
     pub used: Option<u32>,
 }
 
-/// Whose strategies are listed.
+/// Which tenants' strategies an explanation lists.
 #[derive(Clone, Copy)]
 pub enum Scope<'a> {
     All,
     Tenant(&'a str),
-    /// As if the others were paused, so that the reply tells nothing of them.
+    /// One tenant, decided as if the others were paused, so that the reply tells nothing of them.
     TenantAlone(&'a str),
 }
 
@@ -109,22 +118,23 @@ impl Scope<'_> {
 }
 
 impl Explanation {
-    /// `None` if the body is not a request of the channel's medium. `policies` are those of the scene's plan. May block on
-    /// Redis.
+    /// Explains a request body, or returns `None` if it is not a request of the channel's medium. `policies` must be
+    /// those that the snapshot's plan was compiled from. May block on Redis.
     pub fn new(explain_context: &ExplainContext, policies: &[&Policy], body: &[u8], scope: Scope) -> Option<Self> {
         let plan = &explain_context.snapshot.plan.channels[explain_context.channel];
         let adapter = media::adapter(plan.channel.rules);
         let query = adapter.decode_with(body, Ids::with_trace())?;
         let dry_run = DryRun::run(explain_context, &query, scope);
-        let (mut verdict, mut reply) = (dry_run.decision.verdict(plan, &dry_run.paused, &query), Vec::new());
+        let mut verdict = dry_run.decision.verdict(plan, &dry_run.paused, &query);
+        let mut reply = Vec::new();
         if let Scope::TenantAlone(_) = scope {
             verdict.cache_time_s = None;
         }
         adapter.encode(&query, &verdict, plan.channel.echo_id, &mut reply);
-        let case = Case::new(explain_context, &query, &dry_run, &verdict);
+        let explainer = Explainer::new(explain_context, &query, &dry_run, &verdict);
         let listed = policies.iter().filter(|policy| scope.has(&policy.tenant));
         let strategies =
-            Vec::from_iter(listed.flat_map(|policy| policy.strategies.iter().map(|it| case.explain(policy, it))));
+            Vec::from_iter(listed.flat_map(|policy| policy.strategies.iter().map(|it| explainer.explain(policy, it))));
         let mut notes = notes(&query, &dry_run, scope);
         if !verdict.bids.is_empty() && !strategies.iter().any(|strategy| strategy.bids) {
             notes.push("Only other tenants bid.".into());
@@ -166,7 +176,8 @@ fn notes(query: &Query, dry_run: &DryRun, scope: Scope) -> Vec<String> {
 }
 
 fn ids(plan: &Plan, query: &Query, scope: Scope) -> Vec<ExplainedId> {
-    let (mut row, mut seen) = (Row::default(), BTreeSet::new());
+    let mut row = Row::default();
+    let mut seen = BTreeSet::new();
     let distinct = query.ids.traced().iter().filter(|id| seen.insert((id.kind, id.digest, id.dropped.is_some())));
     let explain = |&TracedId { kind, digest, dropped }: &TracedId| {
         let used = digest.filter(|_| dropped.is_none()).map(Digest::fingerprint);

@@ -20,60 +20,62 @@ use crate::{
     text::quoted,
 };
 
-pub struct Case<'a> {
+/// Explains each strategy's outcome from one finished dry run.
+pub struct Explainer<'a> {
     explain_context: &'a ExplainContext<'a>,
     plan: &'a ChannelPlan,
     query: &'a Query,
     dry_run: &'a DryRun,
     bids: &'a [Bid<'a>],
     row: Row,
-    /// By tenant and name.
-    places: HashMap<(&'a str, &'a str), usize>,
+    /// Each strategy's index in the channel's plan, keyed by tenant and name.
+    indexes: HashMap<(&'a str, &'a str), usize>,
     rejections: HashMap<usize, Rejection>,
 }
 
-/// One strategy, as it is written and as it is compiled.
+/// The strategy being explained, both as configured and as compiled.
 #[derive(Clone, Copy)]
 struct Subject<'a> {
     policy: &'a Policy,
-    written: &'a config::Strategy,
-    place: usize,
+    configured: &'a config::Strategy,
+    index: usize,
     strategy: &'a Strategy,
 }
 
-impl<'a> Case<'a> {
+impl<'a> Explainer<'a> {
     pub fn new(
         explain_context: &'a ExplainContext<'a>,
         query: &'a Query,
         dry_run: &'a DryRun,
         verdict: &'a Verdict,
     ) -> Self {
-        let (plan, mut row, mut rejections) =
-            (&explain_context.snapshot.plan.channels[explain_context.channel], Row::default(), HashMap::new());
+        let plan = &explain_context.snapshot.plan.channels[explain_context.channel];
+        let mut row = Row::default();
+        let mut rejections = HashMap::new();
         explain_context.snapshot.plan.table.look_up(query.ids.all(), &mut row);
         dry_run
             .decision
             .each_rejection(verdict, |rejection| _ = rejections.insert(rejection.strategy as usize, rejection));
-        let places = plan.strategies.iter().enumerate().map(|(place, it)| ((it.tenant, &*it.name), place)).collect();
-        Self { explain_context, plan, query, dry_run, bids: &verdict.bids, row, places, rejections }
+        let indexes = plan.strategies.iter().enumerate().map(|(index, it)| ((it.tenant, &*it.name), index)).collect();
+        Self { explain_context, plan, query, dry_run, bids: &verdict.bids, row, indexes, rejections }
     }
 
-    pub fn explain(&self, policy: &Policy, written: &config::Strategy) -> ExplainedStrategy {
-        let place = self.places.get(&(&*policy.tenant, &*written.name));
-        let subject = place.map(|&place| Subject { policy, written, place, strategy: &self.plan.strategies[place] });
-        let bid = self.bids.iter().find(|bid| Some(&bid.strategy) == place);
+    pub fn explain(&self, policy: &Policy, configured: &config::Strategy) -> ExplainedStrategy {
+        let index = self.indexes.get(&(&*policy.tenant, &*configured.name));
+        let subject = index.map(|&index| Subject { policy, configured, index, strategy: &self.plan.strategies[index] });
+        let bid = self.bids.iter().find(|bid| Some(&bid.strategy) == index);
         let (decided_by, reason) = match subject {
-            None if !written.enabled => (Decider::Disabled, "it is not enabled".into()),
+            None if !configured.enabled => (Decider::Disabled, "it is not enabled".into()),
             None => (Decider::Unregistered, "its `ids` has none for this channel".into()),
             Some(subject) => bid.map_or_else(|| self.why_not(subject), |bid| self.why(subject, bid)),
         };
-        let weighed = written.model.iter().flat_map(|model| model.audiences.keys());
-        let named = written.conditions().flat_map(|condition| condition.expression.audiences()).chain(weighed);
+        let weighed = configured.model.iter().flat_map(|model| model.audiences.keys());
+        let named = configured.conditions().flat_map(|condition| condition.expression.audiences()).chain(weighed);
         let membership = |name: &String| Membership { name: name.clone(), is_member: self.is_in(&policy.tenant, name) };
         let cap_use = |cap: &ChannelCap| CapUse { name: cap.name().into(), limit: cap.limit, used: self.used(cap) };
         ExplainedStrategy {
             tenant: policy.tenant.clone(),
-            strategy: written.name.clone(),
+            strategy: configured.name.clone(),
             bids: bid.is_some(),
             decided_by,
             reason,
@@ -87,8 +89,8 @@ impl<'a> Case<'a> {
         match *member {
             Member::Bit(bit) => Some(self.row.has(bit)),
             Member::Stored(_) if self.query.ids.all().is_empty() => Some(false),
-            Member::Stored(place) => {
-                self.dry_run.decision.notes.as_ref()?.facts.iter().find(|fact| fact.0 == place).map(|fact| fact.1)
+            Member::Stored(index) => {
+                self.dry_run.decision.notes.as_ref()?.facts.iter().find(|fact| fact.0 == index).map(|fact| fact.1)
             }
         }
     }
@@ -100,19 +102,20 @@ impl<'a> Case<'a> {
         self.is_member(&imported.or_else(|| Some(Member::Stored(stored()? as u32)))?)
     }
 
+    /// Returns how much of a cap the device has used, or `None` if the count was not read.
     fn used(&self, cap: &ChannelCap) -> Option<u32> {
         let value =
             self.dry_run.decision.notes.as_ref()?.readings.iter().find(|it| it.count.id == cap.id)?.at_least(cap);
         Some(if cap.written.is_some() { value } else { value.min(1) })
     }
 
-    fn gate_result(&self, place: usize) -> Option<GateResult> {
-        self.dry_run.gate_results.iter().find(|(other, _)| *other == place).map(|(_, gate_result)| *gate_result)
+    fn gate_result(&self, index: usize) -> Option<GateResult> {
+        self.dry_run.gate_results.iter().find(|(other, _)| *other == index).map(|(_, gate_result)| *gate_result)
     }
 
-    /// The part of the strategy's audience that decided it.
-    fn clause(&self, Subject { policy, written, .. }: Subject) -> String {
-        let Some(audience) = &written.audience else { return "it has no `audience`, so any device matches".into() };
+    /// Describes the part of the strategy's audience expression that decided the match.
+    fn clause(&self, Subject { policy, configured, .. }: Subject) -> String {
+        let Some(audience) = &configured.audience else { return "it has no `audience`, so any device matches".into() };
         let is_in = |name: &String| self.is_in(&policy.tenant, name);
         let state = |(name, is_in): (&String, Option<bool>)| match is_in {
             Some(true) => format!("is in `{name}`"),
@@ -126,33 +129,33 @@ impl<'a> Case<'a> {
         format!("{} {value}: the device {}", quoted(&audience.written), states.join(" and "))
     }
 
-    fn why(&self, subject @ Subject { written, place, strategy, .. }: Subject, bid: &Bid) -> (Decider, String) {
+    fn why(&self, subject @ Subject { configured, index, strategy, .. }: Subject, bid: &Bid) -> (Decider, String) {
         let mut parts = vec![self.clause(subject)];
         let matched = strategy.screen(self.query, &|member| self.is_member(member)).ok();
         let is_counted_on_the_node = self.dry_run.fallback.is_some() && self.plan.caps_of(strategy).next().is_some();
         if matched.is_some_and(|matched| !matched.audience_is_known)
-            || is_counted_on_the_node && written.fallback == Fallback::Bid
+            || is_counted_on_the_node && configured.fallback == Fallback::Bid
         {
             parts.push("without the store, its `fallback` is to bid".into());
         }
-        let tier = matched.and_then(|matched| written.tiers.get(matched.tier as usize));
+        let tier = matched.and_then(|matched| configured.tiers.get(matched.tier as usize));
         parts.extend(tier.map(|(tier, _)| format!("the price is that of tier {}", quoted(&tier.written))));
         parts.extend(bid.rate.map(|rate| format!("its model predicts a rate of {rate}")));
         parts.extend(self.arm(subject));
         parts.extend(
-            self.gate_result(place)
+            self.gate_result(index)
                 .filter(|it| it.lift != 1.0)
                 .map(|it| format!("its arm and its share multiply the weight by {}", it.lift)),
         );
         (Decider::Audience, parts.join("; "))
     }
 
-    fn arm(&self, Subject { place, strategy, .. }: Subject) -> Option<String> {
-        let (experiment, arm) = strategy.arms().nth(self.gate_result(place)?.arm?.into())?;
+    fn arm(&self, Subject { index, strategy, .. }: Subject) -> Option<String> {
+        let (experiment, arm) = strategy.arms().nth(self.gate_result(index)?.arm?.into())?;
         Some(format!("the request is in arm {} of experiment {}", quoted(arm), quoted(experiment)))
     }
 
-    fn why_not(&self, subject @ Subject { place, strategy, .. }: Subject) -> (Decider, String) {
+    fn why_not(&self, subject @ Subject { index, strategy, .. }: Subject) -> (Decider, String) {
         let DryRun { paused, device_status, .. } = self.dry_run;
         if paused.channel
             || matches!(device_status, DeviceStatus::TooHot | DeviceStatus::Blocked)
@@ -166,7 +169,7 @@ impl<'a> Case<'a> {
                 format!("the request does not list its id, {}", quoted(&strategy.id.to_string())),
             );
         }
-        if let Some(rejection) = self.rejections.get(&place) {
+        if let Some(rejection) = self.rejections.get(&index) {
             return (Decider::NoBidReason(rejection.no_bid_reason), self.no_bid_reason(subject, rejection));
         }
         match strategy.screen(self.query, &|member| self.is_member(member)) {
@@ -176,7 +179,7 @@ impl<'a> Case<'a> {
         }
     }
 
-    fn no_bid_reason(&self, subject @ Subject { place, strategy, .. }: Subject, rejection: &Rejection) -> String {
+    fn no_bid_reason(&self, subject @ Subject { index, strategy, .. }: Subject, rejection: &Rejection) -> String {
         let steering = strategy.steering(&self.explain_context.snapshot.pacing_states, self.explain_context.windows);
         let (pace, share) = steering.map_or((1.0, 1.0), |(pace, share)| (pace.rate, share.rate));
         let drawn =
@@ -186,7 +189,7 @@ impl<'a> Case<'a> {
             NoBidReason::Hot => "the device is hot, and the strategy has a cap or a repeat gap".into(),
             NoBidReason::Hours => {
                 let wait = humantime::format_duration(Duration::from_secs(
-                    self.gate_result(place).map_or(0, |it| it.stable_s),
+                    self.gate_result(index).map_or(0, |it| it.stable_s),
                 ));
                 format!(
                     "it is outside its hours, or so near their end that a cached bid would outlast them; they next start in {wait}"
@@ -214,11 +217,12 @@ impl<'a> Case<'a> {
         }
     }
 
-    fn region(&self, Subject { written, .. }: Subject) -> String {
-        let (table, address) = (&self.explain_context.snapshot.plan.regions, self.query.address());
+    fn region(&self, Subject { configured, .. }: Subject) -> String {
+        let table = &self.explain_context.snapshot.plan.regions;
+        let address = self.query.address();
         let Some(shown) = address else { return "it has `regions`, and the request has no address".into() };
         let has_it = |name: &&String| table.number(name).is_some_and(|number| table.of(address).contains(&number));
-        match written.excluded_regions.iter().find(has_it) {
+        match configured.excluded_regions.iter().find(has_it) {
             Some(name) => format!("{shown} is in region {}, which it excludes", quoted(name)),
             None => format!("{shown} is in none of its `regions`"),
         }
@@ -245,7 +249,8 @@ impl<'a> Case<'a> {
         let bids = self.bids.iter().map(|bid| (&self.plan.strategies[bid.strategy], bid.value));
         let rivals = bids.filter(|(rival, _)| rival.tenant == policy.tenant);
         let rivals = Vec::from_iter(rivals.map(|(rival, value)| format!("{} ({value})", quoted(&rival.name))));
-        let (reply_slots, value) = (policy.reply_slots.unwrap_or_default(), rejection.value(self.plan));
+        let reply_slots = policy.reply_slots.unwrap_or_default();
+        let value = rejection.value(self.plan);
         let why = match rejection.is_fallback {
             true => "it got no answer from the store, so it ranks".into(),
             false => format!("by its value of {value}, and then by name, it ranks"),

@@ -1,4 +1,4 @@
-//! An explanation for a terminal.
+//! Formats an explanation as text for a terminal.
 
 use std::fmt;
 

@@ -15,25 +15,31 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::{Interaction, VERSION};
 use crate::{limits, text};
 
+/// A parsed line, with a hash of its text by which copies in other files are recognised.
 pub struct Line {
     pub interaction: Interaction,
     pub hash: u64,
 }
 
+/// An open log file, and the problems found in it so far.
 pub struct LogFile {
     path: PathBuf,
     text: Box<dyn BufRead>,
-    /// Once the file has shown that it is a log, lines without this are passed over unparsed.
+    /// The wanted request id as JSON, or empty. Once one line has parsed, lines without it are skipped unparsed.
     needle: String,
     line_number: u64,
+    /// The latest time of any line parsed, or `None` until one has parsed.
     latest: Option<Timestamp>,
     bad_lines: u64,
-    /// Where the first few are, and why.
-    faults: Vec<String>,
-    cut: Option<String>,
-    disorder: Option<String>,
+    /// The location and the error of each of the first few bad lines.
+    parse_errors: Vec<String>,
+    /// A warning, if the file is cut short.
+    truncation_warning: Option<String>,
+    /// A warning, if time goes backwards in the file.
+    order_warning: Option<String>,
 }
 
+/// Only the version of a line, read when the whole line does not parse.
 #[derive(Deserialize)]
 struct Versioned {
     version: u32,
@@ -54,16 +60,17 @@ impl LogFile {
             line_number: 0,
             latest: None,
             bad_lines: 0,
-            faults: Vec::new(),
-            cut: None,
-            disorder: None,
+            parse_errors: Vec::new(),
+            truncation_warning: None,
+            order_warning: None,
         })
     }
 
     pub fn next(&mut self) -> Result<Option<Line>> {
         let mut line = String::new();
         while (self.latest.is_some() || self.bad_lines <= limits::TITLE_LINES as u64) && self.read_line(&mut line)? {
-            let (line, is_wanted) = (line.trim(), line.contains(&self.needle));
+            let is_wanted = line.contains(&self.needle);
+            let line = line.trim();
             if !line.is_empty()
                 && (is_wanted || self.latest.is_none())
                 && let Some(interaction) = self.parse(line)?.filter(|_| is_wanted)
@@ -71,7 +78,7 @@ impl LogFile {
                 return Ok(Some(Line { interaction, hash: xxh3_64(line.as_bytes()) }));
             }
         }
-        if let (None, Some(fault)) = (self.latest, self.faults.first()) {
+        if let (None, Some(fault)) = (self.latest, self.parse_errors.first()) {
             let remedy =
                 "a compressed log must be gzip with a name that ends in .gz, or come unpacked on standard input";
             bail!("{} is not an interaction log as the server writes one ({fault}); {remedy}", self.path.display());
@@ -79,56 +86,57 @@ impl LogFile {
         Ok(None)
     }
 
-    /// Returns false at the end.
+    /// Reads the next line into `line`. Returns false at the end of the file.
     fn read_line(&mut self, line: &mut String) -> Result<bool> {
         line.clear();
         self.line_number += 1;
         let mut within = (&mut self.text).take(limits::LOGGED_LINE_BYTES + 1);
         let read = within.read_line(line);
-        ensure!(within.limit() > 0, "{}: a line may have at most {} bytes", self.place(), limits::LOGGED_LINE_BYTES);
+        ensure!(within.limit() > 0, "{}: a line may have at most {} bytes", self.location(), limits::LOGGED_LINE_BYTES);
         if self.latest.is_some() && read.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::UnexpectedEof) {
-            self.cut = Some(format!("{}: the file is cut short, and was read this far", self.place()));
+            self.truncation_warning = Some(format!("{}: the file is cut short, and was read this far", self.location()));
             return Ok(false);
         }
-        Ok(read.with_context(|| format!("cannot read {}", self.place()))? > 0)
+        Ok(read.with_context(|| format!("cannot read {}", self.location()))? > 0)
     }
 
-    /// `None` for a bad line.
+    /// Parses a line. Returns `None` for a bad line, and an error for one in another version of the format.
     fn parse(&mut self, line: &str) -> Result<Option<Interaction>> {
         let parsed = serde_json::from_str::<Interaction>(line);
         let versioned = || serde_json::from_str::<Versioned>(line).map_or(VERSION, |line| line.version);
         let version = parsed.as_ref().map_or_else(|_| versioned(), |interaction| interaction.version);
-        ensure!(version == VERSION, "{}: this line has format {version}, which needs a later rta-edge", self.place());
+        ensure!(version == VERSION, "{}: this line has format {version}, which needs a later rta-edge", self.location());
         match &parsed {
-            Ok(interaction) => self.follow(interaction.time),
-            Err(_) if self.faults.len() == limits::REASONS_LISTED => {}
-            Err(error) => self.faults.push(format!("{}: {}", self.place(), text::quoted(&error.to_string()))),
+            Ok(interaction) => self.check_order(interaction.time),
+            Err(_) if self.parse_errors.len() == limits::REASONS_LISTED => {}
+            Err(error) => self.parse_errors.push(format!("{}: {}", self.location(), text::quoted(&error.to_string()))),
         }
         self.bad_lines += u64::from(parsed.is_err());
         Ok(parsed.ok())
     }
 
-    /// A request is logged once it is answered, so lines are out of order by up to a deadline.
-    fn follow(&mut self, time: Timestamp) {
+    /// Tracks the latest time, and warns if time goes backwards. A request is logged once it is answered, so lines are
+    /// normally out of order by up to a deadline.
+    fn check_order(&mut self, time: Timestamp) {
         let latest = self.latest.unwrap_or(time).max(time);
         if self.needle.is_empty()
-            && self.disorder.is_none()
+            && self.order_warning.is_none()
             && time.duration_until(latest).unsigned_abs() > 2 * limits::DEADLINE
         {
             let remedy = "if files were joined, name each by itself, and they are merged by time";
-            self.disorder =
-                Some(format!("{}: time goes backwards, so caps are replayed wrongly; {remedy}", self.place()));
+            self.order_warning =
+                Some(format!("{}: time goes backwards, so caps are replayed wrongly; {remedy}", self.location()));
         }
         self.latest = Some(latest);
     }
 
     pub fn warnings(&self) -> impl Iterator<Item = String> {
         let bad = (self.bad_lines > 0)
-            .then(|| format!("unreadable lines left out: {}; {}", self.bad_lines, self.faults.join("; ")));
-        [bad, self.cut.clone(), self.disorder.clone()].into_iter().flatten()
+            .then(|| format!("unreadable lines left out: {}; {}", self.bad_lines, self.parse_errors.join("; ")));
+        [bad, self.truncation_warning.clone(), self.order_warning.clone()].into_iter().flatten()
     }
 
-    fn place(&self) -> String {
+    fn location(&self) -> String {
         format!("{}:{}", self.path.display(), self.line_number)
     }
 }

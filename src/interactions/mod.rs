@@ -1,4 +1,6 @@
-//! The interaction log: one line of JSON for each sampled request. docs/formats.md describes it.
+//! The interaction log, which has one line of JSON for each sampled request. An *interaction* is a request, its reply,
+//! and the state that the decision depended on, so that it can be looked up or replayed later. This folder defines the
+//! line and reads log files. docs/formats.md describes the format.
 
 mod log_file;
 mod reader;
@@ -17,9 +19,10 @@ use crate::{
 
 pub const VERSION: u32 = 1;
 
+/// One line of the interaction log.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Interaction {
-    /// Of the line's format.
+    /// The version of the line's format.
     pub version: u32,
     pub time: Timestamp,
     pub node: String,
@@ -27,14 +30,14 @@ pub struct Interaction {
     pub protocol: String,
     pub request_id: String,
     pub outcome: Outcome,
-    /// In the kernel's queues and for the store.
+    /// How long the request waited, in the kernel's queues and for the store.
     pub waited_us: u64,
-    /// Why it was decided without the store.
+    /// Why the request was decided without the store, if it was.
     #[serde(default, skip_serializing_if = "is_default")]
     pub fallback: Option<String>,
-    /// By tenant.
+    /// The revision of each tenant's policy that decided the request, keyed by tenant.
     pub policies: BTreeMap<String, PolicyRevision>,
-    /// Of those tenants and their strategies.
+    /// The pauses on the tenants in `policies` and on their strategies.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pauses: Vec<Pause>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -62,6 +65,7 @@ pub struct LoggedBid {
     pub price: Price,
 }
 
+/// A strategy that matched the request but did not bid, and why.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Stopped {
     pub tenant: String,
@@ -69,7 +73,7 @@ pub struct Stopped {
     pub by: NoBidReason,
 }
 
-/// Of a live or a remote audience.
+/// Whether the device was in one live or remote audience.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LoggedFact {
     pub tenant: String,
@@ -77,18 +81,21 @@ pub struct LoggedFact {
     pub is_member: bool,
 }
 
+/// One count of a cap or a repeat gap, as the request read it.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct LoggedCount {
     pub tenant: String,
     pub cap: String,
-    /// In hex, since many readers of JSON lose the low bits of a number this large.
+    /// The count's id, in hex, since many readers of JSON lose the low bits of a number this large.
     pub id: String,
     pub value: u32,
+    /// True if the node knew only that the limit was reached, so that `value` is a lower bound.
     #[serde(default, skip_serializing_if = "is_default")]
     pub may_be_more: bool,
     pub is_added_to: bool,
 }
 
+/// The pace rate, share rate and boost that applied to one strategy.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct LoggedPacing {
     pub tenant: String,
@@ -98,7 +105,7 @@ pub struct LoggedPacing {
     pub boost: f32,
 }
 
-/// As it was on the wire. In JSON it is Base64.
+/// A request or reply body as it was on the wire. In JSON it is Base64.
 #[derive(Debug, PartialEq)]
 pub struct Body(pub Vec<u8>);
 

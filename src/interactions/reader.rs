@@ -14,7 +14,7 @@ use super::{
 };
 use crate::limits;
 
-/// A log's file and the rotated ones beside it, whose names start with its name.
+/// Returns the paths of a log's file and of the rotated ones beside it, whose names start with its name.
 pub fn files_of(log: &Path) -> Vec<PathBuf> {
     let folder = log.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
     let name = log.file_name().unwrap_or_default().as_encoded_bytes();
@@ -25,16 +25,17 @@ pub fn files_of(log: &Path) -> Vec<PathBuf> {
     files
 }
 
+/// Merges several log files by time, and drops lines that another of the files has already given.
 pub struct Reader {
-    /// Each with its next line.
+    /// Each open file, with its next line.
     files: Vec<(LogFile, Option<Line>)>,
-    /// By its hash, the file that first had each recent line. The second map is the older.
+    /// For each recent line's hash, the index of the file that had it first. The second map is the older generation.
     recent: [HashMap<u64, usize>; 2],
     copies: u64,
 }
 
 impl Reader {
-    /// `-` is standard input. Only lines that may be of `request_id` are parsed, if it is given.
+    /// Opens the files, of which `-` is standard input. If `request_id` is given, only lines that mention it are read.
     pub fn open(paths: &[PathBuf], request_id: Option<&str>) -> Result<Self> {
         let open = |path: &PathBuf| {
             let mut file = LogFile::open(path, request_id)?;
@@ -45,23 +46,24 @@ impl Reader {
 
     pub fn next(&mut self) -> Result<Option<Interaction>> {
         loop {
-            let lines = self.files.iter().enumerate().filter_map(|(place, (_, line))| Some((line.as_ref()?, place)));
-            let Some((_, place)) = lines.min_by_key(|(line, _)| line.interaction.time) else { return Ok(None) };
-            let (file, next) = &mut self.files[place];
+            let lines = self.files.iter().enumerate().filter_map(|(index, (_, line))| Some((line.as_ref()?, index)));
+            let Some((_, index)) = lines.min_by_key(|(line, _)| line.interaction.time) else { return Ok(None) };
+            let (file, next) = &mut self.files[index];
             match std::mem::replace(next, file.next()?) {
-                Some(line) if self.is_a_copy(line.hash, place) => self.copies += 1,
+                Some(line) if self.is_a_copy(line.hash, index) => self.copies += 1,
                 line => return Ok(line.map(|line| line.interaction)),
             }
         }
     }
 
-    /// One file may rightly have a line twice, from a load test that repeats its requests.
-    fn is_a_copy(&mut self, hash: u64, place: usize) -> bool {
+    /// Returns true if another file had this line first. A repeat within one file is not a copy, since a load test may
+    /// repeat its requests.
+    fn is_a_copy(&mut self, hash: u64, index: usize) -> bool {
         let [newer, older] = &mut self.recent;
         if newer.len() == limits::COMPARED_LINES {
             *older = std::mem::take(newer);
         }
-        *newer.entry(hash).or_insert_with(|| older.get(&hash).copied().unwrap_or(place)) != place
+        *newer.entry(hash).or_insert_with(|| older.get(&hash).copied().unwrap_or(index)) != index
     }
 
     pub fn warnings(&self) -> impl Iterator<Item = String> {

@@ -1,5 +1,5 @@
-//! What a count would have been under each of two policies: what the log says it was, less the log's own bids, plus
-//! that policy's. So bids on other nodes, bids before the log began, and impressions stay as they were.
+//! Reconstructs what each cap's count would have been under each of two policies: the logged value, less the log's own
+//! bids, plus that policy's bids. So bids on other nodes, bids before the log began, and impressions stay as they were.
 
 use anyhow::{Result, ensure};
 use hashbrown::HashMap;
@@ -10,15 +10,19 @@ use crate::{
     limits,
 };
 
+/// The reconstructed counts, keyed by `Count::key`.
 #[derive(Default)]
 pub struct Counts(HashMap<u64, Parts>);
 
-/// Numbers of bids or events or, for a gap, the times in ms at which it ends.
+/// The contributions to one count. Each is a number of bids or events or, for a repeat gap, the Unix time in ms at
+/// which the gap ends.
 #[derive(Clone, Copy, Default)]
 struct Parts {
     /// What the log's own requests do not account for.
     outside: i64,
+    /// What the logged requests added when they were served.
     logged: i64,
+    /// What the replay has added under the policy in force, and under the candidate.
     replayed: [i64; 2],
 }
 
@@ -39,11 +43,13 @@ impl Counts {
             let Some(count) = plans.iter().find_map(|plan| plan.cap(id?)).map(|cap| cap.count(windows)) else {
                 continue;
             };
-            let (parts, value) = (self.0.entry(count.key(device)).or_default(), i64::from(logged.value));
+            let parts = self.0.entry(count.key(device)).or_default();
+            let value = i64::from(logged.value);
             match count.span {
                 Span::Window(..) if logged.may_be_more => parts.outside = parts.outside.max(value - parts.logged),
                 Span::Window(..) => {
-                    (parts.outside, parts.logged) = (value - parts.logged, parts.logged + i64::from(logged.is_added_to))
+                    parts.outside = value - parts.logged;
+                    parts.logged += i64::from(logged.is_added_to);
                 }
                 Span::Gap { now_ms, length_ms } => {
                     match (value > 0, parts.logged > now_ms) {
@@ -62,6 +68,7 @@ impl Counts {
         Ok(())
     }
 
+    /// Returns a count's value under one policy: `side` is 0 for the policy in force, and 1 for the candidate.
     pub fn value(&self, side: usize, device: u64, count: &Count) -> u32 {
         let Parts { outside, replayed, .. } = self.0.get(&count.key(device)).copied().unwrap_or_default();
         let value = match count.span {
@@ -71,6 +78,7 @@ impl Counts {
         value.clamp(0, u32::MAX.into()) as u32
     }
 
+    /// Applies a claim to one side's counts as a store would, and returns their values from before it.
     pub fn claim(&mut self, side: usize, claim: &Claim) -> decide::Counts {
         let before = decide::Counts::from_iter(claim.counts.iter().map(|count| self.value(side, claim.device, count)));
         for (count, _) in claim.counts.iter().zip(claim.additions(&before)).filter(|(_, is_added_to)| *is_added_to) {

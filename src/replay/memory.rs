@@ -1,4 +1,5 @@
-//! The latest that the log has said of one tenant. A line has only what its request needed, and a candidate may need more.
+//! Remembers the latest pauses, pacing states and audience facts that the log has shown for one tenant. A line holds
+//! only what its own request needed, and the candidate policy may need more.
 
 use anyhow::{Result, ensure};
 use hashbrown::HashMap;
@@ -10,11 +11,13 @@ use crate::{
     limits,
 };
 
+/// One tenant's state, as last seen in the log.
 #[derive(Default)]
-pub struct Memory {
+pub struct LoggedState {
     pauses: Vec<Pause>,
-    /// By strategy.
+    /// The latest pacing state of each strategy, keyed by its name.
     pacing_states: HashMap<String, PacingState>,
+    /// Memberships of stored audiences, keyed by `fact_key`.
     facts: HashMap<u64, bool>,
 }
 
@@ -23,7 +26,7 @@ fn fact_key(query: &Query, audience: u64) -> u64 {
     query.ids.all().iter().fold(audience, |key, &id| mix(key ^ id))
 }
 
-impl Memory {
+impl LoggedState {
     pub fn learn(&mut self, line: &Interaction, tenant: &str, query: &Query) -> Result<()> {
         let most = limits::REPLAYED_COUNTS;
         ensure!(
@@ -35,8 +38,8 @@ impl Memory {
         }
         for logged in line.pacing_states.iter().filter(|it| it.tenant == tenant) {
             let share = Sharing { rate: logged.share, boost: logged.boost };
-            let steer = PacingState { as_of: 0, pace: Pacing { rate: logged.pace, ..Pacing::FREE }, share };
-            self.pacing_states.insert(logged.strategy.clone(), steer);
+            let pacing_state = PacingState { as_of: 0, pace: Pacing { rate: logged.pace, ..Pacing::FREE }, share };
+            self.pacing_states.insert(logged.strategy.clone(), pacing_state);
         }
         let facts = line.facts.iter().filter(|fact| fact.tenant == tenant);
         self.facts.extend(facts.map(|fact| (fact_key(query, audience_id(tenant, &fact.audience)), fact.is_member)));
@@ -52,7 +55,7 @@ impl Memory {
     pub fn pacing_states(&self, plan: &Plan, windows: &Windows) -> Vec<PacingState> {
         let logged =
             plan.flows().map(|(strategy, _)| self.pacing_states.get(&strategy.name).copied().unwrap_or_default());
-        logged.map(|steer| PacingState { as_of: windows.now(), ..steer }).collect()
+        logged.map(|pacing_state| PacingState { as_of: windows.now(), ..pacing_state }).collect()
     }
 
     pub fn is_member(&self, query: &Query, audience: u64) -> Option<bool> {

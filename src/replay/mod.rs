@@ -1,4 +1,6 @@
-//! Decides logged requests anew under two policies of one tenant, with no store. docs/replay.md says what it assumes.
+//! Decides logged requests again under two policies of one tenant, the one *in force* and a *candidate*, and reports
+//! how their bids differ. It uses no store: counts and audience facts are reconstructed from the log. A *side* is 0 for
+//! the policy in force and 1 for the candidate. docs/replay.md says what a replay assumes.
 
 mod counts;
 mod memory;
@@ -8,7 +10,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::{Result, anyhow};
 use counts::Counts;
-use memory::Memory;
+use memory::LoggedState;
 pub use report::{Changes, LeftOut, Report};
 
 use crate::{
@@ -19,17 +21,18 @@ use crate::{
     media,
 };
 
-/// By the strategy's name.
+/// The prices bid on one request, keyed by the strategy's name.
 type Bids<'a> = BTreeMap<&'a str, Price>;
 
+/// A replay in progress. Give it each log line with `take`, then read `report`.
 pub struct Replay<'a> {
     settings: &'a Settings,
     tenant: &'a str,
-    /// In force, and the candidate.
+    /// The plan of the policy in force, and that of the candidate.
     plans: [Plan; 2],
     new_ids: Vec<NewId>,
     counts: Counts,
-    memory: Memory,
+    memory: LoggedState,
     windows: Windows,
     scratch: Scratch,
     pub report: Report,
@@ -39,7 +42,7 @@ pub struct Replay<'a> {
 struct NewId {
     channel: usize,
     key: i64,
-    /// It is asked about wherever the id that it replaces was, or else always.
+    /// The strategy's former key. The new id is treated as asked about wherever that was, or always if this is `None`.
     replaces: Option<i64>,
 }
 
@@ -50,7 +53,7 @@ struct Run<'a> {
     device_status: DeviceStatus,
     query: &'a Query,
     windows: &'a Windows,
-    memory: &'a Memory,
+    memory: &'a LoggedState,
 }
 
 impl<'a> Replay<'a> {
@@ -71,7 +74,7 @@ impl<'a> Replay<'a> {
             report: Report::new(policies, plans[0].revisions[&**tenant].clone(), examples),
             new_ids: new_ids(policies),
             counts: Counts::default(),
-            memory: Memory::default(),
+            memory: LoggedState::default(),
             windows: Windows::new(settings.timezone.clone()),
             scratch: Scratch::default(),
             settings,
@@ -80,7 +83,7 @@ impl<'a> Replay<'a> {
         })
     }
 
-    /// Lines must come in order of time, or nearly.
+    /// Replays one log line and adds it to the report. Lines must come in order of time, or nearly.
     pub fn take(&mut self, line: &Interaction) -> Result<()> {
         self.report.note_line(line, line.policies.get(self.tenant));
         let (channel, mut query) = match self.read(line) {
@@ -95,8 +98,9 @@ impl<'a> Replay<'a> {
             let more = Vec::from_iter(self.new_ids.iter().filter(is_asked).map(|id| id.key));
             asked.extend(more);
         }
-        self.report.note_edition(line.policies.get(self.tenant));
-        let (query, windows) = (&query, self.windows.move_to_ms(line.time.as_millisecond()));
+        self.report.note_revision(line.policies.get(self.tenant));
+        let query = &query;
+        let windows = self.windows.move_to_ms(line.time.as_millisecond());
         self.memory.learn(line, self.tenant, query)?;
         self.counts.learn(line, self.plans.each_ref().map(|plan| &plan.channels[channel]), query, windows)?;
         let mut has_assumed = false;
@@ -109,6 +113,7 @@ impl<'a> Replay<'a> {
         Ok(())
     }
 
+    /// Returns a line's channel and decoded request, or the reason why it cannot be replayed.
     fn read(&self, line: &Interaction) -> Result<(usize, Query), LeftOut> {
         let is_its = |&channel: &usize| self.settings.channels[channel].rules.protocol == line.protocol;
         let channel = self.settings.channel(&line.channel).ok().filter(is_its).ok_or(LeftOut::UnknownChannel)?;
@@ -127,25 +132,28 @@ fn new_ids(policies: [&Policy; 2]) -> Vec<NewId> {
         let ids = policy.strategies.iter().flat_map(|strategy| strategy.ids.iter().map(move |id| (strategy, id)));
         BTreeMap::from_iter(ids.map(|(strategy, id)| ((&strategy.name, id.channel), id.id.key())))
     });
-    let is_new = |channel: usize, key: i64| !old.iter().any(|(place, old)| place.1 == channel && *old == key);
+    let is_new = |channel: usize, key: i64| !old.iter().any(|(owner, old)| owner.1 == channel && *old == key);
     let added = new.into_iter().filter(|&((_, channel), key)| is_new(channel, key));
-    added.map(|(place, key)| NewId { channel: place.1, key, replaces: old.get(&place).copied() }).collect()
+    added.map(|(owner, key)| NewId { channel: owner.1, key, replaces: old.get(&owner).copied() }).collect()
 }
 
 impl Run<'_> {
+    /// Decides the request and returns its bids. Sets `has_assumed` if the log lacks a fact that was needed, in which
+    /// case the device is taken not to be a member.
     fn bids<'a>(
         &self,
-        whole: &'a Plan,
+        full_plan: &'a Plan,
         counts: &mut Counts,
         scratch: &mut Scratch,
         has_assumed: &mut bool,
     ) -> Bids<'a> {
-        let (&Self { side, channel, device_status, query, windows, memory }, plan) =
-            (self, &whole.channels[self.channel]);
-        let (paused, pacing_states) = (memory.paused(plan), memory.pacing_states(whole, windows));
+        let &Self { side, channel, device_status, query, windows, memory } = self;
+        let plan = &full_plan.channels[self.channel];
+        let paused = memory.paused(plan);
+        let pacing_states = memory.pacing_states(full_plan, windows);
         let conditions = Conditions { paused: &paused, pacing_states: &pacing_states, windows, device_status };
-        let mut decision = Decision::from_memory(whole, channel, conditions, query, scratch);
-        // As a worker does, so that no fact is assumed which it had no need to look up.
+        let mut decision = Decision::from_memory(full_plan, channel, conditions, query, scratch);
+        // Check reached caps first, as a worker does, so that no fact is assumed which a worker would not look up.
         if let Some(device) = query.ids.counted() {
             decision.refuse_reached(plan, windows, |count| counts.value(side, device, count) >= count.limit);
         }

@@ -1,4 +1,4 @@
-//! Three nodes, each with the real decision and the real controllers, on one table of totals.
+//! A simulated fleet: three nodes that run the real decision and the real controllers, and share one table of totals.
 
 use std::{collections::BTreeMap, fs, sync::Arc, time::Duration};
 
@@ -15,12 +15,12 @@ use crate::{
 };
 
 pub const NODES: usize = 3;
-/// A server's is a second. This keeps the day quick, and makes control no easier.
+/// The length of a controller round. A real server's is a second; this keeps the test quick, and control no easier.
 pub const ROUND_S: i64 = 60;
 
 struct Node {
     controller: Controller,
-    /// With the allowances that are left.
+    /// The published pacing states, with their allowances reduced by the requests admitted since.
     pacing_states: Vec<PacingState>,
     published: Vec<PacingState>,
     seen: Vec<Seen>,
@@ -61,9 +61,11 @@ impl Fleet {
         }
     }
 
-    /// Each strategy that bids, and its weight.
+    /// Sends a request for a device to a node. Returns the index and the weight of each strategy that bids.
     pub fn ask(&mut self, node: usize, device: u32, now: i64) -> Vec<(usize, f64)> {
-        let (node, channel, mut query) = (&mut self.nodes[node], &self.plan.channels[0], Query::default());
+        let node = &mut self.nodes[node];
+        let channel = &self.plan.channels[0];
+        let mut query = Query::default();
         query.ids.add_raw(IdKind::Oaid, &format!("device-{device}"));
         let conditions = Conditions {
             paused: &self.paused,
@@ -86,20 +88,21 @@ impl Fleet {
 
     pub fn report(&mut self, node: usize, strategy: usize, kind: EventKind) {
         if let Some(flow) = self.plan.channels[0].strategies[strategy].flow() {
-            self.nodes[node].seen[flow][delivery_totals::event_line(kind)] += 1;
+            self.nodes[node].seen[flow][delivery_totals::event_index(kind)] += 1;
         }
     }
 
-    /// It forgets all that it knew.
+    /// Restarts a node, which flushes its counts and then loses all of its state.
     pub fn restart(&mut self, node: usize, now: i64) {
         self.round(node, now, true);
         self.nodes[node] = Node::new(&self.plan);
         self.round(node, now, true);
     }
 
+    /// Runs one controller round on a node: exchanges totals with the simulated store, and publishes pacing states.
     pub fn round(&mut self, node: usize, now: i64, is_store_up: bool) {
-        let (Node { controller, pacing_states, published, seen }, windows) =
-            (&mut self.nodes[node], self.windows.move_to(now));
+        let Node { controller, pacing_states, published, seen } = &mut self.nodes[node];
+        let windows = self.windows.move_to(now);
         for delivery in &self.plan.deliveries {
             for (strategy, flow) in delivery.flows() {
                 controller.delivery_totals.note(
@@ -112,7 +115,7 @@ impl Fleet {
             }
             let exchange = controller.delivery_totals.exchange(delivery, windows);
             if !is_store_up {
-                published.iter_mut().for_each(|steer| steer.pace.go_blind());
+                published.iter_mut().for_each(|state| state.pace.go_blind());
                 continue;
             }
             for (&page, lines) in &exchange.additions {
@@ -126,7 +129,7 @@ impl Fleet {
         pacing_states.clone_from(published);
     }
 
-    /// As the first node last saw it.
+    /// Returns whether each category lacks supply, as the first node last saw it.
     pub fn lacks_supply(&self) -> Vec<bool> {
         self.nodes[0].controller.status.categories.iter().map(|category| category.category_state.lacks_supply).collect()
     }

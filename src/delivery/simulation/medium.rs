@@ -1,6 +1,6 @@
-//! A medium's day: people come and go, it asks about them only when its cached answer has run out, holds an auction for
-//! each slot, and reports what it showed some time later. The controllers are told nothing of how it behaves but its
-//! cache time.
+//! Simulates a medium for one day. Users come and go; the medium asks about one only when its cached answer has run
+//! out, holds an auction for each ad slot, and reports what it showed some time later. The controllers know nothing of
+//! how it behaves but its cache time.
 
 use fastrand::Rng;
 
@@ -21,36 +21,43 @@ const CLICK_RATE: f64 = 0.05;
 pub struct Medium {
     pub seed: u64,
     pub cache_s: i64,
-    /// Between two slots of a visit, on average. It decides how late in its hour a cached answer is used.
+    /// The mean time between two ad slots of a visit. It decides how late in its hour a cached answer is used.
     pub pause_s: f64,
-    /// The part of the slots in which our ads can take part at all.
+    /// The fraction of ad slots in which our ads can take part at all.
     pub fill: f64,
 }
 
-/// By kind of event and strategy, what really happened in each hour.
+/// The events that really happened, indexed by kind of event, strategy and hour.
 pub type Day = [Vec<[u64; 24]>; 2];
 
 impl Medium {
-    /// One node restarts at ten, and the store is down for five minutes at three in the afternoon.
+    /// Runs the day. One node restarts at 10:00, and the store is down for five minutes from 15:00.
     pub fn run(&self, fleet: &mut Fleet, strategies: usize) -> Day {
-        let (mut random, mut day) = (Rng::with_seed(self.seed), [(); 2].map(|()| vec![[0; 24]; strategies]));
+        let mut random = Rng::with_seed(self.seed);
+        let mut day = [(); 2].map(|()| vec![[0; 24]; strategies]);
         // Each strategy does better at some time of day.
         let best_hours = Vec::from_iter((0..strategies).map(|_| random.f64() * 24.0));
         let mut cached = vec![(0, Vec::new()); DEVICES as usize];
         let mut reports = vec![Vec::new(); DAY_S as usize];
         (0..NODES).for_each(|node| fleet.round(node, START, true));
         for (second, slots) in (0..).zip(self.slots(&mut random)) {
-            let (now, hour) = (START + second, second as f64 / 3600.0);
+            let now = START + second;
+            let hour = second as f64 / 3600.0;
             for device in slots {
                 let (until, bids) = &mut cached[device as usize];
                 if *until <= now {
-                    (*until, *bids) = (now + self.cache_s, fleet.ask(random.usize(..NODES), device, now));
+                    *until = now + self.cache_s;
+                    *bids = fleet.ask(random.usize(..NODES), device, now);
                 }
-                let (mut winner, mut best) = (None, 1.3 * luck(&mut random));
+                let mut winner = None;
+                let mut best = 1.3 * auction_noise(&mut random);
                 for &(strategy, weight) in &*bids {
                     let appeal = 1.0 + 0.15 * ((hour - best_hours[strategy]) / 24.0 * std::f64::consts::TAU).cos();
-                    let score = weight * appeal * luck(&mut random);
-                    (winner, best) = if score > best { (Some(strategy), score) } else { (winner, best) };
+                    let score = weight * appeal * auction_noise(&mut random);
+                    if score > best {
+                        winner = Some(strategy);
+                        best = score;
+                    }
                 }
                 let Some(strategy) = winner.filter(|_| self.fill == 1.0 || random.f64() < self.fill) else { continue };
                 for kind in EventKind::ALL.into_iter().take(1 + usize::from(random.f64() < CLICK_RATE)) {
@@ -81,7 +88,8 @@ impl Medium {
         let mut slots = vec![Vec::new(); DAY_S as usize];
         for (hour, visits) in (0..).zip(VISITS_BY_HOUR) {
             for _ in 0..(visits * VISITS_PER_DEVICE * f64::from(DEVICES) / 24.0) as u32 {
-                let (device, mut time) = (random.u32(..DEVICES), (f64::from(hour) + random.f64()) * 3600.0);
+                let device = random.u32(..DEVICES);
+                let mut time = (f64::from(hour) + random.f64()) * 3600.0;
                 for _ in 0..=exponential(random, SLOTS_PER_VISIT) as u32 {
                     slots.get_mut(time as usize).into_iter().for_each(|second| second.push(device));
                     time += exponential(random, self.pause_s);
@@ -96,7 +104,7 @@ fn exponential(random: &mut Rng, mean: f64) -> f64 {
     -mean * (1.0 - random.f64()).ln()
 }
 
-/// Roughly log-normal.
-fn luck(random: &mut Rng) -> f64 {
+/// Returns a roughly log-normal random factor for an auction score.
+fn auction_noise(random: &mut Rng) -> f64 {
     (1.2 * (random.f64() - random.f64())).exp()
 }

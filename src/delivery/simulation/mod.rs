@@ -1,4 +1,5 @@
-//! A seeded day of delivery under virtual time. `SIMULATED_DAYS` sets how many of each kind are run.
+//! Tests the controllers on seeded days of delivery under virtual time. `SIMULATED_DAYS` sets how many days each case
+//! runs.
 
 mod fleet;
 mod medium;
@@ -11,7 +12,7 @@ use crate::config::EventKind;
 
 const HOUR_S: i64 = 3600;
 
-/// Visits last about ten minutes on some days, and about an hour on others.
+/// Returns a medium for each simulated day. Visits last about ten minutes on some days, and about an hour on others.
 fn days(cache_s: i64) -> impl Iterator<Item = Medium> {
     let count = std::env::var("SIMULATED_DAYS").map_or(2, |count| count.parse().unwrap());
     (0..count).map(move |seed| Medium { seed, cache_s, pause_s: if seed % 2 == 0 { 100.0 } else { 600.0 }, fill: 1.0 })
@@ -23,7 +24,7 @@ fn largest(errors: impl IntoIterator<Item = f64>) -> f64 {
 
 #[test]
 fn every_category_that_has_the_supply_ends_within_half_a_point_of_its_share() {
-    // The last has almost no audience.
+    // The last category has almost no audience.
     const TARGETS: [f64; 9] = [24.0, 20.0, 15.0, 12.0, 10.0, 8.0, 6.0, 4.0, 1.0];
     for medium in days(HOUR_S) {
         let mut random = Rng::with_seed(!medium.seed);
@@ -47,8 +48,10 @@ fn every_category_that_has_the_supply_ends_within_half_a_point_of_its_share() {
                 Vec::from_iter(counts.iter().zip(TARGETS).map(|(count, target)| 100.0 * count / volume - target));
             (errors, volume, fleet.lacks_supply())
         };
-        let ((free_errors, free_volume, _), (errors, volume, lacks_supply)) = (run(false), run(true));
-        let (error, free_error) = (largest(errors[..8].to_vec()), largest(free_errors[..8].to_vec()));
+        let (free_errors, free_volume, _) = run(false);
+        let (errors, volume, lacks_supply) = run(true);
+        let error = largest(errors[..8].to_vec());
+        let free_error = largest(free_errors[..8].to_vec());
         println!(
             "shares, day {}: {error:.2} points off, against {free_error:.2} with no control; {:.1}% of {free_volume} \
              impressions given up",
@@ -60,15 +63,16 @@ fn every_category_that_has_the_supply_ends_within_half_a_point_of_its_share() {
     }
 }
 
+/// One pacing scenario, and the error that it may show.
 struct Case {
     cache_s: i64,
     kind: EventKind,
     goal: u64,
     pace: &'static str,
-    /// From and to, in hours.
+    /// The strategy's scheduled hours, each span as its start and end hour.
     spans: &'static [(usize, usize)],
     fill: f64,
-    /// How far it may end from its goal, and be from its plan.
+    /// In percent of the goal, how far delivery may end from the goal, and how far it may stray from the plan.
     bounds: (f64, f64),
 }
 
@@ -97,9 +101,11 @@ fn assert_paced(Case { cache_s, kind, goal, pace, spans, fill, bounds }: Case) {
         let day = Medium { fill, ..medium }.run(&mut Fleet::new(&policy, cache_s, &[(0..DEVICES / 2).collect()]), 1);
         let done = |hour: usize| 100.0 * day[kind as usize][0][..hour].iter().sum::<u64>() as f64 / goal as f64;
         let ahead = |hour: usize| done(hour) - 100.0 * bidding_hours(hour) / bidding_hours(24);
-        let (so_far, alone) =
-            (largest((1..=24).map(ahead)), largest((1..=24).map(|hour| ahead(hour) - ahead(hour - 1))));
-        let (end, seed, kind) = (ahead(24), medium.seed, kind.name());
+        let so_far = largest((1..=24).map(ahead));
+        let alone = largest((1..=24).map(|hour| ahead(hour) - ahead(hour - 1)));
+        let end = ahead(24);
+        let seed = medium.seed;
+        let kind = kind.name();
         let course = match pace {
             "even" => format!("at most {so_far:.1} points off the plan so far, and {alone:.1} in one hour"),
             _ => format!("95% by {}:00", (0..24).take_while(|&hour| done(hour) < 95.0).count()),
