@@ -1,3 +1,6 @@
+//! `rta-edge check`: loads the settings, policies and audiences as the server would, and reports errors, warnings and
+//! problems with the host.
+
 use anyhow::{Error, Result};
 
 use super::{catalog_or_last_seen, note, refuse_if_any, say};
@@ -36,7 +39,9 @@ pub fn run(settings: Settings) -> Result<()> {
     }
     for columns in loaded.plan.table.tenants() {
         let policy = &loaded.tenants[&columns.tenant].policy;
-        let (strategies, caps, audiences) = (policy.strategies.len(), policy.caps.len(), columns.audiences().len());
+        let strategies = policy.strategies.len();
+        let caps = policy.caps.len();
+        let audiences = columns.audiences().len();
         say(format!(
             "ok: tenant `{}` (strategies: {strategies}, caps: {caps}, audiences in use: {audiences})",
             policy.tenant

@@ -1,4 +1,4 @@
-//! How commands reach a running server.
+//! The HTTP client through which commands call a running server, on its admin listener or on a channel.
 
 use std::{
     net::{Ipv4Addr, Ipv6Addr, SocketAddr},
@@ -20,7 +20,7 @@ use crate::{
 const TOKEN_VARIABLE: &str = "RTA_EDGE_TOKEN";
 const RETRY_INTERVAL: Duration = Duration::from_millis(50);
 
-/// The server has changed nothing, and asks for the request again, as while it starts or is being replaced.
+/// The error for a request that changed nothing and should be retried, as while the server starts or is being replaced.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 struct TryAgain(String);
@@ -33,22 +33,24 @@ pub struct Admin {
 }
 
 impl Admin {
+    /// Returns true if `--admin` was given.
     pub fn is_given(&self) -> bool {
         self.admin.is_some()
     }
 
+    /// Like `send`, with an empty body.
     pub fn call(&self, method: &str, config: &Path, path: &str) -> Result<Value> {
         self.send(method, config, path, &[])
     }
 
-    /// Like `call`, but it waits while the server is starting or being replaced.
+    /// Like `call`, but retries for up to `limits::COMMAND_RETRY_TIME` while the server is starting or being replaced.
     pub fn call_when_possible(&self, method: &str, config: &Path, path: &str) -> Result<Value> {
-        let give_up = Instant::now() + limits::COMMAND_RETRY_TIME;
-        let mut has_said_so = false;
+        let deadline = Instant::now() + limits::COMMAND_RETRY_TIME;
+        let mut has_printed_notice = false;
         loop {
             match self.call(method, config, path) {
-                Err(error) if error.is::<TryAgain>() && Instant::now() < give_up => {
-                    if !std::mem::replace(&mut has_said_so, true) {
+                Err(error) if error.is::<TryAgain>() && Instant::now() < deadline => {
+                    if !std::mem::replace(&mut has_printed_notice, true) {
                         note(format!("waiting: {error}"));
                     }
                     thread::sleep(RETRY_INTERVAL);
@@ -58,16 +60,17 @@ impl Admin {
         }
     }
 
-    /// The reply's JSON. One that has an `error` is returned as that error.
+    /// Sends a request to the admin API, and returns the reply's JSON. A reply with an `error` field becomes that
+    /// error.
     pub fn send(&self, method: &str, config: &Path, path: &str, body: &[u8]) -> Result<Value> {
         let base = match &self.admin {
             Some(address) => format!("http://{}", address.trim_start_matches("http://").trim_end_matches('/')),
             None => base_url(config::admin_address(config).map_err(config::Problems::from)?),
         };
-        // A reload takes as long as the audiences take to read.
-        let written = || Settings::load(config, &media::protocols()).ok()?.access.operator_tokens.first()?.read().ok();
-        let token = std::env::var(TOKEN_VARIABLE).ok().or_else(written).map(|token| format!("Bearer {}", token.trim()));
-        let response = exchange(method, &format!("{base}{path}"), token, body, Duration::from_secs(3600))?;
+        let configured_token = || Settings::load(config, &media::protocols()).ok()?.access.operator_tokens.first()?.read().ok();
+        let token = std::env::var(TOKEN_VARIABLE).ok().or_else(configured_token).map(|token| format!("Bearer {}", token.trim()));
+        // The timeout is long because a reload takes as long as reading the audiences does.
+        let response = send_request(method, &format!("{base}{path}"), token, body, Duration::from_secs(3600))?;
         let status = response.status().as_u16();
         let reply: Value = serde_json::from_slice(response.body())
             .with_context(|| format!("{base} answered {status}, but not as rta-edge's admin listener does"))?;
@@ -82,6 +85,7 @@ impl Admin {
     }
 }
 
+/// Returns the URL at which this machine reaches a listener. A wildcard address becomes the loopback address.
 pub fn base_url(mut listen: SocketAddr) -> String {
     if listen.ip().is_unspecified() {
         listen.set_ip(if listen.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
@@ -89,10 +93,12 @@ pub fn base_url(mut listen: SocketAddr) -> String {
     format!("http://{listen}")
 }
 
+/// Returns an HTTP client that uses no proxy, and does not treat an error status as a failure.
 pub fn agent(timeout: Duration) -> ureq::Agent {
     ureq::Agent::config_builder().proxy(None).http_status_as_error(false).timeout_global(Some(timeout)).build().into()
 }
 
+/// Sends one HTTP request, and returns the status and body of the reply.
 pub fn call(
     method: &str,
     url: &str,
@@ -100,11 +106,11 @@ pub fn call(
     body: &[u8],
     timeout: Duration,
 ) -> Result<(u16, Vec<u8>)> {
-    let response = exchange(method, url, authorization, body, timeout)?;
+    let response = send_request(method, url, authorization, body, timeout)?;
     Ok((response.status().as_u16(), response.into_body()))
 }
 
-fn exchange(
+fn send_request(
     method: &str,
     url: &str,
     authorization: Option<String>,

@@ -26,10 +26,11 @@ pub struct Device {
     pub strategy: Vec<String>,
 }
 
+/// Parses a `TYPE=ID` argument.
 fn typed_id(argument: &str) -> Result<GivenId, String> {
     let (id_type, id) = argument.split_once('=').ok_or("write the id's type before it, as in oaid=ID or md5=ID")?;
     let id = GivenId::new(id_type.parse()?, id);
-    // No request can be written with a hashed id that is no MD5.
+    // A hashed id that is not a valid MD5 cannot be encoded in a request, so it is refused here.
     if let IdType::Md5(_) = id.id_type {
         id.check().map_err(|bad| bad.to_string())?;
     }

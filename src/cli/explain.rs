@@ -1,3 +1,6 @@
+//! `rta-edge explain`: asks the running server why each strategy would or would not bid on a device, a captured request
+//! or a logged one.
+
 use std::{
     fs::File,
     io::{Read, stdin},
@@ -16,7 +19,8 @@ use super::{
 };
 use crate::{config::Settings, explain::Explanation, limits, media, text};
 
-const OF_A_DEVICE: [&str; 5] = ["ids", "os", "ip", "experiment", "strategy"];
+/// The arguments that describe a device, which conflict with giving a whole request.
+const DEVICE_ARGUMENTS: [&str; 5] = ["ids", "os", "ip", "experiment", "strategy"];
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -26,13 +30,13 @@ pub struct Arguments {
     #[command(flatten)]
     device: Device,
     /// In place of ids, a file with the body of a captured request, or - for standard input
-    #[arg(long, value_name = "FILE", conflicts_with_all = OF_A_DEVICE)]
+    #[arg(long, value_name = "FILE", conflicts_with_all = DEVICE_ARGUMENTS)]
     request: Option<PathBuf>,
     /// How that file holds the body
     #[arg(long, value_enum, default_value = "raw", requires = "request")]
     encoding: Encoding,
     /// In place of ids, the latest request with this id in this node's interaction log
-    #[arg(long, value_name = "REQUEST_ID", conflicts_with_all = OF_A_DEVICE, conflicts_with_all = ["channel", "request"])]
+    #[arg(long, value_name = "REQUEST_ID", conflicts_with_all = DEVICE_ARGUMENTS, conflicts_with_all = ["channel", "request"])]
     logged: Option<String>,
     /// List only this tenant's strategies
     #[arg(long)]
@@ -63,7 +67,8 @@ pub fn run(config: &Path, arguments: Arguments) -> Result<()> {
             "It came at {}. This is what it would get now; `rta-edge logged` shows what it got.",
             latest.time
         ));
-        (channel, body) = (Some(latest.channel), Some(latest.request.0));
+        channel = Some(latest.channel);
+        body = Some(latest.request.0);
     }
     let mut query = Serializer::new(String::new());
     query.extend_pairs(channel.map(|it| ("channel", it)).into_iter().chain(tenant.map(|it| ("tenant", it))));
@@ -77,6 +82,7 @@ pub fn run(config: &Path, arguments: Arguments) -> Result<()> {
     Ok(())
 }
 
+/// Converts the device's arguments to query parameters for `/v1/explain`.
 fn parameters(Device { ids, os, ip, experiment, strategy }: Device) -> Vec<(String, String)> {
     let mut pairs = Vec::from_iter(ids.into_iter().map(|id| (id.id_type.to_string(), id.text)));
     pairs.push(("os".into(), os.name().into()));
@@ -86,13 +92,15 @@ fn parameters(Device { ids, os, ip, experiment, strategy }: Device) -> Vec<(Stri
     pairs
 }
 
+/// Reads and decodes a captured request body from a file, or from standard input if the path is `-`.
 fn read(path: &Path, encoding: Encoding) -> Result<Vec<u8>> {
-    // Enough for hex with a space after each byte, in UTF-16.
-    let (most, mut bytes) = (8 * limits::BODY_BYTES, Vec::new());
+    // This allows for the largest body written as hex, with a space after each byte, in UTF-16.
+    let max_bytes = 8 * limits::BODY_BYTES;
+    let mut bytes = Vec::new();
     let file: Box<dyn Read> = if path == Path::new("-") { Box::new(stdin()) } else { Box::new(File::open(path)?) };
-    file.take(most as u64 + 1).read_to_end(&mut bytes)?;
+    file.take(max_bytes as u64 + 1).read_to_end(&mut bytes)?;
     let too_large = || anyhow!("a request's body may have at most {} bytes", limits::BODY_BYTES);
-    ensure!(bytes.len() <= most, too_large());
+    ensure!(bytes.len() <= max_bytes, too_large());
     let digits =
         || anyhow::Ok(std::io::read_to_string(text::decoded(&bytes[..]))?.split_whitespace().collect::<String>());
     let body = match encoding {

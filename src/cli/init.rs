@@ -1,3 +1,5 @@
+//! `rta-edge init`: writes a starter folder with a commented settings file and one tenant's policy.
+
 use std::{fs, path::PathBuf};
 
 use anyhow::{Context, Result, ensure};

@@ -50,19 +50,19 @@ pub fn run(settings: &Settings, Arguments { tenant, channel, wechat_appid, url }
         let ids = policy.strategies.iter().flat_map(|strategy| strategy.ids.iter().map(move |id| (strategy, id)));
         let is_shared = macros.strategy.is_some();
         for (strategy, id) in ids.filter(|(_, id)| id.channel == number).take(if is_shared { 1 } else { usize::MAX }) {
-            let whose =
+            let label =
                 if is_shared { "every strategy".into() } else { format!("strategy {}", quoted(&strategy.name)) };
             for kind in EventKind::ALL {
                 let query = macros.query(kind, key, &id.id, wechat_appid.as_deref());
                 let channel = &channel.name;
                 let kind = kind.name();
-                say(format!("# {channel}, {whose}: {kind}s\n{base}/track/{channel}/{kind}?{query}"));
+                say(format!("# {channel}, {label}: {kind}s\n{base}/track/{channel}/{kind}?{query}"));
             }
             printed.push(macros);
         }
     }
-    let place = if only.is_some() { " on that channel" } else { "" };
-    ensure!(!printed.is_empty(), "tenant `{tenant}` has no strategy{place}");
+    let scope = if only.is_some() { " on that channel" } else { "" };
+    ensure!(!printed.is_empty(), "tenant `{tenant}` has no strategy{scope}");
     note("Each link holds the tenant's first key. Paste it into the medium's console as it stands.");
     match (printed.iter().any(|macros| macros.openid.is_some()), wechat_appid) {
         (true, None) => note("For a WeChat mini-program, add --wechat-appid APPID: without it, openids reach no cap."),

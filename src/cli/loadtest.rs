@@ -1,3 +1,6 @@
+//! `rta-edge loadtest`: parses and checks the options of a load test, runs it and prints the report. It can also write
+//! the requests to a file for wrk. The load generator itself is in `crate::loadtest`.
+
 use std::{
     fs::File,
     io::BufWriter,
@@ -19,14 +22,15 @@ use crate::{
     device::{Digest, IdType},
     limits,
     loadtest::{
-        self, Load, MEDIA_DEADLINE, Pool, Popularity, Progress, Recipe, Report, Sample, Schedule, Target, request_file,
+        self, Load, MEDIA_DEADLINE, Pool, Popularity, Progress, PoolSpec, Report, Sample, Schedule, Target, request_file,
     },
     media,
     text::quoted,
 };
 
-/// Apart from 1, which is any command's error, and 2, which is a mistake in the arguments.
+/// The exit status of a test that ran and failed. Status 1 is any command's error, and 2 is a mistake in the arguments.
 const FAILED_TEST: u8 = 3;
+/// The options that apply only when requests are sent, and so conflict with `--write-requests`.
 const LOAD_OPTIONS: [&str; 10] =
     ["url", "rate", "duration", "ramp", "connections", "threads", "network", "timeout", "tolerance", "json"];
 
@@ -129,6 +133,7 @@ struct PoolArguments {
     seed: u64,
 }
 
+/// Returns a parser for a duration from `least` to `most`.
 fn time(least: Duration, most: Duration) -> impl Fn(&str) -> Result<Duration, String> + Clone {
     move |text| {
         let time = humantime::parse_duration(text).map_err(|error| error.to_string())?;
@@ -137,6 +142,7 @@ fn time(least: Duration, most: Duration) -> impl Fn(&str) -> Result<Duration, St
     }
 }
 
+/// Parses a share written as a fraction or as a percentage, and returns it as a fraction.
 fn share(text: &str) -> Result<f64, &'static str> {
     let (number, whole) = text.strip_suffix('%').map_or((text, 1.0), |number| (number, 100.0));
     let share = number.parse().ok().map(|number: f64| number / whole);
@@ -151,12 +157,13 @@ fn exponent(text: &str) -> Result<f64, &'static str> {
     text.parse().ok().filter(|exponent| (0.0..=4.0).contains(exponent)).ok_or("write a number from 0 to 4")
 }
 
-/// Ends the process as clap does, for a mistake that clap cannot see.
-fn refuse(mistake: impl std::fmt::Display) -> ! {
+/// Exits with a usage error as clap does, for a mistake in the arguments that clap cannot detect.
+fn exit_with_usage_error(mistake: impl std::fmt::Display) -> ! {
     clap::Error::raw(ErrorKind::ArgumentConflict, format!("{mistake}\n")).exit()
 }
 
-/// A load is made from the MD5s of an audience's ids.
+/// Returns the protocols that can be load-tested. They must accept hashed ids, since only the MD5s of an audience's ids
+/// are known.
 fn protocols() -> impl Iterator<Item = &'static str> {
     media::protocols().into_iter().filter(|rules| media::adapter(rules).takes_hashed_ids()).map(|rules| rules.protocol)
 }
@@ -169,17 +176,18 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         return write_requests(path, rules, &pool, arguments.requests).map(|()| ExitCode::SUCCESS);
     }
     let (target, rate) = url.zip(rate).expect("clap requires both unless requests are written");
-    let (connections, threads) = (arguments.connections as usize, arguments.threads as usize);
+    let connections = arguments.connections as usize;
+    let threads = arguments.threads as usize;
     if threads > connections {
-        refuse("each thread needs a connection; lower --threads, or raise --connections");
+        exit_with_usage_error("each thread needs a connection; lower --threads, or raise --connections");
     }
     let load = Load { target, schedule: Schedule { rate, ramp, duration }, connections, threads, network, timeout };
-    let recipe = pool.recipe(rules, pool.zipf);
+    let spec = pool.spec(rules, pool.zipf);
     loadtest::allow_open_files(&load)?;
-    let pool = pool.prepare(recipe)?;
+    let pool = pool.prepare(spec)?;
     let bar = ProgressBar::no_length().with_style(ProgressStyle::with_template("{wide_msg}")?);
     let mut last = Progress::default();
-    let outcome = loadtest::run(&load, &pool, &*interruption()?, |progress| {
+    let outcome = loadtest::run(&load, &pool, &*interrupt_flag()?, |progress| {
         let line = progress.line(std::mem::replace(&mut last, progress), load.schedule);
         if bar.is_hidden() { note(line) } else { bar.set_message(line) }
     });
@@ -198,7 +206,7 @@ fn write_requests(path: &Path, rules: &MediumRules, arguments: &PoolArguments, r
     if requests.is_none() && arguments.zipf > 0.0 {
         note("warning: the file has each device once, so --zipf does nothing; add --requests for a skewed trace");
     }
-    let pool = arguments.prepare(arguments.recipe(rules, if requests.is_some() { arguments.zipf } else { 0.0 }))?;
+    let pool = arguments.prepare(arguments.spec(rules, if requests.is_some() { arguments.zipf } else { 0.0 }))?;
     let requests = requests.unwrap_or(arguments.devices);
     File::create(path)
         .and_then(|file| request_file::write(&pool, requests, arguments.seed, BufWriter::with_capacity(1 << 20, file)))
@@ -207,8 +215,8 @@ fn write_requests(path: &Path, rules: &MediumRules, arguments: &PoolArguments, r
     Ok(())
 }
 
-/// Set by the first signal, which ends the schedule. A second one ends the process.
-fn interruption() -> Result<Arc<AtomicBool>> {
+/// Returns a flag that the first SIGINT or SIGTERM sets, which ends the schedule. A second signal ends the process.
+fn interrupt_flag() -> Result<Arc<AtomicBool>> {
     let flag = Arc::default();
     for signal in [SIGINT, SIGTERM] {
         signal_hook::flag::register_conditional_default(signal, Arc::clone(&flag))?;
@@ -218,11 +226,12 @@ fn interruption() -> Result<Arc<AtomicBool>> {
 }
 
 impl PoolArguments {
-    fn recipe(&self, rules: &MediumRules, zipf: f64) -> Recipe {
+    /// Builds the pool's specification, and exits with a usage error if the arguments are inconsistent.
+    fn spec(&self, rules: &MediumRules, zipf: f64) -> PoolSpec {
         if self.audience.is_empty() && self.hit_rate.is_some_and(|rate| rate > 0.0) {
-            refuse("--hit-rate needs the ids to hit; give their files with --audience");
+            exit_with_usage_error("--hit-rate needs the ids to hit; give their files with --audience");
         }
-        let recipe = Recipe {
+        let spec = PoolSpec {
             medium: media::adapter(rules),
             popularity: Popularity::new(self.devices as usize, zipf, self.seed),
             ids_per_device: self.ids_per_device.into(),
@@ -231,35 +240,37 @@ impl PoolArguments {
             strategies: self.strategies(rules),
             is_test: self.test,
         };
-        recipe.check().unwrap_or_else(|mistake| refuse(mistake));
-        recipe
+        spec.check().unwrap_or_else(|mistake| exit_with_usage_error(mistake));
+        spec
     }
 
+    /// Parses the `--strategy` ids in the medium's form, and drops duplicates.
     fn strategies(&self, rules: &MediumRules) -> Vec<MediaId> {
         let protocol = rules.protocol;
         match (media::adapter(rules).names_strategies(), self.strategy.is_empty()) {
-            (true, true) => refuse(format!("{protocol} names the strategies that it asks about; give --strategy")),
+            (true, true) => exit_with_usage_error(format!("{protocol} names the strategies that it asks about; give --strategy")),
             (false, false) => note(format!("warning: {protocol} names no strategies, so --strategy does nothing")),
             _ => {}
         }
         let id = |text: &String| match (rules.id_form, text.parse()) {
             (IdForm::Text | IdForm::Ascii { .. }, _) => MediaId::Text(text.clone()),
             (IdForm::Number, Ok(number)) => MediaId::Number(number),
-            _ => refuse(format!("--strategy is {}, but {protocol}'s ids are whole numbers", quoted(text))),
+            _ => exit_with_usage_error(format!("--strategy is {}, but {protocol}'s ids are whole numbers", quoted(text))),
         };
         let mut seen = hashbrown::HashSet::new();
         self.strategy.iter().map(id).filter(|id| seen.insert(id.clone())).collect()
     }
 
-    fn prepare(&self, recipe: Recipe) -> Result<Pool> {
+    /// Chooses which devices are in the audience, gives them ids from the audience files, and encodes every request.
+    fn prepare(&self, spec: PoolSpec) -> Result<Pool> {
         let mut random = fastrand::Rng::with_seed(self.seed);
         let hit_rate = if self.audience.is_empty() { 0.0 } else { self.hit_rate.unwrap_or(0.33) };
-        let hits = recipe.popularity.pick(hit_rate, &mut random);
+        let hits = spec.popularity.pick(hit_rate, &mut random);
         let ids = self.audience_ids(hits.iter().filter(|&&is_hit| is_hit).count())?;
         let mut ids = ids.into_iter().cycle();
         let preparing = import::progress::working("preparing the requests");
         let pool =
-            recipe.prepare(hits.into_iter().map(|is_hit| if is_hit { ids.next() } else { None }), &mut random)?;
+            spec.prepare(hits.into_iter().map(|is_hit| if is_hit { ids.next() } else { None }), &mut random)?;
         drop(preparing);
         if !self.test {
             note(
@@ -270,13 +281,15 @@ impl PoolArguments {
         Ok(pool)
     }
 
+    /// Returns a random sample of up to `wanted` distinct ids from the audience files.
     fn audience_ids(&self, wanted: usize) -> Result<Vec<Digest>> {
         if self.audience.is_empty() {
             return Ok(Vec::new());
         }
         let Self { id_type, max_bad_percent, .. } = *self;
         let options = import::Options { id_type, columns: self.columns.clone(), tags: None, max_bad_percent };
-        let (mut sample, mut report) = (Sample::new(wanted, self.seed), import::Report::default());
+        let mut sample = Sample::new(wanted, self.seed);
+        let mut report = import::Report::default();
         let read = import::stream(&self.audience, &options, &mut report, |id| {
             sample.offer(id);
             Ok(())

@@ -1,3 +1,5 @@
+//! `rta-edge logged`: finds a request in the interaction log by its id, and prints it and its reply decoded.
+
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -28,7 +30,7 @@ pub struct Logs {
 }
 
 impl Logs {
-    /// The settings are read only if no file is named.
+    /// Returns the files that were named, or else this node's logs. Only the second case reads the settings.
     pub fn files(self, settings: impl FnOnce() -> Result<Settings>) -> Result<Vec<PathBuf>> {
         if !self.files.is_empty() {
             return Ok(self.files);
@@ -44,16 +46,17 @@ impl Logs {
 
 pub fn run(settings: impl FnOnce() -> Result<Settings>, Arguments { request_id, logs }: Arguments) -> Result<()> {
     for interaction in find(&logs.files(settings)?, &request_id)? {
-        // JSON leaves some characters as they are that a terminal would act on.
+        // JSON leaves some control characters unescaped, and a terminal would act on them.
         let escaped = |c: char| if c.is_control() && c != '\n' { format!("\\u{:04x}", c as u32) } else { c.into() };
         say(String::from_iter(serde_json::to_string_pretty(&decoded(&interaction))?.chars().map(escaped)));
     }
     Ok(())
 }
 
-/// At least one, in order of time.
+/// Returns the logged requests with this id, in order of time, up to `limits::REQUESTS_FOUND`. Fails if there is none.
 pub fn find(files: &[PathBuf], request_id: &str) -> Result<Vec<Interaction>> {
-    let (mut reader, mut found) = (Reader::open(files, Some(request_id.trim()))?, Vec::new());
+    let mut reader = Reader::open(files, Some(request_id.trim()))?;
+    let mut found = Vec::new();
     while let Some(interaction) = reader.next()? {
         found.extend((interaction.request_id == request_id.trim()).then_some(interaction));
         if found.len() > limits::REQUESTS_FOUND {
@@ -70,6 +73,7 @@ pub fn find(files: &[PathBuf], request_id: &str) -> Result<Vec<Interaction>> {
     Ok(found)
 }
 
+/// A log line, with its request and reply decoded for printing.
 #[derive(Serialize)]
 struct Decoded<'a> {
     #[serde(flatten)]
@@ -80,10 +84,10 @@ struct Decoded<'a> {
 
 fn decoded(line: &Interaction) -> Decoded<'_> {
     let adapter = || media::adapter_named(&line.protocol).context("this release does not know its protocol");
-    let or_why = |read: Result<Value>| read.unwrap_or_else(|error| json!(format!("it does not decode: {error}")));
+    let or_error_text = |read: Result<Value>| read.unwrap_or_else(|error| json!(format!("it does not decode: {error}")));
     Decoded {
         line,
-        decoded_request: or_why(adapter().and_then(|it| it.read_request(&line.request.0))),
-        decoded_reply: or_why(adapter().and_then(|it| Ok(it.read_reply(&line.reply.0, &[])?.fields))),
+        decoded_request: or_error_text(adapter().and_then(|it| it.read_request(&line.request.0))),
+        decoded_reply: or_error_text(adapter().and_then(|it| Ok(it.read_reply(&line.reply.0, &[])?.fields))),
     }
 }

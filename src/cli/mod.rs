@@ -1,4 +1,6 @@
-//! The command line: one file for each command.
+//! The `rta-edge` command line. This module parses the arguments and dispatches to one module for each command;
+//! `client` and `device` hold what several commands share. A command prints its result with `say`, and everything else
+//! with `note`.
 
 mod audience;
 mod check;
@@ -119,7 +121,7 @@ pub fn run() -> ExitCode {
 }
 
 fn completions(shell: clap_complete::Shell) -> Result<()> {
-    // The library panics if it cannot write.
+    // Generate into a buffer, because clap_complete panics if a write fails.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Arguments::command(), "rta-edge", &mut script);
     // For Bash, clap_complete 4.6 spells a program's hyphen in two ways, and then completes nothing after a command.
@@ -127,21 +129,24 @@ fn completions(shell: clap_complete::Shell) -> Result<()> {
     Ok(())
 }
 
+/// Prints the error to standard error, and returns the exit code for a failure.
 fn fail(error: anyhow::Error) -> ExitCode {
     format!("{error:#}").lines().for_each(|line| note(format!("error: {line}")));
     ExitCode::FAILURE
 }
 
-/// A line of a command's result. Unlike `println!`, it does not panic when the reader has gone, as `head` does.
+/// Prints a line of a command's result to standard output. Unlike `println!`, it does not panic if the pipe is closed,
+/// as by `head`.
 fn say(line: impl std::fmt::Display) {
     let _ = writeln!(std::io::stdout(), "{line}");
 }
 
-/// A line about a command's work, on standard error.
+/// Prints a warning or a progress message to standard error.
 fn note(line: impl std::fmt::Display) {
     let _ = writeln!(std::io::stderr(), "{line}");
 }
 
+/// Reads the catalog of remote audiences from Redis. If that fails, it warns and returns the copy saved on this node.
 fn catalog_or_last_seen(settings: &Settings) -> Catalog {
     RedisClient::catalog(settings).unwrap_or_else(|error| {
         note(format!(
@@ -151,6 +156,7 @@ fn catalog_or_last_seen(settings: &Settings) -> Catalog {
     })
 }
 
+/// Fails with all the reasons, one on each line, unless there are none.
 fn refuse_if_any<'a>(reasons: impl IntoIterator<Item = &'a String>) -> Result<()> {
     let reasons: Vec<&str> = reasons.into_iter().map(String::as_str).collect();
     anyhow::ensure!(reasons.is_empty(), "{}", reasons.join("\n"));

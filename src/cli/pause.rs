@@ -1,4 +1,5 @@
-//! `pause` and `resume`.
+//! `rta-edge pause` and `rta-edge resume`: ask the running server to stop or restart bidding for a strategy, a tenant
+//! or a channel.
 
 use std::path::Path;
 

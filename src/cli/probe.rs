@@ -1,3 +1,5 @@
+//! `rta-edge probe`: sends one request to a channel as its medium would, and prints the decoded reply.
+
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -33,7 +35,7 @@ pub fn run(settings: &Settings, arguments: Arguments) -> Result<()> {
     let number = settings.channel(&arguments.channel).map_err(|reason| anyhow!(reason))?;
     let Device { ids, os, ip, experiment: experiments, strategy } = arguments.device;
     for id in &ids {
-        // A medium may send anything, so a probe may too.
+        // A medium may send malformed ids, so a probe sends them too, with a warning.
         let warning = id.check().unwrap_or_else(|bad| Some(format!("{bad}; it is sent as it is")));
         warning.iter().for_each(|warning| note(format!("warning: {warning}")));
     }
@@ -57,10 +59,12 @@ pub fn run(settings: &Settings, arguments: Arguments) -> Result<()> {
     Ok(())
 }
 
+/// Returns the channel's URL on this machine.
 pub fn url(settings: &Settings, channel: &Channel) -> String {
     format!("{}/rta/{}", client::base_url(settings.listen), channel.name)
 }
 
+/// Encodes the call in the channel's protocol, signs it if the channel has a key, posts it, and decodes the reply.
 pub fn send(url: &str, channel: &Channel, call: &Call) -> Result<Reply> {
     let adapter = media::adapter(channel.rules);
     let request = adapter.write_request(call).map_err(|reason| anyhow!(reason))?;
@@ -73,6 +77,7 @@ pub fn send(url: &str, channel: &Channel, call: &Call) -> Result<Reply> {
         .with_context(|| format!("the reply is not {}'s", channel.rules.protocol))
 }
 
+/// Describes the reply in one line: the strategies that bid, or that none did.
 pub fn summary(reply: &Reply) -> String {
     let bids: Vec<String> = reply.bids.iter().map(|id| text::one_line(&id.to_string())).collect();
     if bids.is_empty() { "no bid".into() } else { format!("bid: {}", bids.join(", ")) }

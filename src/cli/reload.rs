@@ -1,3 +1,6 @@
+//! `rta-edge reload`: has the running server read its policies and audiences again, and prints the result for each
+//! tenant.
+
 use std::path::Path;
 
 use anyhow::Result;

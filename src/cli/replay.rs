@@ -1,3 +1,6 @@
+//! `rta-edge replay`: decides logged requests again under a candidate policy, and prints the bids that would be gained,
+//! lost and repriced.
+
 use std::{cell::LazyCell, path::PathBuf};
 
 use anyhow::{Error, Result, ensure};
@@ -43,9 +46,10 @@ enum Against {
     Log,
 }
 
-pub fn run(settings: impl Fn() -> Result<Settings>, arguments: Arguments) -> Result<()> {
+pub fn run(load_settings: impl Fn() -> Result<Settings>, arguments: Arguments) -> Result<()> {
     let Arguments { tenant, candidate, logs, against, examples, json } = arguments;
-    let (settings, mut reader) = (settings()?, Reader::open(&logs.files(&settings)?, None)?);
+    let settings = load_settings()?;
+    let mut reader = Reader::open(&logs.files(&load_settings)?, None)?;
     let old = control::policy(&settings, &tenant).map_err(Error::msg)?;
     let policy_context = PolicyContext::read(&settings, settings.access.clone()).map_err(Error::msg)?;
     let catalog = LazyCell::new(|| saved_catalog(&settings.data_dir));
@@ -101,7 +105,8 @@ pub fn run(settings: impl Fn() -> Result<Settings>, arguments: Arguments) -> Res
     Ok(())
 }
 
-/// A bid under an id that the medium does not know is lost, which no count of bids shows.
+/// Returns a line for each strategy whose id at a medium changes. A bid under an id that the medium does not know is
+/// lost, which the counts of bids would not show.
 fn new_ids(settings: &Settings, old: &Policy, new: &Policy) -> Vec<String> {
     let mut lines = Vec::new();
     for strategy in &new.strategies {
@@ -109,8 +114,8 @@ fn new_ids(settings: &Settings, old: &Policy, new: &Policy) -> Vec<String> {
         for Registration { channel, id, .. } in earlier {
             let changed = strategy.ids.iter().find(|it| it.channel == *channel && it.id != *id);
             lines.extend(changed.map(|it| {
-                let ([from, to], channel) =
-                    ([id, &it.id].map(|id| quoted(&id.to_string())), &settings.channels[*channel].name);
+                let [from, to] = [id, &it.id].map(|id| quoted(&id.to_string()));
+                let channel = &settings.channels[*channel].name;
                 format!("{} changes its id on {channel} from {from} to {to}.", strategy.name)
             }));
         }
@@ -130,7 +135,8 @@ fn print_changes(changes: &Changes) {
         for (kind, cases) in change.cases().into_iter().filter(|(_, cases)| !cases.examples.is_empty()) {
             say(format!("\n{name} {kind}, for example"));
             for it in &cases.examples {
-                let (id, device) = (quoted(&it.request_id), it.device_md5.map_or("with no id".into(), String::from));
+                let id = quoted(&it.request_id);
+                let device = it.device_md5.map_or("with no id".into(), String::from);
                 say(format!(
                     "  {} request {id}, device {device}: {} -> {}",
                     it.channel,
@@ -142,6 +148,7 @@ fn print_changes(changes: &Changes) {
     }
 }
 
+/// Returns the lines that say what the replay assumes.
 fn assumptions(report: &Report) -> [String; 4] {
     let assumed = report.with_assumed_facts;
     [
@@ -155,6 +162,7 @@ fn assumptions(report: &Report) -> [String; 4] {
     ]
 }
 
+/// Returns a line for each reason why requests were not replayed, with their count.
 fn left_out(report: &Report) -> impl Iterator<Item = String> {
     report.left_out.iter().map(|(why, count)| {
         let which = match why {
@@ -167,6 +175,7 @@ fn left_out(report: &Report) -> impl Iterator<Item = String> {
     })
 }
 
+/// Returns a line that says how many of the logged bids the current policy reproduces.
 fn fidelity(report: &Report) -> String {
     let Report { as_logged, replayed, under_another_policy, with_other_audiences, .. } = report;
     let mut line = format!("The policy in force gives the logged bids for {as_logged} of the {replayed} requests.");

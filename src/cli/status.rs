@@ -1,3 +1,6 @@
+//! `rta-edge status`: prints the policies and audiences that each node runs, and fails if any node is unhealthy or
+//! differs from the rest.
+
 use std::{collections::BTreeSet, path::Path};
 
 use anyhow::{Result, ensure};
@@ -12,7 +15,7 @@ use crate::{
     text::{one_line, quoted},
 };
 
-/// A node says that it is alive every second.
+/// A node that has not reported for this many seconds counts as silent. A healthy node reports every second.
 pub const SILENCE_S: i64 = 10;
 
 #[derive(clap::Args)]
@@ -35,7 +38,8 @@ pub fn run(config: &Path, Arguments { json, admin }: Arguments) -> Result<()> {
         }
         None => (vec![(serde_json::from_value::<NodeStatus>(admin.call("GET", config, "/v1/status")?)?, 0)], None),
     };
-    let (mut lines, mut faults) = (Vec::new(), usize::from(nodes.is_empty()));
+    let mut lines = Vec::new();
+    let mut faults = usize::from(nodes.is_empty());
     for (node, silence_s) in &nodes {
         let source = if node.policy_source == PolicySource::Redis { "Redis" } else { "its own files" };
         let silence = if *silence_s >= SILENCE_S { format!("; SILENT for {silence_s} s") } else { String::new() };
@@ -84,9 +88,9 @@ pub fn run(config: &Path, Arguments { json, admin }: Arguments) -> Result<()> {
 
 /// Returns the name of a live node that serves the tenant from other imported audiences than this node does.
 fn node_with_other_audiences<'a>(nodes: &'a [(NodeStatus, i64)], node: &NodeStatus, tenant: &str) -> Option<&'a str> {
-    let ours = node.policies.get(tenant).filter(|policy| policy.stamp.is_some())?;
+    let this_policy = node.policies.get(tenant).filter(|policy| policy.stamp.is_some())?;
     let differs = |other: &&NodeStatus| {
-        other.policies.get(tenant).is_some_and(|theirs| theirs.stamp.is_some() && !theirs.has_the_same_audiences(ours))
+        other.policies.get(tenant).is_some_and(|other_policy| other_policy.stamp.is_some() && !other_policy.has_the_same_audiences(this_policy))
     };
     let alive = nodes.iter().filter(|(_, silence_s)| *silence_s < SILENCE_S);
     alive.map(|(other, _)| other).find(differs).map(|other| other.node.as_str())

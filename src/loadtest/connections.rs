@@ -1,4 +1,5 @@
-//! One thread's connections. Each has at most one request in flight, as the media's have, and is replaced when it ends.
+//! The connections of one generator thread. Like a medium's, each has at most one request in flight. A connection that
+//! ends is replaced.
 
 use std::{
     collections::VecDeque,
@@ -19,14 +20,17 @@ use crate::{
 
 const BROKEN: Fault = "the connection ended before the reply";
 
+/// The state of one connection, indexed by its socket's key.
 #[derive(Default)]
 struct Slot {
     is_open: bool,
+    /// True if the key is in the queue of free connections.
     is_queued: bool,
+    /// True once a well-formed reply has arrived. Closing a connection before that makes the dialer back off.
     has_answered: bool,
-    /// The request's place in the lane, and when it was sent.
+    /// The index of the outstanding request in the thread's schedule, and when it was sent.
     in_flight: Option<(u64, Instant)>,
-    /// `None` while it is being sent.
+    /// The reusable send buffer. It is `None` while a send is using it.
     outgoing: Option<Vec<u8>>,
     /// The start of a reply that has not all arrived.
     incoming: Vec<u8>,
@@ -38,6 +42,7 @@ impl Slot {
     }
 }
 
+/// A pool that keeps `wanted` connections open, sends requests on the free ones, and reads their replies.
 pub struct Connections {
     sockets: Sockets,
     dialer: Dialer,
@@ -45,9 +50,10 @@ pub struct Connections {
     open: usize,
     in_flight: usize,
     slots: Vec<Slot>,
-    /// The longest idle first, so that all are used. One that has closed since is skipped when its turn comes.
+    /// The free connections, longest idle first, so that all get used. One that has since closed is skipped.
     queue: VecDeque<Key>,
     events: Vec<Event>,
+    /// Scratch space for the body of a chunked reply.
     chunks: Vec<u8>,
     pub counts: ConnectionCounts,
 }
@@ -55,9 +61,20 @@ pub struct Connections {
 impl Connections {
     pub fn new(address: SocketAddr, wanted: usize) -> io::Result<(Self, Driver)> {
         let (sockets, driver) = Sockets::new()?;
-        let (slots, queue, events, chunks, counts) = Default::default();
         let dialer = Dialer::new(address);
-        Ok((Self { sockets, dialer, wanted, open: 0, in_flight: 0, slots, queue, events, chunks, counts }, driver))
+        let connections = Self {
+            sockets,
+            dialer,
+            wanted,
+            open: 0,
+            in_flight: 0,
+            slots: Vec::new(),
+            queue: VecDeque::new(),
+            events: Vec::new(),
+            chunks: Vec::new(),
+            counts: ConnectionCounts::default(),
+        };
+        Ok((connections, driver))
     }
 
     pub fn open(&self) -> usize {
@@ -72,6 +89,7 @@ impl Connections {
         self.in_flight
     }
 
+    /// Starts connecting if too few connections are open, and adds those that have connected. It does not block.
     pub fn open_more(&mut self, now: Instant) {
         if self.are_all_open() {
             return;
@@ -94,7 +112,7 @@ impl Connections {
     }
 
     /// Sends what `write` writes, and returns true, if a connection is free.
-    pub fn try_send(&mut self, place: u64, now: Instant, write: impl FnOnce(&mut Vec<u8>)) -> bool {
+    pub fn try_send(&mut self, index: u64, now: Instant, write: impl FnOnce(&mut Vec<u8>)) -> bool {
         while let Some(key) = self.queue.pop_front() {
             let slot = &mut self.slots[key];
             slot.is_queued = false;
@@ -102,7 +120,7 @@ impl Connections {
                 let mut bytes = slot.outgoing.take().unwrap_or_default();
                 bytes.clear();
                 write(&mut bytes);
-                slot.in_flight = Some((place, now));
+                slot.in_flight = Some((index, now));
                 self.in_flight += 1;
                 self.sockets.send(key, bytes);
                 return true;
@@ -111,12 +129,13 @@ impl Connections {
         false
     }
 
-    /// Waits once, and hands over each request that has ended, with its reply and the time of that.
+    /// Waits once for socket events. Calls `on_finished` for each request that has finished, with its index, its reply
+    /// or fault, and the time.
     pub fn wait(
         &mut self,
         timeout: Duration,
         gather: bool,
-        mut ended: impl FnMut(u64, Result<Reply, Fault>, Instant),
+        mut on_finished: impl FnMut(u64, Result<Reply, Fault>, Instant),
     ) -> io::Result<()> {
         let mut events = mem::take(&mut self.events);
         self.sockets.wait(timeout, gather, &mut events)?;
@@ -124,9 +143,9 @@ impl Connections {
         for event in events.drain(..) {
             match event {
                 Event::Received(key, _) | Event::Ended(key, _) if self.slots[key].is_open => {
-                    self.receive(key, &event, now, &mut ended);
+                    self.receive(key, &event, now, &mut on_finished);
                 }
-                // A send that fell short needs nothing: the connection is broken, so its `Ended` follows.
+                // A partial send needs no handling: the connection is broken, so an `Ended` event follows.
                 Event::Sent(key, bytes, _) => {
                     self.slots[key].outgoing = Some(bytes);
                     self.queue_if_free(key);
@@ -138,26 +157,29 @@ impl Connections {
         Ok(())
     }
 
-    /// Closes the connections that have waited too long, since their next reply would be to the old request.
-    pub fn give_up(&mut self, now: Instant, timeout: Duration, mut unanswered: impl FnMut(u64)) {
+    /// Closes each connection whose request has timed out, since its next reply would be to that old request. Calls
+    /// `on_unanswered` with the request's index.
+    pub fn close_timed_out(&mut self, now: Instant, timeout: Duration, mut on_unanswered: impl FnMut(u64)) {
         for key in 0..self.slots.len() {
-            if let Some((place, _)) = self.slots[key].in_flight.take_if(|(_, sent)| now - *sent >= timeout) {
+            if let Some((index, _)) = self.slots[key].in_flight.take_if(|(_, sent)| now - *sent >= timeout) {
                 self.in_flight -= 1;
                 self.close(key, now);
-                unanswered(place);
+                on_unanswered(index);
             }
         }
     }
 
+    /// Handles data or the end of the stream on a connection, and finishes its request if the reply is complete or
+    /// broken.
     fn receive(
         &mut self,
         key: Key,
         event: &Event,
         now: Instant,
-        ended: &mut impl FnMut(u64, Result<Reply, Fault>, Instant),
+        on_finished: &mut impl FnMut(u64, Result<Reply, Fault>, Instant),
     ) {
         let slot = &mut self.slots[key];
-        let Some((place, _)) = slot.in_flight else { return self.close(key, now) };
+        let Some((index, _)) = slot.in_flight else { return self.close(key, now) };
         let framed = match *event {
             Event::Received(_, chunk) if slot.incoming.is_empty() => {
                 let bytes = self.sockets.bytes(chunk);
@@ -179,7 +201,7 @@ impl Connections {
         let Some(reply) = framed.transpose() else { return };
         slot.has_answered |= reply.is_ok();
         let stays_open = reply.as_ref().is_ok_and(|reply| !reply.closes);
-        ended(place, reply, now);
+        on_finished(index, reply, now);
         slot.incoming.clear();
         slot.in_flight = None;
         self.in_flight -= 1;
@@ -196,7 +218,7 @@ impl Connections {
     fn close(&mut self, key: Key, now: Instant) {
         let slot = &mut self.slots[key];
         if !slot.has_answered {
-            self.dialer.rest(now);
+            self.dialer.back_off(now);
         }
         slot.is_open = false;
         self.open -= 1;

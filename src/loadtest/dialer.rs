@@ -18,35 +18,39 @@ use socket2::{Domain, Socket, Type};
 
 use crate::limits;
 
-/// After a failure, so that a server that is down does not get a storm of attempts.
-const REST: Duration = Duration::from_millis(50);
+/// The pause after a failed attempt, so that a server that is down does not get a storm of them.
+const BACKOFF: Duration = Duration::from_millis(50);
 
+/// Makes non-blocking connection attempts to one address.
 pub struct Dialer {
     address: SocketAddr,
+    /// The attempts in progress, each with the time at which it began.
     pending: Vec<(Socket, Instant)>,
-    rests_until: Instant,
+    backoff_until: Instant,
 }
 
 impl Dialer {
     pub fn new(address: SocketAddr) -> Self {
-        Self { address, pending: Vec::new(), rests_until: Instant::now() }
+        Self { address, pending: Vec::new(), backoff_until: Instant::now() }
     }
 
-    pub fn rest(&mut self, now: Instant) {
-        self.rests_until = now + REST;
+    /// Holds off new attempts for `BACKOFF`.
+    pub fn back_off(&mut self, now: Instant) {
+        self.backoff_until = now + BACKOFF;
     }
 
-    /// Works toward so many more connections, and returns the attempts that have ended.
+    /// Starts attempts for `wanted` more connections, at most `limits::LOAD_DIALS` at once. Returns those that have
+    /// succeeded or failed.
     pub fn advance(&mut self, wanted: usize, now: Instant) -> Vec<io::Result<OwnedFd>> {
         let mut ended = Vec::new();
-        while self.pending.len() < wanted.min(limits::LOAD_DIALS) && now >= self.rests_until && ended.is_empty() {
+        while self.pending.len() < wanted.min(limits::LOAD_DIALS) && now >= self.backoff_until && ended.is_empty() {
             match self.dial() {
                 Ok(socket) => self.pending.push((socket, now)),
                 Err(error) => ended.push(Err(error)),
             }
         }
         let mut polled: Vec<_> = self.pending.iter().map(|(socket, _)| PollFd::new(socket, PollFlags::OUT)).collect();
-        // If a signal interrupts it, nothing is ready until the next call.
+        // If a signal interrupts the poll, no socket counts as ready until the next call.
         let _ = poll(&mut polled, Some(&Timespec::default()));
         let are_ready: Vec<bool> = polled.iter().map(|socket| !socket.revents().is_empty()).collect();
         for ((socket, began), is_ready) in std::mem::take(&mut self.pending).into_iter().zip(are_ready) {
@@ -59,7 +63,7 @@ impl Dialer {
             }
         }
         if ended.iter().any(Result::is_err) {
-            self.rest(now);
+            self.back_off(now);
         }
         ended
     }
@@ -74,7 +78,7 @@ impl Dialer {
     }
 }
 
-/// What to do about a failure to connect, if its cause is on this machine.
+/// Returns advice for a failure to connect, if its cause is on this machine.
 pub fn local_remedy(error: &io::Error) -> Option<&'static str> {
     match Errno::from_io_error(error)? {
         Errno::MFILE | Errno::NFILE => Some("it ran out of open files; raise `ulimit -n` and fs.file-max"),

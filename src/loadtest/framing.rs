@@ -16,11 +16,12 @@ const TOO_MUCH: Fault = "more bytes than one reply";
 pub struct Reply<'a> {
     pub status: u16,
     pub body: &'a [u8],
-    /// The connection takes no further request.
+    /// True if the connection cannot be used for another request.
     pub closes: bool,
 }
 
-/// `None` until the reply is complete. `has_ended` says that the server has closed; `chunks` is scratch space.
+/// Parses the reply in `input`, or returns `None` if it is incomplete. `has_ended` is true if the server has closed the
+/// connection. `chunks` is scratch space for a chunked body.
 pub fn frame<'a>(input: &'a [u8], has_ended: bool, chunks: &'a mut Vec<u8>) -> Result<Option<Reply<'a>>, Fault> {
     if input.len() > limits::LOAD_REPLY_BYTES {
         return Err(TOO_LONG);
@@ -44,29 +45,34 @@ pub fn frame<'a>(input: &'a [u8], has_ended: bool, chunks: &'a mut Vec<u8>) -> R
     }
 }
 
+/// What framing needs from a reply's status line and headers.
 struct Head {
     status: u16,
     end: End,
     closes: bool,
 }
 
+/// Where the body ends: after a number of bytes, at the last chunk, or when the connection closes.
 enum End {
     After(usize),
     LastChunk,
     Close,
 }
 
+/// Parses the status line and headers, and advances `input` past them. Returns `None` if they are incomplete.
 fn take_head(input: &mut &[u8]) -> Result<Option<Head>, Fault> {
     let mut headers = [const { MaybeUninit::uninit() }; limits::HEADERS];
     let mut head = httparse::Response::new(&mut []);
     let parsed = httparse::ParserConfig::default().parse_response_with_uninit_headers(&mut head, input, &mut headers);
     let Complete(head_bytes) = parsed.map_err(|_| MALFORMED)? else { return Ok(None) };
-    let (mut length, mut is_chunked, mut closes) = (None, false, head.version == Some(0));
+    let mut length = None;
+    let mut is_chunked = false;
+    let mut closes = head.version == Some(0);
     for httparse::Header { name, value } in head.headers.iter() {
         let lists =
             |word: &[u8]| value.split(|&byte| byte == b',').any(|it| it.trim_ascii().eq_ignore_ascii_case(word));
         if name.eq_ignore_ascii_case("content-length") {
-            // Rust would also take a sign.
+            // Rust's integer parser accepts a leading `+`, which HTTP does not allow.
             let digits = str::from_utf8(value).ok().filter(|text| !text.starts_with('+'));
             let stated: usize = digits.and_then(|text| text.parse().ok()).ok_or(MALFORMED)?;
             if length.replace(stated).is_some_and(|earlier| earlier != stated) {
@@ -90,7 +96,7 @@ fn take_head(input: &mut &[u8]) -> Result<Option<Head>, Fault> {
     Ok(Some(Head { status, end, closes }))
 }
 
-/// Returns whether the body is complete.
+/// Decodes a chunked body into `body`, and advances `input` past it. Returns true if the body is complete.
 fn take_chunks(input: &mut &[u8], body: &mut Vec<u8>) -> Result<bool, Fault> {
     body.clear();
     loop {

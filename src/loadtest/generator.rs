@@ -1,4 +1,5 @@
-//! One thread's open loop: it sends each request of its lane when that is due, and judges the reply.
+//! The event loop of one load-generating thread. It sends each request when that is due, whether or not earlier ones
+//! have been answered (an open loop), and checks each reply.
 //!
 //! Requests go out in order, so those that wait for a connection are only a range of numbers, and a stalled server
 //! costs no memory.
@@ -17,28 +18,30 @@ use super::{
     MEDIA_DEADLINE, Pool, Progress, Schedule, Target,
     connections::Connections,
     pool::request_id,
-    reply_stats::{ConnectionCounts, ReplyStats, Wrong},
-    schedule::Lane,
-    thread_time::{Shares, ThreadTime},
+    reply_stats::{ConnectionCounts, ReplyStats, WrongReason},
+    schedule::ThreadSchedule,
+    thread_time::{CpuShares, ThreadTime},
 };
 use crate::{limits, net::Driver};
 
 /// A request that the generator gets to later than this was delayed by the generator, whatever the server did.
 pub const TOLERATED_LAG: Duration = Duration::from_millis(5);
-/// How often timeouts are looked for, and progress is published.
-const BACKGROUND_TASKS: Duration = Duration::from_millis(20);
-/// Waking for each request would cost more than sending it. The delay that this adds counts as latency.
+/// How often the loop checks for timeouts and publishes its progress.
+const HOUSEKEEPING_INTERVAL: Duration = Duration::from_millis(20);
+/// The loop sleeps at least this long, since waking for each request would cost more than sending it. The delay that
+/// this adds counts as latency.
 const SHORTEST_SLEEP: Duration = Duration::from_micros(100);
 const SLEEP_WHILE_DIALLING: Duration = Duration::from_millis(1);
 
+/// The parameters of a load test.
 pub struct Load {
     pub target: Target,
     pub schedule: Schedule,
     pub connections: usize,
     pub threads: usize,
-    /// Added to each latency before it is held against the media's deadline.
+    /// An allowance for the network, added to each latency before that is compared with the media's deadline.
     pub network: Duration,
-    /// For the wait for a connection, and again for the reply.
+    /// How long a request may wait for a free connection, and then how long for its reply.
     pub timeout: Duration,
 }
 
@@ -48,32 +51,40 @@ pub struct Run<'a> {
     pub load: &'a Load,
     pub pool: &'a Pool,
     pub address: SocketAddr,
-    /// Keeps request ids apart from those of other runs.
+    /// A random number that makes this run's request ids differ from those of other runs.
     pub id: u64,
     pub is_interrupted: &'a AtomicBool,
 }
 
-/// Of the requests after the ramp.
+/// The measurements of one thread or of a whole run. Requests sent during the ramp are not included.
 #[derive(Debug)]
 pub struct Outcome {
     pub reply_stats: ReplyStats,
     pub connections: ConnectionCounts,
-    /// From the end of the ramp to that of the schedule, or to the last reply if that is later.
+    /// The time from the end of the ramp to the end of the schedule, or to the last reply if that is later.
     pub elapsed: Duration,
     pub is_interrupted: bool,
-    /// Requests that the generator got to later than `TOLERATED_LAG`.
+    /// The number of requests that the generator noticed at least `TOLERATED_LAG` after they were due.
     pub lagged: u64,
     pub longest_lag: Duration,
-    /// The busiest thread's.
-    pub time: Shares,
+    /// The CPU use of the busiest thread.
+    pub time: CpuShares,
     pub driver: Option<Driver>,
 }
 
 impl Outcome {
     pub fn new(load: &Load) -> Self {
-        let (connections, elapsed, is_interrupted, lagged, longest_lag, time, driver) = Default::default();
         let reply_stats = ReplyStats::new(MEDIA_DEADLINE.saturating_sub(load.network));
-        Self { reply_stats, connections, elapsed, is_interrupted, lagged, longest_lag, time, driver }
+        Self {
+            reply_stats,
+            connections: ConnectionCounts::default(),
+            elapsed: Duration::ZERO,
+            is_interrupted: false,
+            lagged: 0,
+            longest_lag: Duration::ZERO,
+            time: CpuShares::default(),
+            driver: None,
+        }
     }
 
     pub fn add(&mut self, other: Self) {
@@ -88,16 +99,19 @@ impl Outcome {
     }
 }
 
+/// The state of one load-generating thread. It identifies requests by their index in its `ThreadSchedule`.
 pub struct Generator<'a> {
     run: Run<'a>,
     progress: &'a Mutex<Progress>,
-    lane: Lane,
+    thread_schedule: ThreadSchedule,
+    /// The index of the first request after the ramp.
     first_measured: u64,
+    /// One past the index of the last request to send. An interruption lowers it.
     end: u64,
-    /// Due, and not yet sent.
+    /// The indexes of the requests that are due but not yet sent.
     unsent: Range<u64>,
     connections: Connections,
-    /// Shown as progress, and left out of the figures.
+    /// The results of the ramp's requests, which are shown as progress but left out of the report.
     ramp: ReplyStats,
     outcome: Outcome,
 }
@@ -107,27 +121,28 @@ impl<'a> Generator<'a> {
     pub fn connect(run: Run<'a>, thread: usize, progress: &'a Mutex<Progress>) -> io::Result<Self> {
         let Load { schedule, connections, threads, .. } = *run.load;
         let (connections, driver) = Connections::new(run.address, (connections - thread).div_ceil(threads))?;
-        let lane = schedule.lane(thread, threads);
+        let thread_schedule = schedule.for_thread(thread, threads);
         let mut generator = Self {
             run,
             progress,
-            lane,
-            first_measured: lane.first_measured(),
-            end: lane.total(),
+            thread_schedule,
+            first_measured: thread_schedule.first_measured(),
+            end: thread_schedule.total(),
             unsent: 0..0,
             connections,
             ramp: Outcome::new(run.load).reply_stats,
             outcome: Outcome { driver: Some(driver), ..Outcome::new(run.load) },
         };
-        let (connections, mut last_gain) = (&mut generator.connections, Instant::now());
+        let connections = &mut generator.connections;
+        let mut last_opened = Instant::now();
         while !connections.are_all_open()
-            && last_gain.elapsed() < limits::LOAD_CONNECT_TIME
+            && last_opened.elapsed() < limits::LOAD_CONNECT_TIME
             && !run.is_interrupted.load(Relaxed)
         {
             let before = connections.counts.most_open;
             connections.open_more(Instant::now());
             if connections.counts.most_open > before {
-                last_gain = Instant::now();
+                last_opened = Instant::now();
             }
             progress.lock().open = connections.open();
             connections.wait(SLEEP_WHILE_DIALLING, false, |_, _, _| {})?;
@@ -135,24 +150,28 @@ impl<'a> Generator<'a> {
         Ok(generator)
     }
 
-    /// Ends at most two timeouts after the schedule does.
+    /// Sends this thread's requests, and returns its measurements at most two timeouts after the schedule ends.
     pub fn run(&mut self, start: Instant) -> io::Result<Outcome> {
         let Schedule { ramp, duration, .. } = self.run.load.schedule;
-        let (mut next_background_tasks, mut thread_time, mut last_due) = (start, None, ramp + duration);
+        let mut next_housekeeping = start;
+        let mut thread_time = None;
+        let mut last_due = ramp + duration;
         loop {
             let now = Instant::now();
             let elapsed = now - start;
             if thread_time.is_none() && elapsed >= ramp {
                 thread_time = Some(ThreadTime::now());
             }
-            self.notice_due(elapsed);
+            self.queue_due_requests(elapsed);
             if self.unsent.end < self.end && self.run.is_interrupted.load(Relaxed) {
-                (self.end, last_due, self.outcome.is_interrupted) = (self.unsent.end, elapsed, true);
+                self.end = self.unsent.end;
+                last_due = elapsed;
+                self.outcome.is_interrupted = true;
             }
-            if now >= next_background_tasks {
-                self.give_up(now, elapsed);
-                self.publish(elapsed);
-                next_background_tasks = now + BACKGROUND_TASKS;
+            if now >= next_housekeeping {
+                self.expire_requests(now, elapsed);
+                self.publish_progress(elapsed);
+                next_housekeeping = now + HOUSEKEEPING_INTERVAL;
             }
             self.connections.open_more(now);
             self.send(now);
@@ -167,27 +186,29 @@ impl<'a> Generator<'a> {
         Ok(Outcome { connections, elapsed, time, ..mem::replace(&mut self.outcome, Outcome::new(self.run.load)) })
     }
 
-    /// The loop wakes for a request even when no connection is free, so any delay in noticing one is its own.
-    fn notice_due(&mut self, elapsed: Duration) {
+    /// Adds the requests that have become due to `unsent`, and records how late they were noticed. The loop wakes for a
+    /// request even when no connection is free, so that lag is the generator's and not the server's.
+    fn queue_due_requests(&mut self, elapsed: Duration) {
         let noticed = self.unsent.end;
-        if noticed == self.end || self.lane.due(noticed) > elapsed {
+        if noticed == self.end || self.thread_schedule.due(noticed) > elapsed {
             return;
         }
-        self.unsent.end = self.lane.due_by(elapsed);
+        self.unsent.end = self.thread_schedule.due_by(elapsed);
         let first = noticed.max(self.first_measured);
         if first < self.unsent.end {
-            let lag = elapsed - self.lane.due(first);
+            let lag = elapsed - self.thread_schedule.due(first);
             self.outcome.longest_lag = self.outcome.longest_lag.max(lag);
             if lag >= TOLERATED_LAG {
-                self.outcome.lagged += self.lane.due_by(elapsed - TOLERATED_LAG) - first;
+                self.outcome.lagged += self.thread_schedule.due_by(elapsed - TOLERATED_LAG) - first;
             }
         }
     }
 
+    /// Sends the due requests in order, for as long as a connection is free.
     fn send(&mut self, now: Instant) {
         let Run { load, pool, id, .. } = self.run;
         while !self.unsent.is_empty() {
-            let request = self.lane.request(self.unsent.start);
+            let request = self.thread_schedule.request(self.unsent.start);
             let write = |out: &mut _| load.target.write_request(&pool.body(request), &request_id(id, request), out);
             if !self.connections.try_send(self.unsent.start, now, write) {
                 break;
@@ -196,41 +217,44 @@ impl<'a> Generator<'a> {
         }
     }
 
+    /// Waits for replies, at most until the next request is due, and records those that arrive.
     fn wait(&mut self, start: Instant, elapsed: Duration) -> io::Result<()> {
         let Run { load, pool, id, .. } = self.run;
-        let longest = if self.connections.are_all_open() { BACKGROUND_TASKS } else { SLEEP_WHILE_DIALLING };
+        let longest = if self.connections.are_all_open() { HOUSEKEEPING_INTERVAL } else { SLEEP_WHILE_DIALLING };
         let until_due = match self.unsent.end < self.end {
-            true => self.lane.due(self.unsent.end).saturating_sub(elapsed),
+            true => self.thread_schedule.due(self.unsent.end).saturating_sub(elapsed),
             false => longest,
         };
         let gather = until_due < SHORTEST_SLEEP && self.unsent.is_empty();
-        self.connections.wait(until_due.clamp(SHORTEST_SLEEP, longest), gather, |place, reply, now| {
-            let outcome = reply.map_err(Wrong::Connection).and_then(|reply| match reply.status {
-                200 => pool.check_reply(reply.body, &request_id(id, self.lane.request(place))).map_err(Wrong::Reply),
-                status => Err(Wrong::Status(status)),
+        self.connections.wait(until_due.clamp(SHORTEST_SLEEP, longest), gather, |index, reply, now| {
+            let outcome = reply.map_err(WrongReason::Connection).and_then(|reply| match reply.status {
+                200 => pool.check_reply(reply.body, &request_id(id, self.thread_schedule.request(index))).map_err(WrongReason::Reply),
+                status => Err(WrongReason::Status(status)),
             });
             let elapsed = now - start;
-            let reply_stats = if place < self.first_measured { &mut self.ramp } else { &mut self.outcome.reply_stats };
-            reply_stats.ended(elapsed - self.lane.due(place), outcome);
+            let reply_stats = if index < self.first_measured { &mut self.ramp } else { &mut self.outcome.reply_stats };
+            reply_stats.record_outcome(elapsed - self.thread_schedule.due(index), outcome);
             self.outcome.elapsed = elapsed.saturating_sub(load.schedule.ramp);
         })
     }
 
-    fn give_up(&mut self, now: Instant, elapsed: Duration) {
+    /// Counts as late the requests that have waited longer than the timeout for a reply or for a connection.
+    fn expire_requests(&mut self, now: Instant, elapsed: Duration) {
         let timeout = self.run.load.timeout;
-        self.connections.give_up(now, timeout, |place| {
-            let reply_stats = if place < self.first_measured { &mut self.ramp } else { &mut self.outcome.reply_stats };
-            reply_stats.not_answered(elapsed - self.lane.due(place));
+        self.connections.close_timed_out(now, timeout, |index| {
+            let reply_stats = if index < self.first_measured { &mut self.ramp } else { &mut self.outcome.reply_stats };
+            reply_stats.not_answered(elapsed - self.thread_schedule.due(index));
         });
-        let expired = elapsed.checked_sub(timeout).map_or(0, |time| self.lane.due_by(time));
-        let (from, to) = (self.unsent.start, expired.clamp(self.unsent.start, self.unsent.end));
+        let expired = elapsed.checked_sub(timeout).map_or(0, |time| self.thread_schedule.due_by(time));
+        let from = self.unsent.start;
+        let to = expired.clamp(self.unsent.start, self.unsent.end);
         let ramp_end = self.first_measured.clamp(from, to);
         self.ramp.not_sent(timeout, ramp_end - from);
         self.outcome.reply_stats.not_sent(timeout, to - ramp_end);
         self.unsent.start = to;
     }
 
-    fn publish(&self, elapsed: Duration) {
+    fn publish_progress(&self, elapsed: Duration) {
         let mut counts = self.ramp.counts;
         counts.add(self.outcome.reply_stats.counts);
         let waiting = self.unsent.end - counts.requests;

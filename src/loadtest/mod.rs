@@ -1,7 +1,11 @@
-//! Plays a medium under load.
+//! The load generator, which sends a medium's requests at a fixed rate and checks the replies as the medium would.
 //!
-//! `sample` and `popularity` choose the devices of a `pool`, whose requests go to a `request_file`, or to a `target`
-//! at the times of a `schedule`. There each thread runs a `generator`, which keeps a `reply_stats` for the `report`.
+//! A `Pool` holds one encoded request for each simulated device. `Sample` picks audience ids for the devices that are
+//! hits, meaning members of an audience, and `Popularity` decides how often each device is asked about. The requests
+//! are written to a `request_file`, or sent to a `Target` at the times that a `Schedule` gives: first a ramp, in which
+//! the rate rises and nothing is measured, then a steady rate. Each thread runs a `generator`, and the `Report` adds up
+//! their results. A request is late if it misses the media's deadline, and wrong if its reply is invalid or its
+//! connection breaks.
 
 mod connections;
 mod dialer;
@@ -20,7 +24,7 @@ mod thread_time;
 mod threads;
 
 pub use generator::Load;
-pub use pool::{Pool, Recipe};
+pub use pool::{Pool, PoolSpec};
 pub use popularity::Popularity;
 pub use progress::Progress;
 pub use report::{MEDIA_DEADLINE, Report};

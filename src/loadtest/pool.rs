@@ -1,6 +1,6 @@
 //! The devices of a load test, each with its request encoded ahead of time.
 //!
-//! Sending one then takes a copy, and a new request id written over the blank.
+//! Sending a request then only takes copying it and writing a new request id over the placeholder.
 
 use std::net::Ipv4Addr;
 
@@ -18,9 +18,10 @@ const ANDROID_IDS: [IdKind; limits::LOAD_IDS_PER_DEVICE] = [IdKind::Oaid, IdKind
 const IOS_IDS: [IdKind; limits::LOAD_IDS_PER_DEVICE] = [IdKind::Idfa, IdKind::Caid, IdKind::Caid];
 
 pub type RequestId = [u8; 32];
+/// The placeholder that stands for the request id in an encoded request.
 const BLANK_ID: RequestId = [b'#'; 32];
 
-/// Distinct for each request of a run, and as random to the eye as a medium's.
+/// Returns a request id that is unique within the run, and looks as random as a medium's.
 pub fn request_id(run: u64, request: u64) -> RequestId {
     let bits = u128::from(mix(run.wrapping_add(request))) << 64 | u128::from(mix(!run ^ request));
     let mut id = BLANK_ID;
@@ -28,25 +29,27 @@ pub fn request_id(run: u64, request: u64) -> RequestId {
     id
 }
 
-/// What the requests are to be like.
-pub struct Recipe {
+/// The specification from which a `Pool` is built.
+pub struct PoolSpec {
     pub medium: &'static dyn Adapter,
     pub popularity: Popularity,
     pub ids_per_device: usize,
     pub ios_share: f64,
     /// What kind of id the audience files hold, if the user has said.
     pub audience_kind: Option<IdKind>,
-    /// Distinct.
+    /// The strategies that each request asks about, without duplicates.
     pub strategies: Vec<MediaId>,
     pub is_test: bool,
 }
 
+/// The encoded request bodies of all devices, stored end to end, with a `Span` for each device.
 pub struct Pool {
-    recipe: Recipe,
+    spec: PoolSpec,
     bodies: Vec<u8>,
     spans: Vec<Span>,
 }
 
+/// Where one device's request is in `Pool::bodies`, and where the request id is within that request.
 #[derive(Clone, Copy)]
 struct Span {
     start: usize,
@@ -54,8 +57,9 @@ struct Span {
     id_offset: u32,
 }
 
-impl Recipe {
-    /// Finds what the medium cannot send, and a pool too large, before the audience files are read.
+impl PoolSpec {
+    /// Fails if the medium cannot encode such requests, or if the pool would be too large. It needs no audience files,
+    /// so it can run before they are read.
     pub fn check(&self) -> Result<()> {
         let bytes = self.pool_bytes()?;
         ensure!(
@@ -67,13 +71,15 @@ impl Recipe {
         Ok(())
     }
 
-    /// `audience_ids` has an item for each device: the id that makes it a hit, if it is one.
+    /// Encodes a request for each item of `audience_ids`. An item is the audience id that makes the device a hit, or
+    /// `None` for a device with only random ids.
     pub fn prepare(
         self,
         audience_ids: impl Iterator<Item = Option<Digest>>,
         random: &mut fastrand::Rng,
     ) -> Result<Pool> {
-        let (mut bodies, mut spans) = (Vec::new(), Vec::with_capacity(self.popularity.devices()));
+        let mut bodies = Vec::new();
+        let mut spans = Vec::with_capacity(self.popularity.devices());
         bodies.try_reserve_exact(self.pool_bytes()?).context("no memory for the requests; lower --devices")?;
         let mut call = self.blank_call();
         for audience_id in audience_ids {
@@ -89,11 +95,13 @@ impl Recipe {
             spans.push(Span { start: bodies.len(), bytes: body.len() as u32, id_offset });
             bodies.extend_from_slice(&body);
         }
-        Ok(Pool { recipe: self, bodies, spans })
+        Ok(Pool { spec: self, bodies, spans })
     }
 
+    /// Returns the size that the pool would have if every request were as long as the longest.
     fn pool_bytes(&self) -> Result<usize> {
-        let (mut call, mut longest) = (self.blank_call(), 0);
+        let mut call = self.blank_call();
+        let mut longest = 0;
         for is_ios in [false, true] {
             self.describe_device(&mut call, is_ios, None, &mut fastrand::Rng::with_seed(0));
             call.ip = Some(Ipv4Addr::BROADCAST.into());
@@ -107,6 +115,7 @@ impl Recipe {
         Call { request_id, strategies: self.strategies.clone(), is_test: self.is_test, ..Call::default() }
     }
 
+    /// Fills in the call's ids, operating system and IP address for one device.
     fn describe_device(&self, call: &mut Call, is_ios: bool, audience_id: Option<Digest>, random: &mut fastrand::Rng) {
         let (os, mut kinds) = if is_ios { (Os::Ios, IOS_IDS) } else { (Os::Android, ANDROID_IDS) };
         if let Some(at) = ANDROID_IDS.iter().position(|&kind| audience_id.and(self.audience_kind) == Some(kind)) {
@@ -124,21 +133,22 @@ impl Recipe {
 
 impl Pool {
     pub fn protocol(&self) -> &'static str {
-        self.recipe.medium.rules().protocol
+        self.spec.medium.rules().protocol
     }
 
-    /// The body of the request with this number.
+    /// Returns the body to send as the request with this number.
     pub fn body(&self, request: u64) -> Body<'_> {
-        let Span { start, bytes, id_offset } = self.spans[self.recipe.popularity.device(request)];
+        let Span { start, bytes, id_offset } = self.spans[self.spec.popularity.device(request)];
         Body { bytes: &self.bodies[start..][..bytes as usize], id_offset: id_offset as usize }
     }
 
-    /// Whether the reply bids.
+    /// Checks a reply as the medium would, and returns true if it bids.
     pub fn check_reply(&self, body: &[u8], id: &RequestId) -> Result<bool, Fault> {
-        self.recipe.medium.check_reply(body, id, &self.recipe.strategies)
+        self.spec.medium.check_reply(body, id, &self.spec.strategies)
     }
 }
 
+/// An encoded request whose id is still the placeholder.
 pub struct Body<'a> {
     bytes: &'a [u8],
     id_offset: usize,
@@ -149,6 +159,7 @@ impl Body<'_> {
         self.bytes.len()
     }
 
+    /// Appends the request to `out`, with `id` in place of the placeholder.
     pub fn write(&self, id: &RequestId, out: &mut Vec<u8>) {
         let id_start = out.len() + self.id_offset;
         out.extend_from_slice(self.bytes);

@@ -5,6 +5,7 @@ use rand_distr::{Distribution, Zipf};
 
 use crate::device::mix;
 
+/// The distribution of requests over the devices.
 #[derive(Clone, Copy, Debug)]
 pub struct Popularity {
     devices: usize,
@@ -14,7 +15,7 @@ pub struct Popularity {
 }
 
 impl Popularity {
-    /// Device 0 is the most popular. An exponent of 0 goes round all of them.
+    /// Device 0 is the most popular. With an exponent of 0, the devices are asked about in round-robin order.
     pub fn new(devices: usize, exponent: f64, seed: u64) -> Self {
         let zipf = Zipf::new(devices as f64, exponent).ok().filter(|_| exponent > 0.0);
         Self { devices, exponent, zipf, seed: mix(seed) }
@@ -24,7 +25,8 @@ impl Popularity {
         self.devices
     }
 
-    /// It depends on the request's number alone, so a seed gives one trace for any number of threads, and in a file.
+    /// Returns the device that a request asks about. That depends only on the seed and the request's number, so the
+    /// sequence is the same for any number of threads, and in a request file.
     pub fn device(&self, request: u64) -> usize {
         match self.zipf {
             None => (request % self.devices as u64) as usize,
@@ -35,14 +37,15 @@ impl Popularity {
         }
     }
 
-    /// Picks devices at random so that together they get this share of the *requests*. A coin for each device would
-    /// not do: under a skew, the few at the top would decide the share.
+    /// Picks devices at random so that together they get this share of the *requests*, and returns a flag for each
+    /// device. Picking each independently would not do: under a skew, the few most popular would decide the share.
     pub fn pick(&self, share: f64, random: &mut fastrand::Rng) -> Vec<bool> {
         let weights = || (1..=self.devices).map(|rank| (rank as f64).powf(-self.exponent));
         let mut left: f64 = weights().sum();
         let mut wanted = share * left;
         let pick = |weight: f64| {
-            let (excess_if_taken, lack_if_left) = (weight - wanted, wanted - (left - weight));
+            let excess_if_taken = weight - wanted;
+            let lack_if_left = wanted - (left - weight);
             let is_picked = match excess_if_taken > 0.0 || lack_if_left > 0.0 {
                 true => excess_if_taken < lack_if_left,
                 false => random.f64() * left < wanted,

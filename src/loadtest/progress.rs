@@ -1,17 +1,18 @@
-//! What is shown while a test runs.
+//! The progress line that is shown while a load test runs.
 
 use std::time::Duration;
 
 use super::{Schedule, reply_stats::Counts};
 
-/// A run so far, its ramp included.
+/// A snapshot of a run's totals, including the ramp.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Progress {
     /// `None` while the connections are first being opened.
     pub elapsed: Option<Duration>,
     pub counts: Counts,
+    /// The number of open connections.
     pub open: usize,
-    /// Due, and not yet answered or given up.
+    /// The number of requests that are due, and have neither been answered nor timed out.
     pub waiting: u64,
 }
 
@@ -24,7 +25,7 @@ impl Progress {
         self
     }
 
-    /// What has happened since the last line.
+    /// Formats a line that describes what has happened since the snapshot `last`.
     pub fn line(&self, last: Self, schedule: Schedule) -> String {
         let Self { counts, open, waiting, .. } = self;
         let Some(elapsed) = self.elapsed else { return format!("connecting: {open} open") };

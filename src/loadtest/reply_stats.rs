@@ -1,4 +1,4 @@
-//! What became of the requests.
+//! The counters and the latency histogram that record the results of requests and connection attempts.
 
 use std::{collections::BTreeMap, fmt, io, time::Duration};
 
@@ -7,14 +7,16 @@ use hdrhistogram::Histogram;
 use super::dialer;
 use crate::media::Fault;
 
+/// Why a request counts as wrong: an HTTP status other than 200, an invalid body, or a failure of the connection or its
+/// framing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Wrong {
+pub enum WrongReason {
     Status(u16),
     Reply(Fault),
     Connection(Fault),
 }
 
-impl fmt::Display for Wrong {
+impl fmt::Display for WrongReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Status(status) => write!(f, "HTTP status {status}"),
@@ -23,7 +25,7 @@ impl fmt::Display for Wrong {
     }
 }
 
-/// Requests that have ended. None is both late and wrong, so the two add up.
+/// Counts of finished requests. No request is both late and wrong, so those two can be added.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Counts {
     pub requests: u64,
@@ -43,6 +45,7 @@ impl Counts {
     }
 }
 
+/// Counts of the connections that were opened, were closed, or failed to open.
 #[derive(Debug, Default)]
 pub struct ConnectionCounts {
     pub most_open: usize,
@@ -50,6 +53,7 @@ pub struct ConnectionCounts {
     pub closed: u64,
     pub failed: u64,
     pub first_failure: Option<String>,
+    /// Advice for the user, if a failure was caused by a limit of this machine.
     pub local_remedy: Option<&'static str>,
 }
 
@@ -70,32 +74,34 @@ impl ConnectionCounts {
     }
 }
 
+/// The results of a set of requests: counts, reasons for the wrong ones, and latencies.
 #[derive(Debug)]
 pub struct ReplyStats {
     /// The longest latency that is not late.
-    allowed: Duration,
+    max_latency: Duration,
     pub counts: Counts,
-    /// Of the late requests, those that were sent and got no reply, and those that found no connection.
+    /// The number of late requests that were sent and got no reply.
     pub unanswered: u64,
+    /// The number of late requests that were never sent, because no connection was free.
     pub unsent: u64,
-    pub faults: BTreeMap<Wrong, u64>,
+    pub faults: BTreeMap<WrongReason, u64>,
     pub latency_us: Histogram<u64>,
 }
 
 impl ReplyStats {
-    pub fn new(allowed: Duration) -> Self {
+    pub fn new(max_latency: Duration) -> Self {
         let latency_us = Histogram::new(3).expect("3 significant digits are allowed");
-        Self { allowed, counts: Counts::default(), unanswered: 0, unsent: 0, faults: BTreeMap::new(), latency_us }
+        Self { max_latency, counts: Counts::default(), unanswered: 0, unsent: 0, faults: BTreeMap::new(), latency_us }
     }
 
-    /// The outcome says whether a right reply bids.
-    pub fn ended(&mut self, latency: Duration, outcome: Result<bool, Wrong>) {
+    /// Records a request that got a reply or lost its connection. `Ok` is a valid reply, and holds true if it bids.
+    pub fn record_outcome(&mut self, latency: Duration, outcome: Result<bool, WrongReason>) {
         self.record(latency, 1);
-        self.counts.replies += u64::from(!matches!(outcome, Err(Wrong::Connection(_))));
+        self.counts.replies += u64::from(!matches!(outcome, Err(WrongReason::Connection(_))));
         match outcome {
             Ok(bids) => {
                 self.counts.bids += u64::from(bids);
-                self.counts.late += u64::from(latency > self.allowed);
+                self.counts.late += u64::from(latency > self.max_latency);
             }
             Err(wrong) => {
                 self.counts.wrong += 1;
@@ -104,12 +110,14 @@ impl ReplyStats {
         }
     }
 
+    /// Records a request that timed out while waiting for its reply.
     pub fn not_answered(&mut self, waited: Duration) {
         self.record(waited, 1);
         self.counts.late += 1;
         self.unanswered += 1;
     }
 
+    /// Records requests that timed out while waiting for a connection.
     pub fn not_sent(&mut self, waited: Duration, requests: u64) {
         if requests > 0 {
             self.record(waited, requests);

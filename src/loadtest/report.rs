@@ -1,4 +1,4 @@
-//! A run's figures and its verdict, as text and as JSON.
+//! The report of a load test: its measurements and whether it passed, as text and as JSON.
 
 use std::{collections::BTreeMap, fmt, time::Duration};
 
@@ -10,10 +10,11 @@ use super::{
 };
 use crate::net::Driver;
 
-/// What both media allow for an answer, the network included.
+/// The time that Tencent and ByteDance allow for a reply, including the network.
 pub const MEDIA_DEADLINE: Duration = Duration::from_millis(60);
-/// The generator was the limit if it lagged for this share of the requests, or was busy for this share of the time.
+/// The generator counts as the bottleneck if it lagged for this share of the requests.
 const LIMITING_LAG_SHARE: f64 = 0.01;
+/// The generator also counts as the bottleneck if a thread was busy for this share of the time.
 const LIMITING_BUSY_SHARE: f64 = 0.9;
 
 #[derive(Debug, PartialEq, Serialize)]
@@ -23,7 +24,7 @@ enum Verdict {
     Fail,
 }
 
-/// The field names are the JSON's keys, which docs/loadtest.md lists.
+/// The result of a load test. The field names are the JSON's keys, which docs/loadtest.md lists.
 #[derive(Debug, Serialize)]
 pub struct Report {
     verdict: Verdict,
@@ -52,6 +53,7 @@ pub struct Report {
     generator: Generator,
 }
 
+/// Latency percentiles, in milliseconds.
 #[derive(Debug, Serialize)]
 struct Latency {
     p50: f64,
@@ -61,6 +63,7 @@ struct Latency {
     max: f64,
 }
 
+/// The report's section on connections.
 #[derive(Debug, Serialize)]
 struct Connections {
     wanted: usize,
@@ -71,6 +74,7 @@ struct Connections {
     first_failure: Option<String>,
 }
 
+/// The report's section on the load generator itself, which shows whether it was the bottleneck.
 #[derive(Debug, Serialize)]
 struct Generator {
     threads: usize,
@@ -79,6 +83,7 @@ struct Generator {
     cpu_wait_share: f64,
     lagged_share: f64,
     max_lag_ms: f64,
+    /// The reasons why the generator was the bottleneck. It is empty if it was not.
     limits: Vec<String>,
 }
 
@@ -143,26 +148,29 @@ impl Report {
     }
 }
 
+/// Decides whether the run passes, and gives the reason.
 fn judge(load: &Load, tolerance: f64, outcome: &Outcome) -> (Verdict, String) {
-    let (counts, connections) = (outcome.reply_stats.counts, &outcome.connections);
+    let counts = outcome.reply_stats.counts;
+    let connections = &outcome.connections;
     let missed = share(counts.late + counts.wrong, counts.requests);
-    let metric = format!("{} late or wrong, where it must stay under {}", percent(missed), percent(tolerance));
+    let summary = format!("{} late or wrong, where it must stay under {}", percent(missed), percent(tolerance));
     match &connections.first_failure {
         Some(failure) if connections.opened == 0 => {
             (Verdict::Fail, format!("cannot connect to {}: {failure}", load.target.url))
         }
-        _ if outcome.is_interrupted => (Verdict::Fail, format!("interrupted; until then, {metric}")),
-        _ if missed >= tolerance => (Verdict::Fail, metric),
+        _ if outcome.is_interrupted => (Verdict::Fail, format!("interrupted; until then, {summary}")),
+        _ if missed >= tolerance => (Verdict::Fail, summary),
         _ if connections.most_open < load.connections => {
             (Verdict::Fail, format!("only {} of {} connections opened", connections.most_open, load.connections))
         }
-        _ => (Verdict::Pass, metric),
+        _ => (Verdict::Pass, summary),
     }
 }
 
 impl Generator {
     fn new(load: &Load, outcome: &Outcome) -> Self {
-        let (lagged_share, time) = (share(outcome.lagged, outcome.reply_stats.counts.requests), outcome.time);
+        let lagged_share = share(outcome.lagged, outcome.reply_stats.counts.requests);
+        let time = outcome.time;
         let mut limits = Vec::from_iter(outcome.connections.local_remedy.map(String::from));
         // Closing a stalled server's connections makes the generator lag a little, which must not excuse the server.
         let explains_lateness = outcome.lagged * 10 >= outcome.reply_stats.counts.late;
@@ -194,7 +202,9 @@ impl fmt::Display for Report {
         let Latency { p50, p90, p99, p99_9, max } = self.latency_ms;
         writeln!(f, "latency, ms  p50 {p50:.2}, p90 {p90:.2}, p99 {p99:.2}, p99.9 {p99_9:.2}, max {max:.2}")?;
         writeln!(f, "bids         {}", percent(self.bid_share))?;
-        let (late, limit, network) = (percent(self.late_share), self.late_after_ms, self.network_ms);
+        let late = percent(self.late_share);
+        let limit = self.late_after_ms;
+        let network = self.network_ms;
         writeln!(f, "late         {late} took over {limit} ms, which leaves {network} ms for the network")?;
         for (count, fate) in [(unanswered, "never answered"), (unsent, "never sent, as no connection was free")] {
             if *count > 0 {
@@ -209,7 +219,8 @@ impl fmt::Display for Report {
             writeln!(f, "               {failed}: failed to open; the first: {failure}")?;
         }
         if let Some(driver) = generator.driver {
-            let (cpu, lag) = (generator.cpu_share * 100.0, generator.max_lag_ms);
+            let cpu = generator.cpu_share * 100.0;
+            let lag = generator.max_lag_ms;
             writeln!(
                 f,
                 "generator    {cpu:.0}% of a core in its busiest thread, at most {lag:.1} ms behind, on {driver}"
@@ -226,16 +237,20 @@ impl fmt::Display for Report {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::loadtest::{Schedule, thread_time::Shares};
+    use crate::loadtest::{Schedule, thread_time::CpuShares};
 
-    /// Of 1,000 requests on 8 connections, with a tolerance of 2%.
+    /// Builds the report of a run of 1,000 requests on 8 connections, with a tolerance of 2%.
     fn report(late: u64, wrong: u64, change: impl FnOnce(&mut Outcome)) -> Report {
-        let (second, target) = (Duration::from_secs(1), "http://127.0.0.1/".parse().unwrap());
+        let second = Duration::from_secs(1);
+        let target = "http://127.0.0.1/".parse().unwrap();
         let schedule = Schedule { rate: 1000, ramp: second, duration: second };
         let load = Load { target, schedule, connections: 8, threads: 1, network: Duration::ZERO, timeout: second };
         let mut outcome = Outcome::new(&load);
         let counts = &mut outcome.reply_stats.counts;
-        (counts.requests, counts.late, counts.wrong, outcome.connections.most_open) = (1000, late, wrong, 8);
+        counts.requests = 1000;
+        counts.late = late;
+        counts.wrong = wrong;
+        outcome.connections.most_open = 8;
         change(&mut outcome);
         Report::new(&load, "tencent", 0.02, outcome)
     }
@@ -252,7 +267,7 @@ mod tests {
         let lagging = |late, lagged| report(late, 0, |outcome| outcome.lagged = lagged).generator_limited;
         assert_eq!([lagging(0, 9), lagging(0, 10), lagging(1000, 15), lagging(1000, 500)], [false, true, false, true]);
         let busy =
-            |running, queued| report(0, 0, |outcome| outcome.time = Shares { running, queued }).generator_limited;
+            |running, queued| report(0, 0, |outcome| outcome.time = CpuShares { running, queued }).generator_limited;
         assert_eq!([busy(0.8, 0.0), busy(0.99, 0.0), busy(0.5, 0.49)], [false, true, true]);
     }
 }

@@ -1,4 +1,4 @@
-//! The file of request bodies that loadtest/requests.lua reads. docs/loadtest.md gives its format.
+//! Writes the file of request bodies that loadtest/requests.lua reads for wrk. docs/loadtest.md gives its format.
 
 use std::io::{self, Write};
 
@@ -8,7 +8,8 @@ const VERSION: u32 = 1;
 
 pub fn write(pool: &Pool, requests: u64, seed: u64, mut out: impl Write) -> io::Result<()> {
     writeln!(out, "rta-edge-requests {VERSION} {} {requests}", pool.protocol())?;
-    let (mut record, mut checksum) = (Vec::new(), adler2::Adler32::new());
+    let mut record = Vec::new();
+    let mut checksum = adler2::Adler32::new();
     for request in 0..requests {
         let body = pool.body(request);
         record.clear();

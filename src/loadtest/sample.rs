@@ -4,23 +4,25 @@
 
 use crate::device::{Digest, DigestKey, mix};
 
+/// A sample of up to `size` distinct ids, built from ids that are offered one at a time.
 pub struct Sample {
     size: usize,
     seed: u64,
+    /// The candidates, each with its hash. There are at most twice `size`.
     kept: Vec<(u64, DigestKey)>,
     /// A hash above this can no longer be among the lowest.
-    bar: u64,
+    threshold: u64,
 }
 
 impl Sample {
     pub fn new(size: usize, seed: u64) -> Self {
-        Self { size, seed: mix(seed), kept: Vec::new(), bar: u64::MAX }
+        Self { size, seed: mix(seed), kept: Vec::new(), threshold: u64::MAX }
     }
 
     pub fn offer(&mut self, id: Digest) {
         let key = id.key();
         let hash = mix(key.fingerprint() ^ self.seed);
-        if hash <= self.bar {
+        if hash <= self.threshold {
             self.kept.push((hash, key));
             if self.kept.len() > 2 * self.size {
                 self.trim();
@@ -33,11 +35,12 @@ impl Sample {
         self.kept.iter().map(|(_, key)| key.digest()).collect()
     }
 
+    /// Keeps only the `size` distinct ids with the lowest hashes, and lowers the threshold to match.
     fn trim(&mut self) {
         self.kept.sort_unstable();
         self.kept.dedup();
         if let Some(&(hash, _)) = self.kept.get(self.size) {
-            self.bar = hash;
+            self.threshold = hash;
             self.kept.truncate(self.size);
         }
     }

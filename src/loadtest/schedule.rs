@@ -1,14 +1,14 @@
-//! When each request is due. Nothing that the server does can move these times, so a stall cannot hide.
+//! Computes when each request is due. The times do not depend on the server's replies, so a stall shows up as latency.
 
 use std::time::Duration;
 
-/// The rate rises evenly from zero during the ramp, and then holds. Requests are numbered from 0.
+/// The timing of a run. The rate rises evenly from zero during the ramp, and then holds. Requests are numbered from 0.
 #[derive(Clone, Copy, Debug)]
 pub struct Schedule {
     /// Requests a second.
     pub rate: u64,
     pub ramp: Duration,
-    /// After the ramp.
+    /// How long the full rate is held after the ramp.
     pub duration: Duration,
 }
 
@@ -24,7 +24,7 @@ impl Schedule {
         self.first_measured() + (u128::from(self.rate) * self.duration.as_nanos()).div_ceil(NANOS) as u64
     }
 
-    /// Counted from the start of the ramp.
+    /// Returns when a request is due, measured from the start of the ramp.
     pub fn due(&self, request: u64) -> Duration {
         match request.checked_sub(self.first_measured()) {
             Some(n) => self.ramp + Duration::new(n / self.rate, (n % self.rate * NANOS as u64 / self.rate) as u32),
@@ -33,48 +33,57 @@ impl Schedule {
         }
     }
 
-    /// Threads take the requests in turn.
-    pub fn lane(self, thread: usize, threads: usize) -> Lane {
-        Lane { schedule: self, first: thread as u64, step: threads as u64 }
+    /// Returns one thread's part of the schedule. Requests are dealt to the threads in round-robin order.
+    pub fn for_thread(self, thread: usize, threads: usize) -> ThreadSchedule {
+        ThreadSchedule { schedule: self, first: thread as u64, step: threads as u64 }
     }
 }
 
-/// One thread's part of a schedule. Its requests have places, counted from 0.
+/// One thread's part of a schedule. An index counts this thread's requests from 0, while a request number counts those
+/// of all threads.
 #[derive(Clone, Copy, Debug)]
-pub struct Lane {
+pub struct ThreadSchedule {
     schedule: Schedule,
     first: u64,
     step: u64,
 }
 
-impl Lane {
-    pub fn request(&self, place: u64) -> u64 {
-        self.first + place * self.step
+impl ThreadSchedule {
+    /// Returns the number in the whole schedule of this thread's request at `index`.
+    pub fn request(&self, index: u64) -> u64 {
+        self.first + index * self.step
     }
 
-    pub fn due(&self, place: u64) -> Duration {
-        self.schedule.due(self.request(place))
+    pub fn due(&self, index: u64) -> Duration {
+        self.schedule.due(self.request(index))
     }
 
     pub fn first_measured(&self) -> u64 {
-        self.places_before(self.schedule.first_measured())
+        self.count_before(self.schedule.first_measured())
     }
 
     pub fn total(&self) -> u64 {
-        self.places_before(self.schedule.total())
+        self.count_before(self.schedule.total())
     }
 
-    /// How many are due at or before this time. It searches, so that it cannot round differently from `due`.
+    /// Returns how many of this thread's requests are due at or before `time`. It does a binary search on `due`, so
+    /// that the two cannot round differently.
     pub fn due_by(&self, time: Duration) -> u64 {
-        let (mut low, mut high) = (0, self.total());
+        let mut low = 0;
+        let mut high = self.total();
         while low < high {
             let middle = low.midpoint(high);
-            (low, high) = if self.due(middle) <= time { (middle + 1, high) } else { (low, middle) };
+            if self.due(middle) <= time {
+                low = middle + 1;
+            } else {
+                high = middle;
+            }
         }
         low
     }
 
-    fn places_before(&self, request: u64) -> u64 {
+    /// Returns how many of this thread's requests have a number below `request`.
+    fn count_before(&self, request: u64) -> u64 {
         request.saturating_sub(self.first).div_ceil(self.step)
     }
 }
@@ -86,13 +95,13 @@ mod tests {
     #[test]
     fn the_rate_rises_evenly_through_the_ramp_and_then_holds() {
         let schedule = Schedule { rate: 1000, ramp: Duration::from_secs(4), duration: Duration::from_secs(2) };
-        let before = |second| schedule.lane(0, 1).due_by(Duration::from_secs(second) - Duration::from_micros(1));
+        let before = |second| schedule.for_thread(0, 1).due_by(Duration::from_secs(second) - Duration::from_micros(1));
         assert_eq!([1, 2, 3, 4, 5, 6, 7].map(before), [125, 500, 1125, 2000, 3000, 4000, 4000]);
         assert_eq!((schedule.first_measured(), schedule.due(2000)), (2000, schedule.ramp));
     }
 
     #[test]
-    fn lanes_share_out_every_request_once_and_in_order() {
+    fn threads_share_out_every_request_once_and_in_order() {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..200 {
             let ramp = Duration::from_millis(random.u64(..3) * random.u64(..900));
@@ -100,12 +109,12 @@ mod tests {
                 Schedule { rate: random.u64(1..500), ramp, duration: Duration::from_millis(random.u64(1..900)) };
             let threads = random.usize(1..5);
             let mut requests = Vec::new();
-            for lane in (0..threads).map(|thread| schedule.lane(thread, threads)) {
-                for place in 0..lane.total() {
-                    assert_eq!(lane.due_by(lane.due(place)), place + 1, "{lane:?}");
-                    assert_eq!(lane.due(place) >= ramp, place >= lane.first_measured(), "{lane:?}");
-                    assert!(lane.due(place) < ramp + schedule.duration, "{lane:?}");
-                    requests.push(lane.request(place));
+            for part in (0..threads).map(|thread| schedule.for_thread(thread, threads)) {
+                for index in 0..part.total() {
+                    assert_eq!(part.due_by(part.due(index)), index + 1, "{part:?}");
+                    assert_eq!(part.due(index) >= ramp, index >= part.first_measured(), "{part:?}");
+                    assert!(part.due(index) < ramp + schedule.duration, "{part:?}");
+                    requests.push(part.request(index));
                 }
             }
             requests.sort();

@@ -11,10 +11,11 @@ use url::{Position, Url};
 use super::pool::{Body, RequestId};
 use crate::limits;
 
+/// A plain HTTP URL to send the load to.
 #[derive(Clone, Debug)]
 pub struct Target {
     pub url: Url,
-    /// Up to the value of `Content-Length`.
+    /// The request line and headers, up to where the value of `Content-Length` goes.
     head: String,
 }
 
@@ -39,7 +40,8 @@ impl FromStr for Target {
 }
 
 impl Target {
-    /// The first of the host's addresses that takes a connection: `localhost` has two, and a server may be on either.
+    /// Returns the first of the host's addresses that accepts a connection. `localhost` has two, and a server may
+    /// listen on either.
     pub fn reach(&self) -> io::Result<SocketAddr> {
         let mut failure = io::Error::other("the host has no address");
         for address in self.url.socket_addrs(|| None)? {

@@ -1,4 +1,4 @@
-//! How much of its time the calling thread runs, and how much it is kept from running.
+//! Measures how much of its time the calling thread spends running, and how much waiting for a core.
 
 use std::{
     fs,
@@ -7,6 +7,7 @@ use std::{
 
 use rustix::time::{ClockId, clock_gettime};
 
+/// A reading of the wall clock, and of the thread's total time running and waiting for a core.
 #[derive(Clone, Copy)]
 pub struct ThreadTime {
     wall: Instant,
@@ -14,14 +15,15 @@ pub struct ThreadTime {
     queued: Duration,
 }
 
+/// How a thread spent an interval, as fractions of its length.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Shares {
+pub struct CpuShares {
     pub running: f64,
-    /// Ready to run, while other threads had the core.
+    /// The fraction in which the thread was ready to run, but other threads had the core.
     pub queued: f64,
 }
 
-impl Shares {
+impl CpuShares {
     pub fn busy(&self) -> f64 {
         self.running + self.queued
     }
@@ -36,9 +38,10 @@ impl ThreadTime {
         Self { wall: Instant::now(), running, queued: Duration::from_nanos(queued_ns) }
     }
 
-    pub fn shares_since(self) -> Shares {
+    /// Returns how the calling thread has spent the time since this reading.
+    pub fn shares_since(self) -> CpuShares {
         let now = Self::now();
         let share = |time: Duration| time.div_duration_f64(now.wall - self.wall).min(1.0);
-        Shares { running: share(now.running - self.running), queued: share(now.queued.saturating_sub(self.queued)) }
+        CpuShares { running: share(now.running - self.running), queued: share(now.queued.saturating_sub(self.queued)) }
     }
 }

@@ -1,4 +1,4 @@
-//! Starts the generators together, and adds up what they find.
+//! Runs a generator on each thread, starts them at the same moment, and adds up their results.
 
 use std::{
     panic,
@@ -19,7 +19,7 @@ use super::{
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Raises this process's limit on open files as far as it may.
+/// Raises this process's limit on open files to the hard limit, and fails if that is too low for the load.
 pub fn allow_open_files(load: &Load) -> Result<()> {
     let needed = (load.connections + 2 * load.threads + 16) as u64;
     let maximum = getrlimit(Resource::Nofile).maximum;
@@ -35,7 +35,8 @@ pub fn allow_open_files(load: &Load) -> Result<()> {
     Ok(())
 }
 
-/// Calls `show` once a second. A server that cannot be reached is an outcome, and not an error.
+/// Runs the load test, and calls `show` with its progress once a second. An unreachable server gives a failing
+/// `Outcome`, not an error.
 pub fn run(load: &Load, pool: &Pool, is_interrupted: &AtomicBool, mut show: impl FnMut(Progress)) -> Result<Outcome> {
     let mut outcome = Outcome::new(load);
     let address = match load.target.reach() {
@@ -48,12 +49,13 @@ pub fn run(load: &Load, pool: &Pool, is_interrupted: &AtomicBool, mut show: impl
     };
     let run = Run { load, pool, address, id: fastrand::u64(..), is_interrupted };
     let progress: Vec<CachePadded<Mutex<Progress>>> = (0..load.threads).map(|_| Default::default()).collect();
-    let (all_threads, start) = (Barrier::new(load.threads), OnceLock::new());
+    let all_threads = Barrier::new(load.threads);
+    let start = OnceLock::new();
     let generate = |number: usize| {
         let mut generator = Generator::connect(run, number, &progress[number]);
         all_threads.wait();
         let outcome = generator.as_mut().ok().map(|generator| generator.run(*start.get_or_init(Instant::now)));
-        // Closing thousands of connections would delay the last requests of the other threads.
+        // Wait for all threads before closing, since closing thousands of connections would delay their last requests.
         all_threads.wait();
         generator.and_then(|_| outcome.expect("a generator that connected has run"))
     };

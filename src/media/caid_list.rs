@@ -1,4 +1,5 @@
-//! A device's CAIDs as the media list them in JSON, such as `[{"caid": "…", "hash_caid": "…", "version": "20230330"}]`.
+//! Parses the JSON in which media list a device's CAIDs (China Advertising IDs, used on iOS), such as
+//! `[{"caid":"…","hash_caid":"…","version":"20230330"}]`.
 //!
 //! Tencent also writes `qaid` and `hash_qaid`, and ByteDance `caid_md5`. The list is read in place.
 
@@ -15,7 +16,7 @@ use crate::{
     limits,
 };
 
-/// The entries, with the newest version first.
+/// A device's CAIDs, with the newest version first.
 pub struct CaidList<'a>(SmallVec<[Entry<'a>; 4]>);
 
 /// One version of the device's CAID.
@@ -26,6 +27,7 @@ struct Entry<'a> {
     version: u64,
 }
 
+/// An entry's `version`, which may be written as text or as a number. Any other value counts as 0.
 #[derive(Deserialize)]
 #[serde(untagged)]
 enum Version<'a> {

@@ -1,4 +1,5 @@
-//! The medium's side of the exchange, for the commands that play it.
+//! The medium's side of each protocol, for the commands that simulate a medium or decode its messages, such as `probe`,
+//! `loadtest` and `logged`.
 
 use std::net::IpAddr;
 
@@ -7,29 +8,33 @@ use crate::{
     device::{IdType, Os},
 };
 
+/// Writes requests and reads replies as a medium does.
 pub trait Caller {
-    /// Whether a request lists the strategies that it asks about.
+    /// Returns true if a request lists the strategies that it asks about.
     fn names_strategies(&self) -> bool;
 
+    /// Returns true if a request can carry the MD5 of an id in place of the raw id.
     fn takes_hashed_ids(&self) -> bool {
         true
     }
 
+    /// Encodes a request body, or says why the protocol cannot express the call.
     fn write_request(&self, call: &Call) -> Result<Vec<u8>, String>;
 
-    /// The `Authorization` header, for a medium that signs.
+    /// Returns the `Authorization` header for the body, or `None` if the medium does not sign requests.
     fn sign(&self, _body: &[u8], _key: &[u8]) -> Option<String> {
         None
     }
 
-    /// Under the medium's own field names. Fields that we have no name for are left out.
+    /// Decodes a request to JSON with the medium's own field names. Fields that our schema lacks are left out.
     fn read_request(&self, body: &[u8]) -> anyhow::Result<serde_json::Value> {
         Ok(serde_json::from_slice(body)?)
     }
 
+    /// Decodes a reply. `asked` is the request's list of strategies, for a protocol whose reply does not name them.
     fn read_reply(&self, body: &[u8], asked: &[MediaId]) -> anyhow::Result<Reply>;
 
-    /// Judges the reply to a first-stage request as the medium would, and says whether it bids.
+    /// Checks the reply to a first-stage request as the medium would, and returns true if it bids.
     ///
     /// `asked` holds no id twice. A load test calls this for every reply, so it allocates only to decode.
     fn check_reply(&self, body: &[u8], request_id: &[u8], asked: &[MediaId]) -> Result<bool, Fault>;
@@ -41,10 +46,12 @@ pub type Fault = &'static str;
 pub(super) const UNDECODABLE: Fault = "the body does not decode";
 pub(super) const WRONG_ID: Fault = "the request's id is not echoed";
 
+/// Returns `fault` as an error unless the rule holds.
 pub(super) fn require(rule_holds: bool, fault: Fault) -> Result<(), Fault> {
     if rule_holds { Ok(()) } else { Err(fault) }
 }
 
+/// The contents of a request to send, independent of any protocol.
 #[derive(Debug, Default)]
 pub struct Call {
     pub request_id: String,
@@ -52,14 +59,15 @@ pub struct Call {
     pub ids: Vec<(IdType, String)>,
     pub os: Os,
     pub ip: Option<IpAddr>,
-    /// For a medium that names the strategies it asks about.
+    /// The strategies to ask about, for a medium whose requests name them.
     pub strategies: Vec<MediaId>,
-    /// The medium's own that the request is in.
+    /// The ids of the medium's own experiments that the request is in.
     pub experiments: Vec<u32>,
     pub is_test: bool,
     pub is_ping: bool,
 }
 
+/// A decoded reply, independent of any protocol.
 #[derive(Debug)]
 pub struct Reply {
     /// The strategies that bid.
@@ -68,7 +76,8 @@ pub struct Reply {
     pub fields: serde_json::Value,
 }
 
-/// For the protobuf fields that hold text, and are declared as bytes so that bad UTF-8 in them refuses no request.
+/// Serializes a bytes field as text. Some protobuf fields that hold text are declared as bytes, so that invalid UTF-8
+/// in them does not make the request invalid.
 pub(super) fn as_text<S: serde::Serializer>(
     bytes: &(impl Clone + Into<Option<Vec<u8>>>),
     to: S,
@@ -77,7 +86,7 @@ pub(super) fn as_text<S: serde::Serializer>(
     serde::Serialize::serialize(&text, to)
 }
 
-/// A message's fields as JSON, without those that it does not carry.
+/// Converts a message to JSON, without its null fields and empty lists.
 pub(super) fn fields(message: &impl serde::Serialize) -> serde_json::Value {
     fn prune(value: &mut serde_json::Value) {
         if let Some(object) = value.as_object_mut() {
@@ -86,7 +95,7 @@ pub(super) fn fields(message: &impl serde::Serialize) -> serde_json::Value {
         }
         value.as_array_mut().into_iter().flatten().for_each(prune);
     }
-    // By way of text, so that a 32-bit 1.2 stays 1.2 and does not widen to 1.2000000476837158.
+    // Convert through text, so that a 32-bit 1.2 stays 1.2 and does not widen to 1.2000000476837158.
     let mut value = serde_json::to_string(message).and_then(|text| serde_json::from_str(&text)).unwrap_or_default();
     prune(&mut value);
     value

@@ -1,19 +1,21 @@
-//! The tracking links that we print. The parameters' names are ours, and each medium fills in its own macros.
+//! Builds the tracking links that `rta-edge links` prints. The parameters' names are ours. Their values are macros:
+//! placeholders such as `__OAID__` that the medium replaces when it calls the link.
 
 use crate::config::{EventKind, MediaId};
 
 /// A parameter's name, and the macro that is its value.
 type Parameter = (&'static str, &'static str);
 
-/// What a medium replaces in a link.
+/// The macros that one medium replaces in a tracking link.
 pub struct Macros {
-    /// `None` if the link must contain the strategy's id itself.
+    /// The macro for the strategy's id, or `None` if the link must contain the id itself.
     pub strategy: Option<&'static str>,
-    /// The event's id, for each kind of event. `None` if the medium has no such id, so that every call counts.
+    /// The macro for the event's id, by `EventKind`. `None` if the medium has no such id, so that every call counts.
     pub event: Option<[&'static str; 2]>,
     /// Parameters that describe the device.
     pub device: &'static [Parameter],
-    /// The user's openid in a mini-program. No macro gives the mini-program's appid, which is part of the id.
+    /// The macro for the user's openid in a mini-program. No macro gives the mini-program's appid, which is part of the
+    /// id.
     pub openid: Option<&'static str>,
     /// For each kind of event, the parameters that we do not read, but without which the medium refuses the link.
     pub required: [&'static [Parameter]; 2],
@@ -22,7 +24,7 @@ pub struct Macros {
 }
 
 impl Macros {
-    /// Returns all that follows the `?` of a link.
+    /// Returns a link's query string, without the `?`.
     pub fn query(&self, kind: EventKind, key: &str, strategy: &MediaId, wechat_appid: Option<&str>) -> String {
         let mut query = url::form_urlencoded::Serializer::new(String::new());
         query.append_pair("key", key);

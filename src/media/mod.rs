@@ -1,4 +1,9 @@
-//! One adapter for each medium: its wire format to a query, and a verdict to its wire format.
+//! The wire formats of the media. A medium is an ad platform, such as Tencent or ByteDance, that asks this server
+//! whether to bid on a device.
+//!
+//! Each medium has an `Adapter`, which decodes its requests into a `Query` and encodes a `Verdict` as its reply, and a
+//! `Caller`, which does the reverse for the commands that simulate it. This folder also parses the two other calls that
+//! the server receives: tracking calls, which report an impression or a click, and calls to the id sync pixel.
 
 mod bytedance;
 mod caid_list;
@@ -25,33 +30,38 @@ use crate::{
 
 const ADAPTERS: [&dyn Adapter; 4] = [&tencent::Tencent, &bytedance::ByteDance, &huawei::Huawei, &json::Json];
 
+/// The server's side of one medium's protocol.
 pub trait Adapter: Caller + Sync {
+    /// Returns the protocol's name, and what it allows in ids, prices and cache times.
     fn rules(&self) -> &'static MediumRules;
 
+    /// Returns the macros that the medium replaces in tracking links.
     fn macros(&self) -> &'static Macros;
 
-    /// `None` if the body is not a request of this medium.
+    /// Decodes a request. Returns `None` if the body is not a valid request of this medium.
     fn decode(&self, body: &[u8]) -> Option<Query> {
         self.decode_with(body, Ids::default())
     }
 
-    /// The request's ids are added to these.
+    /// Like `decode`, but adds the request's ids to `ids`, which become those of the query.
     fn decode_with(&self, body: &[u8], ids: Ids) -> Option<Query>;
 
-    /// Whether the `Authorization` header is this key's signature of the body.
+    /// Returns true if the `Authorization` header is a valid signature of the body with this key.
     fn is_signed(&self, _body: &[u8], _authorization: &[u8], _key: &[u8]) -> bool {
         false
     }
 
-    /// A default query and verdict must give the medium's no-bid.
+    /// Appends the reply to `out`. `echo_id` asks for the request's id to be echoed, where the protocol makes that
+    /// optional. A default query and verdict must give the medium's no-bid.
     fn encode(&self, query: &Query, verdict: &Verdict, echo_id: bool, out: &mut Vec<u8>);
 
-    /// The answer to a body that does not decode: a no-bid, with the reason if the protocol has a place for one.
+    /// Appends the reply to a body that does not decode: a no-bid, with the reason if the protocol has a field for one.
     fn refuse(&self, _body: &[u8], out: &mut Vec<u8>) {
         self.encode(&Query::default(), &Verdict::default(), false, out);
     }
 }
 
+/// Returns the rules of every supported medium.
 pub fn protocols() -> Vec<&'static MediumRules> {
     ADAPTERS.iter().map(|adapter| adapter.rules()).collect()
 }

@@ -1,10 +1,11 @@
 //! Protobuf's wire format, read in place and written straight into the reply.
 //!
-//! prost would copy every string of a request, which costs more than the decision does. Each adapter's tests hold
-//! what it reads and writes equal to prost's.
+//! prost would copy every string of a request, which costs more than the decision does. Each adapter's tests check
+//! that it reads and writes the same as prost.
 
 use crate::limits;
 
+// Protobuf's wire types.
 const VARINT: u32 = 0;
 const FIXED_64: u32 = 1;
 const DELIMITED: u32 = 2;
@@ -17,7 +18,7 @@ const FIXED_32: u32 = 5;
 pub enum Value<'a> {
     Varint(u64),
     Delimited(&'a [u8]),
-    /// No request has a field of these types that we know.
+    /// A fixed-width number or a group. No request field that we read has such a type.
     Other,
 }
 
@@ -32,37 +33,40 @@ impl<'a> Value<'a> {
 
     pub fn text(self) -> Option<&'a str> {
         let bytes = self.bytes()?;
-        // The full check goes byte by byte through a text as short as an id.
+        // Test for ASCII first, because full UTF-8 validation goes byte by byte through a text as short as an id.
         // SAFETY: ASCII is UTF-8.
         if bytes.is_ascii() { Some(unsafe { str::from_utf8_unchecked(bytes) }) } else { str::from_utf8(bytes).ok() }
     }
 
-    /// A repeated number may come packed or one by one.
-    pub fn each_number(self, mut take: impl FnMut(u64)) -> Option<()> {
-        let Some(mut packed) = self.bytes() else { return self.number().map(take) };
+    /// Calls `visit` with each number in a repeated field's value, which may be a packed list or a single number.
+    pub fn each_number(self, mut visit: impl FnMut(u64)) -> Option<()> {
+        let Some(mut packed) = self.bytes() else { return self.number().map(visit) };
         while !packed.is_empty() {
-            take(varint(&mut packed)?);
+            visit(varint(&mut packed)?);
         }
         Some(())
     }
 }
 
-/// Hands over each field of a message with its number. `None`, from here or from `take`, means that it is invalid.
+/// Calls `visit` with the number and value of each field. Returns `None` if the message is malformed, or if `visit`
+/// does.
 #[inline]
-pub fn each_field<'a>(mut message: &'a [u8], mut take: impl FnMut(u32, Value<'a>) -> Option<()>) -> Option<()> {
+pub fn each_field<'a>(mut message: &'a [u8], mut visit: impl FnMut(u32, Value<'a>) -> Option<()>) -> Option<()> {
     while !message.is_empty() {
         let (number, wire_type) = key(&mut message)?;
-        take(number, value(&mut message, number, wire_type, 0)?)?;
+        visit(number, value(&mut message, number, wire_type, 0)?)?;
     }
     Some(())
 }
 
+/// Reads a field's key, and returns its field number and wire type.
 #[inline]
 fn key(input: &mut &[u8]) -> Option<(u32, u32)> {
     let key = u32::try_from(varint(input)?).ok().filter(|key| key >> 3 > 0)?;
     Some((key >> 3, key & 7))
 }
 
+/// Reads a field's value. `depth` is the number of groups that enclose it.
 #[inline]
 fn value<'a>(input: &mut &'a [u8], number: u32, wire_type: u32, depth: usize) -> Option<Value<'a>> {
     match wire_type {
@@ -75,6 +79,7 @@ fn value<'a>(input: &mut &'a [u8], number: u32, wire_type: u32, depth: usize) ->
     }
 }
 
+/// Skips a fixed-width value or a group.
 #[cold]
 fn skip(input: &mut &[u8], number: u32, wire_type: u32, depth: usize) -> Option<()> {
     match wire_type {
@@ -121,7 +126,7 @@ impl Writer<'_> {
         self.varint((field << 3 | wire_type).into());
     }
 
-    /// Leaves out `None`.
+    /// Writes a varint field, or nothing for `None`.
     #[inline]
     pub fn number(&mut self, field: u32, number: Option<impl Into<u64>>) {
         if let Some(number) = number {
@@ -130,7 +135,7 @@ impl Writer<'_> {
         }
     }
 
-    /// Leaves out `None`.
+    /// Writes a 32-bit float field, or nothing for `None`.
     #[inline]
     pub fn float(&mut self, field: u32, number: Option<f64>) {
         if let Some(number) = number {
@@ -152,21 +157,23 @@ impl Writer<'_> {
         self.0.extend_from_slice(bytes);
     }
 
+    /// Writes a nested message, whose fields `write` appends.
     #[inline]
     pub fn message(&mut self, field: u32, write: impl FnOnce(&mut Self)) {
         self.key(field, DELIMITED);
-        // Nearly every length fits this one byte.
-        let place = self.0.len();
+        // Reserve one byte for the length, which is nearly always enough. A longer length is moved into position
+        // afterwards.
+        let length_index = self.0.len();
         self.0.push(0);
         write(self);
         let end = self.0.len();
-        match end - place - 1 {
-            length @ ..0x80 => self.0[place] = length as u8,
+        match end - length_index - 1 {
+            length @ ..0x80 => self.0[length_index] = length as u8,
             length => {
                 self.varint(length as u64);
                 let length_bytes = self.0.len() - end;
-                self.0.remove(place);
-                self.0[place..].rotate_right(length_bytes);
+                self.0.remove(length_index);
+                self.0[length_index..].rotate_right(length_bytes);
             }
         }
     }

@@ -1,4 +1,4 @@
-//! Raw ids in a medium's bid request.
+//! Reads the raw (unhashed) ids in a medium's bid request.
 //!
 //! These are hashed as the medium sent them, whatever their shape, because the medium hashes the same text wherever it
 //! sends an MD5. The exceptions are values whose hash no audience could contain: with one of those, a device would get

@@ -1,4 +1,5 @@
-//! A browser's call to the sync pixel. docs/id-sync.md gives its parameters.
+//! Parses a browser's call to the sync pixel, which matches a user's cookie to a partner's id for that user.
+//! docs/id-sync.md gives its parameters.
 
 use std::borrow::Cow;
 
@@ -10,15 +11,17 @@ use crate::{
     text::{self, is_present},
 };
 
-/// A value that is missing, or a macro that was not replaced, is `None`. Unknown parameters are passed over.
+/// The parameters of a call to the sync pixel. A missing value, or a macro that was not replaced, is `None`. Unknown
+/// parameters are ignored.
 #[derive(Debug, Default, PartialEq)]
 pub struct SyncCall<'a> {
-    /// `TENANT/PARTNER`.
+    /// The path after `/sync/`, in the form `TENANT/PARTNER`.
     pub partner: Cow<'a, str>,
-    /// The cookie's value, which the site may have set itself.
+    /// The value of the `uid` cookie, which the site may have set itself.
     pub uid: Option<Cow<'a, str>>,
-    /// The partner's for the same user.
+    /// The partner's id for the same user.
     pub id: Option<Cow<'a, str>>,
+    /// True if the browser should be redirected to the partner. By default that is so unless the call has an `id`.
     pub wants_redirect: bool,
     pub tags: Option<Cow<'a, str>>,
     pub expires: Option<i64>,
@@ -26,7 +29,7 @@ pub struct SyncCall<'a> {
 }
 
 impl<'a> SyncCall<'a> {
-    /// From the whole head of a request for `/sync/…`.
+    /// Parses the request line and headers of a request for `/sync/…`. Returns `None` if they are malformed.
     pub fn read(head: &'a [u8]) -> Option<Self> {
         let mut headers = [httparse::EMPTY_HEADER; limits::HEADERS];
         let mut request = httparse::Request::new(&mut headers);
@@ -40,15 +43,17 @@ impl<'a> SyncCall<'a> {
         let values = pairs.filter_map(|pair| pair.trim_ascii().strip_prefix(b"uid="));
         let unquoted =
             values.map(|value| value.strip_prefix(b"\"").and_then(|rest| rest.strip_suffix(b"\"")).unwrap_or(value));
-        let uid = unquoted.map(String::from_utf8_lossy).find(|uid| names_someone(uid));
+        let uid = unquoted.map(String::from_utf8_lossy).find(|uid| is_real_id(uid));
 
-        let (mut call, mut is_from_the_partner, mut redirect) = (Self { partner, uid, ..Self::default() }, false, None);
+        let mut call = Self { partner, uid, ..Self::default() };
+        let mut is_from_the_partner = false;
+        let mut redirect = None;
         for (name, value) in url::form_urlencoded::parse(query.as_bytes()) {
-            // With no value too: a partner that does not know the user must not be sent it again, and again.
+            // An empty `id` counts too, or a partner that does not know the user would be redirected to endlessly.
             is_from_the_partner |= name == "id";
             match &*name {
                 _ if !is_present(&value) => {}
-                "id" => call.id = Some(value).filter(|id| names_someone(id)),
+                "id" => call.id = Some(value).filter(|id| is_real_id(id)),
                 "redirect" => redirect = Some(matches!(&*value, "1" | "true")),
                 "tags" => call.tags = Some(value),
                 "expires" => call.expires = value.parse().ok(),
@@ -60,13 +65,15 @@ impl<'a> SyncCall<'a> {
         Some(call)
     }
 
+    /// Returns true if both ids are valid labels, and there are at most `limits::SYNC_TAGS` tags.
     pub fn is_within_limits(&self) -> bool {
         self.id.iter().chain(&self.uid).all(|id| text::check_label("", id).is_ok())
             && self.tags.as_ref().is_none_or(|tags| tags.split(',').count() <= limits::SYNC_TAGS)
     }
 }
 
-fn names_someone(id: &str) -> bool {
+/// Returns false for an empty value, a junk value, or a variable such as `$UID` that was not replaced.
+fn is_real_id(id: &str) -> bool {
     let is_variable = |name: &str| name.chars().all(|c| c.is_ascii_uppercase() || c == '_');
     let is_placeholder = matches!(IdType::Raw(IdKind::Uid).read(id), Reading::Junk | Reading::Missing);
     !is_placeholder && !id.strip_prefix('$').is_some_and(is_variable)

@@ -1,4 +1,5 @@
-//! Holds each adapter's own reading and writing equal to prost's. The fuzzer uses the same references.
+//! Checks on random messages that each protobuf adapter reads and writes the same as a reference built on prost. The
+//! fuzzer uses the same references.
 
 use fastrand::Rng;
 use prost::encoding::{WireType, decode_key, decode_varint};
@@ -11,7 +12,7 @@ use crate::{
     limits,
 };
 
-/// What a field of a message holds, for making requests.
+/// The type of a message's field, from which random requests are generated.
 pub enum Shape {
     Number,
     Numbers,
@@ -44,7 +45,7 @@ fn any_text(random: &mut Rng) -> Vec<u8> {
     }
 }
 
-/// Fields come in any order and may repeat. A few are unknown, or of the wrong type.
+/// Writes a random message. Fields come in any order and may repeat, and a few are unknown or of the wrong type.
 fn any_message(fields: &[(u32, Shape)], random: &mut Rng, out: &mut Writer) {
     for _ in 0..random.usize(..fields.len() + 3) {
         let (number, shape) = &fields[random.usize(..fields.len())];
@@ -76,6 +77,7 @@ fn any_unknown_field(random: &mut Rng, out: &mut Writer) {
     }
 }
 
+/// Corrupts the body by truncating it, inserting a ten-byte varint, or changing a byte.
 fn mangle(body: &mut Vec<u8>, random: &mut Rng) {
     let at = random.usize(..=body.len());
     match random.u8(..4) {
@@ -87,14 +89,17 @@ fn mangle(body: &mut Vec<u8>, random: &mut Rng) {
 
 fn any_price(random: &mut Rng) -> Price {
     let mut factor = || random.bool().then(|| f64::from(random.u8(..50)) / 10.0);
-    let (weight, cpc_factor) = (factor(), factor());
+    let weight = factor();
+    let cpc_factor = factor();
     let mut fen = || random.bool().then(|| any_number(random) as u32);
     Price { weight, cpc_factor, cpa_fen: fen(), cpc_fen: fen() }
 }
 
-/// The deepest nesting of groups, in the message or in any field of it that may be one.
+/// Returns the deepest nesting of groups in the message, or in any field that may be a nested message, down to
+/// `levels`.
 fn group_depth(mut message: &[u8], levels: u8) -> usize {
-    let (mut depth, mut deepest) = (0usize, 0);
+    let mut depth = 0usize;
+    let mut deepest = 0;
     while let Ok((_, wire_type)) = decode_key(&mut message) {
         match wire_type {
             WireType::StartGroup => depth += 1,
@@ -112,7 +117,7 @@ fn group_depth(mut message: &[u8], levels: u8) -> usize {
     deepest
 }
 
-/// An adapter, and the same on prost's own types.
+/// An adapter, with the shape of its requests and reference versions of `decode` and `encode` that use prost.
 pub struct Reference {
     pub adapter: &'static dyn Adapter,
     pub request: &'static [(u32, Shape)],
@@ -129,10 +134,12 @@ impl Reference {
         body
     }
 
-    /// On the body, and on a random reply to it. Returns what the body was read as.
+    /// Asserts that the adapter and the reference decode the body alike, and encode a random reply to it alike. Returns
+    /// the decoded query.
     pub fn assert_agrees(&self, body: &[u8], random: &mut Rng) -> Option<Query> {
-        let (read, wanted) = (self.adapter.decode(body), (self.decode)(body));
-        // prost allows a few more levels than we do.
+        let read = self.adapter.decode(body);
+        let wanted = (self.decode)(body);
+        // prost allows groups to nest a few levels deeper than we do.
         if read.is_some() || group_depth(body, 3) <= limits::PROTOBUF_GROUP_DEPTH {
             assert_eq!(read, wanted, "{body:?}");
         }
@@ -144,7 +151,8 @@ impl Reference {
         };
         let bids = Vec::from_iter((0..random.u8(..4)).map(|_| (id(random), any_price(random))));
         let bid = |(id, price)| {
-            let (rate, arm) = (random.bool().then(|| random.f32()), random.bool().then(|| (0, any_number(random))));
+            let rate = random.bool().then(|| random.f32());
+            let arm = random.bool().then(|| (0, any_number(random)));
             Bid { strategy: 0, id, price, rate, value: 1.0, arm }
         };
         let verdict = Verdict {
@@ -152,14 +160,16 @@ impl Reference {
             cache_time_s: random.bool().then(|| random.u32(1..365 * 86_400)),
             ad_prices: Vec::from_iter((0..random.u8(..12)).map(|_| any_price(random).cpc_fen)),
         };
-        let (echo_id, mut reply) = (random.bool(), Vec::new());
+        let echo_id = random.bool();
+        let mut reply = Vec::new();
         self.adapter.encode(query, &verdict, echo_id, &mut reply);
         assert_eq!(reply, (self.encode)(query, &verdict, echo_id), "{body:?}");
         read
     }
 
     pub fn assert_agrees_on_random_requests(&self) {
-        let (mut valid, mut with_ids) = (0, 0);
+        let mut valid = 0;
+        let mut with_ids = 0;
         for mut random in (0..10_000).map(Rng::with_seed) {
             let mut body = self.any_request(&mut random);
             (0..random.u8(..5).saturating_sub(2)).for_each(|_| mangle(&mut body, &mut random));
@@ -185,7 +195,8 @@ fn no_mangled_request_panics_or_draws_a_bid_from_an_empty_verdict() {
         ids.truncate(if adapter.takes_hashed_ids() { 2 } else { 1 });
         let call = Call { ids, strategies: vec![MediaId::Number(7)], request_id: "r".into(), ..Call::default() };
         let good = adapter.write_request(&call).unwrap();
-        let (mut random, mut decoded) = (fastrand::Rng::with_seed(1), 0);
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut decoded = 0;
         for _ in 0..20_000 {
             let mut body = good[..random.usize(good.len() / 2..=good.len())].to_vec();
             for _ in 0..random.u8(0..3) {

@@ -1,4 +1,5 @@
-//! Reads the parameters of a tracking call. docs/tracking.md lists them.
+//! Parses the query string of a tracking call, by which a medium reports an impression or a click. docs/tracking.md
+//! lists the parameters.
 
 use std::borrow::Cow;
 
@@ -12,7 +13,7 @@ use crate::{
     text::is_present,
 };
 
-/// Names that the media's own links have, and that `IdType::from_label` does not know.
+/// The names of id parameters in the media's own links that `IdType::from_label` does not know.
 const LINK_NAMES: [(&str, IdType); 6] = [
     ("qaid_caa", IdType::Raw(IdKind::Caid)),
     ("wechat_openid", IdType::Raw(IdKind::Openid)),
@@ -25,26 +26,28 @@ const LINK_NAMES: [(&str, IdType); 6] = [
 /// Names for the appid of the mini-program that a bare openid belongs to.
 const APPID_NAMES: [&str; 3] = ["appid", "wechat_appid", "wechat_app_id"];
 
-/// A value that is missing, or a macro that was not replaced, is `None`. Unknown parameters are passed over.
+/// The parameters of a tracking call. A missing value, or a macro that was not replaced, is `None`. Unknown parameters
+/// are ignored.
 #[derive(Debug, Default, PartialEq)]
 pub struct TrackingCall<'a> {
     pub key: Option<Cow<'a, str>>,
     pub strategy: Option<Cow<'a, str>>,
     pub event: Option<Cow<'a, str>>,
     pub ids: Ids,
-    /// True if some value cannot be an id of the type that its parameter names. Junk and missing values are not such.
+    /// True if some value cannot be an id of the type that its parameter names. Junk and missing values do not count.
     pub has_bad_id: bool,
 }
 
 impl<'a> TrackingCall<'a> {
-    /// `None` if it has more ids than a request may.
+    /// Parses a query string. Returns `None` if it has more than `limits::LISTED_IDS` ids.
     pub fn read(query: &'a [u8]) -> Option<Self> {
         let mut call = Self::default();
         let mut appid = None;
         let mut bare_openids = SmallVec::<[_; 1]>::new();
         for (name, value) in url::form_urlencoded::parse(query) {
             match &*name {
-                // It is looked up, and a medium's id for a strategy may be any text.
+                // This value is kept even if it looks like a placeholder: a strategy's id may be any text, and is
+                // looked up later.
                 "strategy" => call.strategy = Some(value),
                 _ if !is_present(&value) => {}
                 "key" => call.key = Some(value),
@@ -66,6 +69,7 @@ impl<'a> TrackingCall<'a> {
         (call.ids.all().len() <= limits::LISTED_IDS).then_some(call)
     }
 
+    /// Adds the ids in one parameter's value.
     fn add(&mut self, id_type: IdType, value: &str) {
         let kind = id_type.kind();
         if kind == IdKind::Caid {
@@ -86,6 +90,7 @@ impl<'a> TrackingCall<'a> {
         self.keep(kind, id_type.read_raw_or_md5(value));
     }
 
+    /// Adds the id if it is usable, and sets `has_bad_id` if it is malformed.
     fn keep(&mut self, kind: IdKind, reading: Reading) {
         self.has_bad_id |= matches!(reading, Reading::Bad(_));
         if let Some(digest) = reading.digest() {
@@ -111,7 +116,7 @@ mod tests {
     const UUID: &str = "ff1999cd-7177-4937-a474-74937a102630";
     const CAID: &str = "0123456789abcdef0123456789abcdef";
 
-    /// The ids are given as the texts whose MD5s they are.
+    /// Asserts that the query yields exactly these ids, which are given as the texts before hashing.
     #[track_caller]
     fn assert_reads(query: &str, ids: &[&str], has_bad_id: bool) {
         let call = TrackingCall::read(query.as_bytes()).unwrap();

@@ -1,4 +1,4 @@
-//! `audience clear`: empties an audience, which strategies may go on naming.
+//! `rta-edge audience clear`: empties an audience but keeps its name, so that strategies can still refer to it.
 
 use anyhow::{Result, anyhow, ensure};
 

@@ -1,3 +1,5 @@
+//! `rta-edge audience count`: prints how many ids match an audience expression.
+
 use anyhow::{Result, anyhow};
 
 use super::tenant::Tenant;

@@ -1,3 +1,5 @@
+//! `rta-edge audience delete`: permanently removes an imported or remote audience that no strategy refers to.
+
 use anyhow::{Result, anyhow, bail};
 
 use super::{remote, tenant::Tenant};
@@ -31,6 +33,7 @@ pub fn run(settings: &Settings, Delete { tenant, name }: Delete) -> Result<()> {
     Ok(())
 }
 
+/// Fails if the tenant's policy file refers to the audience, or cannot be read.
 fn check_unused(settings: &Settings, tenant: &Tenant, name: &str) -> Result<()> {
     match config::mentions(&settings.policy_path(&tenant.name), name) {
         Ok(mentions) if mentions.is_empty() => Ok(()),

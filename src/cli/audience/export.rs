@@ -1,3 +1,5 @@
+//! `rta-edge audience export`: writes the ids that match an audience expression, one MD5 a line.
+
 use std::{
     fs::{self, File, Permissions},
     io::{self, BufWriter, Write},
@@ -37,11 +39,12 @@ pub fn run(settings: &Settings, Export { tenant, output, expression }: Export) -
             .map(|ids| note(format!("Wrote {ids} ids to {}.", file.display())))
             .with_context(|| format!("cannot export to {}", file.display())),
     };
-    let reader_has_gone = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
-    written.or_else(|error| if error.downcast_ref().is_some_and(reader_has_gone) { Ok(()) } else { Err(error) })
+    let is_broken_pipe = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
+    written.or_else(|error| if error.downcast_ref().is_some_and(is_broken_pipe) { Ok(()) } else { Err(error) })
 }
 
-/// A list cut short looks like a whole one, so the file gets its name only when it is complete.
+/// Writes the ids to `file` and returns their number. A truncated list looks like a complete one, so they go to a
+/// temporary file that is renamed at the end.
 fn write_file(selection: &Selection, file: &Path) -> Result<u64> {
     let existing = fs::metadata(file).ok();
     // A pipe or a device must be written to, not replaced.
@@ -49,18 +52,20 @@ fn write_file(selection: &Selection, file: &Path) -> Result<u64> {
         return write_lines(selection, File::create(file)?);
     }
     let file = file.canonicalize().or_else(|_| std::path::absolute(file))?;
-    // The umask narrows this, as for any new file.
+    // The umask still applies to these permissions, as it does for any new file.
     let permissions = existing.map_or(Permissions::from_mode(0o666), |existing| existing.permissions());
     let folder = file.parent().unwrap_or(&file);
-    let draft = tempfile::Builder::new().prefix(".export-").permissions(permissions).tempfile_in(folder)?;
-    let ids = write_lines(selection, draft.as_file())?;
-    draft.as_file().sync_all()?;
-    draft.persist(&file)?;
+    let temporary = tempfile::Builder::new().prefix(".export-").permissions(permissions).tempfile_in(folder)?;
+    let ids = write_lines(selection, temporary.as_file())?;
+    temporary.as_file().sync_all()?;
+    temporary.persist(&file)?;
     Ok(ids)
 }
 
+/// Writes one MD5 a line, and returns the number of ids.
 fn write_lines(selection: &Selection, out: impl Write) -> Result<u64> {
-    let (mut out, mut ids) = (BufWriter::with_capacity(1 << 16, out), 0);
+    let mut out = BufWriter::with_capacity(1 << 16, out);
+    let mut ids = 0;
     selection.for_each(|digest| {
         ids += 1;
         out.write_all(&digest.hex())?;

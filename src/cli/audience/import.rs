@@ -1,3 +1,5 @@
+//! `rta-edge audience import`: reads id files into one or many of a tenant's audiences.
+
 use std::path::PathBuf;
 
 use anyhow::{Error, Result, anyhow, ensure};
@@ -17,6 +19,7 @@ use crate::{
     text,
 };
 
+/// The most audiences that the command's output lists by name.
 const LISTED_AUDIENCES: usize = 100;
 
 #[derive(clap::Args, Default)]
@@ -68,18 +71,19 @@ impl Import {
         Options { id_type, columns: self.columns.clone(), tags: self.tags.clone(), max_bad_percent }
     }
 
+    /// Returns true if `--force` covers the audience.
     pub fn is_forced(&self, audience: &str) -> bool {
         self.force.iter().any(|pattern| pattern.matches(audience))
     }
 
     /// Returns the audiences that `--complete` covers, that have members, and that the import lacks.
-    fn vanished(&self, index: &Index, incoming: &Incoming) -> Vec<String> {
+    fn missing_audiences(&self, index: &Index, incoming: &Incoming) -> Vec<String> {
         let is_covered = |name: &str| self.complete.iter().any(|pattern| pattern.matches(name));
         let filled = index.audiences().iter().filter(|(_, audience)| audience.current.ids > 0).map(|(name, _)| name);
         filled.filter(|name| is_covered(name) && !incoming.audiences.contains_key(*name)).cloned().collect()
     }
 
-    /// For an import of one audience.
+    /// Splits the positional arguments of a single-audience import into the audience's name and its files.
     fn name_and_files(&self) -> Result<(&str, &[PathBuf])> {
         ensure!(self.name_and_files.len() > 1, "give the audience's name, then its files, or `-` for standard input");
         let name = self.name_and_files[0].to_str().ok_or_else(|| anyhow!("the audience's name is not UTF-8"))?;
@@ -87,6 +91,7 @@ impl Import {
         Ok((name, &self.name_and_files[1..]))
     }
 
+    /// Reads the input files. `quota` is the tenant's limit on ids, which a single-audience import checks as it reads.
     fn read(&self, quota: Option<u64>, report: &mut Report) -> Result<Incoming> {
         match (&self.manifest, &self.tags) {
             (Some(manifest), _) => import::from_manifest(manifest, &self.options(), report),
@@ -106,7 +111,8 @@ pub fn run(settings: &Settings, arguments: Import) -> Result<()> {
     if imported.is_err() && report.has_rows() {
         note(&report);
     }
-    let (changes, tenant) = (imported?, &arguments.tenant);
+    let changes = imported?;
+    let tenant = &arguments.tenant;
     for Change { name, before, after } in changes.iter().take(LISTED_AUDIENCES) {
         let earlier = if *before > 0 { format!(" (it had {before})") } else { String::new() };
         say(format!("audience `{name}` of tenant `{tenant}` now has {after} ids{earlier}"));
@@ -125,12 +131,13 @@ pub fn run(settings: &Settings, arguments: Import) -> Result<()> {
     Ok(())
 }
 
+/// Performs the import, and returns each audience's size before and after it. Line counts and warnings go to `report`.
 pub fn import(settings: &Settings, arguments: &Import, report: &mut Report) -> Result<Vec<Change>> {
     text::check_name("a tenant", &arguments.tenant).map_err(Error::msg)?;
     if !arguments.complete.is_empty() {
-        let is_of_many = arguments.tags.is_some() || arguments.manifest.is_some();
+        let imports_many = arguments.tags.is_some() || arguments.manifest.is_some();
         ensure!(
-            is_of_many && arguments.mode == Mode::Replace,
+            imports_many && arguments.mode == Mode::Replace,
             "--complete needs --tags or --manifest, and --mode replace"
         );
     }
@@ -144,7 +151,7 @@ pub fn import(settings: &Settings, arguments: &Import, report: &mut Report) -> R
         check_not_live(name)?;
         return Ok(vec![remote::import(settings, arguments, (name, files), &arguments.options(), report)?]);
     }
-    // Before the reading, so that a second import is refused at once and not after minutes.
+    // Take the lock before reading the files, so that a concurrent import is refused at once and not after minutes.
     let update = Update::begin(index::path(&settings.data_dir, &arguments.tenant))?;
     let update = update.bounded_by(size_check(settings, &arguments.tenant, 0, ""));
     let refused = |error| anyhow!("{error:#}\nnothing was imported, and every audience is as it was");
@@ -158,8 +165,8 @@ pub fn import(settings: &Settings, arguments: &Import, report: &mut Report) -> R
             report.warn(format!("--complete={pattern} matches no audience"));
         }
     }
-    let vanished = arguments.vanished(update.index(), &incoming);
-    let unforced = Vec::from_iter(vanished.iter().filter(|name| !arguments.is_forced(name)));
+    let missing_audiences = arguments.missing_audiences(update.index(), &incoming);
+    let unforced = Vec::from_iter(missing_audiences.iter().filter(|name| !arguments.is_forced(name)));
     if let Some(first) = unforced.first() {
         return Err(refused(anyhow!(
             "--complete would empty {}, which the files lack. If that is right, confirm it, as in --force={first}; \
@@ -167,7 +174,7 @@ pub fn import(settings: &Settings, arguments: &Import, report: &mut Report) -> R
             text::list(unforced.iter().map(|name| text::quoted(name)))
         )));
     }
-    incoming.audiences.extend(vanished.into_iter().map(|name| (name, RoaringBitmap::new())));
+    incoming.audiences.extend(missing_audiences.into_iter().map(|name| (name, RoaringBitmap::new())));
 
     let _writing = progress::working("writing the index");
     let changes = update.import(&incoming, arguments.mode, |name| arguments.is_forced(name), unix_now())?;

@@ -1,3 +1,5 @@
+//! `rta-edge audience list`: prints a tenant's audiences and their sizes, as a table or as JSON.
+
 use anyhow::Result;
 use jiff::Timestamp;
 
@@ -44,6 +46,7 @@ fn cells(row: &Listed, settings: &Settings) -> [String; 5] {
     ]
 }
 
+/// Formats the rows as a table with padded columns.
 fn aligned(rows: &[[String; 5]]) -> String {
     let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
     let [names, kinds, sizes, old_sizes] = [0, 1, 2, 3].map(width);

@@ -1,4 +1,7 @@
-//! `rta-edge audience …`
+//! `rta-edge audience`: the subcommands that manage a tenant's audiences, which are named sets of device ids.
+//!
+//! An imported audience is kept in the tenant's index file and served from memory. A remote audience is loaded into
+//! Redis because it is too large for that. A live audience is written through the admin API, and its members expire.
 
 mod clear;
 mod count;

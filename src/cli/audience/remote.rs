@@ -1,4 +1,4 @@
-//! `audience import --remote`, and clearing or deleting what it made.
+//! Imports, clears and deletes remote audiences, which are kept in Redis and not in each node's memory.
 
 use std::{fs::File, path::PathBuf};
 
@@ -15,9 +15,10 @@ use crate::{
     store::redis::{Loader, Spill},
 };
 
-/// Ids a second.
+/// The default limit on ids written to Redis each second.
 pub const RATE: u32 = 100_000;
 
+/// Loads the ids in `files` into the remote audience `name`, and returns its size before and after.
 pub fn import(
     settings: &Settings,
     arguments: &Import,
@@ -35,8 +36,8 @@ pub fn import(
     let _lock = lock(settings, tenant, name)?;
     let quota =
         settings.access.quotas(tenant).max_writes_per_s.map_or(u32::MAX, |most| most.min(u32::MAX.into()) as u32);
-    let (rate, check_size) =
-        (arguments.rate.unwrap_or(RATE).min(quota), size_check(settings, tenant, index.current_ids(), name));
+    let rate = arguments.rate.unwrap_or(RATE).min(quota);
+    let check_size = size_check(settings, tenant, index.current_ids(), name);
     let loader = Loader::begin(&client.cluster, tenant, name, rate)?;
 
     let mut ids = Spill::new(&settings.data_dir).with_context(|| settings.data_dir.display().to_string())?;
@@ -58,7 +59,7 @@ pub fn import(
     Ok(change)
 }
 
-/// Returns how many ids it had, or `None` if there is no such remote audience.
+/// Empties a remote audience. Returns how many ids it had, or `None` if there is no such remote audience.
 pub fn clear(settings: &Settings, tenant: &str, name: &str) -> Result<Option<u64>> {
     let client = RedisClient::start(settings)?;
     let _lock = lock(settings, tenant, name)?;
@@ -71,14 +72,15 @@ pub fn clear(settings: &Settings, tenant: &str, name: &str) -> Result<Option<u64
     Ok(Some(change.before))
 }
 
-/// Returns how many ids it had, or `None` if there is no such remote audience.
+/// Deletes a remote audience. Returns how many ids it had, or `None` if there is no such remote audience.
 pub fn delete(settings: &Settings, tenant: &str, name: &str) -> Result<Option<u64>> {
     let client = RedisClient::start(settings)?;
     let _lock = lock(settings, tenant, name)?;
     Loader::begin(&client.cluster, tenant, name, RATE)?.delete()
 }
 
-/// Refuses a second change from this machine. One from another machine takes over, and the first then stops.
+/// Locks the audience against a concurrent change from this machine. A change from another machine is not blocked: it
+/// takes over, and this one then stops.
 fn lock(settings: &Settings, tenant: &str, name: &str) -> Result<File> {
     let path = settings.data_dir.join("locks").join(tenant).join(format!("{name}.lock"));
     index::lock(&path).with_context(|| format!("remote audience `{name}`"))

@@ -1,4 +1,5 @@
-//! Checks on `--mode remove`. Ids that were read as the wrong type remove nothing, and that must not pass unseen.
+//! Checks for `audience import --mode remove`. Ids that are read as the wrong type remove nothing, and the user must be
+//! told of that.
 
 use std::collections::BTreeSet;
 
@@ -12,10 +13,10 @@ use crate::{
     device::Digest,
 };
 
-/// How many of the ids are tried as raw ids.
+/// How many of the incoming ids `check_not_raw` tests.
 const TRIED_IDS: usize = 1000;
 
-/// Refuses ids that were taken for MD5s if the index has their hashes, since they were then imported as raw ids.
+/// Fails if ids that were read as MD5s were earlier imported as raw ids, which shows as the index holding their hashes.
 pub fn check_not_raw(incoming: &Incoming, index: &Index) -> Result<()> {
     let as_raw = incoming.keys.iter().take(TRIED_IDS).flat_map(|key| {
         let hex = key.digest().hex();

@@ -1,3 +1,5 @@
+//! `rta-edge audience rollback`: restores what an imported audience held before its last change.
+
 use anyhow::Result;
 
 use super::tenant::Tenant;
@@ -19,7 +21,8 @@ pub struct Rollback {
 }
 
 pub fn run(settings: &Settings, Rollback { tenant, name }: Rollback) -> Result<()> {
-    let (named, index) = (Expression::Audience(name.clone()), tenant.open_index(settings)?);
+    let named = Expression::Audience(name.clone());
+    let index = tenant.open_index(settings)?;
     tenant.find_not_imported(settings, &named, &index).map_or(Ok(()), Err)?;
     let Change { name, before, after } = Update::begin(tenant.index_path(settings)?)?.rollback(&name)?;
     say(format!("audience `{name}` of tenant `{}` is rolled back from {before} to {after} ids", tenant.name));

@@ -1,4 +1,4 @@
-//! The `--tenant` of commands that work on audiences already there.
+//! The `--tenant` argument of the commands that work on existing audiences, and look-ups of that tenant's data.
 
 use std::{
     collections::BTreeSet,
@@ -26,13 +26,15 @@ pub struct Tenant {
 }
 
 impl Tenant {
-    /// A tenant exists once it has a policy or an index. A mistyped one must not pass for one with no audiences.
+    /// Returns the path of the tenant's index. Fails if the tenant has neither a policy nor an index, so that a
+    /// mistyped name is not taken for a tenant with no audiences.
     pub fn index_path(&self, settings: &Settings) -> Result<PathBuf> {
         text::check_name("a tenant", &self.name).map_err(|reason| anyhow!(reason))?;
-        let (index, policy) = (index::path(&settings.data_dir, &self.name), settings.policy_path(&self.name));
-        // A file that cannot be looked at may well be there, and opening it will say what is wrong.
+        let index = index::path(&settings.data_dir, &self.name);
+        let policy = settings.policy_path(&self.name);
+        // A file whose existence cannot be checked counts as present, since opening it will report the real error.
         if [&index, &policy].iter().all(|file| matches!(file.try_exists(), Ok(false))) {
-            let known: BTreeSet<String> = names_beside(&index).chain(names_beside(&policy)).collect();
+            let known: BTreeSet<String> = sibling_names(&index).chain(sibling_names(&policy)).collect();
             bail!(text::unknown("tenant", &self.name, known.iter().map(String::as_str)));
         }
         Ok(index)
@@ -42,12 +44,14 @@ impl Tenant {
         Ok(Index::open(self.index_path(settings)?)?)
     }
 
-    /// The live audiences in its file, and the remote ones in Redis.
+    /// Lists the audiences that are not in the index: the live ones in the tenant's policy, and the remote ones in
+    /// Redis.
     pub fn stored_audiences(&self, settings: &Settings) -> Vec<Listed> {
         let live = config::live_names(&settings.policy_path(&self.name));
         control::stored_audiences(&self.name, &live, &catalog_or_last_seen(settings))
     }
 
+    /// Returns a live or remote audience that the expression names, if there is one.
     pub fn find_not_imported(
         &self,
         settings: &Settings,
@@ -58,16 +62,18 @@ impl Tenant {
     }
 }
 
-/// Holds a new size to the tenant's quota, beside so many `others` and its remote audiences but the one named.
-pub fn size_check(settings: &Settings, tenant: &str, others: u64, but: &str) -> Box<SizeCheck> {
-    let (quotas, tenant) = (settings.access.quotas(tenant), tenant.to_owned());
+/// Returns a check of a new number of ids against the tenant's quota. The check adds `other_ids`, and the sizes of all
+/// the tenant's remote audiences other than the one named `except`.
+pub fn size_check(settings: &Settings, tenant: &str, other_ids: u64, except: &str) -> Box<SizeCheck> {
+    let quotas = settings.access.quotas(tenant);
+    let tenant = tenant.to_owned();
     let remote = quotas.max_ids.and_then(|_| catalog_or_last_seen(settings).remove(&tenant)).unwrap_or_default();
-    let others = others + remote.iter().filter(|(name, _)| *name != but).map(|(_, it)| it.ids).sum::<u64>();
-    Box::new(move |ids| quotas.check_ids(&tenant, ids + others))
+    let other_ids = other_ids + remote.iter().filter(|(name, _)| *name != except).map(|(_, it)| it.ids).sum::<u64>();
+    Box::new(move |ids| quotas.check_ids(&tenant, ids + other_ids))
 }
 
-/// The stems of the files that have this one's folder and extension.
-fn names_beside(file: &Path) -> impl Iterator<Item = String> {
+/// Returns the stems of the files that have the same folder and extension as `file`, without hidden ones.
+fn sibling_names(file: &Path) -> impl Iterator<Item = String> {
     let entries = file.parent().and_then(|folder| fs::read_dir(folder).ok()).into_iter().flatten().flatten();
     let alike = entries.map(|entry| entry.path()).filter(|other| other.extension() == file.extension());
     alike.filter_map(|other| Some(other.file_stem()?.to_str()?.to_owned())).filter(|name| !name.starts_with('.'))

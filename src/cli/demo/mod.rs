@@ -1,4 +1,4 @@
-//! A real server on sample data, with a few real requests sent through it.
+//! `rta-edge demo`: starts a real server on sample data in a temporary folder, and sends a few requests through it.
 
 mod traffic;
 
@@ -25,15 +25,16 @@ use crate::{
 
 const TENANT: &str = "shop";
 const OAID: IdType = IdType::Raw(IdKind::Oaid);
-/// Each audience, and the numbers of its devices.
+/// Each sample audience's name, and the range of device numbers in it. `oaid` turns a number into an id.
 const AUDIENCES: [(&str, std::ops::Range<u32>); 4] =
     [("lapsed", 0..10_000), ("vip", 9_000..10_000), ("blocked", 9_900..10_100), ("runners", 10_000..14_000)];
-/// What the demo has beside its listeners and channels.
-const TABLES: &str = "[interaction_log]\nsample = 1.0\n\n[hot_devices]\nrate = 3\n";
+/// The demo's settings other than its listeners and channels.
+const EXTRA_SETTINGS: &str = "[interaction_log]\nsample = 1.0\n\n[hot_devices]\nrate = 3\n";
+// The numbers of the devices that the sample requests ask about.
 const LAPSED: u32 = 1;
 const VIP: u32 = 9_001;
 const BLOCKED: u32 = 9_901;
-const STRANGER: u32 = 50_000;
+const UNKNOWN_DEVICE: u32 = 50_000;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -42,6 +43,7 @@ pub struct Arguments {
     exit: bool,
 }
 
+/// Returns the OAID of the sample device with this number.
 fn oaid(device: u32) -> String {
     format!("5eed0000-0000-4000-8000-{device:012}")
 }
@@ -54,11 +56,12 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let channels = channel("tencent") + &channel("bytedance");
     fs::write(
         &config,
-        format!("[server]\nlisten = \"{listen}\"\n\n[admin]\nlisten = \"{admin}\"\n{channels}\n{TABLES}"),
+        format!("[server]\nlisten = \"{listen}\"\n\n[admin]\nlisten = \"{admin}\"\n{channels}\n{EXTRA_SETTINGS}"),
     )?;
     let settings = Settings::load(&config, &media::protocols())?;
     fs::create_dir(&settings.tenants_dir)?;
-    let (policy, candidate) = (include_str!("../templates/demo.toml"), folder.path().join("candidate.toml"));
+    let policy = include_str!("../templates/demo.toml");
+    let candidate = folder.path().join("candidate.toml");
     fs::write(settings.policy_path(TENANT), policy)?;
     fs::write(&candidate, policy.replace("limit = 2", "limit = 3").replace("weight = 2.0", "weight = 2.5"))?;
 
@@ -81,23 +84,27 @@ pub fn run(arguments: Arguments) -> Result<()> {
         if arguments.exit {
             return Ok(rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::TERM)?);
         }
-        // One of the commands looks for a sample there.
+        // Flush the log, because the suggested `logged` command looks for a sample request in it.
         control.shared.interaction_log.write_out()?;
         traffic::start(control)?;
         suggest_commands(&config, &candidate, admin)
     })
 }
 
-/// The usual ports, or others if those are taken.
+/// Returns loopback addresses for the server and the admin listener: ports 8080 and 9090, or free ones if those are
+/// taken.
 fn free_addresses() -> Result<(SocketAddr, SocketAddr)> {
-    let hold =
+    let bind =
         |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).or_else(|_| TcpListener::bind((Ipv4Addr::LOCALHOST, 0)));
-    let (server, admin) = (hold(8080)?, hold(9090)?);
+    let server = bind(8080)?;
+    let admin = bind(9090)?;
     Ok((server.local_addr()?, admin.local_addr()?))
 }
 
+/// Sends the sample requests, and prints each reply with its explanation.
 fn send_samples(control: &Control) -> Result<()> {
-    let (settings, loaded) = (&control.shared.settings, control.state().loaded);
+    let settings = &control.shared.settings;
+    let loaded = control.state().loaded;
     let samples = [
         ("tencent", "a lapsed user", oaid(LAPSED)),
         ("tencent", "a VIP", oaid(VIP)),
@@ -105,15 +112,16 @@ fn send_samples(control: &Control) -> Result<()> {
         ("tencent", "the same VIP a third time", oaid(VIP)),
         ("tencent", "a blocked VIP", oaid(BLOCKED)),
         ("bytedance", "the same VIP, whom each channel counts by itself", oaid(VIP)),
-        ("bytedance", "a stranger", oaid(STRANGER)),
+        ("bytedance", "a stranger", oaid(UNKNOWN_DEVICE)),
         ("bytedance", "a phone that hides its id", "00000000-0000-0000-0000-000000000000".into()),
     ];
     for (sample, (channel, who, id)) in (1..).zip(samples) {
         let number = settings.channel(channel).map_err(Error::msg)?;
-        let (plan, request_id) = (&loaded.plan.channels[number], format!("sample-{sample}"));
+        let plan = &loaded.plan.channels[number];
+        let request_id = format!("sample-{sample}");
         let strategies = plan.strategies.iter().map(|strategy| strategy.id.clone()).collect();
         let call = Call { request_id, ids: vec![(OAID, id)], os: Os::Android, strategies, ..Call::default() };
-        // First, since the request itself uses up caps.
+        // Explain the request before sending it, because sending it uses up caps.
         let body = media::adapter(plan.channel.rules).write_request(&call).map_err(Error::msg)?;
         let explanation = control.explain(number, &body, Scope::All).context("a sample request does not decode")?;
         let reply = probe::send(&probe::url(settings, &plan.channel), &plan.channel, &call)?;
@@ -125,10 +133,14 @@ fn send_samples(control: &Control) -> Result<()> {
 }
 
 fn suggest_commands(config: &Path, candidate: &Path, admin: SocketAddr) -> Result<()> {
-    let word = |path: &Path| shlex::try_quote(&path.to_string_lossy()).map(String::from);
-    let command = format!("{} -c {}", word(&std::env::current_exe()?)?, word(config)?);
-    let (lapsed, vip, blocked) = (oaid(LAPSED + 1), oaid(VIP + 1), oaid(BLOCKED));
-    let (admin, candidate, minutes) = (client::base_url(admin), word(candidate)?, traffic::LENGTH.as_secs() / 60);
+    let shell_quote = |path: &Path| shlex::try_quote(&path.to_string_lossy()).map(String::from);
+    let command = format!("{} -c {}", shell_quote(&std::env::current_exe()?)?, shell_quote(config)?);
+    let lapsed = oaid(LAPSED + 1);
+    let vip = oaid(VIP + 1);
+    let blocked = oaid(BLOCKED);
+    let admin = client::base_url(admin);
+    let candidate = shell_quote(candidate)?;
+    let minutes = traffic::LENGTH.as_secs() / 60;
     say(format!(
         "
 Still serving, with gentle traffic for {minutes} minutes; Ctrl-C stops it. The console is at {admin}/

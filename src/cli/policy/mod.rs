@@ -1,4 +1,5 @@
-//! `rta-edge policy`: the versions of a tenant's policy in Redis.
+//! `rta-edge policy`: pushes, lists, shows, rolls back and deletes the versions of a tenant's policy that are kept in
+//! Redis.
 
 mod push;
 
@@ -81,16 +82,16 @@ pub fn run(settings: &Settings, command: Command) -> Result<()> {
     match command {
         Command::Push { tenant: Tenant { name }, file, options } => {
             let file = file.unwrap_or_else(|| settings.tenants_dir.join(format!("{name}.toml")));
-            Change::begin(settings, &registry, &name, options)?.make(Some(Proposal::file(file)), "")
+            Change::begin(settings, &registry, &name, options)?.apply(Some(Proposal::file(file)), "")
         }
         Command::Rollback { tenant: Tenant { name }, number, options } => {
             let change = Change::begin(settings, &registry, &name, options)?;
             let number = number.unwrap_or(change.base.version.saturating_sub(1));
             let proposal = Proposal::given(&name, stored(&name, number)?.into(), Some(number));
-            change.make(Some(proposal), &format!("back to version {number}"))
+            change.apply(Some(proposal), &format!("back to version {number}"))
         }
         Command::Delete { tenant, options } => {
-            Change::begin(settings, &registry, &tenant.name, options)?.make(None, "deleted")
+            Change::begin(settings, &registry, &tenant.name, options)?.apply(None, "deleted")
         }
         Command::Show { tenant: Tenant { name }, number, output } => {
             let number = number.map_or_else(|| registry.head(&name).map(|head| head.version), Ok)?;

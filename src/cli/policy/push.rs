@@ -1,4 +1,5 @@
-//! One change to a tenant's policy: checked, shown, stored, and followed to the nodes.
+//! Changes a tenant's policy in Redis: validates the new policy, shows the difference, stores it, and waits for the
+//! nodes to load it.
 
 use std::{
     cell::LazyCell,
@@ -19,6 +20,7 @@ use crate::{
     text::{self, quoted},
 };
 
+/// How long to wait for the nodes to load a new version.
 const NODES_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
@@ -37,16 +39,19 @@ pub struct Options {
     yes: bool,
 }
 
+/// A push, rollback or deletion of one tenant's policy that has not been stored yet.
 pub struct Change<'a> {
     settings: &'a Settings,
     registry: &'a Registry<'a>,
     tenant: &'a str,
     options: Options,
-    /// What the difference is shown against, and so the only version that it may replace.
+    /// The latest version when the change began. The difference is shown against it, so it is the only version that the
+    /// change may replace.
     pub base: Head,
 }
 
 impl<'a> Change<'a> {
+    /// Reads the tenant's latest version, and fails if `--base` names another.
     pub fn begin(settings: &'a Settings, registry: &'a Registry, tenant: &'a str, options: Options) -> Result<Self> {
         options.message.iter().try_for_each(|message| text::check_label("the message", message)).map_err(Error::msg)?;
         let base = registry.head(tenant)?;
@@ -58,8 +63,9 @@ impl<'a> Change<'a> {
         Ok(Self { settings, registry, tenant, options, base })
     }
 
-    /// `None` deletes the tenant.
-    pub fn make(self, proposal: Option<Proposal>, usual_message: &str) -> Result<()> {
+    /// Validates, shows and stores the proposal, or deletes the tenant if it is `None`. The history records
+    /// `default_message` unless `--message` was given.
+    pub fn apply(self, proposal: Option<Proposal>, default_message: &str) -> Result<()> {
         let Self { settings, registry, tenant, options, base } = self;
         let check = |proposal| {
             let catalog = LazyCell::new(|| catalog_or_last_seen(settings));
@@ -74,10 +80,11 @@ impl<'a> Change<'a> {
             limits::DOCUMENT_BYTES
         );
         let old = registry.document(tenant, base.version)?;
-        // Nodes pass over a version that Redis has brought back from a snapshot, so that one is stored anew.
+        // An unchanged policy is still stored again if a node has not tried it, because nodes ignore a version that
+        // Redis has restored from a snapshot.
         if new.is_some() && new == old.as_ref() && live_nodes(registry)?.iter().all(|it| has_tried(it, tenant, &base)) {
             say(format!("version {} is the same, so nothing was stored", base.version));
-            return follow(registry, tenant);
+            return wait_for_nodes(registry, tenant);
         }
         let new_id_warnings =
             policy.as_ref().map(|policy| policy.new_id_warnings(old.as_ref(), settings)).unwrap_or_default();
@@ -96,13 +103,14 @@ impl<'a> Change<'a> {
         let user =
             ["SUDO_USER", "USER"].into_iter().find_map(|name| std::env::var(name).ok()).unwrap_or("someone".into());
         let by = format!("{user} on {}", rustix::system::uname().nodename().to_string_lossy());
-        let entry = Note { by, message: options.message.unwrap_or(usual_message.into()) };
+        let entry = Note { by, message: options.message.unwrap_or(default_message.into()) };
         let version = registry.store(tenant, policy.as_ref(), &base, entry, settings)?;
         say(format!("stored as version {version} of tenant `{tenant}`"));
-        follow(registry, tenant)
+        wait_for_nodes(registry, tenant)
     }
 }
 
+/// Prints a unified diff of the policies without their keys, and names the models that differ.
 fn show_difference(old: &Document, new: &Document, version: u64) {
     let texts = [old, new].map(Document::text_without_keys);
     let difference = TextDiff::from_lines(&texts[0], &texts[1]);
@@ -118,22 +126,26 @@ fn show_difference(old: &Document, new: &Document, version: u64) {
     }
 }
 
+/// Returns the nodes that have reported within the last `SILENCE_S` seconds.
 fn live_nodes(registry: &Registry) -> Result<Vec<NodeStatus>> {
     Ok(read_nodes(registry.0)?.into_iter().filter(|(_, silence_s)| *silence_s < SILENCE_S).map(|it| it.0).collect())
 }
 
-/// Or has dropped the tenant, if that version deleted it. Numbers start again when Redis loses its data.
+/// Returns true if the node has tried to load the version `head`, or has dropped the tenant if that version deleted it.
+/// Stamps are compared too, because version numbers start again when Redis loses its data.
 fn has_tried(node: &NodeStatus, tenant: &str, head: &Head) -> bool {
     let offered = node.policies.get(tenant).map(|policy| (policy.offered_version, policy.offered_stamp.as_ref()));
     offered == head.stamp.as_ref().map(|stamp| (Some(head.version), Some(stamp)))
 }
 
-/// Waits for every node that is alive to have tried the latest version.
-fn follow(registry: &Registry, tenant: &str) -> Result<()> {
-    let give_up = Instant::now() + NODES_TIMEOUT;
+/// Waits up to `NODES_TIMEOUT` for every live node to try the latest version, and prints the result. Fails if any
+/// refused it.
+fn wait_for_nodes(registry: &Registry, tenant: &str) -> Result<()> {
+    let deadline = Instant::now() + NODES_TIMEOUT;
     let (nodes, head) = loop {
-        let (nodes, head) = (live_nodes(registry)?, registry.head(tenant)?);
-        if nodes.iter().all(|node| has_tried(node, tenant, &head)) || Instant::now() > give_up {
+        let nodes = live_nodes(registry)?;
+        let head = registry.head(tenant)?;
+        if nodes.iter().all(|node| has_tried(node, tenant, &head)) || Instant::now() > deadline {
             break (nodes, head);
         }
         thread::sleep(Duration::from_millis(50));

@@ -1,4 +1,5 @@
-//! The admin listener's life: bound or inherited, opened, and closed for a successor.
+//! Starts and stops the admin listener. Its socket is newly bound, or inherited from the process that this one replaces
+//! (the predecessor), and can be passed on to the next one (the successor).
 
 use std::{
     net::{SocketAddr, TcpListener},
@@ -15,28 +16,34 @@ use crate::{
     edge,
 };
 
-/// How long its open connections are still answered, once a successor has the listener itself.
-const PARTING_TIME: Duration = Duration::from_secs(1);
+/// How long open connections are still served after a successor has taken over the listening socket.
+const DRAIN_TIME: Duration = Duration::from_secs(1);
 
+/// A handle to the task that serves the admin API.
 pub struct AdminListener {
+    /// Holds the server's `Control` once the server has started.
     ready: Arc<Ready>,
+    /// Tells the task to start accepting on an inherited socket.
     open: Option<oneshot::Sender<()>>,
+    /// Tells the task to stop accepting.
     close: Option<oneshot::Sender<()>>,
     task: JoinHandle<()>,
 }
 
 impl AdminListener {
-    /// Call it within a runtime. Also returns the socket, to offer to a successor.
+    /// Spawns the listener's task, so it must be called within a Tokio runtime. Also returns the socket, to offer to a
+    /// successor.
     pub fn start(address: SocketAddr, predecessor: Option<&mut Predecessor>) -> Result<(Self, TcpListener)> {
         let inherited = predecessor.and_then(|old| old.take_admin_listener(address));
-        let ((open, opened), (close, closed), is_inherited) =
-            (oneshot::channel(), oneshot::channel(), inherited.is_some());
+        let (open, opened) = oneshot::channel();
+        let (close, closed) = oneshot::channel();
+        let is_inherited = inherited.is_some();
         let socket = inherited.map_or_else(|| edge::bind_alone(address), Ok)?;
         socket.set_nonblocking(true)?;
         let ready = Arc::new(Ready::empty());
         let serving = admin::serve(socket.try_clone()?.try_into()?, ready.clone(), closed);
         let task = tokio::spawn(async move {
-            // The predecessor answers on it until it has handed over.
+            // The predecessor serves an inherited socket until the takeover is complete, so wait for `open`.
             if !is_inherited || opened.await.is_ok() {
                 serving.await;
             }
@@ -44,16 +51,19 @@ impl AdminListener {
         Ok((Self { ready, open: Some(open), close: Some(close), task }, socket))
     }
 
+    /// Starts serving the admin API with `control`.
     pub fn open(&mut self, control: Arc<Control>) {
         self.ready.store(Some(control));
         let _ = self.open.take().map(|open| open.send(()));
     }
 
+    /// Stops accepting connections.
     pub fn close(&mut self) {
         let _ = self.close.take().map(|close| close.send(()));
     }
 
-    pub async fn part(self) {
-        let _ = timeout(PARTING_TIME, self.task).await;
+    /// Waits up to `DRAIN_TIME` for the open connections to finish.
+    pub async fn drain(self) {
+        let _ = timeout(DRAIN_TIME, self.task).await;
     }
 }

@@ -1,3 +1,8 @@
+//! `rta-edge serve`: runs the server from start-up to shutdown.
+//!
+//! In a takeover, a new process (the successor) receives the sockets and state of the running one (the predecessor),
+//! which then exits. An upgrade is a takeover by a child process that the server itself starts at SIGUSR2.
+
 mod admin_listener;
 mod signals;
 
@@ -7,7 +12,7 @@ use admin_listener::AdminListener;
 use anyhow::{Context, Result};
 use futures_util::FutureExt;
 use rustix::process::{Pid, kill_process};
-use signals::{Stops, reload_at, serve_on};
+use signals::{StopSignals, reload_on_hangup, wait_for_stop_or_takeover};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::{
     filter::{LevelFilter, Targets},
@@ -27,16 +32,18 @@ pub struct Arguments {
     takeover: bool,
 }
 
-/// Calls `when_ready` once requests are being answered, and returns after SIGTERM, SIGINT or a takeover.
+/// Runs the server. Calls `when_ready` once requests are being answered, and returns after SIGTERM, SIGINT or a
+/// takeover.
 pub fn run(settings: Settings, arguments: Arguments, when_ready: impl FnOnce(&Control) -> Result<()>) -> Result<()> {
     start_logging();
-    end_at_any_panic();
+    abort_on_panic();
     edge::make_room_for_connections(settings.workers);
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(1).thread_name("admin").enable_all().build()?;
     let context = runtime.enter();
-    // Unless they are caught from the start, these would end the process during loading.
-    let (hangup, mut upgrade) = (signal(SignalKind::hangup())?, signal(SignalKind::user_defined2())?);
+    // Catch SIGHUP and SIGUSR2 from the start, or they would end the process during loading.
+    let hangup = signal(SignalKind::hangup())?;
+    let mut upgrade = signal(SignalKind::user_defined2())?;
 
     let (tokens, faults) = settings.access.read_tokens(settings.admin_listen).map_err(anyhow::Error::msg)?;
     faults.iter().for_each(|fault| tracing::error!("{fault}"));
@@ -45,13 +52,13 @@ pub fn run(settings: Settings, arguments: Arguments, when_ready: impl FnOnce(&Co
 
     let settings = Arc::new(settings);
     let prepared = Prepared::load(settings.clone(), tokens, predecessor)?;
-    let mut stops = Stops::catch()?;
+    let mut stop_signals = StopSignals::catch()?;
     let mut server = prepared.start()?;
     let control = server.control.clone();
     admin.open(control.clone());
     let offer = server.offer_takeover(admin_listener);
     let mut offer = offer.inspect_err(|error| tracing::warn!("{error:#}; an upgrade will need a restart")).ok();
-    runtime.spawn(reload_at(hangup, control.clone()));
+    runtime.spawn(reload_on_hangup(hangup, control.clone()));
     let watchdog = runtime.spawn(supervisor::feed_watchdog(control.shared.clone()));
     control.log_readiness();
     supervisor::ready(&format!("serving on {}", settings.listen));
@@ -59,11 +66,11 @@ pub fn run(settings: Settings, arguments: Arguments, when_ready: impl FnOnce(&Co
     let outcome = when_ready(&control);
     let mut child = None;
     let successor = match outcome {
-        Ok(()) => runtime.block_on(serve_on(&settings, &mut stops, &mut upgrade, &mut offer, &mut child)),
+        Ok(()) => runtime.block_on(wait_for_stop_or_takeover(&settings, &mut stop_signals, &mut upgrade, &mut offer, &mut child)),
         Err(_) => None,
     };
     drop(context);
-    let is_told_to_stop = successor.is_none();
+    let is_stop_requested = successor.is_none();
     if let Some(successor) = successor.or_else(|| offer?.withdraw()) {
         let process = successor.process();
         server.leave(successor, || {
@@ -72,9 +79,9 @@ pub fn run(settings: Settings, arguments: Arguments, when_ready: impl FnOnce(&Co
             child.iter().for_each(|_| supervisor::follow(process));
         });
         tracing::info!("process {process} has taken over");
-        runtime.block_on(admin.part());
-        // Whoever had this process upgrade itself may not know of the new one yet.
-        if (is_told_to_stop || stops.next().now_or_never().is_some())
+        runtime.block_on(admin.drain());
+        // Pass a stop signal on to the child, since its sender may not know yet that the child has taken over.
+        if (is_stop_requested || stop_signals.next().now_or_never().is_some())
             && let Some(child) = child.and_then(|child| Pid::from_raw(child.id()? as i32))
         {
             let _ = kill_process(child, rustix::process::Signal::TERM);
@@ -85,7 +92,7 @@ pub fn run(settings: Settings, arguments: Arguments, when_ready: impl FnOnce(&Co
         supervisor::stopping();
         tracing::info!("stopping");
         // A second signal cuts the drain short.
-        let _ = runtime.block_on(async { tokio::time::timeout(settings.drain_time, stops.next()).await });
+        let _ = runtime.block_on(async { tokio::time::timeout(settings.drain_time, stop_signals.next()).await });
         watchdog.abort();
         server.stop();
     }
@@ -99,18 +106,20 @@ fn start_logging() {
     log.finish().with(Targets::new().with_default(LevelFilter::INFO).with_target("h2", LevelFilter::OFF)).init();
 }
 
+/// Returns the running server to take over from, if `--takeover` was given and there is one.
 fn find_predecessor(settings: &Settings, arguments: Arguments) -> Result<Option<Predecessor>> {
     let predecessor = arguments.takeover.then(|| Predecessor::find(settings.listen));
     let predecessor = predecessor.transpose().context(NO_TAKEOVER)?.flatten();
     if predecessor.is_none() {
-        // Audiences may take a while to load, so find out first whether it would be in vain.
+        // Audiences may take a while to load, so check first that the address is free.
         edge::check_free(settings.listen)?;
     }
     Ok(predecessor)
 }
 
-/// A worker that died alone would leave a socket that takes connections and never answers.
-fn end_at_any_panic() {
+/// Makes a panic in any thread abort the process. A worker that died alone would leave a socket that accepts
+/// connections and never answers.
+fn abort_on_panic() {
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         report(panic);

@@ -1,4 +1,4 @@
-//! What a running server does at each signal.
+//! Handles a running server's signals: SIGTERM and SIGINT stop it, SIGHUP reloads, and SIGUSR2 starts an upgrade.
 
 use std::{future::pending, sync::Arc};
 
@@ -13,13 +13,15 @@ use crate::{
     control::{Cause, Control, Offer, Successor, supervisor},
 };
 
-pub struct Stops([Signal; 2]);
+/// The streams of SIGTERM and SIGINT.
+pub struct StopSignals([Signal; 2]);
 
-impl Stops {
+impl StopSignals {
     pub fn catch() -> std::io::Result<Self> {
         Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
     }
 
+    /// Waits for either signal.
     pub async fn next(&mut self) {
         let [terminate, interrupt] = &mut self.0;
         tokio::select! {
@@ -29,7 +31,8 @@ impl Stops {
     }
 }
 
-pub async fn reload_at(mut hangup: Signal, control: Arc<Control>) {
+/// Reloads policies and audiences at each SIGHUP.
+pub async fn reload_on_hangup(mut hangup: Signal, control: Arc<Control>) {
     while hangup.recv().await.is_some() {
         let control = control.clone();
         // A reload logs its own outcome.
@@ -37,10 +40,11 @@ pub async fn reload_at(mut hangup: Signal, control: Arc<Control>) {
     }
 }
 
-/// Returns at a signal to stop, or with the server that has taken over. `child` is one that an upgrade has started.
-pub async fn serve_on(
+/// Returns `None` at a stop signal, or the successor that is taking over. Meanwhile it starts a new process at each
+/// `upgrade` signal, unless one is already starting, and keeps it in `child`.
+pub async fn wait_for_stop_or_takeover(
     settings: &Settings,
-    stops: &mut Stops,
+    stop_signals: &mut StopSignals,
     upgrade: &mut Signal,
     offer: &mut Option<Offer>,
     child: &mut Option<Child>,
@@ -51,7 +55,7 @@ pub async fn serve_on(
         let failure = tokio::select! {
             biased;
             Some(successor) = taken => return Some(successor),
-            () = stops.next() => return None,
+            () = stop_signals.next() => return None,
             ended = async { if let Some(child) = child { child.wait().await } else { pending().await } } => {
                 ended.map_or_else(|error| error.to_string(), |status| format!("the new process ended with {status}"))
             }
@@ -76,11 +80,11 @@ pub async fn serve_on(
     }
 }
 
-/// Runs the file that now has the name by which this process was started.
+/// Starts `serve --takeover` from the path by which this process was started, where a new binary may now be.
 fn start_successor(settings: &Settings) -> Result<Child> {
     let program = std::env::args_os().next().unwrap_or_default();
     let mut command = Command::new(&program);
-    // The variable names this process, and would keep the successor from feeding the watchdog.
+    // WATCHDOG_PID names this process, and would stop the successor from notifying systemd's watchdog.
     command.arg("-c").arg(&settings.path).args(["serve", "--takeover"]).env_remove("WATCHDOG_PID");
     command.spawn().with_context(|| format!("cannot run {}", program.display()))
 }

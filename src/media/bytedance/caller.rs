@@ -1,4 +1,4 @@
-//! Plays ByteDance.
+//! ByteDance's side of the protocol: writes requests and checks replies, for the commands that simulate the medium.
 
 use prost::Message;
 

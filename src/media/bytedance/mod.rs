@@ -1,4 +1,4 @@
-//! ByteDance (Ocean Engine). Its request names the strategies, and the reply answers for each.
+//! The adapter for ByteDance (Ocean Engine). Its protobuf request names the strategies, and the reply answers for each.
 
 mod caller;
 mod request;
@@ -19,9 +19,11 @@ mod wire {
     include!(concat!(env!("OUT_DIR"), "/bytedance.rta.rs"));
 }
 
+// The values of a reply's `bid_type`.
 const BID: i32 = 0;
 const NO_BID: i32 = 1;
 
+/// Maps each value of a request's `did_type` to the type of id that its `did` field then holds.
 const DID_TYPES: [(DidType, IdType); 10] = [
     (DidType::Oaid, IdType::Raw(IdKind::Oaid)),
     (DidType::OaidMd5, IdType::Md5(IdKind::Oaid)),
@@ -82,7 +84,8 @@ impl Adapter for ByteDance {
         request::read(body, ids)
     }
 
-    /// The field numbers are those of `Rsp` in proto/bytedance.proto, which leaves out zeros, `status_code` among them.
+    /// Writes an `Rsp` with the field numbers of proto/bytedance.proto. As usual in proto3, fields that are zero are
+    /// left out, and `status_code` is one of them.
     fn encode(&self, query: &Query, verdict: &Verdict, _echo_id: bool, out: &mut Vec<u8>) {
         let mut reply = Writer(out);
         if !query.id.is_empty() {

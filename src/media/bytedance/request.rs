@@ -1,4 +1,4 @@
-//! Reads a `Req`. The field numbers are those of proto/bytedance.proto.
+//! Decodes ByteDance's `Req` message in place. The field numbers are those of proto/bytedance.proto.
 
 use smallvec::SmallVec;
 
@@ -13,10 +13,16 @@ use crate::{
     media::{caid_list::CaidList, protobuf::each_field, request_ids::add_raw},
 };
 
+/// Decodes a request, and adds its device ids to `ids`. Returns `None` if it is malformed or exceeds a limit.
 pub fn read(body: &[u8], mut ids: Ids) -> Option<Query> {
-    let (mut id, mut platform, mut did, mut did_type) = ("", 0, "", 0);
-    let (mut device, mut asked) = (Device::default(), AskedIds::new());
-    let (mut experiment, mut experiments) = (0, Experiments::new());
+    let mut id = "";
+    let mut platform = 0;
+    let mut did = "";
+    let mut did_type = 0;
+    let mut device = Device::default();
+    let mut asked = AskedIds::new();
+    let mut experiment = 0;
+    let mut experiments = Experiments::new();
     each_field(body, |number, value| {
         match number {
             1 => platform = value.number()? as i32,
@@ -27,7 +33,7 @@ pub fn read(body: &[u8], mut ids: Ids) -> Option<Query> {
             10 => experiment = value.number()? as u32,
             12 => id = value.text()?,
             14 => value.each_number(|rta_id| {
-                // One too many is enough to refuse it by.
+                // Keep one more than the limit, which is enough for the check below to refuse the request.
                 if asked.len() <= limits::ASKED_STRATEGIES {
                     asked.push(rta_id as i64);
                 }
@@ -71,18 +77,20 @@ pub fn read(body: &[u8], mut ids: Ids) -> Option<Query> {
     })
 }
 
+/// Adds the request's top-level device id, `did`, as the type that `did_type` gives.
 fn add_did(ids: &mut Ids, did: &str, did_type: i32, os: Os) {
     // proto3 does not send a 0, so a raw IMEI cannot be told from a `did` whose type was left out.
     if did_type == DidType::Imei as i32 {
         return add_untyped_did(ids, did, os);
     }
-    match DID_TYPES.iter().find(|&&(theirs, _)| did_type == theirs as i32) {
+    match DID_TYPES.iter().find(|&&(wire_type, _)| did_type == wire_type as i32) {
         Some(&(_, IdType::Raw(kind))) => add_raw(ids, kind, did),
         Some(&(_, IdType::Md5(kind))) => _ = ids.add_md5(kind, did),
         None => ids.pass_over(None, did, Dropped::UnknownKind),
     }
 }
 
+/// Adds a raw `did` of unknown type, whose kind is inferred from the operating system and the id's shape.
 fn add_untyped_did(ids: &mut Ids, did: &str, os: Os) {
     match os {
         Os::Ios => add_raw(ids, IdKind::Idfa, did),
@@ -97,6 +105,7 @@ fn add_untyped_did(ids: &mut Ids, did: &str, os: Os) {
     }
 }
 
+/// Removes duplicate strategy ids and keeps the order. It does not allocate for a sorted list, or a short distinct one.
 fn drop_repeats(asked: &mut AskedIds) {
     let is_short_and_distinct = || !asked.spilled() && (1..asked.len()).all(|at| !asked[..at].contains(&asked[at]));
     if !asked.is_sorted_by(|a, b| a < b) && !is_short_and_distinct() {
@@ -105,6 +114,7 @@ fn drop_repeats(asked: &mut AskedIds) {
     }
 }
 
+/// The fields that we read from a request's `Device` message, borrowed from the body.
 #[derive(Default)]
 struct Device<'a> {
     imei_md5: &'a str,
@@ -121,6 +131,7 @@ struct Device<'a> {
 }
 
 impl<'a> Device<'a> {
+    /// Reads a `Device` message. If the request has several, later fields overwrite earlier ones, as protobuf requires.
     fn merge(&mut self, message: &'a [u8]) -> Option<()> {
         each_field(message, |number, value| {
             match number {
@@ -143,6 +154,7 @@ impl<'a> Device<'a> {
         })
     }
 
+    /// Adds the device's main ids, with the newer of its two CAIDs first.
     fn add_ids(&mut self, ids: &mut Ids) {
         add_raw(ids, IdKind::Oaid, self.oaid);
         add_raw(ids, IdKind::Idfa, self.idfa);

@@ -1,4 +1,4 @@
-//! The adapter as it would be on prost's own types, which is the reference for ours.
+//! A reference ByteDance adapter built on prost's generated types, and the test that the real adapter agrees with it.
 
 use prost::Message as _;
 
@@ -108,7 +108,8 @@ fn ids(request: &wire::Req) -> Ids {
     add_raw(&mut ids, IdKind::Idfa, &device.idfa);
     ids.add_md5(IdKind::Imei, &device.imei_md5);
     ids.add_md5(IdKind::AndroidId, &device.android_id_md5);
-    let (first, second) = (&device.caid1_version, &device.caid2_version);
+    let first = &device.caid1_version;
+    let second = &device.caid2_version;
     let mut caids = [&device.caid1, &device.caid2];
     if (second.len(), second) > (first.len(), first) {
         caids.reverse();
@@ -123,7 +124,7 @@ fn ids(request: &wire::Req) -> Ids {
         (number, ..) if DidType::try_from(number).is_err() => &[],
         _ => &[request.did_type()],
     };
-    for (_, id_type) in DID_TYPES.into_iter().filter(|(theirs, _)| did_types.contains(theirs)) {
+    for (_, id_type) in DID_TYPES.into_iter().filter(|(wire_type, _)| did_types.contains(wire_type)) {
         match id_type {
             IdType::Raw(kind) => add_raw(&mut ids, kind, &request.did),
             IdType::Md5(kind) => _ = ids.add_md5(kind, &request.did),

@@ -1,4 +1,5 @@
-//! Plays Huawei. It gives each strategy one task, whose id is the strategy's place in the request, from 1.
+//! Huawei's side of the protocol: writes requests and checks replies, for the commands that simulate the medium. Each
+//! strategy gets one task, whose id is the strategy's position in the request, counted from 1.
 
 use ring::hmac;
 

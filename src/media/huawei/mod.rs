@@ -1,4 +1,5 @@
-//! Huawei AppGallery. Its request lists tasks, each with the strategy that decides it, and the reply lists those to run.
+//! The adapter for Huawei AppGallery. Its JSON request lists tasks, each with the strategy that
+//! decides it, and the reply lists the tasks to run.
 
 mod caller;
 
@@ -15,10 +16,13 @@ use crate::{
     limits,
 };
 
+/// The `retCode` that runs no task.
 const NO_BID: u8 = 0;
-/// 2 would run all tasks, and is never needed.
+/// The `retCode` that runs the tasks that the reply lists. Code 2 would run all tasks, and is never needed.
 const LISTED_TASKS: u8 = 1;
+/// The `idType` which says that `devId` is an OAID.
 const OAID: i64 = 0;
+/// The prefix of the signature in the `Authorization` header.
 const SCHEME: &str = "security:";
 
 static RULES: MediumRules = MediumRules {
@@ -56,6 +60,7 @@ struct Request<'a> {
     rta_infos: Option<Vec<Task<'a>>>,
 }
 
+/// One task that a request asks about. `rta_id` is the id of the strategy that decides it.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Task<'a> {
@@ -72,19 +77,21 @@ struct Reply<'a> {
     task_list: Vec<i64>,
 }
 
-/// What can still be read of a request that is refused.
+/// The id of a request that is otherwise invalid, read so that the no-bid can echo it.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Refused {
+struct RequestIdOnly {
     request_id: String,
 }
 
 impl Request<'_> {
+    /// Returns the text that the signature covers: the request's id, its time and the device id, concatenated.
     fn signed_text(&self) -> String {
         let time = self.request_time.map(|time| time.to_string()).unwrap_or_default();
         [&*self.request_id, &time, self.dev_id.as_deref().unwrap_or_default()].concat()
     }
 
+    /// Converts the request to a query. Returns `None` if it exceeds a limit.
     fn query(&self, ids: Ids) -> Option<Query> {
         let tasks = self.rta_infos.as_deref().unwrap_or_default();
         if self.request_id.len() > limits::REQUEST_ID_BYTES || tasks.len() > limits::ASKED_STRATEGIES {
@@ -92,7 +99,7 @@ impl Request<'_> {
         }
         let mut query = Query {
             id: self.request_id.as_bytes().into(),
-            // It does not say, and what has an OAID runs Android's apps.
+            // The request names no operating system, but a device with an OAID runs Android apps.
             os: Os::Android,
             asked: Some(
                 tasks.iter().map(|task| MediaId::key_of_text(task.rta_id.as_deref().unwrap_or_default())).collect(),
@@ -126,7 +133,7 @@ impl Adapter for Huawei {
     }
 
     fn refuse(&self, body: &[u8], out: &mut Vec<u8>) {
-        let id = serde_json::from_slice::<Refused>(body).ok().map(|refused| refused.request_id);
+        let id = serde_json::from_slice::<RequestIdOnly>(body).ok().map(|refused| refused.request_id);
         let id = id.filter(|id| id.len() <= limits::REQUEST_ID_BYTES).unwrap_or_default();
         self.encode(&Query { id: id.as_bytes().into(), ..Query::default() }, &Verdict::default(), true, out);
     }
@@ -148,7 +155,7 @@ impl Adapter for Huawei {
         task_list.sort_unstable();
         task_list.dedup();
         let ret_code = if task_list.is_empty() { NO_BID } else { LISTED_TASKS };
-        // Neither these types nor memory can fail it.
+        // Serializing these types into a `Vec` cannot fail.
         let _ =
             serde_json::to_writer(out, &Reply { request_id: String::from_utf8_lossy(&query.id), ret_code, task_list });
     }

@@ -1,4 +1,4 @@
-//! Plays an ad server.
+//! The ad server's side of the JSON protocol: writes requests and checks replies, for the commands that simulate one.
 
 use serde_json::{Value, json};
 

@@ -1,4 +1,4 @@
-//! Our own protocol, for an advertiser's own ad servers. docs/json.md describes it.
+//! The adapter for rta-edge's own JSON protocol, which an advertiser's own ad servers call. docs/json.md describes it.
 
 mod caller;
 mod request;
@@ -42,7 +42,7 @@ static MACROS: Macros = Macros {
 struct Reply<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     id: Option<Cow<'a, str>>,
-    /// The highest value first.
+    /// The bids, with the highest value first.
     bids: Vec<RankedBid<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     cache_time_s: Option<u32>,
@@ -50,6 +50,7 @@ struct Reply<'a> {
     error: Option<String>,
 }
 
+/// One bid in a reply, with the value by which it is ranked.
 #[derive(Serialize, Deserialize)]
 struct RankedBid<'a> {
     strategy: Cow<'a, str>,
@@ -117,6 +118,6 @@ impl Adapter for Json {
 }
 
 fn write(reply: &Reply, out: &mut Vec<u8>) {
-    // Neither these types nor memory can fail it.
+    // Serializing these types into a `Vec` cannot fail.
     let _ = serde_json::to_writer(out, reply);
 }

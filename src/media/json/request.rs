@@ -1,4 +1,5 @@
-//! Reads a request. A key that is not known is an error, since a misspelt id could be the one that excludes a device.
+//! Decodes a request of the JSON protocol. An unknown key is an error, since a misspelt id could be the one that
+//! excludes a device.
 
 use std::{fmt, net::IpAddr};
 
@@ -16,17 +17,19 @@ use crate::{
     text::{self, quoted},
 };
 
+/// The keys that a request may have besides the names of id types.
 const KEYS: [&str; 5] = ["id", "os", "ip", "experiments", "test"];
 
 pub fn read(body: &[u8], ids: Ids) -> serde_json::Result<Query> {
     let mut json = serde_json::Deserializer::from_slice(body);
-    let query = json.deserialize_map(Request(ids))?;
+    let query = json.deserialize_map(RequestVisitor(ids))?;
     json.end().map(|()| query)
 }
 
-struct Request(Ids);
+/// The serde visitor that builds a `Query`. It holds the `Ids` to which the request's ids are added.
+struct RequestVisitor(Ids);
 
-impl<'de> Visitor<'de> for Request {
+impl<'de> Visitor<'de> for RequestVisitor {
     type Value = Query;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -36,13 +39,14 @@ impl<'de> Visitor<'de> for Request {
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Query, A::Error> {
         let mut query = Query { ids: self.0, ..Query::default() };
         while let Some((key, value)) = map.next_entry::<String, Value>()? {
-            take(&mut query, &key, &value).map_err(A::Error::custom)?;
+            read_field(&mut query, &key, &value).map_err(A::Error::custom)?;
         }
         Ok(query)
     }
 }
 
-fn take(query: &mut Query, key: &str, value: &Value) -> Result<(), String> {
+/// Stores one of the request's fields in the query, or returns a message that says what is wrong with it.
+fn read_field(query: &mut Query, key: &str, value: &Value) -> Result<(), String> {
     let fault = |form: &str| format!("{} must be {form}", quoted(key));
     let id_type = IdType::from_label(key);
     match (key, value) {
@@ -85,7 +89,7 @@ fn take(query: &mut Query, key: &str, value: &Value) -> Result<(), String> {
                 } else {
                     as_text(id).ok_or_else(|| fault("a text, or a list of them"))?
                 };
-                add(&mut query.ids, *id_type, &id).map_err(|cause| match cause {
+                add_id(&mut query.ids, *id_type, &id).map_err(|cause| match cause {
                     Fault::NotMd5 => fault("an MD5, which has 32 hex digits"),
                     Fault::NotOpenid => fault("APPID:OPENID"),
                     _ => format!("{} has {}, which {cause}", quoted(key), quoted(&id)),
@@ -99,12 +103,14 @@ fn take(query: &mut Query, key: &str, value: &Value) -> Result<(), String> {
     Ok(())
 }
 
-/// A user's id is often a whole number. One that JSON holds only as a fraction has lost digits.
+/// Returns a string or a whole number as text, since a user's id is often a number. A floating-point number gives
+/// `None`, because it may have lost digits.
 fn as_text(value: &Value) -> Option<String> {
     value.as_str().map(String::from).or_else(|| (value.is_i64() || value.is_u64()).then(|| value.to_string()))
 }
 
-fn add(ids: &mut Ids, id_type: IdType, id: &str) -> Result<(), Fault> {
+/// Adds one id, or each id in a list of CAIDs. Junk is skipped, and a malformed id is an error.
+fn add_id(ids: &mut Ids, id_type: IdType, id: &str) -> Result<(), Fault> {
     let kind = id_type.kind();
     let mut keep = |reading| {
         match reading {

@@ -1,4 +1,4 @@
-//! Plays Tencent.
+//! Tencent's side of the protocol: writes requests and checks replies, for the commands that simulate the medium.
 
 use prost::Message;
 
@@ -9,6 +9,7 @@ use crate::{
     media::caller::{Call, Caller, Fault, Reply, UNDECODABLE, WRONG_ID, fields, require},
 };
 
+/// The longest `dsp_tag_str` that Tencent accepts.
 const TAG_BYTES: usize = 20;
 
 impl Caller for Tencent {
@@ -17,7 +18,7 @@ impl Caller for Tencent {
     }
 
     fn write_request(&self, call: &Call) -> Result<Vec<u8>, String> {
-        let os = SYSTEMS.iter().find(|(_, ours)| *ours == call.os).map(|&(theirs, _)| theirs.into());
+        let os = SYSTEMS.iter().find(|(_, os)| *os == call.os).map(|&(wire_os, _)| wire_os.into());
         let mut device = wire::Device { os, ip: call.ip.map(|ip| ip.to_string().into()), ..Default::default() };
         for (id_type, id) in &call.ids {
             let md5 = id_type.digest(id).map(|digest| digest.to_string());

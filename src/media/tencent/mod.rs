@@ -1,4 +1,5 @@
-//! Tencent Ads. Its request names no strategies, and a reply of code 0 that names none runs every ad.
+//! The adapter for Tencent Ads. Its protobuf request names no strategies, and the reply lists those that bid. A reply
+//! with code 0 that lists none makes Tencent run every ad, so it is sent only to a ping.
 
 mod caller;
 mod request;
@@ -18,9 +19,11 @@ mod wire {
     include!(concat!(env!("OUT_DIR"), "/tencent.ad.rta.rs"));
 }
 
+// The values of a reply's `code`.
 const BID: u32 = 0;
 const NO_BID: u32 = 1;
 
+/// Maps Tencent's operating systems to ours.
 const SYSTEMS: [(OperatingSystem, Os); 5] = [
     (OperatingSystem::Android, Os::Android),
     (OperatingSystem::Ios, Os::Ios),
@@ -86,15 +89,16 @@ impl Adapter for Tencent {
         request::read(body, ids)
     }
 
-    /// The field numbers are those of `RtaResponse` in proto/tencent.proto.
+    /// Writes an `RtaResponse` with the field numbers of proto/tencent.proto.
     fn encode(&self, query: &Query, verdict: &Verdict, echo_id: bool, out: &mut Vec<u8>) {
-        let (mut reply, is_ping) = (Writer(out), query.kind == Kind::Ping);
+        let mut reply = Writer(out);
+        let is_ping = query.kind == Kind::Ping;
         let ads = if let Kind::SecondStage(ads) = &query.kind { &ads[..] } else { &[] };
         let ads = ads.iter().zip(&verdict.ad_prices);
         if (echo_id || is_ping) && !query.id.is_empty() {
             reply.bytes(1, &query.id);
         }
-        // Derived from what the reply lists, so that code 0 cannot go out bare except to a ping.
+        // The code is derived from what the reply lists, so that only a ping can get code 0 with an empty list.
         let lists_something = !verdict.bids.is_empty() || ads.len() > 0;
         reply.number(2, Some(if lists_something || is_ping { BID } else { NO_BID }));
         reply.number(7, verdict.cache_time_s);
@@ -122,6 +126,7 @@ impl Adapter for Tencent {
     }
 }
 
+/// Writes a strategy's id as a text field.
 fn write_id(out: &mut Writer, field: u32, id: &MediaId) {
     match id {
         MediaId::Text(text) => out.bytes(field, text.as_bytes()),

@@ -1,4 +1,4 @@
-//! Reads an `RtaRequest`. The field numbers are those of proto/tencent.proto.
+//! Decodes Tencent's `RtaRequest` message in place. The field numbers are those of proto/tencent.proto.
 
 use std::cmp::Reverse;
 
@@ -17,9 +17,15 @@ use crate::{
     text,
 };
 
+/// Decodes a request, and adds its device ids to `ids`. Returns `None` if it is malformed or exceeds a limit.
 pub fn read(body: &[u8], mut ids: Ids) -> Option<Query> {
-    let (mut id, mut is_ping, mut is_test, mut request_type) = ("", false, false, 0);
-    let (mut device, mut ads, mut experiments) = (Device::default(), Vec::new(), Experiments::new());
+    let mut id = "";
+    let mut is_ping = false;
+    let mut is_test = false;
+    let mut request_type = 0;
+    let mut device = Device::default();
+    let mut ads = Vec::new();
+    let mut experiments = Experiments::new();
     each_field(body, |number, value| {
         match number {
             1 => id = value.text()?,
@@ -48,13 +54,15 @@ pub fn read(body: &[u8], mut ids: Ids) -> Option<Query> {
         () if is_test => Kind::Test,
         () => Kind::Normal,
     };
-    let os = SYSTEMS.iter().find(|(theirs, _)| *theirs as i32 == device.os).map_or(Os::Unknown, |&(_, ours)| ours);
-    let (id, ip) = (SmallVec::from_slice(id.as_bytes()), Query::keep_ip(device.ip));
+    let os = SYSTEMS.iter().find(|(wire_os, _)| *wire_os as i32 == device.os).map_or(Os::Unknown, |&(_, os)| os);
+    let id = SmallVec::from_slice(id.as_bytes());
+    let ip = Query::keep_ip(device.ip);
     device.add_ids(&mut ids);
     Some(Query { id, kind, os, ids, asked: None, asked_for: Vec::new(), ip, experiments })
 }
 
-/// For `RequestInfo` and `Experiment`, of which we know field 1 alone.
+/// Stores a message's field 1 in `first`, if it has one. That is the only field we read of `RequestInfo` and
+/// `Experiment`.
 fn merge_first_number(message: &[u8], first: &mut i32) -> Option<()> {
     each_field(message, |number, value| {
         if number == 1 {
@@ -64,8 +72,10 @@ fn merge_first_number(message: &[u8], first: &mut i32) -> Option<()> {
     })
 }
 
+/// Decodes an `AdInfo`, which is one ad that a second-stage request asks a price for.
 fn ad(message: &[u8]) -> Option<Ad> {
-    let (mut id, mut strategy) = (0, "");
+    let mut id = 0;
+    let mut strategy = "";
     each_field(message, |number, value| {
         match number {
             1 => id = value.number()?,
@@ -78,6 +88,8 @@ fn ad(message: &[u8]) -> Option<Ad> {
     Some(Ad { id, strategy: MediaId::Text(strategy.into()) })
 }
 
+/// The fields that we read from a request's `Device` message, borrowed from the body. The ids from `idfa` to `oaid` are
+/// MD5s.
 #[derive(Default)]
 struct Device<'a> {
     os: i32,
@@ -87,13 +99,14 @@ struct Device<'a> {
     mac: &'a str,
     oaid: &'a str,
     ip: &'a [u8],
-    /// A bit for each `DoubtfulId`.
+    /// A bit for each `DoubtfulId`, set if Tencent has marked that id as unreliable.
     doubtful: u32,
     qaids: SmallVec<[Qaid<'a>; 2]>,
-    /// The app's id and the user's.
+    /// The WeChat openids, each as the app's id and the user's id.
     openids: SmallVec<[(&'a str, &'a str); 2]>,
 }
 
+/// One version of the device's QAID, which is Tencent's name for a CAID.
 #[derive(Default)]
 struct Qaid<'a> {
     version: Option<u32>,
@@ -102,6 +115,7 @@ struct Qaid<'a> {
 }
 
 impl<'a> Device<'a> {
+    /// Reads a `Device` message. If the request has several, they are merged, as protobuf requires.
     fn merge(&mut self, message: &'a [u8]) -> Option<()> {
         each_field(message, |number, value| {
             match number {
@@ -123,6 +137,7 @@ impl<'a> Device<'a> {
         })
     }
 
+    /// Adds the device's ids, except those marked as doubtful. The newest QAID comes before the older ones.
     fn add_ids(&mut self, ids: &mut Ids) {
         let trusted = |id: DoubtfulId| self.doubtful >> id as u32 & 1 == 0;
         for (kind, md5, is_trusted) in [
@@ -175,8 +190,10 @@ fn qaid(message: &[u8]) -> Option<Qaid<'_>> {
     Some(qaid)
 }
 
+/// Decodes a `WxOpenid` into the app's id and the user's id.
 fn openid(message: &[u8]) -> Option<(&str, &str)> {
-    let (mut app, mut user) = ("", "");
+    let mut app = "";
+    let mut user = "";
     each_field(message, |number, value| {
         match number {
             1 => app = value.text()?,

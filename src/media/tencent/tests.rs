@@ -1,4 +1,4 @@
-//! The adapter as it would be on prost's own types, which is the reference for ours.
+//! A reference Tencent adapter built on prost's generated types, and the test that the real adapter agrees with it.
 
 use std::cmp::Reverse;
 
@@ -73,8 +73,9 @@ fn decode(body: &[u8]) -> Option<Query> {
         Kind::Normal
     };
     let device = request.device.unwrap_or_default();
-    let os = SYSTEMS.iter().find(|(theirs, _)| *theirs == device.os()).map_or(Os::Unknown, |&(_, ours)| ours);
-    let (ip, experiments) = (Query::keep_ip(device.ip()), request.exps.iter().map(|it| it.exp_id()).collect());
+    let os = SYSTEMS.iter().find(|(wire_os, _)| *wire_os == device.os()).map_or(Os::Unknown, |&(_, os)| os);
+    let ip = Query::keep_ip(device.ip());
+    let experiments = request.exps.iter().map(|it| it.exp_id()).collect();
     let id = request.id.unwrap_or_default().into_bytes().into();
     Some(Query { id, kind, os, ids: ids(device), asked: None, asked_for: Vec::new(), ip, experiments })
 }
