@@ -60,7 +60,9 @@ fn shares() -> Vec<(String, f64)> {
 }
 
 fn write_tags(out: &mut impl Write, ids: u64) -> io::Result<()> {
-    let (shares, mut random, mut tags) = (shares(), fastrand::Rng::with_seed(1), String::new());
+    let shares = shares();
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut tags = String::new();
     writeln!(out, "md5\ttags")?;
     for first in (0..ids).step_by(TAGGED_AT_ONCE as usize) {
         let mut rows = vec![0u64; TAGGED_AT_ONCE.min(ids - first) as usize];
@@ -99,7 +101,8 @@ fn read_bitmap(index: &Path, name: &str) -> Result<RoaringBitmap> {
     let catalog: Value = serde_json::from_slice(&read(footer - length, length)?)?;
     let number = |key| catalog["audiences"][name]["current"]["bitmap"][key].as_u64().context("no such audience");
     let bytes = read(number("offset")?, number("bytes")?)?;
-    let (mut rest, mut whole) = (&bytes[..], RoaringBitmap::new());
+    let mut rest = &bytes[..];
+    let mut whole = RoaringBitmap::new();
     while !rest.is_empty() {
         whole |= RoaringBitmap::deserialize_from(&mut rest)?;
     }
@@ -139,7 +142,8 @@ fn time_counts(out: &mut impl Write, index: &Path, count_url: &str) -> Result<()
     for Count { name, expression, bare } in COUNTS {
         let words = expression.split([' ', '(', ')']).filter(|word| !["", "and", "or", "not"].contains(word));
         let bitmaps = words.map(|audience| read_bitmap(index, audience)).collect::<Result<Vec<_>>>()?;
-        let (mut ours_ms, mut bare_ms) = (Vec::new(), Vec::new());
+        let mut ours_ms = Vec::new();
+        let mut bare_ms = Vec::new();
         // In turns, so that a slow spell of the machine falls on both.
         for _ in 0..ROUNDS {
             let start = Instant::now();

@@ -12,7 +12,8 @@ const SEGMENTS: u32 = 16;
 const REGIONS: u32 = 16;
 
 pub fn write_tags(out: &mut impl Write, ids: u64) -> io::Result<()> {
-    let (mut random, mut tags) = (fastrand::Rng::with_seed(1), Vec::new());
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut tags = Vec::new();
     writeln!(out, "md5\ttags")?;
     (0..ids).try_for_each(|id| {
         tags.clear();
@@ -36,7 +37,8 @@ pub fn write_policy(out: &mut impl Write, strategies: u32, is_capped: bool) -> i
     }
     let regions_each = REGIONS * SEGMENTS / strategies;
     for number in 0..strategies {
-        let (segment, first) = (number % SEGMENTS, number / SEGMENTS * regions_each);
+        let segment = number % SEGMENTS;
+        let first = number / SEGMENTS * regions_each;
         let regions = Vec::from_iter((first..first + regions_each).map(|region| format!("region{region}")));
         writeln!(out, "[strategies.s{number}]\nids = {{ tencent = \"strategy{number:03}\" }}\ncaps = {caps}")?;
         writeln!(out, "audience = \"segment{segment} and ({}) and not blocked\"", regions.join(" or "))?;

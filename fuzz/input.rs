@@ -22,7 +22,8 @@ pub fn stretched(input: &[u8], most_bytes: usize) -> Vec<u8> {
 
 /// A seed that `stretched` turns into `copies` of the piece between the other two.
 pub fn repeating(before: impl AsRef<[u8]>, piece: impl AsRef<[u8]>, copies: usize, after: impl AsRef<[u8]>) -> Vec<u8> {
-    let (piece, more) = (piece.as_ref(), u16::try_from(copies - 1).unwrap().to_be_bytes());
+    let piece = piece.as_ref();
+    let more = u16::try_from(copies - 1).unwrap().to_be_bytes();
     [before.as_ref(), piece, &[REPEAT, piece.len() as u8], &more, after.as_ref()].concat()
 }
 

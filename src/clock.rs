@@ -1,4 +1,4 @@
-//! The wall clock, which may be stepped. Deadlines never go by it.
+//! Reads the wall clock, which may jump when it is set. Deadlines never go by it.
 
 pub fn unix_now() -> i64 {
     jiff::Timestamp::now().as_second()

@@ -1,4 +1,4 @@
-//! Replacing a small file in one step.
+//! Replaces a small file in one step, so that a crash leaves the old contents or the new.
 
 use std::{
     fs::{self, File},
@@ -7,7 +7,7 @@ use std::{
     path::Path,
 };
 
-/// It is on the disk when this returns. The draft's name starts with a dot, so a load passes over it.
+/// Returns once the bytes are on the disk. The temporary file's name starts with a dot, so a load passes over it.
 pub fn replace(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
     let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
     fs::create_dir_all(folder)?;

@@ -1,9 +1,11 @@
-//! Every bound in the program. docs/limits.md has the same table for operators.
+//! Every bound in the program. Each constant is the most that is allowed, unless its name starts with `LEAST`.
+//! docs/limits.md has the same table for operators, with what happens past each bound.
 
 use std::time::Duration;
 
 // Sockets
-/// One thread's sockets share these. The odd size keeps their first bytes from competing for the same cache sets.
+/// One thread's sockets share this many receive buffers. Their odd size keeps their first bytes from competing for the
+/// same cache sets.
 pub const RECEIVE_BUFFERS: usize = 512;
 pub const RECEIVE_BUFFER_BYTES: usize = 1088;
 
@@ -18,11 +20,11 @@ pub const CHUNK_LINE_BYTES: usize = 1 << 10;
 /// A connection is not read while it has this many requests waiting for the store, or this much to send.
 pub const PIPELINED_WAITS: usize = 128;
 pub const UNSENT_BYTES: usize = 64 << 10;
-/// Bytes that have arrived and are not yet a request. Past the total, a connection that keeps more than is ordinary
-/// is closed.
+/// How many received bytes a worker keeps that are not yet whole requests. Past this, it closes any connection that
+/// keeps more than `ORDINARY_KEPT_BYTES`.
 pub const KEPT_BYTES_PER_WORKER: usize = 64 << 20;
 pub const ORDINARY_KEPT_BYTES: usize = 4 << 10;
-/// Reply buffers that a worker keeps for reuse.
+/// How many reply buffers a worker keeps for reuse.
 pub const SPARE_BUFFERS: usize = 512;
 pub const SPARE_BUFFER_BYTES: usize = 2 << 10;
 pub const CONNECTIONS_PER_WORKER: usize = 65_536;
@@ -32,10 +34,10 @@ pub const TRANSFER_TIME: Duration = Duration::from_secs(10);
 pub const LINGER_TIME: Duration = Duration::from_secs(1);
 /// A medium may cancel its late HTTP/2 calls in a batch, and one TLS record can hold some 700 of them.
 pub const RESETS_AT_ONCE: usize = 1024;
-/// For a body to the admin listener to arrive, or for an upload to go on.
+/// How long a body may take to reach the admin listener, and how long an upload may send nothing.
 pub const ADMIN_BODY_TIME: Duration = Duration::from_secs(60);
 pub const ADMIN_CONNECTIONS: usize = 256;
-/// Requests under way at the admin listener. The rest of its connections are left for pauses and health checks.
+/// How many requests may be under way at the admin listener. Its other connections are left for pauses and health checks.
 pub const ADMIN_REQUESTS: usize = 224;
 /// How long a connection to a full admin listener may go without a request before it is closed for a new one.
 pub const ADMIN_IDLE_GRACE: Duration = Duration::from_millis(100);
@@ -43,27 +45,27 @@ pub const ADMIN_IDLE_GRACE: Duration = Duration::from_millis(100);
 pub const PAUSE_SAVE_TIME: Duration = Duration::from_secs(5);
 /// How long a command keeps trying while the server is starting or being replaced.
 pub const COMMAND_RETRY_TIME: Duration = Duration::from_secs(10 * 60);
-/// Requests to the admin listener that are under way with one tenant's token.
+/// How many requests to the admin listener may be under way with one tenant's token.
 pub const CALLS_OF_A_TENANT: usize = 32;
 
 // A medium's request. Past any of these it is taken for one that does not decode: leaving part of it out might drop
 // the very id that an exclusion list holds.
 pub const PROTOBUF_GROUP_DEPTH: usize = 64;
-/// It is kept while the request waits, and echoed in the reply.
+/// A request's id is kept while the request waits, and is echoed in the reply.
 pub const REQUEST_ID_BYTES: usize = 4 << 10;
-/// Tencent's CAIDs and openids together. Each id may cost a command to Redis for every stored audience.
+/// This bounds Tencent's CAIDs and openids together. Each id may cost a command to Redis for every stored audience.
 pub const LISTED_IDS: usize = 32;
-/// ByteDance's `rta_ids`, repeats included.
+/// This bounds ByteDance's `rta_ids`, repeats included.
 pub const ASKED_STRATEGIES: usize = 4096;
 pub const SECOND_STAGE_ADS: usize = 4096;
-/// The medium's own, which a request says that it is in.
+/// How many of the medium's own experiments a request may say that it is in.
 pub const LISTED_EXPERIMENTS: usize = 1024;
 
 // Settings and policies
 pub const SETTINGS_FILE_BYTES: u64 = 4 << 20;
-/// Tables and arrays within each other. The parser's own bound is on each kind of nesting, and they multiply.
+/// How deeply tables and arrays may nest. The parser bounds each kind of nesting apart, and those bounds multiply.
 pub const SETTINGS_DEPTH: usize = 16;
-/// Of one file's errors, and of its warnings.
+/// How many errors, and how many warnings, are listed for one file.
 pub const PROBLEMS_LISTED: usize = 100;
 pub const NAME_CHARS: usize = 64;
 pub const LABEL_BYTES: usize = 128;
@@ -76,7 +78,7 @@ pub const DEADLINE: Duration = Duration::from_secs(10);
 pub const STORE_ENTRIES: u64 = 1 << 34;
 pub const EXPECTED_DEVICES: u64 = 1 << 40;
 pub const HOT_CACHE_ENTRIES: u32 = 1 << 26;
-/// For a medium that states no bound of its own.
+/// The longest cache time for a medium that states no bound of its own.
 pub const CACHE_TIME: Duration = Duration::from_secs(365 * 86_400);
 
 // Audiences
@@ -95,7 +97,7 @@ pub const ARCHIVE_DEPTH: usize = 4;
 /// A zip is read from its end, so one that comes from a pipe or another archive is copied to a temporary file.
 pub const COPIED_ZIP_BYTES: u64 = 64 << 30;
 pub const RAW_ID_BYTES: usize = 128;
-/// Ordinals and places in the serving table are 32 bits wide.
+/// An id's position in an index or in the serving table is 32 bits wide.
 pub const IDS: u64 = 4_000_000_000;
 /// A replacement that loses more of an audience than this needs `--force`.
 pub const SHRINKAGE_PERCENT: u64 = 30;
@@ -108,14 +110,14 @@ pub const LIVE_BODY_BYTES: usize = 64 << 20;
 pub const LIVE_WRITERS: usize = 8;
 
 // Store
-/// Commands from off the request path that may be with Redis at once.
+/// How many commands from outside the request path may be with Redis at once.
 pub const BACKGROUND_CALLS: usize = 96;
 pub const WAITS_PER_WORKER: usize = 8192;
-/// Under overload a shard's queue shrinks from the first towards the second.
+/// The length of a shard's queue. Under overload it shrinks towards `LEAST_SHARD_QUEUE`.
 pub const SHARD_QUEUE: usize = 16_384;
 pub const LEAST_SHARD_QUEUE: usize = 32;
 pub const BATCH: usize = 512;
-/// Redirections and retries of one command that Redis has said it did not run.
+/// How often one command is redirected or retried, where Redis has said that it did not run it.
 pub const ATTEMPTS: u8 = 16;
 /// How many claims and refunds may be run key by key at once, in slots that are moving. Others wait for their turn.
 pub const MIGRATING_CLAIMS: usize = 256;
@@ -129,14 +131,14 @@ pub const LOAD_RATE: u64 = 100_000_000;
 pub const LOAD_TIME: Duration = Duration::from_secs(7 * 86_400);
 pub const LOAD_TIMEOUT: Duration = Duration::from_secs(60);
 pub const LOAD_CONNECTIONS: u64 = 1_000_000;
-/// Connections that one thread is opening at once, so that a small backlog at the server is not overrun.
+/// How many connections one thread opens at once, so that a small backlog at the server is not overrun.
 pub const LOAD_DIALS: usize = 128;
 pub const LOAD_CONNECT_TIME: Duration = Duration::from_secs(5);
 pub const LOAD_DEVICES: u64 = 100_000_000;
 pub const LOAD_IDS_PER_DEVICE: usize = 3;
 pub const LOAD_POOL_BYTES: usize = 16 << 30;
 pub const LOAD_FILE_REQUESTS: u64 = 100_000_000;
-/// Head and body together, as they are on the wire.
+/// This bounds a reply's head and body together, as they are on the wire.
 pub const LOAD_REPLY_BYTES: usize = 256 << 10;
 
 // Starting and stopping
@@ -145,18 +147,20 @@ pub const STOP_WAIT: Duration = Duration::from_secs(2);
 /// At a stop, how long a connection has to send one more request, and so be told to close.
 pub const LAST_REQUEST_TIME: Duration = Duration::from_secs(1);
 pub const DRAIN_TIME: Duration = Duration::from_secs(5 * 60);
-/// Open files that the media's connections leave for Redis, the admin listener and reloads; at most a quarter.
+/// The media's connections leave this many open files, or a quarter of all if that is fewer, for Redis, the admin
+/// listener and reloads.
 pub const RESERVED_FILES: u64 = 1000;
-/// How long a server that is taking over may load; and how long either side waits for any later step.
+/// How long a server that is taking over may take to load.
 pub const TAKEOVER_LOAD_TIME: Duration = Duration::from_secs(30 * 60);
+/// How long either side of a takeover waits for any later step.
 pub const TAKEOVER_STEP_TIME: Duration = Duration::from_secs(30);
-/// The wait for a step while no request is being answered.
+/// How long a step of a takeover may take while no request is being answered.
 pub const TAKEOVER_STALL_TIME: Duration = Duration::from_secs(2);
 
-// Tracking.
-/// Writes for events that the store has yet to take.
+// Tracking
+/// How many writes for events may wait for the store.
 pub const TRACKING_BACKLOG: usize = 500_000;
-/// Those that are with Redis at once.
+/// How many writes for events may be with Redis at once.
 pub const TRACKING_WRITES: usize = 128;
 pub const REPEAT_WINDOW: Duration = Duration::from_secs(7 * 86_400);
 
@@ -164,11 +168,12 @@ pub const REPEAT_WINDOW: Duration = Duration::from_secs(7 * 86_400);
 pub const REPEAT_GAP: Duration = Duration::from_secs(3600);
 pub const CATEGORIES_PER_TENANT: usize = 256;
 pub const DAILY_GOAL: u64 = 4_000_000_000;
-/// Shares that have not been steered for this long are neutral, and a pace this old gives way to the fallback.
+/// A category's boost or hold is dropped once it has not been updated for this long.
 pub const SHARES_LAPSE: Duration = Duration::from_secs(3600);
+/// A paced strategy takes its fallback once its pace has not been updated for this long.
 pub const PACE_LAPSE: Duration = Duration::from_secs(120);
 pub const MODELS_PER_TENANT: usize = 64;
-/// A request may look at every one.
+/// One request may have to look at every audience that a model weighs.
 pub const AUDIENCES_PER_MODEL: usize = 4096;
 pub const EXPERIMENTS_PER_TENANT: usize = 64;
 pub const ARMS_PER_EXPERIMENT: usize = 64;
@@ -183,16 +188,16 @@ pub const PARTNERS_PER_TENANT: usize = 64;
 pub const SYNC_TAGS: usize = 256;
 /// How far ahead a signature may expire. Until it does, any browser can use it.
 pub const SIGNATURE_LIFE_S: i64 = 86_400;
-/// Browsers cut a longer one to this.
+/// Browsers cut a cookie's life to this, if it is longer.
 pub const COOKIE_LIFE: Duration = Duration::from_secs(400 * 86_400);
 pub const REDIRECT_BYTES: usize = 2 << 10;
-/// Lines that wait to be written to a log file.
+/// This bounds the lines that wait to be written to a log file.
 pub const UNWRITTEN_LOG_BYTES: usize = 16 << 20;
 
 // Tenants and the fleet
 pub const QUOTA: u64 = 1 << 40;
 pub const LEAST_TOKEN_BYTES: usize = 16;
-/// A policy with its models.
+/// This bounds a policy together with its models.
 pub const DOCUMENT_BYTES: usize = 16 << 20;
 pub const POLICY_VERSIONS: u64 = 100;
 /// Of the versions that are larger than this, models included, only the last few are kept.
@@ -203,24 +208,25 @@ pub const UPLOAD_TIME: Duration = Duration::from_secs(3600);
 pub const UPLOADS: usize = 4;
 pub const UPLOAD_REPORT_BYTES: u64 = 1 << 20;
 pub const HOT_RATE: u32 = 1_000_000;
-/// Those that are flagged at once. A node reports at most twice as many.
+/// How many devices may be flagged as hot at once. A node reports at most twice as many.
 pub const HOT_DEVICES: usize = 512;
 pub const BLOCKED_IDS: usize = 10_000;
-/// Between two rounds of the census.
+/// How many devices a worker notes between two rounds of the hot key detector.
 pub const DEVICE_SAMPLES_PER_WORKER: usize = 1 << 18;
 
 // Explaining, the interaction log and replay
-/// For each of an explanation's two rounds of questions to Redis.
+/// How long an explanation waits for each of its two rounds of questions to Redis.
 pub const EXPLAIN_TIMEOUT: Duration = Duration::from_secs(1);
 /// With more tenants than this, a logged line gives the policies only of those that had a strategy match.
 pub const LOGGED_POLICIES: usize = 16;
 pub const LOGGED_LINE_BYTES: u64 = 16 << 20;
-/// A line is known for a copy of one in another file if it comes within this many.
+/// A logged line is recognised as a copy of one in another file if it comes within this many lines of it.
 pub const COMPARED_LINES: usize = 1 << 18;
-/// With one id, by `rta-edge logged`.
+/// How many requests with one id `rta-edge logged` prints.
 pub const REQUESTS_FOUND: usize = 100;
 pub const REPLAY_EXAMPLES: u64 = 1000;
-/// Each is one cap or gap of one device in one window. As many facts about stored audiences are kept.
+/// How many counts a replay keeps, each for one cap or gap of one device in one window. It keeps as many facts about
+/// stored audiences.
 pub const REPLAYED_COUNTS: usize = 50_000_000;
 pub const EXPORTS: usize = 4;
 /// How long an export waits for its reader to take more.

@@ -1,3 +1,5 @@
+//! The `rta-edge` binary. It sets up the allocator and runs the library's command line.
+
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

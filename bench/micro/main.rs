@@ -53,7 +53,8 @@ static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 const BATCH: usize = 16;
 
 fn framing(criterion: &mut Criterion) {
-    let (request, channels) = (fixture::post(&fixture::body("tencent", 0)), ["tencent".into()]);
+    let request = fixture::post(&fixture::body("tencent", 0));
+    let channels = ["tencent".into()];
     criterion.bench_function("framing", |bench| {
         bench.iter(|| Framer::default().next(&mut black_box(&request[..]), &channels).unwrap().unwrap());
     });
@@ -61,7 +62,8 @@ fn framing(criterion: &mut Criterion) {
 
 fn decoding(criterion: &mut Criterion) {
     for rules in media::protocols() {
-        let (adapter, body) = (media::adapter(rules), fixture::body(rules.protocol, 0));
+        let adapter = media::adapter(rules);
+        let body = fixture::body(rules.protocol, 0);
         criterion.bench_function(&format!("decoding/{}", rules.protocol), |bench| {
             bench.iter(|| adapter.decode(black_box(&body)).unwrap());
         });
@@ -91,8 +93,8 @@ impl Decider {
     /// Decides and encodes.
     fn answer(&mut self, query: &Query) -> &[u8] {
         let Self { plan, paused, windows, scratch, reply } = self;
-        let (channels, conditions) =
-            (&plan.channels, Conditions { paused, pacing_states: &[], windows, device_status: Default::default() });
+        let channels = &plan.channels;
+        let conditions = Conditions { paused, pacing_states: &[], windows, device_status: Default::default() };
         let verdict = Decision::from_memory(plan, 0, conditions, query, scratch).verdict(&channels[0], paused, query);
         reply.clear();
         media::adapter(channels[0].channel.rules).encode(query, &verdict, true, reply);
@@ -101,13 +103,15 @@ impl Decider {
 }
 
 fn deciding(criterion: &mut Criterion) {
-    let (fixture, adapter) = (Fixture::new(), fixture::adapter("tencent"));
+    let fixture = Fixture::new();
+let adapter = fixture::adapter("tencent");
     let bodies = Vec::from_iter((0..200_000).map(|device| fixture::body("tencent", device)));
     let mut group = criterion.benchmark_group("deciding");
     group.throughput(Throughput::Elements(BATCH as u64));
     let queries = Vec::from_iter(bodies.iter().map(|body| adapter.decode(body).unwrap()));
     for (strategies, prefetches) in [(16, true), (64, true), (256, true), (64, false)] {
-        let (mut decider, mut batches) = (Decider::new(fixture.plan(strategies)), queries.chunks(BATCH).cycle());
+        let mut decider = Decider::new(fixture.plan(strategies));
+        let mut batches = queries.chunks(BATCH).cycle();
         let name = format!("{strategies} strategies{}", if prefetches { "" } else { ", no prefetch" });
         group.bench_function(name, |bench| {
             bench.iter(|| {
@@ -125,8 +129,10 @@ fn deciding(criterion: &mut Criterion) {
 }
 
 fn assert_nothing_is_allocated(mut decider: Decider, bodies: &[Vec<u8>]) {
-    let (requests, channels) = (Vec::from_iter(bodies.iter().map(|body| fixture::post(body))), ["tencent".into()]);
-    let (adapter, mut out) = (fixture::adapter("tencent"), Vec::with_capacity(1024));
+    let requests = Vec::from_iter(bodies.iter().map(|body| fixture::post(body)));
+    let channels = ["tencent".into()];
+    let adapter = fixture::adapter("tencent");
+    let mut out = Vec::with_capacity(1024);
     let mut serve = |mut request: &[u8]| {
         let Ok(Some(Event::Request(head, body))) = Framer::default().next(&mut request, &channels) else { panic!() };
         out.clear();
@@ -147,11 +153,15 @@ fn assert_nothing_is_allocated(mut decider: Decider, bodies: &[Vec<u8>]) {
 
 /// 100,000 requests a second, each of which waits 10 ms. One in a hundred reaches its deadline.
 fn wheel(criterion: &mut Criterion) {
-    let (mut now, mut armed, mut fired, mut request) = (Instant::now(), VecDeque::new(), Vec::new(), 0u64);
+    let mut now = Instant::now();
+    let mut armed = VecDeque::new();
+    let mut fired = Vec::new();
+    let mut request = 0u64;
     let mut wheel = wheel::Wheel::new(now);
     criterion.bench_function("wheel", |bench| {
         bench.iter(|| {
-            (now, request) = (now + Duration::from_micros(10), request + 1);
+            now = now + Duration::from_micros(10);
+            request = request + 1;
             let timer = wheel.arm(now + Duration::from_millis(15), request);
             armed.extend((request % 100 > 0).then_some(timer));
             if armed.len() > 1000 {
@@ -167,7 +177,8 @@ fn wheel(criterion: &mut Criterion) {
 fn lfu(criterion: &mut Criterion) {
     let mut random = fastrand::Rng::with_seed(1);
     let trace = Vec::from_iter((0..1 << 20).map(|_| 1e6f64.powf(random.f64()) as u64));
-    let (mut cache, mut keys) = (hot::Lfu::new(10_000), trace.iter().cycle());
+    let mut cache = hot::Lfu::new(10_000);
+    let mut keys = trace.iter().cycle();
     criterion.bench_function("lfu", |bench| {
         bench.iter(|| {
             let key = *keys.next().unwrap();

@@ -11,7 +11,8 @@ const LONGEST_BAR: f64 = 400.0;
 const ROW: usize = 30;
 
 pub fn draw(bars: &[Bar]) -> String {
-    let (most_us, height) = (bars.iter().map(|bar| bar.cpu_us).fold(0.0, f64::max), (bars.len() + 2) * ROW);
+    let most_us = bars.iter().map(|bar| bar.cpu_us).fold(0.0, f64::max);
+    let height = (bars.len() + 2) * ROW;
     let mut lines = vec![
         format!(
             r#"<svg xmlns="http://www.w3.org/2000/svg" width="760" height="{height}" font-family="sans-serif" font-size="13">"#
@@ -20,8 +21,11 @@ pub fn draw(bars: &[Bar]) -> String {
         r#"<text x="16" y="26" font-size="15">Server CPU a request at 256 connections (less is better)</text>"#.into(),
     ];
     for (row, Bar { label, cpu_us, is_ours }) in bars.iter().enumerate() {
-        let (top, start, width) = (46 + row * ROW, LABELS_END + 10, (cpu_us / most_us * LONGEST_BAR) as usize);
-        let (baseline, end) = (top + 15, start + width + 6);
+        let top = 46 + row * ROW;
+        let start = LABELS_END + 10;
+        let width = (cpu_us / most_us * LONGEST_BAR) as usize;
+        let baseline = top + 15;
+        let end = start + width + 6;
         let (fill, weight) = if *is_ours { ("#0b6bcb", "bold") } else { ("#a8b0b9", "normal") };
         lines.extend([
             format!(r#"<text x="{LABELS_END}" y="{baseline}" text-anchor="end" font-weight="{weight}">{label}</text>"#),

@@ -20,7 +20,8 @@ pub fn serve(listener: &TcpListener, gather: bool) -> io::Result<()> {
     let mut ring: IoUring =
         IoUring::builder().setup_single_issuer().setup_defer_taskrun().setup_cqsize(16_384).build(8192)?;
     let mut lent = memmap2::MmapMut::map_anon(usize::from(BUFFERS) * size_of::<BufRingEntry>())?;
-    let (entries, mut tail) = (lent.as_mut_ptr().cast::<BufRingEntry>(), 0u16);
+    let entries = lent.as_mut_ptr().cast::<BufRingEntry>();
+    let mut tail = 0u16;
     let memory = vec![0u8; usize::from(BUFFERS) * BUFFER_BYTES].leak().as_mut_ptr() as u64;
     // SAFETY: the mapping is aligned to a page, holds that many entries, and lasts as long as the process.
     unsafe { ring.submitter().register_buf_ring_with_flags(entries as u64, BUFFERS, 0, 0) }?;
@@ -38,7 +39,9 @@ pub fn serve(listener: &TcpListener, gather: bool) -> io::Result<()> {
 
     let accept = opcode::AcceptMulti::new(Fd(listener.as_raw_fd())).build().user_data(ACCEPT);
     let receive = |socket: i32| opcode::RecvMulti::new(Fd(socket), 0).build().user_data(socket as u64);
-    let (mut operations, mut is_busy, moment) = (vec![accept.clone()], false, Duration::from_micros(250).into());
+    let mut operations = vec![accept.clone()];
+    let mut is_busy = false;
+    let moment = Duration::from_micros(250).into();
     loop {
         // SAFETY: the only memory that an operation names is `REPLY`.
         unsafe { ring.submission().push_multiple(&operations) }.map_err(io::Error::other)?;
@@ -49,7 +52,8 @@ pub fn serve(listener: &TcpListener, gather: bool) -> io::Result<()> {
             false => ring.submit_and_wait(1),
         };
         for completion in ring.completion().take(4096) {
-            let (result, goes_on) = (completion.result(), cqueue::more(completion.flags()));
+            let result = completion.result();
+            let goes_on = cqueue::more(completion.flags());
             cqueue::buffer_select(completion.flags()).into_iter().for_each(&mut lend);
             match completion.user_data() {
                 SEND => {}

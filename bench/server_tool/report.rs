@@ -102,7 +102,8 @@ fn write_medians(out: &mut impl Write, runs: &[Run]) -> Result<()> {
             spread(of(runs, (&first.server, first.connections)).map(figure)).map_or(f64::NAN, |[_, median, _]| median)
         };
         let shown = |applies: bool, text: String| if applies { text } else { String::new() };
-        let (is_ours, redis_us) = (first.server.starts_with("rta-edge"), median(|run| run.redis_cpu_us / run.requests));
+        let is_ours = first.server.starts_with("rta-edge");
+        let redis_us = median(|run| run.redis_cpu_us / run.requests);
         let cells = [
             first.server.clone(),
             first.connections.to_string(),

@@ -26,7 +26,8 @@ fn seeds() -> Vec<Vec<u8>> {
 
 fn check(input: &[u8], _: &Path) -> bool {
     let json = media::adapter(media::protocols().into_iter().find(|rules| rules.protocol == "json").unwrap());
-    let (query, mut reply) = (json.decode(input), Vec::new());
+    let query = json.decode(input);
+    let mut reply = Vec::new();
     match &query {
         Some(query) => json.encode(query, &Verdict::default(), true, &mut reply),
         None => json.refuse(input, &mut reply),

@@ -43,7 +43,9 @@ enum Step<'a> {
 
 /// By the shunting-yard algorithm. `spaced` has a space on both sides of each bracket.
 fn postfix(spaced: &str) -> Option<Vec<Step<'_>>> {
-    let (mut steps, mut waiting, mut wants_operand) = (Vec::new(), Vec::new(), true);
+    let mut steps = Vec::new();
+    let mut waiting = Vec::new();
+    let mut wants_operand = true;
     for word in spaced.split_whitespace() {
         let mut release = |weakest| steps.extend(std::iter::from_fn(|| waiting.pop_if(|step| *step >= weakest)));
         match (wants_operand, &*word.to_ascii_lowercase()) {
@@ -96,14 +98,17 @@ fn check(input: &[u8], _: &Path) -> bool {
     assert_eq!(parsed.is_ok(), steps.is_some(), "{parsed:?}");
     let (Ok(expression), Some(steps)) = (parsed, steps) else { return false };
 
-    let (mut choices, triggers) = (choices(input), expression.triggers(&|name| Some(name.len() as u64)));
+    let mut choices = choices(input);
+    let triggers = expression.triggers(&|name| Some(name.len() as u64));
     for seed in [(); 4].map(|()| choices.u64(..)) {
         let draw = |name: &str| xxh3_64_with_seed(name.as_bytes(), seed);
-        let (is_in, is_known) = (|name: &str| draw(name) & 1 == 1, |name: &str| draw(name) & 6 != 0);
+        let is_in = |name: &str| draw(name) & 1 == 1;
+        let is_known = |name: &str| draw(name) & 6 != 0;
         let known = |name: &String| is_known(name).then(|| is_in(name));
         assert_eq!(expression.value(&known), evaluate(&steps, |name| is_known(name).then(|| is_in(name))));
 
-        let (truth, mut asked) = (evaluate(&steps, |name| Some(is_in(name))), std::collections::BTreeSet::new());
+        let truth = evaluate(&steps, |name| Some(is_in(name)));
+        let mut asked = std::collections::BTreeSet::new();
         expression.unknowns(&known, &mut |name| _ = asked.insert(name.clone()));
         assert!(!asked.iter().any(|name| is_known(name)));
         assert_eq!(evaluate(&steps, |name| (is_known(name) || asked.contains(name)).then(|| is_in(name))), truth);

@@ -51,8 +51,11 @@ struct Request {
 /// The requests, and then a refusal or whether one more has begun.
 fn frame(pieces: &[&[u8]]) -> (Vec<Request>, Result<bool, Refusal>) {
     let channels = ["a".into(), "b".into()];
-    let (mut framer, mut kept, mut requests) = (Framer::default(), Vec::new(), Vec::new());
-    let (mut received, mut has_continued) = (0, false);
+    let mut framer = Framer::default();
+    let mut kept = Vec::new();
+    let mut requests = Vec::new();
+    let mut received = 0;
+    let mut has_continued = false;
     for piece in pieces {
         received += piece.len();
         kept.extend_from_slice(piece);
@@ -61,8 +64,11 @@ fn frame(pieces: &[&[u8]]) -> (Vec<Request>, Result<bool, Refusal>) {
             match framer.next(&mut input, &channels) {
                 Ok(Some(Event::Request(head, body))) => {
                     assert!(body.len() <= limits::BODY_BYTES && !framer.is_within_a_request());
-                    let (route, persistence, takes_reply_body) = (head.route, head.persistence, head.takes_reply_body);
-                    let (body, end) = (body.into(), received - input.len());
+                    let route = head.route;
+                    let persistence = head.persistence;
+                    let takes_reply_body = head.takes_reply_body;
+                    let body = body.into();
+                    let end = received - input.len();
                     requests.push(Request { route, persistence, takes_reply_body, body, end });
                     has_continued = false;
                 }
@@ -80,7 +86,8 @@ fn frame(pieces: &[&[u8]]) -> (Vec<Request>, Result<bool, Refusal>) {
 }
 
 fn check(input: &[u8], _: &Path) -> bool {
-    let (mut stream, mut choices) = (stretched(input, limits::BODY_BYTES + (32 << 10)), choices(input));
+    let mut stream = stretched(input, limits::BODY_BYTES + (32 << 10));
+    let mut choices = choices(input);
     // A head that comes in pieces is judged at the ends of its lines.
     stream.push(b'\n');
     let whole = frame(&[&stream]);
@@ -103,7 +110,8 @@ fn check(input: &[u8], _: &Path) -> bool {
 }
 
 fn assert_is_one_reply(refusal: Refusal) {
-    let (mut written, mut chunks) = (Vec::new(), Vec::new());
+    let mut written = Vec::new();
+    let mut chunks = Vec::new();
     refusal.reply().write(Persistence::Close, true, &mut written);
     let reply = framing::frame(&written, false, &mut chunks).unwrap().unwrap();
     assert_eq!((&*reply.status.to_string(), reply.closes), (STATUSES[refusal.status()].0, true));

@@ -98,24 +98,29 @@ fn zip(files: &[(&str, &[u8])]) -> Vec<u8> {
 
 /// Uncompressed, and written by hand because a compressor takes longer to set up than an import takes.
 fn gzip_member(bytes: &[u8]) -> Vec<u8> {
-    let (mut checksum, length) = (flate2::Crc::new(), u16::try_from(bytes.len()).unwrap());
+    let mut checksum = flate2::Crc::new();
+    let length = u16::try_from(bytes.len()).unwrap();
     checksum.update(bytes);
-    let (head, lengths) =
-        (b"\x1f\x8b\x08\0\0\0\0\0\0\x03\x01", [length.to_le_bytes(), (!length).to_le_bytes()].concat());
+    let head = b"\x1f\x8b\x08\0\0\0\0\0\0\x03\x01";
+    let lengths = [length.to_le_bytes(), (!length).to_le_bytes()].concat();
     [&head[..], &lengths, bytes, &checksum.sum().to_le_bytes(), &u32::from(length).to_le_bytes()].concat()
 }
 
 fn check(input: &[u8], scratch: &Path) -> bool {
     let Some((flags, file)) = input.split_first() else { return false };
-    let (file, path) = (stretched(file, 16 << 10), scratch.join("file"));
+    let file = stretched(file, 16 << 10);
+let path = scratch.join("file");
     let Some((id_type, column, tags)) = FLAGS.get(usize::from(flags % (MANIFEST + 1))) else {
         return read_manifest(&file, scratch);
     };
-    let (id_type, columns, tags) = (id_type.parse().ok(), Vec::from_iter(column.parse()), tags.parse().ok());
+    let id_type = id_type.parse().ok();
+    let columns = Vec::from_iter(column.parse());
+    let tags = tags.parse().ok();
     let options = Options { id_type, columns, tags, max_bad_percent: 50 };
     let read = |bytes: &[u8]| {
         fs::write(&path, bytes).unwrap();
-        let (paths, mut report) = ([path.clone()], Report::default());
+        let paths = [path.clone()];
+        let mut report = Report::default();
         let incoming = match options.tags {
             Some(_) => import::from_tags(&paths, &options, &mut report),
             None => import::from_files("a", &paths, import::Allowance::new(None), &options, &mut report),

@@ -51,12 +51,13 @@ fn dictionary(ids: u32) -> Vec<u8> {
 
 fn seeds() -> Vec<Vec<u8>> {
     let segment = |ordinals: &mut dyn Iterator<Item = u32>| {
-        let (mut bitmap, mut bytes) = (RoaringBitmap::from_iter(ordinals), Vec::new());
+        let mut bitmap = RoaringBitmap::from_iter(ordinals);
+        let mut bytes = Vec::new();
         bitmap.optimize();
         bitmap.serialize_into(&mut bytes).map(|()| bytes).unwrap()
     };
-    let (of, run) =
-        (|ordinals: &[u32]| segment(&mut ordinals.iter().copied()), |mut range: Range<u32>| segment(&mut range));
+    let of = |ordinals: &[u32]| segment(&mut ordinals.iter().copied());
+    let run = |mut range: Range<u32>| segment(&mut range);
     let members = |first: u32, end: u32| json!({"bitmap": [first, end], "imported_at": 1});
     let listed = |first: u32, end: u32| {
         let segments = Vec::from_iter((first..end).map(|part| json!([part - first, [part, part + 1]])));
@@ -95,7 +96,8 @@ impl Body {
     }
 
     fn ordinals(&self, members: &Value) -> Option<RoaringBitmap> {
-        let (mut rest, mut ordinals) = (self.section(&members["bitmap"])?, RoaringBitmap::new());
+        let mut rest = self.section(&members["bitmap"])?;
+        let mut ordinals = RoaringBitmap::new();
         while !rest.is_empty() {
             ordinals |= RoaringBitmap::deserialize_from(&mut rest).ok()?;
         }
@@ -145,7 +147,8 @@ fn is_affordable(is_large: bool) -> bool {
 }
 
 fn check(input: &[u8], scratch: &Path) -> bool {
-    let (parts, path) = (split(input), scratch.join("t.index"));
+    let parts = split(input);
+    let path = scratch.join("t.index");
     let Ok(mut catalog @ Value::Object(_)) = serde_json::from_slice(parts[0]) else { return false };
     if !is_affordable(parts.get(1) == Some(&MANY)) {
         return false;
@@ -214,9 +217,11 @@ impl Plain<'_> {
         let newcomer = Columns::new("s", index, index.audiences().keys().take(old.iter().len()));
         let table = Table::build(&[(&newcomer, index), (&columns, index)], old).map_err(|error| error.reason);
         assert!(old.is_none() || table.is_ok());
-        let (table, mut row) = (accepted(table)?, Row::default());
+        let table = accepted(table)?;
+        let mut row = Row::default();
         for (name, ordinals) in &self.audiences {
-            let ((bit, ids), ordinals) = (table.column("t", name).unwrap(), ordinals.as_ref().unwrap());
+            let (bit, ids) = table.column("t", name).unwrap();
+            let ordinals = ordinals.as_ref().unwrap();
             assert_eq!(ids, ordinals.len());
             let all = 0..self.keys.len() as u32;
             for ordinal in
@@ -252,7 +257,8 @@ impl Plain<'_> {
 /// The count and the export, or `None` for one that is refused. A large export is not tried.
 fn select(index: &Index, expression: &Expression) -> (Option<u64>, Option<Vec<DigestKey>>) {
     let Some(selection) = accepted(Selection::new(index, expression)) else { return (None, None) };
-    let (count, mut keys) = (accepted(selection.count()), Vec::new());
+    let count = accepted(selection.count());
+    let mut keys = Vec::new();
     if count > Some(10_000) {
         return (count, None);
     }

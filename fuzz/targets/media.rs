@@ -37,7 +37,9 @@ fn seeds() -> Vec<Vec<u8>> {
 }
 
 fn check(input: &[u8], _: &Path) -> bool {
-    let (body, mut choices, mut is_accepted) = (stretched(input, 10 << 10), choices(input), false);
+    let body = stretched(input, 10 << 10);
+    let mut choices = choices(input);
+    let mut is_accepted = false;
     for reference in REFERENCES {
         let query = reference.assert_agrees(&body, &mut choices).inspect(|_| is_accepted = true).unwrap_or_default();
         assert!(query.ids.all().len() <= limits::LISTED_IDS + 5, "five kinds of id have a field of their own");

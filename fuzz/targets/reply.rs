@@ -41,8 +41,10 @@ fn frame(bytes: &[u8], has_ended: bool) -> Result<Option<(u16, Vec<u8>, bool)>, 
 }
 
 fn check(input: &[u8], _: &Path) -> bool {
-    let (bytes, mut choices) = (stretched(input, limits::LOAD_REPLY_BYTES), choices(input));
-    let (open, ended) = (frame(&bytes, false), frame(&bytes, true));
+    let bytes = stretched(input, limits::LOAD_REPLY_BYTES);
+    let mut choices = choices(input);
+    let open = frame(&bytes, false);
+    let ended = frame(&bytes, true);
     if open != Ok(None) {
         assert_eq!(ended, open.clone().map(|reply| reply.map(|(status, body, _)| (status, body, true))));
     }

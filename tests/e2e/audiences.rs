@@ -18,7 +18,8 @@ fn raw_and_hashed_files_are_read_in_the_encodings_that_editors_save() {
     node.import("shop", "list", ["first"]);
     let node = node.started();
     let utf16 = |text: &str, bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect::<Vec<u8>>();
-    let (idfa, imei) = ("FF1999CD-7177-4937-A474-74937A102630", "a000002c9060f7");
+    let idfa = "FF1999CD-7177-4937-A474-74937A102630";
+    let imei = "a000002c9060f7";
     let all = ["first", "a", "b", "Cc", "cc", "d", idfa, imei];
     for (id_type, contents, expected) in [
         ("md5", format!("\u{feff}{}\r\n\r\n{}", md5("a"), md5("b").to_uppercase()).into_bytes(), &["a", "b"][..]),

@@ -111,7 +111,8 @@ fn random_requests_get_the_bids_that_plain_counters_allow(setup: &Setup) {
     let node = Node::new(setup, &caps.chain(strategies).collect::<String>()).started();
     let mut medium = node.connect();
     for seed in 0..40 {
-        let (mut random, mut counts) = (fastrand::Rng::with_seed(seed), [0; 4]);
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut counts = [0; 4];
         // The first device passes every limit. The others put the caps into their buckets in other orders.
         for step in 0..if seed == 0 { 1500 } else { 25 } {
             let mut asked = Vec::from_iter((0..random.choice([1, 1, 1, 3]).unwrap()).map(|_| random.u64(..7)));
@@ -133,7 +134,8 @@ fn large_limits_and_many_caps_are_exact(setup: &Setup) {
             + &strategy(&format!("s{n}"), n as u32, &[&format!("c{n}")])
     };
     let node = Node::new(setup, &limits.iter().enumerate().map(each).collect::<String>()).started();
-    let (mut medium, mut bids) = (node.connect(), vec![0; limits.len()]);
+    let mut medium = node.connect();
+    let mut bids = vec![0; limits.len()];
     // The later caps are counted first, so places in a bucket are not in the policy's order.
     let asked = Vec::from_iter(0..limits.len() as u64);
     for round in 0..330 {

@@ -117,7 +117,9 @@ fn the_demo_explains_its_answers_and_the_commands_that_it_prints_work() {
 
 #[test]
 fn every_command_and_option_has_help() {
-    let (node, mut commands, mut seen) = (Node::new(&Setup::default(), ""), vec![String::new()], 0);
+    let node = Node::new(&Setup::default(), "");
+    let mut commands = vec![String::new()];
+    let mut seen = 0;
     while let Some(command) = commands.pop() {
         let help = node.run_ok(&Vec::from_iter(command.split_whitespace().chain(["-h"]))).stdout;
         assert!(!help.starts_with("Usage"), "`{command}` does not say what it does");

@@ -48,7 +48,8 @@ fn assert_clean(browser: &Browser, node: &Node) {
 fn it_shows_live_figures_and_takes_names_for_text() {
     let mut cluster = redis_cluster();
     let node = shop(&cluster[0].setup(), "[hot_devices]\nrate = 5").started();
-    let (browser, mut medium) = (open(&node), node.connect());
+    let browser = open(&node);
+    let mut medium = node.connect();
     browser.wait_for_text("#state", &["live"]);
     assert_eq!(medium.count_bids("d7", "s", 3) + medium.count_bids("d0", "s", 1), 2);
     for call in ["impression?event=1", "impression?event=2", "click?event=1"] {
@@ -113,8 +114,8 @@ fn late_replies_show_in_the_timeout_budget() {
 fn the_builder_counts_as_you_go_and_exports_and_the_form_explains() {
     let node = shop(&Setup::default(), "").started();
     let browser = open(&node);
-    let (audience, operator) =
-        (|name| format!("#audiences [value={name}]"), |place| format!("#operators :nth-child({place})"));
+    let audience = |name| format!("#audiences [value={name}]");
+    let operator = |place| format!("#operators :nth-child({place})");
     for (button, expression, count) in [
         (audience("lapsed"), "lapsed", "5,000 ids"),
         (operator(3), "lapsed and not", "Pick an audience."),

@@ -176,9 +176,11 @@ impl<'a> Reader<'a> {
 /// The READMEs of folders are about the host or the build. Those folders' own tests run what they can of them.
 #[test]
 fn the_examples_of_the_readme_and_the_manual_work() {
-    let (redis, mut followed) = (Redis::start(&[]), 0);
+    let redis = Redis::start(&[]);
+    let mut followed = 0;
     for page in pages_in(&Path::new(ROOT).join("docs")).into_iter().chain([Path::new(ROOT).join("README.md")]) {
-        let (text, mut reader) = (fs::read_to_string(&page).unwrap(), None);
+        let text = fs::read_to_string(&page).unwrap();
+        let mut reader = None;
         for (language, block) in blocks(&text).filter(|(language, _)| ["toml", "sh"].contains(language)) {
             let reader = reader.get_or_insert_with(|| Reader::new(&page, &text, &redis));
             if language == "toml" {

@@ -272,7 +272,8 @@ fn large_unfinished_requests_are_dropped_past_a_total_and_ordinary_ones_are_not(
     wait_for("64 MiB at most to be kept", || node.metric("rta_connections", &[]) <= 256);
     assert!((144..300).contains(&node.metric("rta_connections_dropped_total", &[])));
 
-    let (mut medium, whole) = (node.connect(), request(POST, "split"));
+    let mut medium = node.connect();
+    let whole = request(POST, "split");
     medium.send(&whole[..whole.len() - 5]);
     thread::sleep(Duration::from_millis(20));
     medium.send(&whole[whole.len() - 5..]);

@@ -59,7 +59,8 @@ fn mappings(node: &Node, count: u64) -> Vec<Value> {
 
 #[test]
 fn whichever_side_starts_both_learn_the_same_pair() {
-    let (partner, node) = (TcpListener::bind("127.0.0.1:0").unwrap(), Node::new(&Setup::default(), ""));
+    let partner = TcpListener::bind("127.0.0.1:0").unwrap();
+    let node = Node::new(&Setup::default(), "");
     let partners_port = partner.local_addr().unwrap().port();
     node.write("tenants/shop.toml", POLICY.replace(":1/", &format!(":{partners_port}/")));
     let node = node.with_json_and_regions().started();

@@ -100,7 +100,8 @@ impl Running {
     }
 
     fn finish(mut self) -> Ended {
-        let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+        let mut stdout = Vec::new();
+        let mut stderr = Vec::new();
         self.stderr.read_to_end(&mut stderr).unwrap();
         self.process.0.stdout.take().unwrap().read_to_end(&mut stdout).unwrap();
         Ended::from(Output { status: self.process.0.wait().unwrap(), stdout, stderr })
@@ -185,7 +186,8 @@ fn test_requests_use_up_no_cap_and_draw_no_warning() {
         "[caps.once]\ncount = 'bid'\nlimit = 1\nper = 'day'\n[strategies.s]\nids = { tencent = 's' }\ncaps = ['once']";
     let node = Node::new(&Setup::default(), policy).started();
     let run = |flag| Ended::of(&mut load(node.port, "tencent", &format!("--rate 600 --duration 1s {LENIENT} {flag}")));
-    let (marked, real) = (run("--test"), run(""));
+    let marked = run("--test");
+    let real = run("");
     assert_mentions(&marked.stdout, &["requests     600 ", "bids         100.00%", "PASS"]);
     assert_mentions(&real.stdout, &["bids         50.00%"]);
     assert_eq!([marked, real].map(|ended| ended.stderr.contains("real caps")), [false, true]);
@@ -271,7 +273,8 @@ fn assert_faults(protocol: &str, id_field: u32, replies: fn(&str) -> Vec<(&'stat
 #[test]
 fn replies_that_break_tencents_rules_are_wrong() {
     assert_faults("tencent", 1, |id| {
-        let (bid, price) = (|| code(0).with_bytes(10, "s"), |id| Message::default().with_bytes(1, id));
+        let bid = || code(0).with_bytes(10, "s");
+        let price = |id| Message::default().with_bytes(1, id);
         vec![
             ("", code(1)),
             ("", bid().with_bytes(1, id).with_message(12, price("s")).with_number(7, 3600)),
@@ -483,7 +486,8 @@ fn wrk_refuses_a_file_of_the_other_medium_and_a_damaged_one() {
     wrk(&node, "tencent", "tencent", "absent").assert_refused(ERROR, &["cannot read absent"]);
     wrk(&node, "tencent", "tencent", "ids.txt").assert_refused(ERROR, &["not a request file"]);
     let good = fs::read(node.path("requests")).unwrap();
-    let (version, count) = ("rta-edge-requests ".len(), "rta-edge-requests 1 tencent ".len());
+    let version = "rta-edge-requests ".len();
+    let count = "rta-edge-requests 1 tencent ".len();
     let changed = |at: usize, byte: u8| [&good[..at], &[byte], &good[at + 1..]].concat();
     for (file, cause) in [
         (changed(version, b'2'), "has version 2"),

@@ -138,7 +138,8 @@ fn audiences_in_use_show_when_the_ids_being_served_were_imported() {
 fn the_process_figures_agree_with_the_kernel_even_with_no_descriptor_to_spare() {
     let before = unix_now();
     let node = Node::new(&Setup::default(), POLICY).started();
-    let (after, pid) = (unix_now(), Pid::from_child(&node.process.as_ref().unwrap().0));
+    let after = unix_now();
+    let pid = Pid::from_child(&node.process.as_ref().unwrap().0);
     let folder = format!("/proc/{}", pid.as_raw_pid());
     let mut scraper = Medium::connect(node.admin_port);
     let mut get = |path: &str| {

@@ -39,7 +39,8 @@ struct Prometheus {
 impl Prometheus {
     /// On the example's settings, but faster.
     fn scraping(nodes: &[&Node]) -> Self {
-        let (folder, port) = (TempDir::new().unwrap(), free_port());
+        let folder = TempDir::new().unwrap();
+        let port = free_port();
         let targets = format!("{:?}", Vec::from_iter(nodes.iter().map(|node| instance(node))));
         let settings = read("prometheus.yml").replace("[\"127.0.0.1:9090\"]", &targets).replace("15s", "1s");
         assert!(settings.contains(&targets), "the example's target has changed");
@@ -100,7 +101,8 @@ fn instance(node: &Node) -> String {
 /// Each metric in a query, with its matchers. `up` is the only one with no underscore, and always has matchers.
 fn selectors(query: &str) -> Vec<&str> {
     let is_in_name = |c: char| c.is_ascii_alphanumeric() || c == '_';
-    let (mut rest, mut selectors) = (query, Vec::new());
+    let mut rest = query;
+    let mut selectors = Vec::new();
     while let Some(start) = rest.find(|c| is_in_name(c) || c == '"') {
         rest = &rest[start..];
         let (name, after) = rest.split_at(rest.find(|c| !is_in_name(c)).unwrap_or(rest.len()));
@@ -188,7 +190,8 @@ fn the_alerts_pass_their_cases() {
 
 #[test]
 fn each_alert_has_a_runbook_entry_and_cases_that_fire_and_do_not() {
-    let (alerts, cases) = (after_each(&read("alerts.yml"), "- alert: "), read("alerts.test.yml"));
+    let alerts = after_each(&read("alerts.yml"), "- alert: ");
+let cases = read("alerts.test.yml");
     assert!(alerts.contains("RtaShardDown"), "{alerts:?}");
     assert_eq!(after_each(&read("runbook.md"), "\n## "), alerts);
     // A case that expects no alert is written on one line, in braces.

@@ -41,7 +41,8 @@ fn predictions_equal_scikit_learns_on_the_examples_model() {
     ["lapsed", "high_value"].into_iter().for_each(|audience| node.import("shop", audience, members(audience)));
     let node = node.started_at("2026-12-28 00:00:00");
     node.write_live("shop", "clicked/add", members("clicked"));
-    let (mut medium, mut clamped) = (node.connect(), 0);
+    let mut medium = node.connect();
+    let mut clamped = 0;
     for (row, rate) in &rows {
         node.set_clock(&format!("2026-12-28 {:0>2}:30:00", row[4]));
         let os = ["ios", "android", "harmony"].into_iter().zip([1, 2, 7]).find(|(name, _)| *name == row[2]).unwrap().1;
@@ -53,7 +54,8 @@ fn predictions_equal_scikit_learns_on_the_examples_model() {
             .with_bytes(6, md5(&format!("d{}", row[1])))
             .with_bytes(7, ip.unwrap().1);
         let target = medium.call("tencent", &Message::default().with_message(5, device)).messages(12).remove(0);
-        let (rate, weight) = (rate.parse::<f64>().unwrap(), float(&target, 6));
+        let rate = rate.parse::<f64>().unwrap();
+        let weight = float(&target, 6);
         assert!((float(&target, 11) / rate - 1.0).abs() < 1e-6, "{row:?}: {target:?}, {rate}");
         assert!((weight - (2.0 * (rate / base_rate).max(0.2)).min(5.0)).abs() < 1e-4, "{row:?}: {weight}");
         clamped += usize::from(weight == 5.0);

@@ -62,7 +62,8 @@ fn the_route_the_command_and_sighup_each_take_up_new_files() {
 fn under_traffic_every_request_is_answered_by_one_whole_version() {
     let node = Node::new(&Setup::default(), &policy("even", "even"));
     node.import("shop", "even", ["a"]);
-    let (node, done) = (node.started(), AtomicBool::new(false));
+    let node = node.started();
+    let done = AtomicBool::new(false);
     // Also ends the traffic if a reload fails.
     let give_up = Instant::now() + Duration::from_secs(60);
     thread::scope(|scope| {

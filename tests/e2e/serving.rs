@@ -54,7 +54,8 @@ fn assert_stops_cleanly(mut node: Node, signal: Signal) {
 #[test]
 fn each_allowed_core_gets_one_pinned_worker() {
     let node = Node::new(&Setup { server: String::new(), ..Setup::default() }, POLICY).started();
-    let (mut cores, allowed) = (worker_cores(&node), allowed_cores());
+    let mut cores = worker_cores(&node);
+    let allowed = allowed_cores();
     cores.sort_by_key(|core| core.parse::<usize>().expect("one core"));
     // A CPU quota may allow fewer cores than the affinity mask does.
     assert_eq!(cores, allowed[..thread::available_parallelism().unwrap().get()]);
@@ -125,7 +126,8 @@ fn a_request_that_waits_for_redis_at_sigterm_still_gets_its_answer() {
 #[test]
 fn while_it_drains_it_is_unready_and_answers_and_then_each_last_reply_says_close() {
     let mut node = Node::new(&Setup { server: "drain_time = '5m'".into(), ..Setup::default() }, POLICY).started();
-    let (mut medium, mut process) = (node.connect(), node.process.take().unwrap());
+    let mut medium = node.connect();
+    let mut process = node.process.take().unwrap();
     process.signal(Signal::TERM);
     wait_for("/readyz to turn", || node.admin("GET", "/readyz").0 == 503);
     assert_eq!([medium.tencent("a"), node.connect().tencent("b")], [["all"]; 2]);

@@ -111,7 +111,8 @@ impl Service {
 
     fn next_line(&mut self) -> Option<String> {
         if self.lines.is_empty() {
-            let (mut text, mut space) = ([0; 4096], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmCredentials(1))]);
+            let mut text = [0; 4096];
+            let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmCredentials(1))];
             let mut sender = RecvAncillaryBuffer::new(&mut space);
             let got = recvmsg(&self.socket, &mut [IoSliceMut::new(&mut text)], &mut sender, RecvFlags::empty()).ok()?;
             let Some(RecvAncillaryMessage::ScmCredentials(sender)) = sender.drain().next() else { panic!("no sender") };
@@ -211,7 +212,8 @@ fn the_units_exposure_is_at_most_two_and_a_half() {
 
 #[test]
 fn the_units_filter_allows_io_uring_reloads_and_upgrades_on_both_stores() {
-    let (calls, redis) = (allowed_calls(), Redis::start(&[]));
+    let calls = allowed_calls();
+    let redis = Redis::start(&[]);
     assert!(!calls.contains("mount") && !calls.contains("setuid"), "{calls:?}");
     for setup in [Setup::default(), redis.setup()] {
         let mut service = Service::start(Node::new(&setup, POLICY), |serve| confine(serve, &calls));

@@ -68,7 +68,8 @@ fn spawn_and_hold(node: &Node) -> (Process, impl FnOnce() + use<>) {
 
 fn connections_counts_and_live_audiences_carry_over(setup: &Setup) {
     let mut node = Node::new(setup, POLICY).started();
-    let (mut idle, mut halfway) = (node.connect(), node.connect());
+    let mut idle = node.connect();
+    let mut halfway = node.connect();
     node.write_live("shop", "bought/add", ["buyer", "returner"]);
     for (round, workers) in [3, 1, 2].into_iter().enumerate() {
         assert_eq!(idle.count_bids("d", "s", 1), 1);
@@ -97,7 +98,8 @@ fn connections_counts_and_live_audiences_carry_over(setup: &Setup) {
 
 fn pipelining_clients_get_every_reply_in_order_and_no_bid_past_a_cap(setup: &Setup) {
     let mut node = Node::new(setup, &POLICY.replace("limit = 3", "limit = 1000000")).started();
-    let (is_over, media) = (AtomicBool::new(false), [(); 8].map(|()| node.connect()));
+    let is_over = AtomicBool::new(false);
+    let media = [(); 8].map(|()| node.connect());
     let send = |mut medium: Medium| {
         let mut bids = 0;
         for round in (0..1_000_000).take_while(|_| !is_over.load(Relaxed)) {
@@ -167,7 +169,8 @@ fn a_successor_with_another_data_dir_keeps_to_its_own_store() {
 #[test]
 fn a_request_that_straddles_the_handover_gets_no_bid_that_the_successor_would_not_know_of() {
     let mut node = Node::new(&Setup::default(), POLICY).started();
-    let (mut medium, request) = (node.connect(), http_post("tencent", &tencent_request("d").encode()));
+    let mut medium = node.connect();
+    let request = http_post("tencent", &tencent_request("d").encode());
     medium.send([&request, &request[..20]].concat());
     assert_eq!(tencent_bids(&medium.receive_message()), ["s"]);
     let successor = spawn(&node, node.command(&TAKE_OVER));

@@ -97,7 +97,8 @@ fn tagged(reply: &Message, strategy: &str) -> Option<(Option<u64>, Option<Field>
 #[test]
 fn devices_stay_in_their_arms_on_every_channel_and_the_holdout_gets_no_bid() {
     let node = Node::new(&Setup::default(), EXPERIMENTS).with_json_and_regions().started();
-    let (mut medium, mut devices) = (node.connect(), BTreeMap::<_, u64>::new());
+    let mut medium = node.connect();
+    let mut devices = BTreeMap::<_, u64>::new();
     for device in (0..2000).map(|n| format!("d{n}")) {
         let arm = match tagged(&medium.call("tencent", &tencent_request(&device)), "s") {
             None => "holdout",
@@ -124,7 +125,8 @@ fn devices_stay_in_their_arms_on_every_channel_and_the_holdout_gets_no_bid() {
 fn the_mediums_experiment_ids_choose_the_arm() {
     let node = Node::new(&Setup::default(), EXPERIMENTS).with_json_and_regions().started();
     let mut medium = node.connect();
-    let (on, outside) = (Some((Some(2), Some(Field::Float(2.0)))), Some((None, None)));
+    let on = Some((Some(2), Some(Field::Float(2.0))));
+    let outside = Some((None, None));
     for (ids, wanted) in [(&[9, 103][..], on), (&[102, 101], None), (&[5], outside.clone()), (&[], outside)] {
         let in_experiment =
             |request: Message, &id: &u64| request.with_message(9, Message::default().with_number(1, id));

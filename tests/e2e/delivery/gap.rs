@@ -11,7 +11,8 @@ strategies.other = { ids.bytedance = 3, caps = ["daily"] }
 
 fn a_device_is_refused_until_the_gap_ends_and_refusals_neither_count_nor_prolong_it(setup: &Setup) {
     let node = Node::new(setup, POLICY).started();
-    let (mut medium, began) = (node.connect(), Instant::now());
+    let mut medium = node.connect();
+    let began = Instant::now();
     assert_eq!(medium.bytedance("d", &[1, 2]), [1, 2]);
     wait_for("the short gap to end", || medium.bytedance("d", &[1, 2]) == [2]);
     assert!(began.elapsed() >= Duration::from_millis(690));

@@ -40,7 +40,8 @@ fn totals_carry_over_a_stop_and_a_takeover_to_the_last_event(setup: &Setup) {
     node.start(node.command(&["serve"]));
     assert_eq!(node.metric("rta_goal_delivered_events", &[]), 30);
 
-    let (mut old, mut events) = (node.process.take().unwrap(), 30);
+    let mut old = node.process.take().unwrap();
+    let mut events = 30;
     node.process = Some(Process(node.command(&["serve", "--takeover"]).spawn().unwrap()));
     wait_for("the old server to leave", || {
         show(&node, "s", 5);
@@ -53,7 +54,9 @@ fn totals_carry_over_a_stop_and_a_takeover_to_the_last_event(setup: &Setup) {
 fn a_surge_gets_no_more_than_the_plan_allows_before_any_impression_is_reported(setup: &Setup) {
     let policy = POLICY.replace("100, pace = \"asap\"", "2400");
     let node = Node::new(setup, &policy).with_json_and_regions().started_at("2026-12-28 00:00:00");
-    let (mut medium, mut bids, mut device) = (node.connect(), 0, 0);
+    let mut medium = node.connect();
+    let mut bids = 0;
+    let mut device = 0;
     wait_for("the pace to fall", || {
         bids += (0..200).map(|n| medium.json_bids(json!({"uid": format!("u{device}-{n}")})).len()).sum::<usize>();
         device += 1;

@@ -96,7 +96,8 @@ fn walk_the_calendar(store: &str, setup: &Setup) {
         Drill::new(title, "Each window allows its limit once. A live audience ends at the zone's midnight.");
     for (zone, steps) in [("Asia/Shanghai", SHANGHAI), ("Europe/Berlin", BERLIN)] {
         let node = start_at(steps[0].0, zone, setup, &policy());
-        let (load, mut medium) = (light_traffic().start(&node), node.connect());
+        let load = light_traffic().start(&node);
+        let mut medium = node.connect();
         let mut wrong = Vec::new();
         for (number, &(time, new_windows)) in steps.iter().enumerate() {
             set_clock(&node, time);
@@ -130,7 +131,8 @@ fn steps_of_the_clock_move_no_deadline_and_no_timeout() {
     let cluster = Cluster::steady();
 
     let node = start_at(NOON, "Asia/Shanghai", &patient(cluster.setup()), &wary(OUT_OF_REACH));
-    let (load, mut idle) = (light_traffic().start(&node), node.connect());
+    let load = light_traffic().start(&node);
+    let mut idle = node.connect();
     for time in A_DAY_EITHER_WAY.repeat(sized(1, 3)) {
         set_clock(&node, time);
         wait_until_decided(&node);
@@ -148,7 +150,9 @@ fn steps_of_the_clock_move_no_deadline_and_no_timeout() {
     let waits = A_DAY_EITHER_WAY.map(|time| {
         wait_until_decided(&node);
         cluster.primaries.iter().for_each(|primary| primary.process.signal(Signal::STOP));
-        let (mut medium, before, sent) = (node.connect(), Metrics::of(&node).requests(), Instant::now());
+        let mut medium = node.connect();
+        let before = Metrics::of(&node).requests();
+        let sent = Instant::now();
         medium.send(http_post("tencent", &tencent_request("waiter").encode()));
         wait_for("the request to be read", || {
             let metrics = Metrics::of(&node);

@@ -61,7 +61,8 @@ fn a_storm_of_connections_is_served_and_the_open_ones_go_on() {
     let cluster = Cluster::steady();
     cluster.give_way();
     let node = server(&cluster);
-    let (load, vitals) = (Traffic::default().start(&node), Vitals::of(&node));
+    let load = Traffic::default().start(&node);
+    let vitals = Vitals::of(&node);
     let descriptors = vitals.descriptors();
     dwell(2);
 
@@ -87,16 +88,20 @@ fn without_descriptors_it_serves_the_open_connections_and_does_not_spin() {
     let mut drill = Drill::new("File descriptors run out", must_hold);
     let cluster = Cluster::steady();
     let node = server(&cluster);
-    let (load, vitals) = (Traffic::default().start(&node), Vitals::of(&node));
+    let load = Traffic::default().start(&node);
+    let vitals = Vitals::of(&node);
     let mut admin = Medium::connect(node.admin_port);
     let mut accept_errors = || Metrics::over(&mut admin).sum("rta_accept_errors_total", "");
     assert_eq!(accept_errors(), 0);
     let cpu_share = || {
-        let (cpu, began) = (vitals.cpu(), Instant::now());
+        let cpu = vitals.cpu();
+        let began = Instant::now();
         dwell(5);
         (vitals.cpu() - cpu).as_secs_f64() / began.elapsed().as_secs_f64()
     };
-    let (usual_cpu, descriptors, maximum) = (cpu_share(), vitals.descriptors(), getrlimit(Resource::Nofile).maximum);
+    let usual_cpu = cpu_share();
+    let descriptors = vitals.descriptors();
+    let maximum = getrlimit(Resource::Nofile).maximum;
     let allow = |current| prlimit(Some(vitals.0), Resource::Nofile, Rlimit { current, maximum }).unwrap();
 
     allow(Some(descriptors as u64 + 20));
@@ -105,7 +110,8 @@ fn without_descriptors_it_serves_the_open_connections_and_does_not_spin() {
     wait_for("accepts to fail", || accept_errors() > 0);
     let waiting_operator = Medium::connect(node.admin_port);
     let starved_cpu = cpu_share();
-    let (errors, lasted) = (accept_errors(), began.elapsed());
+    let errors = accept_errors();
+    let lasted = began.elapsed();
     allow(maximum);
     assert_all_are_answered(&mut waiting);
     drop((waiting, waiting_operator));
@@ -133,7 +139,8 @@ struct Pest {
 
 impl Pest {
     fn new(node: &Node, opening: &str, bytes: Vec<u8>) -> Self {
-        let (began, mut stream) = (Instant::now(), node.connect().0.into_inner());
+        let began = Instant::now();
+        let mut stream = node.connect().0.into_inner();
         stream.write_all(opening.as_bytes()).unwrap();
         stream.set_nonblocking(true).unwrap();
         SockRef::from(&stream).set_send_buffer_size(128 << 10).unwrap();
@@ -157,11 +164,15 @@ fn slow_deaf_half_closed_and_reset_connections_are_timed_out_or_closed_and_leak_
     let mut drill = Drill::new(title, "Bounded memory. A timeout after 10 s. No leaked descriptor.");
     let cluster = Cluster::steady();
     let node = server(&cluster);
-    let (load, vitals) = (Traffic::default().start(&node), Vitals::of(&node));
+    let load = Traffic::default().start(&node);
+    let vitals = Vitals::of(&node);
     dwell(2);
-    let (descriptors, memory) = (vitals.descriptors(), vitals.memory_mib());
+    let descriptors = vitals.descriptors();
+    let memory = vitals.memory_mib();
 
-    let (slow, deaf, abrupt) = (sized(10, 500), sized(2, 20), sized(20, 2000));
+    let slow = sized(10, 500);
+    let deaf = sized(2, 20);
+    let abrupt = sized(20, 2000);
     let openings =
         ["POST /rta/tencent HTTP/1.1\r\nX-Slow: ", "POST /rta/tencent HTTP/1.1\r\nContent-Length: 99999\r\n\r\n"];
     // A ping's id is echoed, so long ones soon fill the kernel's buffers.
@@ -179,7 +190,8 @@ fn slow_deaf_half_closed_and_reset_connections_are_timed_out_or_closed_and_leak_
     let (slow_pests, deaf_pests) = pests.split_at(slow);
     for (pests, name, allowance_s) in [(slow_pests, "slow senders", 2), (deaf_pests, "that never read", 6)] {
         let times = || pests.iter().map(|pest| pest.cut_off_after.unwrap());
-        let (first, last) = (times().min().unwrap(), times().max().unwrap());
+        let first = times().min().unwrap();
+        let last = times().max().unwrap();
         let is_prompt = !is_full_size() || last < TRANSFER_TIME + Duration::from_secs(allowance_s);
         drill.check(
             first >= TRANSFER_TIME - Duration::from_secs(1) && is_prompt,
@@ -198,7 +210,8 @@ fn slow_deaf_half_closed_and_reset_connections_are_timed_out_or_closed_and_leak_
 
 /// In turn: a half-close and a reset, each after a whole request and in the middle of one.
 fn leave_abruptly(node: &Node, turn: usize) {
-    let (mut medium, request) = (node.connect(), request(&format!("abrupt-{turn}")));
+    let mut medium = node.connect();
+    let request = request(&format!("abrupt-{turn}"));
     let is_whole = turn % 4 < 2;
     medium.send(&request[..request.len() - usize::from(!is_whole)]);
     if turn.is_multiple_of(2) {

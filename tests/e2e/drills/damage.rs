@@ -24,7 +24,8 @@ fn damaged_copies(intact: &[u8], count: usize) -> impl Iterator<Item = (String, 
     let copies = (1..count).map(move |turn| {
         // Every fourth is at the start, where the headers are.
         let among = if turn % 4 == 0 { 64 } else { in_use.len() };
-        let (mut bytes, at) = (intact.to_vec(), in_use[random.usize(..among)]);
+        let mut bytes = intact.to_vec();
+        let at = in_use[random.usize(..among)];
         match turn % 3 {
             0 => bytes.truncate(at),
             1 => bytes[at] ^= 1 << random.u8(..8),
@@ -38,8 +39,11 @@ fn damaged_copies(intact: &[u8], count: usize) -> impl Iterator<Item = (String, 
 /// Starts a server on each damaged copy of the file.
 fn start_on_damage(title: &str, mut node: Node, file: &str, answers_rightly: impl Fn(&mut Medium) -> bool) {
     let mut drill = Drill::new(title, MUST_HOLD);
-    let (intact, name) = (fs::read(node.path(file)).unwrap(), file.rsplit('/').next().unwrap());
-    let (mut refused, mut harmless, mut faults) = (0, 0, Vec::new());
+    let intact = fs::read(node.path(file)).unwrap();
+    let name = file.rsplit('/').next().unwrap();
+    let mut refused = 0;
+    let mut harmless = 0;
+    let mut faults = Vec::new();
     for (damage, bytes) in damaged_copies(&intact, sized(7, 120)) {
         node.write(file, bytes);
         let log = File::create(node.path("serve.log")).unwrap();
@@ -83,8 +87,11 @@ fn a_damaged_index_is_refused_at_the_start() {
 fn an_index_damaged_under_a_running_server_changes_no_answer() {
     let mut drill = Drill::new("The same, written over the index in use and reloaded", MUST_HOLD);
     let node = with_members().started();
-    let (load, mut medium) = (Traffic::default().start(&node), node.connect());
-    let (mut refused, mut harmless, mut faults) = (0, 0, Vec::new());
+    let load = Traffic::default().start(&node);
+    let mut medium = node.connect();
+    let mut refused = 0;
+    let mut harmless = 0;
+    let mut faults = Vec::new();
     for (damage, bytes) in damaged_copies(&fs::read(node.path(INDEX)).unwrap(), sized(7, 60)) {
         node.write(INDEX, bytes);
         match (node.admin("POST", "/v1/reload"), knows_the_members(&mut medium)) {

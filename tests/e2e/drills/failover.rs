@@ -26,12 +26,14 @@ fn lose_a_primary(title: &str, signal: Signal) {
     dwell(3);
 
     cluster.primaries[0].process.signal(signal);
-    let (struck, mut medium) = (Instant::now(), node.connect());
+    let struck = Instant::now();
+    let mut medium = node.connect();
     let bystanders = Repeater::start(2, move || others.each_ref().map(|device| bids(&mut medium, device, "wary")));
     let promoted = cluster.replicas[0].wait_for_promotion();
     let mut medium = node.connect();
     wait_for("the shard to be back", || bids(&mut medium, &lost, "wary"));
-    let (back_after, bystanders) = (promoted.elapsed(), bystanders.finish());
+    let back_after = promoted.elapsed();
+    let bystanders = bystanders.finish();
     dwell(5);
     wait_until_decided(&node);
 

@@ -22,11 +22,15 @@ fn without_redis_at_the_start_or_later_it_falls_back_at_once_and_recovers_by_its
     cluster.kill_all();
     wait_for("every shard to be down", || node.metric("rta_store_partitions_up", &[]) == 0);
     wait_for("the waiting requests", || node.metric("rta_waiting_requests", &[]) == 0);
-    let (before, vitals, began) = (Metrics::of(&node), Vitals::of(&node), Instant::now());
+    let before = Metrics::of(&node);
+    let vitals = Vitals::of(&node);
+    let began = Instant::now();
     let memory = Repeater::start(sized(20, 1000), move || vitals.memory_mib());
     assert_eq!(node.connect().tencent("later"), ["eager"]);
     dwell(300);
-    let (after, (early, late), lasted) = (Metrics::of(&node), early_and_late(&memory.finish()), began.elapsed());
+    let after = Metrics::of(&node);
+    let (early, late) = early_and_late(&memory.finish());
+    let lasted = began.elapsed();
     assert_eq!(node.admin("GET", "/readyz").0, 200);
     let second_recovery = recover(&mut cluster, &node);
 

@@ -43,7 +43,8 @@ fn a_surge_is_shed_and_decided_from_memory_and_real_decisions_return() {
     let steady = Traffic { rate: sized(100, 2000), connections: sized(8, 128), ..Traffic::default() }.start(&node);
     let mut admin = Medium::connect(node.admin_port);
     let samples = Repeater::start(SAMPLE_MS, move || {
-        let (metrics, at) = (Metrics::over(&mut admin), Instant::now());
+        let metrics = Metrics::over(&mut admin);
+        let at = Instant::now();
         let queued = metrics.sum("rta_store_queued", "");
         Sample { at, requests: metrics.requests(), fallbacks: metrics.fallbacks(""), queued }
     });
@@ -52,15 +53,20 @@ fn a_surge_is_shed_and_decided_from_memory_and_real_decisions_return() {
     dwell(2);
 
     // The quick rate is beyond any machine, so every connection always has a request in flight.
-    let (rate, connections) = (sized(1_000_000, 20_000), sized(3000, 5000));
+    let rate = sized(1_000_000, 20_000);
+    let connections = sized(3000, 5000);
     let surge = Traffic { rate, connections, timeout: "1s", ..Traffic::default() }.start(&node);
     let shed = || Metrics::of(&node).sum("rta_requests_total", "degraded=\"shed\"");
     wait_for("shedding", || shed() > 0);
     dwell(10);
-    let (surge, ended) = (surge.finish(), Instant::now());
+    let surge = surge.finish();
+    let ended = Instant::now();
     dwell(3);
     wait_until_decided(&node);
-    let (steady, samples, probes, metrics) = (steady.finish(), samples.finish(), probes.finish(), Metrics::of(&node));
+    let steady = steady.finish();
+    let samples = samples.finish();
+    let probes = probes.finish();
+    let metrics = Metrics::of(&node);
 
     drill.note(format!(
         "{} a second offered, {:.0} answered and {:.0} decided",
@@ -94,7 +100,8 @@ fn a_surge_is_shed_and_decided_from_memory_and_real_decisions_return() {
 
 fn recovery(samples: &[Sample], surge_ended: Instant) -> Option<Duration> {
     let is_calm = |run: &&[Sample]| {
-        let (first, last) = (&run[0], &run[CALM_SAMPLES]);
+        let first = &run[0];
+        let last = &run[CALM_SAMPLES];
         first.at >= surge_ended && (last.fallbacks - first.fallbacks) * 100 < last.requests - first.requests
     };
     samples.windows(CALM_SAMPLES + 1).find(is_calm).map(|run| run[0].at - surge_ended)
@@ -109,7 +116,8 @@ fn a_worker_that_is_behind_sheds_what_has_queued_but_not_for_time_spent_in_the_b
     let redis = Redis::start(&[]);
     let setup = Setup { server: "workers = 1".into(), channels: "deadline = '1s'".into(), ..redis.setup() };
     let node = Node::new(&setup, &(wary(OUT_OF_REACH) + &eager(OUT_OF_REACH))).started();
-    let (server, mut media) = (node.process.as_ref().unwrap(), Vec::new());
+    let server = node.process.as_ref().unwrap();
+    let mut media = Vec::new();
     let shed = [(); 2].map(|()| {
         server.signal(Signal::STOP);
         waitpid(Some(Pid::from_child(&server.0)), WaitOptions::UNTRACED).unwrap();

@@ -39,7 +39,8 @@ fn in_an_outage_each_node_adds_at_most_the_limit_and_only_with_a_fallback_of_bid
     const NODES: usize = 2;
     let must_hold = "At most the limit with `skip`. With `bid`, the limit once more for each node.";
     let mut drill = Drill::new("A cap of 3 is used up, and then 2 other nodes lose Redis", must_hold);
-    let (cluster, mut ledger) = (Cluster::steady(), Ledger::new());
+    let cluster = Cluster::steady();
+    let mut ledger = Ledger::new();
     ledger.exhaust(&Node::new(&cluster.setup(), &policy()).started());
     assert_eq!(ledger.most(), [LIMIT; 2]);
 
@@ -63,7 +64,8 @@ fn in_an_outage_each_node_adds_at_most_the_limit_and_only_with_a_fallback_of_bid
 fn a_failover_adds_at_most_the_counts_that_the_replica_never_got() {
     let must_hold = "One more bid for each count that was lost, so at most twice the limit.";
     let mut drill = Drill::new("A cap of 3 is used up while a replica is cut off, and it is then promoted", must_hold);
-    let (mut cluster, mut ledger) = (Cluster::that_fails_over(), Ledger::new());
+    let mut cluster = Cluster::that_fails_over();
+    let mut ledger = Ledger::new();
     let node = Node::new(&cluster.setup(), &policy()).started();
     // A replica that has had nothing from its primary is never promoted.
     wait_until_decided(&node);

@@ -24,13 +24,15 @@ impl Scene {
     fn new(title: &str, setup: Setup, primary: &Redis) -> Self {
         let started = Instant::now();
         let node = Node::new(&setup, &(wary(OUT_OF_REACH) + &eager(OUT_OF_REACH))).started();
-        let (device, load) = (device_on(primary, &node), Traffic::default().start(&node));
+        let device = device_on(primary, &node);
+        let load = Traffic::default().start(&node);
         Self { drill: Drill::new(title, MUST_HOLD), load, node, device, address: address(primary), started }
     }
 
     /// `kind` is the fault's label in the metrics, and `words` name it in the log.
     fn endure(mut self, kind: &str, words: &str, mend: impl FnOnce()) {
-        let (node, mut medium) = (&self.node, self.node.connect());
+        let node = &self.node;
+        let mut medium = self.node.connect();
         let warning = format!("Redis at {}: ", self.address);
         let lines = || {
             let is_fault = |line: &&str| line.contains(&warning) && line.contains("take their fallback");
@@ -45,9 +47,11 @@ impl Scene {
 
         self.drill.check_in_budget(&self.load.finish());
         let metrics = Metrics::of(node);
-        let (fallbacks, errors) = (grouped(metrics.fallbacks("")), grouped(metrics.store_errors(kind)));
+        let fallbacks = grouped(metrics.fallbacks(""));
+        let errors = grouped(metrics.store_errors(kind));
         self.drill.note(format!("{fallbacks} fallbacks; {errors} errors of kind `{kind}`"));
-        let (lines, lasted_s) = (lines().len() as u64, self.started.elapsed().as_secs());
+        let lines = lines().len() as u64;
+        let lasted_s = self.started.elapsed().as_secs();
         self.drill.check(lines <= 1 + lasted_s / LOG_GAP_S, format!("{lines} log lines in {lasted_s} s"));
         self.drill.finish();
     }
@@ -102,7 +106,8 @@ fn lost_scripts_are_sent_again_and_cost_no_decision_and_no_count() {
     let mut drill = Drill::new("Every primary loses its scripts, again and again", must_hold);
     let cluster = Cluster::steady();
     let node = Node::new(&patient(cluster.setup()), &wary(OUT_OF_REACH)).started();
-    let (load, flushes) = (Traffic::default().start(&node), sized(2, 8));
+    let load = Traffic::default().start(&node);
+    let flushes = sized(2, 8);
     for _ in 0..flushes {
         let before = Metrics::of(&node).store_errors("noscript");
         cluster.primaries.iter().for_each(|primary| assert_eq!(primary.cli(&["script", "flush"]), "OK"));
@@ -110,9 +115,11 @@ fn lost_scripts_are_sent_again_and_cost_no_decision_and_no_count() {
         dwell(1);
     }
 
-    let (load, metrics) = (load.finish(), Metrics::of(&node));
+    let load = load.finish();
+    let metrics = Metrics::of(&node);
     drill.check_in_budget(&load);
-    let (errors, fallbacks) = (metrics.store_errors("noscript"), metrics.fallbacks("error"));
+    let errors = metrics.store_errors("noscript");
+    let fallbacks = metrics.fallbacks("error");
     drill.note(format!("{errors} errors of kind `noscript` in {flushes} flushes"));
     drill.check(fallbacks == 0, format!("{fallbacks} fallbacks for an error"));
     wait_until_settled(&node);

@@ -16,7 +16,8 @@ fn policy() -> String {
 
 fn install_index(node: &Node) {
     if is_full_size() {
-        let (workload, index) = (env::var_os("DRILL_WORKLOAD").unwrap(), "data/audiences/shop.index");
+        let workload = env::var_os("DRILL_WORKLOAD").unwrap();
+        let index = "data/audiences/shop.index";
         node.write(index, "");
         fs::copy(Path::new(&workload).join(index), node.path(index)).unwrap();
     } else {
@@ -36,7 +37,9 @@ fn a_policy_and_a_large_index_are_replaced_with_no_failed_request() {
     let ids = node.metric("rta_audience_ids", &["audience=\"segment"]);
     let mut drill = Drill::new(format!("A policy and an index of {} ids are reloaded", grouped(ids)), MUST_HOLD);
     node.import("shop", "members", ["insider"]);
-    let (load, vitals, mut medium) = (Traffic::default().start(&node), Vitals::of(&node), node.connect());
+    let load = Traffic::default().start(&node);
+    let vitals = Vitals::of(&node);
+    let mut medium = node.connect();
     dwell(2);
     let before = vitals.memory_mib();
 
@@ -55,7 +58,8 @@ fn a_policy_and_a_large_index_are_replaced_with_no_failed_request() {
     drill.note(format!("two reloads took {}", times.join(" and ")));
     drill.check_none_failed(&load);
     drill.check_at_full_size(load.late_share == 0.0, load.lateness());
-    let (peak, after) = (vitals.peak_memory_mib(), vitals.memory_mib());
+    let peak = vitals.peak_memory_mib();
+    let after = vitals.memory_mib();
     drill.check_at_full_size(
         after < before * 1.2,
         format!("memory {before:.0} MiB before, {peak:.0} at most, and {after:.0} after"),

@@ -16,7 +16,8 @@ fn no_count_is_lost_or_doubled_while_slots_migrate() {
     let cluster = Cluster::steady();
     let node = Node::new(&patient(cluster.setup()), &policy(OUT_OF_REACH)).started();
     let devices = || (0..TALLIED_DEVICES).map(|n| format!("tallied-{n}"));
-    let (load, mut medium) = (Traffic::default().start(&node), node.connect());
+    let load = Traffic::default().start(&node);
+    let mut medium = node.connect();
     let rounds = Repeater::start(50, move || Vec::from_iter(devices().map(|id| bids(&mut medium, &id, "wary"))));
     dwell(2);
 
@@ -27,7 +28,8 @@ fn no_count_is_lost_or_doubled_while_slots_migrate() {
     let redirections = || ["moved", "ask", "tryagain"].map(|kind| Metrics::of(&node).store_errors(kind));
     wait_for("a redirection", || redirections()[0] > 0);
     dwell(2);
-    let (load, rounds) = (load.finish(), rounds.finish());
+    let load = load.finish();
+    let rounds = rounds.finish();
     wait_until_settled(&node);
 
     drill.check_in_budget(&load);

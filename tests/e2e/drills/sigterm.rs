@@ -15,10 +15,12 @@ fn readiness_turns_first_and_every_request_that_was_sent_is_answered() {
     let mut setup = patient(cluster.setup());
     setup.server += &format!("\ndrain_time = \"{}s\"", DRAIN_TIME.as_secs());
     let mut node = Node::new(&setup, &wary(OUT_OF_REACH)).started();
-    let (load, mut idle) = (Traffic { timeout: "5s", ..Traffic::default() }.start(&node), node.connect());
+    let load = Traffic { timeout: "5s", ..Traffic::default() }.start(&node);
+    let mut idle = node.connect();
     dwell(2);
 
-    let (mut process, told) = (node.process.take().unwrap(), Instant::now());
+    let mut process = node.process.take().unwrap();
+    let told = Instant::now();
     process.signal(Signal::TERM);
     wait_for("/readyz to turn", || node.admin("GET", "/readyz").0 == 503);
     let unready_after = told.elapsed();
@@ -27,7 +29,9 @@ fn readiness_turns_first_and_every_request_that_was_sent_is_answered() {
     idle.assert_closed();
     let closed_after = told.elapsed();
     wait_for("the server to exit", || process.0.try_wait().unwrap().is_some());
-    let (status, exited_after, load) = (process.0.wait().unwrap(), told.elapsed(), load.finish());
+    let status = process.0.wait().unwrap();
+    let exited_after = told.elapsed();
+    let load = load.finish();
 
     drill.check_at_full_size(unready_after < DRAIN_TIME / 10, format!("503 after {}", seconds(unready_after)));
     drill.check(
@@ -36,7 +40,8 @@ fn readiness_turns_first_and_every_request_that_was_sent_is_answered() {
     );
     drill.check(status.success(), format!("{status} after {}", seconds(exited_after)));
     // The generator goes on after the listener has closed, so the requests that it could not send are no fault.
-    let (lost, sent) = (load.wrong() + load.unanswered, load.requests - load.unsent);
+    let lost = load.wrong() + load.unanswered;
+    let sent = load.requests - load.unsent;
     drill.check(lost == 0, format!("{lost} of {} requests that were sent failed", grouped(sent)));
     let counts = counts_in(&cluster.primaries, 'd');
     drill.check(counts == load.bids(), format!("{} bids and {} counts", grouped(load.bids()), grouped(counts)));

@@ -36,12 +36,16 @@ fn soak(store: &str, setup: Setup) {
     let idle_descriptors = vitals.descriptors();
     let loads = ["tencent", "bytedance"].map(|channel| {
         // Few enough that the hot caches have taken them all in before memory is first judged.
-        let (rate, connections, devices) = (sized(50, 500), sized(4, 128), sized(100, 5_000));
+        let rate = sized(50, 500);
+        let connections = sized(4, 128);
+        let devices = sized(100, 5_000);
         Traffic { channel, rate, connections, devices, longest: "40m", ..Traffic::default() }.start(&node)
     });
     let samples = Repeater::start(sized(20, 1000), move || (vitals.memory_mib(), vitals.descriptors() as f64));
 
-    let (began, mut rounds, mut reloads) = (Instant::now(), 0, 0);
+    let began = Instant::now();
+    let mut rounds = 0;
+    let mut reloads = 0;
     while sized(rounds < 10, began.elapsed() < Duration::from_secs(30 * 60)) {
         visit(&node, rounds);
         if rounds % sized(5, 10) == 0 {
@@ -73,7 +77,8 @@ fn soak(store: &str, setup: Setup) {
 
 /// A write may be refused while a busy machine makes Redis late, and is then repeated, as a caller would.
 fn write_live(node: &Node, action: &str, ids: impl Iterator<Item = String>) {
-    let (path, body) = (format!("/v1/tenants/shop/live/today/{action}"), ids.map(|id| md5(&id) + "\n"));
+    let path = format!("/v1/tenants/shop/live/today/{action}");
+    let body = ids.map(|id| md5(&id) + "\n");
     let body: String = body.collect();
     wait_for("a live write", || node.try_admin("POST", &path, body.as_bytes()).unwrap().0 == 200);
 }

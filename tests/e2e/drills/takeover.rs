@@ -19,9 +19,12 @@ fn on_redis_no_request_fails_and_caps_stay_exact() {
 
 fn upgrade_under_load(title: &str, setup: Setup) {
     let mut drill = Drill::new(title, MUST_HOLD);
-    let (devices, limit, upgrades) = (sized(50, 10_000), 10, sized(2, 5));
+    let devices = sized(50, 10_000);
+    let limit = 10;
+    let upgrades = sized(2, 5);
     let mut node = Node::new(&patient(setup), &(wary(limit) + &live("1h"))).started();
-    let (load, port) = (Traffic { devices, ..Traffic::default() }.start(&node), node.port);
+    let load = Traffic { devices, ..Traffic::default() }.start(&node);
+    let port = node.port;
     // A refusal, a reset or a wrong reply ends this in a panic.
     let newcomers = Repeater::start(2, move || Medium::connect(port).bytedance("newcomer", &[1]));
 
@@ -34,7 +37,8 @@ fn upgrade_under_load(title: &str, setup: Setup) {
     load.run_until_due(devices * (limit + 3));
     dwell(2);
 
-    let (load, newcomers) = (load.finish(), newcomers.finish());
+    let load = load.finish();
+    let newcomers = newcomers.finish();
     drill.note(format!("{upgrades} upgrades"));
     drill.check_in_budget(&load);
     let Connections { closed, failed } = load.connections;

@@ -14,7 +14,9 @@ fn an_impression_stops_another_nodes_bids() {
     let told = Node::new(&patient(cluster.setup()), &(SHOWN.to_owned() + &wary(OUT_OF_REACH))).started();
     // Its deadline is long, so that a fallback cannot pass for the cap.
     let asked = Node::new(&cluster.setup(), SHOWN).started();
-    let (load, mut reporter, mut medium) = (Traffic::default().start(&told), told.connect(), asked.connect());
+    let load = Traffic::default().start(&told);
+    let mut reporter = told.connect();
+    let mut medium = asked.connect();
     let mut lags = Vec::from_iter((0..sized(20, 2000)).map(|n| {
         assert!(bids(&mut medium, &format!("d{n}"), "shown"));
         let began = Instant::now();

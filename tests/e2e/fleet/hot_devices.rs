@@ -67,7 +67,9 @@ fn a_device_that_is_hot_only_in_the_sum_is_answered_on_each_node_until_it_cools(
         };
         cluster.iter().filter_map(calls).sum()
     };
-    let (before, began, mut medium) = (reads(), std::time::Instant::now(), nodes[2].connect());
+    let before = reads();
+    let began = std::time::Instant::now();
+    let mut medium = nodes[2].connect();
     assert!((0..500).all(|_| medium.call("tencent", &tencent_request("hot")).number(7).is_none()));
     assert!(reads() - before <= began.elapsed().as_secs() + 1, "its facts are read once a second");
     nodes.iter().for_each(|node| wait_for("it to cool", || node.metric("rta_hot_devices", &[]) == 0));

@@ -32,7 +32,8 @@ fn unfinished_requests_of_more_bytes_than_the_cap_are_dropped() {
 #[test]
 fn a_peer_that_stops_sending_or_reading_or_will_not_close_is_closed_and_an_idle_one_is_not() {
     let node = serving(&one_worker(), POLICY);
-    let (began, [mut idle, mut slow, mut refused, deaf]) = (Instant::now(), [(); 4].map(|()| node.connect()));
+    let began = Instant::now();
+    let [mut idle, mut slow, mut refused, deaf] = [(); 4].map(|()| node.connect());
     slow.send("POST /rta/tencent HTTP/1.1\r\n");
     refused.send("\0\r\n");
     assert_eq!(refused.receive().status, 400);
@@ -57,7 +58,8 @@ fn a_peer_that_stops_sending_or_reading_or_will_not_close_is_closed_and_an_idle_
 #[test]
 fn connections_leave_a_quarter_of_few_open_files_to_the_rest_of_the_server() {
     let mut node = Node::new(&one_worker(), POLICY);
-    let (mut serve, files) = (capped(&node, &["serve"]), Rlimit { current: Some(200), maximum: Some(200) });
+    let mut serve = capped(&node, &["serve"]);
+    let files = Rlimit { current: Some(200), maximum: Some(200) };
     // SAFETY: as in `capped`.
     unsafe { serve.pre_exec(move || Ok(setrlimit(Resource::Nofile, files)?)) };
     node.start(serve);

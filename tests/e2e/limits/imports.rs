@@ -131,8 +131,8 @@ fn an_index_opens_with_4_billion_ids_and_not_with_more() {
 fn a_damaged_length_in_an_index_larger_than_the_cap_costs_no_memory() {
     let node = serving(&one_worker(), POLICY);
     write_hollow_index(&node, CAP_BYTES / 16);
-    let (file, end) =
-        (File::options().write(true).open(node.path(INDEX)), fs::metadata(node.path(INDEX)).unwrap().len());
+    let file = File::options().write(true).open(node.path(INDEX));
+    let end = fs::metadata(node.path(INDEX)).unwrap().len();
     file.unwrap().write_all_at(&CAP_BYTES.to_be_bytes(), end - 16).unwrap();
     assert_refused(run(&node, &["reload"]), "a checksum does not match");
     assert_still_answers(&node);

@@ -15,7 +15,8 @@ fn loadtest(node: &Node, arguments: &str) -> Ran {
 fn an_option_is_taken_at_its_limit_and_refused_one_past_it() {
     let node = Node::new(&one_worker(), POLICY);
     // ByteDance needs a strategy, so a run whose options are all taken ends there, with nothing sent.
-    let (url, next_fault) = (format!("http://127.0.0.1:{}/rta/bytedance", node.port), "give --strategy");
+    let url = format!("http://127.0.0.1:{}/rta/bytedance", node.port);
+    let next_fault = "give --strategy";
     for (options, limit) in [
         ("URL --rate N", 100_000_000),
         ("URL --rate 1 --connections N", 1_000_000),
@@ -42,7 +43,8 @@ fn an_option_is_taken_at_its_limit_and_refused_one_past_it() {
 
 /// How the generator judges a server whose every reply is Tencent's no-bid, with these headers.
 fn judge(headers: String) -> Ran {
-    let (node, listener) = (Node::new(&one_worker(), POLICY), TcpListener::bind("127.0.0.1:0").unwrap());
+    let node = Node::new(&one_worker(), POLICY);
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}/", listener.local_addr().unwrap());
     let reply = format!("HTTP/1.1 200\r\nContent-Length: 2\r\n{headers}\r\n\x10\x01");
     std::thread::spawn(move || {

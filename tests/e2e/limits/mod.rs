@@ -25,7 +25,8 @@ const POLICY: &str = "[strategies.all]\nids = { tencent = 'all', bytedance = 1 }
 type TextCase<Refusal> = (usize, fn(usize) -> String, Refusal);
 
 fn capped(node: &Node, words: &[&str]) -> Command {
-    let (mut command, cap) = (node.command(words), Rlimit { current: Some(CAP_BYTES), maximum: Some(CAP_BYTES) });
+    let mut command = node.command(words);
+    let cap = Rlimit { current: Some(CAP_BYTES), maximum: Some(CAP_BYTES) };
     // SAFETY: between fork and exec this makes one system call, and allocates nothing.
     unsafe { command.pre_exec(move || Ok(setrlimit(Resource::Data, cap)?)) };
     // Each thread has a stack, so their number must not depend on the machine.
@@ -46,7 +47,8 @@ fn serving(setup: &Setup, policy: &str) -> Node {
 /// A command that the cap ended is no refusal.
 #[track_caller]
 fn run(node: &Node, words: &[&str]) -> Ran {
-    let (output, text) = (capped(node, words).output().unwrap(), |bytes| String::from_utf8(bytes).unwrap());
+    let output = capped(node, words).output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
     let ran = Ran { ok: output.status.success(), stdout: text(output.stdout), stderr: text(output.stderr) };
     assert!(output.status.code().is_some(), "{:.200}: {}: {:.500}", words.join(" "), output.status, ran.stderr);
     ran

@@ -92,7 +92,8 @@ fn a_body_is_decided_at_each_limit_and_gets_the_no_bid_past_it() {
             medium.send(http_post(channel, body));
             medium.receive_message()
         };
-        let (no_bid, decided) = (call(b"\xff"), call(&body(limit)));
+        let no_bid = call(b"\xff");
+        let decided = call(&body(limit));
         let is_yes = if channel == "tencent" { decided.number(2) == Some(0) } else { bytedance_bids(&decided) == [1] };
         assert!(is_yes, "case {place}");
         assert_eq!([call(&body(limit + 1)), call(&body(most))], [no_bid.clone(), no_bid], "case {place}");

@@ -53,8 +53,10 @@ fn lying_redis(real_port: u16, lie: fn(u16) -> Vec<u8>) -> u16 {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = listener.local_addr().unwrap().port();
     let relay = move |mut client: TcpStream| -> io::Result<()> {
-        let (mut real, mut buffer) = (TcpStream::connect(("127.0.0.1", real_port))?, vec![0; 1 << 16]);
-        let (mut replies, mut to_client) = (real.try_clone()?, client.try_clone()?);
+        let mut real = TcpStream::connect(("127.0.0.1", real_port))?;
+        let mut buffer = vec![0; 1 << 16];
+        let mut replies = real.try_clone()?;
+        let mut to_client = client.try_clone()?;
         thread::spawn(move || io::copy(&mut replies, &mut to_client));
         while let Ok(length @ 1..) = client.read(&mut buffer) {
             match buffer[..length].windows(6).any(|word| word == b"\r\nEVAL") {
@@ -104,7 +106,8 @@ fn half_a_million_writes_wait_for_redis_and_the_next_event_is_refused() {
     let node = serving(&setup, &format!("track_keys = ['k']\n{}{POLICY}", CAPPED.replace("'bid'", "'click'")));
     // With no id of its own to be noted, an event's counts are queued at once, which takes the most memory.
     let ids = String::from_iter((0..9).map(|n| format!("&uid=u{n}")));
-    let (mut medium, target) = (node.connect(), format!("tencent/click?key=k&strategy=capped{ids}"));
+    let mut medium = node.connect();
+    let target = format!("tencent/click?key=k&strategy=capped{ids}");
     let mut taken = 0;
     for _ in 0..560 {
         medium.send(format!("GET /track/{target} HTTP/1.1\r\n\r\n").repeat(100));

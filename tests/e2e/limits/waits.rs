@@ -11,7 +11,8 @@ fn a_slow_admin_client_and_an_idle_connection_are_closed_once_their_time_is_up()
     let mut serve = node.on_the_set_clock(capped(&node, &["serve"]));
     serve.env("FAKETIME_DONT_FAKE_MONOTONIC", "0");
     node.start(serve);
-    let (mut idle, [mut head, mut batch]) = (node.connect(), [(); 2].map(|()| Medium::connect(node.admin_port)));
+    let mut idle = node.connect();
+    let [mut head, mut batch] = [(); 2].map(|()| Medium::connect(node.admin_port));
     idle.tencent("d");
     head.send("GET /healthz HTTP/1.1\r\n");
     batch.send("POST /v1/tenants/shop/live/today/add HTTP/1.1\r\nContent-Length: 32\r\nExpect: 100-continue\r\n\r\n");

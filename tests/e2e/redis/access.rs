@@ -109,13 +109,15 @@ fn a_wrong_password_is_named_in_the_log_and_never_printed() {
 
 #[test]
 fn tls_works_with_a_trusted_certificate_and_only_then() {
-    let (folder, tls_port) = (tempfile::tempdir().unwrap(), free_port());
+    let folder = tempfile::tempdir().unwrap();
+    let tls_port = free_port();
     let [ours, other] = [(); 2].map(|()| rcgen::generate_simple_self_signed(["localhost".into()]).unwrap());
     let file = |name: &str, pem: String| {
         std::fs::write(folder.path().join(name), pem).unwrap();
         folder.path().join(name).display().to_string()
     };
-    let (certificate, key) = (file("cert.pem", ours.cert.pem()), file("key.pem", ours.signing_key.serialize_pem()));
+    let certificate = file("cert.pem", ours.cert.pem());
+    let key = file("key.pem", ours.signing_key.serialize_pem());
     let options =
         format!("--tls-port {tls_port} --tls-cert-file {certificate} --tls-key-file {key} --tls-auth-clients no");
     let _redis = Redis::start(&Vec::from_iter(options.split(' ')));

@@ -86,7 +86,8 @@ fn deadlines_fire_in_order_on_a_worker_that_never_idles() {
     redis.process.signal(Signal::STOP);
 
     let pings = http_post("tencent", &Message::default().with_number(2, 1).encode()).repeat(500);
-    let (mut flood, mut medium) = (node.connect(), node.connect());
+    let mut flood = node.connect();
+    let mut medium = node.connect();
     let mut drain = flood.0.get_ref().try_clone().unwrap();
     let answered = std::sync::atomic::AtomicBool::new(false);
     std::thread::scope(|scope| {

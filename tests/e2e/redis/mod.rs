@@ -45,7 +45,8 @@ fn with_deadline(setup: Setup, deadline: &str) -> Setup {
 }
 
 fn wait_until_decided(node: &Node) {
-    let (mut medium, mut devices) = (node.connect(), 0..);
+    let mut medium = node.connect();
+    let mut devices = 0..;
     wait_for("real decisions", || (&mut devices).take(20).all(|n| medium.tencent(&format!("probe-{n}")) == DECIDED));
 }
 

@@ -44,10 +44,12 @@ fn every_node_follows_each_generation_with_no_reload_and_old_ones_are_cleared() 
             .spawn()
             .unwrap(),
     );
-    let (mut medium, mut has_switched) = (node.connect(), false);
+    let mut medium = node.connect();
+    let mut has_switched = false;
     while replacing.0.try_wait().unwrap().is_none() {
         assert_eq!(medium.tencent("d6000"), ["s"], "a member of both generations");
-        let (old, new) = (medium.tencent("d0") == ["s"], medium.tencent("d17000") == ["s"]);
+        let old = medium.tencent("d0") == ["s"];
+        let new = medium.tencent("d17000") == ["s"];
         assert!((old || new) && !(has_switched && old), "one switch, from the whole of one to the whole of the other");
         has_switched |= new;
     }
@@ -114,7 +116,8 @@ fn a_load_of_which_redis_loses_part_is_not_put_in_force() {
     let redis = [Redis::start(&[])];
     let node = Node::new(&redis[0].setup(), POLICY);
     import(&node, 0..6400, &[]);
-    let (node, old_keys) = (node.started(), redis[0].cli(&["keys", "*"]));
+    let node = node.started();
+    let old_keys = redis[0].cli(&["keys", "*"]);
     let load =
         node.command(&import_words(&node, 10_000..16_400, &["--rate", "1500"])).stderr(Stdio::piped()).spawn().unwrap();
     wait_for("part of the load", || keys(&redis) > 101);

@@ -86,13 +86,16 @@ fn only_strategies_still_unknown_fall_back_and_an_unknown_tier_is_the_cheapest_p
 /// Passes bytes to and from Redis, and counts its flights of replies. It holds each one back a little, so that
 /// commands sent without waiting for it belong to the same flight.
 fn counting_proxy(redis_port: u16) -> (u16, Arc<AtomicUsize>) {
-    let (listener, flights) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(AtomicUsize::new(0)));
-    let (port, counted) = (listener.local_addr().unwrap().port(), flights.clone());
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let flights = Arc::new(AtomicUsize::new(0));
+    let port = listener.local_addr().unwrap().port();
+    let counted = flights.clone();
     thread::spawn(move || {
         for mut client in listener.incoming().take(20).map(Result::unwrap) {
             let Ok(mut server) = TcpStream::connect(("127.0.0.1", redis_port)) else { return };
-            let (mut from, mut to, counted) =
-                (client.try_clone().unwrap(), server.try_clone().unwrap(), counted.clone());
+            let mut from = client.try_clone().unwrap();
+            let mut to = server.try_clone().unwrap();
+            let counted = counted.clone();
             thread::spawn(move || std::io::copy(&mut from, &mut to).and_then(|_| to.shutdown(Shutdown::Both)));
             thread::spawn(move || {
                 let mut bytes = [0; 4096];
@@ -149,7 +152,8 @@ fn live_keys_have_the_documented_form_and_midnight_is_the_zones() {
 #[test]
 fn a_hot_device_is_seldom_looked_up_and_still_follows_writes() {
     let redis = Redis::start(&[]);
-    let (node, other) = (shop(&redis.setup()), shop(&redis.setup()));
+    let node = shop(&redis.setup());
+    let other = shop(&redis.setup());
     let mut medium = node.connect();
     assert_eq!((0..2000).flat_map(|_| medium.bytedance("d0", &[2])).count(), 2000);
     assert!(node.metric("rta_store_commands_total", &[]) < 200);

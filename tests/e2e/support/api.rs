@@ -41,7 +41,8 @@ impl Node {
 
     /// `call` is a method and a path. A reply that is not JSON comes as one text.
     pub fn api(&self, token: &str, call: &str, body: impl AsRef<[u8]>) -> (u16, Value) {
-        let ((method, path), bearer) = (call.split_once(' ').unwrap(), format!("Bearer {token}"));
+        let (method, path) = call.split_once(' ').unwrap();
+        let bearer = format!("Bearer {token}");
         let (status, text) = self.try_call(method, path, &[("Authorization", &bearer)], body.as_ref()).unwrap();
         (status, serde_json::from_str(&text).unwrap_or(text.into()))
     }

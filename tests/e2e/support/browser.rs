@@ -34,10 +34,11 @@ fn request(method: &str, url: &str, body: Option<Value>) -> Result<Value, String
 
 impl Browser {
     pub fn open(url: &str) -> Self {
-        let (port, folder) = (free_port(), TempDir::new().unwrap());
+        let port = free_port();
+        let folder = TempDir::new().unwrap();
         let driver = Command::new("chromedriver").arg(format!("--port={port}")).stdout(Stdio::null()).spawn();
-        let (_driver, base) =
-            (Process(driver.expect("chromedriver must be installed")), format!("http://127.0.0.1:{port}"));
+        let _driver = Process(driver.expect("chromedriver must be installed"));
+        let base = format!("http://127.0.0.1:{port}");
         wait_for("ChromeDriver", || request("GET", &format!("{base}/status"), None).is_ok());
         let mut args = Vec::from_iter(FLAGS.split_whitespace().map(String::from));
         args.push(format!("--user-data-dir={}", folder.path().join("profile").display()));

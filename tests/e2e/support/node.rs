@@ -59,7 +59,9 @@ impl Node {
     }
 
     pub fn write_settings(&self, Setup { server, store, channels }: &Setup) {
-        let (zone, port, admin_port) = (midday_zone(), self.port, self.admin_port);
+        let zone = midday_zone();
+        let port = self.port;
+        let admin_port = self.admin_port;
         let settings = format!(
             "timezone = \"{zone}\"\n[server]\nlisten = \"127.0.0.1:{port}\"\n{UNWATCHED}\n{server}\n\
              [admin]\nlisten = \"127.0.0.1:{admin_port}\"\n[store]\n{store}\n\

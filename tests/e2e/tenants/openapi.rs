@@ -33,7 +33,8 @@ fn the_server_has_exactly_the_described_routes_with_their_rights_and_replies() {
         exchanges.push(json!({"call": template, "query": query, "status": status, "reply": reply}));
         status
     };
-    let (id, tenant) = (md5("d"), "/v1/tenants/{tenant}");
+    let id = md5("d");
+    let tenant = "/v1/tenants/{tenant}";
     for (template, query, body, status) in [
         (format!("POST {tenant}/policy/push"), "base=none&message=first", &*policy("ours"), 200),
         (format!("POST {tenant}/policy/push"), "base=none", &policy("ours"), 409),
@@ -65,7 +66,8 @@ fn the_server_has_exactly_the_described_routes_with_their_rights_and_replies() {
     });
     for (method, path, operation) in operations {
         let takes = |scheme: &str| operation["security"].as_array().unwrap().iter().any(|it| it[scheme].is_array());
-        let (is_open, is_anyones) = (operation["security"] == json!([]), takes("tenant") && !path.contains("{tenant}"));
+        let is_open = operation["security"] == json!([]);
+        let is_anyones = takes("tenant") && !path.contains("{tenant}");
         let refusals = ["unknown", RIVAL, SHOP, OPERATOR]
             .map(|token| Some(call(token, &name(method, path), "", "")).filter(|it| [401, 403].contains(it)));
         let unless = |is_let_in: bool, status| (!is_open && !is_let_in).then_some(status);

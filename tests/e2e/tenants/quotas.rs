@@ -46,10 +46,12 @@ fn a_tenant_over_its_write_rate_is_told_to_wait_and_the_other_is_not() {
         [429, 200, 200]
     );
 
-    let (mut medium, began) = (node.connect(), std::time::Instant::now());
+    let mut medium = node.connect();
+    let began = std::time::Instant::now();
     let mut taken =
         |strategy| (0..200).filter(|_| medium.track(&format!("tencent/click?key=k&strategy={strategy}")) == 0).count();
-    let (ours, theirs) = (taken("ours"), taken("theirs"));
+    let ours = taken("ours");
+    let theirs = taken("theirs");
     assert!((2..=3 + began.elapsed().as_secs() as usize).contains(&ours) && theirs == 200, "{ours}");
 }
 

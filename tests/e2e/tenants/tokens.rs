@@ -165,7 +165,8 @@ fn settings_that_would_leave_the_listener_open_are_refused() {
 #[test]
 fn a_page_of_another_origin_cannot_drive_the_listener() {
     let node = Node::new(&Setup::default(), &policy("ours")).started();
-    let (own, renamed) = (format!("http://127.0.0.1:{}", node.admin_port), format!("page.example:{}", node.admin_port));
+    let own = format!("http://127.0.0.1:{}", node.admin_port);
+    let renamed = format!("page.example:{}", node.admin_port);
     for (headers, status) in [
         (&[("Origin", "http://page.example")][..], 403),
         (&[("Origin", "null")], 403),

@@ -49,7 +49,8 @@ fn a_bad_call_counts_nothing_and_the_connection_goes_on() {
         (format!("key=old&strategy=s{}", with_ids(32)), "too_many_ids"),
     ] {
         let calls = || node.metric("rta_tracking_calls_total", &[result]);
-        let (before, ret) = (calls(), u64::from(result != "no_strategy"));
+        let before = calls();
+        let ret = u64::from(result != "no_strategy");
         assert_eq!((medium.track(&format!("tencent/click?oaid=d&{query}")), calls()), (ret, before + 1), "{query}");
     }
     let good = "/track/tencent/click?key=old&strategy=s&oaid=d HTTP/1.1\r\n";

@@ -117,7 +117,8 @@ fn a_disabled_strategys_ads_still_count_and_tenants_are_apart(setup: &Setup) {
 fn an_event_is_forgotten_after_the_repeat_window(setup: &Setup) {
     let setup = Setup { store: format!("{}\nrepeat_window = '1s'", setup.store), ..setup.clone() };
     let node = Node::new(&setup, POLICY).started();
-    let (mut medium, began) = (node.connect(), std::time::Instant::now());
+    let mut medium = node.connect();
+    let began = std::time::Instant::now();
     wait_for("it to count again", || {
         show(&mut medium, 0, "d");
         node.metric("rta_impressions_total", &[]) >= 2
@@ -134,7 +135,9 @@ fn counts_and_repeats_carry_over_a_stop_and_a_takeover_under_traffic(setup: &Set
     node.stop(Signal::TERM);
     node.start(node.command(&["serve"]));
 
-    let (mut medium, mut old, mut rounds) = (node.connect(), node.process.take().unwrap(), 0);
+    let mut medium = node.connect();
+    let mut old = node.process.take().unwrap();
+    let mut rounds = 0;
     node.process = Some(Process(node.command(&["serve", "--takeover"]).spawn().unwrap()));
     while rounds < 2 || old.0.try_wait().unwrap().is_none() {
         rounds += 1;

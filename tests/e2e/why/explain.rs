@@ -94,7 +94,8 @@ fn it_lists_each_id_with_what_became_of_it() {
 
 #[test]
 fn a_captured_request_may_be_base64_or_hex_and_a_mistake_gets_its_remedy() {
-    let (node, body) = (shop(&Setup::default(), "").started(), tencent_request("plain").encode());
+    let node = shop(&Setup::default(), "").started();
+    let body = tencent_request("plain").encode();
     let wrapped = format!("\u{feff}{}\r\n{}\r\n", &base64(&body)[..20], &base64(&body)[20..]);
     let spaced = String::from_iter(body.iter().map(|byte| format!("{byte:02X} ")));
     for (encoding, text) in [("base64", wrapped), ("hex", spaced)] {

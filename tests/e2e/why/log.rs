@@ -8,7 +8,8 @@ fn lines(node: &Node) -> Vec<Value> {
 
 fn a_line_has_the_very_bytes_and_is_found_by_its_id(setup: &Setup) {
     let node = shop(setup, &logging(1.0)).started();
-    let (request, awkward) = (tencent_request("vip").encode(), "a \"b\"\n\u{9b}中");
+    let request = tencent_request("vip").encode();
+    let awkward = "a \"b\"\n\u{9b}中";
     let reply = raw_reply(&node, "tencent", &request);
     node.connect().bytedance(awkward, &[1]);
     raw_reply(&node, "tencent", b"\xff");
@@ -35,7 +36,8 @@ crate::on_both_stores!(a_line_has_the_very_bytes_and_is_found_by_its_id);
 fn it_is_off_unless_set_and_takes_all_or_none_of_a_devices_requests_on_any_node() {
     let sampled = [0.0, 0.1, 0.1].map(|sample| {
         let mut node = shop(&Setup::default(), &if sample > 0.0 { logging(sample) } else { String::new() }).started();
-        let (mut medium, mut times) = (node.connect(), BTreeMap::new());
+        let mut medium = node.connect();
+        let mut times = BTreeMap::new();
         for device in (0..1000).map(|number| format!("d{number}")) {
             medium.tencent(&device);
             medium.bytedance(&device, &[1]);
@@ -76,7 +78,8 @@ fn a_disk_that_hangs_holds_up_neither_a_bid_nor_a_stop() {
     // Opening a pipe that has no reader waits for good.
     assert!(Command::new("mkfifo").arg(node.path(LOG)).status().unwrap().success());
     node = node.started();
-    let (mut medium, large) = (node.connect(), tencent_request("plain").with_bytes(99, vec![0; 200_000]));
+    let mut medium = node.connect();
+    let large = tencent_request("plain").with_bytes(99, vec![0; 200_000]);
     wait_for("the queue to fill", || {
         (0..10).for_each(|_| assert_eq!(tencent_bids(&medium.call("tencent", &large)), ["winback"]));
         lines_with(&node, "dropped") > 0

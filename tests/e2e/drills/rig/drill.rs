@@ -13,11 +13,13 @@ pub struct Drill {
     must_hold: &'static str,
     measured: Vec<String>,
     is_missed: bool,
+    /// How many checks were left out, because this is the quick form.
+    not_run: usize,
 }
 
 impl Drill {
     pub fn new(title: impl Into<String>, must_hold: &'static str) -> Self {
-        Self { title: title.into(), must_hold, measured: Vec::new(), is_missed: false }
+        Self { title: title.into(), must_hold, measured: Vec::new(), is_missed: false, not_run: 0 }
     }
 
     pub fn note(&mut self, figure: String) {
@@ -29,9 +31,14 @@ impl Drill {
         self.note(if holds { figure } else { format!("**{figure}**") });
     }
 
-    /// For what depends on speed, or means nothing in a short run.
+    /// Checks something that depends on speed, or means nothing in a short run. The quick form reports it as not run.
     pub fn check_at_full_size(&mut self, holds: bool, figure: String) {
-        self.check(holds || !is_full_size(), figure);
+        if is_full_size() {
+            self.check(holds, figure);
+        } else {
+            self.not_run += 1;
+            self.note(format!("{figure} (not judged)"));
+        }
     }
 
     pub fn check_none_failed(&mut self, load: &Report) {
@@ -47,11 +54,17 @@ impl Drill {
 
     #[track_caller]
     pub fn finish(self) {
-        let (measured, result) = (self.measured.join("; "), if self.is_missed { "MISSED" } else { "held" });
+        let measured = self.measured.join("; ");
+        let result = if self.is_missed { "MISSED" } else { "held" };
         let row = format!("| {} | {} | {measured} | {result} |\n", self.title, self.must_hold);
         match table_file() {
             Some(path) => File::options().append(true).open(path).unwrap().write_all(row.as_bytes()).unwrap(),
             None => print!("{row}"),
+        }
+        if self.not_run > 0 {
+            // Unlike `eprintln!`, this is shown for a test that passes too.
+            let line = format!("not run: {} of the checks of {:?}; `loadtest/drills` runs them\n", self.not_run, self.title);
+            std::io::stderr().write_all(line.as_bytes()).unwrap();
         }
         assert!(!self.is_missed, "{row}");
     }

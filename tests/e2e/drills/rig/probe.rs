@@ -18,7 +18,8 @@ pub fn wait_until_decided(node: &Node) {
 /// A device whose counts this primary holds. The node must have no other traffic.
 pub fn device_on(primary: &Redis, node: &Node) -> String {
     let commands = || Metrics::of(node).sum("rta_store_commands_total", &format!(":{}\"", primary.port));
-    let (before, mut medium) = (commands(), node.connect());
+    let before = commands();
+    let mut medium = node.connect();
     let found = (0..200).map(|n| format!("on-{}-{n}", primary.port)).find(|device| {
         medium.tencent(device);
         commands() > before
