@@ -104,7 +104,7 @@ impl Decider {
 
 fn deciding(criterion: &mut Criterion) {
     let fixture = Fixture::new();
-let adapter = fixture::adapter("tencent");
+    let adapter = fixture::adapter("tencent");
     let bodies = Vec::from_iter((0..200_000).map(|device| fixture::body("tencent", device)));
     let mut group = criterion.benchmark_group("deciding");
     group.throughput(Throughput::Elements(BATCH as u64));
@@ -117,7 +117,7 @@ let adapter = fixture::adapter("tencent");
             bench.iter(|| {
                 let batch = batches.next().unwrap();
                 if prefetches {
-                    batch.iter().for_each(|query| decider.plan.table.prefetch_places(query.ids.all()));
+                    batch.iter().for_each(|query| decider.plan.table.prefetch_directory(query.ids.all()));
                     batch.iter().for_each(|query| decider.plan.table.prefetch_rows(query.ids.all()));
                 }
                 batch.iter().for_each(|query| _ = black_box(decider.answer(query)));

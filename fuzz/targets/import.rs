@@ -109,7 +109,7 @@ fn gzip_member(bytes: &[u8]) -> Vec<u8> {
 fn check(input: &[u8], scratch: &Path) -> bool {
     let Some((flags, file)) = input.split_first() else { return false };
     let file = stretched(file, 16 << 10);
-let path = scratch.join("file");
+    let path = scratch.join("file");
     let Some((id_type, column, tags)) = FLAGS.get(usize::from(flags % (MANIFEST + 1))) else {
         return read_manifest(&file, scratch);
     };
@@ -123,7 +123,7 @@ let path = scratch.join("file");
         let mut report = Report::default();
         let incoming = match options.tags {
             Some(_) => import::from_tags(&paths, &options, &mut report),
-            None => import::from_files("a", &paths, import::Allowance::new(None), &options, &mut report),
+            None => import::from_files("a", &paths, import::IdQuota::new(None), &options, &mut report),
         };
         outcome(incoming, &report)
     };

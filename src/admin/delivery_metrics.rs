@@ -19,7 +19,7 @@ pub fn goals_and_shares(page: &mut Page, control: &Control) -> fmt::Result {
     let mut family = page.gauge("rta_delivery_timestamp_seconds", "When a tenant's totals were last read.")?;
     tenants.iter().try_for_each(|(tenant, status)| family.value(&[("tenant", tenant)], status.as_of as u64))?;
 
-    let pace = |goal: &GoalStatus| goal.steer.pacing(goal.fallback, windows).rate.into();
+    let pace = |goal: &GoalStatus| goal.pacing_state.pacing(goal.fallback, windows).rate.into();
     type GoalMetric<'a> = (&'a str, &'a dyn Fn(&GoalStatus) -> f64, &'a str);
     let metrics: [GoalMetric; _] = [
         ("rta_goal_events", &|goal| goal.goal as f64, "A strategy's daily goal."),

@@ -16,7 +16,7 @@ use tokio::{runtime::Handle, sync::mpsc};
 use super::{
     audiences::{expression, index_in_force, select},
     replies::{Refusal, Response, bad_request, blocking, reply},
-    turns::ConcurrencyLimit,
+    throttle::ConcurrencyLimit,
 };
 use crate::{
     audience::{NotImported, Selection},

@@ -9,7 +9,7 @@ use super::{
     bodies::{self, IdList},
     paths,
     replies::{Refusal, blocking},
-    turns::{self, ConcurrencyLimit},
+    throttle::{self, ConcurrencyLimit},
 };
 use crate::{
     clock::unix_now_ms,
@@ -37,7 +37,7 @@ pub async fn write(request: Request<Incoming>, control: Arc<Control>, is_add: bo
         let _permit = permit;
         let expiry = declared_expiry(&control, &tenant, &audience).map_err(|reason| (StatusCode::NOT_FOUND, reason))?;
         let IdList { ids: fingerprints, junk, warnings } = IdList::read(body, &query, Digest::fingerprint)?;
-        turns::charge(&control, &tenant, fingerprints.len())?;
+        throttle::charge(&control, &tenant, fingerprints.len())?;
         let expiry_ms = is_add.then(|| {
             let now_ms = unix_now_ms();
             Windows::new(control.shared.settings.timezone.clone()).expiry_ms(expiry, now_ms)

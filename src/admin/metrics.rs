@@ -11,7 +11,7 @@ use crate::{
     config::{EventKind, PolicySource},
     control::Control,
     decide::{DeviceStatus, Outcome, audience_id},
-    edge::{DEGRADED, Funnel, RECEIPTS, STATUSES, Shared, WorkerMetrics},
+    edge::{DEGRADED, Funnel, STATUSES, Shared, TRACKING_RESULTS, WorkerMetrics},
     store::{
         Backend, Cause, LOSSES, Target,
         redis::{Cluster, ERROR_KINDS, Shard},
@@ -128,7 +128,7 @@ fn tracking(page: &mut Page, shared: &Shared) -> fmt::Result {
     }
     let mut family = page.counter("rta_tracking_calls_total", "Tracking calls, each counted once.")?;
     for (channel, metrics) in channels.iter().zip(&shared.channel_metrics) {
-        for (index, result) in RECEIPTS.into_iter().enumerate() {
+        for (index, result) in TRACKING_RESULTS.into_iter().enumerate() {
             let labels = [("channel", &*channel.name), ("result", result)];
             family.value(&labels, metrics.sum(|each| &each.tracking_calls[index]))?;
         }
@@ -308,7 +308,7 @@ fn process(page: &mut Page) -> fmt::Result {
         ("process_resident_memory_bytes", usage.resident_bytes, "Resident memory."),
         ("process_virtual_memory_bytes", usage.virtual_bytes, "Virtual memory."),
         ("process_open_fds", usage.open_descriptors, "Open file descriptors."),
-        ("process_max_fds", usage.most_descriptors, "The limit on open file descriptors."),
+        ("process_max_fds", usage.max_descriptors, "The limit on open file descriptors."),
     ];
     for (name, value, help) in metrics {
         if let Some(value) = value {

@@ -6,6 +6,7 @@
 //! answered.
 
 mod audiences;
+mod auth;
 mod bodies;
 mod connections;
 mod console;
@@ -14,7 +15,6 @@ mod delivery_metrics;
 mod devices;
 mod explaining;
 mod exports;
-mod gate;
 mod live;
 mod metrics;
 mod paths;
@@ -22,7 +22,7 @@ mod pauses;
 mod policies;
 mod replies;
 mod routes;
-mod turns;
+mod throttle;
 mod uploads;
 
 use std::{

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::{
     bodies, paths,
     replies::{Refusal, bad_request, blocking},
-    turns::{self, ConcurrencyLimit},
+    throttle::{self, ConcurrencyLimit},
 };
 use crate::{
     config::{Problem, Role},
@@ -58,14 +58,14 @@ pub async fn write(request: Request<Incoming>, control: Arc<Control>, role: Role
         let base =
             base.ok_or_else(|| bad_request("give ?base=STAMP, that of the policy that you changed, or ?base=none"))?;
         message.iter().try_for_each(|message| text::check_label("the message", message)).map_err(bad_request)?;
-        turns::charge(&control, &tenant, 1)?;
+        throttle::charge(&control, &tenant, 1)?;
         let mut body_text = String::new();
         text::decoded(body).read_to_string(&mut body_text).map_err(bad_request)?;
         let draft =
             match head.headers.get(CONTENT_TYPE).is_some_and(|it| it.as_bytes().starts_with(b"application/json")) {
-                true => {
-                    serde_json::from_str(&body_text).map(|Pushed { text, models }| (text, models)).map_err(bad_request)?
-                }
+                true => serde_json::from_str(&body_text)
+                    .map(|Pushed { text, models }| (text, models))
+                    .map_err(bad_request)?,
                 false => (body_text, None),
             };
         if draft.0.trim().is_empty() {

@@ -12,16 +12,16 @@ use hyper::{
 use serde_json::{Value, json};
 
 use super::{
-    Ready, audiences,
+    Ready, audiences, auth,
     connections::Busy,
-    console, devices, explaining, exports, gate, live, metrics, paths, pauses, policies,
+    console, devices, explaining, exports, live, metrics, paths, pauses, policies,
     replies::{Refusal, Response, blocking, data, error, reply, respond, try_again},
-    turns, uploads,
+    throttle, uploads,
 };
 use crate::{
     audience::index,
     config::Role,
-    control::{Cause, Control},
+    control::{Control, ReloadCause},
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -80,10 +80,11 @@ const ROUTES: [(&str, Method, Route); 25] = [
 
 /// Routes, authorizes and handles one request. `busy` is kept for as long as the request has work under way.
 pub async fn answer(request: Request<Incoming>, ready: &Ready, busy: Busy) -> Response {
-    if let Err(refusal) = gate::check_single_headers(request.headers()) {
+    if let Err(refusal) = auth::check_single_headers(request.headers()) {
         return respond(Err(refusal));
     }
-    let Some((pattern, method, route)) = ROUTES.into_iter().find(|(path, ..)| paths::matches_pattern(path, request.uri().path()))
+    let Some((pattern, method, route)) =
+        ROUTES.into_iter().find(|(path, ..)| paths::matches_pattern(path, request.uri().path()))
     else {
         let routes = ROUTES.map(|(path, method, _)| format!("{method} {path}")).join(", ");
         return error(StatusCode::NOT_FOUND, format!("no such route; there are {routes}"));
@@ -106,10 +107,10 @@ pub async fn answer(request: Request<Incoming>, ready: &Ready, busy: Busy) -> Re
         (_, Some(control)) => control,
     };
     let admitted = async {
-        let role = gate::role(request.headers(), &control.tokens.load())?;
+        let role = auth::role(request.headers(), &control.tokens.load())?;
         // A pause may use the connections that other requests must leave free.
         let is_a_pause = matches!(route, Route::SetPaused(_));
-        let permit = if is_a_pause { None } else { Some(turns::admit(&role)?) };
+        let permit = if is_a_pause { None } else { Some(throttle::admit(&role)?) };
         authorize(&role, pattern, route, request.uri().path(), &control).await?;
         Ok((permit, role))
     };
@@ -164,7 +165,12 @@ async fn has_index(control: &Control, tenant: &str) -> bool {
 }
 
 /// Calls the handler of a request that has been authorized.
-async fn dispatch(route: Route, request: Request<Incoming>, role: Role, control: Arc<Control>) -> Result<Response, Refusal> {
+async fn dispatch(
+    route: Route,
+    request: Request<Incoming>,
+    role: Role,
+    control: Arc<Control>,
+) -> Result<Response, Refusal> {
     let path = request.uri().path().to_owned();
     let query = request.uri().query().unwrap_or_default().to_owned();
     let only_tenant = if let Role::Tenant(tenant) = &role { Some(tenant.clone()) } else { None };
@@ -201,8 +207,8 @@ fn public_page(route: Route) -> Response {
 }
 
 fn metrics_page(control: Arc<Control>, only_tenant: Option<String>) -> Result<Response, Refusal> {
-    let page =
-        metrics::render(control, only_tenant).map_err(|failure| (StatusCode::INTERNAL_SERVER_ERROR, failure.to_string()))?;
+    let page = metrics::render(control, only_tenant)
+        .map_err(|failure| (StatusCode::INTERNAL_SERVER_ERROR, failure.to_string()))?;
     Ok(reply(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", page))
 }
 
@@ -213,7 +219,7 @@ fn status(control: &Control, only_tenant: Option<String>) -> Value {
 }
 
 fn reload(control: &Control) -> Response {
-    match control.reload(Cause::Asked) {
+    match control.reload(ReloadCause::Requested) {
         Ok(outcome) if outcome.refused.is_empty() => data(StatusCode::OK, json!(outcome)),
         Ok(outcome) => data(StatusCode::UNPROCESSABLE_ENTITY, json!(outcome)),
         Err(reason) => {

@@ -25,11 +25,11 @@ use tokio::{
 use super::{
     paths,
     replies::{Refusal, bad_request, blocking},
-    turns::{self, ConcurrencyLimit},
+    throttle::{self, ConcurrencyLimit},
 };
 use crate::{
     config::Settings,
-    control::{Cause, Control},
+    control::{Control, ReloadCause},
     limits, media,
 };
 
@@ -87,7 +87,7 @@ async fn run(
     operands: Vec<String>,
 ) -> Result<Value, Refusal> {
     let tenant = paths::name("a tenant", request.uri().path(), 2).map_err(bad_request)?;
-    turns::charge(&control, &tenant, 1)?;
+    throttle::charge(&control, &tenant, 1)?;
     let _permit = UPLOADS.take(&tenant, true).await;
     let path = control.shared.settings.path.clone();
     // Check the settings file first: the command reads it too, and its error message is not for a tenant to see.
@@ -111,7 +111,7 @@ async fn run(
         let is_watched =
             control.shared.settings.watch_audiences && control.state().loaded.offered.contains_key(&tenant);
         let is_in_force =
-            is_watched && control.reload(Cause::Noticed).is_ok_and(|outcome| outcome.applied.contains(&tenant));
+            is_watched && control.reload(ReloadCause::Detected).is_ok_and(|outcome| outcome.applied.contains(&tenant));
         Ok(json!({"report": output, "warnings": warnings, "is_in_force": is_in_force}))
     })
     .await

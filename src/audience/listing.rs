@@ -6,7 +6,7 @@ use super::{Expression, index::Index};
 
 /// One entry in the list of a tenant's audiences.
 #[derive(Clone, Debug, Serialize)]
-pub struct Listed {
+pub struct AudienceSummary {
     pub name: String,
     pub kind: Kind,
     /// The number of ids in the audience. It is not known for a live audience.
@@ -32,7 +32,7 @@ impl Kind {
     }
 }
 
-impl Listed {
+impl AudienceSummary {
     pub fn live(name: &str) -> Self {
         Self { name: name.into(), kind: Kind::Live, ids: None, imported_at: None, previous_ids: None }
     }
@@ -49,8 +49,8 @@ impl Listed {
 }
 
 /// Returns the index's audiences together with those in the store, in order of name.
-pub fn list(index: &Index, mut stored: Vec<Listed>) -> Vec<Listed> {
-    stored.extend(index.audiences().iter().map(|(name, audience)| Listed {
+pub fn list(index: &Index, mut stored: Vec<AudienceSummary>) -> Vec<AudienceSummary> {
+    stored.extend(index.audiences().iter().map(|(name, audience)| AudienceSummary {
         name: name.clone(),
         kind: Kind::Imported,
         ids: Some(audience.current.ids),
@@ -65,12 +65,12 @@ pub fn list(index: &Index, mut stored: Vec<Listed>) -> Vec<Listed> {
 /// it cannot be combined with others.
 #[derive(Debug, thiserror::Error)]
 #[error("`{}` is a {} audience, and this works only on imported ones", .0.name, .0.kind.name())]
-pub struct NotImported(Listed);
+pub struct NotImported(AudienceSummary);
 
 impl NotImported {
     /// Returns the error if the first audience of the expression that the index lacks is in the store. `stored` may
     /// have to ask Redis, so it is called only if the index lacks a name.
-    pub fn find(expression: &Expression, index: &Index, stored: impl FnOnce() -> Vec<Listed>) -> Option<Self> {
+    pub fn find(expression: &Expression, index: &Index, stored: impl FnOnce() -> Vec<AudienceSummary>) -> Option<Self> {
         let name = expression.audiences().into_iter().find(|name| !index.audiences().contains_key(*name))?;
         stored().into_iter().find(|listed| listed.name == *name).map(Self)
     }

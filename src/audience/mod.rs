@@ -13,7 +13,7 @@ mod selection;
 mod table;
 
 pub use expression::{Expression, check_audience_name};
-pub use listing::{Listed, NotImported, list};
+pub use listing::{AudienceSummary, NotImported, list};
 pub use pattern::NamePattern;
 pub use selection::{Selection, SelectionError};
 pub use table::{Columns, Row, Table, set_bits};

@@ -67,8 +67,12 @@ impl Admin {
             Some(address) => format!("http://{}", address.trim_start_matches("http://").trim_end_matches('/')),
             None => base_url(config::admin_address(config).map_err(config::Problems::from)?),
         };
-        let configured_token = || Settings::load(config, &media::protocols()).ok()?.access.operator_tokens.first()?.read().ok();
-        let token = std::env::var(TOKEN_VARIABLE).ok().or_else(configured_token).map(|token| format!("Bearer {}", token.trim()));
+        let configured_token =
+            || Settings::load(config, &media::protocols()).ok()?.access.operator_tokens.first()?.read().ok();
+        let token = std::env::var(TOKEN_VARIABLE)
+            .ok()
+            .or_else(configured_token)
+            .map(|token| format!("Bearer {}", token.trim()));
         // The timeout is long because a reload takes as long as reading the audiences does.
         let response = send_request(method, &format!("{base}{path}"), token, body, Duration::from_secs(3600))?;
         let status = response.status().as_u16();

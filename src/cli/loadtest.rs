@@ -22,7 +22,8 @@ use crate::{
     device::{Digest, IdType},
     limits,
     loadtest::{
-        self, Load, MEDIA_DEADLINE, Pool, Popularity, Progress, PoolSpec, Report, Sample, Schedule, Target, request_file,
+        self, Load, MEDIA_DEADLINE, Pool, PoolSpec, Popularity, Progress, Report, Sample, Schedule, Target,
+        request_file,
     },
     media,
     text::quoted,
@@ -248,14 +249,18 @@ impl PoolArguments {
     fn strategies(&self, rules: &MediumRules) -> Vec<MediaId> {
         let protocol = rules.protocol;
         match (media::adapter(rules).names_strategies(), self.strategy.is_empty()) {
-            (true, true) => exit_with_usage_error(format!("{protocol} names the strategies that it asks about; give --strategy")),
+            (true, true) => {
+                exit_with_usage_error(format!("{protocol} names the strategies that it asks about; give --strategy"))
+            }
             (false, false) => note(format!("warning: {protocol} names no strategies, so --strategy does nothing")),
             _ => {}
         }
         let id = |text: &String| match (rules.id_form, text.parse()) {
             (IdForm::Text | IdForm::Ascii { .. }, _) => MediaId::Text(text.clone()),
             (IdForm::Number, Ok(number)) => MediaId::Number(number),
-            _ => exit_with_usage_error(format!("--strategy is {}, but {protocol}'s ids are whole numbers", quoted(text))),
+            _ => {
+                exit_with_usage_error(format!("--strategy is {}, but {protocol}'s ids are whole numbers", quoted(text)))
+            }
         };
         let mut seen = hashbrown::HashSet::new();
         self.strategy.iter().map(id).filter(|id| seen.insert(id.clone())).collect()
@@ -269,8 +274,7 @@ impl PoolArguments {
         let ids = self.audience_ids(hits.iter().filter(|&&is_hit| is_hit).count())?;
         let mut ids = ids.into_iter().cycle();
         let preparing = import::progress::working("preparing the requests");
-        let pool =
-            spec.prepare(hits.into_iter().map(|is_hit| if is_hit { ids.next() } else { None }), &mut random)?;
+        let pool = spec.prepare(hits.into_iter().map(|is_hit| if is_hit { ids.next() } else { None }), &mut random)?;
         drop(preparing);
         if !self.test {
             note(

@@ -84,7 +84,8 @@ struct Decoded<'a> {
 
 fn decoded(line: &Interaction) -> Decoded<'_> {
     let adapter = || media::adapter_named(&line.protocol).context("this release does not know its protocol");
-    let or_error_text = |read: Result<Value>| read.unwrap_or_else(|error| json!(format!("it does not decode: {error}")));
+    let or_error_text =
+        |read: Result<Value>| read.unwrap_or_else(|error| json!(format!("it does not decode: {error}")));
     Decoded {
         line,
         decoded_request: or_error_text(adapter().and_then(|it| it.read_request(&line.request.0))),

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::{client::Admin, say};
 use crate::{
     config::{PolicySource, Settings},
-    control::{NodeStatus, Registry, read_nodes},
+    control::{NodeStatus, PolicyRegistry, read_nodes},
     media,
     store::redis::RedisClient,
     text::{one_line, quoted},
@@ -34,7 +34,7 @@ pub fn run(config: &Path, Arguments { json, admin }: Arguments) -> Result<()> {
     let (nodes, heads) = match fleet {
         Some(settings) => {
             let client = RedisClient::start(&settings)?;
-            (read_nodes(client.fleet_store())?, Some(Registry(client.fleet_store()).heads()?))
+            (read_nodes(client.fleet_store())?, Some(PolicyRegistry(client.fleet_store()).heads()?))
         }
         None => (vec![(serde_json::from_value::<NodeStatus>(admin.call("GET", config, "/v1/status")?)?, 0)], None),
     };
@@ -90,7 +90,9 @@ pub fn run(config: &Path, Arguments { json, admin }: Arguments) -> Result<()> {
 fn node_with_other_audiences<'a>(nodes: &'a [(NodeStatus, i64)], node: &NodeStatus, tenant: &str) -> Option<&'a str> {
     let this_policy = node.policies.get(tenant).filter(|policy| policy.stamp.is_some())?;
     let differs = |other: &&NodeStatus| {
-        other.policies.get(tenant).is_some_and(|other_policy| other_policy.stamp.is_some() && !other_policy.has_the_same_audiences(this_policy))
+        other.policies.get(tenant).is_some_and(|other_policy| {
+            other_policy.stamp.is_some() && !other_policy.has_the_same_audiences(this_policy)
+        })
     };
     let alive = nodes.iter().filter(|(_, silence_s)| *silence_s < SILENCE_S);
     alive.map(|(other, _)| other).find(differs).map(|other| other.node.as_str())

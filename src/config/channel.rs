@@ -136,7 +136,9 @@ pub(super) fn check(
     }
     let signature = file.signature.as_ref().map(Spanned::get_ref);
     match &file.signature {
-        Some(configured) if !rules.can_sign => source.error(configured, format!("{protocol} does not sign its requests")),
+        Some(configured) if !rules.can_sign => {
+            source.error(configured, format!("{protocol} does not sign its requests"))
+        }
         Some(configured) if configured.get_ref().key.is_none() => source.error(configured, "missing key `key`"),
         _ => {}
     }

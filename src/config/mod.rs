@@ -34,7 +34,7 @@ pub use policy::{
 };
 pub use policy_file::{Arm, Enrollment, Experiment, Goal, Pace, Partner, Shares, Split};
 pub use regions::Regions;
-pub use rules::{IdForm, MediumRules, PriceTerms};
+pub use rules::{IdForm, MediumRules, PriceRules};
 pub use schedule::{DAY_S, Schedule, WEEK_S};
 pub use secret::Secret;
 pub use settings::{HotAction, HotSettings, PolicySource, Settings, TlsSettings, admin_address};

@@ -121,8 +121,12 @@ impl Model {
         let most = limits::AUDIENCES_PER_MODEL;
         require(self.audiences.len() <= most, &format!("a model may weigh at most {most} audiences"))?;
         let named = [&self.audiences, &self.regions, &self.hours].into_iter().flat_map(BTreeMap::values);
-        let are_in_range = named.chain(self.os.values()).chain([&self.intercept]).all(|term| term.abs() <= LARGEST_TERM);
-        require(are_in_range, &format!("the intercept and every weight must be from -{LARGEST_TERM} to {LARGEST_TERM}"))?;
+        let are_in_range =
+            named.chain(self.os.values()).chain([&self.intercept]).all(|term| term.abs() <= LARGEST_TERM);
+        require(
+            are_in_range,
+            &format!("the intercept and every weight must be from -{LARGEST_TERM} to {LARGEST_TERM}"),
+        )?;
         if let Some(name) = self.hours.keys().find(|name| hour(name).is_none()) {
             return Err(format!("{} is no hour; they are \"0\" to \"23\"", text::quoted(name)));
         }

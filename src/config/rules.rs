@@ -13,12 +13,12 @@ pub struct MediumRules {
     /// The range of weights that the medium accepts, or `None` if it publishes no range.
     pub weights: Option<RangeInclusive<f64>>,
     /// The medium's rules for prices, or `None` if no price other than a weight can be sent.
-    pub prices: Option<PriceTerms>,
+    pub prices: Option<PriceRules>,
     pub min_cache_time: Duration,
     pub max_cache_time: Duration,
     /// True if the medium applies a cached no-bid to the whole device, even to strategies that the request did not
     /// name.
-    pub refusal_is_of_the_device: bool,
+    pub no_bid_covers_device: bool,
     pub id_echo_is_optional: bool,
     /// True if replies are JSON, in which case they say so in a header.
     pub is_json: bool,
@@ -51,7 +51,7 @@ pub enum IdForm {
 
 /// The limits of a medium that accepts prices in fen.
 #[derive(Debug)]
-pub struct PriceTerms {
+pub struct PriceRules {
     pub cpc_factors: RangeInclusive<f64>,
     pub min_cpc_fen: u32,
     /// False if a `cpc_fen` is taken as it is, whatever `cpc_factor` the bid has.

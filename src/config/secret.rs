@@ -27,7 +27,9 @@ impl fmt::Debug for Secret {
 impl Secret {
     /// Parses a text, `{ file = "PATH" }` or `{ env = "NAME" }`. A relative path starts at `folder`.
     pub(super) fn parse(configured: &Value, folder: &Path) -> Option<Self> {
-        let Some(table) = configured.as_table() else { return configured.as_str().map(|text| Self::Inline(text.into())) };
+        let Some(table) = configured.as_table() else {
+            return configured.as_str().map(|text| Self::Inline(text.into()));
+        };
         match Vec::from_iter(table.iter().map(|(key, value)| (key.as_str(), value.as_str())))[..] {
             [("file", Some(path))] => Some(Self::File(folder.join(path))),
             [("env", Some(name))] => Some(Self::Variable(name.into())),

@@ -162,7 +162,8 @@ impl Settings {
         let admin_listen = listen(&mut source, file.admin.listen.clone(), ADMIN_PORT);
         let listen = listen(&mut source, file.server.listen.clone(), SERVER_PORT);
         if let Some(configured) = file.admin.listen.or(file.server.listen).filter(|_| overlap(listen, admin_listen)) {
-            source.error(&configured, format!("[server] and [admin] both use port {}; give each its own", listen.port()));
+            source
+                .error(&configured, format!("[server] and [admin] both use port {}; give each its own", listen.port()));
         }
         let store = store::check(&mut source, file.store, folder);
         if let Some(configured) =
@@ -222,8 +223,8 @@ impl Settings {
             table.get_mut("admin").and_then(Value::as_table_mut).map(|admin| admin.remove("token"));
             Some(table)
         };
-        let changed =
-            !Source::read(&self.path).is_ok_and(|now| now.document().is_ok() && restart_only(&now.text) == restart_only(&self.text));
+        let changed = !Source::read(&self.path)
+            .is_ok_and(|now| now.document().is_ok() && restart_only(&now.text) == restart_only(&self.text));
         changed.then(|| {
             Problem::of_file(
                 &self.path,

@@ -166,10 +166,18 @@ impl Source {
 
     /// Parses the configured duration, if there is one. Records an error and returns `None` if it is malformed or out
     /// of range.
-    pub fn duration(&mut self, configured: &Option<Spanned<String>>, least: Duration, most: Duration) -> Option<Duration> {
+    pub fn duration(
+        &mut self,
+        configured: &Option<Spanned<String>>,
+        least: Duration,
+        most: Duration,
+    ) -> Option<Duration> {
         let configured = configured.as_ref()?;
         let parsed = humantime::parse_duration(configured.get_ref()).map_err(|_| {
-            format!("{} is not a duration; write one like \"15ms\", \"6h\" or \"7d\"", text::quoted(configured.get_ref()))
+            format!(
+                "{} is not a duration; write one like \"15ms\", \"6h\" or \"7d\"",
+                text::quoted(configured.get_ref())
+            )
         });
         let value = self.accept(configured, parsed)?;
         let range =

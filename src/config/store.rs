@@ -72,7 +72,10 @@ pub(super) fn check(source: &mut Source, file: StoreFile, folder: &Path) -> Stor
         source.accept(prefix, checked);
     }
     let seeds = file.url.and_then(|configured| {
-        source.accept(&configured, resolve_secret(configured.get_ref(), folder).and_then(|urls| seeds(&urls).map_err(String::from)))
+        source.accept(
+            &configured,
+            resolve_secret(configured.get_ref(), folder).and_then(|urls| seeds(&urls).map_err(String::from)),
+        )
     });
     if let Some(ca_file) = &file.ca_file {
         if seeds.as_ref().is_none_or(|seeds| seeds[0].scheme() != "rediss") {

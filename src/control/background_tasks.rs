@@ -15,8 +15,8 @@ use anyhow::{Context, Result};
 use super::{
     Control,
     fleet::{self, HOT_KEY_INTERVAL, HotKeyReporter, POLL_INTERVAL, Reporter},
+    pacing::PACING_INTERVAL,
     remote,
-    steering::PACING_INTERVAL,
     watcher::Watcher,
 };
 use crate::{
@@ -66,7 +66,7 @@ impl BackgroundTasks {
         let save = |control: &Control| control.save_switches().context("cannot save the pauses and blocked ids");
         repeat("switches", SAVE_INTERVAL, Box::new(save))?;
         for log in 0..control.shared.logs().len() {
-            repeat("logs", SAVE_INTERVAL, Box::new(move |control| control.shared.logs()[log].1.write_out()))?;
+            repeat("logs", SAVE_INTERVAL, Box::new(move |control| control.shared.logs()[log].1.flush()))?;
         }
         let settings = &control.shared.settings;
         let mut watcher = Watcher::default();

@@ -6,8 +6,8 @@ use anyhow::{Context, anyhow};
 use serde::Serialize;
 
 use super::{
-    Cause, Control,
-    fleet::{Note, Registry, StoreError, policy_fleet_store},
+    Control, ReloadCause,
+    fleet::{Note, PolicyRegistry, StoreError, policy_fleet_store},
     load::{claims, id_conflict_message},
     reload::on_a_loading_thread,
     remote,
@@ -31,9 +31,9 @@ pub struct Stored {
 
 impl Control {
     /// Returns the registry of policy versions in Redis, or `None` where policies are files.
-    pub fn registry(&self) -> Option<Registry<'_>> {
+    pub fn registry(&self) -> Option<PolicyRegistry<'_>> {
         let fleet_store = policy_fleet_store(&self.shared.store, &self.shared.settings)?;
-        Some(Registry(FleetStore { timeout: limits::COMMAND_TIMEOUT, ..fleet_store }))
+        Some(PolicyRegistry(FleetStore { timeout: limits::COMMAND_TIMEOUT, ..fleet_store }))
     }
 
     /// Reads the given version of a tenant's policy or, with no version, the latest. Returns `None` if there is none.
@@ -71,7 +71,8 @@ impl Control {
         }
         let previous = current.map(|current| current.document);
         let models = models.or_else(|| Some(previous.as_ref()?.models.clone())).unwrap_or_default();
-        let mut policy = self.validate_policy(tenant, &Proposal::given(tenant, Arc::new(Document { text, models }), None))?;
+        let mut policy =
+            self.validate_policy(tenant, &Proposal::given(tenant, Arc::new(Document { text, models }), None))?;
         policy.warnings.extend(policy.new_id_warnings(previous.as_ref(), settings));
         if let Some((registry, head)) = registry.zip(head) {
             policy.version = Some(registry.store(tenant, Some(&policy), &head, note, settings)?);
@@ -84,7 +85,7 @@ impl Control {
                 .context("cannot write to tenants_dir")?;
         }
         let outcome = self
-            .reload(Cause::Edited(tenant))
+            .reload(ReloadCause::Edited(tenant))
             .map_err(|reason| anyhow!("it is stored, but not in force here: {reason}"))?;
         match outcome.refused.contains_key(tenant) {
             true => Err(anyhow!("it is stored, but this node has refused it; see /v1/status").into()),

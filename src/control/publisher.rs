@@ -12,11 +12,11 @@ use parking_lot::Mutex;
 use super::{
     Loaded,
     fleet::{Follower, Hottest, List},
+    pacing::Controllers,
     remote,
-    steering::Controllers,
 };
 use crate::{
-    audience::Listed,
+    audience::AudienceSummary,
     clock::unix_now,
     config::{Settings, Tokens},
     decide::{PacingState, Pause, Watchlist},
@@ -161,7 +161,7 @@ impl Control {
     }
 
     /// Lists a tenant's live and remote audiences. May block on Redis.
-    pub fn stored_audiences(&self, tenant: &str) -> Vec<Listed> {
+    pub fn stored_audiences(&self, tenant: &str) -> Vec<AudienceSummary> {
         let catalog = remote::catalog_for_serving(&self.shared.store, &self.shared.settings);
         let loaded = self.state().loaded;
         let live = loaded.tenants.get(tenant).into_iter().flat_map(|tenant| tenant.policy.live.keys());

@@ -8,7 +8,7 @@ use super::{
     Control, Loaded, Outcome,
     fleet::{Follower, policy_fleet_store},
     load::{PolicyContext, policy_files, save_copies, skipped_files},
-    publisher::{TakeoverPhase, State},
+    publisher::{State, TakeoverPhase},
     remote,
 };
 use crate::{
@@ -20,14 +20,14 @@ use crate::{
 
 /// The reason for a reload, which decides what is read again.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Cause<'a> {
+pub enum ReloadCause<'a> {
     /// The operator asked for it, so everything is read again.
-    Asked,
+    Requested,
     /// This tenant's policy was replaced through the API, so its file is read again.
     Edited(&'a str),
     /// The server noticed a change by itself. Only the policy files that were refused are read again, since someone may
     /// be halfway through editing any other.
-    Noticed,
+    Detected,
 }
 
 /// Reads the policies in Redis, if that is where they come from. `read_pauses` is as for `Follower::refresh`.
@@ -46,7 +46,7 @@ pub(super) fn follow(
 impl Control {
     /// Loads the policies and audiences, and puts them in force. Blocks while the files are read. An error means that
     /// nothing changed.
-    pub fn reload(&self, cause: Cause) -> Result<Outcome, String> {
+    pub fn reload(&self, cause: ReloadCause) -> Result<Outcome, String> {
         let _guard = self.reload_lock.lock();
         let settings = &self.shared.settings;
         let State { loaded: old, takeover_phase, .. } = self.state();
@@ -57,8 +57,8 @@ impl Control {
         }
         let mut warnings = Vec::new();
         let policy_context = match cause {
-            Cause::Asked => on_a_loading_thread(|| self.read_policy_context(&old, &mut warnings)),
-            Cause::Edited(_) | Cause::Noticed => Ok(old.policy_context.clone()),
+            ReloadCause::Requested => on_a_loading_thread(|| self.read_policy_context(&old, &mut warnings)),
+            ReloadCause::Edited(_) | ReloadCause::Detected => Ok(old.policy_context.clone()),
         };
         let follower = self.follower.lock();
         let loaded =
@@ -143,17 +143,17 @@ pub(super) fn load(
     store: &Store,
     follower: &Follower,
     policy_context: PolicyContext,
-    previous: Option<(&Loaded, Cause)>,
+    previous: Option<(&Loaded, ReloadCause)>,
 ) -> Result<Loaded, String> {
     let mut proposals = match (settings.policies, previous) {
-        (PolicySource::Files, Some((old, Cause::Edited(_) | Cause::Noticed))) => {
+        (PolicySource::Files, Some((old, ReloadCause::Edited(_) | ReloadCause::Detected))) => {
             let refused = old.offered.iter().filter(|(name, _)| old.outcome.refused.contains_key(*name));
             old.as_proposals().chain(refused.map(|(name, proposal)| (name.clone(), proposal.clone()))).collect()
         }
         _ => policy_files(settings)?,
     };
     match (settings.policies, previous) {
-        (PolicySource::Files, Some((_, Cause::Edited(name)))) => {
+        (PolicySource::Files, Some((_, ReloadCause::Edited(name)))) => {
             proposals.insert(name.into(), Proposal::file(settings.policy_path(name)));
         }
         (PolicySource::Files, _) => {}

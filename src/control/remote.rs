@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::saved;
 use crate::{
-    audience::Listed,
+    audience::AudienceSummary,
     config::{self, Settings},
     store::{
         Store,
@@ -28,10 +28,10 @@ pub fn stored_audiences<'a>(
     tenant: &str,
     live: impl IntoIterator<Item = &'a String>,
     catalog: &Catalog,
-) -> Vec<Listed> {
+) -> Vec<AudienceSummary> {
     let remote = catalog.get(tenant).into_iter().flatten();
-    let remote = remote.map(|(name, generation)| Listed::remote(name, generation.ids, generation.imported_at));
-    live.into_iter().map(|name| Listed::live(name)).chain(remote).collect()
+    let remote = remote.map(|(name, generation)| AudienceSummary::remote(name, generation.ids, generation.imported_at));
+    live.into_iter().map(|name| AudienceSummary::live(name)).chain(remote).collect()
 }
 
 /// Reads the catalog from Redis, and puts it in force.

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use tokio::runtime::Runtime;
 
 use super::{
-    Control, Offer, PolicyContext, Predecessor, Successor,
+    Control, PolicyContext, Predecessor, Successor, TakeoverOffer,
     background_tasks::BackgroundTasks,
     fleet::{self, Follower, Reporter},
     publisher, read_pauses, reload,
@@ -84,7 +84,10 @@ impl Prepared {
         let loaded = policy_context
             .and_then(|it| reload::load(&settings, &store, &follower, it, None))
             .map_err(|reason| anyhow!(reason))?;
-        predecessor.iter().try_for_each(|old| old.check_can_replace(&loaded, &store, &settings)).context(NO_TAKEOVER)?;
+        predecessor
+            .iter()
+            .try_for_each(|old| old.check_can_replace(&loaded, &store, &settings))
+            .context(NO_TAKEOVER)?;
         // A node that follows Redis starts anyway: a push can fix its policies, but only if it is running.
         if settings.policies == PolicySource::Files && loaded.tenants.is_empty() && !loaded.outcome.refused.is_empty() {
             bail!("no tenant could be loaded\n{}", Vec::from_iter(loaded.outcome.refused.into_values()).join("\n"));
@@ -104,7 +107,7 @@ impl Prepared {
         let Self { shared, wakers, state, follower, tokens, mut predecessor, runtime } = self;
         let Settings { listen, workers, .. } = *shared.settings;
         let listeners = match &mut predecessor {
-            Some(old) => edge::bind_beside(old.take_listeners(), listen, workers)?,
+            Some(old) => edge::extend_inherited_listeners(old.take_listeners(), listen, workers)?,
             None => edge::bind_shared(listen, workers)?,
         };
         let workers = Workers::start(&shared, wakers, listeners)?;
@@ -134,9 +137,9 @@ impl Prepared {
 
 impl Server {
     /// Starts listening for a successor that wants to replace this server.
-    pub fn offer_takeover(&mut self, admin_listener: TcpListener) -> Result<Offer> {
+    pub fn offer_takeover(&mut self, admin_listener: TcpListener) -> Result<TakeoverOffer> {
         let listeners = [admin_listener.into()].into_iter().chain(self.workers.listeners.iter().cloned()).collect();
-        Offer::make(self.control.clone(), self.takeover_listener.take(), listeners)
+        TakeoverOffer::make(self.control.clone(), self.takeover_listener.take(), listeners)
     }
 
     pub fn stop(self) {
@@ -175,7 +178,7 @@ fn flush_counts_and_logs(control: &Control) {
     control.update_pacing();
     let write = |log: usize| {
         let shared = control.shared.clone();
-        thread::spawn(move || shared.logs()[log].1.write_out().inspect_err(|error| tracing::error!("{error:#}")))
+        thread::spawn(move || shared.logs()[log].1.flush().inspect_err(|error| tracing::error!("{error:#}")))
     };
     let writers = Vec::from_iter((0..control.shared.logs().len()).map(write));
     if !wait_until(limits::STOP_WAIT, || writers.iter().all(|writer| writer.is_finished())) {

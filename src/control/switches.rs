@@ -14,7 +14,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use super::{
     Control, Loaded,
     fleet::{List, fleet_store},
-    publisher::{TakeoverPhase, State},
+    publisher::{State, TakeoverPhase},
 };
 use crate::{
     config::{PolicySource, Settings},

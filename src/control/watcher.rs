@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::{
-    Cause, Control,
+    Control, ReloadCause,
     load::{IndexStamps, index_stamps},
     publisher::TakeoverPhase,
     reload::follow,
@@ -44,7 +44,7 @@ impl Watcher {
         }
         drop(state);
         if self.is_load_due && self.failed_at.is_none_or(|time| time.elapsed() > RETRY_TIME) {
-            self.failed_at = control.reload(Cause::Noticed).err().map(|_| Instant::now());
+            self.failed_at = control.reload(ReloadCause::Detected).err().map(|_| Instant::now());
             self.is_load_due = self.failed_at.is_some();
         }
         followed

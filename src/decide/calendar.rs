@@ -172,7 +172,11 @@ mod tests {
                 while window.end < unix("2027-01-01T00:00Z") {
                     let next = windows.move_to(window.end).of(period);
                     assert!(next.start == window.end && next.end > next.start, "{zone}: {window:?}, {next:?}");
-                    assert_eq!(windows_containing(next.end - 1, &windows.zone).unwrap()[period as usize], next, "{zone}");
+                    assert_eq!(
+                        windows_containing(next.end - 1, &windows.zone).unwrap()[period as usize],
+                        next,
+                        "{zone}"
+                    );
                     window = next;
                 }
             }

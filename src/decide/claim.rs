@@ -115,7 +115,7 @@ impl Claim {
     }
 
     /// Keeps only the counts that were added to: what a refund must take back.
-    pub fn into_grant(mut self, before: &[u32]) -> Self {
+    pub fn into_refund(mut self, before: &[u32]) -> Self {
         let mut added = self.additions(before).into_iter();
         self.counts.retain(|_| added.next().unwrap_or(false));
         self.strategies.clear();

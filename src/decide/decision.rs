@@ -44,7 +44,7 @@ pub struct Scratch {
 }
 
 /// One request's decision in progress. Start it with `from_memory`, give it the store's answers with `learn`,
-/// `close_facts` and `settle`, and finish with `verdict`. The default is a no-bid that is not to be cached.
+/// `apply_facts` and `settle`, and finish with `verdict`. The default is a no-bid that is not to be cached.
 #[derive(Debug, Default)]
 pub struct Decision {
     candidates: Candidates,
@@ -144,7 +144,7 @@ impl Decision {
         self.facts.is_some()
     }
 
-    /// Returns the audience lookups to send to the store. Call once, after `refuse_reached`.
+    /// Returns the audience lookups to send to the store. Call once, after `reject_reached_caps`.
     pub fn lookups(&mut self, plan: &ChannelPlan, query: &Query) -> Vec<Lookup> {
         let Some(facts) = &mut self.facts else { return Vec::new() };
         let mut wanted = Vec::new();
@@ -174,7 +174,7 @@ impl Decision {
 
     /// Applies the facts learnt, and returns whether they were enough. If not, a strategy whose audience is still
     /// unknown takes its fallback, and an unknown tier or rate is the lowest still possible.
-    pub fn close_facts(&mut self, plan: &ChannelPlan, query: &Query) -> bool {
+    pub fn apply_facts(&mut self, plan: &ChannelPlan, query: &Query) -> bool {
         let Some(facts) = self.facts.take() else { return true };
         self.notes.iter_mut().for_each(|notes| notes.facts.extend(facts.known()));
         let mut were_enough = true;
@@ -207,7 +207,7 @@ impl Decision {
     }
 
     /// Rules out the strategies with a cap that the node already knows to be reached.
-    pub fn refuse_reached(
+    pub fn reject_reached_caps(
         &mut self,
         plan: &ChannelPlan,
         windows: &Windows,
@@ -339,7 +339,7 @@ impl Decision {
         let channel = &plan.channel;
         let longest = match verdict.bids.is_empty() {
             false => channel.bid_cache_time,
-            true if channel.rules.refusal_is_of_the_device && !self.candidates.is_empty() => None,
+            true if channel.rules.no_bid_covers_device && !self.candidates.is_empty() => None,
             true => channel.no_bid_cache_time,
         };
         let time_s = longest.map(|longest| longest.as_secs().min(self.stable_s));

@@ -203,7 +203,9 @@ impl Gates {
             gate_result.lift = arm.and_then(|arm| experiment.arms[usize::from(arm)].weight).unwrap_or(1.0) as f32;
         }
         match self.flow {
-            Some(flow) => self.apply_pacing(gate_result, &request_context.pacing_states[flow as usize], request_context),
+            Some(flow) => {
+                self.apply_pacing(gate_result, &request_context.pacing_states[flow as usize], request_context)
+            }
             None => gate_result,
         }
     }
@@ -226,7 +228,7 @@ impl Gates {
     }
 
     /// Returns the pace and share that apply to a request now, or `None` if the strategy is not paced.
-    pub(super) fn steering(&self, pacing_states: &[PacingState], windows: &Windows) -> Option<(Pacing, Sharing)> {
+    pub(super) fn current_pacing(&self, pacing_states: &[PacingState], windows: &Windows) -> Option<(Pacing, Sharing)> {
         let pacing_state = &pacing_states[self.flow? as usize];
         let pace = self.pace_seed.map_or(Pacing::FREE, |_| pacing_state.pacing(self.fallback, windows));
         let share = self.share_seed.map_or(Sharing::NEUTRAL, |_| pacing_state.sharing(windows));
@@ -234,7 +236,12 @@ impl Gates {
     }
 
     /// Applies the pace and share gates, each of which admits a random fraction of requests.
-    fn apply_pacing(&self, mut gate_result: GateResult, pacing_state: &PacingState, request_context: &RequestContext) -> GateResult {
+    fn apply_pacing(
+        &self,
+        mut gate_result: GateResult,
+        pacing_state: &PacingState,
+        request_context: &RequestContext,
+    ) -> GateResult {
         let windows = request_context.windows;
         gate_result.stable_s = 0;
         if let Some(seed) = self.pace_seed {

@@ -23,7 +23,7 @@ pub struct Pacing {
     /// How many requests a node may admit in one controller round. It bounds a surge until the rate adapts.
     pub allowance: u32,
     /// The allowance for a round in which the totals cannot be read, when the rate cannot adapt to a surge.
-    pub blind_allowance: u32,
+    pub offline_allowance: u32,
     pub is_goal_reached: bool,
 }
 
@@ -37,17 +37,17 @@ pub struct Sharing {
 }
 
 impl Pacing {
-    pub const FREE: Self = Self { rate: 1.0, allowance: u32::MAX, blind_allowance: u32::MAX, is_goal_reached: false };
+    pub const FREE: Self = Self { rate: 1.0, allowance: u32::MAX, offline_allowance: u32::MAX, is_goal_reached: false };
     pub const STOPPED: Self = Self { rate: 0.0, ..Self::FREE };
 
-    /// Lowers the allowance to `blind_allowance`, for a round in which the totals cannot be read.
-    pub fn go_blind(&mut self) {
-        self.allowance = self.allowance.min(self.blind_allowance);
+    /// Lowers the allowance to `offline_allowance`, for a round in which the totals cannot be read.
+    pub fn use_offline_allowance(&mut self) {
+        self.allowance = self.allowance.min(self.offline_allowance);
     }
 
     /// Reduces the allowance to one worker's part of it. The remainder of the division goes to different workers as
     /// `rotation` advances.
-    pub fn share_out(&mut self, workers: u32, rotation: u32) {
+    pub fn divide_among_workers(&mut self, workers: u32, rotation: u32) {
         self.allowance = self.allowance / workers + u32::from(rotation % workers < self.allowance % workers);
     }
 }

@@ -50,7 +50,7 @@ impl Partner {
 
     /// Returns true if the signature is a valid HMAC-SHA256 of the call under one of the partner's keys. Only the tags
     /// can hold a line break, so no two calls give the same signed text.
-    pub fn has_signed(&self, id: &str, expires: i64, tags: &str, signature_hex: &str) -> bool {
+    pub fn verify_signature(&self, id: &str, expires: i64, tags: &str, signature_hex: &str) -> bool {
         let text = format!("{}\n{}\n{id}\n{expires}\n{tags}", self.tenant, self.name);
         let mut signature = [0; 32];
         signature_hex.len() == 2 * signature.len()

@@ -20,7 +20,7 @@ pub struct Query {
     /// The keys of the strategies that the medium asks about. `None` asks about all of the channel's.
     pub asked: Option<AskedIds>,
     /// If the medium asks about each strategy on behalf of an object of its own, the ids of those objects.
-    pub asked_for: Vec<i64>,
+    pub task_ids: Vec<i64>,
     /// The IP address as the medium wrote it. Most policies never need it parsed.
     pub ip: SmallVec<[u8; 48]>,
     /// The ids of the medium's own experiments that the request is in.

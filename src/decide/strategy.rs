@@ -111,8 +111,8 @@ impl Strategy {
     }
 
     /// Returns the pace and share that apply to a request now, or `None` if the strategy is not paced.
-    pub fn steering(&self, pacing_states: &[PacingState], windows: &Windows) -> Option<(Pacing, Sharing)> {
-        self.gates.as_ref()?.steering(pacing_states, windows)
+    pub fn current_pacing(&self, pacing_states: &[PacingState], windows: &Windows) -> Option<(Pacing, Sharing)> {
+        self.gates.as_ref()?.current_pacing(pacing_states, windows)
     }
 
     /// Checks the request's ids, OS and audiences, and picks the price tier. `is_member` returns `None` for an audience

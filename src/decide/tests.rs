@@ -38,10 +38,10 @@ pub static RULES: MediumRules = MediumRules {
     id_form: IdForm::Number,
     takes_weights: true,
     weights: None,
-    prices: Some(config::PriceTerms { cpc_factors: 0.0..=1.0, min_cpc_fen: 0, applies_factor_to_cpc_fen: true }),
+    prices: Some(config::PriceRules { cpc_factors: 0.0..=1.0, min_cpc_fen: 0, applies_factor_to_cpc_fen: true }),
     min_cache_time: Duration::ZERO,
     max_cache_time: Duration::MAX,
-    refusal_is_of_the_device: true,
+    no_bid_covers_device: true,
     id_echo_is_optional: false,
     is_json: false,
     can_sign: false,
@@ -265,7 +265,7 @@ fn verdicts_and_counts_follow_the_rules_for_any_policy() {
                 assert_eq!(lookup.audiences[0].1, audience_id(lookup.tenant, name));
                 decision.learn(lookup, &[is_member(lookup.tenant, name, device).into()]);
             }
-            assert_eq!(decision.close_facts(plan, &request.query), lookups.is_empty() || !request.facts_are_late);
+            assert_eq!(decision.apply_facts(plan, &request.query), lookups.is_empty() || !request.facts_are_late);
             // One table stands for the store and for the node's own, so the counts can be compared throughout.
             if request.store_is_late && decision.claim(plan, &request.query, windows).is_some() {
                 decision.fall_back(plan);

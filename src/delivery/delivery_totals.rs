@@ -23,11 +23,11 @@ pub const SLOT_S: i64 = 300;
 const SETTLING_S: i64 = 15;
 
 /// A flow's four counters: requests offered, requests admitted, impressions and clicks.
-pub type Seen = [u64; 4];
+pub type FlowCounts = [u64; 4];
 pub const OFFERED: usize = 0;
 pub const ADMITTED: usize = 1;
 
-/// Returns the index in `Seen` of the counter for this kind of event.
+/// Returns the index in `FlowCounts` of the counter for this kind of event.
 pub fn event_index(kind: EventKind) -> usize {
     2 + kind as usize
 }
@@ -106,7 +106,14 @@ impl DeliveryTotals {
     }
 
     /// Queues a flow's new counts, to be added to the store in a later exchange.
-    pub fn note(&mut self, delivery: &Delivery, strategy: &PacedStrategy, flow: &Flow, seen: Seen, windows: &Windows) {
+    pub fn note(
+        &mut self,
+        delivery: &Delivery,
+        strategy: &PacedStrategy,
+        flow: &Flow,
+        seen: FlowCounts,
+        windows: &Windows,
+    ) {
         let mut add = |page: Window, line: u64, amount: u64| {
             if amount > 0 {
                 *self.unsent.entry(page).or_default().entry(line).or_default() += amount;
@@ -176,7 +183,7 @@ impl DeliveryTotals {
         self.totals.get(&page).and_then(|page| page.get(&line)).map_or(0, |total| total.value)
     }
 
-    /// Returns one of a flow's counters in one page. `index` is the counter's position in `Seen`.
+    /// Returns one of a flow's counters in one page. `index` is the counter's position in `FlowCounts`.
     pub fn of_flow(&self, flow: &Flow, slot: Window, index: usize) -> f64 {
         self.total(slot, flow.id ^ index as u64) as f64
     }

@@ -16,7 +16,7 @@ mod simulation;
 use std::time::Duration;
 
 use delivery_totals::DeliveryTotals;
-pub use delivery_totals::{Exchange, Seen, kept_until};
+pub use delivery_totals::{Exchange, FlowCounts, kept_until};
 use forecast::{Forecast, usual_yield};
 use shares::{Category, CategoryState};
 
@@ -48,7 +48,7 @@ pub struct GoalStatus {
     pub delivered: u64,
     /// The events that the plan calls for by now.
     pub planned: u64,
-    pub steer: PacingState,
+    pub pacing_state: PacingState,
     pub fallback: Fallback,
 }
 
@@ -69,7 +69,7 @@ impl Controller {
 
     /// Sets the pacing state of each of the tenant's flows, to last for `interval`. Call once the totals have been
     /// read.
-    pub fn steer(
+    pub fn update_pacing(
         &mut self,
         delivery: &Delivery,
         windows: &Windows,
@@ -117,7 +117,7 @@ impl Controller {
                     goal: goal.per_day,
                     delivered,
                     planned: plan.due_now().round() as u64,
-                    steer: PacingState { as_of, pace, share: Sharing::NEUTRAL },
+                    pacing_state: PacingState { as_of, pace, share: Sharing::NEUTRAL },
                     fallback: strategy.fallback,
                 });
             }

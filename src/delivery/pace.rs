@@ -88,7 +88,7 @@ impl<'a> Plan<'a> {
         Pacing {
             rate: (wanted_per_s / forecast.supply_per_s).min(1.0) as f32,
             allowance: (SLACK * wanted_requests).ceil() as u32,
-            blind_allowance: (2.0 * expected_requests) as u32 + 1,
+            offline_allowance: (2.0 * expected_requests) as u32 + 1,
             is_goal_reached: false,
         }
     }

@@ -1,6 +1,6 @@
 //! One id as a user types it for `explain` or `probe`, which then make a request with it.
 
-use super::{Fault, IdKind, IdType, Oddity, Reading, shape, trimmed};
+use super::{Fault, IdKind, IdType, IdWarning, Reading, shape, trimmed};
 use crate::text::quoted;
 
 /// An id that the user typed, with its type.
@@ -38,7 +38,7 @@ impl GivenId {
                 "{shown} was hashed, as a raw {id_type} is. If it is an MD5 already, give it the type `md5`."
             ))),
             // A uid with a space in it is no mistake when it was typed by itself.
-            Reading::Odd(_, Oddity::SeveralValues) if id_type.kind() == IdKind::Uid => Ok(None),
+            Reading::Odd(_, IdWarning::SeveralValues) if id_type.kind() == IdKind::Uid => Ok(None),
             Reading::Odd(_, oddity) => Ok(Some(format!("The {id_type} {shown} {oddity}. It was hashed as it is."))),
             Reading::Junk | Reading::Missing if !self.is_sent() => {
                 Ok(Some(format!("The {id_type} {shown} stands for a missing id, and was left out.")))

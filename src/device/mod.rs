@@ -14,7 +14,7 @@ mod trace;
 pub use digest::{Digest, DigestKey, mix};
 pub use given::GivenId;
 pub use id_type::{IdKind, IdType};
-pub use reading::{Fault, Oddity, Reading, trimmed};
+pub use reading::{Fault, IdWarning, Reading, trimmed};
 use smallvec::SmallVec;
 pub use trace::{Dropped, TracedId};
 
@@ -70,7 +70,7 @@ impl Ids {
     }
 
     /// Records in the trace, if there is one, that the request has an id which must not be used.
-    pub fn pass_over(&mut self, kind: Option<IdKind>, text: &str, why: Dropped) {
+    pub fn trace_dropped(&mut self, kind: Option<IdKind>, text: &str, why: Dropped) {
         self.trace(|| {
             (!text.is_empty()).then(|| TracedId { kind, digest: Digest::from_hex(text), dropped: Some(why) })
         });
@@ -88,7 +88,7 @@ impl Ids {
         let digest = Digest::from_hex(hex);
         match digest {
             Some(digest) => self.add(kind, digest),
-            None => self.pass_over(Some(kind), hex, Dropped::NotAnMd5),
+            None => self.trace_dropped(Some(kind), hex, Dropped::NotAnMd5),
         }
         digest.is_some()
     }
@@ -96,7 +96,7 @@ impl Ids {
     pub fn add_openid(&mut self, app: &str, user: &str) {
         // The app's id would otherwise hide that the user's is junk.
         if Digest::of(user).is_junk() {
-            return self.pass_over(Some(IdKind::Openid), user, Dropped::Junk);
+            return self.trace_dropped(Some(IdKind::Openid), user, Dropped::Junk);
         }
         let text: SmallVec<[u8; 64]> = app.bytes().chain(*b":").chain(user.bytes()).collect();
         self.add(IdKind::Openid, Digest::of(text));

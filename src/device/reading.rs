@@ -12,7 +12,7 @@ use crate::{limits, text};
 pub enum Reading {
     Id(Digest),
     /// An id of an unusual shape. It is taken, and the user should be warned.
-    Odd(Digest, Oddity),
+    Odd(Digest, IdWarning),
     /// A value that millions of devices report, or a macro that was not filled in.
     Junk,
     /// Nothing, or a word for a missing value such as `\N`.
@@ -22,7 +22,7 @@ pub enum Reading {
 
 /// Why an id is unusual. The message follows the quoted id in a sentence.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Oddity {
+pub enum IdWarning {
     #[error("has no digits, so it may be a word")]
     Word,
     #[error("has none of the usual shapes of its type")]
@@ -75,7 +75,7 @@ impl Reading {
         }
     }
 
-    fn of(digest: Digest, oddity: Option<Oddity>) -> Self {
+    fn of(digest: Digest, oddity: Option<IdWarning>) -> Self {
         match oddity {
             _ if digest.is_junk() => Self::Junk,
             Some(oddity) => Self::Odd(digest, oddity),
@@ -140,7 +140,7 @@ fn is_placeholder(kind: IdKind, text: &str) -> bool {
 }
 
 /// Checks that the text can be a raw id of the kind. Returns what is unusual about it, if anything.
-fn check_raw(kind: IdKind, text: &str) -> Result<Option<Oddity>, Fault> {
+fn check_raw(kind: IdKind, text: &str) -> Result<Option<IdWarning>, Fault> {
     match kind {
         _ if text.len() > limits::RAW_ID_BYTES => Err(Fault::TooLong),
         IdKind::Uid | IdKind::Other => check_uid(text),
@@ -151,24 +151,24 @@ fn check_raw(kind: IdKind, text: &str) -> Result<Option<Oddity>, Fault> {
         IdKind::Idfa => Err(find_fault(text).unwrap_or(Fault::NotIdfa)),
         IdKind::Imei => match text.len() {
             14 | 15 if shape::is_hex(text) => Ok(None),
-            16 | 17 if shape::is_hex(text) => Ok(Some(Oddity::Shape)),
+            16 | 17 if shape::is_hex(text) => Ok(Some(IdWarning::Shape)),
             _ => Err(find_fault(text).unwrap_or(Fault::NotImei)),
         },
         IdKind::Oaid if shape::is_uuid(text) || matches!(text.len(), 16 | 32 | 64) && shape::is_hex(text) => Ok(None),
         // Android prints the number without its leading zeros.
         IdKind::AndroidId if (13..=16).contains(&text.len()) && shape::is_hex(text) => Ok(None),
-        IdKind::AndroidId if shape::is_md5(text) => Ok(Some(Oddity::LikeMd5)),
+        IdKind::AndroidId if shape::is_md5(text) => Ok(Some(IdWarning::LikeMd5)),
         IdKind::Caid if shape::is_md5(text) => Ok(None),
         IdKind::Oaid | IdKind::AndroidId | IdKind::Caid => check_unusual(kind, text).map(Some),
     }
 }
 
 /// Checks a device id that has none of its kind's usual shapes. Each maker of phones chooses its own.
-fn check_unusual(kind: IdKind, text: &str) -> Result<Oddity, Fault> {
+fn check_unusual(kind: IdKind, text: &str) -> Result<IdWarning, Fault> {
     match find_fault(text) {
         Some(fault) => Err(fault),
-        None if shape::has_digit(text) || shape::is_hex(text) && kind != IdKind::Oaid => Ok(Oddity::Shape),
-        None if kind == IdKind::Oaid => Ok(Oddity::Word),
+        None if shape::has_digit(text) || shape::is_hex(text) && kind != IdKind::Oaid => Ok(IdWarning::Shape),
+        None if kind == IdKind::Oaid => Ok(IdWarning::Word),
         None => Err(Fault::Word),
     }
 }
@@ -206,27 +206,27 @@ fn has_affix(text: &str) -> bool {
 }
 
 /// Checks a uid, which is the advertiser's own id for a user and may be nearly any text.
-fn check_uid(text: &str) -> Result<Option<Oddity>, Fault> {
+fn check_uid(text: &str) -> Result<Option<IdWarning>, Fault> {
     let is_unpaired = |open, close| text.contains(open) != text.contains(close);
     if shape::is_mangled_number(text) {
         Err(Fault::Number)
     } else if text.contains(|c: char| c.is_control() && c != '\t' || c == char::REPLACEMENT_CHARACTER) {
         Err(Fault::Character)
     } else if text.contains(|c: char| c.is_whitespace() || matches!(c, ',' | ';' | '"')) {
-        Ok(Some(Oddity::SeveralValues))
+        Ok(Some(IdWarning::SeveralValues))
     } else if text.contains("**") || is_unpaired('(', ')') || is_unpaired('[', ']') || is_unpaired('{', '}') {
-        Ok(Some(Oddity::Fragment))
+        Ok(Some(IdWarning::Fragment))
     } else {
-        Ok((!text.is_ascii()).then_some(Oddity::Shape))
+        Ok((!text.is_ascii()).then_some(IdWarning::Shape))
     }
 }
 
-fn check_openid(text: &str) -> Result<Option<Oddity>, Fault> {
+fn check_openid(text: &str) -> Result<Option<IdWarning>, Fault> {
     let halves = text.split_once(':').filter(|(appid, _)| !text::is_missing(appid));
     let (appid, openid) = halves.ok_or(Fault::NotOpenid)?;
     let is_plain = |half: &str| half.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_'));
     match [appid, openid].into_iter().find(|half| !is_plain(half)) {
-        Some(half) => find_fault(half).map_or(Ok(Some(Oddity::Shape)), Err),
+        Some(half) => find_fault(half).map_or(Ok(Some(IdWarning::Shape)), Err),
         None => Ok(None),
     }
 }
@@ -312,12 +312,12 @@ mod tests {
     #[test]
     fn an_odd_id_is_taken_and_marked() {
         for (id_type, text, oddity) in [
-            ("oaid", "hello", Oddity::Word),
-            ("oaid", "Oaid-2", Oddity::Shape),
-            ("oaid", "q83vEjRWeJq8/+3vEjRWeA==", Oddity::Shape),
-            ("android_id", MD5, Oddity::LikeMd5),
-            ("uid", "Li Lei", Oddity::SeveralValues),
-            ("uid", "138****1234", Oddity::Fragment),
+            ("oaid", "hello", IdWarning::Word),
+            ("oaid", "Oaid-2", IdWarning::Shape),
+            ("oaid", "q83vEjRWeJq8/+3vEjRWeA==", IdWarning::Shape),
+            ("android_id", MD5, IdWarning::LikeMd5),
+            ("uid", "Li Lei", IdWarning::SeveralValues),
+            ("uid", "138****1234", IdWarning::Fragment),
         ] {
             assert_eq!(read(id_type, text), Reading::Odd(Digest::of(text), oddity), "{id_type} {text}");
         }

@@ -103,7 +103,7 @@ impl Acceptor {
 
 /// Raises the limit on open files, whose usual 1,024 is a fifth of the connections that one medium opens. It also
 /// grows the kernel's table of them, which would otherwise stall a worker for some milliseconds each time it doubles.
-pub fn make_room_for_connections(workers: usize) {
+pub fn raise_open_file_limit(workers: usize) {
     let maximum = getrlimit(Resource::Nofile).maximum;
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
         tracing::warn!("cannot raise the limit on open files: {error}");

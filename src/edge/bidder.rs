@@ -135,7 +135,9 @@ impl Bidder {
             let busy = |workers: usize| self.shared.metrics.iter().take(workers).filter(is_busy).count() as u32;
             let workers = busy(usize::MAX).max(1);
             let rotation = busy(self.worker).wrapping_add((unix_ms / 1000) as u32);
-            self.pacing_states.iter_mut().for_each(|pacing_state| pacing_state.pace.share_out(workers, rotation));
+            self.pacing_states
+                .iter_mut()
+                .for_each(|pacing_state| pacing_state.pace.divide_among_workers(workers, rotation));
         }
     }
 
@@ -150,7 +152,7 @@ impl Bidder {
         arrival.sample = Sample::pick(&self.shared, channel, body, arrival.query.as_ref(), self.unix_ms);
         match &arrival.query {
             Some(query) if self.is_signed(channel, body, authorization) => {
-                self.snapshot.plan.table.prefetch_places(query.ids.all());
+                self.snapshot.plan.table.prefetch_directory(query.ids.all());
             }
             _ => {
                 arrival.query = None;
@@ -316,7 +318,7 @@ impl Bidder {
         }
         let questions = self.facts.look_up(request, self.unix_ms);
         if questions.is_empty() {
-            request.close_facts();
+            request.apply_facts();
         }
         questions
     }
@@ -352,7 +354,7 @@ impl Bidder {
     /// Settles all the facts and counts that are still open without the store.
     fn settle_without_store(&mut self, request: &mut Request, cause: Cause) {
         request.lookup_failure.get_or_insert(cause);
-        request.close_facts();
+        request.apply_facts();
         if request.counting != Counting::Done && request.decision.waits_for_counts() {
             self.fall_back(request, cause);
         }
@@ -385,7 +387,7 @@ impl Bidder {
     /// settled too.
     fn proceed(&mut self, pending_request: &Rc<PendingRequest>, mut request: Request) {
         if request.lookups_in_flight == 0 {
-            request.close_facts();
+            request.apply_facts();
             if request.counting == Counting::NotYet
                 && let Some(claim) = self.count_on_the_node(&mut request)
             {
@@ -400,7 +402,7 @@ impl Bidder {
 
     /// Sends the claim to Redis, or queues the request if it must wait for another claim for the same device.
     fn send_or_hold(&mut self, pending_request: &Rc<PendingRequest>, request: &mut Request, claim: Claim) {
-        if self.single_flight.is_closed(claim.device) {
+        if self.single_flight.is_in_flight(claim.device) {
             self.single_flight.hold(claim.device, pending_request.clone());
         } else {
             self.send(pending_request, request, claim);
@@ -434,7 +436,8 @@ impl Bidder {
 
     /// Applies an answer from Redis to the request that asked for it.
     fn take_answer(&mut self, Answer { ask, numbers, receipt }: Answer) {
-        let Some(AskInFlight { pending_request, counts_version, live_version }) = self.asks.try_remove(ask.token) else {
+        let Some(AskInFlight { pending_request, counts_version, live_version }) = self.asks.try_remove(ask.token)
+        else {
             return;
         };
         match ask.question {

@@ -36,7 +36,7 @@ pub struct FallbackKeys {
 
 impl Grant {
     fn new(claim: Claim, before: &[u32], location: CountLocation) -> Option<Box<Self>> {
-        let claim = claim.into_grant(before);
+        let claim = claim.into_refund(before);
         (!claim.counts.is_empty()).then(|| Box::new(Self { claim, location }))
     }
 
@@ -112,9 +112,11 @@ impl Caps {
         let store = &self.shared.store;
         let mut hit = false;
         let now_ms = self.windows.now_ms();
-        decision.refuse_reached(plan, &self.windows, |count| {
-            let cached =
-                self.reached.get(count.key(device)).is_some_and(|&(cached_version, end_ms)| cached_version == version && now_ms < end_ms);
+        decision.reject_reached_caps(plan, &self.windows, |count| {
+            let cached = self
+                .reached
+                .get(count.key(device))
+                .is_some_and(|&(cached_version, end_ms)| cached_version == version && now_ms < end_ms);
             hit |= cached;
             cached || store.fallback_bids(device, count) >= count.limit
         });
@@ -161,7 +163,7 @@ impl Caps {
     /// Settles without the store. A fallback bid that the node's table has no room to count is not made.
     pub fn fall_back(&mut self, decision: &mut Decision, plan: &ChannelPlan, query: &Query) -> Option<Box<Grant>> {
         decision.fall_back(plan);
-        let claim = self.shared.store.as_a_fallback(decision.claim(plan, query, &self.windows)?);
+        let claim = self.shared.store.to_fallback_claim(decision.claim(plan, query, &self.windows)?);
         let before = self.shared.store.local.claim(&claim)?;
         decision.settle(&claim, &before, &self.windows);
         Grant::new(claim, &before, CountLocation::Node)
@@ -179,7 +181,7 @@ impl Caps {
         if !claim.additions(before).contains(&true) {
             return self.cache_reached(&claim, before, version);
         }
-        let mut unused = claim.into_grant(before);
+        let mut unused = claim.into_refund(before);
         // Where the fallback did bid, the count in Redis is right, and every node can see it there.
         if let Some(keys) = fallback {
             keys.receipt.set(Some(receipt));

@@ -76,7 +76,8 @@ impl Connection {
     /// Returns true if a read, a send or a transfer inside TLS or HTTP/2 has run out of time, unless the connection is
     /// already broken.
     pub fn is_overdue(&self, now: Instant) -> bool {
-        let is_late = now >= self.read_deadline || self.sending.as_ref().is_some_and(|(send_deadline, _)| now >= *send_deadline);
+        let is_late =
+            now >= self.read_deadline || self.sending.as_ref().is_some_and(|(send_deadline, _)| now >= *send_deadline);
         let has_slow_stream = self.wire.unfinished_since().is_some_and(|since| now >= since + limits::TRANSFER_TIME);
         (is_late || has_slow_stream) && self.stage != Stage::Broken
     }

@@ -99,8 +99,9 @@ fn questions(
         let question = Question::about(lookup, &generations);
         let Ok(question) = question.inspect_err(|&cause| request.lookup_failure = Some(cause)) else { continue };
         let Some((lookup, keys)) = keys(&question) else { continue };
-        let is_fresh =
-            |entry: &&CachedMembership| entry.validity.is_none_or(|(until, cached_version)| request.arrived < until && cached_version == version);
+        let is_fresh = |entry: &&CachedMembership| {
+            entry.validity.is_none_or(|(until, cached_version)| request.arrived < until && cached_version == version)
+        };
         let cached: Counts = keys.filter_map(|key| Some(u32::from(hot.get(key).filter(is_fresh)?.is_member))).collect();
         if cached.len() == lookup.audiences.len() {
             request.decision.learn(lookup, &cached);

@@ -54,7 +54,7 @@ fn retry_while_in_use<T>(address: SocketAddr, attempt: impl Fn() -> io::Result<T
 }
 
 /// Returns a listener that does not share its address with any other.
-pub fn bind_alone(address: SocketAddr) -> Result<TcpListener> {
+pub fn bind_exclusive(address: SocketAddr) -> Result<TcpListener> {
     retry_while_in_use(address, || listen(bind(address, false)?))
 }
 
@@ -77,14 +77,18 @@ pub fn bind_shared(address: SocketAddr, count: usize) -> Result<Vec<TcpListener>
 
 /// Adds to a predecessor's listeners until there is one for each worker. None is ever dropped, since closing one resets
 /// the connections that wait in it. The added ones get no connections until `listen_on_all`.
-pub fn bind_beside(mut listeners: Vec<TcpListener>, address: SocketAddr, count: usize) -> Result<Vec<TcpListener>> {
+pub fn extend_inherited_listeners(
+    mut listeners: Vec<TcpListener>,
+    address: SocketAddr,
+    count: usize,
+) -> Result<Vec<TcpListener>> {
     while listeners.len() < count {
         listeners.push(retry_while_in_use(address, || bind(address, true))?.into());
     }
     Ok(listeners)
 }
 
-/// Starts listening on every socket, including those that `bind_beside` added.
+/// Starts listening on every socket, including those that `extend_inherited_listeners` added.
 pub fn listen_on_all(listeners: &[Arc<TcpListener>]) {
     for error in listeners.iter().filter_map(|listener| SockRef::from(listener).listen(BACKLOG).err()) {
         tracing::error!("a worker cannot listen, and gets no new connections: {error}");

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::{RECEIPTS, http::STATUSES};
+use super::{TRACKING_RESULTS, http::STATUSES};
 use crate::{
     decide::Outcome,
-    delivery::Seen,
+    delivery::FlowCounts,
     store::{Cause, Events},
     telemetry::{Counter, Histogram, PerWorker},
 };
@@ -21,8 +21,8 @@ pub struct ChannelMetrics {
     pub fallbacks: [Counter; Cause::ALL.len()],
     pub duration: Histogram,
     pub wrong_signatures: Counter,
-    /// Tracking calls by result, in the order of `RECEIPTS`.
-    pub tracking_calls: [Counter; RECEIPTS.len()],
+    /// Tracking calls by result, in the order of `TRACKING_RESULTS`.
+    pub tracking_calls: [Counter; TRACKING_RESULTS.len()],
 }
 
 impl ChannelMetrics {
@@ -77,7 +77,7 @@ pub struct FlowMetrics {
     /// The requests offered to the delivery controllers, and those that they admitted.
     requests: PerWorker<[Counter; 2]>,
     events: Arc<Events>,
-    /// The totals as of the last `take_news`.
+    /// The totals as of the last `take_new_counts`.
     reported: [Counter; 4],
     /// The number of requests that had been admitted when the pace allowance was last renewed.
     admitted_at_renewal: Counter,
@@ -92,7 +92,7 @@ impl FlowMetrics {
             reported: Default::default(),
             admitted_at_renewal: Counter::default(),
         };
-        metrics.take_news();
+        metrics.take_new_counts();
         metrics
     }
 
@@ -120,7 +120,7 @@ impl FlowMetrics {
 
     /// Returns the offered requests, admitted requests, impressions and clicks since the last call. Only one thread at
     /// a time may call this.
-    pub fn take_news(&self) -> Seen {
+    pub fn take_new_counts(&self) -> FlowCounts {
         let requests = |index: usize| self.requests.sum(|each| &each[index]);
         let totals = [requests(0), requests(1), self.events.delivered[0].get(), self.events.delivered[1].get()];
         std::array::from_fn(|index| {

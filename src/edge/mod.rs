@@ -39,7 +39,7 @@ use std::{
     thread::{self, JoinHandle},
 };
 
-pub use acceptor::make_room_for_connections;
+pub use acceptor::raise_open_file_limit;
 use anyhow::{Context, Result};
 use arc_swap::ArcSwap;
 pub use connection::DetachedConnection;
@@ -48,13 +48,13 @@ use crossbeam_queue::SegQueue;
 use crossbeam_utils::atomic::AtomicCell;
 pub use funnel::Funnel;
 pub use http::STATUSES;
-pub use listener::{bind_alone, bind_beside, bind_shared, check_free, listen_on_all};
+pub use listener::{bind_exclusive, bind_shared, check_free, extend_inherited_listeners, listen_on_all};
 pub use metrics::{ArmMetrics, ChannelMetrics, DEGRADED, WorkerMetrics};
 use parking_lot::Mutex;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 pub use snapshot::Snapshot;
 pub use sync::SYNC_RESULTS;
-pub use tracking::RECEIPTS;
+pub use tracking::TRACKING_RESULTS;
 use worker::Worker;
 
 use crate::{
@@ -149,7 +149,7 @@ impl Shared {
     }
 
     /// Removes and yields the connections that workers have detached for a successor.
-    pub fn take_departures(&self) -> impl Iterator<Item = DetachedConnection> {
+    pub fn take_detached(&self) -> impl Iterator<Item = DetachedConnection> {
         std::iter::from_fn(|| self.departures.pop())
     }
 
@@ -209,7 +209,8 @@ impl Workers {
             };
             threads.push(thread::Builder::new().name(format!("worker-{number}")).spawn(work)?);
         }
-        let drivers = start_results.iter().take(threads.len()).collect::<Result<_, _>>().context("cannot start a worker")?;
+        let drivers =
+            start_results.iter().take(threads.len()).collect::<Result<_, _>>().context("cannot start a worker")?;
         Ok(Self { shared: shared.clone(), threads, listeners, drivers })
     }
 

@@ -55,8 +55,8 @@ impl Request {
     }
 
     /// Applies the facts that have arrived. Strategies that still lack one take their fallback.
-    pub fn close_facts(&mut self) {
-        if !self.decision.close_facts(&self.snapshot.plan.channels[self.channel], &self.query) {
+    pub fn apply_facts(&mut self) {
+        if !self.decision.apply_facts(&self.snapshot.plan.channels[self.channel], &self.query) {
             self.fallback = self.lookup_failure.or(Some(Cause::Deadline));
         }
     }

@@ -34,7 +34,8 @@ impl Sample {
     ) -> Option<Box<Self>> {
         let fraction = shared.settings.interaction_log.sample;
         let sampling_key = || query.and_then(|query| query.ids.counted()).unwrap_or_else(|| xxh3_64(body));
-        let is_picked = fraction > 0.0 && f64::from((mix(sampling_key() ^ SEED) >> 32) as u32) < fraction * (1u64 << 32) as f64;
+        let is_picked =
+            fraction > 0.0 && f64::from((mix(sampling_key() ^ SEED) >> 32) as u32) < fraction * (1u64 << 32) as f64;
         is_picked.then(|| Self::new(shared, channel, body, query, unix_ms))
     }
 
@@ -76,7 +77,7 @@ impl Sample {
         self.0.is_channel_paused = conditions.paused.channel;
         self.0.device_status = conditions.device_status;
         for strategy in gate_results.iter().map(|&(index, _)| &strategies[index]) {
-            self.0.pacing_states.extend(strategy.steering(conditions.pacing_states, conditions.windows).map(
+            self.0.pacing_states.extend(strategy.current_pacing(conditions.pacing_states, conditions.windows).map(
                 |(pace, share)| {
                     let tenant = strategy.tenant.into();
                     let strategy = strategy.name.clone();

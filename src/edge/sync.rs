@@ -94,7 +94,7 @@ impl PartnerSync {
     ) -> (Outcome, Vec<&'a str>) {
         let Some(tags) = &call.tags else { return (Outcome::Mapped, Vec::new()) };
         let signed = call.expires.zip(call.signature.as_ref());
-        match signed.filter(|(expires, signature)| self.partner.has_signed(id, *expires, tags, signature)) {
+        match signed.filter(|(expires, signature)| self.partner.verify_signature(id, *expires, tags, signature)) {
             None => return (Outcome::WrongSignature, Vec::new()),
             Some((expires, _)) if !(0..=limits::SIGNATURE_LIFE_S).contains(&expires.saturating_sub(unix_ms / 1000)) => {
                 return (Outcome::Expired, Vec::new());
@@ -120,7 +120,13 @@ impl PartnerSync {
 }
 
 /// Handles a sync call, given its whole HTTP head, and returns the reply.
-pub fn handle(shared: &Shared, worker: usize, snapshot: &Snapshot, head: &[u8], round: Round) -> Result<Reply, Refusal> {
+pub fn handle(
+    shared: &Shared,
+    worker: usize,
+    snapshot: &Snapshot,
+    head: &[u8],
+    round: Round,
+) -> Result<Reply, Refusal> {
     let call = SyncCall::read(head).ok_or(Refusal::NoSuchPartner)?;
     let partner_sync = snapshot.partners.get(&*call.partner).ok_or(Refusal::NoSuchPartner)?;
     let uid = call.uid.as_deref().map_or_else(new_uid, String::from);

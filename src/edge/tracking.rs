@@ -9,7 +9,7 @@ use crate::{
     text,
 };
 
-/// What came of a tracking call. The variants are in the order of `RECEIPTS`.
+/// What came of a tracking call. The variants are in the order of `TRACKING_RESULTS`.
 #[derive(Clone, Copy)]
 pub enum TrackingResult {
     Accepted,
@@ -28,7 +28,7 @@ pub enum TrackingResult {
 }
 
 /// The name of each result of a tracking call, as in the metrics.
-pub const RECEIPTS: [&str; 9] = [
+pub const TRACKING_RESULTS: [&str; 9] = [
     "accepted",
     "no_id",
     "no_strategy",
@@ -69,7 +69,11 @@ pub fn handle(
     let Some(call) = TrackingCall::read(query) else { return TrackingResult::TooManyIds };
     let Some(id) = call.strategy else { return TrackingResult::NoStrategy };
     let Some(target) = snapshot.targets[channel].get(&*id) else {
-        return if id.is_empty() || text::is_macro(&id) { TrackingResult::NoStrategy } else { TrackingResult::UnknownStrategy };
+        return if id.is_empty() || text::is_macro(&id) {
+            TrackingResult::NoStrategy
+        } else {
+            TrackingResult::UnknownStrategy
+        };
     };
     if !call.key.is_some_and(|key| target.strategy.accepts(&key)) {
         return TrackingResult::WrongKey;

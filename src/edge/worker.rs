@@ -146,7 +146,7 @@ impl Worker {
             // Takes back connections that were detached for a takeover that failed. Every worker checks, since it may
             // have detached one a moment ago.
             if matches!(mode, WorkerMode::Serve | WorkerMode::Stop) {
-                self.shared.admit(self.shared.take_departures().collect());
+                self.shared.admit(self.shared.take_detached().collect());
             }
         }
         match mode {

@@ -46,7 +46,7 @@ impl DryRun {
         let mut decision = Decision::from_memory(&snapshot.plan, channel, conditions, query, &mut scratch);
         decision.notes = Some(Box::default());
         if let Some(device) = query.ids.counted() {
-            decision.refuse_reached(plan, windows, |count| store.fallback_bids(device, count) >= count.limit);
+            decision.reject_reached_caps(plan, windows, |count| store.fallback_bids(device, count) >= count.limit);
         }
         let facts = look_up(&mut decision, plan, query, store, windows);
         let counts = count(&mut decision, plan, query, store, windows);
@@ -67,7 +67,7 @@ fn look_up(
     for (lookup, answers) in lookups.iter().zip(store.peek_at_facts(&lookups, windows.now_ms())) {
         outcome = outcome.and(answers.map(|answers| decision.learn(lookup, &answers)));
     }
-    if decision.close_facts(plan, query) { Ok(()) } else { outcome }
+    if decision.apply_facts(plan, query) { Ok(()) } else { outcome }
 }
 
 /// Reads the caps' counts without adding to them. If the store fails, falls back on the node's own table as a worker
@@ -83,7 +83,7 @@ fn count(
     store.allow_for_fallback_bids(&mut claim);
     store.peek_at_counts(&claim).map(|before| decision.settle(&claim, &before, windows)).inspect_err(|_| {
         decision.fall_back(plan);
-        if let Some(claim) = decision.claim(plan, query, windows).map(|claim| store.as_a_fallback(claim))
+        if let Some(claim) = decision.claim(plan, query, windows).map(|claim| store.to_fallback_claim(claim))
             && let Some(before) = store.local.peek(&claim)
         {
             decision.settle(&claim, &before, windows);

@@ -180,8 +180,9 @@ impl<'a> Explainer<'a> {
     }
 
     fn no_bid_reason(&self, subject @ Subject { index, strategy, .. }: Subject, rejection: &Rejection) -> String {
-        let steering = strategy.steering(&self.explain_context.snapshot.pacing_states, self.explain_context.windows);
-        let (pace, share) = steering.map_or((1.0, 1.0), |(pace, share)| (pace.rate, share.rate));
+        let pacing =
+            strategy.current_pacing(&self.explain_context.snapshot.pacing_states, self.explain_context.windows);
+        let (pace, share) = pacing.map_or((1.0, 1.0), |(pace, share)| (pace.rate, share.rate));
         let drawn =
             |rate: f32| format!("{:.1}% of requests, and this device is not among them this minute", rate * 100.0);
         match rejection.no_bid_reason {
@@ -200,7 +201,7 @@ impl<'a> Explainer<'a> {
                 let arm = self.arm(subject).unwrap_or("the request is in no arm of its experiment".into());
                 format!("{arm}, where it does not bid")
             }
-            NoBidReason::Pace if steering.is_some_and(|(pace, _)| pace.is_goal_reached) => {
+            NoBidReason::Pace if pacing.is_some_and(|(pace, _)| pace.is_goal_reached) => {
                 "it has reached today's goal".into()
             }
             NoBidReason::Pace if pace == 0.0 => {

@@ -105,11 +105,13 @@ fn harms(config: &Config) -> impl Iterator<Item = (String, String)> {
         let harm = format!("{name} is {value}, so {holds} can take several times the memory");
         (value.parse::<u64>().ok()? < *needed).then(|| (harm, format!("{name} {}", needed.max(&DEFAULT_VALUE_BYTES))))
     });
-    let choices = RISKY_SETTINGS.iter().filter_map(|RiskySetting { name, is_harmful, unused_if: (other, idle), harm, remedy }| {
-        let value = config.get(*name).filter(|value| is_harmful(value))?;
-        let is_idle = config.get(*other).is_some_and(|value| value == idle);
-        (!is_idle).then(|| (format!("{name} is {value}, so {harm}"), format!("{name} {remedy}")))
-    });
+    let choices = RISKY_SETTINGS.iter().filter_map(
+        |RiskySetting { name, is_harmful, unused_if: (other, idle), harm, remedy }| {
+            let value = config.get(*name).filter(|value| is_harmful(value))?;
+            let is_idle = config.get(*other).is_some_and(|value| value == idle);
+            (!is_idle).then(|| (format!("{name} is {value}, so {harm}"), format!("{name} {remedy}")))
+        },
+    );
     limits.chain(choices)
 }
 

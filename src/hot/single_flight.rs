@@ -25,7 +25,7 @@ impl<T> SingleFlight<T> {
     }
 
     /// Returns true if one of the device's requests is with the store, so that a new one should be held.
-    pub fn is_closed(&self, device: u64) -> bool {
+    pub fn is_in_flight(&self, device: u64) -> bool {
         self.devices.contains_key(&device)
     }
 
@@ -34,7 +34,7 @@ impl<T> SingleFlight<T> {
         self.devices.entry(device).or_insert(DeviceQueue { in_flight: 0, held: VecDeque::new() }).in_flight += 1;
     }
 
-    /// Holds a request back. Call this only while `is_closed` is true for the device, or the request is dropped.
+    /// Holds a request back. Call this only while `is_in_flight` is true for the device, or the request is dropped.
     pub fn hold(&mut self, device: u64, request: T) {
         if let Some(queue) = self.devices.get_mut(&device) {
             queue.held.push_back(request);

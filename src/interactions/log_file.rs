@@ -94,7 +94,8 @@ impl LogFile {
         let read = within.read_line(line);
         ensure!(within.limit() > 0, "{}: a line may have at most {} bytes", self.location(), limits::LOGGED_LINE_BYTES);
         if self.latest.is_some() && read.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::UnexpectedEof) {
-            self.truncation_warning = Some(format!("{}: the file is cut short, and was read this far", self.location()));
+            self.truncation_warning =
+                Some(format!("{}: the file is cut short, and was read this far", self.location()));
             return Ok(false);
         }
         Ok(read.with_context(|| format!("cannot read {}", self.location()))? > 0)
@@ -105,7 +106,11 @@ impl LogFile {
         let parsed = serde_json::from_str::<Interaction>(line);
         let versioned = || serde_json::from_str::<Versioned>(line).map_or(VERSION, |line| line.version);
         let version = parsed.as_ref().map_or_else(|_| versioned(), |interaction| interaction.version);
-        ensure!(version == VERSION, "{}: this line has format {version}, which needs a later rta-edge", self.location());
+        ensure!(
+            version == VERSION,
+            "{}: this line has format {version}, which needs a later rta-edge",
+            self.location()
+        );
         match &parsed {
             Ok(interaction) => self.check_order(interaction.time),
             Err(_) if self.parse_errors.len() == limits::REASONS_LISTED => {}

@@ -228,7 +228,9 @@ impl<'a> Generator<'a> {
         let gather = until_due < SHORTEST_SLEEP && self.unsent.is_empty();
         self.connections.wait(until_due.clamp(SHORTEST_SLEEP, longest), gather, |index, reply, now| {
             let outcome = reply.map_err(WrongReason::Connection).and_then(|reply| match reply.status {
-                200 => pool.check_reply(reply.body, &request_id(id, self.thread_schedule.request(index))).map_err(WrongReason::Reply),
+                200 => pool
+                    .check_reply(reply.body, &request_id(id, self.thread_schedule.request(index)))
+                    .map_err(WrongReason::Reply),
                 status => Err(WrongReason::Status(status)),
             });
             let elapsed = now - start;

@@ -71,7 +71,7 @@ pub fn adapter_named(protocol: &str) -> Option<&'static dyn Adapter> {
 }
 
 pub fn adapter(rules: &MediumRules) -> &'static dyn Adapter {
-    adapter_named(rules.protocol).expect("terms come from an adapter")
+    adapter_named(rules.protocol).expect("rules come from an adapter")
 }
 
 #[cfg(test)]

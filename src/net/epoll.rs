@@ -97,7 +97,8 @@ impl Epoll {
     }
 
     pub fn release(&mut self, key: Key) -> Option<OwnedFd> {
-        let is_idle = self.sockets[key].interest.is_empty() && self.pending_events.iter().all(|(other, _)| *other != key);
+        let is_idle =
+            self.sockets[key].interest.is_empty() && self.pending_events.iter().all(|(other, _)| *other != key);
         is_idle.then(|| self.sockets.remove(key).fd)
     }
 
@@ -180,7 +181,8 @@ impl Epoll {
             Ok(()) => socket.interest = interest,
             // The kernel is short of memory. To the caller, this connection is broken.
             Err(error) => {
-                self.pending_events.extend(socket.sending.take().map(|(bytes, sent)| (key, Event::Sent(key, bytes, sent))));
+                self.pending_events
+                    .extend(socket.sending.take().map(|(bytes, sent)| (key, Event::Sent(key, bytes, sent))));
                 if !std::mem::replace(&mut socket.has_ended, true) {
                     self.pending_events.push((key, Event::Ended(key, Err(error.into()))));
                 }

@@ -155,7 +155,7 @@ impl Run<'_> {
         let mut decision = Decision::from_memory(full_plan, channel, conditions, query, scratch);
         // Check reached caps first, as a worker does, so that no fact is assumed which a worker would not look up.
         if let Some(device) = query.ids.counted() {
-            decision.refuse_reached(plan, windows, |count| counts.value(side, device, count) >= count.limit);
+            decision.reject_reached_caps(plan, windows, |count| counts.value(side, device, count) >= count.limit);
         }
         for lookup in decision.lookups(plan, query) {
             let facts = lookup.audiences.iter().map(|&(_, audience)| memory.is_member(query, audience));
@@ -163,7 +163,7 @@ impl Run<'_> {
                 facts.inspect(|fact| *has_assumed |= fact.is_none()).map(|fact| u32::from(fact == Some(true)));
             decision.learn(&lookup, &Vec::from_iter(answers));
         }
-        decision.close_facts(plan, query);
+        decision.apply_facts(plan, query);
         if let Some(claim) = decision.claim(plan, query, windows) {
             decision.settle(&claim, &counts.claim(side, &claim), windows);
         }

@@ -25,7 +25,8 @@ impl Admission {
     pub fn after_batch(&mut self, questions: usize, took: Duration, spare: Duration) -> usize {
         self.min_round_trip = self.min_round_trip.min(took);
         let is_crowded = spare < took / 2 && took > self.min_round_trip * 3 / 2;
-        let queue_limit = if is_crowded { self.queue_limit.min(questions) * 3 / 4 } else { self.queue_limit + self.queue_limit / 8 };
+        let queue_limit =
+            if is_crowded { self.queue_limit.min(questions) * 3 / 4 } else { self.queue_limit + self.queue_limit / 8 };
         self.queue_limit = queue_limit.clamp(limits::LEAST_SHARD_QUEUE, limits::SHARD_QUEUE);
         self.queue_limit
     }

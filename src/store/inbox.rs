@@ -35,7 +35,10 @@ impl Inbox {
     pub fn new() -> io::Result<(Self, UnixStream)> {
         let (waker, listener) = UnixStream::pair()?;
         waker.set_nonblocking(true)?;
-        Ok((Self { answers: ArrayQueue::new(limits::WAITS_PER_WORKER), is_notified: AtomicBool::new(false), waker }, listener))
+        Ok((
+            Self { answers: ArrayQueue::new(limits::WAITS_PER_WORKER), is_notified: AtomicBool::new(false), waker },
+            listener,
+        ))
     }
 
     pub(super) fn put(&self, answer: Answer) {

@@ -88,7 +88,7 @@ impl Store {
 
     /// Adapts a claim to be counted on the node. With Redis, events are never counted on the node, so the claim raises
     /// the counts of events too, with bids standing in for them.
-    pub fn as_a_fallback(&self, mut claim: Claim) -> Claim {
+    pub fn to_fallback_claim(&self, mut claim: Claim) -> Claim {
         if self.redis().is_some() {
             claim.counts.iter_mut().for_each(|count| count.is_only_checked = false);
         }

@@ -26,7 +26,7 @@ pub struct LogWriter {
     lines: SegQueue<(Arc<Path>, Vec<u8>)>,
     /// The memory that the queued lines hold.
     bytes: AtomicUsize,
-    /// Held by `write_out`, so that the last call returns only once every line offered before it has been written.
+    /// Held by `flush`, so that the last call returns only once every line offered before it has been written.
     write_lock: Mutex<()>,
     /// The number of lines written.
     pub written: AtomicU64,
@@ -46,7 +46,7 @@ impl LogWriter {
     }
 
     /// Appends the queued lines to their files, blocking on the disk. It tries every file, and returns the first error.
-    pub fn write_out(&self) -> Result<()> {
+    pub fn flush(&self) -> Result<()> {
         let _guard = self.write_lock.lock();
         let mut batches = BTreeMap::<_, (Vec<u8>, u64)>::new();
         for (file, line) in (0..self.lines.len()).map_while(|_| self.lines.pop()) {

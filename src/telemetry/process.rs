@@ -33,7 +33,7 @@ pub struct Usage {
     pub resident_bytes: Option<u64>,
     pub virtual_bytes: Option<u64>,
     pub open_descriptors: Option<u64>,
-    pub most_descriptors: Option<u64>,
+    pub max_descriptors: Option<u64>,
 }
 
 impl Process {
@@ -53,7 +53,7 @@ impl Process {
             resident_bytes: bytes("VmRSS:"),
             virtual_bytes: bytes("VmSize:"),
             open_descriptors: descriptors_by_size().or_else(descriptors_by_listing),
-            most_descriptors: getrlimit(Resource::Nofile).current,
+            max_descriptors: getrlimit(Resource::Nofile).current,
         }
     }
 

@@ -191,7 +191,7 @@ fn the_alerts_pass_their_cases() {
 #[test]
 fn each_alert_has_a_runbook_entry_and_cases_that_fire_and_do_not() {
     let alerts = after_each(&read("alerts.yml"), "- alert: ");
-let cases = read("alerts.test.yml");
+    let cases = read("alerts.test.yml");
     assert!(alerts.contains("RtaShardDown"), "{alerts:?}");
     assert_eq!(after_each(&read("runbook.md"), "\n## "), alerts);
     // A case that expects no alert is written on one line, in braces.

@@ -8,7 +8,7 @@ use crate::{
         replies::{Refusal, bad_request},
     },
     audience::import::{Cause, Cell},
-    device::{Digest, IdKind, IdType, Oddity, shape, trimmed},
+    device::{Digest, IdKind, IdType, IdWarning, shape, trimmed},
     text::{self, quoted},
 };
 
@@ -76,10 +76,10 @@ impl<T: Ord> IdList<T> {
 }
 
 impl Shapes {
-    fn add_odd(&mut self, oddity: Oddity, location: impl Fn() -> String) {
+    fn add_odd(&mut self, oddity: IdWarning, location: impl Fn() -> String) {
         self.odd += 1;
         self.first_odd.get_or_insert_with(|| format!("{} {oddity}", location()));
-        if oddity == Oddity::Word {
+        if oddity == IdWarning::Word {
             self.first_word.get_or_insert_with(location);
         }
     }

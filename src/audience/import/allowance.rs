@@ -7,13 +7,13 @@ use anyhow::{Result, ensure};
 const MIN_IDS_TO_DEDUPLICATE: u64 = 1 << 16;
 
 /// Counts the ids of an import against the tenant's `max_ids` quota.
-pub struct Allowance {
+pub struct IdQuota {
     quota: Option<u64>,
     /// The number of ids held, including any duplicates added since duplicates were last dropped.
     held: u64,
 }
 
-impl Allowance {
+impl IdQuota {
     pub fn new(quota: Option<u64>) -> Self {
         Self { quota, held: 0 }
     }
@@ -21,7 +21,8 @@ impl Allowance {
     /// Counts one more id. Once more than twice the quota are held, calls `drop_repeats`, which must return the number
     /// of distinct ids, and fails if that is over the quota.
     pub fn spend(&mut self, drop_repeats: impl FnOnce() -> Result<u64>) -> Result<()> {
-        if let Some(quota) = self.quota.filter(|quota| self.held > quota.saturating_mul(2).max(MIN_IDS_TO_DEDUPLICATE)) {
+        if let Some(quota) = self.quota.filter(|quota| self.held > quota.saturating_mul(2).max(MIN_IDS_TO_DEDUPLICATE))
+        {
             self.held = drop_repeats()?;
             ensure!(self.held <= quota, "there are more distinct ids than the quota max_ids, which is {quota}");
         }

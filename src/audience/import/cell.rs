@@ -3,7 +3,7 @@
 
 use super::columns::{self, Source};
 pub use crate::device::trimmed;
-use crate::device::{Digest, Fault, IdKind, IdType, Oddity, Reading, shape};
+use crate::device::{Digest, Fault, IdKind, IdType, IdWarning, Reading, shape};
 
 /// What one value in a column of ids turned out to be.
 #[derive(Debug, PartialEq)]
@@ -14,7 +14,7 @@ pub enum Cell {
     Heading,
     Id(Digest),
     /// An id that is taken with a warning.
-    Odd(Digest, Oddity),
+    Odd(Digest, IdWarning),
     /// A value that millions of devices report, or a macro that was not filled in.
     Junk,
     Bad(Cause),
@@ -50,10 +50,10 @@ impl Cell {
             Reading::Id(digest) if id_type.kind() != IdKind::Uid => Self::Id(digest),
             _ if columns::is_heading(trimmed(text)) => Self::Heading,
             Reading::Id(digest) => Self::Id(digest),
-            Reading::Odd(_, Oddity::SeveralValues) if trimmed(text).contains([',', ';', '\t']) => {
+            Reading::Odd(_, IdWarning::SeveralValues) if trimmed(text).contains([',', ';', '\t']) => {
                 Self::Bad(Cause::Id(Fault::SeveralColumns))
             }
-            Reading::Odd(_, Oddity::SeveralValues) => Self::Bad(Cause::Id(Fault::Character)),
+            Reading::Odd(_, IdWarning::SeveralValues) => Self::Bad(Cause::Id(Fault::Character)),
             Reading::Odd(digest, oddity) => Self::Odd(digest, oddity),
             Reading::Bad(Fault::AlreadyMd5) => Self::Bad(Cause::AlreadyMd5),
             Reading::Bad(Fault::NotMd5) if source.id_type.is_none() => {

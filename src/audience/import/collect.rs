@@ -7,8 +7,7 @@ use rayon::slice::ParallelSliceMut;
 use roaring::RoaringBitmap;
 
 use super::{
-    Allowance, Options, Report, files, manifest, memberships::Memberships, progress, read, rows::Rows, stream,
-    tags::Tags,
+    IdQuota, Options, Report, files, manifest, memberships::Memberships, progress, read, rows::Rows, stream, tags::Tags,
 };
 use crate::{audience::index::Incoming, limits, text};
 
@@ -16,7 +15,7 @@ use crate::{audience::index::Incoming, limits, text};
 pub fn from_files(
     name: &str,
     paths: &[PathBuf],
-    mut allowance: Allowance,
+    mut allowance: IdQuota,
     options: &Options,
     report: &mut Report,
 ) -> Result<Incoming> {

@@ -5,7 +5,7 @@ use anyhow::{Result, ensure};
 
 use super::{Cell, Report, columns::Source};
 use crate::{
-    device::{IdKind, IdType, Oddity, shape},
+    device::{IdKind, IdType, IdWarning, shape},
     text,
 };
 
@@ -53,7 +53,7 @@ impl FileChecks {
         self.has_usual_oaids
     }
 
-    pub fn add_odd(&mut self, line: u64, value: &str, oddity: Oddity) {
+    pub fn add_odd(&mut self, line: u64, value: &str, oddity: IdWarning) {
         self.odd_ids += 1;
         self.first_odd_id.get_or_insert_with(|| format!("line {line}: {} {oddity}", text::quoted(value)));
     }

@@ -32,7 +32,7 @@ mod unpack;
 
 use std::{io::Read, path::PathBuf};
 
-pub use allowance::Allowance;
+pub use allowance::IdQuota;
 use anyhow::{Result, bail, ensure};
 pub use cell::{Cause, Cell};
 pub use collect::{from_files, from_manifest, from_tags};

@@ -28,8 +28,13 @@ impl<'a> Records<'a> {
     pub fn new(lines: Lines<'a>, delimiter: u8) -> Self {
         let mut builder = csv::ReaderBuilder::new();
         builder.delimiter(delimiter).has_headers(false).flexible(true);
-        let parser =
-            builder.from_reader(ParserInput { lines, delimiter: delimiter.into(), consumed: 0, record_bytes: 0, ran_out: false });
+        let parser = builder.from_reader(ParserInput {
+            lines,
+            delimiter: delimiter.into(),
+            consumed: 0,
+            record_bytes: 0,
+            ran_out: false,
+        });
         Self { parser, delimiter, record: StringRecord::new() }
     }
 

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::{Cause, Cell, Report, columns::Source, file_checks::FileChecks, tags::Tags};
 use crate::{
-    device::{Digest, Oddity},
+    device::{Digest, IdWarning},
     text,
 };
 
@@ -86,7 +86,7 @@ impl<'a> Rows<'a> {
     /// Classifies a value, and counts it for the checks over the whole file. It does not add the value to the row.
     pub fn read(&mut self, value: &str, source: Source) -> Cell {
         match Cell::read_from(value, source) {
-            Cell::Odd(_, Oddity::Word) if self.checks.has_usual_oaids() => Cell::Bad(Cause::Stray),
+            Cell::Odd(_, IdWarning::Word) if self.checks.has_usual_oaids() => Cell::Bad(Cause::Stray),
             cell => {
                 self.checks.count(&cell, value, source);
                 cell

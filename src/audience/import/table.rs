@@ -14,7 +14,7 @@ use super::{
     rows::Rows,
 };
 use crate::{
-    device::{Digest, IdKind, IdType, Oddity, shape},
+    device::{Digest, IdKind, IdType, IdWarning, shape},
     text,
 };
 
@@ -63,7 +63,7 @@ fn read_row(record: &StringRecord, line: u64, layout: &Layout, rows: &mut Rows) 
         match field.role {
             Role::Ids(source) => {
                 let cell = match rows.read(value, source) {
-                    Cell::Odd(_, Oddity::Word) if field.has_device_ids => Cell::Bad(Cause::Stray),
+                    Cell::Odd(_, IdWarning::Word) if field.has_device_ids => Cell::Bad(Cause::Stray),
                     Cell::Odd(..) if field.is_regular && is_stray(value, source) => Cell::Bad(Cause::Stray),
                     Cell::Heading => {
                         let is_raw = matches!(source.id_type, Some(IdType::Raw(_)));

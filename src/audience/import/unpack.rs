@@ -57,7 +57,8 @@ fn unpack(origin: &Origin, bytes: &mut dyn Read, depth: usize, rows: &mut Rows, 
         let decoder = compression.decoder(bytes).with_context(|| name.clone())?;
         unpack(origin, &mut ArchiveReader(decoder), depth + 1, rows, visit)
     } else if is_zip(&start) {
-        let copy = copy_to_temporary_file(bytes).with_context(|| format!("{name}: copying the zip to a temporary file"))?;
+        let copy =
+            copy_to_temporary_file(bytes).with_context(|| format!("{name}: copying the zip to a temporary file"))?;
         unzip(origin, copy, depth, rows, visit)
     } else if let Some(format) = binary::unread_format(&start) {
         bail!("{name}: {format}")

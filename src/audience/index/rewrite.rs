@@ -20,11 +20,7 @@ pub enum NewMembers<'a> {
     /// A bitmap of the old index, carried over unchanged.
     Stored(&'a Members),
     /// Positions in the incoming keys, which `mode` applies to the audience's `previous` members.
-    Imported {
-        positions: &'a RoaringBitmap,
-        mode: Mode,
-        now: i64,
-    },
+    Imported { positions: &'a RoaringBitmap, mode: Mode, now: i64 },
 }
 
 /// In place of a new ordinal, for a key that the new index does not hold. `limits::IDS` is below it.

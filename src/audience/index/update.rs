@@ -60,7 +60,7 @@ impl Update {
     }
 
     /// Sets the check that must pass if the change makes the index grow.
-    pub fn bounded_by(self, check_size: Box<SizeCheck>) -> Self {
+    pub fn with_size_check(self, check_size: Box<SizeCheck>) -> Self {
         Self { check_size, ..self }
     }
 

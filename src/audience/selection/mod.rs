@@ -40,10 +40,7 @@ enum Term {
     Any(Vec<Term>),
     /// The ids that are in every term of `within` and in none of `outside`. `within` is never empty, and has its
     /// smallest term first.
-    All {
-        within: Vec<Term>,
-        outside: Vec<Term>,
-    },
+    All { within: Vec<Term>, outside: Vec<Term> },
 }
 
 impl Term {

@@ -131,7 +131,7 @@ impl Table {
 
     /// Prefetches the ids' directory entries. In a large table each id costs `look_up` two reads from main memory, the
     /// second at an address that the first gives. This starts the first, and does not wait for it.
-    pub fn prefetch_places(&self, fingerprints: &[u64]) {
+    pub fn prefetch_directory(&self, fingerprints: &[u64]) {
         fingerprints.iter().for_each(|&fingerprint| self.records.prefetch_directory(fingerprint));
     }
 

@@ -9,7 +9,7 @@ use super::{remote, removal, tenant::size_check};
 use crate::{
     audience::{
         NamePattern, check_audience_name,
-        import::{self, Allowance, Column, Mapping, Options, Report, progress},
+        import::{self, Column, IdQuota, Mapping, Options, Report, progress},
         index::{self, Change, Incoming, Index, Mode, Update},
     },
     cli::{note, say},
@@ -98,7 +98,7 @@ impl Import {
             (None, Some(_)) => import::from_tags(&self.name_and_files, &self.options(), report),
             (None, None) => {
                 let (name, files) = self.name_and_files()?;
-                import::from_files(name, files, Allowance::new(quota), &self.options(), report)
+                import::from_files(name, files, IdQuota::new(quota), &self.options(), report)
             }
         }
     }
@@ -153,7 +153,7 @@ pub fn import(settings: &Settings, arguments: &Import, report: &mut Report) -> R
     }
     // Take the lock before reading the files, so that a concurrent import is refused at once and not after minutes.
     let update = Update::begin(index::path(&settings.data_dir, &arguments.tenant))?;
-    let update = update.bounded_by(size_check(settings, &arguments.tenant, 0, ""));
+    let update = update.with_size_check(size_check(settings, &arguments.tenant, 0, ""));
     let refused = |error| anyhow!("{error:#}\nnothing was imported, and every audience is as it was");
     let mut incoming = arguments.read(settings.access.quotas(&arguments.tenant).max_ids, report).map_err(refused)?;
     incoming.audiences.keys().try_for_each(|name| check_not_live(name))?;

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 
 use super::tenant::Tenant;
 use crate::{
-    audience::{self, Listed},
+    audience::{self, AudienceSummary},
     cli::{note, say},
     config::Settings,
 };
@@ -33,7 +33,7 @@ pub fn run(settings: &Settings, List { tenant, json }: List) -> Result<()> {
     Ok(())
 }
 
-fn cells(row: &Listed, settings: &Settings) -> [String; 5] {
+fn cells(row: &AudienceSummary, settings: &Settings) -> [String; 5] {
     let time = row.imported_at.and_then(|unix| Timestamp::from_second(unix).ok());
     let time = time.map(|time| time.to_zoned_datetime(settings.timezone.clone()));
     let number = |ids: Option<u64>| ids.map_or("-".into(), |ids| ids.to_string());

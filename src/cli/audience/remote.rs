@@ -7,12 +7,12 @@ use anyhow::{Context, Result, ensure};
 use super::{import::Import, removal, tenant::size_check};
 use crate::{
     audience::{
-        import::{self, Allowance, Options, Report, progress},
+        import::{self, IdQuota, Options, Report, progress},
         index::{self, Change, Index, Mode},
     },
     config::Settings,
     store::redis::RedisClient,
-    store::redis::{Loader, Spill},
+    store::redis::{IdSpillFile, Loader},
 };
 
 /// The default limit on ids written to Redis each second.
@@ -40,8 +40,8 @@ pub fn import(
     let check_size = size_check(settings, tenant, index.current_ids(), name);
     let loader = Loader::begin(&client.cluster, tenant, name, rate)?;
 
-    let mut ids = Spill::new(&settings.data_dir).with_context(|| settings.data_dir.display().to_string())?;
-    let mut allowance = Allowance::new(settings.access.quotas(tenant).max_ids);
+    let mut ids = IdSpillFile::new(&settings.data_dir).with_context(|| settings.data_dir.display().to_string())?;
+    let mut allowance = IdQuota::new(settings.access.quotas(tenant).max_ids);
     import::stream(files, options, report, |digest| {
         allowance.spend(|| ids.drop_repeats().context("cannot sort the ids in data_dir"))?;
         ids.add(digest.fingerprint())
@@ -67,7 +67,7 @@ pub fn clear(settings: &Settings, tenant: &str, name: &str) -> Result<Option<u64
     if !loader.exists() {
         return Ok(None);
     }
-    let no_ids = Spill::new(&settings.data_dir).with_context(|| settings.data_dir.display().to_string())?;
+    let no_ids = IdSpillFile::new(&settings.data_dir).with_context(|| settings.data_dir.display().to_string())?;
     let (change, _) = loader.import(no_ids, Mode::Replace, true, &|_| Ok(()), |_, _| {})?;
     Ok(Some(change.before))
 }

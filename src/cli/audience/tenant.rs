@@ -10,7 +10,7 @@ use anyhow::{Result, anyhow, bail};
 
 use crate::{
     audience::{
-        Expression, Listed, NotImported,
+        AudienceSummary, Expression, NotImported,
         index::{self, Index, SizeCheck},
     },
     cli::catalog_or_last_seen,
@@ -46,7 +46,7 @@ impl Tenant {
 
     /// Lists the audiences that are not in the index: the live ones in the tenant's policy, and the remote ones in
     /// Redis.
-    pub fn stored_audiences(&self, settings: &Settings) -> Vec<Listed> {
+    pub fn stored_audiences(&self, settings: &Settings) -> Vec<AudienceSummary> {
         let live = config::live_names(&settings.policy_path(&self.name));
         control::stored_audiences(&self.name, &live, &catalog_or_last_seen(settings))
     }

@@ -85,7 +85,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
             return Ok(rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::TERM)?);
         }
         // Flush the log, because the suggested `logged` command looks for a sample request in it.
-        control.shared.interaction_log.write_out()?;
+        control.shared.interaction_log.flush()?;
         traffic::start(control)?;
         suggest_commands(&config, &candidate, admin)
     })

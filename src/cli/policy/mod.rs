@@ -11,7 +11,7 @@ use push::{Change, Options};
 use super::say;
 use crate::{
     config::{PolicySource, Proposal, Settings},
-    control::{Registry, Version},
+    control::{PolicyRegistry, Version},
     store::redis::RedisClient,
     text,
 };
@@ -72,7 +72,7 @@ pub fn run(settings: &Settings, command: Command) -> Result<()> {
         settings.path.display()
     );
     let client = RedisClient::start(settings)?;
-    let registry = Registry(client.fleet_store());
+    let registry = PolicyRegistry(client.fleet_store());
     let stored = |tenant: &str, version: u64| {
         let document = registry.document(tenant, version)?;
         document.with_context(|| {

@@ -15,7 +15,7 @@ use similar::TextDiff;
 use crate::{
     cli::{catalog_or_last_seen, note, say, status::SILENCE_S},
     config::{Document, Proposal, Settings},
-    control::{Head, NodeStatus, Note, PolicyContext, Registry, read_nodes},
+    control::{Head, NodeStatus, Note, PolicyContext, PolicyRegistry, read_nodes},
     limits,
     text::{self, quoted},
 };
@@ -42,7 +42,7 @@ pub struct Options {
 /// A push, rollback or deletion of one tenant's policy that has not been stored yet.
 pub struct Change<'a> {
     settings: &'a Settings,
-    registry: &'a Registry<'a>,
+    registry: &'a PolicyRegistry<'a>,
     tenant: &'a str,
     options: Options,
     /// The latest version when the change began. The difference is shown against it, so it is the only version that the
@@ -52,7 +52,12 @@ pub struct Change<'a> {
 
 impl<'a> Change<'a> {
     /// Reads the tenant's latest version, and fails if `--base` names another.
-    pub fn begin(settings: &'a Settings, registry: &'a Registry, tenant: &'a str, options: Options) -> Result<Self> {
+    pub fn begin(
+        settings: &'a Settings,
+        registry: &'a PolicyRegistry,
+        tenant: &'a str,
+        options: Options,
+    ) -> Result<Self> {
         options.message.iter().try_for_each(|message| text::check_label("the message", message)).map_err(Error::msg)?;
         let base = registry.head(tenant)?;
         ensure!(
@@ -127,7 +132,7 @@ fn show_difference(old: &Document, new: &Document, version: u64) {
 }
 
 /// Returns the nodes that have reported within the last `SILENCE_S` seconds.
-fn live_nodes(registry: &Registry) -> Result<Vec<NodeStatus>> {
+fn live_nodes(registry: &PolicyRegistry) -> Result<Vec<NodeStatus>> {
     Ok(read_nodes(registry.0)?.into_iter().filter(|(_, silence_s)| *silence_s < SILENCE_S).map(|it| it.0).collect())
 }
 
@@ -140,7 +145,7 @@ fn has_tried(node: &NodeStatus, tenant: &str, head: &Head) -> bool {
 
 /// Waits up to `NODES_TIMEOUT` for every live node to try the latest version, and prints the result. Fails if any
 /// refused it.
-fn wait_for_nodes(registry: &Registry, tenant: &str) -> Result<()> {
+fn wait_for_nodes(registry: &PolicyRegistry, tenant: &str) -> Result<()> {
     let deadline = Instant::now() + NODES_TIMEOUT;
     let (nodes, head) = loop {
         let nodes = live_nodes(registry)?;

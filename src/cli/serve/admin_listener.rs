@@ -38,7 +38,7 @@ impl AdminListener {
         let (open, opened) = oneshot::channel();
         let (close, closed) = oneshot::channel();
         let is_inherited = inherited.is_some();
-        let socket = inherited.map_or_else(|| edge::bind_alone(address), Ok)?;
+        let socket = inherited.map_or_else(|| edge::bind_exclusive(address), Ok)?;
         socket.set_nonblocking(true)?;
         let ready = Arc::new(Ready::empty());
         let serving = admin::serve(socket.try_clone()?.try_into()?, ready.clone(), closed);

@@ -37,7 +37,7 @@ pub struct Arguments {
 pub fn run(settings: Settings, arguments: Arguments, when_ready: impl FnOnce(&Control) -> Result<()>) -> Result<()> {
     start_logging();
     abort_on_panic();
-    edge::make_room_for_connections(settings.workers);
+    edge::raise_open_file_limit(settings.workers);
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(1).thread_name("admin").enable_all().build()?;
     let context = runtime.enter();
@@ -66,7 +66,13 @@ pub fn run(settings: Settings, arguments: Arguments, when_ready: impl FnOnce(&Co
     let outcome = when_ready(&control);
     let mut child = None;
     let successor = match outcome {
-        Ok(()) => runtime.block_on(wait_for_stop_or_takeover(&settings, &mut stop_signals, &mut upgrade, &mut offer, &mut child)),
+        Ok(()) => runtime.block_on(wait_for_stop_or_takeover(
+            &settings,
+            &mut stop_signals,
+            &mut upgrade,
+            &mut offer,
+            &mut child,
+        )),
         Err(_) => None,
     };
     drop(context);

@@ -10,7 +10,7 @@ use tokio::{
 
 use crate::{
     config::Settings,
-    control::{Cause, Control, Offer, Successor, supervisor},
+    control::{Control, ReloadCause, Successor, TakeoverOffer, supervisor},
 };
 
 /// The streams of SIGTERM and SIGINT.
@@ -36,7 +36,7 @@ pub async fn reload_on_hangup(mut hangup: Signal, control: Arc<Control>) {
     while hangup.recv().await.is_some() {
         let control = control.clone();
         // A reload logs its own outcome.
-        let _ = tokio::task::spawn_blocking(move || control.reload(Cause::Asked)).await;
+        let _ = tokio::task::spawn_blocking(move || control.reload(ReloadCause::Requested)).await;
     }
 }
 
@@ -46,7 +46,7 @@ pub async fn wait_for_stop_or_takeover(
     settings: &Settings,
     stop_signals: &mut StopSignals,
     upgrade: &mut Signal,
-    offer: &mut Option<Offer>,
+    offer: &mut Option<TakeoverOffer>,
     child: &mut Option<Child>,
 ) -> Option<Successor> {
     loop {

@@ -64,7 +64,11 @@ impl Checker<'_> {
         Some(index)
     }
 
-    pub(super) fn repeat_gap(&mut self, configured: &Option<Spanned<String>>, channels: &[&Channel]) -> Option<Duration> {
+    pub(super) fn repeat_gap(
+        &mut self,
+        configured: &Option<Spanned<String>>,
+        channels: &[&Channel],
+    ) -> Option<Duration> {
         let gap = self.source.duration(configured, Duration::from_millis(1), limits::REPEAT_GAP)?;
         for channel in channels.iter().filter(|channel| channel.min_cache_time > gap) {
             let name = &channel.name;

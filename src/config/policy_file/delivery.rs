@@ -142,7 +142,13 @@ impl Checker<'_> {
     }
 
     /// Returns the configured number if it is from `least` to `most`, and records an error if it is out of that range.
-    pub(super) fn number(&mut self, what: &str, configured: Option<&Spanned<f64>>, least: f64, most: f64) -> Option<f64> {
+    pub(super) fn number(
+        &mut self,
+        what: &str,
+        configured: Option<&Spanned<f64>>,
+        least: f64,
+        most: f64,
+    ) -> Option<f64> {
         let value = Some(*configured?.get_ref()).filter(|value| (least..=most).contains(value));
         self.source.accept(configured?, value.ok_or_else(|| format!("{what} must be from {least} to {most}")))
     }

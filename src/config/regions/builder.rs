@@ -81,7 +81,8 @@ impl Builder {
 
         let mut numbers = Vec::new();
         for &division in &reading.divisions {
-            numbers.push(*self.regions.divisions.entry(division).or_insert_with(|| next_number(&mut self.region_count)));
+            numbers
+                .push(*self.regions.divisions.entry(division).or_insert_with(|| next_number(&mut self.region_count)));
             let is_certain = reading.divisions.len() > 1 || !names.iter().any(|name| china::is_ambiguous(name));
             if division.is_province() && is_certain {
                 self.certain_provinces.insert(division);

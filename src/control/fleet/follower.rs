@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::Result;
 
-use super::{Head, Registry, registry::TOPIC};
+use super::{Head, PolicyRegistry, registry::TOPIC};
 use crate::{
     config::{Document, Proposal},
     control::{load::Proposals, saved},
@@ -35,7 +35,13 @@ impl Follower {
     pub fn new(data_dir: &Path) -> Self {
         let path = data_dir.join("pushed.json");
         let newest = (saved::read(&path).ok().flatten().unwrap_or_default(), path);
-        Self { token: None, latest: BTreeMap::new(), unreadable: Vec::new(), newest, has_unloaded_changes: false.into() }
+        Self {
+            token: None,
+            latest: BTreeMap::new(),
+            unreadable: Vec::new(),
+            newest,
+            has_unloaded_changes: false.into(),
+        }
     }
 
     /// Returns true if Redis has been read at least once.
@@ -53,7 +59,7 @@ impl Follower {
     /// it.
     pub fn refresh(&mut self, fleet_store: FleetStore, read_pauses: impl FnOnce() -> Result<()>) -> Result<()> {
         let token = Some(fleet_store.token(TOPIC)?);
-        let registry = Registry(fleet_store);
+        let registry = PolicyRegistry(fleet_store);
         if token == self.token {
             return Ok(());
         }

@@ -154,7 +154,8 @@ impl<T: Ord + Clone + Serialize + DeserializeOwned> List<T> {
                 return Ok(None);
             }
             let stored = self.stored(fleet_store)?;
-            let mut edition = stored.as_ref().map_or(ListVersion { series: fastrand::u32(..), number: 0 }, |it| it.edition);
+            let mut edition =
+                stored.as_ref().map_or(ListVersion { series: fastrand::u32(..), number: 0 }, |it| it.edition);
             let mut items = stored.as_ref().map(|stored| stored.items.clone()).unwrap_or_default();
             let lost = self.edition.filter(|known| known.series != edition.series || known.number > edition.number);
             // There is no telling which list is right, so merge them. Extra items can only stop bids, which spends

@@ -16,7 +16,7 @@ pub use follower::Follower;
 pub use hot_devices::Hottest;
 pub(super) use hot_devices::{HOT_KEY_INTERVAL, HotKeyReporter};
 pub use list::List;
-pub use registry::{Head, Note, Registry, StoreError, Version};
+pub use registry::{Head, Note, PolicyRegistry, StoreError, Version};
 pub(super) use status::Reporter;
 pub use status::{NodeStatus, read_nodes};
 

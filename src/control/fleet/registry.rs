@@ -63,14 +63,14 @@ pub enum StoreError {
 }
 
 /// Access to the policy versions in Redis.
-pub struct Registry<'a>(pub FleetStore<'a>);
+pub struct PolicyRegistry<'a>(pub FleetStore<'a>);
 
 fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
     // The parser's message is dropped, since it could quote a policy's keys.
     serde_json::from_slice(json).map_err(|_| anyhow!("a policy's record in Redis is damaged"))
 }
 
-impl Registry<'_> {
+impl PolicyRegistry<'_> {
     /// Returns every tenant's latest version. A tenant whose record is damaged is left out, so that the others can
     /// still change.
     pub fn heads(&self) -> Result<BTreeMap<String, Head>> {

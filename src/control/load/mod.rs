@@ -139,7 +139,8 @@ impl Loaded {
             old.extend(refused.keys().filter_map(|name| Some((name.clone(), read(name, copies.remove(name)?).ok()?))));
             let mut tenants = offered.clone();
             tenants.extend(refused.keys().filter_map(|name| Some((name.clone(), old.get(name)?.clone()))));
-            let is_absent = |name: &str| (refused.contains_key(name) || !knows_all_tenants) && !tenants.contains_key(name);
+            let is_absent =
+                |name: &str| (refused.contains_key(name) || !knows_all_tenants) && !tenants.contains_key(name);
             let built = owners.next(&tenants, is_absent, settings).and_then(|owners| {
                 let wanted: Vec<_> = tenants.values().map(|tenant| (&tenant.columns, &tenant.index)).collect();
                 let table = Table::build(&wanted, previous.map(|previous| &previous.plan.table));

@@ -72,7 +72,10 @@ impl Owners {
                     Some(first) => (&policy.tenant, first),
                     None => (&other, (policy, line)),
                 };
-                return Err((loser.tenant.clone(), id_conflict_message(loser, (claim, line), &format!("tenant `{owner}`"))));
+                return Err((
+                    loser.tenant.clone(),
+                    id_conflict_message(loser, (claim, line), &format!("tenant `{owner}`")),
+                ));
             }
         }
         Ok(next)

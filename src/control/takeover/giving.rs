@@ -38,7 +38,7 @@ const EVENTS_TIMEOUT: Duration = Duration::from_millis(500);
 const POLL_INTERVAL: Duration = Duration::from_micros(250);
 
 /// This server's offer to be taken over. It stays open until a successor has taken over, or it is withdrawn.
-pub struct Offer {
+pub struct TakeoverOffer {
     /// Locked from the moment that workers stop serving until it is clear who goes on.
     is_open: Arc<Mutex<bool>>,
     taken: oneshot::Receiver<Successor>,
@@ -57,7 +57,7 @@ struct TakeoverThread {
     listeners: Vec<Arc<TcpListener>>,
 }
 
-impl Offer {
+impl TakeoverOffer {
     /// Starts the takeover thread. `takeover_listener` is the predecessor's, if there was one.
     pub fn make(
         control: Arc<Control>,
@@ -234,16 +234,11 @@ fn send_connections(link: &Link, shared: &Shared, timeout: Duration, sent: &mut 
     loop {
         let is_last = shared.has_handed_over() || Instant::now() >= deadline;
         let first = sent.len();
-        sent.extend(shared.take_departures());
+        sent.extend(shared.take_detached());
         for batch in sent[first..].chunks(SOCKETS_PER_CALL) {
-            let lengths =
-                batch.iter().map(|connection| connection.unframed.len()).collect();
-            let bytes = Vec::from_iter(
-                batch.iter().flat_map(|connection| &connection.unframed).copied(),
-            );
-            let sockets = Vec::from_iter(
-                batch.iter().map(|connection| connection.socket.as_fd()),
-            );
+            let lengths = batch.iter().map(|connection| connection.unframed.len()).collect();
+            let bytes = Vec::from_iter(batch.iter().flat_map(|connection| &connection.unframed).copied());
+            let sockets = Vec::from_iter(batch.iter().map(|connection| connection.socket.as_fd()));
             link.send(Message::Connections { lengths }, &bytes, &sockets)?;
         }
         if is_last {

@@ -111,7 +111,10 @@ impl Link {
         let mut json = vec![0; json_length];
         let mut bytes = vec![0; length];
         let mut sockets = Vec::new();
-        [&mut json, &mut bytes].into_iter().try_for_each(|part| (&self.stream).read_exact(part)).map_err(describe_error)?;
+        [&mut json, &mut bytes]
+            .into_iter()
+            .try_for_each(|part| (&self.stream).read_exact(part))
+            .map_err(describe_error)?;
         for _ in 0..count.div_ceil(SOCKETS_PER_CALL) {
             let mut space = [MaybeUninit::uninit(); cmsg_space!(ScmRights(SOCKETS_PER_CALL))];
             let mut rights = RecvAncillaryBuffer::new(&mut space);

@@ -20,7 +20,7 @@ use std::{
     },
 };
 
-pub use giving::{Offer, Successor};
+pub use giving::{Successor, TakeoverOffer};
 use serde::{Deserialize, Serialize};
 pub use taking::Predecessor;
 
@@ -36,25 +36,17 @@ enum Message {
     /// Opens the takeover. It carries the takeover listener, the admin listener and the workers' listeners.
     Offer(OfferDetails),
     /// The successor has loaded its policies and audiences.
-    Loaded {
-        wants_tables: bool,
-    },
+    Loaded { wants_tables: bool },
     /// Carries a batch of one table's entries as its bytes.
-    Entries {
-        table: usize,
-    },
+    Entries { table: usize },
     /// The first pass over the tables is complete.
     Copied,
     /// The successor's workers have started, and are waiting.
     Prepared,
     /// Carries open connections: their sockets, and their unanswered bytes one after another.
-    Connections {
-        lengths: Vec<usize>,
-    },
+    Connections { lengths: Vec<usize> },
     /// The tables are complete and sealed, and the successor may serve.
-    Yours {
-        pauses: BTreeSet<Pause>,
-    },
+    Yours { pauses: BTreeSet<Pause> },
     /// The successor is serving. The takeover cannot be undone after this.
     Serving,
     /// The last connection has been sent, and the store's file is closed.

@@ -9,7 +9,7 @@ use crate::{
     },
     config::{EventKind, Policy, Proposal, Settings},
     decide::{Conditions, Decision, PacingState, Paused, Plan, Query, Scratch, Window, Windows},
-    delivery::{Controller, Seen, delivery_totals},
+    delivery::{Controller, FlowCounts, delivery_totals},
     device::IdKind,
     media,
 };
@@ -23,7 +23,7 @@ struct Node {
     /// The published pacing states, with their allowances reduced by the requests admitted since.
     pacing_states: Vec<PacingState>,
     published: Vec<PacingState>,
-    seen: Vec<Seen>,
+    seen: Vec<FlowCounts>,
 }
 
 pub struct Fleet {
@@ -115,7 +115,7 @@ impl Fleet {
             }
             let exchange = controller.delivery_totals.exchange(delivery, windows);
             if !is_store_up {
-                published.iter_mut().for_each(|state| state.pace.go_blind());
+                published.iter_mut().for_each(|state| state.pace.use_offline_allowance());
                 continue;
             }
             for (&page, lines) in &exchange.additions {
@@ -124,7 +124,7 @@ impl Fleet {
             let total = |page: Window, line: u64| self.totals.get(&(page, line)).copied().unwrap_or(0);
             let values = exchange.wanted.iter().map(|(page, lines)| lines.iter().map(|&it| total(*page, it)).collect());
             controller.delivery_totals.learn(&exchange, values.collect(), now);
-            controller.steer(delivery, windows, Duration::from_secs(ROUND_S as u64), published);
+            controller.update_pacing(delivery, windows, Duration::from_secs(ROUND_S as u64), published);
         }
         pacing_states.clone_from(published);
     }
@@ -137,7 +137,7 @@ impl Fleet {
 
 impl Node {
     fn new(plan: &Plan) -> Self {
-        let (pacing_states, seen) = plan.flows().map(|_| (PacingState::default(), Seen::default())).unzip();
+        let (pacing_states, seen) = plan.flows().map(|_| (PacingState::default(), FlowCounts::default())).unzip();
         Self { controller: Controller::new(0), published: Vec::clone(&pacing_states), pacing_states, seen }
     }
 }

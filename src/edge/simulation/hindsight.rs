@@ -29,7 +29,7 @@ const ROOM: usize = 100_000;
 
 fn take_log(node: &Shared) -> Vec<Interaction> {
     let file = node.settings.interaction_log.file.to_path_buf();
-    node.interaction_log.write_out().unwrap();
+    node.interaction_log.flush().unwrap();
     let mut reader = Reader::open(std::slice::from_ref(&file), None).unwrap();
     let lines = Vec::from_iter(std::iter::from_fn(|| reader.next().unwrap()));
     assert_eq!(reader.warnings().next(), None);

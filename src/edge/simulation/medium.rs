@@ -126,7 +126,11 @@ impl Medium {
             self.adapter.check_reply(&whole[head..], request.id.as_bytes(), &[]).expect("valid, and in order");
             let bids =
                 self.adapter.read_reply(&whole[head..], &[]).unwrap().bids.iter().map(MediaId::to_string).collect();
-            self.delivered.push(ReceivedReply { device: request.device, bids, took: sent_at - request.read_at.unwrap() });
+            self.delivered.push(ReceivedReply {
+                device: request.device,
+                bids,
+                took: sent_at - request.read_at.unwrap(),
+            });
         }
     }
 }

@@ -15,7 +15,7 @@ use std::{
 };
 
 use fastrand::Rng;
-use medium::{ReceivedReply, Medium};
+use medium::{Medium, ReceivedReply};
 use node::{CAPS, DEADLINE, DEVICES, Files, Node, has_bought, is_blocked, is_known};
 
 use super::{
@@ -25,7 +25,7 @@ use super::{
 use crate::{
     audience::index::tests::digest,
     limits, media,
-    store::{Cause, redis::simulated::Weather},
+    store::{Cause, redis::simulated::NetworkConditions},
 };
 
 const STEPS: usize = 600;
@@ -36,8 +36,12 @@ const SLACK: Duration = Duration::from_micros(1000 + 2 * 700);
 /// Half past an hour, so that the clock's steps stay in one window.
 const UNIX_MS: i64 = 1_800_001_800_000;
 /// The conditions of a fast store that loses nothing.
-const HEALTHY_CONDITIONS: Weather =
-    Weather { longest_trip: Duration::from_micros(300), lost_percent: 0, is_up: true, room: limits::SHARD_QUEUE };
+const HEALTHY_CONDITIONS: NetworkConditions = NetworkConditions {
+    max_delay: Duration::from_micros(300),
+    lost_percent: 0,
+    is_up: true,
+    room: limits::SHARD_QUEUE,
+};
 
 /// How the simulated store behaves over a whole run.
 #[derive(Clone, Copy, PartialEq)]
@@ -51,12 +55,12 @@ enum StoreHealth {
 
 impl StoreHealth {
     /// Draws the store's conditions for the next part of the run.
-    fn conditions(self, random: &mut Rng) -> Weather {
+    fn conditions(self, random: &mut Rng) -> NetworkConditions {
         if self == Self::Healthy {
             return HEALTHY_CONDITIONS;
         }
-        Weather {
-            longest_trip: Duration::from_millis(random.choice([1, 5, 12, 40]).unwrap()),
+        NetworkConditions {
+            max_delay: Duration::from_millis(random.choice([1, 5, 12, 40]).unwrap()),
             lost_percent: if self == Self::Lossy { random.u8(..50) } else { 0 },
             is_up: random.u8(..6) > 0,
             room: random.choice([1, HEALTHY_CONDITIONS.room, HEALTHY_CONDITIONS.room]).unwrap(),

@@ -14,7 +14,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use requests::{RoutedRequest, ReplyTarget};
+use requests::{ReplyTarget, RoutedRequest};
 
 use super::{
     Shared, WorkerMetrics, WorkerMode,
@@ -22,7 +22,7 @@ use super::{
     connection::{Connection, DetachedConnection, Stage},
     http::{self, Event, Persistence},
     layers::Wire,
-    outbox::{Grants, BufferPool},
+    outbox::{BufferPool, Grants},
 };
 use crate::{
     limits,
@@ -249,13 +249,18 @@ impl Traffic {
                 Ok(Some(Event::Request(head, text))) => {
                     let header = connection.framer.authorization.take();
                     let takes_reply_body = head.takes_reply_body;
-                    let request =
-                        RoutedRequest { route: head.route, text: &text, authorization: header.as_deref(), takes_reply_body };
+                    let request = RoutedRequest {
+                        route: head.route,
+                        text: &text,
+                        authorization: header.as_deref(),
+                        takes_reply_body,
+                    };
                     self.dispatch(key, request, ReplyTarget::Outbox(persistence));
                 }
                 Ok(_) => self.write_direct_reply(key, |out| out.extend_from_slice(http::CONTINUE)),
                 Err(refusal) => {
-                    let request = RoutedRequest { route: Err(refusal), text: &[], authorization: None, takes_reply_body: true };
+                    let request =
+                        RoutedRequest { route: Err(refusal), text: &[], authorization: None, takes_reply_body: true };
                     self.dispatch(key, request, ReplyTarget::Outbox(persistence));
                 }
             }

@@ -32,8 +32,14 @@ pub(super) struct RoutedRequest<'a> {
 impl Traffic {
     /// Adds a bid request to the undecided batch. Answers any other request at once.
     #[inline]
-    pub(super) fn dispatch(&mut self, key: Key, RoutedRequest { route, text, authorization, takes_reply_body }: RoutedRequest, to: ReplyTarget) {
-        let is_denied = |channel| self.connections[key].as_ref().is_some_and(|it| it.denied_channels.contains(&channel));
+    pub(super) fn dispatch(
+        &mut self,
+        key: Key,
+        RoutedRequest { route, text, authorization, takes_reply_body }: RoutedRequest,
+        to: ReplyTarget,
+    ) {
+        let is_denied =
+            |channel| self.connections[key].as_ref().is_some_and(|it| it.denied_channels.contains(&channel));
         let reply = match route {
             Ok(Route::Bid(channel)) if is_denied(channel) => Err(Refusal::NotAllowed),
             Ok(Route::Bid(channel)) => {
@@ -41,8 +47,14 @@ impl Traffic {
                 return self.bidder.read(arrival, text, authorization);
             }
             Ok(Route::Track(channel, kind)) => {
-                let result =
-                    tracking::handle(&self.shared.store.tracker, self.bidder.snapshot(), channel, kind, text, self.round);
+                let result = tracking::handle(
+                    &self.shared.store.tracker,
+                    self.bidder.snapshot(),
+                    channel,
+                    kind,
+                    text,
+                    self.round,
+                );
                 self.shared.channel_metrics[channel].of(self.worker).tracking_calls[result as usize].add(1);
                 Ok(Reply::ok(result.body().as_bytes().into(), false))
             }
@@ -54,7 +66,9 @@ impl Traffic {
             refusal.reply()
         });
         match to {
-            ReplyTarget::Outbox(persistence) => self.write_direct_reply(key, |out| reply.write(persistence, takes_reply_body, out)),
+            ReplyTarget::Outbox(persistence) => {
+                self.write_direct_reply(key, |out| reply.write(persistence, takes_reply_body, out))
+            }
             ReplyTarget::Stream(responder) => {
                 if !takes_reply_body {
                     reply.body = Default::default();

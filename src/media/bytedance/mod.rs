@@ -45,7 +45,7 @@ static RULES: MediumRules = MediumRules {
     prices: None,
     min_cache_time: Duration::ZERO,
     max_cache_time: limits::CACHE_TIME,
-    refusal_is_of_the_device: true,
+    no_bid_covers_device: true,
     id_echo_is_optional: false,
     is_json: false,
     can_sign: false,

@@ -70,7 +70,7 @@ pub fn read(body: &[u8], mut ids: Ids) -> Option<Query> {
         os,
         ids,
         asked: Some(asked),
-        asked_for: Vec::new(),
+        task_ids: Vec::new(),
         ip,
         experiments,
         kind: Kind::Normal,
@@ -86,7 +86,7 @@ fn add_did(ids: &mut Ids, did: &str, did_type: i32, os: Os) {
     match DID_TYPES.iter().find(|&&(wire_type, _)| did_type == wire_type as i32) {
         Some(&(_, IdType::Raw(kind))) => add_raw(ids, kind, did),
         Some(&(_, IdType::Md5(kind))) => _ = ids.add_md5(kind, did),
-        None => ids.pass_over(None, did, Dropped::UnknownKind),
+        None => ids.trace_dropped(None, did, Dropped::UnknownKind),
     }
 }
 
@@ -174,14 +174,14 @@ impl<'a> Device<'a> {
         match CaidList::parse(self.caid) {
             Some(list) => list.readings().filter_map(Reading::digest).for_each(|digest| ids.add(IdKind::Caid, digest)),
             // A list that is damaged must not be hashed as if it were one CAID.
-            None if self.caid.starts_with(['[', '{']) => ids.pass_over(None, self.caid, Dropped::UnknownKind),
+            None if self.caid.starts_with(['[', '{']) => ids.trace_dropped(None, self.caid, Dropped::UnknownKind),
             None => add_raw(ids, IdKind::Caid, self.caid),
         }
         add_raw(ids, IdKind::Other, self.gaid);
         if !self.union_imei.is_empty() {
             match IdType::Raw(IdKind::Imei).read_raw_or_md5(self.union_imei).digest() {
                 Some(digest) => ids.add(IdKind::Other, digest),
-                None => ids.pass_over(None, self.union_imei, Dropped::UnknownKind),
+                None => ids.trace_dropped(None, self.union_imei, Dropped::UnknownKind),
             }
         }
     }

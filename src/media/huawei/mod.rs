@@ -33,7 +33,7 @@ static RULES: MediumRules = MediumRules {
     prices: None,
     min_cache_time: Duration::ZERO,
     max_cache_time: Duration::ZERO,
-    refusal_is_of_the_device: false,
+    no_bid_covers_device: false,
     id_echo_is_optional: false,
     is_json: true,
     can_sign: true,
@@ -104,14 +104,14 @@ impl Request<'_> {
             asked: Some(
                 tasks.iter().map(|task| MediaId::key_of_text(task.rta_id.as_deref().unwrap_or_default())).collect(),
             ),
-            asked_for: tasks.iter().map(|task| task.task_id).collect(),
+            task_ids: tasks.iter().map(|task| task.task_id).collect(),
             ids,
             ..Query::default()
         };
         let id = self.dev_id.as_deref().unwrap_or_default();
         match self.id_type.unwrap_or(OAID) {
             OAID => request_ids::add_raw(&mut query.ids, IdKind::Oaid, id),
-            _ => query.ids.pass_over(None, id, Dropped::UnknownKind),
+            _ => query.ids.trace_dropped(None, id, Dropped::UnknownKind),
         }
         Some(query)
     }
@@ -150,7 +150,7 @@ impl Adapter for Huawei {
 
     fn encode(&self, query: &Query, verdict: &Verdict, _echo_id: bool, out: &mut Vec<u8>) {
         let bidding = Vec::from_iter(verdict.bids.iter().map(|bid| bid.id.key()));
-        let asked = query.asked.iter().flatten().zip(&query.asked_for);
+        let asked = query.asked.iter().flatten().zip(&query.task_ids);
         let mut task_list = Vec::from_iter(asked.filter(|(key, _)| bidding.contains(key)).map(|(_, &task)| task));
         task_list.sort_unstable();
         task_list.dedup();

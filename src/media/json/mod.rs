@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Adapter, Macros};
 use crate::{
-    config::{IdForm, MediaId, MediumRules, PriceTerms},
+    config::{IdForm, MediaId, MediumRules, PriceRules},
     decide::{Bid, Query, Verdict},
     device::Ids,
     limits,
@@ -20,10 +20,10 @@ static RULES: MediumRules = MediumRules {
     id_form: IdForm::Text,
     takes_weights: true,
     weights: None,
-    prices: Some(PriceTerms { cpc_factors: 0.0..=f64::MAX, min_cpc_fen: 1, applies_factor_to_cpc_fen: true }),
+    prices: Some(PriceRules { cpc_factors: 0.0..=f64::MAX, min_cpc_fen: 1, applies_factor_to_cpc_fen: true }),
     min_cache_time: Duration::ZERO,
     max_cache_time: limits::CACHE_TIME,
-    refusal_is_of_the_device: false,
+    no_bid_covers_device: false,
     id_echo_is_optional: true,
     is_json: true,
     can_sign: false,

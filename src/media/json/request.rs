@@ -115,7 +115,7 @@ fn add_id(ids: &mut Ids, id_type: IdType, id: &str) -> Result<(), Fault> {
     let mut keep = |reading| {
         match reading {
             Reading::Id(digest) | Reading::Odd(digest, _) => ids.add(kind, digest),
-            Reading::Junk | Reading::Missing => ids.pass_over(Some(kind), id, Dropped::Junk),
+            Reading::Junk | Reading::Missing => ids.trace_dropped(Some(kind), id, Dropped::Junk),
             Reading::Bad(fault) => return Err(fault),
         }
         Ok(())

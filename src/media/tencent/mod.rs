@@ -10,7 +10,7 @@ use wire::OperatingSystem;
 
 use super::{Adapter, Macros, protobuf::Writer};
 use crate::{
-    config::{IdForm, MediaId, MediumRules, Price, PriceTerms},
+    config::{IdForm, MediaId, MediumRules, Price, PriceRules},
     decide::{Kind, Query, Verdict},
     device::{Ids, Os},
 };
@@ -37,10 +37,10 @@ static RULES: MediumRules = MediumRules {
     id_form: IdForm::Ascii { max_chars: 32, punctuation: "_-", unknown_runs_every_ad: true },
     takes_weights: true,
     weights: Some(0.2..=5.0),
-    prices: Some(PriceTerms { cpc_factors: 0.2..=5.0, min_cpc_fen: 10, applies_factor_to_cpc_fen: false }),
+    prices: Some(PriceRules { cpc_factors: 0.2..=5.0, min_cpc_fen: 10, applies_factor_to_cpc_fen: false }),
     min_cache_time: Duration::from_secs(3600),
     max_cache_time: Duration::from_secs(7 * 86_400),
-    refusal_is_of_the_device: false,
+    no_bid_covers_device: false,
     id_echo_is_optional: true,
     is_json: false,
     can_sign: false,

@@ -58,7 +58,7 @@ pub fn read(body: &[u8], mut ids: Ids) -> Option<Query> {
     let id = SmallVec::from_slice(id.as_bytes());
     let ip = Query::keep_ip(device.ip);
     device.add_ids(&mut ids);
-    Some(Query { id, kind, os, ids, asked: None, asked_for: Vec::new(), ip, experiments })
+    Some(Query { id, kind, os, ids, asked: None, task_ids: Vec::new(), ip, experiments })
 }
 
 /// Stores a message's field 1 in `first`, if it has one. That is the only field we read of `RequestInfo` and
@@ -150,13 +150,13 @@ impl<'a> Device<'a> {
             match is_trusted {
                 _ if md5.is_empty() => {}
                 true => _ = ids.add_md5(kind, md5),
-                false => ids.pass_over(Some(kind), md5, Dropped::Doubtful),
+                false => ids.trace_dropped(Some(kind), md5, Dropped::Doubtful),
             }
         }
         self.qaids.sort_by_key(|qaid| Reverse(qaid.version));
         for Qaid { raw, md5, .. } in &self.qaids {
             if !trusted(DoubtfulId::Qaid) {
-                ids.pass_over(Some(IdKind::Caid), if md5.is_empty() { raw } else { md5 }, Dropped::Doubtful);
+                ids.trace_dropped(Some(IdKind::Caid), if md5.is_empty() { raw } else { md5 }, Dropped::Doubtful);
                 continue;
             }
             let count_before = ids.all().len();
@@ -169,7 +169,7 @@ impl<'a> Device<'a> {
             if text::is_present(user) {
                 ids.add_openid(app, user);
             } else {
-                ids.pass_over(Some(IdKind::Openid), user, Dropped::Junk);
+                ids.trace_dropped(Some(IdKind::Openid), user, Dropped::Junk);
             }
         }
     }

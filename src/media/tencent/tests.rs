@@ -77,7 +77,7 @@ fn decode(body: &[u8]) -> Option<Query> {
     let ip = Query::keep_ip(device.ip());
     let experiments = request.exps.iter().map(|it| it.exp_id()).collect();
     let id = request.id.unwrap_or_default().into_bytes().into();
-    Some(Query { id, kind, os, ids: ids(device), asked: None, asked_for: Vec::new(), ip, experiments })
+    Some(Query { id, kind, os, ids: ids(device), asked: None, task_ids: Vec::new(), ip, experiments })
 }
 
 fn encode(query: &Query, verdict: &Verdict, echo_id: bool) -> Vec<u8> {

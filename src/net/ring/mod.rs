@@ -108,8 +108,14 @@ impl Ring {
     }
 
     pub fn add(&mut self, fd: OwnedFd) -> Key {
-        let socket =
-            Socket { fd, receive: Receive::Queued, wants_to_receive: true, sending: None, is_closed: false, last_received_round: 0 };
+        let socket = Socket {
+            fd,
+            receive: Receive::Queued,
+            wants_to_receive: true,
+            sending: None,
+            is_closed: false,
+            last_received_round: 0,
+        };
         let key = self.sockets.insert(socket);
         self.to_arm.push_back(key);
         key

@@ -175,7 +175,8 @@ impl Link {
         let answered = Instant::now();
         let took = sent.elapsed();
         if let Some(deadline) = batch.iter().filter_map(Job::deadline).min() {
-            let queue_limit = self.admission.after_batch(batch.len(), took, deadline.saturating_duration_since(answered));
+            let queue_limit =
+                self.admission.after_batch(batch.len(), took, deadline.saturating_duration_since(answered));
             self.shard.queue_limit.store(queue_limit, Relaxed);
         }
         let mut done = false;

@@ -68,7 +68,7 @@ impl KeyByKey<'_> {
             if deadline.is_some_and(|deadline| deadline <= Instant::now()) {
                 break;
             }
-            if self.add(&claim.clone().into_grant(&before)).await? {
+            if self.add(&claim.clone().into_refund(&before)).await? {
                 return Ok(before);
             }
         }

@@ -51,7 +51,7 @@ pub use inspect::{Config, Primary};
 use job::{Job, Work};
 use link::Link;
 use parking_lot::Mutex;
-pub use remote::{Catalog, Generation, Loader, REFRESH_INTERVAL, Spill};
+pub use remote::{Catalog, Generation, IdSpillFile, Loader, REFRESH_INTERVAL};
 pub use shard::{ERROR_KINDS, Shard};
 use tokio::{
     runtime::Handle,

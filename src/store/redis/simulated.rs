@@ -24,9 +24,9 @@ use crate::{
 
 /// The simulated conditions of the network and the server, for the commands that are sent now.
 #[derive(Clone, Copy)]
-pub struct Weather {
+pub struct NetworkConditions {
     /// Each command takes up to this long to arrive, and its reply as long again, so both are reordered.
-    pub longest_trip: Duration,
+    pub max_delay: Duration,
     /// The percentage of commands that are lost. Half of them are lost before they run, and half after.
     pub lost_percent: u8,
     pub is_up: bool,
@@ -85,10 +85,10 @@ impl Server {
     }
 
     /// Sends the next batch, and delivers the commands and replies that are due.
-    pub fn step(&mut self, now: Instant, conditions: Weather, random: &mut Rng) {
+    pub fn step(&mut self, now: Instant, conditions: NetworkConditions, random: &mut Rng) {
         self.shard.up.store(conditions.is_up, Relaxed);
         self.shard.queue_limit.store(conditions.room, Relaxed);
-        let arrival = |random: &mut Rng| now + conditions.longest_trip.mul_f64(random.f64());
+        let arrival = |random: &mut Rng| now + conditions.max_delay.mul_f64(random.f64());
         for job in if conditions.is_up { self.cluster.take_batch(&self.shard, now) } else { Vec::new() } {
             let [is_lost, reply_is_lost] = [(); 2].map(|()| random.u8(..200) < conditions.lost_percent);
             self.in_flight.push((arrival(random), job, Trip::Out { is_lost, reply_is_lost }));

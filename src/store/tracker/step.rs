@@ -18,28 +18,12 @@ pub enum Step {
     /// Stores the event's id until the Unix time `until`, and finds out whether it is a repeat. `mark` is a random
     /// number that tells this call from its repeats, so the step can be tried again. `has_waited` is true once the
     /// event is in the `delivered` counter.
-    CheckRepeat {
-        event: Box<Event>,
-        key: u64,
-        until: i64,
-        mark: u32,
-        has_waited: bool,
-    },
+    CheckRepeat { event: Box<Event>, key: u64, until: i64, mark: u32, has_waited: bool },
     /// Raises a strategy's counts for one id. The claim is many times as large as this, so it is made only when the
     /// step runs.
-    Count {
-        strategy: Arc<Tracked>,
-        kind: EventKind,
-        id: u64,
-        unix_ms: i64,
-    },
+    Count { strategy: Arc<Tracked>, kind: EventKind, id: u64, unix_ms: i64 },
     /// Adds one id to one live audience.
-    Live {
-        tenant: &'static str,
-        audience: u64,
-        id: u64,
-        expiry_ms: i64,
-    },
+    Live { tenant: &'static str, audience: u64, id: u64, expiry_ms: i64 },
 }
 
 /// How one try of a step ended.
@@ -87,7 +71,9 @@ impl Step {
         let was_new = match &store.backend {
             Backend::Embedded(embedded) => {
                 let written = match self {
-                    Self::CheckRepeat { event, key, until, .. } => store.local.note_event(*key, *until, event.unix_ms / 1000),
+                    Self::CheckRepeat { event, key, until, .. } => {
+                        store.local.note_event(*key, *until, event.unix_ms / 1000)
+                    }
                     Self::Count { .. } => store.local.claim(&claim).map(|_| true),
                     Self::Live { audience, id, expiry_ms, .. } => {
                         embedded.live.add_one(live_member(*audience, *id), *expiry_ms).then_some(true)

@@ -68,7 +68,13 @@ impl Cluster {
     }
 
     /// Replaces an audience's record and updates `snapshot`. It fails if the record has changed since that was read.
-    pub(super) fn swap_record(&self, field: &str, snapshot: &mut RecordSnapshot, record: Record, timeout: Duration) -> Result<()> {
+    pub(super) fn swap_record(
+        &self,
+        field: &str,
+        snapshot: &mut RecordSnapshot,
+        record: Record,
+        timeout: Duration,
+    ) -> Result<()> {
         let text = if record == Record::default() { String::new() } else { serde_json::to_string(&record)? };
         let words =
             Words::of([&b"1"[..], &self.catalog_key(), field.as_bytes(), snapshot.text.as_bytes(), text.as_bytes()]);

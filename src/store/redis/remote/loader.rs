@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 
 use super::{
-    Generation, IDS_PER_BUCKET, MARKER, Spill,
+    Generation, IDS_PER_BUCKET, IdSpillFile, MARKER,
     catalog::{Record, RecordSnapshot},
     partition,
     spill::Sorted,
@@ -62,7 +62,7 @@ impl<'a> Loader<'a> {
     /// distinct. `progress` is called with the number of ids written so far, and the total.
     pub fn import(
         mut self,
-        ids: Spill,
+        ids: IdSpillFile,
         mode: Mode,
         force: bool,
         check_size: &SizeCheck,
@@ -187,7 +187,7 @@ impl<'a> Loader<'a> {
     }
 
     /// Reads all of a generation's ids from Redis into the spill files.
-    fn read_back(&mut self, generation: Generation, into: &mut Spill) -> Result<()> {
+    fn read_back(&mut self, generation: Generation, into: &mut IdSpillFile) -> Result<()> {
         self.for_each_bucket(generation, ("HKEYS", TIMEOUT), |fields| {
             let fields = wire::items(&fields);
             ensure!(!fields.is_empty(), "Redis has lost part of the audience; import it whole, with --mode replace");
@@ -215,7 +215,8 @@ impl<'a> Loader<'a> {
             self.step(calls, self.step_time, TIMEOUT)?;
             progress(written, generation.ids);
             if step % STEPS_PER_CHECK == 0 || first + BUCKETS_PER_STEP as u64 >= generation.buckets {
-                let is_still_loading = self.cluster.read_record(&self.field, TIMEOUT)?.record.loading == Some(generation);
+                let is_still_loading =
+                    self.cluster.read_record(&self.field, TIMEOUT)?.record.loading == Some(generation);
                 ensure!(is_still_loading, "another import or deletion of this audience has taken over");
             }
         }

@@ -11,7 +11,7 @@ mod spill;
 pub use catalog::Catalog;
 pub use loader::{Loader, REFRESH_INTERVAL};
 use serde::{Deserialize, Serialize};
-pub use spill::Spill;
+pub use spill::IdSpillFile;
 
 use super::{
     call::{self, Call, field},

@@ -14,7 +14,7 @@ use crate::audience::index::Mode;
 const RANGE_BITS: u32 = 6;
 
 /// Unsorted fingerprints in temporary files, one file for each range of values.
-pub struct Spill {
+pub struct IdSpillFile {
     folder: PathBuf,
     ranges: Vec<BufWriter<File>>,
 }
@@ -25,7 +25,7 @@ pub(super) struct Sorted {
     pub len: u64,
 }
 
-impl Spill {
+impl IdSpillFile {
     /// Creates the files in `folder`. They have no names, so nothing is left behind by a kill.
     pub fn new(folder: &Path) -> io::Result<Self> {
         std::fs::create_dir_all(folder)?;

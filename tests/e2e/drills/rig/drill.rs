@@ -63,7 +63,8 @@ impl Drill {
         }
         if self.not_run > 0 {
             // Unlike `eprintln!`, this is shown for a test that passes too.
-            let line = format!("not run: {} of the checks of {:?}; `loadtest/drills` runs them\n", self.not_run, self.title);
+            let line =
+                format!("not run: {} of the checks of {:?}; `loadtest/drills` runs them\n", self.not_run, self.title);
             std::io::stderr().write_all(line.as_bytes()).unwrap();
         }
         assert!(!self.is_missed, "{row}");

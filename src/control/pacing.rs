@@ -53,7 +53,7 @@ impl Control {
                 .or_insert_with(|| Controller::new(fastrand::u64(..)))
                 .delivery_totals;
             for (strategy, flow) in delivery.flows() {
-                delivery_totals.note(delivery, strategy, flow, snapshot.flows[flow.number].take_news(), windows);
+                delivery_totals.note(delivery, strategy, flow, snapshot.flows[flow.number].take_new_counts(), windows);
             }
             exchanges.push(delivery_totals.exchange(delivery, windows));
         }
@@ -62,9 +62,9 @@ impl Control {
         for ((delivery, exchange), values) in deliveries.iter().zip(&exchanges).zip(answers) {
             if let Some((controller, values)) = controllers.get_mut(delivery.tenant).zip(values) {
                 controller.delivery_totals.learn(exchange, values, windows.now());
-                controller.steer(delivery, windows, PACING_INTERVAL, &mut pacing_states);
+                controller.update_pacing(delivery, windows, PACING_INTERVAL, &mut pacing_states);
             } else {
-                delivery.flows().for_each(|(_, flow)| pacing_states[flow.number].pace.go_blind());
+                delivery.flows().for_each(|(_, flow)| pacing_states[flow.number].pace.use_offline_allowance());
             }
         }
         let status = |(tenant, controller): (&&'static str, &Controller)| (*tenant, controller.status.clone());
