@@ -224,6 +224,8 @@ tests:
       - {series: 'rta_switches_unsaved{instance="stuck"}', values: 1x12}
       - {series: 'rta_switches_unsaved{instance="recovered"}', values: 0 0 0 1 1 0x7}
     alert_rule_test:
+      - {alertname: RtaNotReady, eval_time: 9m, exp_alerts: []}
+      - {alertname: RtaPauseNotSaved, eval_time: 1m, exp_alerts: []}
       - alertname: RtaNotReady
         eval_time: 11m
         exp_alerts:

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use hyper::{
     HeaderMap, StatusCode,
-    header::{AUTHORIZATION, HOST, ORIGIN},
+    header::{AUTHORIZATION, HOST, ORIGIN, USER_AGENT},
     http::uri::Authority,
 };
 
@@ -20,8 +20,8 @@ pub fn check_single_headers(headers: &HeaderMap) -> Result<(), Refusal> {
 }
 
 /// Returns the caller's role, after checking the request's origin and its token. Every route that shows or changes
-/// anything goes through this.
-pub fn role(headers: &HeaderMap, tokens: &Tokens) -> Result<Role, Refusal> {
+/// anything goes through this. `is_scrape` lets a caller that is not a browser name this machine as it likes.
+pub fn role(headers: &HeaderMap, tokens: &Tokens, is_scrape: bool) -> Result<Role, Refusal> {
     let header = |name: &str| headers.get(name).map(|value| value.to_str().unwrap_or_default());
     let host = header(HOST.as_str()).unwrap_or_default();
     let origin = header(ORIGIN.as_str());
@@ -37,7 +37,9 @@ pub fn role(headers: &HeaderMap, tokens: &Tokens) -> Result<Role, Refusal> {
     }
     // A page can have its own name resolve to this machine (DNS rebinding). With no token, only the name in Host
     // reveals that.
-    if !tokens.are_needed() && headers.contains_key(HOST) && !names_this_machine(host) {
+    let is_browser = origin.is_some() || header(USER_AGENT.as_str()).is_some_and(|agent| agent.starts_with("Mozilla/"));
+    let is_name_checked = !tokens.are_needed() && (is_browser || !is_scrape);
+    if is_name_checked && headers.contains_key(HOST) && !names_this_machine(host) {
         let reason = "by this name the caller may be a web page of another origin; call the listener as `localhost` or \
                       by its address, or set a token under [admin]";
         return Err((StatusCode::FORBIDDEN, reason.into()));

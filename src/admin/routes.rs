@@ -107,7 +107,8 @@ pub async fn answer(request: Request<Incoming>, ready: &Ready, busy: Busy) -> Re
         (_, Some(control)) => control,
     };
     let admitted = async {
-        let role = auth::role(request.headers(), &control.tokens.load())?;
+        // Prometheus calls a target by whatever name it was given, and the metrics hold no id or key.
+        let role = auth::role(request.headers(), &control.tokens.load(), route == Route::Metrics)?;
         // A pause may use the connections that other requests must leave free.
         let is_a_pause = matches!(route, Route::SetPaused(_));
         let permit = if is_a_pause { None } else { Some(throttle::admit(&role)?) };

@@ -145,7 +145,7 @@ fn the_builder_counts_as_you_go_and_exports_and_the_form_explains() {
     browser.click("#ids :last-child option:first-child");
     browser.type_in("#ids :last-child input", MARKUP);
     browser.click("#explain .main");
-    browser.wait_for_text("#explain-error", &[MARKUP, "is not an MD5"]);
+    browser.wait_for_text("#explain-error", &[MARKUP, "text around the id"]);
     let captured = base64::Engine::encode(&base64::prelude::BASE64_STANDARD, tencent_request("d0").encode());
     browser.type_in("#captured", &captured);
     browser.click("#explain .main");

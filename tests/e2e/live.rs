@@ -116,7 +116,7 @@ fn a_bad_write_is_refused_whole_with_its_cause() {
     assert_eq!(node.connect().tencent("a"), ["winback"]);
 
     let mut admin = Medium::connect(node.admin_port);
-    admin.send("POST /v1/tenants/shop/live/today/add HTTP/1.1\r\nHost: a\r\nContent-Length: 999999999\r\n\r\n");
+    admin.send("POST /v1/tenants/shop/live/today/add HTTP/1.1\r\nHost: localhost\r\nContent-Length: 999999999\r\n\r\n");
     assert_eq!(admin.receive().status, 413);
 }
 
