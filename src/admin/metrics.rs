@@ -230,9 +230,8 @@ fn loads(page: &mut Page, control: &Control) -> fmt::Result {
         .value(&[], reloads.last_clean_at.get())?;
     page.gauge("rta_ready", "1 while /readyz says that the node is ready.")?
         .value(&[], control.readiness().is_ok().into())?;
-    let state = control.state();
     page.gauge("rta_switches_unsaved", "1 while a change to pauses or blocked ids is not on the disk.")?
-        .value(&[], (!state.pauses.is_saved() || !state.blocked.is_saved()).into())?;
+        .value(&[], (!control.state().are_switches_saved()).into())?;
     let source = if control.shared.settings.policies == PolicySource::Redis { "redis" } else { "files" };
     page.gauge("rta_policy_source_info", "Where policies come from.")?.value(&[("source", source)], 1)?;
     let mut family = page.gauge("rta_policy_version", "The version in force, of a policy from Redis.")?;

@@ -63,8 +63,10 @@ impl BackgroundTasks {
             Ok(())
         };
         repeat("delivery", PACING_INTERVAL, Box::new(pace))?;
-        let save = |control: &Control| control.save_switches().context("cannot save the pauses and blocked ids");
-        repeat("switches", SAVE_INTERVAL, Box::new(save))?;
+        let save = |control: &Control| {
+            control.save_switches_when_changed(SAVE_INTERVAL).context("cannot save the pauses and blocked ids")
+        };
+        repeat("switches", Duration::ZERO, Box::new(save))?;
         for log in 0..control.shared.logs().len() {
             repeat("logs", SAVE_INTERVAL, Box::new(move |control| control.shared.logs()[log].1.flush()))?;
         }

@@ -7,7 +7,7 @@ use std::sync::{
 
 use arc_swap::ArcSwap;
 use hashbrown::HashSet;
-use parking_lot::Mutex;
+use parking_lot::{Condvar, Mutex};
 
 use super::{
     Loaded,
@@ -40,6 +40,8 @@ pub struct Control {
     pub(super) sync_lock: Mutex<()>,
     /// Held while the files of pauses and blocked ids are written. It is true once they belong to a successor.
     pub(super) switch_files: Mutex<bool>,
+    /// Wakes the thread that saves those files. It is used with the lock on `state`.
+    pub(super) switches_changed: Condvar,
     pub(super) follower: Mutex<Follower>,
     pub tokens: ArcSwap<Tokens>,
     /// The devices with the highest request rates, as of the last round of hot device detection.
@@ -81,6 +83,11 @@ pub(super) enum TakeoverPhase {
 }
 
 impl State {
+    /// Returns true if the files have the pauses and blocked ids that are in force.
+    pub fn are_switches_saved(&self) -> bool {
+        self.pauses.is_saved() && self.blocked.is_saved()
+    }
+
     pub(super) fn new(loaded: Loaded, pauses: List<Pause>, blocked: List<Digest>, has_read_redis: bool) -> Self {
         Self { loaded: Arc::new(loaded), pauses, blocked, takeover_phase: TakeoverPhase::None, has_read_redis }
     }
@@ -136,6 +143,7 @@ impl Control {
             shared,
             drivers,
             switch_files: Mutex::new(false),
+            switches_changed: Condvar::new(),
             has_been_ready: AtomicBool::new(false),
             state: Mutex::new(state),
             reload_lock: Mutex::new(()),

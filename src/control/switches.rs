@@ -5,7 +5,8 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    io,
+    io, thread,
+    time::Duration,
 };
 
 use anyhow::{Context, Result};
@@ -132,6 +133,7 @@ impl Control {
         self.publish(&state);
         let after = state.pauses.items.clone();
         drop(state);
+        self.switches_changed.notify_one();
         after.difference(&before).for_each(|pause| tracing::info!("paused {pause}, as the fleet has"));
         before.difference(&after).for_each(|pause| tracing::info!("resumed {pause}, as the fleet has"));
         Ok(())
@@ -142,6 +144,17 @@ impl Control {
         let pauses = self.save(|state| &mut state.pauses);
         let blocked = self.save(|state| &mut state.blocked);
         pauses.and(blocked)
+    }
+
+    /// Waits up to `interval` for a change from the fleet, and saves at once whatever is unsaved. After a failure it
+    /// waits that long too, so it can be called in a loop.
+    pub(super) fn save_switches_when_changed(&self, interval: Duration) -> io::Result<()> {
+        let mut state = self.state.lock();
+        if state.are_switches_saved() || state.replacement == Replacement::Imminent {
+            self.switches_changed.wait_for(&mut state, interval);
+        }
+        drop(state);
+        self.save_switches().inspect_err(|_| thread::sleep(interval))
     }
 
     fn save<T: Ord + Clone + Serialize + DeserializeOwned>(&self, list: ListSelector<T>) -> io::Result<()> {

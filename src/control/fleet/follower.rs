@@ -2,7 +2,7 @@
 
 use std::{
     cell::Cell,
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -17,29 +17,32 @@ use crate::{
     text::quoted,
 };
 
+const NEWEST_FILE: &str = "pushed.json";
+const TENANTS_FILE: &str = "tenants.json";
+
 /// The latest policies that this node has read from Redis, kept for the next load.
 pub struct Follower {
     /// The policies' change token when they were last read, or `None` until Redis has been read.
     token: Option<String>,
     /// Each tenant's latest version and its document. A deleted tenant has no document.
     latest: BTreeMap<String, (Head, Option<Arc<Document>>)>,
-    /// The tenants that Redis names, and whose latest policy it does not have.
-    unreadable: Vec<String>,
-    /// When the newest version that this node has ever seen of each tenant was pushed, and the file that keeps it.
-    newest: (BTreeMap<String, u64>, PathBuf),
+    /// Every tenant that Redis has ever named to this node and not deleted, whether or not its policy could be used.
+    tenants: BTreeSet<String>,
+    /// When the newest version that this node has ever seen of each tenant was pushed.
+    newest: BTreeMap<String, u64>,
+    data_dir: PathBuf,
     /// True while no load has applied `latest` yet.
     has_unloaded_changes: Cell<bool>,
 }
 
 impl Follower {
     pub fn new(data_dir: &Path) -> Self {
-        let path = data_dir.join("pushed.json");
-        let newest = (saved::read(&path).ok().flatten().unwrap_or_default(), path);
         Self {
             token: None,
             latest: BTreeMap::new(),
-            unreadable: Vec::new(),
-            newest,
+            tenants: saved::read(&data_dir.join(TENANTS_FILE)).ok().flatten().unwrap_or_default(),
+            newest: saved::read(&data_dir.join(NEWEST_FILE)).ok().flatten().unwrap_or_default(),
+            data_dir: data_dir.into(),
             has_unloaded_changes: false.into(),
         }
     }
@@ -49,9 +52,9 @@ impl Follower {
         self.token.is_some()
     }
 
-    /// Returns true if Redis has been read, and every tenant that it names is deleted or among the proposals.
+    /// Returns true if Redis has been read, and every tenant that it has ever named is deleted or among the proposals.
     pub fn knows_every_tenant(&self, proposals: &Proposals) -> bool {
-        self.has_read() && self.unreadable.iter().all(|tenant| proposals.contains_key(tenant))
+        self.has_read() && self.tenants.iter().all(|tenant| proposals.contains_key(tenant))
     }
 
     /// Reads the policies again if they have changed in Redis. `read_pauses` is called after new policies have been
@@ -64,10 +67,9 @@ impl Follower {
             return Ok(());
         }
         let mut latest = BTreeMap::new();
-        let (newest, _) = &mut self.newest;
-        let mut unreadable = Vec::new();
+        let mut tenants = self.tenants.clone();
         for (tenant, head) in registry.heads()? {
-            if newest.get(&tenant).is_some_and(|newest| head.pushed_at_us < *newest) {
+            if self.newest.get(&tenant).is_some_and(|newest| head.pushed_at_us < *newest) {
                 tracing::warn!("Redis has lost the last versions of tenant {}; push it again", quoted(&tenant));
                 continue;
             }
@@ -75,15 +77,18 @@ impl Follower {
                 Some((known, document)) if *known == head => document.clone(),
                 _ => registry.document(&tenant, head.version)?.map(Arc::new),
             };
+            if head.stamp.is_some() {
+                tenants.insert(tenant.clone());
+            } else {
+                tenants.remove(&tenant);
+            }
             if document.is_some() == head.stamp.is_some() {
                 latest.insert(tenant, (head, document));
-            } else {
-                unreadable.push(tenant);
             }
         }
         read_pauses()?;
-        self.unreadable = unreadable;
-        newest.extend(latest.iter().map(|(tenant, (head, _))| (tenant.clone(), head.pushed_at_us)));
+        self.tenants = tenants;
+        self.newest.extend(latest.iter().map(|(tenant, (head, _))| (tenant.clone(), head.pushed_at_us)));
         self.token = token;
         self.latest = latest;
         self.has_unloaded_changes = true.into();
@@ -94,13 +99,13 @@ impl Follower {
         self.has_unloaded_changes.get()
     }
 
-    /// Records that a load has applied the latest policies, and saves the times at which they were pushed.
+    /// Records that a load has applied the latest policies, and saves their tenants' names and times for the next start.
     pub fn mark_loaded(&self) {
-        let (newest, path) = &self.newest;
         if self.has_unloaded_changes.take()
-            && let Err(error) = saved::write(path, newest)
+            && let Err(error) = saved::write(&self.data_dir.join(NEWEST_FILE), &self.newest)
+                .and_then(|()| saved::write(&self.data_dir.join(TENANTS_FILE), &self.tenants))
         {
-            tracing::warn!("cannot save {}: {error}", path.display());
+            tracing::warn!("cannot save in {} which policies this node has seen: {error}", self.data_dir.display());
         }
     }
 

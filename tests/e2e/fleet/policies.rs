@@ -207,6 +207,7 @@ fn a_redis_that_comes_back_from_an_older_snapshot_undoes_no_push_and_no_pause() 
     push(&nodes[0], "shop", &bidding("two"));
     nodes[0].run_ok(&["pause", "--tenant", "other"]);
     wait_until_all_bid(&nodes, &["two"]);
+    wait_for("the pause to be saved", || nodes[1].metric("rta_switches_unsaved", &[]) == 0);
     nodes[1].stop(Signal::KILL);
     redis.kill();
     redis.restart(&[]);

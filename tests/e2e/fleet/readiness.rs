@@ -78,6 +78,26 @@ fn a_node_is_ready_once_it_can_serve_some_tenant_and_has_nothing_cached_while_it
 }
 
 #[test]
+fn a_refused_tenant_is_remembered_through_a_flush_and_a_restart_until_it_is_deleted() {
+    let redis = Redis::start(&[]);
+    let [pusher, node] = nodes(&redis, "");
+    let mut node = node.answering();
+    pusher.import("shop", "known", ["d"]);
+    let needs_the_audience = bidding("shop") + "audience = 'known'";
+    assert!(!try_push(&pusher, "shop", &needs_the_audience, &[]).ok);
+    push(&pusher, "other", &(bidding("other") + "os = ['ios']"));
+    wait_for("the copy", || node.path("data/policies/.other.version").exists());
+    node.stop(Signal::TERM);
+    redis.cli(&["flushall"]);
+    node.start(node.command(&["serve"]));
+    assert_refuses_without_a_cache_time(&node, "d");
+
+    try_push(&pusher, "shop", &needs_the_audience, &[]);
+    pusher.run_ok(&["policy", "delete", "--tenant", "shop"]);
+    wait_for("a cache time", || node.connect().call("tencent", &tencent_request("d")).number(7) == Some(6 * 3600));
+}
+
+#[test]
 fn a_node_stays_ready_when_its_last_tenant_is_deleted_and_its_no_bids_are_not_cached() {
     let redis = Redis::start(&[]);
     let [node] = nodes(&redis, "").map(Node::answering);
