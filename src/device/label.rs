@@ -60,7 +60,7 @@ impl IdType {
                 break;
             }
         }
-        let names_device = letters.contains("device") || letters.contains("设备");
+        let names_device = (letters.contains("device") || letters.contains("设备")) && !letters.contains("手机号");
         let kind = match stem {
             "oaid" | "androidoaid" | "安卓oaid" => IdKind::Oaid,
             "idfa" => IdKind::Idfa,
@@ -110,7 +110,7 @@ mod tests {
 
     #[test]
     fn a_label_that_only_mentions_a_type_names_none() {
-        let labels = "|id|user_id|device_id|设备号|has_oaid|oaid_type|OAID数量|是否有IMEI|imei_sha256|手机号MD5|user_md5|hash|\
+        let labels = "|id|user_id|device_id|设备号|has_oaid|oaid_type|OAID数量|是否有IMEI|imei_sha256|手机号MD5|设备手机号MD5|user_md5|hash|\
                       uid_md5|inviter_oaid|android";
         for label in labels.split('|') {
             assert_eq!(IdType::from_label(label), None, "{label}");

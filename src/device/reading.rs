@@ -135,7 +135,11 @@ fn is_placeholder(kind: IdKind, text: &str) -> bool {
     let is_unfilled = |text: &str| text::is_macro(text) && !shape::contains_device_id(text);
     match text.split_once(':').filter(|_| kind == IdKind::Openid) {
         Some((appid, openid)) => is_unfilled(appid) || !text::is_present(openid) || Digest::of(openid).is_junk(),
-        None => is_unfilled(text) || kind != IdKind::Uid && text.bytes().all(|byte| matches!(byte, b'0' | b'-')),
+        None if kind == IdKind::Uid => is_unfilled(text),
+        None => {
+            let is_zeros = text.bytes().all(|byte| matches!(byte, b'0' | b'-'));
+            is_unfilled(text) || is_zeros || text == "-1" || text.eq_ignore_ascii_case("unknown")
+        }
     }
 }
 
@@ -330,6 +334,9 @@ mod tests {
     fn junk_and_missing_values_are_not_faults_under_any_type() {
         for id_type in IdType::names() {
             for junk in ["unknown", "0", "__OAID__", "{{OAID}}", "00000000-0000-0000-0000-000000000000"] {
+                assert_eq!(read(id_type, junk), Reading::Junk, "{id_type} {junk}");
+            }
+            for junk in ["Unknown", "-1"].into_iter().filter(|_| id_type != "uid") {
                 assert_eq!(read(id_type, junk), Reading::Junk, "{id_type} {junk}");
             }
             for missing in ["", " ", "\\N", "NULL"] {

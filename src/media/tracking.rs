@@ -14,7 +14,10 @@ use crate::{
 };
 
 /// The names of id parameters in the media's own links that `IdType::from_label` does not know.
-const LINK_NAMES: [(&str, IdType); 6] = [
+const LINK_NAMES: [(&str, IdType); 9] = [
+    ("device_id", IdType::Md5(IdKind::Other)),
+    ("deviceid", IdType::Md5(IdKind::Other)),
+    ("did", IdType::Md5(IdKind::Other)),
     ("qaid_caa", IdType::Raw(IdKind::Caid)),
     ("wechat_openid", IdType::Raw(IdKind::Openid)),
     ("wechat_open_id", IdType::Raw(IdKind::Openid)),
@@ -79,8 +82,8 @@ impl<'a> TrackingCall<'a> {
                 return list.readings().for_each(|reading| self.keep(kind, reading));
             }
         }
-        // 32 hex digits may be a raw OAID or its MD5. An event counts under all of its ids, so it can take both.
-        if id_type == IdType::Raw(IdKind::Oaid) {
+        // 32 hex digits may be a raw OAID or CAID, or its MD5. An event counts under all of its ids, so it can take both.
+        if matches!(id_type, IdType::Raw(IdKind::Oaid | IdKind::Caid)) {
             match IdType::Md5(kind).read(value) {
                 Reading::Id(digest) => self.ids.add(kind, digest),
                 Reading::Junk => return,
@@ -150,19 +153,20 @@ mod tests {
         let md5 = Digest::of("a").to_string();
         let names = "imei IMEI imei_md5 imeiMd5 meid idfa idfa_md5 md5_idfa androidid android_id AndroidID \
                      hash_android_id hash_oaid oaidmd5 OAID_MD5 oaid-md5 muid __MUID__ md5 caid_md5 caid1_md5 \
-                     hash_qaid gaid_md5 mac_md5";
+                     hash_qaid gaid_md5 mac_md5 device_id did";
         for name in names.split(' ') {
             assert_reads(&format!("{name}={md5}"), &["a"], false);
             assert_reads(&format!("{name}={}", md5.to_uppercase()), &["a"], false);
         }
         assert_reads(&format!("oaid={md5}"), &["a", &md5], false);
+        assert_reads(&format!("caid={md5}"), &["a", &md5], false);
     }
 
     #[test]
     fn a_raw_id_is_hashed_by_the_rule_of_its_kind() {
         assert_reads(&format!("OAID={UUID}&idfa={UUID}&os=ios&other=c"), &[UUID, &UUID.to_uppercase()], false);
         assert_reads("imei=A000002C9060F7&androidid=A1B2C3D4E5F60718", &["a000002c9060f7", "A1B2C3D4E5F60718"], false);
-        assert_reads(&format!("caid1={CAID}&qaid=b&caid1_version=20230330&gaid={UUID}"), &[CAID, "b", UUID], false);
+        assert_reads(&format!("caid1=c1&qaid=b&caid1_version=20230330&gaid={UUID}"), &["c1", "b", UUID], false);
         for query in ["openid=wx1%3Ao1", "wechat_openid=o1&appid=wx1", "wechat_appid=wx1&openid=o1"] {
             assert_reads(query, &["wx1:o1"], false);
         }

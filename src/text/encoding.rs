@@ -73,6 +73,27 @@ pub fn reading_as_gbk(name: &str) -> Option<String> {
     is_in_doubt.then(|| GBK.decode_without_bom_handling(name.as_bytes()).0.into_owned())
 }
 
+/// Returns what a name would be had it been read as UTF-8, if it looks like Chinese in UTF-8 that was read as GBK. That
+/// happens to the later part of a file that was joined from both.
+pub fn reading_as_utf8(name: &str) -> Option<String> {
+    let (bytes, _, is_unmappable) = GBK.encode(name);
+    let reading = str::from_utf8(&bytes).ok().filter(|_| !name.is_ascii() && !is_unmappable)?;
+    reading.chars().all(|c| c.is_ascii() || ('\u{4e00}'..='\u{9fff}').contains(&c)).then(|| reading.into())
+}
+
+/// Returns the line with each `|` put back that was read as the second byte of a GBK character. That happens where the
+/// byte before it is a damaged character, or is in another encoding.
+pub fn with_swallowed_bars(line: &str) -> String {
+    let mut repaired = String::with_capacity(line.len());
+    for c in line.chars() {
+        match *GBK.encode(c.encode_utf8(&mut [0; 4])).0 {
+            [_, b'|'] => repaired.push_str("\u{fffd}|"),
+            _ => repaired.push(c),
+        }
+    }
+    repaired
+}
+
 /// Holds an error that ended the sample, so that it is returned after the bytes that came before it.
 struct DeferredError(Option<io::Error>);
 

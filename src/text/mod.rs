@@ -10,7 +10,7 @@ use crate::limits;
 
 mod encoding;
 
-pub use encoding::{decoded, reading_as_gbk};
+pub use encoding::{decoded, reading_as_gbk, reading_as_utf8, with_swallowed_bars};
 
 /// A list of names is cut after this many. Every fixed list of choices is shorter, and so is shown whole.
 const LISTED_NAMES: usize = 100;

@@ -82,7 +82,10 @@ pub fn is_numbered_part(path: &str) -> bool {
             && part.starts_with('0')
             && is_number(part)
     });
-    is_hives || is_redshifts
+    // Trino, Presto and Athena start a part's name with the query's id, such as `20260101_120000_00001_abcde`.
+    let is_trinos =
+        stem.split('_').take(3).map(|digits| is_number(digits).then_some(digits.len())).eq([8, 6, 5].map(Some));
+    is_hives || is_redshifts || is_trinos
 }
 
 /// Adds a file, or all the files under a folder, to `inputs`. `is_finished` is true if a `_SUCCESS` marker has already

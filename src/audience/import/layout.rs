@@ -204,13 +204,13 @@ impl Table<'_> {
         if !has_ids || roles.iter().flatten().any(|role| role.has_device_or_stated_ids()) {
             return;
         }
-        let has_raw_type = matches!(options.id_type, Some(IdType::Raw(_)));
+        let is_named = |at| columns::names_device(self.name(at));
+        let is_sure = |at| (is_named(at) || columns::mentions_device_id(self.name(at))) && self.holds_device_ids(at);
+        // Beside a column that surely has the ids, one called `device` has something else, such as the phones' models.
+        let takes_any_shape = matches!(options.id_type, Some(IdType::Raw(_))) && !(0..roles.len()).any(is_sure);
         for (at, role) in roles.iter_mut().enumerate().filter(|(_, role)| role.is_none()) {
             let is_empty = self.values(at).all(text::is_missing);
-            let is_named = columns::names_device(self.name(at));
-            if is_named && (is_empty || has_raw_type)
-                || (is_named || columns::mentions_device_id(self.name(at))) && self.holds_device_ids(at)
-            {
+            if is_sure(at) || is_named(at) && (is_empty || takes_any_shape) {
                 *role = Some(Role::Ids(Source::stated(options.id_type)));
                 report.warn(format!(
                     "column {} was taken for device ids too; --column can confirm or ignore it",

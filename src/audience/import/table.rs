@@ -38,12 +38,26 @@ pub fn read(sample: &str, lines: Lines, options: &Options, rows: &mut Rows) -> R
         if decoration::is_rule_or_count(records.lines().line()) {
             continue;
         }
+        if delimiter == b'|' {
+            restore_swallowed_bars(records.lines(), layout.fields.len());
+        }
         let record = records.split()?;
         if line >= layout.first_line && record.iter().any(|cell| !trimmed(cell).is_empty()) {
             read_row(record, line, &layout, rows)?;
         }
     }
     Ok(())
+}
+
+/// Repairs a row that is short of cells because a damaged character in a GBK file took the `|` after it.
+fn restore_swallowed_bars(lines: &mut Lines, columns: usize) {
+    let cells = |line: &str| line.split('|').count();
+    if !lines.line().is_ascii() && cells(lines.line()) < columns {
+        let repaired = text::with_swallowed_bars(lines.line());
+        if cells(&repaired) <= columns {
+            lines.replace_line(repaired);
+        }
+    }
 }
 
 fn read_row(record: &StringRecord, line: u64, layout: &Layout, rows: &mut Rows) -> Result<()> {

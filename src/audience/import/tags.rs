@@ -1,6 +1,6 @@
 //! Numbers the audience names of one import, in the order in which they first appear.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use hashbrown::HashMap;
 
 use crate::{audience::check_audience_name, limits, text};
@@ -24,6 +24,13 @@ impl Tags {
     pub fn number(&mut self, name: &str) -> Result<Option<u32>> {
         if let Some(&number) = self.0.get(name) {
             return Ok(Some(number));
+        }
+        if let Some(meant) = text::reading_as_utf8(name) {
+            bail!(
+                "tag {} is {} in UTF-8, but the file began in GBK; import the two parts as separate files",
+                text::quoted(name),
+                text::quoted(&meant)
+            );
         }
         if check_audience_name(name).is_err() {
             return Ok(None);

@@ -59,6 +59,7 @@ static GAZETTEER: LazyLock<Gazetteer> = LazyLock::new(|| {
             all.entries.push(Entry { short, long: format!("{short}{suffix}"), province });
         }
     }
+    all.provinces.insert("内蒙".into(), all.provinces["内蒙古"]);
     all
 });
 

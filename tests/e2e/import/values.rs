@@ -106,3 +106,35 @@ fn chinese_headers_and_tags_work_in_gbk_as_in_utf8() {
     node.write("ids", encoding_rs::GBK.encode(&filled("md5,tags\n<a>,母婴\n")).0);
     assert_mentions(&node.run_ok(&words("--tags tags ids")).stderr, &["would be `母婴` if the file is GBK"]);
 }
+
+#[test]
+fn a_damaged_character_before_a_bar_shifts_no_column() {
+    let node = serving();
+    let row = |name: &[u8], id: &str| [name, filled(&format!("|<{id}>|<c>\n")).as_bytes()].concat();
+    node.write("ids", [b"name|oaid_md5|phone_md5\n".to_vec(), row(b"Bob", "a"), row(b"Jos\xe9", "b")].concat());
+    assert_imports(&node, "list ids", &["a", "b"]);
+}
+
+#[test]
+fn a_table_of_tags_that_was_joined_from_gbk_and_utf8_is_refused() {
+    let node = Node::new(&Setup::default(), POLICY);
+    let rows = String::from_iter(many_md5s(3000).lines().map(|id| format!("{id},会员\n")));
+    let gbk = encoding_rs::GBK.encode(&rows).0;
+    node.write("ids", [b"md5,tags\n", &*gbk, filled("<a>,会员\n").as_bytes()].concat());
+    node.assert_fails(&words("--tags tags ids"), &["is `会员` in UTF-8", "separate files"]);
+}
+
+#[test]
+fn a_column_of_phone_models_beside_the_device_ids_is_left_out() {
+    let node = serving();
+    node.write("ids", filled("uid,device,device_id\nu1,Total,<oaid>\n"));
+    assert_imports(&node, "--id-type oaid list ids", &[OAID, "u1"]);
+}
+
+#[test]
+fn an_empty_part_of_trinos_is_read_as_empty() {
+    let node = serving();
+    node.write("export/20260101_120000_00001_abcde_bucket-00000", filled("<a>\n"));
+    node.write("export/20260101_120000_00001_abcde_bucket-00001", "");
+    assert_imports(&node, "list export", &["a"]);
+}
