@@ -150,7 +150,7 @@ impl Control {
     /// waits that long too, so it can be called in a loop.
     pub(super) fn save_switches_when_changed(&self, interval: Duration) -> io::Result<()> {
         let mut state = self.state.lock();
-        if state.are_switches_saved() || state.replacement == Replacement::Imminent {
+        if state.are_switches_saved() || state.takeover_phase == TakeoverPhase::Imminent {
             self.switches_changed.wait_for(&mut state, interval);
         }
         drop(state);
