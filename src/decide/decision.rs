@@ -1,7 +1,7 @@
 //! The state of one request's decision, from the first pass over in-memory data to the verdict.
 //!
 //! A strategy is ruled out, or it is a candidate. A candidate may wait for facts about live and remote audiences,
-//! for its caps' counts, or for both.
+//! for its caps' counts, or for both. This file has what each answer does to the candidates. `sequence.rs` has their order.
 
 use std::sync::Arc;
 
@@ -15,6 +15,7 @@ use super::{
     gates::{GateResult, RequestContext},
     predictor::Prediction,
     rejections::Rejections,
+    sequence::Progress,
 };
 use crate::{
     audience::{Row, set_bits},
@@ -43,8 +44,8 @@ pub struct Scratch {
     pub gate_results: Vec<(usize, GateResult)>,
 }
 
-/// One request's decision in progress. Start it with `from_memory`, give it the store's answers with `learn`,
-/// `apply_facts` and `settle`, and finish with `verdict`. The default is a no-bid that is not to be cached.
+/// One request's decision in progress. Start it with `from_memory`, supply what `poll` asks
+/// for, and finish with `verdict`. The default is a no-bid that is not to be cached.
 #[derive(Debug, Default)]
 pub struct Decision {
     candidates: Candidates,
@@ -53,6 +54,7 @@ pub struct Decision {
     /// What is known of the device's stored audiences. `Some` only while a candidate waits for facts.
     facts: Option<Box<Facts>>,
     rejections: Rejections,
+    pub(super) progress: Progress,
     /// Records the store's answers for the log or `explain`. To use it, set it before any answer is applied.
     pub notes: Option<Box<Notes>>,
 }
@@ -140,12 +142,12 @@ impl Decision {
         decision
     }
 
-    pub fn waits_for_facts(&self) -> bool {
+    pub(super) fn waits_for_facts(&self) -> bool {
         self.facts.is_some()
     }
 
     /// Returns the audience lookups to send to the store. Call once, after `reject_reached_caps`.
-    pub fn lookups(&mut self, plan: &ChannelPlan, query: &Query) -> Vec<Lookup> {
+    pub(super) fn lookups(&mut self, plan: &ChannelPlan, query: &Query) -> Vec<Lookup> {
         let Some(facts) = &mut self.facts else { return Vec::new() };
         let mut wanted = Vec::new();
         for candidate in self.candidates.iter().filter(|candidate| candidate.waits_for_facts()) {
@@ -158,7 +160,7 @@ impl Decision {
     }
 
     /// Returns true if the claim must wait for the facts. If not, it can go to the store together with the lookups.
-    pub fn claim_depends_on_facts(&self, plan: &ChannelPlan) -> bool {
+    pub(super) fn claim_depends_on_facts(&self, plan: &ChannelPlan) -> bool {
         // Facts may change the order in which strategies get reply slots.
         let is_in_doubt =
             |candidate: &Candidate| !candidate.matched.audience_is_known || candidate.reply_slots(plan).is_some();
@@ -166,7 +168,7 @@ impl Decision {
     }
 
     /// Records the store's answer to one lookup: 1 or 0 for each of its audiences.
-    pub fn learn(&mut self, lookup: &Lookup, answers: &[u32]) {
+    pub(super) fn learn(&mut self, lookup: &Lookup, answers: &[u32]) {
         if let Some(facts) = &mut self.facts {
             facts.learn(lookup, answers);
         }
@@ -174,7 +176,7 @@ impl Decision {
 
     /// Applies the facts learnt, and returns whether they were enough. If not, a strategy whose audience is still
     /// unknown takes its fallback, and an unknown tier or rate is the lowest still possible.
-    pub fn apply_facts(&mut self, plan: &ChannelPlan, query: &Query) -> bool {
+    pub(super) fn apply_facts(&mut self, plan: &ChannelPlan, query: &Query) -> bool {
         let Some(facts) = self.facts.take() else { return true };
         self.notes.iter_mut().for_each(|notes| notes.facts.extend(facts.known()));
         let mut were_enough = true;
@@ -202,11 +204,11 @@ impl Decision {
     }
 
     /// Returns true if any remaining candidate has a cap or a repeat gap.
-    pub fn involves_caps(&self, plan: &ChannelPlan) -> bool {
+    pub(super) fn involves_caps(&self, plan: &ChannelPlan) -> bool {
         self.candidates.iter().any(|candidate| !plan.strategies[candidate.strategy as usize].caps.is_empty())
     }
 
-    /// Rules out the strategies with a cap that the node already knows to be reached.
+    /// Answers `Need::ReachedCaps`. It rules out the strategies with a cap that the node already knows to be reached.
     pub fn reject_reached_caps(
         &mut self,
         plan: &ChannelPlan,
@@ -228,7 +230,7 @@ impl Decision {
 
     /// Builds the claim for the candidates whose caps are still unchecked. `None` if there are none, or if the request
     /// has no id to count under.
-    pub fn claim(&self, plan: &ChannelPlan, query: &Query, windows: &Windows) -> Option<Claim> {
+    pub(super) fn claim(&self, plan: &ChannelPlan, query: &Query, windows: &Windows) -> Option<Claim> {
         let caps_of = |candidate: &Candidate| &plan.strategies[candidate.strategy as usize].caps;
         let unknown = self.candidates.iter().filter(|candidate| candidate.state == State::Uncounted);
         let mut caps: SmallVec<[u32; 8]> = unknown.flat_map(caps_of).copied().collect();
@@ -261,7 +263,7 @@ impl Decision {
     }
 
     /// Applies the store's answer to the latest claim. `before` holds each count's value from before the claim.
-    pub fn settle(&mut self, claim: &Claim, before: &[u32], windows: &Windows) {
+    pub(super) fn settle(&mut self, claim: &Claim, before: &[u32], windows: &Windows) {
         if let Some(notes) = &mut self.notes {
             let readings = claim.counts.iter().zip(before).zip(claim.additions(before));
             readings.for_each(|((count, &value), is_added_to)| notes.read(count, Some(value), is_added_to));
@@ -289,7 +291,7 @@ impl Decision {
 
     /// Gives up on the counts. The strategies still uncounted after this are those whose fallback is to bid: they
     /// must be claimed from the node's own table, and do not bid until they are.
-    pub fn fall_back(&mut self, plan: &ChannelPlan) {
+    pub(super) fn fall_back(&mut self, plan: &ChannelPlan) {
         self.stable_s = 0;
         self.candidates.retain(|candidate| {
             candidate.is_fallback |= candidate.state == State::Uncounted;

@@ -10,6 +10,7 @@
 
 mod calendar;
 mod candidate;
+mod cause;
 mod claim;
 mod decision;
 mod facts;
@@ -22,11 +23,13 @@ mod plan;
 mod predictor;
 mod query;
 mod rejections;
+mod sequence;
 mod strategy;
 mod tracked;
 mod watchlist;
 
 pub use calendar::{Window, Windows};
+pub use cause::Cause;
 pub use claim::{Claim, ClaimedStrategy, Count, Counts, ReplySlot, Span};
 pub use decision::{Conditions, Decision, Scratch};
 pub use facts::{Lookup, Member, audience_id};
@@ -38,6 +41,7 @@ pub use pauses::{Pause, Paused};
 pub use plan::{ChannelCap, ChannelPlan, Plan, PolicyRevision};
 pub use query::{Ad, AskedIds, Bid, Experiments, Kind, Outcome, Query, Verdict};
 pub use rejections::{NoBidReason, Notes, Rejection};
+pub use sequence::Need;
 pub use strategy::{Refusal, Strategy};
 pub use tracked::Tracked;
 pub use watchlist::{DeviceStatus, Watchlist};

@@ -258,19 +258,35 @@ fn verdicts_and_counts_follow_the_rules_for_any_policy() {
             let request = request(&mut random);
             let conditions = Conditions { paused, pacing_states: &[], windows, device_status: DeviceStatus::Ordinary };
             let mut decision = Decision::from_memory(&whole, 0, conditions, &request.query, &mut scratch);
-            let lookups = decision.lookups(plan, &request.query);
-            for lookup in lookups.iter().filter(|_| !request.facts_are_late) {
-                let device = (0..DEVICES).find(|&device| digest(device).fingerprint() == lookup.fingerprint).unwrap();
-                let name = if lookup.is_live { LIVE } else { REMOTE };
-                assert_eq!(lookup.audiences[0].1, audience_id(lookup.tenant, name));
-                decision.learn(lookup, &[is_member(lookup.tenant, name, device).into()]);
+            let mut need = decision.poll(plan, &request.query, windows);
+            if let Need::ReachedCaps { .. } = need {
+                decision.reject_reached_caps(plan, windows, |_| false);
+                need = decision.poll(plan, &request.query, windows);
             }
-            assert_eq!(decision.apply_facts(plan, &request.query), lookups.is_empty() || !request.facts_are_late);
+            let mut lookups = Vec::new();
+            if let Need::Facts(needed) = need {
+                lookups = needed;
+                for lookup in &lookups {
+                    let device =
+                        (0..DEVICES).find(|&device| digest(device).fingerprint() == lookup.fingerprint).unwrap();
+                    let name = if lookup.is_live { LIVE } else { REMOTE };
+                    assert_eq!(lookup.audiences[0].1, audience_id(lookup.tenant, name));
+                    if request.facts_are_late {
+                        decision.fail_lookup(Cause::Deadline);
+                    } else {
+                        decision.supply_facts(lookup, &[is_member(lookup.tenant, name, device).into()]);
+                    }
+                }
+                need = decision.poll(plan, &request.query, windows);
+            }
+            assert_eq!(decision.fallback().is_none(), lookups.is_empty() || !request.facts_are_late);
+            if request.store_is_late && matches!(need, Need::Counts(_)) {
+                decision.fail_claim(Cause::Error);
+                need = decision.poll(plan, &request.query, windows);
+                assert_eq!(decision.fallback(), Some(Cause::Error));
+            }
             // One table stands for the store and for the node's own, so the counts can be compared throughout.
-            if request.store_is_late && decision.claim(plan, &request.query, windows).is_some() {
-                decision.fall_back(plan);
-            }
-            if let Some(claim) = decision.claim(plan, &request.query, windows) {
+            if let Need::Counts(claim) | Need::FallbackCounts(claim) = need {
                 let value = |count: &Count| match count.span {
                     Span::Window(..) => stored.get(&count.key(claim.device)).copied().unwrap_or(0),
                     Span::Gap { now_ms, .. } => {
@@ -286,8 +302,9 @@ fn verdicts_and_counts_follow_the_rules_for_any_policy() {
                         }
                     }
                 }
-                decision.settle(&claim, &before, windows);
+                decision.supply_counts(&claim, &before, windows);
             }
+            assert!(matches!(decision.poll(plan, &request.query, windows), Need::Nothing), "seed {seed}");
             let verdict = decision.verdict(plan, paused, &request.query);
             let bids: Vec<_> = verdict.bids.iter().map(|bid| (bid.id.clone(), bid.price)).collect();
             let (wanted, cache_time_s) = expected(&policies, &request, windows, &mut model);

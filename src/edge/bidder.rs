@@ -1,7 +1,7 @@
 //! Takes one worker's bid requests from body to reply. Most are answered at once. The rest become a `PendingRequest`,
 //! which is settled by Redis's answers or by its deadline, whichever comes first.
 //!
-//! A request sends all its lookups at once, and its claim with them unless the claim depends on their answers.
+//! The decision says what it needs. This file supplies that from the node where it can, and otherwise asks Redis.
 
 use std::{
     rc::Rc,
@@ -17,12 +17,12 @@ use super::{
     caps::{Caps, Grant, Version},
     facts::Facts,
     metrics::WorkerMetrics,
-    pending_request::{Counting, HeldSnapshot, PendingRequest, Request},
+    pending_request::{HeldSnapshot, PendingRequest, Request},
     sample::Sample,
     wheel::Wheel,
 };
 use crate::{
-    decide::{Claim, Conditions, Counts, Decision, DeviceStatus, Kind, Outcome, PacingState, Query, Scratch},
+    decide::{Claim, Conditions, Counts, Decision, DeviceStatus, Kind, Need, Outcome, PacingState, Query, Scratch},
     device::DigestKey,
     hot::SingleFlight,
     limits,
@@ -66,6 +66,19 @@ struct AskInFlight {
     pending_request: Rc<PendingRequest>,
     counts_version: Version,
     live_version: u32,
+}
+
+/// What a decision needs that only Redis can answer.
+#[derive(Default)]
+struct ForRedis {
+    lookups: Vec<Question>,
+    claim: Option<Claim>,
+}
+
+impl ForRedis {
+    fn is_empty(&self) -> bool {
+        self.lookups.is_empty() && self.claim.is_none()
+    }
 }
 
 /// Decides one worker's bid requests, and keeps those that wait for the store.
@@ -206,8 +219,8 @@ impl Bidder {
         if query.kind == Kind::Normal {
             snapshot.count_gate_results(channel, &self.scratch.gate_results, self.worker, &mut self.pacing_states);
         }
-        if !decision.waits_for_facts() && !decision.involves_caps(plan) && arrival.sample.is_none() {
-            self.conclude(snapshot, channel, query, &decision, None, reply);
+        if !decision.needs_the_store(plan) && arrival.sample.is_none() {
+            self.conclude(snapshot, channel, query, &decision, reply);
             return Handled::Answered(None);
         }
         let mut request = Request {
@@ -217,22 +230,14 @@ impl Bidder {
             query: std::mem::take(query),
             decision,
             is_hot: device_status == DeviceStatus::Hot,
-            lookups_in_flight: 0,
-            lookup_failure: None,
-            counting: Counting::NotYet,
-            fallback: None,
             grant: None,
             sample: arrival.sample.take(),
         };
-        let lookups = self.look_up_on_the_node(&mut request);
-        let claim_can_go =
-            lookups.is_empty() || !request.decision.claim_depends_on_facts(&request.snapshot.plan.channels[channel]);
-        let claim = if claim_can_go { self.count_on_the_node(&mut request) } else { None };
-
-        if !lookups.is_empty() || claim.is_some() {
+        let for_redis = self.supply_from_the_node(&mut request);
+        if !for_redis.is_empty() {
             match self.reason_to_shed(&request) {
                 Some(cause) => self.settle_without_store(&mut request, cause),
-                None => return Handled::Waiting(self.wait(arrival.connection, request, lookups, claim)),
+                None => return Handled::Waiting(self.wait(arrival.connection, request, for_redis)),
             }
         }
         self.conclude_and_log(&mut request, reply);
@@ -304,100 +309,80 @@ impl Bidder {
         self.caps.refund(grant);
     }
 
-    /// Rules out the request's strategies whose caps the node already knows to be reached.
-    fn refuse_known_capped(&mut self, request: &mut Request) {
-        let Request { snapshot, decision, query, .. } = request;
-        self.caps.refuse_known_capped(decision, &snapshot.plan.channels[request.channel], query, snapshot.generation);
+    /// Supplies all that the decision needs and the node has, and returns the new needs that are left for Redis.
+    fn supply_from_the_node(&mut self, request: &mut Request) -> ForRedis {
+        let mut for_redis = ForRedis::default();
+        loop {
+            let Request { snapshot, channel, query, decision, grant, .. } = request;
+            let plan = &snapshot.plan.channels[*channel];
+            match decision.poll(plan, query, &self.caps.windows) {
+                Need::ReachedCaps { device } => {
+                    self.caps.refuse_known_capped(decision, plan, device, snapshot.generation)
+                }
+                Need::Facts(lookups) => for_redis.lookups = self.facts.look_up(request, lookups, self.unix_ms),
+                Need::Counts(claim) => for_redis.claim = self.count_on_the_node(request, claim),
+                Need::FallbackCounts(claim) => *grant = self.caps.count_fallback(decision, claim),
+                Need::Answers | Need::Nothing => return for_redis,
+            }
+        }
     }
 
-    /// Applies the caps and facts that the node knows, and returns the lookups that are still worth sending to Redis.
-    fn look_up_on_the_node(&mut self, request: &mut Request) -> Vec<Question> {
-        self.refuse_known_capped(request);
-        if !request.decision.waits_for_facts() {
-            return Vec::new();
-        }
-        let questions = self.facts.look_up(request, self.unix_ms);
-        if questions.is_empty() {
-            request.apply_facts();
-        }
-        questions
-    }
-
-    /// Settles the request's cap counts on the node if it can. Otherwise returns the claim to send to Redis.
-    fn count_on_the_node(&mut self, request: &mut Request) -> Option<Claim> {
-        request.counting = Counting::Done;
-        let claim =
-            self.caps.claim(&request.decision, &request.snapshot.plan.channels[request.channel], &request.query)?;
+    /// Settles or fails the claim on the node if it can. Otherwise returns it, to be sent to Redis.
+    fn count_on_the_node(&mut self, request: &mut Request, mut claim: Claim) -> Option<Claim> {
+        self.shared.store.allow_for_fallback_bids(&mut claim);
+        self.shared.metrics.of(self.worker).cache_misses.add(1);
         let version = self.caps.version(request.snapshot.generation, claim.device);
         match self.shared.store.redis() {
-            Some(redis) if redis.is_up_for_device(claim.device) => {
-                request.counting = Counting::Waiting;
-                return Some(claim);
-            }
-            Some(_) => self.fall_back(request, Cause::Unavailable),
+            Some(redis) if redis.is_up_for_device(claim.device) => return Some(claim),
+            Some(_) => request.decision.fail_claim(Cause::Unavailable),
             None => match self.shared.store.local.claim(&claim) {
                 Some(before) => request.grant = self.caps.settle(&mut request.decision, claim, &before, version, None),
-                None => self.fall_back(request, Cause::StoreFull),
+                None => request.decision.fail_claim(Cause::StoreFull),
             },
         }
         None
     }
 
-    /// Settles the counts without the store.
-    fn fall_back(&mut self, request: &mut Request, cause: Cause) {
-        let plan = &request.snapshot.plan.channels[request.channel];
-        request.grant = self.caps.fall_back(&mut request.decision, plan, &request.query);
-        request.fallback = Some(cause);
-        request.counting = Counting::Done;
-    }
-
-    /// Settles all the facts and counts that are still open without the store.
+    /// Finishes the decision with its fallback for all that is still open.
     fn settle_without_store(&mut self, request: &mut Request, cause: Cause) {
-        request.lookup_failure.get_or_insert(cause);
-        request.apply_facts();
-        if request.counting != Counting::Done && request.decision.waits_for_counts() {
-            self.fall_back(request, cause);
-        }
+        request.give_up(cause);
+        self.supply_from_the_node(request);
     }
 
     /// Makes the request pending: arms its deadline, and sends its lookups and its claim.
-    fn wait(
-        &mut self,
-        connection: Key,
-        mut request: Request,
-        lookups: Vec<Question>,
-        claim: Option<Claim>,
-    ) -> Rc<PendingRequest> {
+    fn wait(&mut self, connection: Key, mut request: Request, for_redis: ForRedis) -> Rc<PendingRequest> {
         let pending_request = Rc::new(PendingRequest { connection, ..PendingRequest::default() });
         pending_request.timer.set(Some(self.wheel.arm(request.deadline(), pending_request.clone())));
-        for lookup in lookups {
-            match self.ask(&pending_request, &request, lookup) {
-                Ok(()) => request.lookups_in_flight += 1,
-                Err(cause) => request.lookup_failure = Some(cause),
-            }
-        }
-        if let Some(claim) = claim {
-            self.send_or_hold(&pending_request, &mut request, claim);
-        }
+        self.send_all(&pending_request, &mut request, for_redis);
         self.proceed(&pending_request, request);
         pending_request
     }
 
-    /// Advances a pending request: claims its counts once no lookup is in flight, and delivers its reply once they are
-    /// settled too.
+    /// Takes a pending request as far as it can go now, and delivers its reply if its decision is finished.
     fn proceed(&mut self, pending_request: &Rc<PendingRequest>, mut request: Request) {
-        if request.lookups_in_flight == 0 {
-            request.apply_facts();
-            if request.counting == Counting::NotYet
-                && let Some(claim) = self.count_on_the_node(&mut request)
-            {
-                self.send_or_hold(pending_request, &mut request, claim);
+        loop {
+            let for_redis = self.supply_from_the_node(&mut request);
+            if for_redis.is_empty() {
+                break;
             }
-            if request.counting == Counting::Done {
-                return self.deliver(pending_request, request);
+            self.send_all(pending_request, &mut request, for_redis);
+        }
+        if request.decision.is_finished() {
+            self.deliver(pending_request, request);
+        } else {
+            pending_request.request.set(Some(request));
+        }
+    }
+
+    fn send_all(&mut self, pending_request: &Rc<PendingRequest>, request: &mut Request, for_redis: ForRedis) {
+        for lookup in for_redis.lookups {
+            if let Err(cause) = self.ask(pending_request, request, lookup) {
+                request.decision.fail_lookup(cause);
             }
         }
-        pending_request.request.set(Some(request));
+        if let Some(claim) = for_redis.claim {
+            self.send_or_hold(pending_request, request, claim);
+        }
     }
 
     /// Sends the claim to Redis, or queues the request if it must wait for another claim for the same device.
@@ -409,12 +394,15 @@ impl Bidder {
         }
     }
 
-    fn send(&mut self, pending_request: &Rc<PendingRequest>, request: &mut Request, claim: Claim) {
+    /// Returns true if the claim is on its way. If not, it has failed.
+    fn send(&mut self, pending_request: &Rc<PendingRequest>, request: &mut Request, claim: Claim) -> bool {
         let device = claim.device;
-        match self.ask(pending_request, request, Question::Claim(claim)) {
+        let sent = self.ask(pending_request, request, Question::Claim(claim));
+        match sent {
             Ok(()) => self.single_flight.sent(device),
-            Err(cause) => self.fall_back(request, cause),
+            Err(cause) => request.decision.fail_claim(cause),
         }
+        sent.is_ok()
     }
 
     /// Queues a question for its Redis shard, and records which request the answer is for.
@@ -446,9 +434,8 @@ impl Bidder {
                 let Some(mut request) = pending_request.request.take() else { return };
                 match numbers {
                     Ok(answers) => self.facts.learn(&mut request, &lookup, &answers, live_version),
-                    Err(cause) => request.lookup_failure = Some(cause),
+                    Err(cause) => request.decision.fail_lookup(cause),
                 }
-                request.lookups_in_flight -= 1;
                 self.proceed(&pending_request, request);
             }
         }
@@ -466,12 +453,11 @@ impl Bidder {
         let device = claim.device;
         match (pending_request.request.take(), counts) {
             (Some(mut request), counts) => {
-                request.counting = Counting::Done;
                 match counts {
                     Ok(before) => {
                         request.grant = self.caps.settle(&mut request.decision, claim, &before, version, Some(receipt));
                     }
-                    Err(cause) => self.fall_back(&mut request, cause),
+                    Err(cause) => request.decision.fail_claim(cause),
                 }
                 self.proceed(pending_request, request);
             }
@@ -486,11 +472,11 @@ impl Bidder {
             && let Some(held) = self.single_flight.release(device)
         {
             let Some(mut request) = held.request.take() else { continue };
-            self.refuse_known_capped(&mut request);
-            if let Some(claim) = self.count_on_the_node(&mut request) {
-                self.send(&held, &mut request, claim);
+            // The answer may have shown a cap to be reached, so the held claim is made anew.
+            request.decision.withdraw_claim();
+            if let Some(claim) = self.supply_from_the_node(&mut request).claim {
+                released += usize::from(self.send(&held, &mut request, claim));
             }
-            released += usize::from(request.counting == Counting::Waiting);
             self.proceed(&held, request);
         }
         self.single_flight.answered(device);
@@ -511,28 +497,20 @@ impl Bidder {
     }
 
     fn conclude_and_log(&self, request: &mut Request, reply: &mut Vec<u8>) {
-        let Request { snapshot, channel, arrived, query, decision, fallback, sample, .. } = request;
-        self.conclude(snapshot, *channel, query, decision, *fallback, reply);
+        let Request { snapshot, channel, arrived, query, decision, sample, .. } = request;
+        self.conclude(snapshot, *channel, query, decision, reply);
         if let Some(sample) = sample {
-            sample.note_decision(snapshot, *channel, query, decision, *fallback);
+            sample.note_decision(snapshot, *channel, query, decision);
             sample.log(&self.shared, snapshot, reply, self.now - *arrived);
         }
     }
 
     /// Encodes the reply and counts the request.
-    fn conclude(
-        &self,
-        snapshot: &Snapshot,
-        channel: usize,
-        query: &Query,
-        decision: &Decision,
-        fallback: Option<Cause>,
-        reply: &mut Vec<u8>,
-    ) {
+    fn conclude(&self, snapshot: &Snapshot, channel: usize, query: &Query, decision: &Decision, reply: &mut Vec<u8>) {
         let plan = &snapshot.plan.channels[channel];
         let verdict = decision.verdict(plan, &snapshot.paused[channel], query);
         self.adapters[channel].encode(query, &verdict, plan.channel.echo_id, reply);
         snapshot.funnels[channel].count(self.worker, query, decision, &verdict);
-        self.shared.channel_metrics[channel].of(self.worker).count(Outcome::of(query, &verdict), fallback);
+        self.shared.channel_metrics[channel].of(self.worker).count(Outcome::of(query, &verdict), decision.fallback());
     }
 }

@@ -5,7 +5,7 @@ use std::{cell::Cell, rc::Rc, sync::Arc};
 
 use super::Shared;
 use crate::{
-    decide::{ChannelPlan, Claim, Count, Decision, Query, Span, Windows},
+    decide::{ChannelPlan, Claim, Count, Decision, Span, Windows},
     hot::Lfu,
     store::redis::{PendingWakeups, Receipt},
 };
@@ -102,8 +102,7 @@ impl Caps {
     }
 
     /// Rules out the strategies whose caps the node knows to be reached.
-    pub fn refuse_known_capped(&mut self, decision: &mut Decision, plan: &ChannelPlan, query: &Query, generation: u32) {
-        let Some(device) = query.ids.counted().filter(|_| decision.involves_caps(plan)) else { return };
+    pub fn refuse_known_capped(&mut self, decision: &mut Decision, plan: &ChannelPlan, device: u64, generation: u32) {
         if generation > self.generation {
             self.generation = generation;
             self.reached.clear();
@@ -123,14 +122,6 @@ impl Caps {
         self.shared.metrics.of(self.worker).cache_hits.add((hit && !decision.waits_for_counts()).into());
     }
 
-    /// Returns the claim that the store must still be asked, if any. Call it after `refuse_known_capped`.
-    pub fn claim(&self, decision: &Decision, plan: &ChannelPlan, query: &Query) -> Option<Claim> {
-        let mut claim = decision.waits_for_counts().then(|| decision.claim(plan, query, &self.windows))??;
-        self.shared.store.allow_for_fallback_bids(&mut claim);
-        self.shared.metrics.of(self.worker).cache_misses.add(1);
-        Some(claim)
-    }
-
     /// Applies the store's answer, in which `before` is each count before the claim, and returns the grant if any count
     /// was raised. Only an answer from Redis has a receipt.
     pub fn settle(
@@ -141,7 +132,7 @@ impl Caps {
         version: Version,
         receipt: Option<Receipt>,
     ) -> Option<Box<Grant>> {
-        decision.settle(&claim, before, &self.windows);
+        decision.supply_counts(&claim, before, &self.windows);
         self.cache_reached(&claim, before, version);
         Grant::new(claim, before, receipt.map_or(CountLocation::Node, CountLocation::Redis))
     }
@@ -160,12 +151,11 @@ impl Caps {
         self.shared.metrics.of(self.worker).cache_entries.set(self.reached.len() as u64);
     }
 
-    /// Settles without the store. A fallback bid that the node's table has no room to count is not made.
-    pub fn fall_back(&mut self, decision: &mut Decision, plan: &ChannelPlan, query: &Query) -> Option<Box<Grant>> {
-        decision.fall_back(plan);
-        let claim = self.shared.store.to_fallback_claim(decision.claim(plan, query, &self.windows)?);
+    /// Counts a fallback's bids in the node's own table. If that has no room, they are not made.
+    pub fn count_fallback(&mut self, decision: &mut Decision, claim: Claim) -> Option<Box<Grant>> {
+        let claim = self.shared.store.to_fallback_claim(claim);
         let before = self.shared.store.local.claim(&claim)?;
-        decision.settle(&claim, &before, &self.windows);
+        decision.supply_counts(&claim, &before, &self.windows);
         Grant::new(claim, &before, CountLocation::Node)
     }
 

@@ -53,13 +53,12 @@ impl Facts {
     }
 
     /// Answers the lookups that the node can, and returns those that it is worth sending to Redis.
-    pub fn look_up(&mut self, request: &mut Request, now_ms: i64) -> Vec<Question> {
-        let lookups = request.decision.lookups(&request.snapshot.plan.channels[request.channel], &request.query);
+    pub fn look_up(&mut self, request: &mut Request, lookups: Vec<Lookup>, now_ms: i64) -> Vec<Question> {
         match &self.shared.store.backend {
             Backend::Embedded(embedded) => {
                 lookups
                     .iter()
-                    .for_each(|lookup| request.decision.learn(lookup, &embedded.live.look_up(lookup, now_ms)));
+                    .for_each(|lookup| request.decision.supply_facts(lookup, &embedded.live.look_up(lookup, now_ms)));
                 Vec::new()
             }
             Backend::Redis(redis) => questions(redis, &mut self.hot, &self.shared, lookups, request),
@@ -70,7 +69,7 @@ impl Facts {
     /// before the question was sent.
     pub fn learn(&mut self, request: &mut Request, question: &Question, answers: &[u32], version: u32) {
         let Some((lookup, keys)) = keys(question) else { return };
-        request.decision.learn(lookup, answers);
+        request.decision.supply_facts(lookup, answers);
         let validity = lookup
             .is_live
             .then_some((request.arrived + if request.is_hot { HOT_LIVE_TIME } else { LIVE_TIME }, version));
@@ -82,8 +81,7 @@ impl Facts {
     }
 }
 
-/// Answers lookups from the cache, and returns the rest as questions for Redis. One that cannot be sent is recorded as
-/// the request's `lookup_failure`.
+/// Answers lookups from the cache, and returns the rest as questions for Redis. One that cannot be sent fails at once.
 fn questions(
     redis: &Cluster,
     hot: &mut Lfu<CachedMembership>,
@@ -97,18 +95,18 @@ fn questions(
     for lookup in lookups {
         let version = shared.store.live_versions.get(lookup.fingerprint);
         let question = Question::about(lookup, &generations);
-        let Ok(question) = question.inspect_err(|&cause| request.lookup_failure = Some(cause)) else { continue };
+        let Ok(question) = question.inspect_err(|&cause| request.decision.fail_lookup(cause)) else { continue };
         let Some((lookup, keys)) = keys(&question) else { continue };
         let is_fresh = |entry: &&CachedMembership| {
             entry.validity.is_none_or(|(until, cached_version)| request.arrived < until && cached_version == version)
         };
         let cached: Counts = keys.filter_map(|key| Some(u32::from(hot.get(key).filter(is_fresh)?.is_member))).collect();
         if cached.len() == lookup.audiences.len() {
-            request.decision.learn(lookup, &cached);
+            request.decision.supply_facts(lookup, &cached);
         } else if redis.is_up_for(&question) {
             questions.push(question);
         } else {
-            request.lookup_failure = Some(Cause::Unavailable);
+            request.decision.fail_lookup(Cause::Unavailable);
         }
     }
     questions

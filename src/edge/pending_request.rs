@@ -29,24 +29,8 @@ pub struct Request {
     pub decision: Decision,
     /// True if the fleet has found the device hot.
     pub is_hot: bool,
-    /// The number of lookups that Redis has yet to answer.
-    pub lookups_in_flight: usize,
-    /// Why a lookup went unanswered. The request falls back only if the answer turns out to matter.
-    pub lookup_failure: Option<Cause>,
-    pub counting: Counting,
-    /// Why the request took its fallback, if it did.
-    pub fallback: Option<Cause>,
     pub grant: Option<Box<Grant>>,
     pub sample: Option<Box<Sample>>,
-}
-
-/// The progress of a request's claim on its cap counts. A request makes at most one claim.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Counting {
-    NotYet,
-    /// The claim has been sent to Redis, or is queued behind another for the same device.
-    Waiting,
-    Done,
 }
 
 impl Request {
@@ -54,11 +38,9 @@ impl Request {
         self.arrived + self.snapshot.plan.channels[self.channel].channel.deadline
     }
 
-    /// Applies the facts that have arrived. Strategies that still lack one take their fallback.
-    pub fn apply_facts(&mut self) {
-        if !self.decision.apply_facts(&self.snapshot.plan.channels[self.channel], &self.query) {
-            self.fallback = self.lookup_failure.or(Some(Cause::Deadline));
-        }
+    /// Stops waiting for the store.
+    pub fn give_up(&mut self, cause: Cause) {
+        self.decision.give_up(&self.snapshot.plan.channels[self.channel], &self.query, cause);
     }
 }
 

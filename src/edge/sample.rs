@@ -11,7 +11,6 @@ use crate::{
     device::mix,
     interactions::{Body, Interaction, LoggedBid, LoggedCount, LoggedFact, LoggedPacing, Stopped, VERSION},
     limits,
-    store::Cause,
 };
 
 /// Makes the sample independent of partitions and experiments, which hash the same fingerprint. A device must stay in
@@ -89,19 +88,12 @@ impl Sample {
 
     /// Records the outcome, the bids, the stopped strategies, and the facts and counts that the decision read.
     #[cold]
-    pub fn note_decision(
-        &mut self,
-        snapshot: &Snapshot,
-        channel: usize,
-        query: &Query,
-        decision: &Decision,
-        fallback: Option<Cause>,
-    ) {
+    pub fn note_decision(&mut self, snapshot: &Snapshot, channel: usize, query: &Query, decision: &Decision) {
         let line = &mut self.0;
         let plan = &snapshot.plan.channels[channel];
         let verdict = decision.verdict(plan, &snapshot.paused[channel], query);
         line.outcome = Outcome::of(query, &verdict);
-        line.fallback = fallback.map(|cause| cause.name().into());
+        line.fallback = decision.fallback().map(|cause| cause.name().into());
         let names = |index: usize| (plan.strategies[index].tenant.into(), plan.strategies[index].name.clone());
         for bid in &verdict.bids {
             let (tenant, strategy) = names(bid.strategy);

@@ -1,8 +1,8 @@
-//! Takes a request through the steps that a worker would, against the same store, and counts nothing.
+//! Decides a request against the same store as a worker, and counts nothing.
 
 use super::Scope;
 use crate::{
-    decide::{ChannelPlan, Conditions, Decision, DeviceStatus, GateResult, Paused, Query, Scratch, Windows},
+    decide::{ChannelPlan, Conditions, Decision, DeviceStatus, GateResult, Need, Paused, Query, Scratch, Windows},
     edge::Snapshot,
     store::{Cause, Store},
 };
@@ -45,48 +45,41 @@ impl DryRun {
         let conditions = Conditions { paused: &paused, pacing_states: &snapshot.pacing_states, windows, device_status };
         let mut decision = Decision::from_memory(&snapshot.plan, channel, conditions, query, &mut scratch);
         decision.notes = Some(Box::default());
-        if let Some(device) = query.ids.counted() {
-            decision.reject_reached_caps(plan, windows, |count| store.fallback_bids(device, count) >= count.limit);
-        }
-        let facts = look_up(&mut decision, plan, query, store, windows);
-        let counts = count(&mut decision, plan, query, store, windows);
-        Self { decision, paused, device_status, gate_results: scratch.gate_results, fallback: facts.and(counts).err() }
+        supply_needs(&mut decision, plan, query, store, windows);
+        Self { fallback: decision.fallback(), decision, paused, device_status, gate_results: scratch.gate_results }
     }
 }
 
-/// Reads the stored audiences that the decision waits for. Fails only if a missing answer mattered.
-fn look_up(
-    decision: &mut Decision,
-    plan: &ChannelPlan,
-    query: &Query,
-    store: &Store,
-    windows: &Windows,
-) -> Result<(), Cause> {
-    let lookups = decision.lookups(plan, query);
-    let mut outcome = Ok(());
-    for (lookup, answers) in lookups.iter().zip(store.peek_at_facts(&lookups, windows.now_ms())) {
-        outcome = outcome.and(answers.map(|answers| decision.learn(lookup, &answers)));
-    }
-    if decision.apply_facts(plan, query) { Ok(()) } else { outcome }
-}
-
-/// Reads the caps' counts without adding to them. If the store fails, falls back on the node's own table as a worker
-/// would, and returns the cause.
-fn count(
-    decision: &mut Decision,
-    plan: &ChannelPlan,
-    query: &Query,
-    store: &Store,
-    windows: &Windows,
-) -> Result<(), Cause> {
-    let Some(mut claim) = decision.claim(plan, query, windows) else { return Ok(()) };
-    store.allow_for_fallback_bids(&mut claim);
-    store.peek_at_counts(&claim).map(|before| decision.settle(&claim, &before, windows)).inspect_err(|_| {
-        decision.fall_back(plan);
-        if let Some(claim) = decision.claim(plan, query, windows).map(|claim| store.to_fallback_claim(claim))
-            && let Some(before) = store.local.peek(&claim)
-        {
-            decision.settle(&claim, &before, windows);
+/// Finishes the decision with answers from the store, and adds to no count.
+fn supply_needs(decision: &mut Decision, plan: &ChannelPlan, query: &Query, store: &Store, windows: &Windows) {
+    loop {
+        match decision.poll(plan, query, windows) {
+            Need::ReachedCaps { device } => {
+                decision.reject_reached_caps(plan, windows, |count| store.fallback_bids(device, count) >= count.limit);
+            }
+            Need::Facts(lookups) => {
+                for (lookup, answers) in lookups.iter().zip(store.peek_at_facts(&lookups, windows.now_ms())) {
+                    match answers {
+                        Ok(answers) => decision.supply_facts(lookup, &answers),
+                        Err(cause) => decision.fail_lookup(cause),
+                    }
+                }
+            }
+            Need::Counts(mut claim) => {
+                store.allow_for_fallback_bids(&mut claim);
+                match store.peek_at_counts(&claim) {
+                    Ok(before) => decision.supply_counts(&claim, &before, windows),
+                    Err(cause) => decision.fail_claim(cause),
+                }
+            }
+            Need::FallbackCounts(claim) => {
+                let claim = store.to_fallback_claim(claim);
+                if let Some(before) = store.local.peek(&claim) {
+                    decision.supply_counts(&claim, &before, windows);
+                }
+            }
+            Need::Answers => decision.give_up(plan, query, Cause::Deadline),
+            Need::Nothing => return,
         }
-    })
+    }
 }

@@ -16,7 +16,7 @@ pub use report::{Changes, LeftOut, Report};
 use crate::{
     audience::{Columns, Table, index::Index},
     config::{Policy, Price, Regions, Settings},
-    decide::{Conditions, Decision, DeviceStatus, Outcome, Plan, Query, Scratch, Windows},
+    decide::{Conditions, Decision, DeviceStatus, Need, Outcome, Plan, Query, Scratch, Windows},
     interactions::Interaction,
     media,
 };
@@ -153,19 +153,25 @@ impl Run<'_> {
         let pacing_states = memory.pacing_states(full_plan, windows);
         let conditions = Conditions { paused: &paused, pacing_states: &pacing_states, windows, device_status };
         let mut decision = Decision::from_memory(full_plan, channel, conditions, query, scratch);
-        // Check reached caps first, as a worker does, so that no fact is assumed which a worker would not look up.
-        if let Some(device) = query.ids.counted() {
-            decision.reject_reached_caps(plan, windows, |count| counts.value(side, device, count) >= count.limit);
-        }
-        for lookup in decision.lookups(plan, query) {
-            let facts = lookup.audiences.iter().map(|&(_, audience)| memory.is_member(query, audience));
-            let answers =
-                facts.inspect(|fact| *has_assumed |= fact.is_none()).map(|fact| u32::from(fact == Some(true)));
-            decision.learn(&lookup, &Vec::from_iter(answers));
-        }
-        decision.apply_facts(plan, query);
-        if let Some(claim) = decision.claim(plan, query, windows) {
-            decision.settle(&claim, &counts.claim(side, &claim), windows);
+        loop {
+            match decision.poll(plan, query, windows) {
+                Need::ReachedCaps { device } => {
+                    decision
+                        .reject_reached_caps(plan, windows, |count| counts.value(side, device, count) >= count.limit);
+                }
+                Need::Facts(lookups) => {
+                    for lookup in lookups {
+                        let facts = lookup.audiences.iter().map(|&(_, audience)| memory.is_member(query, audience));
+                        let answers = facts
+                            .inspect(|fact| *has_assumed |= fact.is_none())
+                            .map(|fact| u32::from(fact == Some(true)));
+                        decision.supply_facts(&lookup, &Vec::from_iter(answers));
+                    }
+                }
+                Need::Counts(claim) => decision.supply_counts(&claim, &counts.claim(side, &claim), windows),
+                // Every need is answered at once and none fails, so only the last of these can come.
+                Need::FallbackCounts(_) | Need::Answers | Need::Nothing => break,
+            }
         }
         let bids = decision.verdict(plan, &paused, query).bids;
         bids.iter().map(|bid| (&*plan.strategies[bid.strategy].name, bid.price)).collect()

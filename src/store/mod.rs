@@ -25,11 +25,12 @@ use anyhow::{Context, Result, ensure};
 pub use embedded::Embedded;
 pub use inbox::{Answer, Inbox};
 pub use local::{Entry, LiveFull, LocalCounts, Table};
-pub use question::{Ask, Cause, Question};
+pub use question::{Ask, Question};
 pub use quota::WriteQuota;
 pub use tracker::{Event, Events, LOSSES, Tagging, Target, Tracker};
 pub use versions::Versions;
 
+pub use crate::decide::Cause;
 use crate::{
     clock::unix_now_ms,
     decide::{Claim, Count, Counts, Lookup, Window, audience_id},
