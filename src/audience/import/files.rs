@@ -66,8 +66,8 @@ pub fn is_hidden(name: &str) -> bool {
         || ["Thumbs.db", "desktop.ini"].iter().any(|known| known.eq_ignore_ascii_case(name))
 }
 
-/// True for Hive's `000001_0` and Redshift's `0001_part_00`. Those write no marker, and leave a part for each worker,
-/// even one that had no rows.
+/// True for Hive's `000001_0`, Redshift's `0001_part_00` and Trino's parts. Those write no marker, and leave a part for
+/// each worker, even one that had no rows.
 pub fn is_numbered_part(path: &str) -> bool {
     let name = path.rsplit(['/', '\\']).next().unwrap_or(path);
     let stem = name.split('.').next().unwrap_or(name);
