@@ -5,6 +5,7 @@ use std::path::Path;
 use super::Target;
 use crate::{
     decide::Verdict,
+    http::{Event, Framer},
     limits,
     media::{self, SyncCall, TrackingCall},
 };
@@ -37,7 +38,9 @@ fn check(input: &[u8], _: &Path) -> bool {
     let all_ids = query.iter().map(|query| query.ids.clone()).chain(TrackingCall::read(input).map(|call| call.ids));
     assert!(all_ids.into_iter().all(|ids| ids.all().len() <= limits::LISTED_IDS));
 
-    let sync = SyncCall::read(input);
+    let Ok(Some(Event::Request(head, body))) = Framer::default().next(&mut &input[..]) else { return query.is_some() };
+    let request = head.request(&body);
+    let sync = SyncCall::read(request.path, request.query, &request.cookies.values());
     assert!(!sync.as_ref().and_then(|call| call.uid.as_ref()).is_some_and(|uid| uid.contains(['\r', '\n', ';'])));
     query.is_some() || sync.is_some()
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::Target;
 use crate::{
     framing,
-    http::{Event, Framer, Persistence, Refusal, Route, STATUSES},
+    http::{Event, Framer, Method, Persistence, Refusal, STATUSES},
     input::{choices, chunked, pieces, repeating, stretched},
     limits,
 };
@@ -40,9 +40,13 @@ fn seeds() -> Vec<Vec<u8>> {
 
 #[derive(Debug, PartialEq)]
 struct Request {
-    route: Result<Route, Refusal>,
+    method: Method,
+    path: String,
+    query: String,
+    authorization: Option<Vec<u8>>,
+    cookies: Vec<Vec<u8>>,
     persistence: Persistence,
-    takes_reply_body: bool,
+    has_body: bool,
     body: Vec<u8>,
     /// Its place in the stream.
     end: usize,
@@ -50,7 +54,6 @@ struct Request {
 
 /// The requests, and then a refusal or whether one more has begun.
 fn frame(pieces: &[&[u8]]) -> (Vec<Request>, Result<bool, Refusal>) {
-    let channels = ["a".into(), "b".into()];
     let mut framer = Framer::default();
     let mut kept = Vec::new();
     let mut requests = Vec::new();
@@ -61,15 +64,21 @@ fn frame(pieces: &[&[u8]]) -> (Vec<Request>, Result<bool, Refusal>) {
         kept.extend_from_slice(piece);
         let mut input = &kept[..];
         while !input.is_empty() {
-            match framer.next(&mut input, &channels) {
+            match framer.next(&mut input) {
                 Ok(Some(Event::Request(head, body))) => {
                     assert!(body.len() <= limits::BODY_BYTES && !framer.is_within_a_request());
-                    let route = head.route;
-                    let persistence = head.persistence;
-                    let takes_reply_body = head.takes_reply_body;
-                    let body = body.into();
-                    let end = received - input.len();
-                    requests.push(Request { route, persistence, takes_reply_body, body, end });
+                    let request = head.request(&body);
+                    requests.push(Request {
+                        method: request.method,
+                        path: request.path.into(),
+                        query: request.query.into(),
+                        authorization: request.authorization.map(Vec::from),
+                        cookies: request.cookies.values().into_iter().map(Vec::from).collect(),
+                        persistence: head.persistence,
+                        has_body: request.body.is_some(),
+                        body: body.to_vec(),
+                        end: received - input.len(),
+                    });
                     has_continued = false;
                 }
                 // Whether there is one depends on the split: a body that has already come needs none.

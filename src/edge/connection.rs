@@ -3,6 +3,7 @@
 use std::{os::fd::OwnedFd, time::Instant};
 
 use super::{
+    handlers::Client,
     http::Framer,
     layers::{Http2, Wire},
     outbox::{Grants, Outbox},
@@ -35,8 +36,7 @@ pub struct DetachedConnection {
 pub struct Connection {
     pub stage: Stage,
     pub wire: Wire,
-    /// The indexes of the channels that do not allow the peer's address.
-    pub denied_channels: Box<[usize]>,
+    pub client: Client,
     /// True once the peer will send nothing more.
     pub peer_has_finished: bool,
     /// True while the connection is in the list of those to process at the end of this round.
@@ -56,10 +56,10 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn new(denied_channels: Box<[usize]>, now: Instant) -> Self {
+    pub fn new(client: Client, now: Instant) -> Self {
         Self {
             wire: Wire::Unknown,
-            denied_channels,
+            client,
             stage: Stage::Reading,
             peer_has_finished: false,
             is_touched: false,

@@ -1,12 +1,12 @@
 //! The server that the media call. It runs one worker thread for each core, each with its own sockets, timing wheel and
 //! caches.
 //!
-//! A worker runs in rounds: it waits for socket events, frames the bytes into requests (`traffic`), decides them
-//! (`bidder`) and sends the replies. A request that needs Redis is pending until the answer or its deadline comes, and
-//! without the answer it falls back to what the policy says for that case. A claim asks the store to raise a device's
-//! cap counts. A grant is the counts that were raised, and is refunded if the reply is never sent. A snapshot is the
-//! immutable state that requests are decided by. In a handover, an upgrade's new process (the successor) is given the
-//! listeners and the open connections.
+//! A worker runs in rounds: it waits for socket events, frames the bytes into requests (`traffic`), routes them
+//! (`handlers`), decides the bids (`bidder`) and sends the replies. A request that needs Redis is pending until the
+//! answer or its deadline comes, and without the answer it falls back to what the policy says for that case. A claim
+//! asks the store to raise a device's cap counts. A grant is the counts that were raised, and is refunded if the reply
+//! is never sent. A snapshot is the immutable state that requests are decided by. In a handover, an upgrade's new
+//! process (the successor) is given the listeners and the open connections.
 
 mod acceptor;
 mod bidder;
@@ -15,6 +15,7 @@ mod connection;
 mod credentials;
 mod facts;
 mod funnel;
+mod handlers;
 mod http;
 mod layers;
 mod listener;
@@ -22,12 +23,11 @@ mod load;
 mod metrics;
 mod outbox;
 mod pending_request;
+mod round;
 mod sample;
 #[cfg(test)]
 mod simulation;
 mod snapshot;
-mod sync;
-mod tracking;
 mod traffic;
 mod wheel;
 mod worker;
@@ -47,14 +47,14 @@ pub use credentials::Credentials;
 use crossbeam_queue::SegQueue;
 use crossbeam_utils::atomic::AtomicCell;
 pub use funnel::Funnel;
+use handlers::sync;
+pub use handlers::{sync::SYNC_RESULTS, tracking::TRACKING_RESULTS};
 pub use http::STATUSES;
 pub use listener::{bind_exclusive, bind_shared, check_free, extend_inherited_listeners, listen_on_all};
 pub use metrics::{ArmMetrics, ChannelMetrics, DEGRADED, WorkerMetrics};
 use parking_lot::Mutex;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 pub use snapshot::Snapshot;
-pub use sync::SYNC_RESULTS;
-pub use tracking::TRACKING_RESULTS;
 use worker::Worker;
 
 use crate::{

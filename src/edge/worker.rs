@@ -8,12 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{
-    Shared, WorkerMode,
-    acceptor::Acceptor,
-    load::Load,
-    traffic::{Round, Traffic},
-};
+use super::{Shared, WorkerMode, acceptor::Acceptor, load::Load, round::Round, traffic::Traffic};
 use crate::{
     clock::unix_now_ms,
     limits,
@@ -109,8 +104,8 @@ impl Worker {
     fn is_finished(&self, now: Instant) -> bool {
         let is_done = match self.mode {
             WorkerMode::Serve | WorkerMode::HandOver => return false,
-            WorkerMode::Stop => self.traffic.open() == 0 && !self.traffic.bidder.is_busy(),
-            WorkerMode::Leave => self.traffic.open() == self.traffic.detachable() && !self.traffic.bidder.is_busy(),
+            WorkerMode::Stop => self.traffic.open() == 0 && !self.traffic.handlers.is_busy(),
+            WorkerMode::Leave => self.traffic.open() == self.traffic.detachable() && !self.traffic.handlers.is_busy(),
         };
         let longest = limits::STOP_WAIT.max(limits::LAST_REQUEST_TIME + self.shared.settings.longest_deadline() * 2);
         is_done || now >= self.mode_since + longest
@@ -123,7 +118,7 @@ impl Worker {
             WorkerMode::HandOver => (self.traffic.detachable() > 0).then_some(now + HANDOVER_INTERVAL),
             WorkerMode::Stop | WorkerMode::Leave => None,
         };
-        let wakeups = [self.traffic.is_behind().then_some(now), self.traffic.bidder.next_tick(), for_mode];
+        let wakeups = [self.traffic.is_behind().then_some(now), self.traffic.handlers.next_tick(), for_mode];
         wakeups.into_iter().flatten().fold(self.next_sweep, Instant::min)
     }
 

@@ -29,17 +29,12 @@ pub struct SyncCall<'a> {
 }
 
 impl<'a> SyncCall<'a> {
-    /// Parses the request line and headers of a request for `/sync/…`. Returns `None` if they are malformed.
-    pub fn read(head: &'a [u8]) -> Option<Self> {
-        let mut headers = [httparse::EMPTY_HEADER; limits::HEADERS];
-        let mut request = httparse::Request::new(&mut headers);
-        request.parse(head).ok()?;
-        let target = request.path?;
-        let (path, query) = target.split_once('?').unwrap_or((target, ""));
+    /// Parses a request for `/sync/…`, given the path and query of its target and the values of its `Cookie` headers.
+    /// Returns `None` for any other path.
+    pub fn read(path: &'a str, query: &'a str, cookies: &[&'a [u8]]) -> Option<Self> {
         let partner = percent_decode_str(path.split_once("/sync/")?.1.trim_end_matches('/')).decode_utf8_lossy();
 
-        let cookies = request.headers.iter().filter(|header| header.name.eq_ignore_ascii_case("cookie"));
-        let pairs = cookies.flat_map(|header| header.value.split(|&byte| byte == b';'));
+        let pairs = cookies.iter().flat_map(|&header| header.split(|&byte| byte == b';'));
         let values = pairs.filter_map(|pair| pair.trim_ascii().strip_prefix(b"uid="));
         let unquoted =
             values.map(|value| value.strip_prefix(b"\"").and_then(|rest| rest.strip_suffix(b"\"")).unwrap_or(value));

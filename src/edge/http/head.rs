@@ -1,9 +1,14 @@
-//! The request line and the few headers that decide how a request is framed.
+//! Parses the head of an HTTP/1 request: its request line, and the few headers that the server uses.
 
-use std::mem::MaybeUninit;
+use std::{borrow::Cow, mem::MaybeUninit};
 
-use super::Refusal;
-use crate::{config::EventKind, limits};
+use smallvec::SmallVec;
+
+use super::{Cookies, Method, Refusal, Request};
+use crate::limits;
+
+/// A path up to this long is kept without allocating while its request's body is awaited.
+const INLINE_PATH_BYTES: usize = 64;
 
 /// Whether the connection stays open after the reply, and whether the reply must say so.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -15,37 +20,86 @@ pub enum Persistence {
     Close,
 }
 
-/// The kind of request, as its path says.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Route {
-    /// A bid request for the channel with this index.
-    Bid(usize),
-    /// A tracking call for the channel with this index. Its query string is passed on in place of a body.
-    Track(usize, EventKind),
-    /// An id sync call. Its whole head is passed on in place of a body, since no other request needs its cookies read.
-    Sync,
+/// A request's path, which is copied only if the body comes in a later read than the head.
+#[derive(Debug, PartialEq)]
+enum Path<'a> {
+    Borrowed(&'a str),
+    Copied(SmallVec<[u8; INLINE_PATH_BYTES]>),
+}
+
+impl Path<'_> {
+    #[inline]
+    fn as_str(&self) -> &str {
+        match self {
+            Self::Borrowed(path) => path,
+            // The bytes were copied from a `str`, so this cannot fail.
+            Self::Copied(bytes) => str::from_utf8(bytes).unwrap_or_default(),
+        }
+    }
 }
 
 /// What the server needs from a request's line and headers.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Head {
-    pub route: Result<Route, Refusal>,
+#[derive(Debug, PartialEq)]
+pub struct Head<'a> {
+    method: Method,
+    path: Path<'a>,
+    query: &'a str,
+    authorization: Option<Cow<'a, [u8]>>,
+    /// The whole head as it was sent, in which the cookies can be found.
+    text: &'a [u8],
     pub persistence: Persistence,
-    /// False for a HEAD request, whose reply has no body.
-    pub takes_reply_body: bool,
     pub(super) expects_continue: bool,
     /// `None` if the body is chunked.
     pub(super) body_bytes: Option<usize>,
 }
 
-impl Head {
-    /// Returns the head, its length in bytes and its query string, or `None` if more bytes are needed. The
-    /// `Authorization` header is stored in `authorization`.
-    pub(super) fn parse<'a>(
-        input: &'a [u8],
-        channels: &[String],
-        authorization: &mut Option<Box<[u8]>>,
-    ) -> Result<Option<(Self, usize, &'a str)>, Refusal> {
+impl<'a> Head<'a> {
+    /// Joins the head and its body into the request that the handlers take.
+    ///
+    /// A request that has a body is given without its query and cookies, however its bytes were split. No handler reads
+    /// both, and keeping them until a late body comes would cost a bid an allocation.
+    #[inline]
+    pub fn request<'b>(&'b self, body: &'b [u8]) -> Request<'b> {
+        let has_body = self.body_bytes != Some(0);
+        Request {
+            method: self.method,
+            path: self.path.as_str(),
+            query: if has_body { "" } else { self.query },
+            body: has_body.then_some(body),
+            authorization: self.authorization.as_deref(),
+            cookies: Cookies::Http1(if has_body { &[] } else { self.text }),
+        }
+    }
+
+    /// Copies what `request` needs out of the input, so that the head can wait for its body.
+    pub(super) fn into_owned(self) -> Head<'static> {
+        Head {
+            method: self.method,
+            path: Path::Copied(match self.path {
+                Path::Borrowed(path) => SmallVec::from_slice(path.as_bytes()),
+                Path::Copied(bytes) => bytes,
+            }),
+            query: "",
+            authorization: self.authorization.map(|value| Cow::Owned(value.into_owned())),
+            text: &[],
+            persistence: self.persistence,
+            expects_continue: self.expects_continue,
+            body_bytes: self.body_bytes,
+        }
+    }
+
+    /// Returns the memory that `into_owned` allocated.
+    pub(super) fn allocated_bytes(&self) -> usize {
+        let path_bytes = match &self.path {
+            Path::Copied(bytes) if bytes.spilled() => bytes.capacity(),
+            _ => 0,
+        };
+        path_bytes + self.authorization.as_ref().map_or(0, |value| value.len())
+    }
+
+    /// Takes a head off the front of `unread`. Returns `None`, and takes nothing, if more bytes are needed.
+    pub(super) fn parse(unread: &mut &'a [u8]) -> Result<Option<Self>, Refusal> {
+        let input = *unread;
         let mut headers = [const { MaybeUninit::uninit() }; limits::HEADERS];
         let mut request = httparse::Request::new(&mut []);
         let length = match request
@@ -59,7 +113,7 @@ impl Head {
             }
             Err(_) => return Err(Refusal::Malformed("this is not plain HTTP/1.0 or HTTP/1.1")),
         };
-        *authorization = None;
+        let mut authorization = None;
         let is_1_1 = request.version == Some(1);
         let mut stated_length = None;
         let mut chunked = false;
@@ -90,7 +144,7 @@ impl Head {
                 close |= items().any(|item| item.eq_ignore_ascii_case(b"close"));
                 keep_alive |= items().any(|item| item.eq_ignore_ascii_case(b"keep-alive"));
             } else if is("authorization") {
-                *authorization = Some(header.value.into());
+                authorization = Some(Cow::Borrowed(header.value));
             } else if is("expect") && is_1_1 && !header.value.is_empty() {
                 if !header.value.eq_ignore_ascii_case(b"100-continue") {
                     return Err(Refusal::UnknownExpectation);
@@ -104,18 +158,22 @@ impl Head {
         let target = request.path.unwrap_or_default();
         let body_bytes = (!chunked).then(|| stated_length.unwrap_or(0));
         let (path, query) = target.split_once('?').unwrap_or((target, ""));
-        let head = Self {
-            route: route(request.method.unwrap_or_default(), path, body_bytes == Some(0), channels),
+        let (text, rest) = input.split_at(length);
+        *unread = rest;
+        Ok(Some(Self {
+            method: Method::from_name(request.method.unwrap_or_default()),
+            path: Path::Borrowed(path),
+            query,
+            authorization,
+            text,
             persistence: match (close, is_1_1, keep_alive) {
                 (false, true, _) => Persistence::Implied,
                 (false, false, true) => Persistence::Stated,
                 _ => Persistence::Close,
             },
-            takes_reply_body: request.method != Some("HEAD"),
             expects_continue,
             body_bytes,
-        };
-        Ok(Some((head, length, query)))
+        }))
     }
 }
 
@@ -125,35 +183,4 @@ fn content_length(digits: &[u8]) -> Result<usize, Refusal> {
     }
     let length = digits.iter().fold(0usize, |sum, digit| sum.saturating_mul(10).saturating_add((digit - b'0').into()));
     if length <= limits::BODY_BYTES { Ok(length) } else { Err(Refusal::BodyTooLarge) }
-}
-
-/// Returns the route for the path, or a refusal if there is none or the method does not suit it.
-pub fn route(method: &str, path: &str, has_no_body: bool, channels: &[String]) -> Result<Route, Refusal> {
-    match (route_of(path, channels)?, method) {
-        (route @ Route::Bid(_), "POST") => Ok(route),
-        (Route::Bid(_), _) => Err(Refusal::NotPost),
-        (route, "GET") if has_no_body => Ok(route),
-        _ => Err(Refusal::NotGet),
-    }
-}
-
-fn route_of(mut path: &str, channels: &[String]) -> Result<Route, Refusal> {
-    // A proxy may send the whole URL.
-    if !path.starts_with('/') {
-        let after_scheme = path.split_once("://").map_or("", |(_, rest)| rest);
-        path = after_scheme.find('/').map_or("", |slash| &after_scheme[slash..]);
-    }
-    let path = path.trim_end_matches('/');
-    let channel = |name: &str| channels.iter().position(|channel| channel == name).ok_or(Refusal::NoSuchChannel);
-    if let Some(name) = path.strip_prefix("/rta/") {
-        channel(name).map(Route::Bid)
-    } else if let Some(rest) = path.strip_prefix("/track/") {
-        let (name, kind) = rest.split_once('/').unwrap_or((rest, ""));
-        let kind = EventKind::ALL.into_iter().find(|known| known.name() == kind);
-        Ok(Route::Track(channel(name)?, kind.ok_or(Refusal::NoSuchEvent)?))
-    } else if path.starts_with("/sync/") {
-        Ok(Route::Sync)
-    } else {
-        Err(Refusal::NoSuchChannel)
-    }
 }

@@ -1,13 +1,16 @@
-//! HTTP/1.1 framing over httparse. No I/O: bytes in, requests out.
+//! The request and reply types of every version of HTTP, and HTTP/1.1 framing over httparse. This module does no I/O
+//! and no routing.
 
 mod chunked;
 mod framer;
 mod head;
 mod reply;
+mod request;
 
 pub use framer::{Event, Framer};
-pub use head::{Persistence, Route, route};
+pub use head::Persistence;
 pub use reply::{CONTINUE, Refusal, Reply, STATUSES, Style, write_ok};
+pub use request::{Cookies, Method, Request};
 
 #[cfg(test)]
 mod tests;

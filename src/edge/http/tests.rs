@@ -3,12 +3,11 @@
 use super::*;
 use crate::limits;
 
-/// The channel, persistence and body of each request in a stream, then the refusal that ended it, if any.
-type Framed = Vec<Result<(Result<usize, Refusal>, Persistence, Vec<u8>), Refusal>>;
+/// The method, path, persistence and body of each request in a stream, then the refusal that ended it, if any.
+type Framed = Vec<Result<(Method, String, Persistence, Vec<u8>), Refusal>>;
 
 /// Feeds the stream in pieces of the given sizes, as a connection would.
 fn frame(stream: &[u8], mut piece: impl FnMut() -> usize) -> Framed {
-    let channels = ["a".to_string(), "b".to_string()];
     let mut framer = Framer::default();
     let mut buffer = Vec::new();
     let mut framed = Vec::new();
@@ -17,11 +16,10 @@ fn frame(stream: &[u8], mut piece: impl FnMut() -> usize) -> Framed {
         buffer.extend(unread.split_off(..piece().min(unread.len())).unwrap());
         let mut input = &buffer[..];
         loop {
-            match framer.next(&mut input, &channels) {
+            match framer.next(&mut input) {
                 Ok(Some(Event::Request(head, body))) => {
-                    let channel =
-                        head.route.map(|route| if let Route::Bid(channel) = route { channel } else { usize::MAX });
-                    framed.push(Ok((channel, head.persistence, body.into())));
+                    let request = head.request(&body);
+                    framed.push(Ok((request.method, request.path.into(), head.persistence, body.to_vec())));
                 }
                 Ok(Some(Event::Continue)) => {}
                 Ok(None) => break,
@@ -45,12 +43,12 @@ const STREAM: &[u8] = b"POST /rta/a HTTP/1.1\r\nContent-Length: 3\r\n\r\none\r\n
 #[test]
 fn requests_are_the_same_wherever_the_stream_is_split() {
     let wanted = vec![
-        Ok((Ok(0), Persistence::Implied, b"one".to_vec())),
-        Ok((Ok(1), Persistence::Implied, b"two\r\n0\r\n\r\n..".to_vec())),
-        Ok((Ok(1), Persistence::Stated, b"3".to_vec())),
-        Ok((Err(Refusal::NotPost), Persistence::Implied, vec![])),
-        Ok((Err(Refusal::NoSuchChannel), Persistence::Close, b"no".to_vec())),
-        Ok((Ok(0), Persistence::Close, vec![])),
+        Ok((Method::Post, "/rta/a".into(), Persistence::Implied, b"one".to_vec())),
+        Ok((Method::Post, "/rta/b".into(), Persistence::Implied, b"two\r\n0\r\n\r\n..".to_vec())),
+        Ok((Method::Post, "http://host:1/rta/b/".into(), Persistence::Stated, b"3".to_vec())),
+        Ok((Method::Get, "/rta/a".into(), Persistence::Implied, vec![])),
+        Ok((Method::Post, "/rta/c".into(), Persistence::Close, b"no".to_vec())),
+        Ok((Method::Post, "/rta/a".into(), Persistence::Close, vec![])),
     ];
     for size in 1..=STREAM.len() {
         assert_eq!(frame(STREAM, || size), wanted, "pieces of {size}");

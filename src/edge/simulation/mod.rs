@@ -18,10 +18,7 @@ use fastrand::Rng;
 use medium::{Medium, ReceivedReply};
 use node::{CAPS, DEADLINE, DEVICES, Files, Node, has_bought, is_blocked, is_known};
 
-use super::{
-    WorkerMode,
-    traffic::{Round, Traffic},
-};
+use super::{WorkerMode, round::Round, traffic::Traffic};
 use crate::{
     audience::index::tests::digest,
     limits, media,
@@ -80,7 +77,7 @@ fn run(node: &mut Node, health: StoreHealth, random: &mut Rng) -> Vec<ReceivedRe
     });
     for step in 0.. {
         let is_settling = step >= STEPS;
-        let is_idle = |(traffic, medium): &(Traffic, Medium)| medium.is_idle() && !traffic.bidder.is_busy();
+        let is_idle = |(traffic, medium): &(Traffic, Medium)| medium.is_idle() && !traffic.handlers.is_busy();
         if is_settling && node.redis.is_idle() && workers.iter().all(is_idle) {
             break;
         }

@@ -85,7 +85,7 @@ impl Traffic {
                     _ => {}
                 }
                 http2.settle();
-                let run = http2.take_output(self.spares.take(), |grant| self.bidder.refund(grant));
+                let run = http2.take_output(self.spares.take(), |grant| self.handlers.refund(grant));
                 // These requests could not be read until the output was taken, so the next round handles them.
                 self.released.extend(http2.has_calls().then_some(key));
                 if http2.has_ended() && connection.stage == Stage::Reading {
@@ -101,7 +101,7 @@ impl Traffic {
         if run.bytes.is_empty() {
             self.spares.keep(run.bytes);
             if connection.stage == Stage::Broken {
-                refund_unsent(&mut self.bidder, run.grants, 0);
+                refund_unsent(&mut self.handlers, run.grants, 0);
             }
             return None;
         }

@@ -1,9 +1,9 @@
-//! One worker's connections: from received bytes to requests, and from replies to sends.
+//! The transport of one worker: it turns received bytes into requests for the handlers, and their replies into sends.
+//! It owns framing, the order of replies, timeouts and handover, and does not know what a request is for.
 //!
-//! Requests are decided a few at a time, whichever connections they came on, so that their reads of the audience table
-//! overlap. Reading goes on while one of a connection's requests waits for the store, so a pipelined request's deadline
-//! runs from its own arrival. A connection is held, and not read, while its outbox is full or it is being handed over.
-//! The deadlines of its unread requests then run from when it is read again.
+//! Reading goes on while one of a connection's requests is pending, so a pipelined request's deadline runs from its own
+//! arrival. A connection is held, and not read, while its outbox is full or it is being handed over. The deadlines of
+//! its unread requests then run from when it is read again.
 
 mod layered;
 mod requests;
@@ -14,39 +14,23 @@ use std::{
     time::{Duration, Instant},
 };
 
-use requests::{ReplyTarget, RoutedRequest};
+use requests::ReplyTarget;
 
 use super::{
     Shared, WorkerMetrics, WorkerMode,
-    bidder::{Arrival, Bidder},
     connection::{Connection, DetachedConnection, Stage},
-    http::{self, Event, Persistence},
+    handlers::{Dispatched, Handlers},
+    http::{self, Event, Method, Persistence},
     layers::Wire,
     outbox::{BufferPool, Grants},
+    round::Round,
 };
 use crate::{
     limits,
     net::{Key, Shutdown, Streams},
 };
 
-/// The most requests in one batch: enough ids to keep main memory busy, and few enough to stay in the nearest cache.
-const DECIDED_TOGETHER: usize = 16;
-
-/// The time and mode that apply to all the requests in one pass of the event loop.
-#[derive(Clone, Copy)]
-pub struct Round {
-    pub start: Instant,
-    pub unix_ms: i64,
-    /// How long the requests were in the kernel's queues before `start`, or zero if it was too short to measure.
-    pub queued: Duration,
-    pub mode: WorkerMode,
-}
-
 impl Round {
-    fn arrival(&self) -> Instant {
-        self.start.checked_sub(self.queued).unwrap_or(self.start)
-    }
-
     /// Returns true if the connection is to be handed over now. A framer's state cannot go with it, so a connection
     /// leaves only between two requests.
     fn hands_over(&self, connection: &Connection) -> bool {
@@ -63,27 +47,23 @@ impl Round {
     }
 }
 
-/// All of one worker's connections, and the bidder that decides their requests.
+/// All of one worker's connections, and the handlers that answer their requests.
 pub struct Traffic {
     shared: Arc<Shared>,
     worker: usize,
-    channel_names: Vec<String>,
-    pub bidder: Bidder,
+    pub handlers: Handlers,
     connections: Vec<Option<Connection>>,
     open: usize,
     /// The number of open connections that use TLS or HTTP/2.
     layered: usize,
     /// The sum of the connections' `counted_bytes`.
     kept_bytes: usize,
-    /// The batch of bid requests that have been read and not yet decided.
-    undecided: Vec<(Arrival, ReplyTarget)>,
-    /// The channel of each request answered at once in this round. `end_round` records their durations.
-    answered: Vec<usize>,
+    /// Where the reply goes for each request in the handlers' batch, in the batch's order.
+    batch_targets: Vec<ReplyTarget>,
     /// The connections that `end_round` must process.
     touched: Vec<Key>,
     /// Connections that have room again, whose waiting input the next round handles.
     released: Vec<Key>,
-    reply: Vec<u8>,
     /// A reused buffer for the decrypted bytes of one read.
     plain: Vec<u8>,
     spares: BufferPool,
@@ -93,19 +73,16 @@ pub struct Traffic {
 impl Traffic {
     pub fn new(shared: Arc<Shared>, worker: usize, now: Instant) -> Self {
         Self {
-            channel_names: shared.settings.channels.iter().map(|channel| channel.name.clone()).collect(),
-            bidder: Bidder::new(shared.clone(), worker, now),
+            handlers: Handlers::new(shared.clone(), worker, now),
             shared,
             worker,
             connections: Vec::new(),
             open: 0,
             layered: 0,
             kept_bytes: 0,
-            undecided: Vec::new(),
-            answered: Vec::new(),
+            batch_targets: Vec::new(),
             touched: Vec::new(),
             released: Vec::new(),
-            reply: Vec::new(),
             plain: Vec::new(),
             spares: BufferPool::default(),
             round: Round { start: now, unix_ms: 0, queued: Duration::ZERO, mode: WorkerMode::Serve },
@@ -136,18 +113,13 @@ impl Traffic {
         !self.released.is_empty()
     }
 
-    /// Registers a new connection. `peer` is called only if some channel limits who may call it. A peer whose address
-    /// is unknown, because it has gone, may call none of those channels.
+    /// Registers a new connection. `peer` is called only if the handlers need the peer's address.
     pub fn add(&mut self, key: Key, peer: impl FnOnce() -> Option<IpAddr>) {
-        let peer = std::cell::LazyCell::new(peer);
-        let channels = self.shared.settings.channels.iter().enumerate();
-        let denied_channels =
-            channels.filter(|(_, channel)| channel.allow.is_some() && !peer.is_some_and(|peer| channel.allows(peer)));
-        let denied_channels = denied_channels.map(|(number, _)| number).collect();
+        let client = self.handlers.new_client(key, peer);
         if key >= self.connections.len() {
             self.connections.resize_with(key + 1, || None);
         }
-        self.connections[key] = Some(Connection::new(denied_channels, self.round.start));
+        self.connections[key] = Some(Connection::new(client, self.round.start));
         self.open += 1;
         self.metrics().connections_open.set(self.open as u64);
     }
@@ -167,7 +139,7 @@ impl Traffic {
             (0..self.connections.len()).for_each(|key| _ = self.touch(key));
         }
         self.round = round;
-        self.bidder.start_round(round.start, round.unix_ms);
+        self.handlers.start_round(&round);
         while let Some(key) = self.released.pop() {
             if let Some(connection) = self.touch(key).filter(|connection| connection.stage == Stage::Held) {
                 connection.stage = Stage::Reading;
@@ -217,16 +189,16 @@ impl Traffic {
                 connection.stage = Stage::Held;
                 break;
             }
-            if self.undecided.len() == DECIDED_TOGETHER || !connection.outbox.has_room(self.undecided.len()) {
-                if self.undecided.is_empty() {
+            if self.handlers.is_batch_full() || !connection.outbox.has_room(self.batch_targets.len()) {
+                if self.batch_targets.is_empty() {
                     connection.stage = Stage::Held;
                     break;
                 }
-                self.decide();
+                self.flush_batch();
                 continue;
             }
             let was_within_a_request = connection.framer.is_within_a_request();
-            let event = connection.framer.next(&mut input, &self.channel_names);
+            let event = connection.framer.next(&mut input);
             // A request that trickles in does not get more time with each byte.
             if !connection.framer.is_within_a_request() {
                 connection.read_deadline = self.round.start + limits::IDLE_TIME;
@@ -246,22 +218,20 @@ impl Traffic {
                 input = &[];
             }
             match event {
-                Ok(Some(Event::Request(head, text))) => {
-                    let header = connection.framer.authorization.take();
-                    let takes_reply_body = head.takes_reply_body;
-                    let request = RoutedRequest {
-                        route: head.route,
-                        text: &text,
-                        authorization: header.as_deref(),
-                        takes_reply_body,
-                    };
-                    self.dispatch(key, request, ReplyTarget::Outbox(persistence));
+                Ok(Some(Event::Request(head, body))) => {
+                    let request = head.request(&body);
+                    match self.handlers.handle(&request, &connection.client, &self.round) {
+                        Dispatched::Batched => self.batch_targets.push(ReplyTarget::Outbox(persistence)),
+                        Dispatched::Replied(reply) => {
+                            let with_body = request.method != Method::Head;
+                            self.write_direct_reply(key, |out| reply.write(persistence, with_body, out));
+                        }
+                    }
                 }
                 Ok(_) => self.write_direct_reply(key, |out| out.extend_from_slice(http::CONTINUE)),
                 Err(refusal) => {
-                    let request =
-                        RoutedRequest { route: Err(refusal), text: &[], authorization: None, takes_reply_body: true };
-                    self.dispatch(key, request, ReplyTarget::Outbox(persistence));
+                    let reply = self.handlers.refuse(refusal);
+                    self.write_direct_reply(key, |out| reply.write(persistence, true, out));
                 }
             }
         }
@@ -286,7 +256,7 @@ impl Traffic {
         let Some((_, grants)) = connection.sending.take() else { return };
         if !is_whole {
             connection.stage = Stage::Broken;
-            refund_unsent(&mut self.bidder, grants, length);
+            refund_unsent(&mut self.handlers, grants, length);
         }
     }
 
@@ -311,22 +281,18 @@ impl Traffic {
     /// Decides the remaining requests, applies the store's answers and the deadlines, and sends the replies that are
     /// ready.
     pub fn end_round(&mut self, sockets: &mut impl Streams, clock: impl FnOnce() -> Instant) {
-        self.decide();
+        self.flush_batch();
         // No reply leaves before the round ends, so this is when they were all answered.
         let now = clock();
-        let time = now - self.round.arrival();
-        for channel in self.answered.drain(..) {
-            self.shared.channel_metrics[channel].of(self.worker).duration.record(time);
-        }
-        self.bidder.catch_up(now);
-        while let Some(key) = self.bidder.settled.pop() {
+        self.handlers.catch_up(&self.round, now);
+        while let Some(key) = self.handlers.next_settled() {
             self.touch(key);
         }
         for index in 0..self.touched.len() {
             self.flush_and_advance(self.touched[index], sockets, now);
         }
         self.touched.clear();
-        self.bidder.end_round();
+        self.handlers.end_round();
     }
 
     /// Sends what is ready, and moves the connection on to its next stage.
@@ -350,7 +316,7 @@ impl Traffic {
         let Some(connection) = &mut self.connections[key] else { return };
         if let Some(run) = run {
             if connection.stage == Stage::Broken {
-                refund_unsent(&mut self.bidder, run.grants, 0);
+                refund_unsent(&mut self.handlers, run.grants, 0);
             } else {
                 connection.sending = Some((now + limits::TRANSFER_TIME, run.grants));
                 sockets.send(key, run.bytes);
@@ -400,6 +366,6 @@ impl Traffic {
 }
 
 /// Refunds the grants of the replies that end after the first `sent_bytes` bytes.
-fn refund_unsent(bidder: &mut Bidder, grants: Grants, sent_bytes: usize) {
-    grants.into_iter().filter(|(end, _)| *end > sent_bytes).for_each(|(_, grant)| bidder.refund(*grant));
+fn refund_unsent(handlers: &mut Handlers, grants: Grants, sent_bytes: usize) {
+    grants.into_iter().filter(|(end, _)| *end > sent_bytes).for_each(|(_, grant)| handlers.refund(*grant));
 }

@@ -1,9 +1,9 @@
 //! Answers tracking calls, which report impressions and clicks. The worker checks the call, queues its event, and
 //! replies without waiting for the store.
 
-use super::{Snapshot, traffic::Round};
 use crate::{
     config::EventKind,
+    edge::{Snapshot, round::Round},
     media::TrackingCall,
     store::{Event, Tracker},
     text,

@@ -7,15 +7,15 @@ use std::{path::Path, sync::Arc};
 use ring::rand::{SecureRandom, SystemRandom};
 use serde::Serialize;
 
-use super::{
-    Shared, Snapshot,
-    http::{Refusal, Reply},
-    traffic::Round,
-};
 use crate::{
     config::Settings,
     decide::Partner,
     device::{Digest, trimmed},
+    edge::{
+        Shared, Snapshot,
+        http::{Refusal, Reply, Request},
+        round::Round,
+    },
     limits,
     media::SyncCall,
     store::{Tagging, WriteQuota},
@@ -72,7 +72,7 @@ struct Mapping<'a> {
 }
 
 impl PartnerSync {
-    pub(super) fn new(
+    pub(in crate::edge) fn new(
         partner: &Arc<Partner>,
         quota: Option<Arc<WriteQuota>>,
         previous: Option<&Self>,
@@ -119,15 +119,15 @@ impl PartnerSync {
     }
 }
 
-/// Handles a sync call, given its whole HTTP head, and returns the reply.
+/// Handles a sync call, and returns the reply.
 pub fn handle(
     shared: &Shared,
     worker: usize,
     snapshot: &Snapshot,
-    head: &[u8],
+    request: &Request,
     round: Round,
 ) -> Result<Reply, Refusal> {
-    let call = SyncCall::read(head).ok_or(Refusal::NoSuchPartner)?;
+    let call = SyncCall::read(request.path, request.query, &request.cookies.values()).ok_or(Refusal::NoSuchPartner)?;
     let partner_sync = snapshot.partners.get(&*call.partner).ok_or(Refusal::NoSuchPartner)?;
     let uid = call.uid.as_deref().map_or_else(new_uid, String::from);
     let id = call.id.as_deref().filter(|_| call.is_within_limits());

@@ -1,0 +1,178 @@
+//! Answers whole requests, whichever protocol brought them. This module owns routing, the channels' allow lists, bids,
+//! tracking calls and id sync calls. It knows nothing of sockets, framing or the order of replies.
+//!
+//! Bid requests are decided in batches, whichever connections they came on, so that their reads of the audience table
+//! overlap. Every other request is answered at once.
+
+mod routes;
+pub mod sync;
+pub mod tracking;
+
+use std::{cell::LazyCell, net::IpAddr, rc::Rc, sync::Arc, time::Instant};
+
+use routes::Route;
+
+use super::{
+    Shared,
+    bidder::{Arrival, Bidder, Handled},
+    caps::Grant,
+    http::{Refusal, Reply, Request},
+    pending_request::PendingRequest,
+    round::Round,
+};
+use crate::net::Key;
+
+/// The most requests in one batch: enough ids to keep main memory busy, and few enough to stay in the nearest cache.
+const BATCH_SIZE: usize = 16;
+
+/// What the handlers know of the peer on one connection.
+pub struct Client {
+    connection: Key,
+    /// The indexes of the channels that do not allow the peer's address.
+    denied_channels: Box<[usize]>,
+}
+
+/// What became of a request that was given to `Handlers::handle`.
+pub enum Dispatched {
+    Replied(Reply),
+    /// The request has joined the batch, and `Handlers::decide_batch` gives its reply.
+    Batched,
+}
+
+/// The reply to a request of the batch. Its status is always 200.
+pub enum BidReply<'a> {
+    /// The reply's body, and the grant to refund if it is never sent.
+    Ready(&'a [u8], Option<Box<Grant>>),
+    /// The request waits for the store. `Handlers::next_settled` names its connection once it has its reply.
+    Pending(Rc<PendingRequest>),
+}
+
+/// One worker's request handlers.
+pub struct Handlers {
+    shared: Arc<Shared>,
+    worker: usize,
+    channel_names: Vec<String>,
+    bidder: Bidder,
+    /// The bid requests that have been read and not yet decided.
+    batch: Vec<Arrival>,
+    /// The channel of each bid request answered at once in this round. `catch_up` records their durations.
+    answered: Vec<usize>,
+    /// A reused buffer for the body of one reply.
+    reply_body: Vec<u8>,
+}
+
+impl Handlers {
+    pub fn new(shared: Arc<Shared>, worker: usize, now: Instant) -> Self {
+        Self {
+            channel_names: shared.settings.channels.iter().map(|channel| channel.name.clone()).collect(),
+            bidder: Bidder::new(shared.clone(), worker, now),
+            shared,
+            worker,
+            batch: Vec::new(),
+            answered: Vec::new(),
+            reply_body: Vec::new(),
+        }
+    }
+
+    /// Checks a new connection against the allow lists. `peer` is called only if some channel has one. A peer whose
+    /// address is unknown, because it has gone, may call none of those channels.
+    pub fn new_client(&self, connection: Key, peer: impl FnOnce() -> Option<IpAddr>) -> Client {
+        let peer = LazyCell::new(peer);
+        let channels = self.shared.settings.channels.iter().enumerate();
+        let denied =
+            channels.filter(|(_, channel)| channel.allow.is_some() && !peer.is_some_and(|peer| channel.allows(peer)));
+        Client { connection, denied_channels: denied.map(|(index, _)| index).collect() }
+    }
+
+    pub fn start_round(&mut self, round: &Round) {
+        self.bidder.start_round(round.start, round.unix_ms);
+    }
+
+    /// Adds a bid request to the batch, and answers any other request at once. The caller must decide a full batch
+    /// first.
+    #[inline]
+    pub fn handle(&mut self, request: &Request, client: &Client, round: &Round) -> Dispatched {
+        let reply = match routes::route(request, &self.channel_names) {
+            Ok(Route::Bid(channel)) if client.denied_channels.contains(&channel) => Err(Refusal::NotAllowed),
+            Ok(Route::Bid(channel)) => {
+                let arrival = self.batch.push_mut(Arrival::new(client.connection, channel));
+                self.bidder.read(arrival, request.body.unwrap_or_default(), request.authorization);
+                return Dispatched::Batched;
+            }
+            Ok(Route::Track(channel, kind)) => {
+                let tracker = &self.shared.store.tracker;
+                let query = request.query.as_bytes();
+                let result = tracking::handle(tracker, self.bidder.snapshot(), channel, kind, query, *round);
+                self.shared.channel_metrics[channel].of(self.worker).tracking_calls[result as usize].add(1);
+                Ok(Reply::ok(result.body().as_bytes().into(), false))
+            }
+            Ok(Route::Sync) => sync::handle(&self.shared, self.worker, self.bidder.snapshot(), request, *round),
+            Err(refusal) => Err(refusal),
+        };
+        Dispatched::Replied(reply.unwrap_or_else(|refusal| self.refuse(refusal)))
+    }
+
+    /// Counts a refused request, and returns its reply.
+    pub fn refuse(&self, refusal: Refusal) -> Reply {
+        self.shared.metrics.of(self.worker).http_errors[refusal.status()].add(1);
+        refusal.reply()
+    }
+
+    pub fn is_batch_full(&self) -> bool {
+        self.batch.len() == BATCH_SIZE
+    }
+
+    /// Decides the batch. Calls `deliver` once for each request, in the order in which they joined, with its
+    /// connection, its reply, and whether the reply is JSON.
+    #[inline]
+    pub fn decide_batch(&mut self, round: &Round, mut deliver: impl FnMut(Key, BidReply, bool)) {
+        self.batch.iter().for_each(|arrival| self.bidder.prefetch(arrival));
+        let arrived = round.arrival();
+        for arrival in &mut self.batch {
+            self.reply_body.clear();
+            let reply = match self.bidder.handle(arrival, arrived, &mut self.reply_body) {
+                Handled::Answered(grant) => {
+                    self.answered.push(arrival.channel);
+                    BidReply::Ready(&self.reply_body, grant)
+                }
+                Handled::Waiting(pending_request) => BidReply::Pending(pending_request),
+            };
+            deliver(arrival.connection, reply, self.shared.settings.channels[arrival.channel].rules.is_json);
+        }
+        self.batch.clear();
+    }
+
+    /// Records the durations of the bids that this round answered at once, then applies the store's answers and the
+    /// deadlines to the pending requests.
+    pub fn catch_up(&mut self, round: &Round, now: Instant) {
+        let duration = now - round.arrival();
+        for channel in self.answered.drain(..) {
+            self.shared.channel_metrics[channel].of(self.worker).duration.record(duration);
+        }
+        self.bidder.catch_up(now);
+    }
+
+    /// Removes and returns a connection on which a pending request has got its reply.
+    pub fn next_settled(&mut self) -> Option<Key> {
+        self.bidder.settled.pop()
+    }
+
+    /// Takes back the cap counts of a reply that was never sent.
+    pub fn refund(&mut self, grant: Grant) {
+        self.bidder.refund(grant);
+    }
+
+    pub fn end_round(&mut self) {
+        self.bidder.end_round();
+    }
+
+    /// Returns when deadlines must next be checked, or `None` if no request is pending.
+    pub fn next_tick(&self) -> Option<Instant> {
+        self.bidder.next_tick()
+    }
+
+    /// Returns true if a request is pending, or if the store has yet to answer a question.
+    pub fn is_busy(&self) -> bool {
+        self.bidder.is_busy()
+    }
+}

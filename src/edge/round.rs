@@ -1,0 +1,22 @@
+//! The time and mode of one pass of a worker's event loop, which the transport and the handlers both go by.
+
+use std::time::{Duration, Instant};
+
+use super::WorkerMode;
+
+/// The time and mode that apply to all the requests in one pass of the event loop.
+#[derive(Clone, Copy)]
+pub struct Round {
+    pub start: Instant,
+    pub unix_ms: i64,
+    /// How long the requests were in the kernel's queues before `start`, or zero if it was too short to measure.
+    pub queued: Duration,
+    pub mode: WorkerMode,
+}
+
+impl Round {
+    /// Returns when the round's requests reached this machine. Their deadlines run from then.
+    pub fn arrival(&self) -> Instant {
+        self.start.checked_sub(self.queued).unwrap_or(self.start)
+    }
+}
