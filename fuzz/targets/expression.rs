@@ -94,7 +94,7 @@ fn check(input: &[u8], _: &Path) -> bool {
     let source = String::from_utf8_lossy(&stretched(input, limits::EXPRESSION_BYTES)).into_owned();
     let spaced = source.replace('(', " ( ").replace(')', " ) ");
     let steps = postfix(&spaced).filter(|_| source.len() <= limits::EXPRESSION_BYTES);
-    let parsed = Expression::parse(&source).inspect_err(|message| assert_printable(message));
+    let parsed = Expression::parse(&source).inspect_err(|error| assert_printable(&error.to_string()));
     assert_eq!(parsed.is_ok(), steps.is_some(), "{parsed:?}");
     let (Ok(expression), Some(steps)) = (parsed, steps) else { return false };
 

@@ -30,12 +30,12 @@ pub fn count(path: &str, query: &str, control: &Control) -> Result<Value, Refusa
 
 /// Runs `work` on the counting threads, and turns its errors into HTTP errors.
 pub fn select<T: Send>(work: impl FnOnce() -> Result<T, SelectionError> + Send) -> Result<T, Refusal> {
-    counting::run(work).map_err(|reason| (StatusCode::INTERNAL_SERVER_ERROR, reason))?.map_err(
-        |failure| match failure {
+    counting::run(work).map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?.map_err(|failure| {
+        match failure {
             SelectionError::Unknown(_) => (StatusCode::NOT_FOUND, failure.to_string()),
             SelectionError::Index(_) => (StatusCode::INTERNAL_SERVER_ERROR, failure.to_string()),
-        },
-    )
+        }
+    })
 }
 
 /// Parses the audience expression, which must be the query's only parameter.
@@ -49,13 +49,13 @@ pub fn expression(query: &str) -> Result<Expression, Refusal> {
 /// Returns the path's tenant and the index that it has in force. The index is a handle of its own, so that a long count
 /// does not keep the old table alive through a reload.
 pub fn index_in_force(path: &str, control: &Control) -> Result<(String, Index), Refusal> {
-    let tenant = paths::name("a tenant", path, 2).map_err(|reason| (StatusCode::BAD_REQUEST, reason))?;
+    let tenant = paths::name("a tenant", path, 2).map_err(bad_request)?;
     let loaded = control.state().loaded;
     let columns = loaded.plan.table.tenants().find(|columns| columns.tenant == tenant);
     columns.map(|columns| (tenant.clone(), columns.index().clone())).ok_or_else(|| {
         let reason = match loaded.outcome.refused.get(&tenant) {
             Some(reason) => format!("tenant {} is not loaded: {reason}", quoted(&tenant)),
-            None => text::unknown("tenant", &tenant, loaded.tenants.keys().map(String::as_str)),
+            None => text::unknown("tenant", &tenant, loaded.tenants.keys().map(String::as_str)).to_string(),
         };
         (StatusCode::NOT_FOUND, reason)
     })

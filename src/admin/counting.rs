@@ -21,9 +21,14 @@ static THREADS: LazyLock<Result<ThreadPool, ThreadPoolBuildError>> = LazyLock::n
 });
 static COUNTS_ENDED: AtomicU64 = AtomicU64::new(0);
 
+/// The error for a pool whose threads could not be started.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot start threads to count on: {0}")]
+pub struct StartError(&'static ThreadPoolBuildError);
+
 /// Runs `count` on the pool, and blocks until it ends. Call it within the admin listener's runtime.
-pub fn run<T: Send>(count: impl FnOnce() -> T + Send) -> Result<T, String> {
-    let threads = THREADS.as_ref().map_err(|cause| format!("cannot start threads to count on: {cause}"))?;
+pub fn run<T: Send>(count: impl FnOnce() -> T + Send) -> Result<T, StartError> {
+    let threads = THREADS.as_ref().map_err(StartError)?;
     let outcome = threads.install(count);
     let ended = COUNTS_ENDED.fetch_add(1, Ordering::Relaxed) + 1;
     tokio::spawn(async move {

@@ -104,7 +104,7 @@ pub async fn explain_request(
 
 fn channel_number(name: Option<String>, control: &Control) -> Result<usize, Refusal> {
     let name = name.ok_or_else(|| bad_request("give ?channel=C"))?;
-    control.shared.settings.channel(&name).map_err(|reason| (StatusCode::NOT_FOUND, reason))
+    control.shared.settings.channel(&name).map_err(|error| (StatusCode::NOT_FOUND, error.to_string()))
 }
 
 /// Decides which tenants an explanation covers, from the `tenant` parameter and the caller's token.
@@ -117,7 +117,8 @@ fn scope<'a>(tenant: &'a Option<String>, caller: &'a Option<String>, control: &C
         (_, Some(own)) => Ok(Scope::TenantAlone(own)),
         (Some(tenant), None) if loaded.offered.contains_key(tenant) => Ok(Scope::Tenant(tenant)),
         (Some(tenant), None) => {
-            Err((StatusCode::NOT_FOUND, text::unknown("tenant", tenant, loaded.offered.keys().map(String::as_str))))
+            let unknown = text::unknown("tenant", tenant, loaded.offered.keys().map(String::as_str));
+            Err((StatusCode::NOT_FOUND, unknown.to_string()))
         }
         (None, None) => Ok(Scope::All),
     }

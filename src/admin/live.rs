@@ -19,7 +19,7 @@ use crate::{
     device::Digest,
     limits,
     store::{LiveFull, LiveWrite},
-    text::{self, quoted},
+    text::{self, UnknownWord, quoted},
 };
 
 /// Bounds the writes that are under way, and so the memory that their bodies take.
@@ -35,7 +35,8 @@ pub async fn write(request: Request<Incoming>, control: Arc<Control>, is_add: bo
     let work = move || {
         // The work goes on if its client leaves, so it must hold the permit itself.
         let _permit = permit;
-        let expiry = declared_expiry(&control, &tenant, &audience).map_err(|reason| (StatusCode::NOT_FOUND, reason))?;
+        let expiry = declared_expiry(&control, &tenant, &audience)
+            .map_err(|error| (StatusCode::NOT_FOUND, error.to_string()))?;
         let IdList { ids: fingerprints, junk, warnings } = IdList::read(body, &query, Digest::fingerprint)?;
         throttle::charge(&control, &tenant, fingerprints.len())?;
         let expiry_ms = is_add.then(|| {
@@ -58,14 +59,23 @@ pub async fn write(request: Request<Incoming>, control: Arc<Control>, is_add: bo
     blocking(work).await
 }
 
-/// Returns the expiry that the tenant's policy declares for a live audience, or a message if either is unknown.
-fn declared_expiry(control: &Control, tenant: &str, audience: &str) -> Result<Expiry, String> {
+/// Why a live audience was not found.
+#[derive(Debug, thiserror::Error)]
+enum LookupError {
+    #[error(transparent)]
+    UnknownTenant(#[from] UnknownWord),
+    #[error("unknown live audience {}; {suggestion} (declare one under [live.NAME], and reload)", quoted(.name))]
+    UnknownAudience { name: String, suggestion: String },
+}
+
+/// Returns the expiry that the tenant's policy declares for a live audience.
+fn declared_expiry(control: &Control, tenant: &str, audience: &str) -> Result<Expiry, LookupError> {
     let loaded = control.state().loaded;
     let Some(live) = loaded.tenants.get(tenant).map(|tenant| &tenant.policy.live) else {
-        return Err(text::unknown("tenant", tenant, loaded.tenants.keys().map(String::as_str)));
+        return Err(text::unknown("tenant", tenant, loaded.tenants.keys().map(String::as_str)).into());
     };
     live.get(audience).copied().ok_or_else(|| {
         let suggestion = text::suggestion(audience, live.keys().map(String::as_str));
-        format!("unknown live audience {}; {suggestion} (declare one under [live.NAME], and reload)", quoted(audience))
+        LookupError::UnknownAudience { name: audience.into(), suggestion }
     })
 }

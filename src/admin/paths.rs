@@ -3,7 +3,7 @@
 use percent_encoding::percent_decode_str;
 
 use super::replies::{Refusal, bad_request};
-use crate::text::{self, quoted};
+use crate::text::{self, NameError, quoted};
 
 /// Returns true if the path matches the pattern. A part of the pattern that is in capitals stands for any one name.
 pub fn matches_pattern(pattern: &str, path: &str) -> bool {
@@ -14,7 +14,7 @@ pub fn matches_pattern(pattern: &str, path: &str) -> bool {
 
 /// Returns the decoded and checked name in one part of a path. Parts count from 0, which is `v1`. `what` describes the
 /// name in an error message.
-pub fn name(what: &str, path: &str, part: usize) -> Result<String, String> {
+pub fn name(what: &'static str, path: &str, part: usize) -> Result<String, NameError> {
     let name = percent_decode_str(path.split('/').nth(part + 1).unwrap_or_default()).decode_utf8_lossy();
     text::check_name(what, &name).map(|()| name.into())
 }

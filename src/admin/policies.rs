@@ -76,7 +76,7 @@ pub async fn write(request: Request<Incoming>, control: Arc<Control>, role: Role
         let policy = control.write_policy(&tenant, draft, Some(&*base).filter(|base| *base != "none"), note);
         let policy = policy.map_err(|failure| match failure {
             StoreError::Overtaken => (StatusCode::CONFLICT, failure.to_string()),
-            StoreError::Refused(reason) => (StatusCode::UNPROCESSABLE_ENTITY, reason),
+            StoreError::Refused(reason) => (StatusCode::UNPROCESSABLE_ENTITY, reason.to_string()),
             StoreError::Unreachable(error) => unavailable(error),
         })?;
         let warnings = Vec::from_iter(policy.warnings.iter().map(Problem::to_string));

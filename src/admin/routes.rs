@@ -223,7 +223,8 @@ fn reload(control: &Control) -> Response {
     match control.reload(ReloadCause::Requested) {
         Ok(outcome) if outcome.refused.is_empty() => data(StatusCode::OK, json!(outcome)),
         Ok(outcome) => data(StatusCode::UNPROCESSABLE_ENTITY, json!(outcome)),
-        Err(reason) => {
+        Err(error) => {
+            let reason = error.to_string();
             let tenants = control.state().loaded.tenants.keys().map(|name| (name.clone(), json!(reason))).collect();
             let body = json!({"applied": [], "refused": Value::Object(tenants), "warnings": [], "error": reason});
             data(StatusCode::UNPROCESSABLE_ENTITY, body)

@@ -3,7 +3,10 @@
 
 use std::{iter::Peekable, vec};
 
-use crate::{limits, text};
+use crate::{
+    limits,
+    text::{self, NameError, quoted},
+};
 
 /// A boolean expression over audiences. `A` identifies an audience: by its name when parsed, and by a number, such as
 /// its bit in a row, once compiled.
@@ -15,25 +18,68 @@ pub enum Expression<A = String> {
     Or(Vec<Self>),
 }
 
-pub fn check_audience_name(name: &str) -> Result<(), String> {
+/// Why text cannot name an audience.
+#[derive(Debug, thiserror::Error)]
+pub enum AudienceNameError {
+    #[error(transparent)]
+    Invalid(#[from] NameError),
+    #[error("`{0}` cannot name an audience: it is a word of expressions")]
+    Reserved(String),
+}
+
+/// Why text is not an expression. A variant that holds text holds the token that was found.
+#[derive(Debug, thiserror::Error)]
+pub enum ExpressionError {
+    #[error("an expression may have at most {} bytes", limits::EXPRESSION_BYTES)]
+    TooLong,
+    #[error("brackets and `not` may nest at most {} deep", limits::EXPRESSION_DEPTH)]
+    TooDeep,
+    #[error("unexpected {}; {}", quoted(&.0.to_string()), remedy(*.0))]
+    UnexpectedCharacter(char),
+    #[error("a `)` has no `(`")]
+    UnopenedBracket,
+    #[error("a `(` is never closed")]
+    UnclosedBracket,
+    #[error("expected `and` or `or` before {}", quoted(.0))]
+    ExpectedOperator(String),
+    #[error("expected `and`, `or` or `)` before {}", quoted(.0))]
+    ExpectedOperatorOrBracket(String),
+    #[error("expected an audience, found {}", quoted(.0))]
+    ExpectedAudience(String),
+    #[error("expected an audience, found the end")]
+    UnexpectedEnd,
+}
+
+/// Says what to write in place of a character that expressions do not have.
+fn remedy(character: char) -> &'static str {
+    match character {
+        '&' => "write `and`",
+        '|' | ',' | '，' => "write `or`",
+        '!' | '！' => "write `not`",
+        '（' | '）' | '[' | ']' => "write the ASCII brackets `(` and `)`",
+        _ => "an expression has audience names, `and`, `or`, `not` and brackets",
+    }
+}
+
+pub fn check_audience_name(name: &str) -> Result<(), AudienceNameError> {
     text::check_name("an audience", name)?;
     if ["and", "or", "not"].iter().any(|word| name.eq_ignore_ascii_case(word)) {
-        return Err(format!("`{name}` cannot name an audience: it is a word of expressions"));
+        return Err(AudienceNameError::Reserved(name.into()));
     }
     Ok(())
 }
 
 impl Expression {
-    pub fn parse(source: &str) -> Result<Self, String> {
+    pub fn parse(source: &str) -> Result<Self, ExpressionError> {
         if source.len() > limits::EXPRESSION_BYTES {
-            return Err(format!("an expression may have at most {} bytes", limits::EXPRESSION_BYTES));
+            return Err(ExpressionError::TooLong);
         }
         let mut parser = Parser { tokens: tokens(source)?.into_iter().peekable() };
         let expression = parser.or(0)?;
         match parser.tokens.next() {
             None => Ok(expression),
-            Some(")") => Err("a `)` has no `(`".into()),
-            Some(token) => Err(format!("expected `and` or `or` before {}", text::quoted(token))),
+            Some(")") => Err(ExpressionError::UnopenedBracket),
+            Some(token) => Err(ExpressionError::ExpectedOperator(token.into())),
         }
     }
 }
@@ -131,23 +177,14 @@ impl<A> Expression<A> {
     }
 }
 
-fn tokens(source: &str) -> Result<Vec<&str>, String> {
+fn tokens(source: &str) -> Result<Vec<&str>, ExpressionError> {
     let mut tokens = Vec::new();
     let mut rest = source.trim_start();
     while let Some(first) = rest.chars().next() {
         let length = match first {
             '(' | ')' => 1,
             _ if text::is_name_char(first) => rest.find(|c| !text::is_name_char(c)).unwrap_or(rest.len()),
-            _ => {
-                let remedy = match first {
-                    '&' => "write `and`",
-                    '|' | ',' | '，' => "write `or`",
-                    '!' | '！' => "write `not`",
-                    '（' | '）' | '[' | ']' => "write the ASCII brackets `(` and `)`",
-                    _ => "an expression has audience names, `and`, `or`, `not` and brackets",
-                };
-                return Err(format!("unexpected {}; {remedy}", text::quoted(&first.to_string())));
-            }
+            _ => return Err(ExpressionError::UnexpectedCharacter(first)),
         };
         tokens.push(&rest[..length]);
         rest = rest[length..].trim_start();
@@ -166,7 +203,7 @@ impl Parser<'_> {
         self.tokens.next_if(|token| token.eq_ignore_ascii_case(word)).is_some()
     }
 
-    fn or(&mut self, depth: usize) -> Result<Expression, String> {
+    fn or(&mut self, depth: usize) -> Result<Expression, ExpressionError> {
         self.list("or", Expression::Or, |parser| parser.list("and", Expression::And, |parser| parser.operand(depth)))
     }
 
@@ -175,8 +212,8 @@ impl Parser<'_> {
         &mut self,
         word: &str,
         join: fn(Vec<Expression>) -> Expression,
-        part: impl Fn(&mut Self) -> Result<Expression, String>,
-    ) -> Result<Expression, String> {
+        part: impl Fn(&mut Self) -> Result<Expression, ExpressionError>,
+    ) -> Result<Expression, ExpressionError> {
         let mut parts = vec![part(self)?];
         while self.take(word) {
             parts.push(part(self)?);
@@ -184,9 +221,9 @@ impl Parser<'_> {
         Ok(if parts.len() == 1 { parts.remove(0) } else { join(parts) })
     }
 
-    fn operand(&mut self, depth: usize) -> Result<Expression, String> {
+    fn operand(&mut self, depth: usize) -> Result<Expression, ExpressionError> {
         if depth > limits::EXPRESSION_DEPTH {
-            return Err(format!("brackets and `not` may nest at most {} deep", limits::EXPRESSION_DEPTH));
+            return Err(ExpressionError::TooDeep);
         }
         if self.take("not") {
             return Ok(Expression::Not(Box::new(self.operand(depth + 1)?)));
@@ -195,14 +232,14 @@ impl Parser<'_> {
             let inner = self.or(depth + 1)?;
             return match self.tokens.next() {
                 Some(")") => Ok(inner),
-                Some(token) => Err(format!("expected `and`, `or` or `)` before {}", text::quoted(token))),
-                None => Err("a `(` is never closed".into()),
+                Some(token) => Err(ExpressionError::ExpectedOperatorOrBracket(token.into())),
+                None => Err(ExpressionError::UnclosedBracket),
             };
         }
         match self.tokens.next() {
             Some(name) if check_audience_name(name).is_ok() => Ok(Expression::Audience(name.into())),
-            Some(token) => Err(format!("expected an audience, found {}", text::quoted(token))),
-            None => Err("expected an audience, found the end".into()),
+            Some(token) => Err(ExpressionError::ExpectedAudience(token.into())),
+            None => Err(ExpressionError::UnexpectedEnd),
         }
     }
 }
@@ -244,7 +281,7 @@ mod tests {
             (&"(".repeat(1000), "nest at most"),
             (&"a or ".repeat(10_000), "at most 16384 bytes"),
         ] {
-            let error = Expression::parse(source).unwrap_err();
+            let error = Expression::parse(source).unwrap_err().to_string();
             assert!(error.contains(message), "{source}: {error}");
         }
     }

@@ -12,8 +12,8 @@ mod pattern;
 mod selection;
 mod table;
 
-pub use expression::{Expression, check_audience_name};
+pub use expression::{AudienceNameError, Expression, check_audience_name};
 pub use listing::{AudienceSummary, NotImported, list};
 pub use pattern::NamePattern;
 pub use selection::{Selection, SelectionError};
-pub use table::{Columns, Row, Table, set_bits};
+pub use table::{Columns, Row, Table, TableError, set_bits};

@@ -1,7 +1,7 @@
 //! `rta-edge check`: loads the settings, policies and audiences as the server would, and reports errors, warnings and
 //! problems with the host.
 
-use anyhow::{Error, Result};
+use anyhow::Result;
 
 use super::{catalog_or_last_seen, note, refuse_if_any, say};
 use crate::{
@@ -15,9 +15,9 @@ use crate::{
 pub fn run(settings: Settings) -> Result<()> {
     let warn = |warning: &dyn std::fmt::Display| note(format!("warning: {warning}"));
     settings.warnings.iter().for_each(|warning| warn(warning));
-    settings.access.read_tokens(settings.admin_listen).map_err(Error::msg)?.1.iter().for_each(|fault| warn(fault));
+    settings.access.read_tokens(settings.admin_listen)?.1.iter().for_each(|fault| warn(fault));
     Credentials::read(&settings)?;
-    let mut proposals = policy_files(&settings).map_err(Error::msg)?;
+    let mut proposals = policy_files(&settings)?;
     skipped_files(&settings).iter().for_each(|warning| warn(warning));
     if settings.policies == PolicySource::Redis {
         note("Policies come from Redis, and tenants_dir is not read. `policy push --dry-run` checks a file.");
@@ -29,9 +29,9 @@ pub fn run(settings: Settings) -> Result<()> {
         }
         follower.apply_to(&mut proposals);
     }
-    let policy_context = PolicyContext::read(&settings, settings.access.clone()).map_err(Error::msg)?;
+    let policy_context = PolicyContext::read(&settings, settings.access.clone())?;
     let catalog = || catalog_or_last_seen(&settings);
-    let loaded = Loaded::load(&settings, (&proposals, true), policy_context, None, catalog).map_err(Error::msg)?;
+    let loaded = Loaded::load(&settings, (&proposals, true), policy_context, None, catalog)?;
     loaded.outcome.warnings.iter().for_each(|warning| warn(warning));
     read_pauses(&settings)?.items.iter().for_each(|pause| warn(&format!("{pause} is paused")));
     if loaded.plan.channels.iter().all(|channel| channel.strategies.is_empty()) && loaded.outcome.refused.is_empty() {

@@ -2,7 +2,10 @@
 
 use std::net::IpAddr;
 
-use crate::device::{GivenId, IdType, Os};
+use crate::{
+    device::{BadId, GivenId, IdType, Os},
+    text::UnknownWord,
+};
 
 #[derive(clap::Args)]
 pub struct Device {
@@ -26,13 +29,24 @@ pub struct Device {
     pub strategy: Vec<String>,
 }
 
+/// What is wrong with a `TYPE=ID` argument.
+#[derive(Debug, thiserror::Error)]
+enum TypedIdError {
+    #[error("write the id's type before it, as in oaid=ID or md5=ID")]
+    MissingType,
+    #[error(transparent)]
+    UnknownType(#[from] UnknownWord),
+    #[error(transparent)]
+    BadId(#[from] BadId),
+}
+
 /// Parses a `TYPE=ID` argument.
-fn typed_id(argument: &str) -> Result<GivenId, String> {
-    let (id_type, id) = argument.split_once('=').ok_or("write the id's type before it, as in oaid=ID or md5=ID")?;
+fn typed_id(argument: &str) -> Result<GivenId, TypedIdError> {
+    let (id_type, id) = argument.split_once('=').ok_or(TypedIdError::MissingType)?;
     let id = GivenId::new(id_type.parse()?, id);
     // A hashed id that is not a valid MD5 cannot be encoded in a request, so it is refused here.
     if let IdType::Md5(_) = id.id_type {
-        id.check().map_err(|bad| bad.to_string())?;
+        id.check()?;
     }
     Ok(id)
 }

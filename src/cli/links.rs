@@ -1,6 +1,6 @@
 //! `rta-edge links`: prints the tracking links to paste into each medium.
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use url::Url;
 
 use super::{note, say};
@@ -27,19 +27,19 @@ pub struct Arguments {
     url: Url,
 }
 
-fn base_url(text: &str) -> Result<Url, &'static str> {
+fn base_url(text: &str) -> Result<Url> {
     let is_base = |url: &Url| matches!(url.scheme(), "http" | "https") && url.query().or(url.fragment()).is_none();
-    Url::parse(text).ok().filter(is_base).ok_or("write it as http://HOST:PORT or https://HOST, with no query")
+    Url::parse(text).ok().filter(is_base).context("write it as http://HOST:PORT or https://HOST, with no query")
 }
 
-fn wechat_appid(text: &str) -> Result<String, &'static str> {
+fn wechat_appid(text: &str) -> Result<String> {
     let is_appid = text.len() > 2 && text.starts_with("wx") && text.chars().all(|c| c.is_ascii_alphanumeric());
-    is_appid.then(|| text.into()).ok_or("an appid is `wx` and then letters and digits, as in wx0123456789abcdef")
+    is_appid.then(|| text.into()).context("an appid is `wx` and then letters and digits, as in wx0123456789abcdef")
 }
 
 pub fn run(settings: &Settings, Arguments { tenant, channel, wechat_appid, url }: Arguments) -> Result<()> {
-    let only = channel.map(|name| settings.channel(&name)).transpose().map_err(|reason| anyhow!(reason))?;
-    let policy = control::policy(settings, &tenant).map_err(|reason| anyhow!(reason))?;
+    let only = channel.map(|name| settings.channel(&name)).transpose()?;
+    let policy = control::policy(settings, &tenant)?;
     let key = policy.track_keys.first().with_context(|| {
         format!("{} has no track_keys; add a line such as track_keys = [\"SECRET\"] at its top", policy.file.display())
     })?;

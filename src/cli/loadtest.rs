@@ -135,27 +135,27 @@ struct PoolArguments {
 }
 
 /// Returns a parser for a duration from `least` to `most`.
-fn time(least: Duration, most: Duration) -> impl Fn(&str) -> Result<Duration, String> + Clone {
+fn time(least: Duration, most: Duration) -> impl Fn(&str) -> Result<Duration> + Clone {
     move |text| {
-        let time = humantime::parse_duration(text).map_err(|error| error.to_string())?;
+        let time = humantime::parse_duration(text)?;
         let [from, to] = [least, most].map(humantime::format_duration);
-        (least..=most).contains(&time).then_some(time).ok_or_else(|| format!("it must be from {from} to {to}"))
+        (least..=most).contains(&time).then_some(time).with_context(|| format!("it must be from {from} to {to}"))
     }
 }
 
 /// Parses a share written as a fraction or as a percentage, and returns it as a fraction.
-fn share(text: &str) -> Result<f64, &'static str> {
+fn share(text: &str) -> Result<f64> {
     let (number, whole) = text.strip_suffix('%').map_or((text, 1.0), |number| (number, 100.0));
     let share = number.parse().ok().map(|number: f64| number / whole);
-    share.filter(|share| (0.0..=1.0).contains(share)).ok_or("write a share from 0 to 1, or from 0% to 100%")
+    share.filter(|share| (0.0..=1.0).contains(share)).context("write a share from 0 to 1, or from 0% to 100%")
 }
 
-fn tolerance(text: &str) -> Result<f64, &'static str> {
-    Some(share(text)?).filter(|&share| share > 0.0).ok_or("no run can stay under 0")
+fn tolerance(text: &str) -> Result<f64> {
+    Some(share(text)?).filter(|&share| share > 0.0).context("no run can stay under 0")
 }
 
-fn exponent(text: &str) -> Result<f64, &'static str> {
-    text.parse().ok().filter(|exponent| (0.0..=4.0).contains(exponent)).ok_or("write a number from 0 to 4")
+fn exponent(text: &str) -> Result<f64> {
+    text.parse().ok().filter(|exponent| (0.0..=4.0).contains(exponent)).context("write a number from 0 to 4")
 }
 
 /// Exits with a usage error as clap does, for a mistake in the arguments that clap cannot detect.

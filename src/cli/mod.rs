@@ -157,8 +157,8 @@ fn catalog_or_last_seen(settings: &Settings) -> Catalog {
 }
 
 /// Fails with all the reasons, one on each line, unless there are none.
-fn refuse_if_any<'a>(reasons: impl IntoIterator<Item = &'a String>) -> Result<()> {
-    let reasons: Vec<&str> = reasons.into_iter().map(String::as_str).collect();
+fn refuse_if_any(reasons: impl IntoIterator<Item = impl ToString>) -> Result<()> {
+    let reasons: Vec<String> = reasons.into_iter().map(|reason| reason.to_string()).collect();
     anyhow::ensure!(reasons.is_empty(), "{}", reasons.join("\n"));
     Ok(())
 }

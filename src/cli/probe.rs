@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::{client, device::Device, note, say};
 use crate::{
@@ -32,7 +32,7 @@ pub struct Arguments {
 }
 
 pub fn run(settings: &Settings, arguments: Arguments) -> Result<()> {
-    let number = settings.channel(&arguments.channel).map_err(|reason| anyhow!(reason))?;
+    let number = settings.channel(&arguments.channel)?;
     let Device { ids, os, ip, experiment: experiments, strategy } = arguments.device;
     for id in &ids {
         // A medium may send malformed ids, so a probe sends them too, with a warning.
@@ -67,8 +67,8 @@ pub fn url(settings: &Settings, channel: &Channel) -> String {
 /// Encodes the call in the channel's protocol, signs it if the channel has a key, posts it, and decodes the reply.
 pub fn send(url: &str, channel: &Channel, call: &Call) -> Result<Reply> {
     let adapter = media::adapter(channel.rules);
-    let request = adapter.write_request(call).map_err(|reason| anyhow!(reason))?;
-    let keys = channel.read_signing_keys().map_err(|reason| anyhow!(reason))?;
+    let request = adapter.write_request(call)?;
+    let keys = channel.read_signing_keys()?;
     let authorization = keys.first().and_then(|key| adapter.sign(&request, key));
     let (status, body) = client::call("POST", url, authorization, &request, channel.deadline + Duration::from_secs(5))?;
     ensure!(status == 200, "{url} answered {status}: {}", quoted(String::from_utf8_lossy(&body).trim()));

@@ -3,7 +3,7 @@
 
 use std::{cell::LazyCell, path::PathBuf};
 
-use anyhow::{Error, Result, ensure};
+use anyhow::{Result, ensure};
 use serde_json::json;
 
 use super::{logged::Logs, note, say};
@@ -50,11 +50,10 @@ pub fn run(load_settings: impl Fn() -> Result<Settings>, arguments: Arguments) -
     let Arguments { tenant, candidate, logs, against, examples, json } = arguments;
     let settings = load_settings()?;
     let mut reader = Reader::open(&logs.files(&load_settings)?, None)?;
-    let old = control::policy(&settings, &tenant).map_err(Error::msg)?;
-    let policy_context = PolicyContext::read(&settings, settings.access.clone()).map_err(Error::msg)?;
+    let old = control::policy(&settings, &tenant)?;
+    let policy_context = PolicyContext::read(&settings, settings.access.clone())?;
     let catalog = LazyCell::new(|| saved_catalog(&settings.data_dir));
-    let new =
-        policy_context.read_tenant(&tenant, &Proposal::file(&candidate), &settings, &catalog).map_err(Error::msg)?;
+    let new = policy_context.read_tenant(&tenant, &Proposal::file(&candidate), &settings, &catalog)?;
     new.policy.warnings.iter().for_each(|warning| note(format!("warning: {warning}")));
     if !new.policy.strategies.iter().any(|strategy| strategy.enabled) {
         note(format!("warning: {} has no enabled strategy", candidate.display()));

@@ -65,13 +65,12 @@ pub fn run(config: &Path, Arguments { json, admin }: Arguments) -> Result<()> {
                 Some(_) => None,
             });
             let other = node_with_other_audiences(&nodes, node, tenant);
-            faults += usize::from(lag.is_some() || other.is_some() || node.refused.contains_key(tenant));
+            let refusal = node.refused.get(tenant).map(ToString::to_string);
+            faults += usize::from(lag.is_some() || other.is_some() || refusal.is_some());
             line.extend(lag);
             line.extend(other.map(|other| format!("; AUDIENCES DIFFER from those of node {}", quoted(other))));
             lines.push(format!("  tenant {}: {line}", quoted(tenant)));
-            lines.extend(
-                node.refused.get(tenant).into_iter().flat_map(|it| it.lines()).map(|it| format!("    refused: {it}")),
-            );
+            lines.extend(refusal.iter().flat_map(|it| it.lines()).map(|it| format!("    refused: {it}")));
         }
         lines.extend(node.paused.iter().map(|pause| format!("  paused: {pause}")));
     }

@@ -10,7 +10,7 @@ use ring::digest::{SHA256, digest};
 use serde::Deserialize;
 use toml::{Spanned, Value};
 
-use super::{Secret, source::Source};
+use super::{Secret, secret::SecretError, source::Source};
 use crate::{limits, text};
 
 /// The admin API's tokens and the tenants' quotas, as the settings give them. No token has been read yet.
@@ -41,6 +41,52 @@ pub enum Role {
 /// tokens. It is empty if the API needs no token.
 pub struct Tokens(HashMap<Vec<u8>, Role>);
 
+/// The quota that a tenant would exceed.
+#[derive(Debug, thiserror::Error)]
+pub enum QuotaError {
+    #[error(
+        "tenant `{tenant}` would have {ids} ids in its imported and remote audiences, and its quota max_ids is {quota}"
+    )]
+    Ids { tenant: String, ids: u64, quota: u64 },
+    #[error("tenant `{tenant}` would have {strategies} strategies, and its quota max_strategies is {quota}")]
+    Strategies { tenant: String, strategies: usize, quota: u64 },
+}
+
+/// Why the admin API cannot be served with these tokens.
+#[derive(Debug, thiserror::Error)]
+pub enum AccessError {
+    #[error(
+        "the admin listener on {listen} can be reached from other machines, so it needs a token; under [admin], set \
+         token = {{ file = \"PATH\" }}, or listen on 127.0.0.1"
+    )]
+    TokenRequired { listen: SocketAddr },
+    #[error("cannot use the token under [admin]: {0}")]
+    OperatorToken(TokenError),
+    #[error("tenant `{tenant}` has the same token as the operator")]
+    SharedWithOperator { tenant: String },
+}
+
+/// Why a tenant's token is left out. The other tokens still work.
+#[derive(Debug, thiserror::Error)]
+pub enum TenantTokenError {
+    #[error("cannot use the token of tenant `{tenant}`: {cause}")]
+    Unusable { tenant: String, cause: TokenError },
+    #[error("tenants `{other}` and `{tenant}` have the same token, so it is of no use")]
+    Shared { other: String, tenant: String },
+}
+
+/// Why a secret cannot be used as a token.
+#[derive(Debug, thiserror::Error)]
+pub enum TokenError {
+    #[error(transparent)]
+    Unreadable(#[from] SecretError),
+    #[error(
+        "it must have at least {} ASCII characters and no space; `openssl rand -hex 16` makes one",
+        limits::LEAST_TOKEN_BYTES
+    )]
+    Malformed,
+}
+
 /// A `[tenants.NAME]` table or the `[quotas]` table, before it is checked.
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a [tenants.NAME] or [quotas] table")]
@@ -63,19 +109,20 @@ impl TenantFile {
 }
 
 impl Quotas {
-    pub fn check_ids(self, tenant: &str, ids: u64) -> Result<(), String> {
-        check_quota(tenant, ("max_ids", self.max_ids), ids, "ids in its imported and remote audiences")
+    pub fn check_ids(self, tenant: &str, ids: u64) -> Result<(), QuotaError> {
+        match self.max_ids {
+            Some(quota) if ids > quota => Err(QuotaError::Ids { tenant: tenant.into(), ids, quota }),
+            _ => Ok(()),
+        }
     }
 
-    pub fn check_strategies(self, tenant: &str, strategies: usize) -> Result<(), String> {
-        check_quota(tenant, ("max_strategies", self.max_strategies), strategies as u64, "strategies")
-    }
-}
-
-fn check_quota(tenant: &str, (key, most): (&str, Option<u64>), amount: u64, what: &str) -> Result<(), String> {
-    match most.filter(|&most| amount > most) {
-        Some(most) => Err(format!("tenant `{tenant}` would have {amount} {what}, and its quota {key} is {most}")),
-        None => Ok(()),
+    pub fn check_strategies(self, tenant: &str, strategies: usize) -> Result<(), QuotaError> {
+        match self.max_strategies {
+            Some(quota) if strategies as u64 > quota => {
+                Err(QuotaError::Strategies { tenant: tenant.into(), strategies, quota })
+            }
+            _ => Ok(()),
+        }
     }
 }
 
@@ -108,18 +155,15 @@ impl Access {
     }
 
     /// Reads the tokens for an admin listener on `listen`. A tenant's token that cannot be used locks out only that
-    /// tenant, and a message for each such token is returned beside the usable ones.
-    pub fn read_tokens(&self, listen: SocketAddr) -> Result<(Tokens, Vec<String>), String> {
+    /// tenant, and an error for each such token is returned beside the usable ones.
+    pub fn read_tokens(&self, listen: SocketAddr) -> Result<(Tokens, Vec<TenantTokenError>), AccessError> {
         if self.operator_tokens.is_empty() && !listen.ip().to_canonical().is_loopback() {
-            return Err(format!(
-                "the admin listener on {listen} can be reached from other machines, so it needs a token; under \
-                 [admin], set token = {{ file = \"PATH\" }}, or listen on 127.0.0.1"
-            ));
+            return Err(AccessError::TokenRequired { listen });
         }
         let mut tokens = HashMap::new();
         let mut errors = Vec::new();
         for secret in &self.operator_tokens {
-            let hash = hash_of(secret).map_err(|fault| format!("cannot use the token under [admin]: {fault}"))?;
+            let hash = hash_of(secret).map_err(AccessError::OperatorToken)?;
             tokens.insert(hash, Role::Operator);
         }
         let mut shared = Vec::new();
@@ -128,14 +172,14 @@ impl Access {
             let role = Role::Tenant(tenant.clone());
             match hash_of(secret).map(|hash| (tokens.insert(hash.clone(), role), hash)) {
                 Ok((Some(Role::Operator), _)) => {
-                    return Err(format!("tenant `{tenant}` has the same token as the operator"));
+                    return Err(AccessError::SharedWithOperator { tenant: tenant.clone() });
                 }
                 Ok((Some(Role::Tenant(other)), hash)) if other != *tenant => {
-                    errors.push(format!("tenants `{other}` and `{tenant}` have the same token, so it is of no use"));
+                    errors.push(TenantTokenError::Shared { other, tenant: tenant.clone() });
                     shared.push(hash);
                 }
                 Ok(_) => {}
-                Err(fault) => errors.push(format!("cannot use the token of tenant `{tenant}`: {fault}")),
+                Err(cause) => errors.push(TenantTokenError::Unusable { tenant: tenant.clone(), cause }),
             }
         }
         tokens.retain(|hash, _| !shared.contains(hash));
@@ -144,13 +188,10 @@ impl Access {
 }
 
 /// Reads a token, checks its length and characters, and returns its SHA-256.
-fn hash_of(secret: &Secret) -> Result<Vec<u8>, String> {
+fn hash_of(secret: &Secret) -> Result<Vec<u8>, TokenError> {
     let token = secret.read()?;
     if token.len() < limits::LEAST_TOKEN_BYTES || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
-        let least = limits::LEAST_TOKEN_BYTES;
-        return Err(format!(
-            "it must have at least {least} ASCII characters and no space; `openssl rand -hex 16` makes one"
-        ));
+        return Err(TokenError::Malformed);
     }
     Ok(digest(&SHA256, token.as_bytes()).as_ref().into())
 }

@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use serde::Deserialize;
 use toml::{Spanned, Value};
 
-use super::{MediumRules, Secret, source::Source};
+use super::{MediumRules, Secret, secret::SecretError, source::Source};
 use crate::{
     limits,
     text::{self, quoted},
@@ -67,14 +67,25 @@ impl Channel {
     }
 
     /// Reads and decodes the keys that requests may be signed with. Returns none if the channel requires no signature.
-    pub fn read_signing_keys(&self) -> Result<Vec<Vec<u8>>, String> {
-        let read = |key: &Secret| match key.read()? {
-            text if self.are_keys_base64 => BASE64_STANDARD.decode(text).map_err(|_| "it is not base64".to_owned()),
-            text => Ok(text.into()),
+    pub fn read_signing_keys(&self) -> Result<Vec<Vec<u8>>, SigningKeyError> {
+        let read = |key: &Secret| {
+            let text = key.read().map_err(|cause| SigningKeyError::Unreadable { channel: self.name.clone(), cause })?;
+            if !self.are_keys_base64 {
+                return Ok(text.into());
+            }
+            BASE64_STANDARD.decode(text).map_err(|_| SigningKeyError::NotBase64 { channel: self.name.clone() })
         };
-        let keys = self.signing_keys.iter().map(read).collect::<Result<_, _>>();
-        keys.map_err(|fault| format!("cannot use the signature's key of channel `{}`: {fault}", self.name))
+        self.signing_keys.iter().map(read).collect()
     }
+}
+
+/// Why a channel's signing key cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum SigningKeyError {
+    #[error("cannot use the signature's key of channel `{channel}`: {cause}")]
+    Unreadable { channel: String, cause: SecretError },
+    #[error("cannot use the signature's key of channel `{channel}`: it is not base64")]
+    NotBase64 { channel: String },
 }
 
 /// Parses an `allow` list of addresses and networks.

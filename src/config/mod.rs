@@ -23,7 +23,7 @@ mod source;
 mod store;
 mod sync;
 
-pub use access::{Access, Quotas, Role, Tokens};
+pub use access::{Access, QuotaError, Quotas, Role, Tokens};
 pub use channel::Channel;
 pub use document::{Document, Proposal};
 pub use interaction_log::LogSettings;

@@ -15,7 +15,12 @@ use super::{
     Problem,
     source::{Source, with_suggestion},
 };
-use crate::{audience::check_audience_name, device::Os, limits, text};
+use crate::{
+    audience::{AudienceNameError, check_audience_name},
+    device::Os,
+    limits,
+    text::{self, NameError},
+};
 
 const VERSION: u64 = 1;
 /// The largest magnitude of a term. One this large already decides the rate alone, and the bound keeps every sum
@@ -81,14 +86,40 @@ fn max_weight() -> f64 {
     5.0
 }
 
+/// The error for a name that a model's file cannot have.
+#[derive(Debug, thiserror::Error)]
+#[error("{cause}; it is read from {}", folder.display())]
+pub(super) struct ModelPathError {
+    cause: NameError,
+    folder: PathBuf,
+}
+
+/// What is wrong with the values in a model.
+#[derive(Debug, thiserror::Error)]
+enum ModelError {
+    #[error("base_rate must be between 0 and 1, as 0.02 is for 2%")]
+    BaseRate,
+    #[error("min_weight must be above 0, and no more than max_weight")]
+    WeightBounds,
+    #[error("a model may weigh at most {} audiences", limits::AUDIENCES_PER_MODEL)]
+    TooManyAudiences,
+    #[error("the intercept and every weight must be from -{LARGEST_TERM} to {LARGEST_TERM}")]
+    TermOutOfRange,
+    #[error("{} is no hour; they are \"0\" to \"23\"", text::quoted(.0))]
+    UnknownHour(String),
+    #[error(transparent)]
+    AudienceName(AudienceNameError),
+}
+
 impl Model {
     /// Returns the path of a model's file. A tenant's models are in a folder of its own beside its policy, so that no
     /// name can reach another tenant's.
-    pub(super) fn path(policy: &Path, name: &str) -> Result<PathBuf, String> {
+    pub(super) fn path(policy: &Path, name: &str) -> Result<PathBuf, ModelPathError> {
         let folder = policy.with_extension("");
-        text::check_name("a model's file", name)
-            .map_err(|fault| format!("{fault}; it is read from {}", folder.display()))?;
-        Ok(folder.join(name))
+        match text::check_name("a model's file", name) {
+            Ok(()) => Ok(folder.join(name)),
+            Err(cause) => Err(ModelPathError { cause, folder }),
+        }
     }
 
     pub(super) fn parse(Source { path, text, .. }: &Source) -> Result<Self, Problem> {
@@ -109,28 +140,24 @@ impl Model {
             return Err(Problem::of_file(path, format!("it has version {version}, and this rta-edge reads {VERSION}")));
         }
         let model: Self = serde_json::from_str(text).map_err(explain)?;
-        model.check().map_err(|message| Problem::of_file(path, message))?;
+        model.check().map_err(|error| Problem::of_file(path, error))?;
         Ok(model)
     }
 
-    fn check(&self) -> Result<(), String> {
-        let require = |holds: bool, fault: &str| if holds { Ok(()) } else { Err(fault.to_owned()) };
-        require(self.base_rate > 0.0 && self.base_rate < 1.0, "base_rate must be between 0 and 1, as 0.02 is for 2%")?;
+    fn check(&self) -> Result<(), ModelError> {
+        let require = |holds: bool, error: ModelError| if holds { Ok(()) } else { Err(error) };
+        require(self.base_rate > 0.0 && self.base_rate < 1.0, ModelError::BaseRate)?;
         let bounds_hold = 0.0 < self.min_weight && self.min_weight <= self.max_weight;
-        require(bounds_hold, "min_weight must be above 0, and no more than max_weight")?;
-        let most = limits::AUDIENCES_PER_MODEL;
-        require(self.audiences.len() <= most, &format!("a model may weigh at most {most} audiences"))?;
+        require(bounds_hold, ModelError::WeightBounds)?;
+        require(self.audiences.len() <= limits::AUDIENCES_PER_MODEL, ModelError::TooManyAudiences)?;
         let named = [&self.audiences, &self.regions, &self.hours].into_iter().flat_map(BTreeMap::values);
         let are_in_range =
             named.chain(self.os.values()).chain([&self.intercept]).all(|term| term.abs() <= LARGEST_TERM);
-        require(
-            are_in_range,
-            &format!("the intercept and every weight must be from -{LARGEST_TERM} to {LARGEST_TERM}"),
-        )?;
+        require(are_in_range, ModelError::TermOutOfRange)?;
         if let Some(name) = self.hours.keys().find(|name| hour(name).is_none()) {
-            return Err(format!("{} is no hour; they are \"0\" to \"23\"", text::quoted(name)));
+            return Err(ModelError::UnknownHour(name.clone()));
         }
-        self.audiences.keys().try_for_each(|name| check_audience_name(name))
+        self.audiences.keys().try_for_each(|name| check_audience_name(name)).map_err(ModelError::AudienceName)
     }
 
     pub fn terms_by_hour(&self) -> [f64; 24] {

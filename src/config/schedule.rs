@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::text::{self, quoted};
+use crate::text::{self, UnknownWord, quoted};
 
 pub const DAY_S: i64 = 86_400;
 pub const WEEK_S: i64 = 7 * DAY_S;
@@ -50,16 +50,28 @@ impl Schedule {
     }
 }
 
+/// What is wrong with an item of `weekdays` or `hours`.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub(super) enum ScheduleError {
+    #[error(transparent)]
+    UnknownWeekday(#[from] UnknownWord),
+    #[error("{} may mean no time or all of it; a whole day is \"00:00-24:00\"", quoted(.0))]
+    AmbiguousHours(String),
+    #[error("{} is not a span of hours; write one like \"09:00-21:30\"", quoted(.0))]
+    MalformedHours(String),
+}
+
 /// Parses a weekday's name, or at least its first three letters. Monday is 0.
-pub(super) fn read_weekday(configured: &str) -> Result<i64, String> {
+pub(super) fn read_weekday(configured: &str) -> Result<i64, ScheduleError> {
     let word = configured.to_lowercase();
     let day = WEEKDAYS.iter().position(|name| word.len() >= 3 && name.starts_with(&word));
-    day.map(|day| day as i64).ok_or_else(|| text::unknown("weekday", configured, WEEKDAYS.map(|name| &name[..3])))
+    let unknown = || text::unknown("weekday", configured, WEEKDAYS.map(|name| &name[..3]));
+    Ok(day.ok_or_else(unknown)? as i64)
 }
 
 /// Parses `9:30-18:00` or `9-18` into seconds from midnight. A span that ends before it starts goes on into the next
 /// day.
-pub(super) fn read_hours(configured: &str) -> Result<Range<i64>, String> {
+pub(super) fn read_hours(configured: &str) -> Result<Range<i64>, ScheduleError> {
     let time = |text: &str| {
         let (hour, minute) = text.split_once([':', '：']).unwrap_or((text, "0"));
         let hour = hour.trim().parse::<u8>().ok()?;
@@ -67,11 +79,9 @@ pub(super) fn read_hours(configured: &str) -> Result<Range<i64>, String> {
         Some(i64::from(hour) * 3600 + i64::from(minute) * 60).filter(|&time| minute < 60 && time <= DAY_S)
     };
     match configured.split_once(['-', '–', '~', '～']).and_then(|(start, end)| Some((time(start)?, time(end)?))) {
-        Some((start, end)) if start == end => {
-            Err(format!("{} may mean no time or all of it; a whole day is \"00:00-24:00\"", quoted(configured)))
-        }
+        Some((start, end)) if start == end => Err(ScheduleError::AmbiguousHours(configured.into())),
         Some((start, end)) if start < DAY_S => Ok(start..if end < start { end + DAY_S } else { end }),
-        _ => Err(format!("{} is not a span of hours; write one like \"09:00-21:30\"", quoted(configured))),
+        _ => Err(ScheduleError::MalformedHours(configured.into())),
     }
 }
 

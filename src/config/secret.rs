@@ -7,7 +7,7 @@ use std::{
 
 use toml::{Spanned, Value};
 
-use super::source::Source;
+use super::source::{Problem, Source};
 use crate::text::quoted;
 
 /// Where a secret is. Only the commands that need it read it, so that a user who may not read it can run the others.
@@ -16,6 +16,17 @@ pub enum Secret {
     Inline(String),
     File(PathBuf),
     Variable(String),
+}
+
+/// Why a secret could not be read.
+#[derive(Debug, thiserror::Error)]
+pub enum SecretError {
+    #[error(transparent)]
+    File(#[from] Problem),
+    #[error("the environment has no variable {}", quoted(.0))]
+    NoVariable(String),
+    #[error("it is empty")]
+    Empty,
 }
 
 impl fmt::Debug for Secret {
@@ -53,14 +64,12 @@ impl Secret {
     }
 
     /// Returns the secret's value, without the spaces and the line end that editors leave around it.
-    pub fn read(&self) -> Result<String, String> {
+    pub fn read(&self) -> Result<String, SecretError> {
         let text = match self {
             Self::Inline(text) => text.clone(),
-            Self::File(path) => Source::read(path).map_err(|problem| problem.to_string())?.text,
-            Self::Variable(name) => {
-                std::env::var(name).map_err(|_| format!("the environment has no variable {}", quoted(name)))?
-            }
+            Self::File(path) => Source::read(path)?.text,
+            Self::Variable(name) => std::env::var(name).map_err(|_| SecretError::NoVariable(name.clone()))?,
         };
-        Some(text.trim().to_owned()).filter(|text| !text.is_empty()).ok_or_else(|| "it is empty".into())
+        Some(text.trim().to_owned()).filter(|text| !text.is_empty()).ok_or(SecretError::Empty)
     }
 }

@@ -233,8 +233,8 @@ impl Settings {
         })
     }
 
-    /// Returns the index of the named channel, or a message that says that it is unknown.
-    pub fn channel(&self, name: &str) -> Result<usize, String> {
+    /// Returns the index of the named channel.
+    pub fn channel(&self, name: &str) -> Result<usize, text::UnknownWord> {
         self.channels
             .iter()
             .position(|channel| channel.name == name)
@@ -302,12 +302,20 @@ fn timezone(source: &mut Source, configured: Option<Spanned<String>>) -> TimeZon
     source.accept(&configured, zone).unwrap_or(TimeZone::UTC)
 }
 
-fn address(configured: &str) -> Result<SocketAddr, String> {
+/// The error for text that does not resolve to an address with a port.
+#[derive(Debug, thiserror::Error)]
+#[error("{} is not an address with a port; write one like \"0.0.0.0:8080\"", text::quoted(.configured))]
+struct AddressError {
+    configured: String,
+}
+
+fn address(configured: &str) -> Result<SocketAddr, AddressError> {
     let addresses = configured.to_socket_addrs().into_iter().flatten();
     // `localhost` may give ::1 first, where clients that try 127.0.0.1 would not find us.
-    addresses.min_by_key(SocketAddr::is_ipv6).filter(|address| address.port() != 0).ok_or_else(|| {
-        format!("{} is not an address with a port; write one like \"0.0.0.0:8080\"", text::quoted(configured))
-    })
+    addresses
+        .min_by_key(SocketAddr::is_ipv6)
+        .filter(|address| address.port() != 0)
+        .ok_or_else(|| AddressError { configured: configured.into() })
 }
 
 fn listen(source: &mut Source, configured: Option<Spanned<String>>, port: u16) -> SocketAddr {

@@ -38,6 +38,8 @@ impl fmt::Display for Problem {
     }
 }
 
+impl std::error::Error for Problem {}
+
 /// One or more problems, which are displayed one to a line.
 #[derive(Debug)]
 pub struct Problems(pub Vec<Problem>);
@@ -210,7 +212,7 @@ fn is_deeper(value: &Spanned<DeValue>, levels: usize) -> bool {
 pub(super) fn with_suggestion(message: &str) -> String {
     for (prefix, what) in [("unknown field `", "key"), ("unknown variant `", "value")] {
         if let Some((unknown, known)) = message.strip_prefix(prefix).and_then(|rest| rest.rsplit_once("`, expected")) {
-            return text::unknown(what, unknown, known.split('`').skip(1).step_by(2));
+            return text::unknown(what, unknown, known.split('`').skip(1).step_by(2)).to_string();
         }
     }
     let plain =

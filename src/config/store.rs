@@ -11,7 +11,7 @@ use serde::Deserialize;
 use toml::{Spanned, Value};
 use url::Url;
 
-use super::{Secret, source::Source};
+use super::{Secret, secret::SecretError, source::Source};
 use crate::{limits, text};
 
 const EXPECTED_DEVICES: u64 = 10_000_000;
@@ -72,10 +72,7 @@ pub(super) fn check(source: &mut Source, file: StoreFile, folder: &Path) -> Stor
         source.accept(prefix, checked);
     }
     let seeds = file.url.and_then(|configured| {
-        source.accept(
-            &configured,
-            resolve_secret(configured.get_ref(), folder).and_then(|urls| seeds(&urls).map_err(String::from)),
-        )
+        source.accept(&configured, resolve_secret(configured.get_ref(), folder).and_then(|urls| seeds(&urls)))
     });
     if let Some(ca_file) = &file.ca_file {
         if seeds.as_ref().is_none_or(|seeds| seeds[0].scheme() != "rediss") {
@@ -93,20 +90,32 @@ pub(super) fn check(source: &mut Source, file: StoreFile, folder: &Path) -> Stor
     StoreSettings { redis, max_local_counts, repeat_window, max_live_ids }
 }
 
+/// What is wrong with the `url` setting.
+#[derive(Debug, thiserror::Error)]
+enum UrlError {
+    #[error("cannot read url: {0}")]
+    Unreadable(SecretError),
+    #[error(
+        "url must be redis://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE], the same with rediss://, or a list of them; \
+         write `#`, `/`, `?` and `%` in a password as %23, %2F, %3F and %25"
+    )]
+    Malformed,
+    #[error("the seeds of one cluster must have the same scheme, user, password and database")]
+    SeedsDiffer,
+}
+
 /// Reads the `url` setting from the file or variable that it names, which may hold several URLs separated by white
 /// space. Any other value is returned unchanged.
-fn resolve_secret(configured: &Value, folder: &Path) -> Result<Value, String> {
+fn resolve_secret(configured: &Value, folder: &Path) -> Result<Value, UrlError> {
     let Some(secret) = Secret::parse(configured, folder).filter(|_| configured.is_table()) else {
         return Ok(configured.clone());
     };
-    let urls = secret.read().map_err(|fault| format!("cannot read url: {fault}"))?;
+    let urls = secret.read().map_err(UrlError::Unreadable)?;
     Ok(Vec::from_iter(urls.split_whitespace()).into())
 }
 
 /// Parses one Redis URL or a list of them. No error repeats a URL, because it may hold a password.
-fn seeds(configured: &Value) -> Result<Vec<Url>, &'static str> {
-    const FORM: &str = "url must be redis://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE], the same with rediss://, or a \
-                        list of them; write `#`, `/`, `?` and `%` in a password as %23, %2F, %3F and %25";
+fn seeds(configured: &Value) -> Result<Vec<Url>, UrlError> {
     let parse = |value: &Value| {
         let url = Url::parse(value.as_str()?).ok()?;
         let database = url.path().trim_start_matches('/');
@@ -117,13 +126,13 @@ fn seeds(configured: &Value) -> Result<Vec<Url>, &'static str> {
         fits.then_some(url)
     };
     let values = configured.as_array().map_or(std::slice::from_ref(configured), Vec::as_slice);
-    let seeds: Vec<Url> = values.iter().map(parse).collect::<Option<_>>().ok_or(FORM)?;
-    let first = seeds.first().ok_or(FORM)?;
+    let seeds: Vec<Url> = values.iter().map(parse).collect::<Option<_>>().ok_or(UrlError::Malformed)?;
+    let first = seeds.first().ok_or(UrlError::Malformed)?;
     fn access(url: &Url) -> (&str, &str, Option<&str>, &str) {
         (url.scheme(), url.username(), url.password(), url.path().trim_start_matches('/'))
     }
     if seeds.iter().any(|seed| access(seed) != access(first)) {
-        return Err("the seeds of one cluster must have the same scheme, user, password and database");
+        return Err(UrlError::SeedsDiffer);
     }
     Ok(seeds)
 }

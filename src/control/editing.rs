@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::{
     Control, ReloadCause,
     fleet::{Note, PolicyRegistry, StoreError, policy_fleet_store},
-    load::{claims, id_conflict_message},
+    load::{IdConflict, claims},
     reload::on_a_loading_thread,
     remote,
 };
@@ -105,7 +105,7 @@ impl Control {
         let has_other_owner = |(claim, _): &(_, usize)| loaded.owners.of(claim).is_some_and(|owner| owner != tenant);
         let conflict = claims(&policy, settings).find(has_other_owner);
         conflict
-            .map_or(Ok(()), |claim| Err(StoreError::Refused(id_conflict_message(&policy, claim, "another tenant"))))
+            .map_or(Ok(()), |claim| Err(StoreError::Refused(IdConflict::new(&policy, claim, None).into())))
             .map(|()| policy)
     }
 }

@@ -7,7 +7,7 @@ use anyhow::Context;
 use super::{
     Control, Loaded, Outcome,
     fleet::{Follower, policy_fleet_store},
-    load::{PolicyContext, policy_files, save_copies, skipped_files},
+    load::{LoadError, PolicyContext, policy_files, save_copies, skipped_files},
     publisher::{State, TakeoverPhase},
     remote,
 };
@@ -46,14 +46,14 @@ pub(super) fn follow(
 impl Control {
     /// Loads the policies and audiences, and puts them in force. Blocks while the files are read. An error means that
     /// nothing changed.
-    pub fn reload(&self, cause: ReloadCause) -> Result<Outcome, String> {
+    pub fn reload(&self, cause: ReloadCause) -> Result<Outcome, LoadError> {
         let _guard = self.reload_lock.lock();
         let settings = &self.shared.settings;
         let State { loaded: old, takeover_phase, .. } = self.state();
         if takeover_phase != TakeoverPhase::None {
-            let reason = "another server is taking over; reload once it is ready";
+            let reason = LoadError::TakeoverInProgress;
             tracing::error!("nothing was reloaded: {reason}");
-            return Err(reason.into());
+            return Err(reason);
         }
         let mut warnings = Vec::new();
         let policy_context = match cause {
@@ -95,7 +95,7 @@ impl Control {
 
     /// Reads the quotas and regions again, and applies new tokens and a new certificate too. Tokens, quotas or a
     /// certificate that cannot be read stay as they were.
-    fn read_policy_context(&self, old: &Loaded, warnings: &mut Vec<String>) -> Result<PolicyContext, String> {
+    fn read_policy_context(&self, old: &Loaded, warnings: &mut Vec<String>) -> Result<PolicyContext, LoadError> {
         let settings = &self.shared.settings;
         warnings.extend(settings.change_warning().map(|warning| warning.to_string()));
         warnings.extend(
@@ -103,15 +103,16 @@ impl Control {
         );
         let followed = follow(&mut self.follower.lock(), settings, &self.shared.store, |_| self.share_switches());
         warnings.extend(followed.err().map(|error| format!("{error:#}")));
-        let fresh = Settings::load(&settings.path, &media::protocols()).map_err(|problems| problems.to_string());
+        let fresh = Settings::load(&settings.path, &media::protocols()).map_err(anyhow::Error::from);
         let access = match fresh.and_then(|it| Ok((it.access.read_tokens(settings.admin_listen)?, it.access))) {
             Ok(((tokens, faults), access)) => {
                 self.tokens.store(tokens.into());
-                warnings.extend(faults);
+                warnings.extend(faults.iter().map(ToString::to_string));
                 access
             }
             Err(reason) => {
-                warnings.push(format!("tokens and quotas stay as they were: {}", reason.replace('\n', "; ")));
+                let reason = reason.to_string().replace('\n', "; ");
+                warnings.push(format!("tokens and quotas stay as they were: {reason}"));
                 old.policy_context.access.clone()
             }
         };
@@ -144,7 +145,7 @@ pub(super) fn load(
     follower: &Follower,
     policy_context: PolicyContext,
     previous: Option<(&Loaded, ReloadCause)>,
-) -> Result<Loaded, String> {
+) -> Result<Loaded, LoadError> {
     let mut proposals = match (settings.policies, previous) {
         (PolicySource::Files, Some((old, ReloadCause::Edited(_) | ReloadCause::Detected))) => {
             let refused = old.offered.iter().filter(|(name, _)| old.outcome.refused.contains_key(*name));
@@ -178,14 +179,14 @@ pub(super) fn load(
 
 /// Runs `work` on a thread of low priority, and waits for it. That thread yields the CPU to the workers, whether they
 /// are this server's or its predecessor's.
-pub(super) fn on_a_loading_thread<T: Send>(work: impl FnOnce() -> Result<T, String> + Send) -> Result<T, String> {
+pub(super) fn on_a_loading_thread<T: Send>(work: impl FnOnce() -> Result<T, LoadError> + Send) -> Result<T, LoadError> {
     thread::scope(|scope| {
         // TOML's parser lets a policy nest 6,400 deep. We refuse that, but freeing it takes a frame for each level.
         let loader = thread::Builder::new().name("load".into()).stack_size(16 << 20).spawn_scoped(scope, || {
             super::lower_priority();
             work()
         });
-        let loader = loader.map_err(|error| format!("cannot start a thread to load on: {error}"))?;
+        let loader = loader.map_err(LoadError::NoThread)?;
         loader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
 }
@@ -194,7 +195,7 @@ pub(super) fn on_a_loading_thread<T: Send>(work: impl FnOnce() -> Result<T, Stri
 pub(super) fn log(Loaded { outcome, tenants, .. }: &Loaded, old: Option<&Loaded>) {
     outcome.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     for (tenant, reason) in &outcome.refused {
-        reason.lines().for_each(|line| tracing::error!("tenant {} is refused: {line}", quoted(tenant)));
+        reason.to_string().lines().for_each(|line| tracing::error!("tenant {} is refused: {line}", quoted(tenant)));
     }
     for (name, version) in tenants.iter().filter_map(|(name, tenant)| Some((name, tenant.policy.version?))) {
         if old.and_then(|old| old.tenants.get(name)?.policy.version) != Some(version) {

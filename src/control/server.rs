@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use tokio::runtime::Runtime;
 
 use super::{
@@ -81,16 +81,15 @@ impl Prepared {
             (PolicySource::Redis, Err(error)) => tracing::warn!("{error:#}"),
         }
         let policy_context = PolicyContext::read(&settings, settings.access.clone());
-        let loaded = policy_context
-            .and_then(|it| reload::load(&settings, &store, &follower, it, None))
-            .map_err(|reason| anyhow!(reason))?;
+        let loaded = policy_context.and_then(|it| reload::load(&settings, &store, &follower, it, None))?;
         predecessor
             .iter()
             .try_for_each(|old| old.check_can_replace(&loaded, &store, &settings))
             .context(NO_TAKEOVER)?;
         // A node that follows Redis starts anyway: a push can fix its policies, but only if it is running.
         if settings.policies == PolicySource::Files && loaded.tenants.is_empty() && !loaded.outcome.refused.is_empty() {
-            bail!("no tenant could be loaded\n{}", Vec::from_iter(loaded.outcome.refused.into_values()).join("\n"));
+            let reasons = Vec::from_iter(loaded.outcome.refused.values().map(ToString::to_string));
+            bail!("no tenant could be loaded\n{}", reasons.join("\n"));
         }
         reload::log(&loaded, None);
         pauses.items.iter().for_each(|pause| tracing::warn!("{pause} is paused; `rta-edge resume` restarts it"));

@@ -27,8 +27,8 @@ use crate::{
 /// The reason why a change to the pauses or blocked ids was refused, or is not yet shared or saved.
 #[derive(Debug, thiserror::Error)]
 pub enum SwitchError {
-    #[error("{0}")]
-    Unknown(String),
+    #[error(transparent)]
+    Unknown(text::UnknownWord),
     #[error("at most {} ids can be blocked; an audience has room for more", limits::BLOCKED_IDS)]
     TooMany,
     #[error(
@@ -206,7 +206,7 @@ impl Control {
         self.publish(&state);
     }
 
-    fn check_exists(&self, target: &Pause, loaded: &Loaded) -> Result<(), String> {
+    fn check_exists(&self, target: &Pause, loaded: &Loaded) -> Result<(), text::UnknownWord> {
         let among = |what: &str, name: &str, known: Vec<&str>| match known.contains(&name) {
             true => Ok(()),
             false => Err(text::unknown(what, name, known)),

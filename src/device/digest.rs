@@ -100,11 +100,16 @@ impl From<Digest> for String {
     }
 }
 
+/// The error for text that is not an MD5 in hexadecimal.
+#[derive(Debug, thiserror::Error)]
+#[error("an MD5 has 32 hex digits")]
+pub struct ParseDigestError;
+
 impl TryFrom<String> for Digest {
-    type Error = &'static str;
+    type Error = ParseDigestError;
 
     fn try_from(hex: String) -> Result<Self, Self::Error> {
-        Self::from_hex(&hex).ok_or("an MD5 has 32 hex digits")
+        Self::from_hex(&hex).ok_or(ParseDigestError)
     }
 }
 

@@ -5,7 +5,7 @@ use std::{fmt, str::FromStr};
 use smallvec::SmallVec;
 
 use super::Digest;
-use crate::text;
+use crate::text::{self, UnknownWord};
 
 /// The kind of an id. The variants are in order of preference for the id that a request's caps are counted under.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -87,9 +87,9 @@ impl IdType {
 }
 
 impl FromStr for IdType {
-    type Err = String;
+    type Err = UnknownWord;
 
-    fn from_str(name: &str) -> Result<Self, String> {
+    fn from_str(name: &str) -> Result<Self, UnknownWord> {
         Self::named(name).ok_or_else(|| text::unknown("id type", name, Self::names()))
     }
 }

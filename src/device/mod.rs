@@ -12,7 +12,7 @@ pub mod shape;
 mod trace;
 
 pub use digest::{Digest, DigestKey, mix};
-pub use given::GivenId;
+pub use given::{BadId, GivenId};
 pub use id_type::{IdKind, IdType};
 pub use reading::{Fault, IdWarning, Reading, trimmed};
 use smallvec::SmallVec;

@@ -4,7 +4,7 @@
 
 use std::net::Ipv4Addr;
 
-use anyhow::{Context, Error, Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::Popularity;
 use crate::{
@@ -89,7 +89,7 @@ impl PoolSpec {
                 _ => random.f64() < self.ios_share,
             };
             self.describe_device(&mut call, is_ios, audience_id, random);
-            let body = self.medium.write_request(&call).map_err(Error::msg)?;
+            let body = self.medium.write_request(&call)?;
             let id_offset = body.windows(BLANK_ID.len()).position(|bytes| bytes == BLANK_ID);
             let id_offset = id_offset.context("this medium's requests carry no id")? as u32;
             spans.push(Span { start: bodies.len(), bytes: body.len() as u32, id_offset });
@@ -105,7 +105,7 @@ impl PoolSpec {
         for is_ios in [false, true] {
             self.describe_device(&mut call, is_ios, None, &mut fastrand::Rng::with_seed(0));
             call.ip = Some(Ipv4Addr::BROADCAST.into());
-            longest = longest.max(self.medium.write_request(&call).map_err(Error::msg)?.len());
+            longest = longest.max(self.medium.write_request(&call)?.len());
         }
         Ok(longest * self.popularity.devices())
     }

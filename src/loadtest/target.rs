@@ -19,17 +19,31 @@ pub struct Target {
     head: String,
 }
 
-impl FromStr for Target {
-    type Err = String;
+const FORM: &str = "write it as http://HOST:PORT/rta/CHANNEL";
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        const FORM: &str = "write it as http://HOST:PORT/rta/CHANNEL";
-        let url = Url::parse(text).map_err(|error| format!("{error}; {FORM}"))?;
+/// Why text cannot be the target of a load test.
+#[derive(Debug, thiserror::Error)]
+pub enum TargetError {
+    #[error("{0}; {FORM}")]
+    NotUrl(url::ParseError),
+    #[error("{FORM}")]
+    UnknownScheme,
+    #[error("the media send no user name or password; leave them out")]
+    Credentials,
+    #[error("a load test speaks plain HTTP; aim it at the server behind the TLS proxy")]
+    Https,
+}
+
+impl FromStr for Target {
+    type Err = TargetError;
+
+    fn from_str(text: &str) -> Result<Self, TargetError> {
+        let url = Url::parse(text).map_err(TargetError::NotUrl)?;
         match url.scheme() {
             "http" if url.username().is_empty() && url.password().is_none() => {}
-            "http" => return Err("the media send no user name or password; leave them out".into()),
-            "https" => return Err("a load test speaks plain HTTP; aim it at the server behind the TLS proxy".into()),
-            _ => return Err(FORM.into()),
+            "http" => return Err(TargetError::Credentials),
+            "https" => return Err(TargetError::Https),
+            _ => return Err(TargetError::UnknownScheme),
         }
         let path = &url[Position::BeforePath..Position::AfterQuery];
         let host = &url[Position::BeforeHost..Position::AfterPort];

@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use crate::{
     config::MediaId,
     device::{IdType, Os},
+    limits,
 };
 
 /// Writes requests and reads replies as a medium does.
@@ -19,7 +20,7 @@ pub trait Caller {
     }
 
     /// Encodes a request body, or says why the protocol cannot express the call.
-    fn write_request(&self, call: &Call) -> Result<Vec<u8>, String>;
+    fn write_request(&self, call: &Call) -> Result<Vec<u8>, RequestError>;
 
     /// Returns the `Authorization` header for the body, or `None` if the medium does not sign requests.
     fn sign(&self, _body: &[u8], _key: &[u8]) -> Option<String> {
@@ -38,6 +39,29 @@ pub trait Caller {
     ///
     /// `asked` holds no id twice. A load test calls this for every reply, so it allocates only to decode.
     fn check_reply(&self, body: &[u8], request_id: &[u8], asked: &[MediaId]) -> Result<bool, Fault>;
+}
+
+/// Why a protocol cannot express a call as a request.
+#[derive(Debug, thiserror::Error)]
+pub enum RequestError {
+    #[error("{protocol} has no ping requests")]
+    NoPing { protocol: &'static str },
+    #[error("{protocol} has no ping or test requests")]
+    NoPingOrTest { protocol: &'static str },
+    #[error("a request may ask about at most {} strategies", limits::ASKED_STRATEGIES)]
+    TooManyStrategies,
+    #[error("{protocol}'s strategy ids are whole numbers")]
+    StrategyNotNumber { protocol: &'static str },
+    #[error("a {protocol} request has no place for this {id_type}")]
+    NoFieldForId { protocol: &'static str, id_type: IdType },
+    #[error("a {protocol} request has one raw oaid, and no other id")]
+    OnlyOneOaid { protocol: &'static str },
+    #[error("{protocol} does not send a uid")]
+    NoUid { protocol: &'static str },
+    #[error("write an openid as appid:openid")]
+    MalformedOpenid,
+    #[error(transparent)]
+    Json(#[from] serde_json::Error),
 }
 
 /// What is wrong with a reply. A fixed text, so that equal faults can be counted together.

@@ -15,6 +15,37 @@ pub use encoding::{decoded, reading_as_gbk, reading_as_utf8, with_swallowed_bars
 /// A list of names is cut after this many. Every fixed list of choices is shorter, and so is shown whole.
 const LISTED_NAMES: usize = 100;
 
+/// The error for text that cannot be a name.
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error(
+    "{} cannot name {what}: use 1 to {} letters, digits, `_`, `-` and `.`, not starting with `-` or `.`",
+    quoted(.name), limits::NAME_CHARS
+)]
+pub struct NameError {
+    what: &'static str,
+    name: String,
+}
+
+/// Why text cannot be a label.
+#[derive(Debug, thiserror::Error)]
+pub enum LabelError {
+    #[error("{what} {} is not valid UTF-8 or GBK; save the file as UTF-8", quoted(.label))]
+    Encoding { what: &'static str, label: String },
+    #[error("{what} must have 1 to {} bytes", limits::LABEL_BYTES)]
+    Length { what: &'static str },
+    #[error("{what} {} has a control character, or a space at one end", quoted(.label))]
+    Characters { what: &'static str, label: String },
+}
+
+/// The error for a word that is not among the known ones. Its message suggests what was meant.
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("unknown {what} {}; {suggestion}", quoted(.word))]
+pub struct UnknownWord {
+    what: String,
+    word: String,
+    suggestion: String,
+}
+
 /// Returns the one shared copy of a name, which is never freed. Requests can then carry it without counting references
 /// across cores.
 pub fn intern(name: &str) -> &'static str {
@@ -52,26 +83,22 @@ pub fn is_name_char(c: char) -> bool {
 
 /// Checks that a name is safe as it stands in a file name, a Redis key and an expression. `what` says in the error what
 /// is being named, such as "a tenant".
-pub fn check_name(what: &str, name: &str) -> Result<(), String> {
+pub fn check_name(what: &'static str, name: &str) -> Result<(), NameError> {
     let fits = (1..=limits::NAME_CHARS).contains(&name.chars().count());
     if fits && name.chars().all(is_name_char) && !name.starts_with(['.', '-']) {
         return Ok(());
     }
-    Err(format!(
-        "{} cannot name {what}: use 1 to {} letters, digits, `_`, `-` and `.`, not starting with `-` or `.`",
-        quoted(name),
-        limits::NAME_CHARS
-    ))
+    Err(NameError { what, name: name.into() })
 }
 
 /// Checks that a label is free text of bounded length that fits on one line.
-pub fn check_label(what: &str, label: &str) -> Result<(), String> {
+pub fn check_label(what: &'static str, label: &str) -> Result<(), LabelError> {
     if label.contains(char::REPLACEMENT_CHARACTER) {
-        Err(format!("{what} {} is not valid UTF-8 or GBK; save the file as UTF-8", quoted(label)))
+        Err(LabelError::Encoding { what, label: label.into() })
     } else if label.is_empty() || label.len() > limits::LABEL_BYTES {
-        Err(format!("{what} must have 1 to {} bytes", limits::LABEL_BYTES))
+        Err(LabelError::Length { what })
     } else if label.contains(char::is_control) || label.trim() != label {
-        Err(format!("{what} {} has a control character, or a space at one end", quoted(label)))
+        Err(LabelError::Characters { what, label: label.into() })
     } else {
         Ok(())
     }
@@ -89,9 +116,9 @@ pub fn one_line(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
 }
 
-/// Returns the whole error message for an unknown word, including a suggestion.
-pub fn unknown<'a>(what: &str, word: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    format!("unknown {what} {}; {}", quoted(word), suggestion(word, known))
+/// Returns the error for a word that is not among `known`. `what` says what kind of word it is, such as "tenant".
+pub fn unknown<'a>(what: &str, word: &str, known: impl IntoIterator<Item = &'a str>) -> UnknownWord {
+    UnknownWord { what: what.into(), word: word.into(), suggestion: suggestion(word, known) }
 }
 
 /// Returns the hint for a message about an unknown word: the nearest known word, or else the list of them.

@@ -143,24 +143,37 @@ fn letters(name: &str) -> impl Iterator<Item = char> {
     name.chars().filter(|c| !c.is_whitespace() && !matches!(c, '_' | '-')).flat_map(char::to_lowercase)
 }
 
-impl FromStr for Column {
-    type Err = String;
+/// Why an argument does not name a column, or does not map one to an id type.
+#[derive(Debug, thiserror::Error)]
+pub enum ColumnError {
+    #[error("columns are numbered from 1")]
+    Zero,
+    #[error("give a column's name or number")]
+    Blank,
+    #[error("write NAME_OR_NUMBER=TYPE, such as `2=oaid`")]
+    MissingType,
+    #[error(transparent)]
+    UnknownType(#[from] text::UnknownWord),
+}
 
-    fn from_str(column: &str) -> Result<Self, String> {
+impl FromStr for Column {
+    type Err = ColumnError;
+
+    fn from_str(column: &str) -> Result<Self, ColumnError> {
         match column.parse() {
-            Ok(0) => Err("columns are numbered from 1".into()),
+            Ok(0) => Err(ColumnError::Zero),
             Ok(number) => Ok(Self::Numbered(number)),
-            Err(_) if letters(column).next().is_none() => Err("give a column's name or number".into()),
+            Err(_) if letters(column).next().is_none() => Err(ColumnError::Blank),
             Err(_) => Ok(Self::Named(column.into())),
         }
     }
 }
 
 impl FromStr for Mapping {
-    type Err = String;
+    type Err = ColumnError;
 
-    fn from_str(mapping: &str) -> Result<Self, String> {
-        let (column, id_type) = mapping.rsplit_once('=').ok_or("write NAME_OR_NUMBER=TYPE, such as `2=oaid`")?;
+    fn from_str(mapping: &str) -> Result<Self, ColumnError> {
+        let (column, id_type) = mapping.rsplit_once('=').ok_or(ColumnError::MissingType)?;
         Ok(Self { column: column.parse()?, id_type: (id_type != "ignore").then(|| id_type.parse()).transpose()? })
     }
 }

@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Error, Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::{
     cell::trimmed,
@@ -52,9 +52,9 @@ fn is_header(cells: &[&str]) -> bool {
 fn entry(cells: &[&str], folder: &Path) -> Result<Entry> {
     let (audience, file, id_type) = match *cells {
         [audience, file] => (audience, file, None),
-        [audience, file, id_type] if !file.is_empty() => (audience, file, Some(id_type.parse().map_err(Error::msg)?)),
+        [audience, file, id_type] if !file.is_empty() => (audience, file, Some(id_type.parse()?)),
         _ => bail!("write AUDIENCE,FILE or AUDIENCE,FILE,ID_TYPE"),
     };
-    check_audience_name(audience).map_err(Error::msg)?;
+    check_audience_name(audience)?;
     Ok(Entry { audience: audience.into(), path: folder.join(file), id_type })
 }

@@ -60,15 +60,26 @@ pub fn read(mut lines: Lines, options: &Options, rows: &mut Rows) -> Result<()> 
     Ok(())
 }
 
-fn id_type(number: i32) -> Result<IdType, &'static str> {
-    match Type::try_from(number).map_err(|_| "has a type that ByteDance's packages are not known to have")? {
+/// Why an item's type of id cannot be imported. The message follows the quoted id in a sentence.
+#[derive(Debug, thiserror::Error)]
+enum UnusableType {
+    #[error("has a type that ByteDance's packages are not known to have")]
+    Unknown,
+    #[error("is one of ByteDance's own user ids, which no request carries")]
+    UserId,
+    #[error("is a hashed phone number, which no request carries")]
+    PhoneNumber,
+}
+
+fn id_type(number: i32) -> Result<IdType, UnusableType> {
+    match Type::try_from(number).map_err(|_| UnusableType::Unknown)? {
         Type::Imei => Ok(IdType::Raw(IdKind::Imei)),
         Type::Idfa => Ok(IdType::Raw(IdKind::Idfa)),
         Type::Oaid => Ok(IdType::Raw(IdKind::Oaid)),
         Type::ImeiMd5 => Ok(IdType::Md5(IdKind::Imei)),
         Type::IdfaMd5 => Ok(IdType::Md5(IdKind::Idfa)),
         Type::OaidMd5 => Ok(IdType::Md5(IdKind::Oaid)),
-        Type::Uid => Err("is one of ByteDance's own user ids, which no request carries"),
-        Type::PhoneSha256 => Err("is a hashed phone number, which no request carries"),
+        Type::Uid => Err(UnusableType::UserId),
+        Type::PhoneSha256 => Err(UnusableType::PhoneNumber),
     }
 }

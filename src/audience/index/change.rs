@@ -45,14 +45,23 @@ pub struct Change {
     pub after: u64,
 }
 
+/// The error for a replacement that would remove too many of an audience's ids.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "audience `{name}` would shrink from {before} to {after} ids, by more than {}%; \
+     check that the files are complete, and if they are, add --force={name}",
+    limits::SHRINKAGE_PERCENT
+)]
+pub struct ShrinkageError {
+    name: String,
+    before: u64,
+    after: u64,
+}
+
 /// Refuses a replacement that looks half delivered: with an exclusion list, that would mean bidding on everyone.
-pub fn check_shrinkage(name: &str, before: u64, after: u64) -> Result<(), String> {
+pub fn check_shrinkage(name: &str, before: u64, after: u64) -> Result<(), ShrinkageError> {
     if before.saturating_sub(after) * 100 <= before * limits::SHRINKAGE_PERCENT {
         return Ok(());
     }
-    Err(format!(
-        "audience `{name}` would shrink from {before} to {after} ids, by more than {}%; \
-         check that the files are complete, and if they are, add --force={name}",
-        limits::SHRINKAGE_PERCENT
-    ))
+    Err(ShrinkageError { name: name.into(), before, after })
 }

@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::*;
 use crate::{
-    audience::{Columns, Expression, Selection, Table},
+    audience::{Columns, Expression, Selection, Table, TableError},
     device::Digest,
 };
 
@@ -125,7 +125,7 @@ fn a_replacement_may_lose_30_percent_and_no_more() {
         [(100, 70), (0, 0), (1, 9)].map(|(before, after)| check_shrinkage("a", before, after).is_ok()),
         [true; 3]
     );
-    let refusal = check_shrinkage("blocked", 1000, 699).unwrap_err();
+    let refusal = check_shrinkage("blocked", 1000, 699).unwrap_err().to_string();
     assert!(["`blocked`", "1000", "699", "--force"].iter().all(|part| refusal.contains(part)), "{refusal}");
 }
 
@@ -182,7 +182,7 @@ fn segment(ordinals: &[u32]) -> Vec<u8> {
     bytes
 }
 
-fn serve(path: &Path) -> Result<(), String> {
+fn serve(path: &Path) -> Result<(), TableError> {
     let index = Index::open(path.into()).unwrap();
     let columns = Columns::new("t", &index, index.audiences().keys());
     Table::build(&[(&columns, &index)], None).map(drop).map_err(|error| error.reason)
@@ -226,7 +226,8 @@ fn bitmaps_and_ids_that_break_the_format_are_refused_though_their_checksums_are_
     let path = file.path();
     let good = [segment(&[0, 2])];
     forge(path, 0..3, &good, |_| {});
-    assert_eq!((serve(path), count(path, "a")), (Ok(()), Some(2)));
+    serve(path).unwrap();
+    assert_eq!(count(path, "a"), Some(2));
 
     let mut unsorted = segment(&[0, 2]);
     unsorted[16..].rotate_left(2);
@@ -245,7 +246,7 @@ fn bitmaps_and_ids_that_break_the_format_are_refused_though_their_checksums_are_
     forge(path, 0..3, &good, |catalog| catalog["retired"] = catalog["audiences"]["a"]["current"].clone());
     assert_eq!(count(path, "not a"), None);
     forge(path, [0, 2, 1], &good, |_| {});
-    assert!(serve(path).unwrap_err().contains("out of order"));
+    assert!(serve(path).unwrap_err().to_string().contains("out of order"));
     forge(path, 0..(1 << SEGMENT_BITS) + 1, &[segment(&[0, 1 << SEGMENT_BITS])], |_| {});
     assert_eq!(count(path, "a"), None, "one segment over two ranges");
 }

@@ -8,7 +8,9 @@ use std::{
 };
 
 use super::{
-    Change, Incoming, Index, IndexError, KEY_BYTES, Mode, UnknownAudience, check_shrinkage,
+    Change, Incoming, Index, IndexError, KEY_BYTES, Mode, UnknownAudience,
+    change::ShrinkageError,
+    check_shrinkage,
     rewrite::{self, NewMembers, Planned},
 };
 use crate::{device::DigestKey, limits};
@@ -19,8 +21,10 @@ pub enum UpdateError {
     Index(#[from] IndexError),
     #[error(transparent)]
     Unknown(#[from] UnknownAudience),
-    #[error("{0}")]
-    Refused(String),
+    #[error("{}", list_shrinkages(.0))]
+    Shrinkage(Vec<ShrinkageError>),
+    #[error("audience `{name}` has not changed since its first import, so there is nothing to go back to")]
+    NoPrevious { name: String },
 }
 
 /// An exclusive lock on one tenant's index, under which one change is made. The system releases the lock if the process
@@ -32,7 +36,7 @@ pub struct Update {
 }
 
 /// A check that is given the number of ids that an index would grow to, and may refuse the change.
-pub type SizeCheck = dyn Fn(u64) -> Result<(), String>;
+pub type SizeCheck = dyn Fn(u64) -> anyhow::Result<()>;
 
 /// Takes an exclusive file lock without waiting. It is held until the file is dropped, or the process dies.
 pub fn lock(path: &std::path::Path) -> io::Result<File> {
@@ -86,7 +90,9 @@ impl Update {
             }
             plan.insert(name, Planned { current: NewMembers::Imported { positions, mode, now }, previous });
         }
-        refuse_if_any(shrinking)?;
+        if !shrinking.is_empty() {
+            return Err(UpdateError::Shrinkage(shrinking));
+        }
         let sizes = self.commit(&plan, &incoming.keys)?;
         let change = |name: &String| {
             let before = self.old.audiences().get(name).map_or(0, |audience| audience.current.ids);
@@ -108,11 +114,7 @@ impl Update {
     /// Swaps an audience's members with those it had before its last change, so a second rollback undoes the first.
     pub fn rollback(self, name: &str) -> Result<Change, UpdateError> {
         let audience = self.old.audience(name)?;
-        let previous = audience.previous.as_deref().ok_or_else(|| {
-            UpdateError::Refused(format!(
-                "audience `{name}` has not changed since its first import, so there is nothing to go back to"
-            ))
-        })?;
+        let previous = audience.previous.as_deref().ok_or_else(|| UpdateError::NoPrevious { name: name.into() })?;
         let mut plan = self.unchanged();
         plan.insert(name, Planned { current: NewMembers::Stored(previous), previous: Some(&audience.current) });
         self.commit(&plan, &[])?;
@@ -157,11 +159,12 @@ impl Update {
     }
 }
 
-fn refuse_if_any(mut reasons: Vec<String>) -> Result<(), UpdateError> {
-    let unlisted = reasons.len().saturating_sub(limits::REASONS_LISTED);
-    reasons.truncate(limits::REASONS_LISTED);
+/// Lists the first few errors, one to a line, and says how many more there are.
+fn list_shrinkages(errors: &[ShrinkageError]) -> String {
+    let mut lines = Vec::from_iter(errors.iter().take(limits::REASONS_LISTED).map(ShrinkageError::to_string));
+    let unlisted = errors.len() - lines.len();
     if unlisted > 0 {
-        reasons.push(format!("and so would {unlisted} more"));
+        lines.push(format!("and so would {unlisted} more"));
     }
-    if reasons.is_empty() { Ok(()) } else { Err(UpdateError::Refused(reasons.join("\n"))) }
+    lines.join("\n")
 }

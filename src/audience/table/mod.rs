@@ -5,12 +5,13 @@
 mod records;
 mod sources;
 
-use std::{cmp::Reverse, collections::BinaryHeap, collections::binary_heap::PeekMut, sync::Arc};
+use std::{cmp::Reverse, collections::BinaryHeap, collections::binary_heap::PeekMut, io, sync::Arc};
 
 use records::{Record, Records};
 use sources::{CarriedOver, Source, Transposed};
 
-use super::index::Index;
+use super::index::{Index, IndexError};
+use crate::limits;
 
 /// The audiences of one tenant that have a bit in the row.
 #[derive(Clone, Debug, PartialEq)]
@@ -74,11 +75,24 @@ pub fn set_bits(words: &[u64]) -> impl Iterator<Item = usize> {
 }
 
 /// Why a table could not be built.
+#[derive(Debug, thiserror::Error)]
+pub enum TableError {
+    #[error(transparent)]
+    Index(IndexError),
+    #[error("the index changed while it was read; replace it by renaming, not by writing to it")]
+    IndexChanged,
+    #[error("the audiences in use need {records} records; the limit is {}", limits::IDS)]
+    TooLarge { records: u64 },
+    #[error("no memory for an audience table of {bytes} bytes: {cause}")]
+    NoMemory { bytes: usize, cause: io::Error },
+}
+
+/// A failure to build a table, with the tenant that caused it.
 #[derive(Debug)]
 pub struct BuildError {
     /// The tenant whose index is at fault, or `None` if the table as a whole is, as when it is too large.
     pub tenant: Option<String>,
-    pub reason: String,
+    pub reason: TableError,
 }
 
 /// An immutable map from an id's fingerprint to its row.
@@ -109,7 +123,7 @@ impl Table {
                 Some((_, old_bit)) => moves.extend((0..count).map(|column| (old_bit + column, bits + column))),
                 None => {
                     let refuse = |reason| BuildError { tenant: Some(columns.tenant.clone()), reason };
-                    index.verify().map_err(|error| refuse(error.to_string()))?;
+                    index.verify().map_err(|error| refuse(TableError::Index(error)))?;
                     sources.push((Some(&columns.tenant), Box::new(Transposed::new(index, columns, bits))));
                 }
             }
@@ -189,7 +203,7 @@ fn merge(
         let Reverse((_, source)) = *head;
         let (batch, next) = &mut batches[source];
         let (tenant, source_of_batch) = &mut sources[source];
-        let refuse = |reason: String| BuildError { tenant: tenant.map(Into::into), reason };
+        let refuse = |reason| BuildError { tenant: tenant.map(Into::into), reason };
         if let Some(&record) = batch.get(*next) {
             builder.push(record).map_err(refuse)?;
             *next += 1;
@@ -197,7 +211,7 @@ fn merge(
         if *next == batch.len() {
             batch.clear();
             *next = 0;
-            source_of_batch.refill(batch).map_err(|error| refuse(error.to_string()))?;
+            source_of_batch.refill(batch).map_err(|error| refuse(TableError::Index(error)))?;
         }
         match batch.get(*next) {
             Some(record) => *head = Reverse((record.fingerprint, source)),

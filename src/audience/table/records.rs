@@ -6,6 +6,7 @@
 
 use memmap2::{Advice, MmapMut, MmapOptions};
 
+use super::TableError;
 use crate::limits;
 
 /// The average number of ids in a bucket is at most this, and at least half of it. More would lengthen a lookup, and
@@ -150,18 +151,18 @@ pub struct Builder {
 
 /// Allocates a memory mapping of its own, so that dropping a table gives all of its memory back. Pages that are never
 /// written cost nothing.
-fn map(bytes: usize) -> Result<MmapMut, String> {
+fn map(bytes: usize) -> Result<MmapMut, TableError> {
     let memory = MmapOptions::new().len(bytes + PADDING).map_anon();
-    let memory = memory.map_err(|error| format!("no memory for an audience table of {bytes} bytes: {error}"))?;
+    let memory = memory.map_err(|cause| TableError::NoMemory { bytes, cause })?;
     // This is only a hint: without huge pages a lookup is slower, and still right.
     let _ = memory.advise(Advice::HugePage);
     Ok(memory)
 }
 
 impl Builder {
-    pub fn new(max_ids: u64, max_records: u64, row_bits: usize) -> Result<Self, String> {
+    pub fn new(max_ids: u64, max_records: u64, row_bits: usize) -> Result<Self, TableError> {
         if max_records > limits::IDS {
-            return Err(format!("the audiences in use need {max_records} records; the limit is {}", limits::IDS));
+            return Err(TableError::TooLarge { records: max_records });
         }
         let directory_bits = (max_ids / IDS_PER_BUCKET).next_power_of_two().ilog2().max(1);
         let last_word = row_bits.saturating_sub(1) / 64;
@@ -175,10 +176,9 @@ impl Builder {
         Ok(Self { table, max_records: max_records as usize, next_bucket: 0, last: (0, 0) })
     }
 
-    pub fn push(&mut self, record: Record) -> Result<(), String> {
-        let changed = || "the index changed while it was read; replace it by renaming, not by writing to it".into();
+    pub fn push(&mut self, record: Record) -> Result<(), TableError> {
         if record.fingerprint < self.last.0 {
-            return Err(changed());
+            return Err(TableError::IndexChanged);
         }
         if record.fingerprint > self.last.0 {
             self.last = (record.fingerprint, self.table.count);
@@ -190,7 +190,7 @@ impl Builder {
         let mut same_id = (self.last.1..*count).map(|record| record * *width);
         let start = match same_id.find(|&start| word_index.read(records, start) == u64::from(record.word_index)) {
             Some(start) => start,
-            None if *count == self.max_records => return Err(changed()),
+            None if *count == self.max_records => return Err(TableError::IndexChanged),
             None => {
                 let start = *count * *width;
                 *count += 1;

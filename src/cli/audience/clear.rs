@@ -1,6 +1,6 @@
 //! `rta-edge audience clear`: empties an audience but keeps its name, so that strategies can still refer to it.
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 
 use super::{remote, tenant::Tenant};
 use crate::{
@@ -19,7 +19,7 @@ pub struct Clear {
 }
 
 pub fn run(settings: &Settings, Clear { tenant, name }: Clear) -> Result<()> {
-    check_audience_name(&name).map_err(|reason| anyhow!(reason))?;
+    check_audience_name(&name)?;
     let is_imported = tenant.open_index(settings)?.audiences().contains_key(&name);
     ensure!(
         is_imported || !config::live_names(&settings.policy_path(&tenant.name)).contains(&name),

@@ -1,6 +1,6 @@
 //! `rta-edge audience count`: prints how many ids match an audience expression.
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 
 use super::tenant::Tenant;
 use crate::{
@@ -19,7 +19,7 @@ pub struct Count {
 }
 
 pub fn run(settings: &Settings, Count { tenant, expression }: Count) -> Result<()> {
-    let expression = Expression::parse(&expression).map_err(|reason| anyhow!(reason))?;
+    let expression = Expression::parse(&expression)?;
     let index = tenant.open_index(settings)?;
     say(match tenant.find_not_imported(settings, &expression, &index) {
         Some(stored) => stored.count(&expression)?,

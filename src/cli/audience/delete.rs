@@ -1,6 +1,6 @@
 //! `rta-edge audience delete`: permanently removes an imported or remote audience that no strategy refers to.
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 
 use super::{remote, tenant::Tenant};
 use crate::{
@@ -18,7 +18,7 @@ pub struct Delete {
 }
 
 pub fn run(settings: &Settings, Delete { tenant, name }: Delete) -> Result<()> {
-    check_audience_name(&name).map_err(|reason| anyhow!(reason))?;
+    check_audience_name(&name)?;
     let is_imported = tenant.open_index(settings)?.audiences().contains_key(&name);
     check_unused(settings, &tenant, &name)?;
     if !is_imported && config::live_names(&settings.policy_path(&tenant.name)).contains(&name) {

@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 
 use super::tenant::Tenant;
 use crate::{
@@ -29,7 +29,7 @@ pub struct Export {
 }
 
 pub fn run(settings: &Settings, Export { tenant, output, expression }: Export) -> Result<()> {
-    let expression = Expression::parse(&expression).map_err(|reason| anyhow!(reason))?;
+    let expression = Expression::parse(&expression)?;
     let index = tenant.open_index(settings)?;
     tenant.find_not_imported(settings, &expression, &index).map_or(Ok(()), Err)?;
     let selection = Selection::new(&index, &expression)?;

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Error, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
 use roaring::RoaringBitmap;
 
 use super::{remote, removal, tenant::size_check};
@@ -87,7 +87,7 @@ impl Import {
     fn name_and_files(&self) -> Result<(&str, &[PathBuf])> {
         ensure!(self.name_and_files.len() > 1, "give the audience's name, then its files, or `-` for standard input");
         let name = self.name_and_files[0].to_str().ok_or_else(|| anyhow!("the audience's name is not UTF-8"))?;
-        check_audience_name(name).map_err(Error::msg)?;
+        check_audience_name(name)?;
         Ok((name, &self.name_and_files[1..]))
     }
 
@@ -133,7 +133,7 @@ pub fn run(settings: &Settings, arguments: Import) -> Result<()> {
 
 /// Performs the import, and returns each audience's size before and after it. Line counts and warnings go to `report`.
 pub fn import(settings: &Settings, arguments: &Import, report: &mut Report) -> Result<Vec<Change>> {
-    text::check_name("a tenant", &arguments.tenant).map_err(Error::msg)?;
+    text::check_name("a tenant", &arguments.tenant)?;
     if !arguments.complete.is_empty() {
         let imports_many = arguments.tags.is_some() || arguments.manifest.is_some();
         ensure!(

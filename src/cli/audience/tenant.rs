@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 
 use crate::{
     audience::{
@@ -29,7 +29,7 @@ impl Tenant {
     /// Returns the path of the tenant's index. Fails if the tenant has neither a policy nor an index, so that a
     /// mistyped name is not taken for a tenant with no audiences.
     pub fn index_path(&self, settings: &Settings) -> Result<PathBuf> {
-        text::check_name("a tenant", &self.name).map_err(|reason| anyhow!(reason))?;
+        text::check_name("a tenant", &self.name)?;
         let index = index::path(&settings.data_dir, &self.name);
         let policy = settings.policy_path(&self.name);
         // A file whose existence cannot be checked counts as present, since opening it will report the real error.
@@ -69,7 +69,7 @@ pub fn size_check(settings: &Settings, tenant: &str, other_ids: u64, except: &st
     let tenant = tenant.to_owned();
     let remote = quotas.max_ids.and_then(|_| catalog_or_last_seen(settings).remove(&tenant)).unwrap_or_default();
     let other_ids = other_ids + remote.iter().filter(|(name, _)| *name != except).map(|(_, it)| it.ids).sum::<u64>();
-    Box::new(move |ids| quotas.check_ids(&tenant, ids + other_ids))
+    Box::new(move |ids| Ok(quotas.check_ids(&tenant, ids + other_ids)?))
 }
 
 /// Returns the stems of the files that have the same folder and extension as `file`, without hidden ones.

@@ -8,7 +8,7 @@ use std::{
     path::Path,
 };
 
-use anyhow::{Context, Error, Result};
+use anyhow::{Context, Result};
 
 use super::{
     audience::import::{Import, import},
@@ -116,13 +116,13 @@ fn send_samples(control: &Control) -> Result<()> {
         ("bytedance", "a phone that hides its id", "00000000-0000-0000-0000-000000000000".into()),
     ];
     for (sample, (channel, who, id)) in (1..).zip(samples) {
-        let number = settings.channel(channel).map_err(Error::msg)?;
+        let number = settings.channel(channel)?;
         let plan = &loaded.plan.channels[number];
         let request_id = format!("sample-{sample}");
         let strategies = plan.strategies.iter().map(|strategy| strategy.id.clone()).collect();
         let call = Call { request_id, ids: vec![(OAID, id)], os: Os::Android, strategies, ..Call::default() };
         // Explain the request before sending it, because sending it uses up caps.
-        let body = media::adapter(plan.channel.rules).write_request(&call).map_err(Error::msg)?;
+        let body = media::adapter(plan.channel.rules).write_request(&call)?;
         let explanation = control.explain(number, &body, Scope::All).context("a sample request does not decode")?;
         let reply = probe::send(&probe::url(settings, &plan.channel), &plan.channel, &call)?;
         say(format!("\n{channel} asks about {who} -> {}", probe::summary(&reply)));

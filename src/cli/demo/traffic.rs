@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Error, Result};
+use anyhow::Result;
 use fastrand::Rng;
 
 use super::{OAID, oaid};
@@ -70,7 +70,7 @@ impl Medium {
         let strategies = self.strategies.clone();
         let call = Call { request_id, ids, os: Os::Android, strategies, ..Call::default() };
         let adapter = media::adapter(self.channel.rules);
-        let request = adapter.write_request(&call).map_err(Error::msg)?;
+        let request = adapter.write_request(&call)?;
         let reply = agent.post(&self.url).send(&request[..])?.body_mut().read_to_vec()?;
         let Some(winner) = random.choice(adapter.read_reply(&reply, &[])?.bids) else { return Ok(()) };
         let roll = random.u8(..100);

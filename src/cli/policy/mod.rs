@@ -5,7 +5,7 @@ mod push;
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Error, Result, ensure};
+use anyhow::{Context, Result, ensure};
 use push::{Change, Options};
 
 use super::say;
@@ -108,7 +108,7 @@ pub fn run(settings: &Settings, command: Command) -> Result<()> {
         Command::History(Tenant { name }) => {
             let versions = registry.history(&name)?;
             if versions.is_empty() {
-                return Err(Error::msg(text::unknown("tenant", &name, registry.heads()?.keys().map(String::as_str))));
+                return Err(text::unknown("tenant", &name, registry.heads()?.keys().map(String::as_str)).into());
             }
             for Version { version, stamp, pushed_at, note } in versions {
                 let time = settings

@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Error, Result, ensure};
+use anyhow::{Result, ensure};
 use similar::TextDiff;
 
 use crate::{
@@ -58,7 +58,7 @@ impl<'a> Change<'a> {
         tenant: &'a str,
         options: Options,
     ) -> Result<Self> {
-        options.message.iter().try_for_each(|message| text::check_label("the message", message)).map_err(Error::msg)?;
+        options.message.iter().try_for_each(|message| text::check_label("the message", message))?;
         let base = registry.head(tenant)?;
         ensure!(
             options.base.is_none_or(|wanted| wanted == base.version),
@@ -72,11 +72,12 @@ impl<'a> Change<'a> {
     /// `default_message` unless `--message` was given.
     pub fn apply(self, proposal: Option<Proposal>, default_message: &str) -> Result<()> {
         let Self { settings, registry, tenant, options, base } = self;
-        let check = |proposal| {
+        let check = |proposal| -> Result<_> {
             let catalog = LazyCell::new(|| catalog_or_last_seen(settings));
-            PolicyContext::read(settings, settings.access.clone())?.read_tenant(tenant, &proposal, settings, &catalog)
+            let policy_context = PolicyContext::read(settings, settings.access.clone())?;
+            Ok(policy_context.read_tenant(tenant, &proposal, settings, &catalog)?)
         };
-        let policy = proposal.map(check).transpose().map_err(Error::msg)?.map(|tenant| tenant.policy);
+        let policy = proposal.map(check).transpose()?.map(|tenant| tenant.policy);
         policy.iter().flat_map(|policy| &policy.warnings).for_each(|warning| note(format!("warning: {warning}")));
         let new = policy.as_ref().map(|policy| &*policy.document);
         ensure!(

@@ -45,7 +45,7 @@ pub fn run(settings: Settings, arguments: Arguments, when_ready: impl FnOnce(&Co
     let hangup = signal(SignalKind::hangup())?;
     let mut upgrade = signal(SignalKind::user_defined2())?;
 
-    let (tokens, faults) = settings.access.read_tokens(settings.admin_listen).map_err(anyhow::Error::msg)?;
+    let (tokens, faults) = settings.access.read_tokens(settings.admin_listen)?;
     faults.iter().for_each(|fault| tracing::error!("{fault}"));
     let mut predecessor = find_predecessor(&settings, arguments)?;
     let (mut admin, admin_listener) = AdminListener::start(settings.admin_listen, predecessor.as_mut())?;

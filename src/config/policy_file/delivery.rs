@@ -92,7 +92,7 @@ impl Checker<'_> {
     }
 
     /// Parses each item of a list with `read`. An item that fails is recorded as an error and left out.
-    fn parse_each<T>(&mut self, list: &List, read: fn(&str) -> Result<T, String>) -> Option<Vec<T>> {
+    fn parse_each<T>(&mut self, list: &List, read: fn(&str) -> Result<T, schedule::ScheduleError>) -> Option<Vec<T>> {
         let items = list.as_ref()?.get_ref().iter();
         Some(items.filter_map(|item| self.source.accept(item, read(item.get_ref()))).collect())
     }

@@ -56,23 +56,38 @@ impl Checker<'_> {
     }
 }
 
+/// What is wrong with a redirect's template.
+#[derive(Debug, thiserror::Error)]
+enum RedirectError {
+    #[error("redirect must be a URL such as \"https://partner.example/sync?buyer={{uid}}\"")]
+    NotUrl,
+    #[error("redirect may have {{uid}} and {{id}} only in its path and query")]
+    PlaceholderInAuthority,
+    #[error("only {{uid}} and {{id}} are filled in; write the partner's own braces as %7B and %7D")]
+    UnknownPlaceholder,
+    #[error("redirect must have {{uid}} where the partner expects our id for the user")]
+    MissingUid,
+    #[error("redirect may have at most {} bytes", limits::REDIRECT_BYTES)]
+    TooLong,
+}
+
 /// Checks a redirect's template, and returns it as a normalized URL that still has its placeholders.
-fn redirect(configured: &str) -> Result<String, String> {
+fn redirect(configured: &str) -> Result<String, RedirectError> {
     // Parsing would escape the braces, and they could then not be told from those of a URL within the query.
     let marked = configured.replace("{uid}", UID_MARK).replace("{id}", ID_MARK);
     let url = Url::parse(&marked).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    let url = url.ok_or("redirect must be a URL such as \"https://partner.example/sync?buyer={uid}\"")?;
+    let url = url.ok_or(RedirectError::NotUrl)?;
     // A caller chooses the id, and must not choose the host with it.
     if [UID_MARK, ID_MARK].iter().any(|mark| url.authority().contains(mark)) {
-        return Err("redirect may have {uid} and {id} only in its path and query".into());
+        return Err(RedirectError::PlaceholderInAuthority);
     }
     if marked.contains(['{', '}']) {
-        return Err("only {uid} and {id} are filled in; write the partner's own braces as %7B and %7D".into());
+        return Err(RedirectError::UnknownPlaceholder);
     }
     let url = url.as_str().replace(UID_MARK, "{uid}").replace(ID_MARK, "{id}");
     if !url.contains("{uid}") {
-        return Err("redirect must have {uid} where the partner expects our id for the user".into());
+        return Err(RedirectError::MissingUid);
     }
     let fits = url.len() <= limits::REDIRECT_BYTES;
-    fits.then_some(url).ok_or_else(|| format!("redirect may have at most {} bytes", limits::REDIRECT_BYTES))
+    fits.then_some(url).ok_or(RedirectError::TooLong)
 }

@@ -34,8 +34,9 @@ impl Checker<'_> {
         let (model, text) = read.map_err(|problem| self.source.error_elsewhere(problem)).ok()?;
         self.model_texts.insert(name.get_ref().clone(), text);
         let regions = model.regions.keys().filter_map(|region| self.regions.check(region).err()).take(5);
-        for message in
-            Vec::from_iter(regions).into_iter().chain(self.unknown_audiences(model.audiences.keys().collect()))
+        for message in Vec::from_iter(regions.map(|error| error.to_string()))
+            .into_iter()
+            .chain(self.unknown_audiences(model.audiences.keys().collect()))
         {
             self.source.error_elsewhere(Problem::of_file(&path, message));
         }

@@ -26,7 +26,7 @@ use std::{
 
 use self::{china::Division, error::LocatedError, look_alike::LookAlikes};
 use super::Problem;
-use crate::text;
+use crate::text::{self, UnknownWord};
 
 /// The region of an address that is missing, or in no range. It is number 0, and the only member of region set 0.
 const UNKNOWN: &str = "unknown";
@@ -62,6 +62,15 @@ impl Default for Regions {
     }
 }
 
+/// Why a policy cannot name a region.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum RegionError {
+    #[error("regions need a table of IP ranges; set `regions_file` in the settings")]
+    NoTable,
+    #[error(transparent)]
+    Unknown(UnknownWord),
+}
+
 impl Regions {
     /// Loads a table that is not shared, for a test.
     #[cfg(test)]
@@ -83,9 +92,9 @@ impl Regions {
     }
 
     /// Returns an error unless a table is configured and has a region of this name.
-    pub(super) fn check(&self, name: &str) -> Result<(), String> {
+    pub(super) fn check(&self, name: &str) -> Result<(), RegionError> {
         if !self.has_file {
-            return Err("regions need a table of IP ranges; set `regions_file` in the settings".into());
+            return Err(RegionError::NoTable);
         }
         if self.number(name).is_some() {
             return Ok(());
@@ -93,7 +102,7 @@ impl Regions {
         let divisions = self.divisions.keys().map(|division| division.long_name());
         let mut known = Vec::from_iter(self.numbers.keys().chain(divisions).map(String::as_str));
         known.sort_unstable();
-        Err(text::unknown("region", name, known))
+        Err(RegionError::Unknown(text::unknown("region", name, known)))
     }
 
     /// Returns another of the table's names that was probably meant to be this one.

@@ -10,14 +10,14 @@ use super::*;
 
 const DATABASE: &[u8] = include_bytes!("../../../tests/e2e/fixtures/regions.mmdb");
 
-fn load_as(name: &str, bytes: impl AsRef<[u8]>) -> Result<Regions, String> {
+fn load_as(name: &str, bytes: impl AsRef<[u8]>) -> Result<Regions, Problem> {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join(name);
     fs::write(&path, bytes).unwrap();
-    Regions::load(Some(&path)).map_err(|problem| format!("{:?}: {}", problem.line, problem.message))
+    Regions::load(Some(&path))
 }
 
-fn load(bytes: impl AsRef<[u8]>) -> Result<Regions, String> {
+fn load(bytes: impl AsRef<[u8]>) -> Result<Regions, Problem> {
     load_as("regions.csv", bytes)
 }
 
@@ -137,7 +137,8 @@ fn a_bad_table_is_refused_with_its_line() {
         (&gzip(&[&[b'a'; 257][..], b"ustar"].concat()), "this is a tar archive"),
         (b"", "no row starts with an IP range"),
     ] {
-        let message = load(text).unwrap_err();
+        let problem = load(text).unwrap_err();
+        let message = format!("{:?}: {}", problem.line, problem.message);
         assert!(message.contains(fault), "{message}");
     }
 }

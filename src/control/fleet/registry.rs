@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use crate::{
     clock::unix_now,
     config::{Document, Policy, Settings},
-    control::load::{Claim, claims, id_conflict_message},
+    control::load::{Claim, IdConflict, LoadError, claims},
     limits,
     store::redis::FleetStore,
 };
@@ -56,8 +56,8 @@ pub enum StoreError {
         "someone else has changed the policy meanwhile, so nothing was stored; look at their change, and try again"
     )]
     Overtaken,
-    #[error("{0}")]
-    Refused(String),
+    #[error(transparent)]
+    Refused(LoadError),
     #[error("{0:#}")]
     Unreachable(#[from] anyhow::Error),
 }
@@ -141,7 +141,7 @@ impl PolicyRegistry<'_> {
             }
             let others = std::collections::HashSet::<_>::from_iter(heads.values().flat_map(|head| &head.ids));
             if let Some((policy, claim)) = wanted().find(|(_, (claim, _))| others.contains(claim)) {
-                return Err(StoreError::Refused(id_conflict_message(policy, claim, "another tenant")));
+                return Err(StoreError::Refused(IdConflict::new(policy, claim, None).into()));
             }
             if self
                 .0

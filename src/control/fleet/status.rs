@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     clock::unix_now,
     config::{PolicySource, Proposal, Quotas},
-    control::{Control, readiness::NotReady},
+    control::{Control, load::RefusalReason, readiness::NotReady},
     decide::Pause,
     store::redis::FleetStore,
 };
@@ -27,7 +27,7 @@ pub struct NodeStatus {
     pub policy_source: PolicySource,
     /// The tenants that are in force.
     pub tenants: Vec<String>,
-    pub refused: BTreeMap<String, String>,
+    pub refused: BTreeMap<String, RefusalReason>,
     pub paused: BTreeSet<Pause>,
     pub policies: BTreeMap<String, PolicyStatus>,
     /// Why the node should not be sent traffic, if it should not.
@@ -98,11 +98,7 @@ impl NodeStatus {
         self.tenants.retain(|name| name == tenant);
         self.policies.retain(|name, _| name == tenant);
         self.refused.retain(|name, _| name == tenant);
-        for other in self.refused.values_mut().filter(|reason| reason.contains("is used twice on channel")) {
-            if let Some((start, rest)) = other.rsplit_once(": tenant `") {
-                *other = format!("{start}: another tenant{}", rest.split_once('`').map_or("", |(_, end)| end));
-            }
-        }
+        self.refused.values_mut().for_each(RefusalReason::hide_other_tenants);
         self.paused.retain(|pause| pause.tenant().is_none_or(|owner| owner == tenant));
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fs, io, os::unix::fs::MetadataExt, path::PathBuf};
 
-use super::{Loaded, Proposals};
+use super::{LoadError, Loaded, Proposals};
 use crate::{
     audience::index,
     config::{Document, PolicySource, Problem, Proposal, Settings},
@@ -14,12 +14,12 @@ use crate::{
 pub type IndexStamps = BTreeMap<String, (u64, u64, i64, i64)>;
 
 /// Lists the tenants' policy files or, where policies come from Redis, the last good copies of them.
-pub fn policy_files(settings: &Settings) -> Result<Proposals, String> {
+pub fn policy_files(settings: &Settings) -> Result<Proposals, LoadError> {
     let folder = settings.policies_dir();
     let are_copies = settings.policies == PolicySource::Redis;
     let entries = match fs::read_dir(&folder).and_then(Iterator::collect::<Result<Vec<_>, _>>) {
         Err(_) if are_copies => Vec::new(),
-        entries => entries.map_err(|error| format!("cannot read tenants_dir {}: {error}", folder.display()))?,
+        entries => entries.map_err(|cause| LoadError::TenantsDir { folder, cause })?,
     };
     let tenant = |entry: fs::DirEntry| {
         let name = entry.file_name().to_string_lossy().strip_suffix(".toml")?.to_owned();

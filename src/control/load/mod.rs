@@ -3,13 +3,15 @@
 //! A "proposal" is a policy that has not been checked yet. Each tenant's proposal is applied or refused on its own, and
 //! a refused tenant keeps the policy that it had before, if any.
 
+mod error;
 mod files;
 mod owners;
 
 use std::{cell::LazyCell, collections::BTreeMap, sync::Arc};
 
+pub use error::{LoadError, RefusalReason};
 pub use files::{IndexStamps, index_stamps, policy_files, save_copies, skipped_files};
-pub use owners::{Claim, Owners, claims, id_conflict_message};
+pub use owners::{Claim, IdConflict, Owners, claims};
 
 use crate::{
     audience::{
@@ -60,13 +62,13 @@ pub struct Loaded {
 #[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Outcome {
     pub applied: Vec<String>,
-    pub refused: BTreeMap<String, String>,
+    pub refused: BTreeMap<String, RefusalReason>,
     pub warnings: Vec<String>,
 }
 
 impl PolicyContext {
-    pub fn read(settings: &Settings, access: Arc<Access>) -> Result<Self, String> {
-        let regions = Regions::load_shared(settings.regions_file.as_deref()).map_err(|problem| problem.to_string())?;
+    pub fn read(settings: &Settings, access: Arc<Access>) -> Result<Self, LoadError> {
+        let regions = Regions::load_shared(settings.regions_file.as_deref()).map_err(LoadError::Regions)?;
         Ok(Self { access, regions })
     }
 
@@ -78,17 +80,21 @@ impl PolicyContext {
         proposal: &Proposal,
         settings: &Settings,
         catalog: &LazyCell<Catalog, impl FnOnce() -> Catalog>,
-    ) -> Result<Tenant, String> {
-        let of_file = |message| Problem::of_file(&proposal.path, message).to_string();
-        text::check_name("a tenant", name).map_err(of_file)?;
-        let index = Index::open(index::path(&settings.data_dir, name)).map_err(|error| error.to_string())?;
+    ) -> Result<Tenant, LoadError> {
+        let file = || proposal.path.clone();
+        text::check_name("a tenant", name).map_err(|cause| LoadError::TenantName { file: file(), cause })?;
+        let index = Index::open(index::path(&settings.data_dir, name))?;
         let remote = || catalog.get(name).into_iter().flatten();
         let remote_names = || remote().map(|(name, _)| name.clone()).collect();
         let policy = Policy::load(name, proposal, settings, &index, &self.regions, &remote_names);
-        let policy = Policy { quotas: self.access.quotas(name), ..policy.map_err(|problems| problems.to_string())? };
-        policy.quotas.check_strategies(name, policy.strategies.len()).map_err(of_file)?;
+        let policy = Policy { quotas: self.access.quotas(name), ..policy? };
+        policy
+            .quotas
+            .check_strategies(name, policy.strategies.len())
+            .map_err(|cause| LoadError::TooManyStrategies { file: file(), cause })?;
         if policy.quotas.max_ids.is_some() {
-            policy.quotas.check_ids(name, index.current_ids() + remote().map(|(_, it)| it.ids).sum::<u64>())?;
+            let ids = index.current_ids() + remote().map(|(_, it)| it.ids).sum::<u64>();
+            policy.quotas.check_ids(name, ids).map_err(LoadError::TooManyIds)?;
         }
         let columns = Columns::new(name, &index, policy.audiences_in_use());
         Ok(Tenant { policy, index, columns })
@@ -116,7 +122,7 @@ impl Loaded {
         policy_context: PolicyContext,
         previous: Option<&Self>,
         catalog: impl FnOnce() -> Catalog,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, LoadError> {
         let catalog = LazyCell::new(catalog);
         let index_stamps = index_stamps(settings, proposals.keys());
         let read = |name: &str, proposal| policy_context.read_tenant(name, proposal, settings, &catalog).map(Arc::new);
@@ -125,7 +131,7 @@ impl Loaded {
         for (name, proposal) in proposals {
             match read(name, proposal) {
                 Ok(tenant) => drop(offered.insert(name.clone(), tenant)),
-                Err(reason) => drop(refused.insert(name.clone(), reason)),
+                Err(reason) => drop(refused.insert(name.clone(), RefusalReason::from(reason))),
             }
         }
         // At a start, a refused policy from Redis has the last good copy to fall back on.
@@ -141,14 +147,16 @@ impl Loaded {
             tenants.extend(refused.keys().filter_map(|name| Some((name.clone(), old.get(name)?.clone()))));
             let is_absent =
                 |name: &str| (refused.contains_key(name) || !knows_all_tenants) && !tenants.contains_key(name);
-            let built = owners.next(&tenants, is_absent, settings).and_then(|owners| {
-                let wanted: Vec<_> = tenants.values().map(|tenant| (&tenant.columns, &tenant.index)).collect();
-                let table = Table::build(&wanted, previous.map(|previous| &previous.plan.table));
-                Ok((table.map_err(|error| (error.tenant.unwrap_or_default(), error.reason))?, owners))
-            });
+            let next_owners = owners.next(&tenants, is_absent, settings);
+            let built =
+                next_owners.map_err(|(name, conflict)| (name, LoadError::IdConflict(conflict))).and_then(|owners| {
+                    let wanted: Vec<_> = tenants.values().map(|tenant| (&tenant.columns, &tenant.index)).collect();
+                    let table = Table::build(&wanted, previous.map(|previous| &previous.plan.table));
+                    Ok((table.map_err(|error| (error.tenant.unwrap_or_default(), error.reason.into()))?, owners))
+                });
             match built {
                 Ok((table, owners)) => break (tenants, table, owners),
-                Err((name, reason)) if offered.remove(&name).is_some() => drop(refused.insert(name, reason)),
+                Err((name, reason)) if offered.remove(&name).is_some() => drop(refused.insert(name, reason.into())),
                 Err((name, _)) if has_copies && old.remove(&name).is_some() => {}
                 Err((_, reason)) => return Err(reason),
             }
@@ -165,7 +173,7 @@ impl Loaded {
 }
 
 /// Reads and checks one tenant's policy, as this node's disk has it now.
-pub fn policy(settings: &Settings, tenant: &str) -> Result<Policy, String> {
+pub fn policy(settings: &Settings, tenant: &str) -> Result<Policy, LoadError> {
     let files = policy_files(settings)?;
     let file = files.get(tenant).ok_or_else(|| text::unknown("tenant", tenant, files.keys().map(String::as_str)))?;
     let catalog = LazyCell::new(|| super::saved_catalog(&settings.data_dir));

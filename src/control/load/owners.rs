@@ -3,7 +3,8 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    path::Path,
+    fmt,
+    path::{Path, PathBuf},
 };
 
 use super::Tenants;
@@ -28,14 +29,33 @@ pub fn claims<'a>(policy: &'a Policy, settings: &'a Settings) -> impl Iterator<I
     registrations.map(|it| ((settings.channels[it.channel].name.clone(), it.id.to_string()), it.line))
 }
 
-/// Returns the error message for an id that already has an owner. `owner` is a description and not a name, since a
-/// tenant must not be told another's name.
-pub fn id_conflict_message(policy: &Policy, ((channel, id), line): (Claim, usize), owner: &str) -> String {
-    let message = format!(
-        "id {} is used twice on channel `{channel}`: {owner} has it; give each strategy its own id",
-        quoted(&id)
-    );
-    Problem { file: policy.file.clone(), line: Some(line), message }.to_string()
+/// The error for an id in a policy that already has an owner.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub struct IdConflict {
+    file: PathBuf,
+    line: usize,
+    claim: Claim,
+    /// The tenant that has the id, or `None` if a tenant may see the message, since it must not learn another's name.
+    pub(super) owner: Option<String>,
+}
+
+impl IdConflict {
+    /// Makes the error for one of the policy's `claims`.
+    pub fn new(policy: &Policy, (claim, line): (Claim, usize), owner: Option<&str>) -> Box<Self> {
+        Box::new(Self { file: policy.file.clone(), line, claim, owner: owner.map(String::from) })
+    }
+}
+
+impl fmt::Display for IdConflict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (channel, id) = &self.claim;
+        let owner = self.owner.as_ref().map_or("another tenant".into(), |owner| format!("tenant `{owner}`"));
+        let message = format!(
+            "id {} is used twice on channel `{channel}`: {owner} has it; give each strategy its own id",
+            quoted(id)
+        );
+        Problem { file: self.file.clone(), line: Some(self.line), message }.fmt(f)
+    }
 }
 
 impl Owners {
@@ -53,14 +73,14 @@ impl Owners {
     }
 
     /// Returns the owners as they would be with these tenants in force. If a tenant claims another's id, returns its
-    /// name and the error message. `is_absent` says whether a tenant has no policy in force but keeps its ids, as when
-    /// it is refused with no policy to fall back on.
+    /// name and the error. `is_absent` says whether a tenant has no policy in force but keeps its ids, as when it is
+    /// refused with no policy to fall back on.
     pub(super) fn next(
         &self,
         tenants: &Tenants,
         is_absent: impl Fn(&str) -> bool,
         settings: &Settings,
-    ) -> Result<Self, (String, String)> {
+    ) -> Result<Self, (String, Box<IdConflict>)> {
         let mut next =
             Self(self.0.iter().filter(|(_, owner)| is_absent(owner)).map(|(a, b)| (a.clone(), b.clone())).collect());
         let mut claimants = HashMap::new();
@@ -72,10 +92,7 @@ impl Owners {
                     Some(first) => (&policy.tenant, first),
                     None => (&other, (policy, line)),
                 };
-                return Err((
-                    loser.tenant.clone(),
-                    id_conflict_message(loser, (claim, line), &format!("tenant `{owner}`")),
-                ));
+                return Err((loser.tenant.clone(), IdConflict::new(loser, (claim, line), Some(owner))));
             }
         }
         Ok(next)

@@ -10,7 +10,7 @@ use crate::{
     config::MediaId,
     device::{IdKind, IdType, Os},
     limits,
-    media::caller::{Call, Caller, Fault, Reply, UNDECODABLE, WRONG_ID, fields, require},
+    media::caller::{Call, Caller, Fault, Reply, RequestError, UNDECODABLE, WRONG_ID, fields, require},
 };
 
 impl Caller for ByteDance {
@@ -18,16 +18,16 @@ impl Caller for ByteDance {
         true
     }
 
-    fn write_request(&self, call: &Call) -> Result<Vec<u8>, String> {
+    fn write_request(&self, call: &Call) -> Result<Vec<u8>, RequestError> {
         if call.is_ping || call.is_test {
-            return Err("bytedance has no ping or test requests".into());
+            return Err(RequestError::NoPingOrTest { protocol: "bytedance" });
         }
         if call.strategies.len() > limits::ASKED_STRATEGIES {
-            return Err(format!("a request may ask about at most {} strategies", limits::ASKED_STRATEGIES));
+            return Err(RequestError::TooManyStrategies);
         }
         let number = |id: &MediaId| match id {
             MediaId::Number(number) => Ok(*number),
-            MediaId::Text(text) => text.parse().map_err(|_| "bytedance's strategy ids are whole numbers"),
+            MediaId::Text(text) => text.parse().map_err(|_| RequestError::StrategyNotNumber { protocol: "bytedance" }),
         };
         let mut request = wire::Req {
             req_id: call.request_id.clone(),
@@ -55,7 +55,7 @@ impl Caller for ByteDance {
                     request.did = md5;
                     request.set_did_type(if kind == IdKind::Idfa { DidType::IdfaMd5 } else { DidType::OaidMd5 });
                 }
-                _ => return Err(format!("a bytedance request has no place for this {id_type}")),
+                _ => return Err(RequestError::NoFieldForId { protocol: "bytedance", id_type }),
             }
         }
         request.device = Some(device);

@@ -7,7 +7,7 @@ use super::{Huawei, LISTED_TASKS, NO_BID, OAID, Reply, Request, SCHEME, Task};
 use crate::{
     config::MediaId,
     device::{IdKind, IdType},
-    media::caller::{self, Call, Caller, Fault, UNDECODABLE, WRONG_ID, require},
+    media::caller::{self, Call, Caller, Fault, RequestError, UNDECODABLE, WRONG_ID, require},
 };
 
 impl Caller for Huawei {
@@ -19,14 +19,14 @@ impl Caller for Huawei {
         false
     }
 
-    fn write_request(&self, call: &Call) -> Result<Vec<u8>, String> {
+    fn write_request(&self, call: &Call) -> Result<Vec<u8>, RequestError> {
         if call.is_ping || call.is_test {
-            return Err("huawei has no ping or test requests".into());
+            return Err(RequestError::NoPingOrTest { protocol: "huawei" });
         }
         let dev_id = match &call.ids[..] {
             [] => None,
             [(IdType::Raw(IdKind::Oaid), oaid)] => Some(oaid.into()),
-            _ => return Err("a huawei request has one raw oaid, and no other id".into()),
+            _ => return Err(RequestError::OnlyOneOaid { protocol: "huawei" }),
         };
         let task = |(task_id, id): (i64, &MediaId)| Task { rta_id: Some(id.to_string().into()), task_id };
         let request = Request {
@@ -36,7 +36,7 @@ impl Caller for Huawei {
             id_type: Some(OAID),
             rta_infos: Some((1..).zip(&call.strategies).map(task).collect()),
         };
-        serde_json::to_vec(&request).map_err(|error| error.to_string())
+        Ok(serde_json::to_vec(&request)?)
     }
 
     fn sign(&self, body: &[u8], key: &[u8]) -> Option<String> {

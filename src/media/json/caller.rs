@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::Json;
 use crate::{
     config::MediaId,
-    media::caller::{Call, Caller, Fault, Reply, UNDECODABLE, WRONG_ID, fields, require},
+    media::caller::{Call, Caller, Fault, Reply, RequestError, UNDECODABLE, WRONG_ID, fields, require},
 };
 
 impl Caller for Json {
@@ -13,9 +13,9 @@ impl Caller for Json {
         false
     }
 
-    fn write_request(&self, call: &Call) -> Result<Vec<u8>, String> {
+    fn write_request(&self, call: &Call) -> Result<Vec<u8>, RequestError> {
         if call.is_ping {
-            return Err("json has no ping requests".into());
+            return Err(RequestError::NoPing { protocol: "json" });
         }
         let mut request = json!({
             "id": call.request_id,

@@ -14,7 +14,7 @@ use crate::{
     device::{Dropped, Fault, IdKind, IdType, Ids, Os, Reading},
     limits,
     media::caid_list::CaidList,
-    text::{self, quoted},
+    text::{self, UnknownWord, quoted},
 };
 
 /// The keys that a request may have besides the names of id types.
@@ -45,21 +45,35 @@ impl<'de> Visitor<'de> for RequestVisitor {
     }
 }
 
-/// Stores one of the request's fields in the query, or returns a message that says what is wrong with it.
-fn read_field(query: &mut Query, key: &str, value: &Value) -> Result<(), String> {
-    let fault = |form: &str| format!("{} must be {form}", quoted(key));
+/// What is wrong with one field of a request.
+#[derive(Debug, thiserror::Error)]
+enum FieldError {
+    #[error(transparent)]
+    UnknownKey(#[from] UnknownWord),
+    #[error("{} must be {form}", quoted(.key))]
+    WrongForm { key: String, form: &'static str },
+    #[error("`id` must be a text of at most {} bytes", limits::REQUEST_ID_BYTES)]
+    BadRequestId,
+    #[error("`experiments` must be a list of up to {} whole numbers", limits::LISTED_EXPERIMENTS)]
+    BadExperiments,
+    #[error("{} has {}, which {cause}", quoted(.key), quoted(.id))]
+    BadId { key: String, id: String, cause: Fault },
+    #[error("a request may have at most {} ids", limits::LISTED_IDS)]
+    TooManyIds,
+}
+
+/// Stores one of the request's fields in the query.
+fn read_field(query: &mut Query, key: &str, value: &Value) -> Result<(), FieldError> {
+    let expected = |form| FieldError::WrongForm { key: key.into(), form };
     let id_type = IdType::from_label(key);
     match (key, value) {
         _ if id_type.is_none() && !KEYS.contains(&key) => {
-            return Err(text::unknown("key", key, KEYS.into_iter().chain(IdType::names())));
+            return Err(text::unknown("key", key, KEYS.into_iter().chain(IdType::names())).into());
         }
         (_, Value::Null) => {}
         ("id", _) => {
             let id = as_text(value).filter(|id| id.len() <= limits::REQUEST_ID_BYTES);
-            query.id = id
-                .ok_or_else(|| fault(&format!("a text of at most {} bytes", limits::REQUEST_ID_BYTES)))?
-                .as_bytes()
-                .into();
+            query.id = id.ok_or(FieldError::BadRequestId)?.as_bytes().into();
         }
         ("os", Value::String(name)) => {
             let os: Result<_, serde::de::value::Error> =
@@ -73,13 +87,11 @@ fn read_field(query: &mut Query, key: &str, value: &Value) -> Result<(), String>
         ("test", Value::Bool(is_test)) => query.kind = if *is_test { Kind::Test } else { Kind::Normal },
         ("experiments", _) => {
             let ids = Vec::deserialize(value).ok().filter(|ids| ids.len() <= limits::LISTED_EXPERIMENTS);
-            query.experiments = ids
-                .ok_or_else(|| fault(&format!("a list of up to {} whole numbers", limits::LISTED_EXPERIMENTS)))?
-                .into();
+            query.experiments = ids.ok_or(FieldError::BadExperiments)?.into();
         }
-        ("os", _) => return Err(fault("a text such as \"android\"")),
-        ("ip", _) => return Err(fault("an IPv4 or IPv6 address")),
-        ("test", _) => return Err(fault("true or false")),
+        ("os", _) => return Err(expected("a text such as \"android\"")),
+        ("ip", _) => return Err(expected("an IPv4 or IPv6 address")),
+        ("test", _) => return Err(expected("true or false")),
         _ => {
             for (id, id_type) in
                 value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice).iter().zip(id_type.iter().cycle())
@@ -87,15 +99,15 @@ fn read_field(query: &mut Query, key: &str, value: &Value) -> Result<(), String>
                 let id = if id.is_null() {
                     String::new()
                 } else {
-                    as_text(id).ok_or_else(|| fault("a text, or a list of them"))?
+                    as_text(id).ok_or_else(|| expected("a text, or a list of them"))?
                 };
                 add_id(&mut query.ids, *id_type, &id).map_err(|cause| match cause {
-                    Fault::NotMd5 => fault("an MD5, which has 32 hex digits"),
-                    Fault::NotOpenid => fault("APPID:OPENID"),
-                    _ => format!("{} has {}, which {cause}", quoted(key), quoted(&id)),
+                    Fault::NotMd5 => expected("an MD5, which has 32 hex digits"),
+                    Fault::NotOpenid => expected("APPID:OPENID"),
+                    _ => FieldError::BadId { key: key.into(), id: id.clone(), cause },
                 })?;
                 if query.ids.all().len() > limits::LISTED_IDS {
-                    return Err(format!("a request may have at most {} ids", limits::LISTED_IDS));
+                    return Err(FieldError::TooManyIds);
                 }
             }
         }

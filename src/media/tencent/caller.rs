@@ -6,7 +6,7 @@ use super::{BID, NO_BID, RULES, SYSTEMS, Tencent, wire};
 use crate::{
     config::MediaId,
     device::{IdKind, IdType},
-    media::caller::{Call, Caller, Fault, Reply, UNDECODABLE, WRONG_ID, fields, require},
+    media::caller::{Call, Caller, Fault, Reply, RequestError, UNDECODABLE, WRONG_ID, fields, require},
 };
 
 /// The longest `dsp_tag_str` that Tencent accepts.
@@ -17,7 +17,7 @@ impl Caller for Tencent {
         false
     }
 
-    fn write_request(&self, call: &Call) -> Result<Vec<u8>, String> {
+    fn write_request(&self, call: &Call) -> Result<Vec<u8>, RequestError> {
         let os = SYSTEMS.iter().find(|(_, os)| *os == call.os).map(|&(wire_os, _)| wire_os.into());
         let mut device = wire::Device { os, ip: call.ip.map(|ip| ip.to_string().into()), ..Default::default() };
         for (id_type, id) in &call.ids {
@@ -35,8 +35,8 @@ impl Caller for Tencent {
                 (IdKind::Openid, Some((app, user))) => {
                     device.wx_openid.push(wire::WxOpenid { appid: Some(app.into()), openid: Some(user.into()) });
                 }
-                (IdKind::Openid, None) => return Err("write an openid as appid:openid".into()),
-                (IdKind::Uid, _) => return Err("tencent does not send a uid".into()),
+                (IdKind::Openid, None) => return Err(RequestError::MalformedOpenid),
+                (IdKind::Uid, _) => return Err(RequestError::NoUid { protocol: "tencent" }),
             }
         }
         let request = wire::RtaRequest {
