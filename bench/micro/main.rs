@@ -160,10 +160,10 @@ fn wheel(criterion: &mut Criterion) {
     let mut wheel = wheel::Wheel::new(now);
     criterion.bench_function("wheel", |bench| {
         bench.iter(|| {
-            now = now + Duration::from_micros(10);
-            request = request + 1;
+            now += Duration::from_micros(10);
+            request += 1;
             let timer = wheel.arm(now + Duration::from_millis(15), request);
-            armed.extend((request % 100 > 0).then_some(timer));
+            armed.extend((!request.is_multiple_of(100)).then_some(timer));
             if armed.len() > 1000 {
                 black_box(armed.pop_front().and_then(|timer| wheel.cancel(timer)));
             }
