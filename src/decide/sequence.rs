@@ -7,7 +7,6 @@
 use super::{Cause, ChannelPlan, Claim, Decision, Lookup, Query, Windows};
 
 /// What a decision needs next. Each need is returned once.
-#[expect(clippy::large_enum_variant, reason = "boxing a claim would cost every capped request an allocation")]
 pub enum Need {
     /// Which of this device's counts are known to be at their limit, without asking the store. Answer with
     /// `reject_reached_caps` before the next `poll`. Strategies that this rules out cost no lookup.
