@@ -54,9 +54,8 @@ const BATCH: usize = 16;
 
 fn framing(criterion: &mut Criterion) {
     let request = fixture::post(&fixture::body("tencent", 0));
-    let channels = ["tencent".into()];
     criterion.bench_function("framing", |bench| {
-        bench.iter(|| Framer::default().next(&mut black_box(&request[..]), &channels).unwrap().unwrap());
+        bench.iter(|| Framer::default().next(&mut black_box(&request[..])).unwrap().unwrap());
     });
 }
 
@@ -130,11 +129,10 @@ fn deciding(criterion: &mut Criterion) {
 
 fn assert_nothing_is_allocated(mut decider: Decider, bodies: &[Vec<u8>]) {
     let requests = Vec::from_iter(bodies.iter().map(|body| fixture::post(body)));
-    let channels = ["tencent".into()];
     let adapter = fixture::adapter("tencent");
     let mut out = Vec::with_capacity(1024);
     let mut serve = |mut request: &[u8]| {
-        let Ok(Some(Event::Request(head, body))) = Framer::default().next(&mut request, &channels) else { panic!() };
+        let Ok(Some(Event::Request(head, body))) = Framer::default().next(&mut request) else { panic!() };
         out.clear();
         http::write_ok(
             decider.answer(&adapter.decode(&body).unwrap()),

@@ -77,7 +77,7 @@ fn assert_the_server_reads_the_same(chunks: &[u8], body: &[u8]) {
     let lines = chunks.split_inclusive(|&byte| byte == b'\n');
     if chunks.len() < limits::CHUNK_LINE_BYTES && lines.into_iter().all(|line| line.ends_with(b"\r\n")) {
         let request = [b"POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n", chunks].concat();
-        let event = Framer::default().next(&mut &request[..], &[]);
+        let event = Framer::default().next(&mut &request[..]);
         assert!(matches!(&event, Ok(Some(Event::Request(_, read))) if **read == *body), "{event:?}");
     }
 }
