@@ -10,7 +10,7 @@ use crate::{
     config::{self, Condition, Fallback, MediaId, MediumRules, Price},
 };
 
-/// One strategy, compiled for one channel.
+/// One of an advertiser's rules, which says on which devices to bid and at what price, compiled for one channel.
 pub struct Strategy {
     pub tenant: &'static str,
     pub name: String,
@@ -20,6 +20,7 @@ pub struct Strategy {
     audience: Option<Expression<Member>>,
     /// A bit for each `Os` on which the strategy bids.
     systems: u8,
+    /// True if the strategy may bid on a request that has no usable id.
     anonymous: bool,
     pub(super) fallback: Fallback,
     /// Indexes into the channel's caps, including the strategy's repeat gap if it has one.
