@@ -65,7 +65,9 @@ pub fn run(settings: &Settings, Arguments { tenant, channel, wechat_appid, url }
     ensure!(!printed.is_empty(), "tenant `{tenant}` has no strategy{scope}");
     note("Each link holds the tenant's first key. Paste it into the medium's console as it stands.");
     match (printed.iter().any(|macros| macros.openid.is_some()), wechat_appid) {
-        (true, None) => note("For a WeChat mini-program, add --wechat-appid APPID: without it, openids reach no cap."),
+        (true, None) => note(
+            "For a WeChat mini-program, add --wechat-appid APPID: without it, events with an openid count towards no cap.",
+        ),
         (false, Some(_)) => note("warning: --wechat-appid has no effect, since none of these media sends openids"),
         _ => {}
     }

@@ -28,7 +28,7 @@ use crate::{
 /// Runs the pace and share controllers for one tenant on one node.
 pub struct Controller {
     pub delivery_totals: DeliveryTotals,
-    /// The result of the latest call to `steer`.
+    /// The result of the latest call to `update_pacing`.
     pub status: Status,
 }
 

@@ -47,7 +47,6 @@ pub use credentials::Credentials;
 use crossbeam_queue::SegQueue;
 use crossbeam_utils::atomic::AtomicCell;
 pub use funnel::Funnel;
-use handlers::sync;
 pub use handlers::{sync::SYNC_RESULTS, tracking::TRACKING_RESULTS};
 pub use http::STATUSES;
 pub use listener::{bind_exclusive, bind_shared, check_free, extend_inherited_listeners, listen_on_all};

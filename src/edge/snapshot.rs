@@ -6,7 +6,7 @@ use std::{
     time::Instant,
 };
 
-use super::{funnel::Funnel, metrics::FlowMetrics, sync::PartnerSync};
+use super::{funnel::Funnel, handlers::sync::PartnerSync, metrics::FlowMetrics};
 use crate::{
     config::Settings,
     decide::{GateResult, PacingState, Pause, Paused, Plan, Tracked, Watchlist},
