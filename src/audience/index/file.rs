@@ -6,12 +6,14 @@
 use std::{
     fs::{self, File},
     io,
+    num::NonZeroU64,
     ops::Range,
     os::unix::fs::{FileExt, MetadataExt},
     path::{Path, PathBuf},
     sync::Arc,
 };
 
+use rustix::fs::{Advice, fadvise};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
@@ -54,6 +56,13 @@ impl Location {
             io::ErrorKind::UnexpectedEof => damaged("it is cut short"),
             _ => error,
         })
+    }
+
+    /// Asks the kernel to start reading these bytes, and does not wait for them. It is only a hint, and may fail.
+    pub(super) fn prefetch(&self, range: Range<u64>) {
+        if let Some(length) = NonZeroU64::new(range.end - range.start) {
+            let _ = fadvise(&*self.file, self.offset + range.start, Some(length), Advice::WillNeed);
+        }
     }
 
     pub fn write_all_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {

@@ -1,8 +1,8 @@
 //! Looks a few ids up in an index. It reads one block for each, so its cost does not grow with the index.
 
-use std::io;
+use std::{io, ops::Range};
 
-use super::{Entries, Index, IndexError, KeyRange, Part, id_sets::Sets};
+use super::{Entries, Index, IndexError, KeyRange, Part, PartRef, Storage, id_sets::Sets};
 use crate::device::DigestKey;
 
 /// What an index has stored with one id.
@@ -93,22 +93,36 @@ impl Index {
     }
 
     fn look_up_in_partitions(&self, keys: &[DigestKey], candidates: &Sets, found: &mut Found) -> io::Result<()> {
-        for (range, partition) in KeyRange::each(self.partition_bits()).zip(self.partitions(KeyRange::ALL)) {
+        let ids_in = |range: KeyRange| {
             let first = keys.partition_point(|key| key.fingerprint() < range.first());
-            let end = keys.partition_point(|key| key.fingerprint() <= range.last());
-            if first == end {
-                continue;
+            first..keys.partition_point(|key| key.fingerprint() <= range.last())
+        };
+        let partitions = KeyRange::each(self.partition_bits()).map(ids_in).zip(self.partitions(KeyRange::ALL));
+        let partitions = Vec::from_iter(partitions.filter(|(ids, _)| !ids.is_empty()));
+        // A large index is seldom in the page cache, and a disk serves many reads at once sooner than one after another.
+        if let Storage::Parts(locations) = &self.storage {
+            for (_, PartRef { number, .. }) in &partitions {
+                let entry = self.catalog.part(*number);
+                locations[*number].prefetch(entry.bytes - entry.directory_bytes()..entry.bytes);
             }
+        }
+        let open = |(ids, partition): (Range<usize>, PartRef)| {
             let part = self.open_part(partition)?;
+            if let Part::Stored(part) = &part {
+                part.prefetch(&keys[ids.clone()]);
+            }
+            Ok((ids, part))
+        };
+        for (ids, part) in partitions.into_iter().map(open).collect::<io::Result<Vec<_>>>()? {
             let mut entries = Entries::default();
-            for (id, &key) in (first..).zip(&keys[first..end]) {
+            for id in ids.clone() {
                 if found.records[id].is_none() {
                     let record = |(position, value)| IdRecord { audiences: value as u32, position: Some(position) };
-                    found.records[id] = found.locate(&part, key, &mut entries)?.map(record);
+                    found.records[id] = found.locate(&part, keys[id], &mut entries)?.map(record);
                 }
             }
-            let positions = Vec::from_iter(found.records[first..end].iter().map(|it| it.and_then(|it| it.position)));
-            found.toggle_members(&part, candidates, first as u32, &positions)?;
+            let positions = Vec::from_iter(found.records[ids.clone()].iter().map(|it| it.and_then(|it| it.position)));
+            found.toggle_members(&part, candidates, ids.start as u32, &positions)?;
         }
         Ok(())
     }

@@ -104,6 +104,14 @@ impl<'a> StoredPart<'a> {
         (first * BLOCK_IDS) as u32..((end * BLOCK_IDS) as u32).min(self.entry.ids)
     }
 
+    /// Starts reading the blocks that may have the keys, which must be sorted.
+    pub fn prefetch(&self, keys: &[DigestKey]) {
+        let width = self.entry.entry_bytes() as u64;
+        let mut blocks = Vec::from_iter(keys.iter().map(|key| self.around(key.fingerprint())));
+        blocks.dedup();
+        blocks.iter().for_each(|at| self.location.prefetch(u64::from(at.start) * width..u64::from(at.end) * width));
+    }
+
     /// Reads the blocks that have these positions.
     pub fn read(&self, positions: Range<u32>, entries: &mut Entries) -> io::Result<()> {
         let width = self.entry.entry_bytes();
