@@ -70,7 +70,8 @@ impl Decider {
     fn answer(&mut self, query: &Query) -> &[u8] {
         let Self { plan, paused, windows, scratch, reply } = self;
         let channels = &plan.channels;
-        let conditions = Conditions { paused, pacing_states: &[], windows, device_status: Default::default() };
+        let conditions =
+            Conditions { paused, pacing_states: &[], windows, device_status: Default::default(), erased_by: &[] };
         let verdict = Decision::from_memory(plan, 0, conditions, query, scratch).verdict(&channels[0], paused, query);
         reply.clear();
         media::adapter(channels[0].channel.rules).encode(query, &verdict, true, reply);

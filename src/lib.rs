@@ -28,11 +28,13 @@ mod decide;
 
 mod audience;
 mod config;
+mod people;
 
 mod clock;
 mod device;
 mod files;
 mod limits;
+mod memory;
 mod net;
 mod telemetry;
 mod text;

@@ -131,6 +131,34 @@ pub const SHRINKAGE_PERCENT: u64 = 30;
 /// Of the audiences that make one import fail, this many are named.
 pub const REASONS_LISTED: usize = 10;
 
+// People
+pub const ATTRIBUTES: usize = 256;
+pub const ATTRIBUTE_TEXT_BYTES: usize = 256;
+pub const ATTRIBUTE_LIST_BYTES: usize = 4 << 10;
+pub const IDS_PER_PERSON: usize = 50;
+/// An id that shares rows with more uids than this, or with more other ids than that, is a placeholder.
+pub const UIDS_BESIDE_AN_ID: usize = 5;
+pub const IDS_BESIDE_AN_ID: usize = 50;
+/// The rows that shared ids connect are linked in memory. This bounds the ids in all of one such group's rows.
+pub const IDS_IN_LINKED_ROWS: usize = 10_000_000;
+/// Past this, the overlays of a tenant's people are merged into their partitions.
+pub const PEOPLE_OVERLAY_BYTES: u64 = 32 << 20;
+/// In memory, an attribute keeps this many distinct texts once each. Any further text is kept with each person who has it.
+pub const SHARED_TEXTS: usize = 1 << 16;
+pub const FORMULA_BYTES: usize = 1 << 10;
+/// The highest limit of a rolling cap. The store keeps at most this many times for each count.
+pub const ROLLING_LIMIT: u32 = 1000;
+pub const ROLLING_TIME: Duration = Duration::from_secs(400 * 86_400);
+pub const ERASED_IDS: usize = 20_000_000;
+/// A node looks for erased ids in the source at least this often.
+pub const ERASED_POLL_INTERVAL: Duration = Duration::from_millis(1500);
+/// How long `people erase` waits for the nodes to confirm.
+pub const ERASURE_WAIT: Duration = Duration::from_secs(5);
+/// How many erasures may be under way through the admin API. One tenant may have half of them.
+pub const ERASURES: usize = 16;
+/// `check` tries a formula on this many people at most, who are a random sample.
+pub const CHECKED_PEOPLE: usize = 1_000_000;
+
 // Live audiences
 pub const LIVE_TIME: Duration = Duration::from_secs(400 * 86_400);
 pub const LIVE_BODY_BYTES: usize = 64 << 20;

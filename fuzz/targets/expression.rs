@@ -1,5 +1,6 @@
 //! Fuzzes audience expressions against an independent parser. Both must accept the same expressions, and evaluate them
-//! alike to true, false or unknown.
+//! alike to true, false or unknown. The independent parser knows no comparisons, so none of its expressions may be taken
+//! for one.
 
 use std::path::Path;
 
@@ -16,7 +17,7 @@ pub const TARGET: Target = Target {
     name: "expression",
     check,
     seeds,
-    words: " and ~ or ~not ~NOT~(~)~ a~ b~流失~（~，~！~&&~\u{3000}",
+    words: " and ~ or ~not ~NOT~(~)~ a~ b~流失~（~，~！~&&~ in ~has~days_since~'~>=~\u{3000}",
     longest_input: 512,
 };
 
@@ -97,7 +98,7 @@ fn check(input: &[u8], _: &Path) -> bool {
     let spaced = source.replace('(', " ( ").replace(')', " ) ");
     let steps = postfix(&spaced).filter(|_| source.len() <= limits::EXPRESSION_BYTES);
     let parsed = Expression::parse(&source).inspect_err(|error| assert_printable(&error.to_string()));
-    assert_eq!(parsed.is_ok(), steps.is_some(), "{parsed:?}");
+    assert_eq!(parsed.as_ref().is_ok_and(|it| it.comparisons().is_empty()), steps.is_some(), "{parsed:?}");
     let (Ok(expression), Some(steps)) = (parsed, steps) else { return false };
 
     let mut choices = choices(input);
@@ -107,11 +108,11 @@ fn check(input: &[u8], _: &Path) -> bool {
         let is_in = |name: &str| draw(name) & 1 == 1;
         let is_known = |name: &str| draw(name) & 6 != 0;
         let known = |name: &String| is_known(name).then(|| is_in(name));
-        assert_eq!(expression.value(&known), evaluate(&steps, |name| is_known(name).then(|| is_in(name))));
+        assert_eq!(expression.value(&known, &|_| false), evaluate(&steps, |name| is_known(name).then(|| is_in(name))));
 
         let truth = evaluate(&steps, |name| Some(is_in(name)));
         let mut asked = std::collections::BTreeSet::new();
-        expression.unknowns(&known, &mut |name| _ = asked.insert(name.clone()));
+        expression.unknowns(&known, &|_| false, &mut |name| _ = asked.insert(name.clone()));
         assert!(!asked.iter().any(|name| is_known(name)));
         assert_eq!(evaluate(&steps, |name| (is_known(name) || asked.contains(name)).then(|| is_in(name))), truth);
         assert!(truth == Some(false) || triggers.iter().all(|names| names.iter().any(|name| is_in(name))));

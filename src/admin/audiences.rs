@@ -1,7 +1,8 @@
 //! Lists and counts the audiences in force: those of the last load, whatever has been imported since.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
 
+use clap::ValueEnum;
 use hyper::StatusCode;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -11,8 +12,15 @@ use super::{
     replies::{ApiError, bad_request},
 };
 use crate::{
-    audience::{self, Expression, LiveAudiences, LiveOrRemote, Selection, SelectionError, index::Index},
-    control::{Loaded, StoredAudiences},
+    audience::{
+        self, Expression, LiveAudiences, LiveOrRemote, SelectionError,
+        index::{self, Index},
+    },
+    clock::unix_now,
+    config::Settings,
+    control::{Loaded, Publisher, StoredAudiences},
+    decide::Windows,
+    people::{Selection, Unit},
     text::{self, quoted},
 };
 
@@ -21,15 +29,44 @@ pub fn list(path: &str, loaded: Arc<Loaded>, stored: &StoredAudiences) -> Result
     Ok(json!({"audiences": audience::list(&index, stored.list(&tenant))}))
 }
 
-pub fn count(path: &str, query: &str, loaded: Arc<Loaded>, stored: &StoredAudiences) -> Result<Value, ApiError> {
-    let (tenant, index) = index_in_force(path, loaded)?;
-    let expression = expression(query)?;
-    let live = match LiveOrRemote::live_names(&expression, &index, || stored.list(&tenant)) {
+/// What a count or an export asks for.
+pub struct Question {
+    pub expression: Expression,
+    unit: Unit,
+    scratch: PathBuf,
+    today: i32,
+}
+
+impl Question {
+    /// Parses the query, which has an expression and may say what to count by.
+    pub fn new(query: &str, settings: &Settings) -> Result<Self, ApiError> {
+        let (source, unit) = match &Vec::from_iter(url::form_urlencoded::parse(query.as_bytes()))[..] {
+            [(key, source)] if key == "expression" => (source.to_string(), Unit::Id),
+            [(key, source), (by, unit)] | [(by, unit), (key, source)] if key == "expression" && by == "by" => {
+                (source.to_string(), Unit::from_str(unit, false).map_err(|_| bad_request("by must be id or person"))?)
+            }
+            _ => return Err(bad_request("give ?expression=EXPR, URL-encoded, and no other parameter than by=person")),
+        };
+        let expression = Expression::parse(&source).map_err(bad_request)?;
+        let today = Windows::new(settings.timezone.clone()).move_to(unix_now()).today();
+        Ok(Self { expression, unit, scratch: index::folder(&settings.data_dir), today })
+    }
+
+    pub fn selection<'a>(&'a self, index: &'a Index, live: &'a LiveAudiences) -> Result<Selection<'a>, SelectionError> {
+        Selection::new((index, live), &self.expression, self.unit, (&self.scratch, self.today))
+    }
+}
+
+pub fn count(path: &str, query: &str, publisher: &Publisher, stored: &StoredAudiences) -> Result<Value, ApiError> {
+    let (tenant, index) = index_in_force(path, publisher.loaded())?;
+    let question = Question::new(query, &publisher.settings)?;
+    let live = match LiveOrRemote::live_names(&question.expression, &index, || stored.list(&tenant)) {
         Ok(names) => read_live(names, &tenant, stored)?,
-        Err(remote) => return Ok(json!({"count": remote.count(&expression).map_err(bad_request)?})),
+        Err(remote) if question.unit == Unit::Person => return Err(bad_request(remote)),
+        Err(remote) => return Ok(json!({"count": remote.count(&question.expression).map_err(bad_request)?})),
     };
     select(|| {
-        let selection = Selection::with_live(&index, &live, &expression)?;
+        let selection = question.selection(&index, &live)?;
         let mut reply = json!({"count": selection.count()?});
         selection.warning(true).into_iter().for_each(|warning| reply["warnings"] = json!([warning]));
         Ok(reply)
@@ -45,21 +82,15 @@ pub fn read_live(names: BTreeSet<&str>, tenant: &str, stored: &StoredAudiences) 
 }
 
 /// Runs `work` on the counting threads, and turns its errors into HTTP errors.
-pub fn select<T: Send>(work: impl FnOnce() -> Result<T, SelectionError> + Send) -> Result<T, ApiError> {
+pub fn select<T: Send>(work: impl FnOnce() -> anyhow::Result<T> + Send) -> Result<T, ApiError> {
     counting::run(work).map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?.map_err(|failure| {
-        match failure {
-            SelectionError::Unknown(_) => (StatusCode::NOT_FOUND, failure.to_string()),
-            SelectionError::Index(_) => (StatusCode::INTERNAL_SERVER_ERROR, failure.to_string()),
-        }
+        let status = match failure.downcast_ref() {
+            Some(SelectionError::Unknown(_)) => StatusCode::NOT_FOUND,
+            Some(SelectionError::Comparison(_)) => StatusCode::BAD_REQUEST,
+            Some(SelectionError::Index(_)) | None => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        (status, format!("{failure:#}"))
     })
-}
-
-/// Parses the audience expression, which must be the query's only parameter.
-pub fn expression(query: &str) -> Result<Expression, ApiError> {
-    match &Vec::from_iter(url::form_urlencoded::parse(query.as_bytes()))[..] {
-        [(key, source)] if key == "expression" => Expression::parse(source).map_err(bad_request),
-        _ => Err(bad_request("give ?expression=EXPR, URL-encoded, and no other parameter")),
-    }
 }
 
 /// Returns the path's tenant and the index that it has in force. The index is a handle of its own, so that a long count

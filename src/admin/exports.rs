@@ -14,14 +14,15 @@ use hyper::{
 use tokio::{runtime::Handle, sync::mpsc};
 
 use super::{
-    audiences::{expression, index_in_force, read_live, select},
+    audiences::{Question, index_in_force, read_live, select},
     replies::{ApiError, Response, bad_request, blocking, reply},
     throttle::ConcurrencyLimit,
 };
 use crate::{
-    audience::{LiveOrRemote, Selection},
-    control::{Loaded, StoredAudiences, lower_priority},
+    audience::LiveOrRemote,
+    control::{Publisher, StoredAudiences, lower_priority},
     limits,
+    people::Selection,
 };
 
 const WARNING_HEADER: HeaderName = HeaderName::from_static("rta-warning");
@@ -34,28 +35,28 @@ static EXPORTS: ConcurrencyLimit = ConcurrencyLimit::new(limits::EXPORTS, 1);
 pub async fn export(
     path: String,
     query: String,
-    loaded: Arc<Loaded>,
+    publisher: Arc<Publisher>,
     stored: Arc<StoredAudiences>,
 ) -> Result<Response, ApiError> {
-    let (tenant, index) = index_in_force(&path, loaded)?;
-    let expression = expression(&query)?;
+    let (tenant, index) = index_in_force(&path, publisher.loaded())?;
+    let question = Question::new(&query, &publisher.settings)?;
     let permit = EXPORTS.take(&tenant, true).await;
     let (chunks, mut received) = mpsc::channel(2);
     let runtime = Handle::current();
     let (ids, warning) = blocking(move || {
-        let names = LiveOrRemote::live_names(&expression, &index, || stored.list(&tenant)).map_err(bad_request)?;
+        let names =
+            LiveOrRemote::live_names(&question.expression, &index, || stored.list(&tenant)).map_err(bad_request)?;
         let live = read_live(names, &tenant, &stored)?;
         let announced = select(|| {
-            let selection = Selection::with_live(&index, &live, &expression)?;
-            Ok((index.verify().and_then(|()| selection.exported_ids())?, selection.warning(false)))
+            let selection = question.selection(&index, &live)?;
+            Ok((selection.verify().and_then(|()| selection.exported_ids())?, selection.warning(false)))
         })?;
         let send = move || {
             let _permit = permit;
             lower_priority();
             // A list that ends early is shorter than its Content-Length, which every client reports.
-            if let Err(error) = Selection::with_live(&index, &live, &expression)
-                .map_err(Into::into)
-                .and_then(|it| write(&it, &chunks, &runtime))
+            if let Err(error) =
+                question.selection(&index, &live).map_err(Into::into).and_then(|it| write(&it, &chunks, &runtime))
             {
                 tracing::warn!("an export for tenant `{tenant}` ended early: {error}");
             }

@@ -42,7 +42,10 @@ pub async fn write(
         let _permit = permit;
         let expiry = declared_expiry(&publisher, &tenant, &audience)
             .map_err(|error| (StatusCode::NOT_FOUND, error.to_string()))?;
-        let IdList { ids, junk, warnings } = IdList::read(body, &query, Digest::key)?;
+        let IdList { mut ids, junk, mut warnings } = IdList::read(body, &query, Digest::key)?;
+        let watchlist = publisher.published().snapshot.watchlist.clone();
+        let erased = ids.extract_if(.., |id| is_add && watchlist.has_erased(&tenant, &[id.fingerprint()])).count();
+        warnings.extend((erased > 0).then(|| format!("{erased} ids were left out, because they are erased")));
         throttle::charge(&publisher, &tenant, ids.len())?;
         let expiry_ms = is_add.then(|| {
             let now_ms = unix_now_ms();

@@ -161,6 +161,14 @@ fn audiences(page: &mut Page, loaded: &Loaded, store: &dyn Store) -> fmt::Result
     for (name, tenant) in loaded.tenants.iter().filter(|(_, tenant)| tenant.index.stamp().is_some()) {
         family.value(&[("tenant", name)], tenant.index.catalog().version)?;
     }
+    let people = &loaded.plan.people;
+    let mut family = page.gauge("rta_people", "The people of each tenant that has imported any.")?;
+    people.iter().try_for_each(|(tenant, table)| family.value(&[("tenant", tenant)], table.version().people))?;
+    let mut family =
+        page.gauge("rta_people_import_timestamp_seconds", "When the people being served were imported.")?;
+    people.iter().try_for_each(|(tenant, it)| family.value(&[("tenant", tenant)], it.version().imported_at as u64))?;
+    let mut family = page.gauge("rta_people_table_bytes", "Memory of each tenant's people.")?;
+    people.iter().try_for_each(|(tenant, table)| family.value(&[("tenant", tenant)], table.bytes()))?;
     page.gauge("rta_audience_table_bytes", "Memory of the serving table.")?.value(&[], loaded.plan.table.bytes())
 }
 

@@ -19,6 +19,7 @@ mod live;
 mod metrics;
 mod paths;
 mod pauses;
+mod people;
 mod policies;
 mod replies;
 mod routes;

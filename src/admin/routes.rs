@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use super::{
     Ready, audiences, auth,
     connections::Busy,
-    console, devices, explaining, exports, live, metrics, paths, pauses, policies,
+    console, devices, explaining, exports, live, metrics, paths, pauses, people, policies,
     replies::{ApiError, Response, blocking, data, error, reply, respond, try_again},
     throttle, uploads,
 };
@@ -48,9 +48,13 @@ enum Route {
     ImportAudience,
     DeleteAudience,
     WriteLive { is_add: bool },
+    ImportPeople,
+    RollBackPeople,
+    ErasePeople,
+    ShowPerson,
 }
 
-const ROUTES: [(&str, Method, Route); 25] = [
+const ROUTES: [(&str, Method, Route); 29] = [
     ("/", Method::GET, Route::Console),
     ("/healthz", Method::GET, Route::Alive),
     ("/readyz", Method::GET, Route::Ready),
@@ -76,6 +80,10 @@ const ROUTES: [(&str, Method, Route); 25] = [
     ("/v1/tenants/T/audiences/NAME/delete", Method::POST, Route::DeleteAudience),
     ("/v1/tenants/T/live/NAME/add", Method::POST, Route::WriteLive { is_add: true }),
     ("/v1/tenants/T/live/NAME/remove", Method::POST, Route::WriteLive { is_add: false }),
+    ("/v1/tenants/T/people/import", Method::POST, Route::ImportPeople),
+    ("/v1/tenants/T/people/rollback", Method::POST, Route::RollBackPeople),
+    ("/v1/tenants/T/people/erase", Method::POST, Route::ErasePeople),
+    ("/v1/tenants/T/people/show", Method::GET, Route::ShowPerson),
 ];
 
 /// Routes, authorizes and handles one request. `busy` is kept for as long as the request has work under way.
@@ -152,13 +160,17 @@ async fn authorize(
         _ if !is_own => Err((StatusCode::FORBIDDEN, format!("this token reaches only tenant `{tenant}`"))),
         // A tenant that is not loaded may still delete audiences, since it may have been refused for having too many
         // ids.
-        Route::DeleteAudience if has_index(publisher, tenant).await => Ok(()),
+        Route::DeleteAudience | Route::RollBackPeople | Route::ErasePeople if has_index(publisher, tenant).await => {
+            Ok(())
+        }
         // These handlers' own messages about a tenant that is not loaded would name other tenants.
         Route::ListAudiences
         | Route::CountAudiences
         | Route::ExportAudiences
         | Route::WriteLive { .. }
         | Route::DeleteAudience
+        | Route::RollBackPeople
+        | Route::ErasePeople
             if !publisher.loaded().tenants.contains_key(tenant) =>
         {
             Err((StatusCode::NOT_FOUND, format!("tenant `{tenant}` has no policy in force; see /v1/status")))
@@ -191,7 +203,7 @@ async fn dispatch(
         }
         Route::Metrics => return blocking(move || metrics_page(services, only_tenant)).await,
         Route::Reload => return blocking(move || Ok(reload(&services.reloader, &publisher))).await,
-        Route::ExportAudiences => return exports::export(path, query, publisher.loaded(), stored).await,
+        Route::ExportAudiences => return exports::export(path, query, publisher, stored).await,
         Route::Status => blocking(move || Ok(status(&publisher, &services.readiness, only_tenant))).await,
         Route::SetPaused(paused) => return Ok(pauses::set(&query, paused, services.switches.clone()).await),
         Route::ExplainIds => {
@@ -207,10 +219,14 @@ async fn dispatch(
         Route::WritePolicy => policies::write(request, services.editor.clone(), publisher, role).await,
         Route::PolicyHistory => blocking(move || policies::history(&path, &services.editor)).await,
         Route::ListAudiences => blocking(move || audiences::list(&path, publisher.loaded(), &stored)).await,
-        Route::CountAudiences => blocking(move || audiences::count(&path, &query, publisher.loaded(), &stored)).await,
+        Route::CountAudiences => blocking(move || audiences::count(&path, &query, &publisher, &stored)).await,
         Route::ImportAudience => uploads::import(request, publisher, services.reloader.clone()).await,
         Route::DeleteAudience => uploads::delete(request, publisher, services.reloader.clone()).await,
         Route::WriteLive { is_add } => live::write(request, publisher, stored, is_add).await,
+        Route::ImportPeople => people::import(request, publisher, services.reloader.clone()).await,
+        Route::RollBackPeople => people::roll_back(request, publisher, services.reloader.clone()).await,
+        Route::ErasePeople => people::erase(request, publisher, services.reloader.clone()).await,
+        Route::ShowPerson => blocking(move || people::show(&path, &query, &publisher, &services.explainer)).await,
     };
     Ok(respond(json))
 }

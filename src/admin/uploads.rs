@@ -34,7 +34,22 @@ use crate::{
     limits, media, text,
 };
 
-static UPLOADS: ConcurrencyLimit = ConcurrencyLimit::new(limits::UPLOADS, 1);
+pub static UPLOADS: ConcurrencyLimit = ConcurrencyLimit::new(limits::UPLOADS, 1);
+
+/// One run of `rta-edge COMMAND FLAGS -- OPERANDS`.
+pub struct Job {
+    pub command: [&'static str; 2],
+    pub flags: Vec<String>,
+    pub operands: Vec<String>,
+    /// The limit that it counts against.
+    pub limit: &'static ConcurrencyLimit,
+}
+
+impl Job {
+    fn on_audiences(command: &'static str, flags: Vec<String>, operands: Vec<String>) -> Self {
+        Self { command: ["audience", command], flags, operands, limit: &UPLOADS }
+    }
+}
 
 /// Stands in the path for the audience's name when the body's tags or its manifest name the audiences.
 const MANY_AUDIENCES: &str = "-";
@@ -54,7 +69,7 @@ pub async fn import(
             return Err(bad_request("mode=clear empties one audience, and takes no body and no tags"));
         }
         let audience = audience(&request)?;
-        return run(request, publisher, reloader, vec!["clear".into()], vec![audience]).await;
+        return run(request, publisher, reloader, Job::on_audiences("clear", Vec::new(), vec![audience])).await;
     }
     let operands = match (imports_many, request.uri().path().split('/').nth(5) == Some(MANY_AUDIENCES)) {
         (false, false) => vec![audience(&request)?, "-".into()],
@@ -65,7 +80,7 @@ pub async fn import(
             ));
         }
     };
-    let mut args = vec!["import".to_owned()];
+    let mut args = Vec::new();
     let valued = [
         ("mode", mode),
         ("id-type", id_type),
@@ -86,7 +101,7 @@ pub async fn import(
             Some(_) => return Err(bad_request(format!("{flag} must be true or false"))),
         }
     }
-    run(request, publisher, reloader, args, operands).await
+    run(request, publisher, reloader, Job::on_audiences("import", args, operands)).await
 }
 
 pub async fn delete(
@@ -95,24 +110,23 @@ pub async fn delete(
     reloader: Arc<Reloader>,
 ) -> Result<Value, ApiError> {
     let audience = audience(&request)?;
-    run(request, publisher, reloader, vec!["delete".into()], vec![audience]).await
+    run(request, publisher, reloader, Job::on_audiences("delete", Vec::new(), vec![audience])).await
 }
 
 fn audience(request: &Request<Incoming>) -> Result<String, ApiError> {
     paths::tenant_and_audience(request.uri().path()).map(|(_, audience)| audience)
 }
 
-/// Runs `rta-edge audience ARGS -- OPERANDS` for the path's tenant, with the body as its standard input.
-async fn run(
+/// Runs the job for the path's tenant, with the body as its standard input.
+pub async fn run(
     request: Request<Incoming>,
     publisher: Arc<Publisher>,
     reloader: Arc<Reloader>,
-    mut args: Vec<String>,
-    operands: Vec<String>,
+    Job { command, flags, operands, limit }: Job,
 ) -> Result<Value, ApiError> {
     let tenant = paths::name("a tenant", request.uri().path(), 2).map_err(bad_request)?;
     throttle::charge(&publisher, &tenant, 1)?;
-    let _permit = UPLOADS.take(&tenant, true).await;
+    let _permit = limit.take(&tenant, true).await;
     let path = publisher.settings.path.clone();
     // Check the settings file first: the command reads it too, and its error message is not for a tenant to see.
     let unreadable = |_| {
@@ -120,7 +134,8 @@ async fn run(
         (StatusCode::SERVICE_UNAVAILABLE, reason.to_owned())
     };
     blocking(move || Settings::load(&path, &media::protocols()).map(drop).map_err(unreadable)).await?;
-    args.extend([format!("--tenant={tenant}"), "--".into()].into_iter().chain(operands));
+    let args =
+        [command.map(String::from).into(), flags, vec![format!("--tenant={tenant}"), "--".into()], operands].concat();
     let (status, output, errors) = execute(&publisher.settings.path, args, request.into_body()).await?;
     let data_dir = publisher.settings.data_dir.join("").display().to_string();
     let [output, errors] = [output, errors].map(|text| String::from_utf8_lossy(&text).trim().replace(&data_dir, ""));
@@ -129,7 +144,7 @@ async fn run(
         Some(1) => return Err((StatusCode::UNPROCESSABLE_ENTITY, errors)),
         Some(code) if code == i32::from(SOURCE_FAILED) => {
             // The source's address and its errors are not for a tenant to see.
-            tracing::error!("tenant `{tenant}` cannot change an audience: {}", text::one_line(&errors));
+            tracing::error!("tenant `{tenant}` cannot change its audiences or people: {}", text::one_line(&errors));
             let reason = "the audience source failed, and the change may not have been made; the node's log says why";
             return Err((StatusCode::SERVICE_UNAVAILABLE, reason.into()));
         }
@@ -146,7 +161,7 @@ async fn run(
     .await
 }
 
-/// Runs `rta-edge audience`, and returns its exit status, its standard output and its standard error.
+/// Runs `rta-edge`, and returns its exit status, its standard output and its standard error.
 async fn execute(
     settings: &Path,
     args: Vec<String>,
@@ -156,7 +171,7 @@ async fn execute(
         |error: std::io::Error| (StatusCode::INTERNAL_SERVER_ERROR, format!("cannot run the command: {error}"));
     // That path is this very program, even after an upgrade has replaced its file.
     let mut command = Command::new("/proc/self/exe");
-    command.arg0("rta-edge").arg("-c").arg(settings).arg("audience").args(args);
+    command.arg0("rta-edge").arg("-c").arg(settings).args(args);
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
     let mut child = command.spawn().map_err(failed)?;
     if let Some(pid) = child.id().and_then(|id| Pid::from_raw(id as i32)) {

@@ -7,6 +7,7 @@
 //! and live ones, whose members are added and removed while the server runs.
 
 pub mod bucket;
+pub mod erased;
 mod expression;
 pub mod import;
 pub mod index;
@@ -16,7 +17,7 @@ mod selection;
 pub mod source;
 mod table;
 
-pub use expression::{AudienceNameError, Expression, check_audience_name};
+pub use expression::{AudienceNameError, Comparison, Expression, Operator, Reason, Term, Test, check_audience_name};
 pub use listing::{AudienceSummary, LiveOrRemote, list};
 pub use pattern::NamePattern;
 pub use selection::{LiveAudiences, LiveMembers, Selection, SelectionError};

@@ -3,8 +3,9 @@
 
 use anyhow::Result;
 
-use super::{fetch_audiences_or_warn, note, refuse_if_any, remote_catalog_or_saved_copy, say};
+use super::{fetch_audiences_or_warn, formula_report, note, refuse_if_any, remote_catalog_or_saved_copy, say, today};
 use crate::{
+    audience::erased::Erased,
     config::{PolicySource, Settings},
     control::{Follower, Loaded, PolicyContext, policy_files, read_pauses, skipped_files},
     edge::Credentials,
@@ -43,11 +44,15 @@ pub fn run(settings: Settings) -> Result<()> {
         let strategies = policy.strategies.len();
         let caps = policy.caps.len();
         let audiences = columns.audiences().len();
+        let people = columns.index().people().map(|it| format!(", people: {}", it.people)).unwrap_or_default();
+        columns.index().verify_people()?;
+        Erased::read(&settings.data_dir, &policy.tenant)?;
         say(format!(
-            "ok: tenant `{}` (strategies: {strategies}, caps: {caps}, audiences in use: {audiences})",
+            "ok: tenant `{}` (strategies: {strategies}, caps: {caps}, audiences in use: {audiences}{people})",
             policy.tenant
         ));
     }
+    formula_report::lines(&loaded.plan, today(&settings)).iter().for_each(say);
     host::inspect(&settings, loaded.tenants.values().map(|tenant| &tenant.policy)).iter().for_each(note);
     refuse_if_any(loaded.outcome.refused.values())
 }

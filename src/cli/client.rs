@@ -33,9 +33,17 @@ pub struct Admin {
     /// The server's admin listener [default: from the settings file, as is the token unless RTA_EDGE_TOKEN is set]
     #[arg(long, value_name = "HOST:PORT", display_order = 99)]
     admin: Option<String>,
+    /// How long a request may take, if not the usual hour.
+    #[arg(skip)]
+    timeout: Option<Duration>,
 }
 
 impl Admin {
+    /// Returns a client for the settings' own admin listener, for a command that can do without its answer.
+    pub fn with_timeout(timeout: Duration) -> Self {
+        Self { admin: None, timeout: Some(timeout) }
+    }
+
     /// Returns true if `--admin` was given.
     pub fn is_given(&self) -> bool {
         self.admin.is_some()
@@ -91,7 +99,8 @@ impl Admin {
             .or_else(configured_token)
             .map(|token| format!("Bearer {}", token.trim()));
         // The timeout is long because a reload takes as long as reading the audiences does.
-        let response = send_request(method, &format!("{base}{path}"), token, body, Duration::from_secs(3600))?;
+        let timeout = self.timeout.unwrap_or(Duration::from_secs(3600));
+        let response = send_request(method, &format!("{base}{path}"), token, body, timeout)?;
         Ok((base, response))
     }
 }

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use crate::{
-    device::{BadId, GivenId, IdType, Os},
+    device::{BadId, Digest, GivenId, IdType, Os},
     text::UnknownWord,
 };
 
@@ -31,7 +31,7 @@ pub struct Device {
 
 /// What is wrong with a `TYPE=ID` argument.
 #[derive(Debug, thiserror::Error)]
-enum TypedIdError {
+pub enum TypedIdError {
     #[error("write the id's type before it, as in oaid=ID or md5=ID")]
     MissingType,
     #[error(transparent)]
@@ -41,7 +41,7 @@ enum TypedIdError {
 }
 
 /// Parses a `TYPE=ID` argument.
-fn typed_id(argument: &str) -> Result<GivenId, TypedIdError> {
+pub fn typed_id(argument: &str) -> Result<GivenId, TypedIdError> {
     let (id_type, id) = argument.split_once('=').ok_or(TypedIdError::MissingType)?;
     let id = GivenId::new(id_type.parse()?, id);
     // A hashed id that is not a valid MD5 cannot be encoded in a request, so it is refused here.
@@ -49,4 +49,11 @@ fn typed_id(argument: &str) -> Result<GivenId, TypedIdError> {
         id.check()?;
     }
     Ok(id)
+}
+
+/// Returns the id's MD5, and warns if it may not be what the user meant.
+pub fn checked_digest(id: &GivenId) -> Result<Digest, BadId> {
+    let digest = id.digest()?;
+    id.check()?.iter().for_each(super::warn);
+    Ok(digest)
 }

@@ -8,11 +8,13 @@ mod client;
 mod demo;
 mod device;
 mod explain;
+mod formula_report;
 mod init;
 mod links;
 mod loadtest;
 mod logged;
 mod pause;
+mod people;
 mod policy;
 mod probe;
 mod reload;
@@ -30,7 +32,9 @@ use crate::{
         index::UpdateError,
         source::{AudienceSource, Reuse, SOURCE_FAILED, SourceError},
     },
+    clock::unix_now,
     config::Settings,
+    decide::Windows,
     media,
     store::{Catalog, RedisClient, saved_catalog},
     text,
@@ -86,6 +90,9 @@ enum Command {
     /// Work with a tenant's audiences
     #[command(subcommand)]
     Audience(audience::Command),
+    /// Work with a tenant's people: linked ids, with attributes
+    #[command(subcommand)]
+    People(people::Command),
     /// Keep a tenant's policy in Redis, for all nodes
     #[command(subcommand)]
     Policy(policy::Command),
@@ -119,6 +126,7 @@ pub fn run() -> ExitCode {
         Command::Completions { shell } => completions(shell),
         Command::Links(arguments) => settings().and_then(|settings| links::run(&settings, arguments)),
         Command::Loadtest(arguments) => return loadtest::run(*arguments).unwrap_or_else(fail),
+        Command::People(command) => settings().and_then(|settings| people::run(&settings, command)),
         Command::Audience(command) => settings().and_then(|settings| audience::run(&settings, command)),
     };
     outcome.map_or_else(fail, |()| ExitCode::SUCCESS)
@@ -183,6 +191,11 @@ fn fetch_audiences_or_warn(settings: &Settings, tenant: Option<&str>) {
     if let Err(error) = fetch() {
         note(format!("warning: cannot fetch the audiences from the source, so this machine's copy is used: {error:#}"));
     }
+}
+
+/// Returns the local date, as attributes have it.
+fn today(settings: &Settings) -> i32 {
+    Windows::new(settings.timezone.clone()).move_to(unix_now()).today()
 }
 
 fn warn_of_diverged_copy(source: &AudienceSource, tenant: &str) -> Result<(), SourceError> {

@@ -8,10 +8,12 @@ use serde_json::json;
 
 use super::{logged::Logs, note, say};
 use crate::{
+    audience::erased::Erased,
     config::{Policy, Price, Proposal, Registration, Settings},
     control::{self, PolicyContext},
     interactions::Reader,
     limits,
+    people::PeopleTable,
     replay::{Changes, LeftOut, Replay, Report},
     store::saved_catalog,
     text::quoted,
@@ -41,7 +43,7 @@ pub struct Arguments {
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 enum Against {
-    /// The policy in force, on the same requests and today's imported audiences
+    /// The policy in force, on the same requests and today's imported audiences and people
     Policy,
     /// The bids that were really made
     Log,
@@ -51,16 +53,18 @@ pub fn run(load_settings: impl Fn() -> Result<Settings>, arguments: Arguments) -
     let Arguments { tenant, candidate, logs, against, examples, json } = arguments;
     let settings = load_settings()?;
     let mut reader = Reader::open(&logs.files(&load_settings)?, None)?;
-    let old = control::policy(&settings, &tenant)?;
+    let mut old = control::policy(&settings, &tenant)?;
     let policy_context = PolicyContext::read(&settings, settings.access.clone())?;
     let catalog = LazyCell::new(|| saved_catalog(&settings.data_dir));
-    let new = policy_context.read_tenant(&tenant, &Proposal::file(&candidate), &settings, &catalog)?;
+    let mut new = policy_context.read_tenant(&tenant, &Proposal::file(&candidate), &settings, &catalog)?;
     new.policy.warnings.iter().for_each(|warning| note(format!("warning: {warning}")));
     if !new.policy.strategies.iter().any(|strategy| strategy.enabled) {
         note(format!("warning: {} has no enabled strategy", candidate.display()));
     }
-    let mut replay =
-        Replay::new(&settings, [&old, &new.policy], &new.index, &policy_context.regions, examples as usize)?;
+    old.people = PeopleTable::build(&new.index, &(&old.attributes | &new.policy.attributes), None)?;
+    new.policy.people.clone_from(&old.people);
+    let data = (&new.index, Erased::read(&settings.data_dir, &tenant)?);
+    let mut replay = Replay::new(&settings, [&old, &new.policy], data, &policy_context.regions, examples as usize)?;
     while let Some(line) = reader.next()? {
         replay.take(&line)?;
     }
@@ -169,6 +173,7 @@ fn left_out(report: &Report) -> impl Iterator<Item = String> {
             LeftOut::NotForBids => "pings, second-stage and invalid requests",
             LeftOut::Fallback => "requests that were decided without the store",
             LeftOut::PausedChannel => "requests to a channel that was paused",
+            LeftOut::Erased => "requests with an erased id",
             LeftOut::UnknownChannel => "requests to a channel that these settings do not have",
         };
         format!("Left out as {which}: {count}.")

@@ -64,6 +64,8 @@ pub fn run(config: &Path, Arguments { json, admin }: Arguments) -> Result<()> {
                     format!("{version}policy {stamp}, audiences {audiences} of {} ids{number}", policy.ids)
                 }
             };
+            line.extend(policy.people.map(|people| format!(", {people} people")));
+            line.extend(node.erased_ids.get(tenant).map(|ids| format!(", {ids} erased ids")));
             let lag = heads.as_ref().and_then(|heads| match heads.get(tenant) {
                 None => Some("; NOT IN REDIS, so push it again".into()),
                 Some(head) if Some(head.version) < policy.version => Some("; NOT IN REDIS, so push it again".into()),

@@ -30,9 +30,10 @@ pub use channel::Channel;
 pub use document::{Document, Proposal};
 pub use interaction_log::LogSettings;
 pub use mentions::{live_names, mentions};
-pub use model::Model;
+pub use model::{AttributeTerm, Model};
 pub use policy::{
-    Cap, Condition, Counted, EventKind, Expiry, Fallback, MediaId, Period, Policy, Price, Registration, Scope, Strategy,
+    By, Cap, Condition, Counted, EventKind, Expiry, Fallback, MediaId, Per, Period, Policy, Price, PriceField,
+    PriceFormula, Registration, Scope, Strategy,
 };
 pub use policy_file::{Arm, Enrollment, Experiment, Goal, Pace, Partner, Shares, Split};
 pub use redis_url::{Login, RedisUrl, SentinelService};

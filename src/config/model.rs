@@ -16,9 +16,10 @@ use super::{
     source::{Source, reword_serde_error},
 };
 use crate::{
-    audience::{AudienceNameError, check_audience_name},
+    audience::{AudienceNameError, Expression, check_audience_name, index::Attribute},
     device::Os,
     limits,
+    people::{Formula, Predicate, Profile},
     text::{self, NameError},
 };
 
@@ -49,6 +50,47 @@ pub struct Model {
     pub regions: BTreeMap<String, f64>,
     #[serde(default, deserialize_with = "each_once")]
     pub hours: BTreeMap<String, f64>,
+    /// Each key is the text of an `AttributeTerm`.
+    #[serde(default, deserialize_with = "each_once")]
+    pub attributes: BTreeMap<String, f64>,
+}
+
+/// What a model multiplies one of the weights under `attributes` by.
+pub enum AttributeTerm {
+    /// A number, which is 0 if it is missing.
+    Formula(Formula),
+    /// It is 1 if the condition holds, and otherwise 0.
+    Condition(Expression<(), Predicate>),
+}
+
+impl AttributeTerm {
+    pub fn parse(text: &str, attributes: &[Attribute]) -> anyhow::Result<Self> {
+        match Expression::parse(text) {
+            Ok(expression) if !expression.comparisons().is_empty() => {
+                anyhow::ensure!(expression.audiences().is_empty(), "an audience goes under \"audiences\"");
+                Ok(Self::Condition(expression.compile(&|_| (), &|it| Predicate::new(it, attributes))?))
+            }
+            Err(error) if text.contains(['=', '<', '>', '\'']) => Err(error.into()),
+            _ => Ok(Self::Formula(Formula::parse(text, attributes)?)),
+        }
+    }
+
+    /// Returns the positions of the attributes that it reads.
+    pub fn attributes(&self) -> Vec<usize> {
+        match self {
+            Self::Formula(formula) => formula.attributes(),
+            Self::Condition(condition) => condition.comparisons().into_iter().flat_map(Predicate::attributes).collect(),
+        }
+    }
+
+    pub fn value(&self, profile: &Profile) -> f64 {
+        match self {
+            Self::Formula(formula) => formula.value(profile).unwrap_or(0.0),
+            Self::Condition(condition) => {
+                f64::from(condition.value(&|()| None, &|predicate| predicate.holds(profile)) == Some(true))
+            }
+        }
+    }
 }
 
 /// Deserializes a map of terms and refuses a repeated key, where serde would silently keep the last.
@@ -103,6 +145,8 @@ enum ModelError {
     WeightBounds,
     #[error("a model may weigh at most {} audiences", limits::AUDIENCES_PER_MODEL)]
     TooManyAudiences,
+    #[error("a model may have at most {} terms under \"attributes\"", limits::ATTRIBUTES)]
+    TooManyAttributes,
     #[error("the intercept and every weight must be from -{LARGEST_TERM} to {LARGEST_TERM}")]
     TermOutOfRange,
     #[error("{} is no hour; they are \"0\" to \"23\"", text::quoted(.0))]
@@ -151,7 +195,9 @@ impl Model {
         let bounds_hold = 0.0 < self.min_weight && self.min_weight <= self.max_weight;
         require(bounds_hold, ModelError::WeightBounds)?;
         require(self.audiences.len() <= limits::AUDIENCES_PER_MODEL, ModelError::TooManyAudiences)?;
-        let named = [&self.audiences, &self.regions, &self.hours].into_iter().flat_map(BTreeMap::values);
+        require(self.attributes.len() <= limits::ATTRIBUTES, ModelError::TooManyAttributes)?;
+        let named =
+            [&self.audiences, &self.regions, &self.hours, &self.attributes].into_iter().flat_map(BTreeMap::values);
         let are_in_range =
             named.chain(self.os.values()).chain([&self.intercept]).all(|term| term.abs() <= LARGEST_TERM);
         require(are_in_range, ModelError::TermOutOfRange)?;

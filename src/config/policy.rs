@@ -14,6 +14,7 @@ use super::{Document, Enrollment, Experiment, Goal, Model, Partner, Problem, Quo
 use crate::{
     audience::Expression,
     device::{Digest, Os},
+    people::PeopleTable,
 };
 
 /// Everything that one tenant's policy file sets, checked.
@@ -27,6 +28,10 @@ pub struct Policy {
     pub live: BTreeMap<String, Expiry>,
     /// The remote audiences that strategies name.
     pub remote: BTreeSet<String>,
+    /// The attributes that expressions, formulas and models read.
+    pub attributes: BTreeSet<String>,
+    /// The tenant's people, if it has any. They come from the index, so the caller of `load` fills them in.
+    pub people: Option<Arc<PeopleTable>>,
     pub caps: Vec<Cap>,
     pub strategies: Vec<Strategy>,
     /// The policy's `max_strategies_per_reply`: how many of the tenant's strategies may bid in one reply. `None` means
@@ -68,14 +73,51 @@ pub enum Expiry {
     After(Duration),
 }
 
-/// A frequency cap: at most `limit` bids, impressions or clicks for one device in each period.
+/// A frequency cap: at most `limit` bids, impressions or clicks for one device or person in each period.
 #[derive(Clone, Debug)]
 pub struct Cap {
     pub name: String,
     pub counted: Counted,
     pub limit: u32,
-    pub per: Period,
+    pub per: Per,
     pub scope: Scope,
+    pub by: By,
+}
+
+/// The time over which a cap counts. Calendar periods sort first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Per {
+    Calendar(Period),
+    /// The window ends at each request, and is this long. It is whole seconds.
+    Rolling(Duration),
+}
+
+impl Per {
+    pub fn usual_length(self) -> Duration {
+        match self {
+            Self::Calendar(period) => period.usual_length(),
+            Self::Rolling(length) => length,
+        }
+    }
+}
+
+impl fmt::Display for Per {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Calendar(period) => f.write_str(period.name()),
+            Self::Rolling(length) if length.as_secs() % 3600 == 0 => write!(f, "{}h", length.as_secs() / 3600),
+            Self::Rolling(length) => humantime::format_duration(*length).fmt(f),
+        }
+    }
+}
+
+/// Whom a cap counts, or an experiment divides. A request that has no person counts as its device.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum By {
+    #[default]
+    Device,
+    Person,
 }
 
 /// What a cap counts.
@@ -115,8 +157,7 @@ impl EventKind {
 }
 
 /// The calendar period over which a cap counts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Period {
     Hour,
     Day,
@@ -124,6 +165,8 @@ pub enum Period {
 }
 
 impl Period {
+    pub const ALL: [Self; 3] = [Self::Hour, Self::Day, Self::Week];
+
     pub fn name(self) -> &'static str {
         ["hour", "day", "week"][self as usize]
     }
@@ -171,11 +214,14 @@ pub struct Strategy {
     pub price: Price,
     /// Prices for particular audiences. The first tier that a device matches replaces `price`.
     pub tiers: Vec<(Condition, Price)>,
+    /// The parts of those prices that are formulas.
+    pub formulas: Vec<PriceFormula>,
     pub second_stage_cpc_fen: Option<u32>,
     /// For each kind of event, the live audiences that it puts the device in.
     pub add_to: [Vec<String>; 2],
-    /// The shortest time between two bids on one device.
+    /// The shortest time between two bids on one person, or on a device that has none.
     pub repeat_gap: Option<Duration>,
+    pub repeat_gap_scope: Scope,
     /// The regions to bid in, or `None` for any.
     pub regions: Option<Vec<String>>,
     pub excluded_regions: Vec<String>,
@@ -191,6 +237,38 @@ pub struct Strategy {
 impl Strategy {
     pub fn conditions(&self) -> impl Iterator<Item = &Condition> {
         self.audience.iter().chain(self.tiers.iter().map(|(condition, _)| condition))
+    }
+}
+
+/// One part of a price, as arithmetic over the attributes of the request's person.
+#[derive(Debug)]
+pub struct PriceFormula {
+    /// An index into the strategy's tiers, or their number for the strategy's own price.
+    pub tier: usize,
+    pub field: PriceField,
+    pub text: String,
+    /// The tenant's maximum for the field, if it has one.
+    pub most_fen: Option<u32>,
+}
+
+/// Names one field of a `Price`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum PriceField {
+    Weight,
+    CpaFen,
+    CpcFen,
+    CpcFactor,
+}
+
+impl PriceField {
+    pub const ALL: [Self; 4] = [Self::Weight, Self::CpaFen, Self::CpcFen, Self::CpcFactor];
+
+    pub fn name(self) -> &'static str {
+        ["weight", "cpa_fen", "cpc_fen", "cpc_factor"][self as usize]
+    }
+
+    pub fn is_in_fen(self) -> bool {
+        matches!(self, Self::CpaFen | Self::CpcFen)
     }
 }
 
@@ -260,15 +338,30 @@ pub struct Price {
 
 impl fmt::Display for Price {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let fen = |fen: Option<u32>| fen.map(f64::from);
-        let values = [self.weight, fen(self.cpa_fen), fen(self.cpc_fen), self.cpc_factor];
-        let parts = ["weight", "cpa_fen", "cpc_fen", "cpc_factor"].into_iter().zip(values);
-        let parts = Vec::from_iter(parts.filter_map(|(name, value)| Some(format!("{name} {}", value?))));
+        let part = |field: PriceField| Some(format!("{} {}", field.name(), self.get(field)?));
+        let parts = Vec::from_iter(PriceField::ALL.into_iter().filter_map(part));
         if parts.is_empty() { f.write_str("the medium's own price") } else { f.write_str(&parts.join(", ")) }
     }
 }
 
 impl Price {
+    pub fn get(&self, field: PriceField) -> Option<f64> {
+        let fen = |fen: Option<u32>| fen.map(f64::from);
+        [self.weight, fen(self.cpa_fen), fen(self.cpc_fen), self.cpc_factor][field as usize]
+    }
+
+    /// Sets a field. An amount is rounded to whole fen, and a multiplier to the four decimals with which it is sent.
+    pub fn set(&mut self, field: PriceField, value: f64) {
+        let fen = Some((value + 0.5) as u32);
+        let multiplier = || Some((value * 1e4).round() / 1e4);
+        match field {
+            PriceField::Weight => self.weight = multiplier(),
+            PriceField::CpaFen => self.cpa_fen = fen,
+            PriceField::CpcFen => self.cpc_fen = fen,
+            PriceField::CpcFactor => self.cpc_factor = multiplier(),
+        }
+    }
+
     /// Returns the amount that ranking multiplies a predicted rate by: the CPA if there is one, or else the CPC.
     pub fn fen(&self) -> Option<u32> {
         self.cpa_fen.or(self.cpc_fen)

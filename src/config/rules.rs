@@ -3,6 +3,8 @@
 
 use std::{ops::RangeInclusive, time::Duration};
 
+use super::PriceField;
+
 /// What a medium accepts. Each adapter states its own, and settings and policies are checked against them.
 #[derive(Debug)]
 pub struct MediumRules {
@@ -28,6 +30,19 @@ pub struct MediumRules {
 }
 
 impl MediumRules {
+    /// Returns the values that a price's field may be sent with. Where the medium has no rule, that is all that is positive
+    /// and fits a reply.
+    pub fn range(&self, field: PriceField) -> RangeInclusive<f64> {
+        let any_factor = 1e-4..=1e9;
+        let fen_from = |least: u32| f64::from(least.max(1))..=f64::from(i32::MAX);
+        match field {
+            PriceField::Weight => self.weights.clone().unwrap_or(any_factor),
+            PriceField::CpcFactor => self.prices.as_ref().map_or(any_factor, |prices| prices.cpc_factors.clone()),
+            PriceField::CpaFen => fen_from(1),
+            PriceField::CpcFen => fen_from(self.prices.as_ref().map_or(1, |prices| prices.min_cpc_fen)),
+        }
+    }
+
     /// True if the medium drops a bid's `cpc_factor` when the bid also has a `cpc_fen`.
     pub fn ignores_cpc_factor_beside_cpc_fen(&self) -> bool {
         self.prices.as_ref().is_some_and(|prices| !prices.applies_factor_to_cpc_fen)

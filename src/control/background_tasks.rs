@@ -12,6 +12,7 @@ use anyhow::{Context, Result};
 
 use super::{
     Publisher, Services,
+    erasures::ERASURES_INTERVAL,
     fleet::{self, POLL_INTERVAL},
     hot_devices::{HOT_KEY_INTERVAL, HotKeyReporter},
     old_nodes::{OLD_NODES_INTERVAL, look_for_old_nodes, must_look_for_old_nodes},
@@ -51,6 +52,9 @@ impl BackgroundTasks {
 
         let store = services.shared.store.clone();
         self.repeat("live-lists", LIVE_LISTS_INTERVAL, move || store.compact_live_lists())?;
+
+        let erasures = services.erasures.clone();
+        self.repeat("erasures", ERASURES_INTERVAL, move || erasures.poll())?;
 
         let pacer = services.pacer.clone();
         self.repeat("delivery", PACING_INTERVAL, move || {
@@ -138,7 +142,9 @@ impl BackgroundTasks {
         // A load may take minutes, and a disk may hang. Neither must hold up the stop.
         threads
             .into_iter()
-            .filter(|thread| !matches!(thread.thread().name(), Some("watcher" | "logs" | "switches" | "live-lists")))
+            .filter(|thread| {
+                !matches!(thread.thread().name(), Some("watcher" | "logs" | "switches" | "live-lists" | "erasures"))
+            })
             .for_each(|thread| drop(thread.join()));
     }
 }

@@ -8,12 +8,15 @@
 
 mod background_tasks;
 mod editing;
+mod erased_copies;
+mod erasures;
 mod explaining;
 mod fleet;
 mod hot_devices;
 mod load;
 mod old_nodes;
 mod pacing;
+mod people_in_store;
 mod publisher;
 mod readiness;
 mod reload;
@@ -29,6 +32,7 @@ mod takeover;
 mod watcher;
 
 pub use editing::PolicyEditor;
+pub use erasures::Erasures;
 pub use explaining::Explainer;
 pub use fleet::{Follower, Head, PolicyRegistry, PushInfo, StoreError, Version};
 pub use hot_devices::Hottest;

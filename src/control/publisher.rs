@@ -7,8 +7,9 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::{Loaded, shared_set::SharedSet};
 use crate::{
+    audience::source::ErasedCounts,
     config::Settings,
-    decide::{PacingState, Pause, Snapshot, Watchlist},
+    decide::{ErasedLists, PacingState, Pause, Snapshot, Watchlist},
     device::Digest,
     edge::{Published, Snapshots},
 };
@@ -21,12 +22,15 @@ pub struct Publisher {
     state: Mutex<State>,
 }
 
-/// What snapshots are built from: the last load, the pauses and the blocked ids.
+/// What snapshots are built from: the last load, the pauses, and the blocked and the erased ids.
 #[derive(Clone)]
 pub struct State {
     pub loaded: Arc<Loaded>,
     pub pauses: SharedSet<Pause>,
     pub blocked: SharedSet<Digest>,
+    pub erased: Arc<ErasedLists>,
+    /// How many of each tenant's erased ids are in force, and are out of this node's live audiences too.
+    pub confirmed_erasures: Arc<ErasedCounts>,
     pub(super) takeover_phase: TakeoverPhase,
     /// True if `loaded` takes account of the policies in Redis.
     pub(super) has_read_redis: bool,
@@ -56,6 +60,7 @@ impl State {
             hot: previous.map(|old| old.watchlist.hot.clone()).unwrap_or_default(),
             action: settings.hot_devices.map(|hot| hot.action).unwrap_or_default(),
             blocked: Arc::new(self.blocked.items.iter().map(|id| id.fingerprint()).collect()),
+            erased: self.erased.clone(),
         };
         Snapshot {
             watchlist: watchlist.into(),
@@ -98,7 +103,7 @@ impl Publisher {
     pub(super) fn publish_hot(&self, hot: HashSet<u64>) {
         let _guard = self.state.lock();
         let current = &self.published().snapshot;
-        let watchlist = Watchlist { hot, action: current.watchlist.action, blocked: current.watchlist.blocked.clone() };
+        let watchlist = Watchlist { hot, ..Watchlist::clone(&current.watchlist) };
         self.snapshots.publish(Snapshot { watchlist: watchlist.into(), ..current.clone() });
     }
 

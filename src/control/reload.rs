@@ -7,7 +7,7 @@ use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 
 use super::{
-    LoadReport, Loaded, Pacer, Publisher, Readiness, SourceFollower, Switches,
+    Erasures, LoadReport, Loaded, Pacer, Publisher, Readiness, SourceFollower, Switches,
     fleet::{Follower, policy_fleet_store},
     load::{LoadError, PolicyContext, Previous, policy_files, save_copies, skipped_files},
     publisher::{State, TakeoverPhase},
@@ -28,6 +28,7 @@ use crate::{
 pub struct Reloader {
     pub(super) publisher: Arc<Publisher>,
     pub(super) switches: Arc<Switches>,
+    pub(super) erasures: Arc<Erasures>,
     pub(super) pacer: Arc<Pacer>,
     pub(super) readiness: Arc<Readiness>,
     pub(super) store: Arc<dyn Store>,
@@ -122,6 +123,8 @@ impl Reloader {
             true => tracing::error!("only some ids have their new audiences, until the next attempt: {reason}"),
             false => tracing::error!("nothing was reloaded: {reason}"),
         })?;
+        // A node that has just fetched all of the source must not be ready before the erased ids are in force.
+        warnings.extend(self.erasures.refresh().err().map(|error| format!("{error:#}")));
         loaded.outcome.warnings.extend(warnings);
         let loaded = Arc::new(loaded);
         let was_ready = self.readiness.check().is_ok();

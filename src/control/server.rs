@@ -14,6 +14,7 @@ use tokio::runtime::Runtime;
 use super::{
     Pacer, PolicyContext, Predecessor, Services, SourceFollower, Successor, Switches, TakeoverOffer,
     background_tasks::BackgroundTasks,
+    erasures::ErasedFiles,
     fleet::{self, Follower},
     old_nodes::{look_for_old_nodes, must_look_for_old_nodes},
     publisher::{self, TakeoverPhase},
@@ -40,6 +41,7 @@ pub struct Prepared {
     state: publisher::State,
     follower: Follower,
     source_follower: Option<Arc<SourceFollower>>,
+    erased_files: ErasedFiles,
     tokens: Tokens,
     predecessor: Option<Predecessor>,
     runtime: Runtime,
@@ -105,7 +107,11 @@ impl Prepared {
             tracing::warn!("{error:#}");
         }
 
+        let mut erased_files = ErasedFiles::default();
+        erased_files.refresh(&settings.data_dir).context("cannot read the erased ids")?;
         let state = publisher::State {
+            erased: erased_files.lists.clone(),
+            confirmed_erasures: Arc::default(),
             loaded: loaded.into(),
             pauses,
             blocked,
@@ -116,12 +122,13 @@ impl Prepared {
         let snapshot = state.snapshot(None, &settings);
         let shared = Shared::new(settings, snapshot, store, inboxes, credentials);
         predecessor.iter().try_for_each(|old| old.copy_tables(&shared)).context(NO_TAKEOVER)?;
-        Ok(Self { shared, wakers, state, follower, source_follower, tokens, predecessor, runtime })
+        Ok(Self { shared, wakers, state, follower, source_follower, erased_files, tokens, predecessor, runtime })
     }
 
     /// Starts the workers, and completes the takeover if there is one. Returns once requests are being answered.
     pub fn start(self) -> Result<Server> {
-        let Self { shared, wakers, state, follower, source_follower, tokens, mut predecessor, runtime } = self;
+        let Self { shared, wakers, state, follower, source_follower, erased_files, tokens, mut predecessor, runtime } =
+            self;
         let Settings { listen, workers, .. } = *shared.settings;
         let listeners = match &mut predecessor {
             Some(old) => edge::extend_inherited_listeners(old.take_listeners(), listen, workers)?,
@@ -133,8 +140,13 @@ impl Prepared {
         }
         let tracking = shared.clone();
         runtime.spawn(async move { tracking.tracker.run(&*tracking.store, &tracking.settings).await });
-        let services =
-            Arc::new(Services::new(shared, workers.drivers.clone(), state, (follower, source_follower), tokens));
+        let services = Arc::new(Services::new(
+            shared,
+            workers.drivers.clone(),
+            state,
+            (follower, source_follower, erased_files),
+            tokens,
+        ));
         let Services { shared, publisher, switches, pacer, readiness, reloader, .. } = &*services;
         pacer.update();
         // What the fleet has paused since this node last ran must hold from its first request.

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 
 use super::{
-    Explainer, Hottest, Pacer, PolicyEditor, Publisher, Readiness, Reloader, SourceFollower, StoredAudiences, Switches,
-    fleet::Follower, publisher::State,
+    Erasures, Explainer, Hottest, Pacer, PolicyEditor, Publisher, Readiness, Reloader, SourceFollower, StoredAudiences,
+    Switches, erasures::ErasedFiles, fleet::Follower, publisher::State,
 };
 use crate::{config::Tokens, edge::Shared, net::Driver};
 
@@ -19,6 +19,7 @@ pub struct Services {
     pub drivers: Vec<Driver>,
     pub publisher: Arc<Publisher>,
     pub switches: Arc<Switches>,
+    pub erasures: Arc<Erasures>,
     pub pacer: Arc<Pacer>,
     pub readiness: Arc<Readiness>,
     pub reloader: Arc<Reloader>,
@@ -37,19 +38,21 @@ impl Services {
         shared: Shared,
         drivers: Vec<Driver>,
         state: State,
-        (follower, source_follower): (Follower, Option<Arc<SourceFollower>>),
+        (follower, source_follower, erased_files): (Follower, Option<Arc<SourceFollower>>, ErasedFiles),
         tokens: Tokens,
     ) -> Self {
         let store = &shared.store;
         let tokens = Arc::new(ArcSwap::from_pointee(tokens));
         let publisher = Arc::new(Publisher::new(shared.settings.clone(), shared.snapshots.clone(), state));
         let switches = Arc::new(Switches::new(publisher.clone(), store.clone()));
+        let erasures = Arc::new(Erasures::new(publisher.clone(), store.clone(), source_follower.clone(), erased_files));
         let pacer = Arc::new(Pacer::new(publisher.clone(), store.clone()));
         let readiness = Arc::new(Readiness::new(publisher.clone(), source_follower.clone(), drivers[0].clone()));
         let reloader = Arc::new(Reloader {
             metrics: super::reload::ReloadMetrics::after_start(&publisher.loaded()),
             publisher: publisher.clone(),
             switches: switches.clone(),
+            erasures: erasures.clone(),
             pacer: pacer.clone(),
             readiness: readiness.clone(),
             store: store.clone(),
@@ -68,6 +71,7 @@ impl Services {
             drivers,
             publisher,
             switches,
+            erasures,
             pacer,
             readiness,
             reloader,

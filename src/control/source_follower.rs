@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Loaded,
+    erased_copies::ErasedCopies,
     load::{IndexStamp, index_stamp},
 };
 use crate::{
@@ -37,6 +38,7 @@ pub struct SourceFollower {
     source: AudienceSource,
     settings: Arc<Settings>,
     state: Mutex<State>,
+    pub(super) erased: ErasedCopies,
     pub failures: Counter,
 }
 
@@ -45,6 +47,11 @@ struct State {
     /// When the source was last listed, or else when this node started.
     listed_at: Instant,
     listing_error: Option<String>,
+    /// True once the lists of erased ids have been fetched.
+    has_erased_lists: bool,
+    erased_error: Option<String>,
+    /// True once the manifests have been listed.
+    has_listed: bool,
     /// True once the copies have, at some time, been all that the source had.
     has_copies: bool,
     log: Throttle,
@@ -111,19 +118,28 @@ impl SourceFollower {
             tenants: BTreeMap::new(),
             listed_at: Instant::now(),
             listing_error: None,
+            has_erased_lists: false,
+            erased_error: None,
+            has_listed: false,
             has_copies,
             log: Throttle::default(),
         };
-        let started = state.listed_at;
-        let follower =
-            Arc::new(Self { source, settings: settings.clone(), state: state.into(), failures: Counter::default() });
+        let follower = Arc::new(Self {
+            source,
+            settings: settings.clone(),
+            state: state.into(),
+            erased: ErasedCopies::default(),
+            failures: Counter::default(),
+        });
         let polling = follower.clone();
         thread::Builder::new().name("source".into()).spawn(move || polling.poll_for_ever())?;
+        let erased = follower.clone();
+        thread::Builder::new().name("erased".into()).spawn(move || erased.poll_erased_for_ever())?;
         let collecting = follower.clone();
         thread::Builder::new().name("collect".into()).spawn(move || collecting.collect_for_ever())?;
         wait_until(limits::START_WAIT, || {
             let state = follower.state.lock();
-            state.listing_error.is_some() || state.listed_at > started && state.is_current()
+            state.listing_error.is_some() || state.erased_error.is_some() || state.is_current()
         });
         Ok(Some(follower))
     }
@@ -138,6 +154,25 @@ impl SourceFollower {
         loop {
             self.poll();
             thread::sleep(self.settings.audiences.poll_interval);
+        }
+    }
+
+    /// Erased ids have a thread of their own, so that neither a long `poll_interval` nor a large download delays them.
+    fn poll_erased_for_ever(self: Arc<Self>) {
+        loop {
+            let error = self.erased.poll(&self.source, &self.settings).err().map(|error| error.to_string());
+            let mut state = self.state.lock();
+            state.has_erased_lists |= error.is_none();
+            // While the whole source is down, the other thread reports that.
+            let is_news = state.has_listed && state.listing_error.is_none() && state.erased_error.is_some();
+            state.erased_error.clone_from(&error);
+            drop(state);
+            match error {
+                Some(error) if is_news => self.report(&format!("cannot fetch the erased ids: {error}")),
+                Some(_) => {}
+                None => self.go_on(),
+            }
+            thread::sleep(self.settings.audiences.poll_interval.min(limits::ERASED_POLL_INTERVAL));
         }
     }
 
@@ -162,6 +197,7 @@ impl SourceFollower {
         let listed = BTreeMap::from_iter(listed);
         let mut state = self.state.lock();
         state.listed_at = Instant::now();
+        state.has_listed = true;
         state.listing_error = None;
         state.tenants.retain(|name, tenant| listed.contains_key(name) || tenant.is_fetching);
         for (name, now) in listed {
@@ -262,13 +298,18 @@ impl SourceFollower {
         let tenants = BTreeMap::from_iter(state.tenants.iter().map(lag));
         let unlisted_s = state.listed_at.elapsed().saturating_sub(self.settings.audiences.poll_interval).as_secs();
         let lag_s = tenants.values().filter_map(|tenant| tenant.lag_s).fold(unlisted_s, u64::max);
-        SourceStatus { url: self.source.url().into(), lag_s, error: state.listing_error.clone(), tenants }
+        SourceStatus {
+            url: self.source.url().into(),
+            lag_s,
+            error: state.listing_error.clone().or(state.erased_error.clone()),
+            tenants,
+        }
     }
 }
 
 impl State {
     fn is_current(&self) -> bool {
-        self.tenants.values().all(|tenant| tenant.fetched.is_some())
+        self.has_listed && self.has_erased_lists && self.tenants.values().all(|tenant| tenant.fetched.is_some())
     }
 }
 

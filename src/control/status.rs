@@ -1,13 +1,17 @@
 //! A node's status report. The admin listener serves it and, where policies come from Redis, the node also writes it
 //! there for the rest of the fleet.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::{Publisher, Readiness, SourceStatus, load::RefusalReason, readiness::NotReady};
 use crate::{
+    audience::source::ErasedCounts,
     clock::unix_now,
     config::{CountsFormat, PolicySource, Proposal, Quotas},
     decide::Pause,
@@ -38,6 +42,9 @@ pub struct NodeStatus {
     pub newest_counts_format: Option<u8>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub audience_source: Option<SourceStatus>,
+    /// How many erased ids the node has in force, for each tenant that has any.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub erased_ids: ErasedCounts,
 }
 
 /// Which policy and audiences one tenant has on one node.
@@ -59,6 +66,9 @@ pub struct PolicyStatus {
     #[serde(default)]
     pub audiences_version: Option<u64>,
     pub ids: u64,
+    /// The number of the tenant's people, if it has imported any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub people: Option<u64>,
     pub quotas: Quotas,
 }
 
@@ -82,6 +92,7 @@ impl NodeStatus {
                 members_stamp: tenant.index.members_stamp(),
                 audiences_version: tenant.index.stamp().map(|_| tenant.index.catalog().version),
                 ids: tenant.index.current_ids(),
+                people: tenant.index.people().map(|people| people.people),
                 ..PolicyStatus::default()
             });
             let quotas = state.loaded.policy_context.access.quotas(name);
@@ -98,6 +109,7 @@ impl NodeStatus {
             paused: BTreeSet::clone(&state.pauses.items),
             policies: state.loaded.proposals.iter().map(policy).collect(),
             newest_counts_format: Some(CountsFormat::Lanes as u8),
+            erased_ids: ErasedCounts::clone(&state.confirmed_erasures),
             audience_source: readiness.source_status(),
             not_ready: readiness.check().err().filter(|&reason| reason != NotReady::Stopping).map(|it| it.to_string()),
         }
@@ -107,6 +119,7 @@ impl NodeStatus {
     pub fn keep_only(&mut self, tenant: &str) {
         self.tenants.retain(|name| name == tenant);
         self.policies.retain(|name, _| name == tenant);
+        self.erased_ids.retain(|name, _| name == tenant);
         self.refused.retain(|name, _| name == tenant);
         self.refused.values_mut().for_each(RefusalReason::hide_other_tenants);
         self.audience_source.iter_mut().for_each(|source| source.keep_only(tenant));
@@ -114,11 +127,13 @@ impl NodeStatus {
     }
 }
 
+/// The plan's generation, the pauses, the lag and the erasures as of one status.
+type Reported = (u32, BTreeSet<Pause>, Option<SourceStatus>, Arc<ErasedCounts>);
+
 /// Writes this node's heartbeat and status to Redis.
 #[derive(Default)]
 pub struct Reporter {
-    /// The plan's generation, the pauses and the lag as of the last status that was written to Redis.
-    last_reported: Option<(u32, BTreeSet<Pause>, Option<SourceStatus>)>,
+    last_reported: Option<Reported>,
     heard_at: i64,
 }
 
@@ -133,7 +148,12 @@ impl Reporter {
             self.last_reported = None;
         }
         let pauses = BTreeSet::clone(&publisher.state().pauses.items);
-        let current = Some((publisher.published().snapshot.generation, pauses, readiness.source_status()));
+        let current = Some((
+            publisher.published().snapshot.generation,
+            pauses,
+            readiness.source_status(),
+            publisher.state().confirmed_erasures,
+        ));
         if current != self.last_reported {
             fleet_store.set(NODES, name, &serde_json::to_vec(&NodeStatus::current(publisher, readiness))?)?;
             self.last_reported = current;

@@ -2,7 +2,10 @@
 
 use jiff::{Timestamp, ToSpan, civil::Date, tz::TimeZone};
 
-use crate::config::{Expiry, Period};
+use crate::{
+    config::{Expiry, Period},
+    people::day_number,
+};
 
 /// A span of time in Unix seconds. The end is exclusive: it is the next window's start.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,6 +27,8 @@ pub struct Windows {
 /// The local wall clock at the start of the current hour.
 #[derive(Clone, Copy, Debug, Default)]
 struct LocalClock {
+    /// The date, as attributes have it.
+    day: i32,
     second_of_week: i64,
     /// The next change of UTC offset: its Unix time, and the seconds by which the clock moves forward.
     change: Option<(i64, i64)>,
@@ -67,6 +72,11 @@ impl Windows {
         self.now_ms
     }
 
+    /// Returns the local date, as attributes have it.
+    pub fn today(&self) -> i32 {
+        self.clock.day
+    }
+
     pub fn of(&self, period: Period) -> Window {
         self.by_period[period as usize]
     }
@@ -99,6 +109,7 @@ fn clock(at: i64, zone: &TimeZone) -> Option<LocalClock> {
     let hours = i64::from(local.weekday().to_monday_zero_offset()) * 24 + i64::from(local.hour());
     let change = zone.following(at).next();
     Some(LocalClock {
+        day: day_number(local.date()),
         second_of_week: hours * 3600 + i64::from(local.minute()) * 60 + i64::from(local.second()),
         change: change.map(|next| (next.timestamp().as_second(), (next.offset().seconds() - offset_s).into())),
     })

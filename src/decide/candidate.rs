@@ -2,17 +2,26 @@
 
 use smallvec::SmallVec;
 
-use super::{Bid, ChannelPlan, ReplySlot, predictor::Prediction, strategy::Match};
+use super::{Bid, ChannelPlan, FoundPeople, ReplySlot, predictor::Prediction, strategy::Match};
+use crate::config::PriceField;
 
 /// Where a candidate stands with its caps.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum State {
     /// It has no caps, or its claim succeeded.
     Bids,
-    /// It has caps that have yet to be checked.
+    /// It has caps that have yet to be checked under the key of its person. Any others are checked after those.
+    UncountedPerson { has_device_caps: bool },
+    /// It has caps that have yet to be checked under the device.
     Uncounted,
     /// The medium did not ask about it. It might bid if asked, which forbids caching a refusal of the whole device.
     Unasked,
+}
+
+impl State {
+    pub fn is_uncounted(self) -> bool {
+        matches!(self, Self::UncountedPerson { .. } | Self::Uncounted)
+    }
 }
 
 /// A strategy that has not been ruled out for the current request.
@@ -20,6 +29,10 @@ pub enum State {
 pub struct Candidate {
     pub strategy: u32,
     pub matched: Match,
+    /// The price as one number, for ranking.
+    pub price_value: f32,
+    /// The position of its person among those found, if it has caps that count them under another key than the device.
+    pub person: Option<u32>,
     pub prediction: Prediction,
     /// Multiplier for the bid's weight: the arm's weight times the category's boost.
     pub lift: f32,
@@ -38,31 +51,33 @@ impl Candidate {
     }
 
     /// Returns the value by which candidates are ranked: price × predicted rate × lift.
-    pub fn value(&self, plan: &ChannelPlan) -> f32 {
-        plan.strategies[self.strategy as usize].values[self.matched.tier as usize] * self.prediction.rate * self.lift
+    pub fn value(&self) -> f32 {
+        self.price_value * self.prediction.rate * self.lift
     }
 
     pub fn reply_slots(&self, plan: &ChannelPlan) -> Option<ReplySlot> {
         plan.strategies[self.strategy as usize].reply_slots
     }
 
-    pub fn bid<'a>(&self, plan: &'a ChannelPlan) -> Bid<'a> {
+    /// Returns `None` if a formula gives no price, which no candidate is left with.
+    #[inline]
+    pub fn bid<'a>(&self, plan: &'a ChannelPlan, people: &FoundPeople) -> Option<Bid<'a>> {
         let strategy = &plan.strategies[self.strategy as usize];
-        let mut price = strategy.prices[self.matched.tier as usize];
+        let mut price = strategy.prices.price(self.matched.tier, &people.profile(plan, strategy.people))?;
         let predicted = strategy.predictor.as_ref().map(|predictor| predictor.weight(self.prediction.rate));
         if predicted.is_some() || self.lift != 1.0 {
             let weight = price.weight.unwrap_or(1.0) * predicted.unwrap_or(1.0) * f64::from(self.lift);
-            let accepted = plan.channel.rules.weights.clone().unwrap_or(1e-4..=1e9);
+            let accepted = plan.channel.rules.range(PriceField::Weight);
             price.weight = Some(((weight * 1e4).round() / 1e4).clamp(*accepted.start(), *accepted.end()));
         }
         let experiment = || Some(&strategy.gates.as_ref()?.enrollment.as_ref()?.experiment);
-        Bid {
+        Some(Bid {
             strategy: self.strategy as usize,
             id: &strategy.id,
             price,
             rate: predicted.map(|_| self.prediction.rate),
-            value: self.value(plan),
+            value: self.value(),
             arm: self.arm.and_then(|arm| Some((arm, experiment()?.arms[usize::from(arm)].tag))),
-        }
+        })
     }
 }

@@ -1,4 +1,4 @@
-//! Compiles the rules that count something for each device: a tenant's frequency caps, and its strategies' repeat gaps.
+//! Compiles the rules that count something for each device or person: a tenant's frequency caps, and its strategies' repeat gaps.
 //!
 //! A new rule of this kind needs only its setting, and an entry in `ChannelCap::of_strategy`. The stores, the fallback,
 //! refunds, `explain` and `replay` work on any `ChannelCap`. Only a new `Lifetime` would make them change.
@@ -9,11 +9,11 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Count, Span, Windows};
 use crate::{
-    config::{self, Cap, Counted, Period, Scope},
+    config::{self, By, Cap, Counted, Per, Scope},
     text::quoted,
 };
 
-/// A limit on what is counted for each device, compiled for one channel.
+/// A limit on what is counted for each device or person, compiled for one channel.
 pub struct ChannelCap {
     pub tenant: &'static str,
     /// The id under which its counts are stored. Stored data depends on it, so its formula can never change.
@@ -27,36 +27,49 @@ pub struct ChannelCap {
     is_only_checked: bool,
     /// True if it is its tenant's only cap, and the tenant has no limit on reply slots.
     pub(super) decides_alone: bool,
+    /// True if it counts under the key of the request's person, where there is one.
+    pub is_by_person: bool,
+    /// True if it is by person, and its tenant has people and also has a cap by device.
+    pub(super) is_provisional: bool,
 }
 
-/// How long a count lasts: one calendar window, or the length of a repeat gap.
+/// How long a count lasts: one window, or the length of a repeat gap.
 #[derive(Clone, Copy)]
 enum Lifetime {
-    Window(Period),
+    Window(Per),
     GapMs(u32),
 }
 
 impl ChannelCap {
     /// Compiles a `[caps.NAME]` table, which any of the tenant's strategies may share.
     pub fn new(tenant: &'static str, cap: &Cap, channel: &str) -> Self {
-        let Cap { name, counted, limit, per, scope } = cap;
+        let Cap { name, counted, limit, per, scope, by } = cap;
         let scope = if *scope == Scope::All { "" } else { channel };
         let plural = if *limit == 1 { "" } else { "s" };
-        let rule = format!("{limit} {}{plural} per {}", counted.name(), per.name());
+        let rule = format!("{limit} {}{plural} per {per}", counted.name());
+        let window = match per {
+            Per::Calendar(period) => period.name().into(),
+            Per::Rolling(length) => length.as_secs().to_string(),
+        };
+        let who = if *by == By::Person { "person" } else { "device" };
         Self {
             tenant,
-            id: count_id(&[tenant, name, counted.name(), per.name(), scope]),
+            // It leaves out `by`, so that a cap which comes to count people goes on from their best devices' counts.
+            id: count_id(&[tenant, name, counted.name(), &window, scope]),
             name: name.clone(),
-            reached_text: format!("the device has reached cap {} ({rule})", quoted(name)),
+            reached_text: format!("the {who} has reached cap {} ({rule})", quoted(name)),
             limit: *limit,
             lifetime: Lifetime::Window(*per),
             is_only_checked: *counted != Counted::Bid,
             decides_alone: false,
+            is_by_person: *by == By::Person,
+            is_provisional: false,
         }
     }
 
     /// Compiles the rules that belong to one strategy alone.
     pub(super) fn of_strategy(tenant: &'static str, strategy: &config::Strategy, channel: &str) -> Vec<Self> {
+        let channel = if strategy.repeat_gap_scope == Scope::All { "" } else { channel };
         let repeat_gap = |length: Duration| Self {
             tenant,
             id: count_id(&[tenant, &strategy.name, "gap", channel]),
@@ -66,22 +79,27 @@ impl ChannelCap {
             lifetime: Lifetime::GapMs(length.as_millis() as u32),
             is_only_checked: false,
             decides_alone: false,
+            is_by_person: true,
+            is_provisional: false,
         };
         Vec::from_iter(strategy.repeat_gap.map(repeat_gap))
     }
 
     /// Returns the count that a bid made now would claim for this cap.
     pub fn count(&self, windows: &Windows) -> Count {
-        let Self { tenant, id, lifetime, limit, is_only_checked, decides_alone, .. } = *self;
+        let Self { tenant, id, lifetime, limit, is_only_checked, decides_alone, is_provisional, .. } = *self;
         let span = match lifetime {
-            Lifetime::Window(per) => Span::Window(per, windows.of(per)),
+            Lifetime::Window(Per::Calendar(period)) => Span::Window(period, windows.of(period)),
+            Lifetime::Window(Per::Rolling(length)) => {
+                Span::Rolling { now_ms: windows.now_ms(), length_s: length.as_secs() as u32 }
+            }
             Lifetime::GapMs(length_ms) => Span::Gap { now_ms: windows.now_ms(), length_ms },
         };
-        Count { is_only_checked, decides_alone, ..Count::new(tenant, id, span, limit) }
+        Count { is_only_checked, decides_alone, is_provisional, ..Count::new(tenant, id, span, limit) }
     }
 
     /// Returns the key by which a tenant's caps are sorted: by period, with the gaps last.
-    pub(super) fn sort_key(&self) -> (bool, Option<Period>) {
+    pub(super) fn sort_key(&self) -> (bool, Option<Per>) {
         match self.lifetime {
             Lifetime::Window(per) => (false, Some(per)),
             Lifetime::GapMs(_) => (true, None),

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::Window;
 use crate::{config::Period, device::mix};
 
-/// One cap's count in one window, or one strategy's repeat gap.
+/// One cap's count in one calendar or rolling window, or one strategy's repeat gap.
 #[derive(Clone, Copy, Debug)]
 pub struct Count {
     pub tenant: &'static str,
@@ -20,6 +20,8 @@ pub struct Count {
     pub is_only_checked: bool,
     /// True if no other cap and no lack of reply slots can stop a bid that this count allows.
     pub decides_alone: bool,
+    /// True if a claim on the count may be refunded because another of the same request's claims is refused.
+    pub is_provisional: bool,
     /// The count's lane, once Redis has answered for a window of format 2.
     pub lane: Option<NonZeroU16>,
 }
@@ -33,28 +35,64 @@ pub enum Span {
         now_ms: i64,
         length_ms: u32,
     },
+    /// A rolling window, which has the time of each addition. Below the limit, its value is their number. At the limit, it
+    /// is the limit plus the whole seconds until there is room again.
+    Rolling {
+        now_ms: i64,
+        length_s: u32,
+    },
 }
 
 impl Count {
     /// Returns a count that a claim adds to.
     pub fn new(tenant: &'static str, id: u64, span: Span, limit: u32) -> Self {
-        Self { tenant, id, span, limit, is_only_checked: false, decides_alone: false, lane: None }
+        Self {
+            tenant,
+            id,
+            span,
+            limit,
+            is_only_checked: false,
+            decides_alone: false,
+            is_provisional: false,
+            lane: None,
+        }
     }
 
     /// Returns true if the count may seem to be at its limit only because another claim has added to it first, and is
     /// about to take that back.
     pub fn may_be_inflated(&self) -> bool {
-        self.lane.is_some() && !self.decides_alone && !self.is_only_checked
+        (self.lane.is_some() && !self.decides_alone || self.is_provisional) && !self.is_only_checked
     }
 
     pub fn window(&self) -> Option<(Period, Window)> {
         if let Span::Window(per, window) = self.span { Some((per, window)) } else { None }
     }
 
-    /// Returns the Unix time until which the count refuses bids once it has reached its limit. A gap may end at any
-    /// moment, so it gives `i64::MIN`.
-    pub(super) fn refuses_until(&self) -> i64 {
-        self.window().map_or(i64::MIN, |(_, window)| window.end)
+    /// Returns the Unix time until which a count with this value refuses bids. A gap may end at any moment, so it gives
+    /// `i64::MIN`.
+    pub(super) fn refuses_until(&self, value: u32) -> i64 {
+        match self.span {
+            Span::Window(_, window) => window.end,
+            Span::Gap { .. } => i64::MIN,
+            Span::Rolling { now_ms, .. } => now_ms / 1000 + i64::from(value.saturating_sub(self.limit)),
+        }
+    }
+
+    /// Returns the value without the seconds that a rolling window adds to it.
+    pub fn without_wait(&self, value: u32) -> u32 {
+        if let Span::Rolling { .. } = self.span { value.min(self.limit) } else { value }
+    }
+
+    /// Returns the value of a rolling window, given the Unix time in ms at which each of its additions leaves it.
+    pub fn rolling_value(&self, now_ms: i64, ends_ms: impl IntoIterator<Item = i64>) -> u32 {
+        let mut ends_ms = SmallVec::<[i64; 16]>::from_iter(ends_ms.into_iter().filter(|&end_ms| end_ms > now_ms));
+        match ends_ms.len().checked_sub(self.limit as usize) {
+            None => ends_ms.len() as u32,
+            Some(_) if self.limit == 0 => 0,
+            Some(surplus) => {
+                self.limit.saturating_add(((*ends_ms.select_nth_unstable(surplus).1 - now_ms) / 1000) as u32)
+            }
+        }
     }
 
     /// Returns the key of this count for one device in the node's own tables. Its top 12 bits are the device's, which
@@ -71,6 +109,7 @@ pub type Counts = SmallVec<[u32; 4]>;
 /// A request to the store to check one device's counts and, atomically, add to those of the strategies that bid.
 #[derive(Clone, Debug, Default)]
 pub struct Claim {
+    /// The fingerprint of a device, or the key of a person, which stores treat alike.
     pub device: u64,
     /// True for a test request, which reads the counts and adds nothing.
     pub read_only: bool,

@@ -1,5 +1,5 @@
 //! Whether a device is in the live and remote audiences that its strategies depend on. Each such fact is unknown
-//! until the store has said yes for one of the device's ids, or no for all of them.
+//! until the store has said yes for one id of the device or of its people, or no for all of them.
 
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64;
@@ -88,11 +88,15 @@ impl Facts {
     }
 
     /// Returns the lookups that settle the `wanted` audiences. They are independent, so they can all be sent at once.
-    pub fn ask(&mut self, mut wanted: Vec<u32>, stored: &[StoredAudience], fingerprints: &[u64]) -> Vec<Lookup> {
+    /// `ids_for` returns the fingerprints to look up for a tenant.
+    pub fn ask(
+        &mut self,
+        mut wanted: Vec<u32>,
+        stored: &[StoredAudience],
+        ids_for: impl Fn(&str) -> SmallVec<[u64; 8]>,
+    ) -> Vec<Lookup> {
         wanted.sort_unstable();
         wanted.dedup();
-        let fact = |&audience: &u32| LookupProgress { audience, ids_unanswered: fingerprints.len(), found: false };
-        self.asked = wanted.iter().map(fact).collect();
         let go_together = |&a: &u32, &b: &u32| {
             let a = &stored[a as usize];
             let b = &stored[b as usize];
@@ -101,6 +105,9 @@ impl Facts {
         let mut lookups = Vec::new();
         for group in wanted.chunk_by(go_together) {
             let StoredAudience { tenant, is_live, .. } = stored[group[0] as usize];
+            let fingerprints = ids_for(tenant);
+            let fact = |&audience: &u32| LookupProgress { audience, ids_unanswered: fingerprints.len(), found: false };
+            self.asked.extend(group.iter().map(fact));
             lookups.extend(fingerprints.iter().map(|&fingerprint| Lookup {
                 fingerprint,
                 tenant,

@@ -8,7 +8,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::{NoBidReason, Pacing, PacingState, Query, Sharing, Windows};
 use crate::{
-    config::{self, Arm, Channel, Fallback, Period, Policy, Regions, Schedule, Split},
+    config::{self, Arm, By, Channel, Fallback, Period, Policy, Regions, Schedule, Split},
     device::mix,
 };
 
@@ -47,6 +47,7 @@ pub struct Experiment {
     pub name: String,
     pub arms: Vec<Arm>,
     split: Split,
+    by: By,
     channel: usize,
     /// Seeds the hash that assigns devices to arms. Devices must stay in their arms, so it can never change.
     seed: u64,
@@ -115,15 +116,17 @@ impl Experiment {
     pub(super) fn new(tenant: &str, configured: &config::Experiment, channel: usize) -> Self {
         let name = configured.name.clone();
         let seed = xxh3_64(format!("{tenant}\n{}", configured.name).as_bytes());
-        Self { name, arms: configured.arms.clone(), split: configured.split.clone(), channel, seed }
+        Self { name, arms: configured.arms.clone(), split: configured.split.clone(), by: configured.by, channel, seed }
     }
 
-    /// Returns the request's arm, and the seconds for which its device is sure to stay in that arm.
-    fn arm(&self, query: &Query) -> (Option<u8>, u64) {
+    /// Returns the request's arm, and the seconds for which its device is sure to stay in that arm. `person` is the key
+    /// of the request's person.
+    fn arm(&self, query: &Query, person: Option<u64>) -> (Option<u8>, u64) {
         match &self.split {
             Split::Buckets(ends) => {
                 let bucket = |device: u64| (mix(device ^ self.seed) % u64::from(Split::BUCKETS)) as u32;
-                let arm = query.ids.cap_fingerprint().map(|device| ends.partition_point(|&end| end <= bucket(device)));
+                let key = person.filter(|_| self.by == By::Person).or(query.ids.cap_fingerprint());
+                let arm = key.map(|device| ends.partition_point(|&end| end <= bucket(device)));
                 (arm.filter(|&arm| arm < ends.len()).map(|arm| arm as u8), u64::MAX)
             }
             Split::MediumIds(arms) => {
@@ -175,8 +178,9 @@ impl Gates {
         self.regions.is_some() || !self.excluded_regions.is_empty()
     }
 
-    /// Checks the gates in order: hours, region, experiment arm, then pace and share.
-    pub fn pass(&self, request_context: &RequestContext) -> GateResult {
+    /// Checks the gates in order: hours, region, experiment arm, then pace and share. `person` is the key of the request's
+    /// person.
+    pub fn pass(&self, request_context: &RequestContext, person: Option<u64>) -> GateResult {
         let mut gate_result = GateResult::OPEN;
         if let Some(schedule) = &self.schedule {
             match self.hours(schedule, request_context.windows) {
@@ -194,7 +198,7 @@ impl Gates {
             }
         }
         if let Some(Enrollment { experiment, arms, bids_outside }) = &self.enrollment {
-            let (arm, stable_s) = experiment.arm(request_context.query);
+            let (arm, stable_s) = experiment.arm(request_context.query, person);
             gate_result.arm = arm;
             gate_result.stable_s = gate_result.stable_s.min(stable_s);
             if !arm.map_or(*bids_outside, |arm| arms >> arm & 1 == 1) {

@@ -4,7 +4,7 @@
 //!
 //! A *plan* is every tenant's policy, compiled by channel. A *candidate* is a strategy that has not been ruled out for
 //! a request. A *fact* says whether a device is in an audience that is kept in the store. A *claim* asks the store to
-//! check and add to a device's frequency-cap counts in one step. *Gates* are a strategy's conditions on hours, region,
+//! check and add to a device's or a person's frequency-cap counts in one step. *Gates* are a strategy's conditions on hours, region,
 //! experiment arm and pacing. *Reply slots* limit how many of one tenant's strategies may bid in one reply. A *flow* is
 //! one paced strategy on one channel. Prices are in *fen*, hundredths of a yuan.
 
@@ -13,6 +13,7 @@ mod candidate;
 mod cause;
 mod channel_cap;
 mod claim;
+mod counting;
 mod decision;
 mod facts;
 mod gates;
@@ -20,8 +21,10 @@ mod paced_strategy;
 mod pacing_state;
 mod partner;
 mod pauses;
+mod people;
 mod plan;
 mod predictor;
+mod prices;
 mod query;
 mod ranking;
 mod rejections;
@@ -42,14 +45,16 @@ pub use paced_strategy::{Delivery, Flow, PacedStrategy};
 pub use pacing_state::{Pacing, PacingState, Sharing};
 pub use partner::Partner;
 pub use pauses::{Pause, Paused};
+pub use people::{FoundPeople, TenantPeople};
 pub use plan::{ChannelPlan, Plan, PolicyRevision};
+pub use prices::PriceFormula;
 pub use query::{Ad, AskedIds, Bid, Experiments, Kind, Outcome, Query, Verdict};
 pub use rejections::{NoBidReason, Notes, Rejection};
 pub use sequence::Need;
 pub use snapshot::Snapshot;
-pub use strategy::{Mismatch, Strategy};
-pub use tracked::Tracked;
-pub use watchlist::{DeviceStatus, Watchlist};
+pub use strategy::{Match, Mismatch, Strategy};
+pub use tracked::{EventKey, Tracked};
+pub use watchlist::{DeviceStatus, ErasedLists, Watchlist};
 
 #[cfg(test)]
 mod tests;

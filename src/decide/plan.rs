@@ -9,7 +9,8 @@ use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AudienceRef, ChannelCap, Delivery, Flow, PacedStrategy, Partner, ReplySlot, Strategy, Tracked, audience_id,
+    AudienceRef, ChannelCap, Delivery, Flow, PacedStrategy, Partner, ReplySlot, Strategy, TenantPeople, Tracked,
+    audience_id,
     facts::StoredAudience,
     gates::{Experiment, Gates},
     predictor::Predictor,
@@ -17,12 +18,15 @@ use super::{
 use crate::{
     audience::Table,
     config::{self, Channel, Condition, MediaId, Policy, Regions},
+    people::PeopleTable,
     text,
 };
 
 /// Every tenant's policy in compiled form. It is immutable: a reload builds a new one.
 pub struct Plan {
     pub table: Arc<Table>,
+    /// The people of each tenant that has any.
+    pub people: BTreeMap<&'static str, Arc<PeopleTable>>,
     pub regions: Arc<Regions>,
     /// One plan for each channel, in the order of the settings' channels.
     pub channels: Vec<ChannelPlan>,
@@ -54,9 +58,11 @@ pub struct ChannelPlan {
     /// since their ads may still be showing.
     pub tracked: BTreeMap<String, Arc<Tracked>>,
     /// Sorted by tenant and period. A tenant's repeat gaps follow its caps.
-    pub(super) caps: Vec<ChannelCap>,
+    pub caps: Vec<ChannelCap>,
     /// Live and remote audiences. The live ones of a tenant are next to each other.
     pub stored: Vec<StoredAudience>,
+    /// The people of each tenant that has some, and has strategies here.
+    pub people: Vec<TenantPeople>,
     /// For each bit of a row, the strategies that it may bring into play.
     pub(super) triggered: Vec<Vec<u32>>,
     /// A bit for each strategy that can match a device in no audience.
@@ -87,6 +93,7 @@ impl Plan {
                 tracked: policies.iter().flat_map(|policy| Tracked::all(policy, number, &channel.name)).collect(),
                 caps: Vec::new(),
                 stored: Vec::new(),
+                people: Vec::new(),
                 triggered: vec![Vec::new(); table.bits()],
                 untriggered: Vec::new(),
                 second_stage_prices: HashMap::new(),
@@ -110,6 +117,7 @@ impl Plan {
         Self {
             revisions: policies.iter().map(revision).collect(),
             table,
+            people: policies.iter().filter_map(|it| Some((text::intern(&it.tenant), it.people.clone()?))).collect(),
             regions,
             channels,
             deliveries,
@@ -127,6 +135,11 @@ impl Plan {
 impl ChannelPlan {
     pub fn cap(&self, id: u64) -> Option<&ChannelCap> {
         self.caps.iter().find(|cap| cap.id == id)
+    }
+
+    /// Returns the tenant's index into `people`, if it has any here.
+    pub fn people_of(&self, tenant: &str) -> Option<u32> {
+        self.people.iter().position(|people| people.tenant == tenant).map(|position| position as u32)
     }
 
     pub fn caps_of(&self, strategy: &Strategy) -> impl Iterator<Item = &ChannelCap> {
@@ -147,6 +160,9 @@ impl ChannelPlan {
             let first_own = caps.len();
             caps.extend(ChannelCap::of_strategy(tenant, strategy, channel));
             limiting.push(Vec::from_iter(strategy.caps.iter().copied().chain(first_own..caps.len())));
+        }
+        if policy.people.is_some() && limiting.iter().flatten().any(|&cap| !caps[cap].is_by_person) {
+            caps.iter_mut().for_each(|cap| cap.is_provisional = cap.is_by_person);
         }
         let mut indexes = vec![0; caps.len()];
         let mut caps = Vec::from_iter(caps.into_iter().enumerate());
@@ -204,6 +220,11 @@ impl ChannelPlan {
             .max_strategies_per_reply
             .map(|free_slots| ReplySlot { group: self.strategies.len() as u32, free_slots });
         let mut predictors = HashMap::new();
+        let attributes = policy.people.as_ref().map_or(&[][..], |people| people.attributes());
+        let people = policy.people.clone().filter(|_| !strategies.is_empty()).map(|people| {
+            self.people.push(TenantPeople { tenant, table: people, audience_bits: table.bits_of(tenant) });
+            self.people.len() as u32 - 1
+        });
 
         for ((configured, registration), caps) in strategies.into_iter().zip(registrations).zip(caps) {
             let index = self.strategies.len();
@@ -211,12 +232,20 @@ impl ChannelPlan {
             if let Some(fen) = configured.second_stage_cpc_fen {
                 self.second_stage_prices.insert(registration.id.clone(), (index, fen));
             }
-            let mut strategy =
-                Strategy::new(tenant, configured, registration.id.clone(), caps, self.channel.rules, &member);
+            let mut strategy = Strategy::new(
+                tenant,
+                configured,
+                registration.id.clone(),
+                caps,
+                self.channel.rules,
+                &member,
+                attributes,
+            );
+            strategy.people = people;
             let flow = flows.get(&registration.id).copied();
             strategy.gates = Gates::new(policy, configured, &self.channel, regions, &experiments, flow);
             strategy.predictor = configured.model.as_ref().map(|model| {
-                let compile = || Arc::new(Predictor::new(model, regions, &member));
+                let compile = || Arc::new(Predictor::new(model, regions, &member, attributes));
                 predictors.entry(Arc::as_ptr(model)).or_insert_with(compile).clone()
             });
             strategy.reply_slots = reply_slots;

@@ -4,17 +4,20 @@ use hashbrown::HashMap;
 
 use super::{AudienceRef, gates::RequestContext};
 use crate::{
-    config::{Model, Period, Regions},
+    audience::index::Attribute,
+    config::{AttributeTerm, Model, Period, Regions},
     device::Os,
+    people::Profile,
 };
 
-/// Predicts a request's response rate from its OS, hour, region and audiences.
+/// Predicts a request's response rate from its OS, hour, region, audiences and attributes.
 pub struct Predictor {
     intercept: f64,
     by_os: [f64; Os::Unknown as usize + 1],
     by_hour: Option<[f64; 24]>,
     by_region: HashMap<u32, f64>,
     by_audience: Vec<(AudienceRef, f64)>,
+    by_attribute: Vec<(AttributeTerm, f64)>,
     base_rate: f64,
     /// The lowest and the highest weight that a prediction may give a bid.
     weights: (f64, f64),
@@ -36,7 +39,12 @@ impl Prediction {
 }
 
 impl Predictor {
-    pub(super) fn new(model: &Model, regions: &Regions, member: &impl Fn(&String) -> AudienceRef) -> Self {
+    pub(super) fn new(
+        model: &Model,
+        regions: &Regions,
+        member: &impl Fn(&String) -> AudienceRef,
+        attributes: &[Attribute],
+    ) -> Self {
         let mut by_os = [0.0; _];
         model.os.iter().for_each(|(&os, &term)| by_os[os as usize] = term);
         // Of two terms for one region, spelled in two ways, the lower holds.
@@ -45,7 +53,9 @@ impl Predictor {
             by_region.entry(region).and_modify(|other| *other = term.min(*other)).or_insert(term);
         }
         let audiences = model.audiences.iter().filter(|(_, term)| **term != 0.0);
+        let compile = |(text, &weight): (&String, &f64)| Some((AttributeTerm::parse(text, attributes).ok()?, weight));
         Self {
+            by_attribute: model.attributes.iter().filter_map(compile).collect(),
             intercept: model.intercept,
             by_os,
             by_hour: (!model.hours.is_empty()).then(|| model.terms_by_hour()),
@@ -60,12 +70,16 @@ impl Predictor {
         &self,
         request_context: &RequestContext,
         is_member: &impl Fn(&AudienceRef) -> Option<bool>,
+        profile: &Profile,
     ) -> Prediction {
         let mut context = self.intercept + self.by_os[request_context.query.os as usize];
         context += self.by_hour.as_ref().map_or(0.0, |terms| terms[request_context.windows.hour_of_day()]);
         if !self.by_region.is_empty() {
             context += request_context.regions().iter().filter_map(|region| self.by_region.get(region)).sum::<f64>();
         }
+        // An attribute may be any finite number, so each term is bounded to keep the sum finite.
+        let term = |(term, weight): &(AttributeTerm, f64)| (weight * term.value(profile)).clamp(-1e6, 1e6);
+        context += self.by_attribute.iter().map(term).sum::<f64>();
         self.revise(Prediction { context: context as f32, ..Prediction::NONE }, is_member)
     }
 

@@ -35,9 +35,9 @@ impl SlotCounter {
 
 /// Returns a number by which a tenant's candidates sort, the best first: those that had their answers before those that
 /// did not, then by value, and then in the plan's order. Its low bits are the strategy's index.
-fn sort_key(candidate: &Candidate, plan: &ChannelPlan) -> u64 {
+fn sort_key(candidate: &Candidate) -> u64 {
     // A value is never negative, so its bits are in the same order as it is.
-    let value = candidate.value(plan).to_bits() & i32::MAX as u32;
+    let value = candidate.value().to_bits() & i32::MAX as u32;
     u64::from(candidate.is_fallback) << 63 | u64::from(i32::MAX as u32 - value) << 32 | u64::from(candidate.strategy)
 }
 
@@ -59,7 +59,7 @@ pub fn rank(candidates: &mut Candidates, plan: &ChannelPlan, rejections: &mut Re
         (rivals, rest) =
             rest.split_at(rest.partition_point(|it| it.reply_slots(plan).is_some_and(|it| it.group == group)));
         keys.clear();
-        keys.extend(rivals.iter().map(|rival| (sort_key(rival, plan), rival)));
+        keys.extend(rivals.iter().map(|rival| (sort_key(rival), rival)));
         // No candidate can get a slot if it ranks after as many as there are slots that are sure to bid. Only the others
         // need sorting.
         let last_with_a_slot = nth_best_sure_bid(&keys, free_slots as usize);

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::{
-    ChannelCap, ChannelPlan, Count,
+    ChannelCap, Count,
     candidate::{Candidate, State},
 };
 
@@ -25,7 +25,9 @@ pub enum NoBidReason {
     Pace,
     /// The strategy's category is over its share of impressions.
     Share,
-    /// The device has reached one of the strategy's caps, or is within its repeat gap.
+    /// A formula of its price is missing for the person, or is not positive.
+    Price,
+    /// The device or its person has reached one of the strategy's caps, or is within its repeat gap.
     Cap,
     /// Higher-ranked strategies took all of the tenant's reply slots.
     Rank,
@@ -40,20 +42,14 @@ pub struct Rejection {
     pub no_bid_reason: NoBidReason,
     /// True if the strategy got no answer from the store. It then ranks after all that are sure to bid.
     pub is_fallback: bool,
-    tier: u32,
-    /// Multiplier for ranking: the predicted rate times the weights of the arm and the category.
-    scale: f32,
+    /// The value by which the strategy's bid would have been ranked.
+    pub value: f32,
 }
 
 impl Rejection {
     pub(super) fn of(candidate: &Candidate, no_bid_reason: NoBidReason) -> Self {
-        let Candidate { strategy, matched, prediction, lift, is_fallback, .. } = *candidate;
-        Self { strategy, no_bid_reason, is_fallback, tier: matched.tier, scale: prediction.rate * lift }
-    }
-
-    /// Returns the value by which the strategy's bid would have been ranked.
-    pub fn value(&self, plan: &ChannelPlan) -> f32 {
-        plan.strategies[self.strategy as usize].values[self.tier as usize] * self.scale
+        let Candidate { strategy, is_fallback, .. } = *candidate;
+        Self { strategy, no_bid_reason, is_fallback, value: candidate.value() }
     }
 }
 
@@ -92,7 +88,8 @@ impl Reading {
     /// Returns a lower bound on how much of the cap was used. A claim's limit is lowered by the node's fallback bids,
     /// which this adds back.
     pub fn at_least(&self, cap: &ChannelCap) -> u32 {
-        self.value.unwrap_or(self.count.limit).saturating_add(cap.limit - self.count.limit)
+        let value = self.value.map_or(self.count.limit, |value| self.count.without_wait(value));
+        value.saturating_add(cap.limit - self.count.limit)
     }
 }
 

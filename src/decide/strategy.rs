@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use super::{
     Pacing, PacingState, Query, ReplySlot, Sharing, Windows, facts::AudienceRef, gates::Gates, predictor::Predictor,
+    prices::Prices,
 };
 use crate::{
-    audience::Expression,
-    config::{self, Condition, Fallback, MediaId, MediumRules, Price},
+    audience::{Expression, index::Attribute},
+    config::{self, Condition, Fallback, MediaId, MediumRules},
+    people::{Predicate, Profile},
 };
 
 /// One of an advertiser's rules, which says on which devices to bid and at what price, compiled for one channel.
@@ -17,7 +19,7 @@ pub struct Strategy {
     pub id: MediaId,
     /// The medium's id as an integer, in the form that `Query::asked` uses.
     pub key: i64,
-    audience: Option<Expression<AudienceRef>>,
+    audience: Option<Expression<AudienceRef, Predicate>>,
     /// A bit for each `Os` on which the strategy bids.
     systems: u8,
     /// True if the strategy may bid on a request that has no usable id.
@@ -25,13 +27,10 @@ pub struct Strategy {
     pub(super) fallback: Fallback,
     /// Indexes into the channel's caps, including the strategy's repeat gap if it has one.
     pub(super) caps: Vec<u32>,
-    tiers: Vec<Expression<AudienceRef>>,
-    /// The price of each tier, followed by the strategy's own price, which applies when no tier matches.
-    pub(super) prices: Vec<Price>,
-    /// For each price, how many of the others are lower.
-    price_ranks: Vec<usize>,
-    /// For each price, the number that is multiplied by the predicted rate to rank a bid.
-    pub(super) values: Vec<f32>,
+    tiers: Vec<Expression<AudienceRef, Predicate>>,
+    pub prices: Prices,
+    /// An index into the channel's people, if the tenant has any.
+    pub people: Option<u32>,
     pub(super) gates: Option<Box<Gates>>,
     pub(super) predictor: Option<Arc<Predictor>>,
     /// All of the tenant's reply slots, if it sets `max_strategies_per_reply`.
@@ -67,15 +66,14 @@ impl Strategy {
         configured: &config::Strategy,
         id: MediaId,
         caps: Vec<u32>,
-        rules: &MediumRules,
+        rules: &'static MediumRules,
         member: &impl Fn(&String) -> AudienceRef,
+        attributes: &[Attribute],
     ) -> Self {
-        let compile = |condition: &Condition| condition.expression.map(member);
-        let prices: Vec<Price> = configured.tiers.iter().map(|(_, price)| *price).chain([configured.price]).collect();
-        let in_effect = Vec::from_iter(prices.iter().map(|&price| without_ignored_factor(price, rules)));
-        // Only what this medium is sent can make one tier dearer than another.
-        let sent = |price: &Price| {
-            if rules.prices.is_some() { *price } else { Price { weight: price.weight, ..Price::default() } }
+        // The policy was checked against these attributes. If that were not so, an empty `or` matches nobody.
+        let compile = |condition: &Condition| {
+            let compiled = condition.expression.compile(member, &|comparison| Predicate::new(comparison, attributes));
+            compiled.unwrap_or(Expression::Or(Vec::new()))
         };
         Self {
             tenant,
@@ -88,12 +86,8 @@ impl Strategy {
             fallback: configured.fallback,
             caps,
             tiers: configured.tiers.iter().map(|(condition, _)| compile(condition)).collect(),
-            price_ranks: ranks(&Vec::from_iter(in_effect.iter().map(sent))),
-            values: in_effect
-                .iter()
-                .map(|price| (price.factor() * f64::from(price.fen().unwrap_or(1))) as f32)
-                .collect(),
-            prices,
+            prices: Prices::new(configured, rules, attributes),
+            people: None,
             gates: None,
             predictor: None,
             reply_slots: None,
@@ -106,6 +100,10 @@ impl Strategy {
         experiment.flat_map(|it| it.arms.iter().map(|arm| (it.name.as_str(), arm.name.as_str())))
     }
 
+    pub fn tiers(&self) -> u32 {
+        self.tiers.len() as u32
+    }
+
     /// Returns the strategy's index in the plan's flows, if it has a goal or a category.
     pub fn flow(&self) -> Option<usize> {
         Some(self.gates.as_ref()?.flow? as usize)
@@ -116,17 +114,33 @@ impl Strategy {
         self.gates.as_ref()?.current_pacing(pacing_states, windows)
     }
 
-    /// Checks the request's ids, OS and audiences, and picks the price tier. `is_member` returns `None` for an audience
-    /// that is still unknown.
+    /// Checks the request's ids, OS, audiences and attributes, and picks the price tier. `is_member` returns `None` for an
+    /// audience that is still unknown.
     #[inline(always)]
-    pub fn screen(&self, query: &Query, is_member: &impl Fn(&AudienceRef) -> Option<bool>) -> Result<Match, Mismatch> {
+    pub fn screen(
+        &self,
+        query: &Query,
+        is_member: &impl Fn(&AudienceRef) -> Option<bool>,
+        profile: &Profile,
+    ) -> Result<Match, Mismatch> {
         if !self.anonymous && query.ids.all().is_empty() {
             return Err(Mismatch::NoUsableId);
         }
         if self.systems >> query.os as u8 & 1 == 0 {
             return Err(Mismatch::OtherOs);
         }
-        let in_audience = self.audience.as_ref().map_or(Some(true), |audience| audience.value(is_member));
+        self.match_audience(is_member, profile)
+    }
+
+    /// Like `screen`, for the audiences and attributes alone.
+    #[inline(always)]
+    pub fn match_audience(
+        &self,
+        is_member: &impl Fn(&AudienceRef) -> Option<bool>,
+        profile: &Profile,
+    ) -> Result<Match, Mismatch> {
+        let holds = |predicate: &Predicate| predicate.holds(profile);
+        let in_audience = self.audience.as_ref().map_or(Some(true), |audience| audience.value(is_member, &holds));
         if in_audience == Some(false) {
             return Err(Mismatch::NotInAudience);
         }
@@ -136,9 +150,9 @@ impl Strategy {
         }
         let mut cheapest = None::<usize>;
         let mut tier_is_known = true;
-        for tier in 0..self.prices.len() {
-            let matches = self.tiers.get(tier).map_or(Some(true), |condition| condition.value(is_member));
-            if matches != Some(false) && cheapest.is_none_or(|other| self.price_ranks[tier] < self.price_ranks[other]) {
+        for tier in 0..=self.tiers.len() {
+            let matches = self.tiers.get(tier).map_or(Some(true), |condition| condition.value(is_member, &holds));
+            if matches != Some(false) && cheapest.is_none_or(|other| self.prices.is_cheaper([tier, other], profile)) {
                 cheapest = Some(tier);
             }
             tier_is_known &= matches.is_some();
@@ -150,50 +164,24 @@ impl Strategy {
     }
 
     /// Adds to `wanted` the stored audiences on which the match or the price still depends.
-    pub(super) fn unknowns(&self, is_member: &impl Fn(&AudienceRef) -> Option<bool>, wanted: &mut Vec<u32>) {
-        let possible_tiers = self.tiers.iter().take_while(|tier| tier.value(is_member) != Some(true));
+    pub(super) fn unknowns(
+        &self,
+        is_member: &impl Fn(&AudienceRef) -> Option<bool>,
+        profile: &Profile,
+        wanted: &mut Vec<u32>,
+    ) {
+        let holds = |predicate: &Predicate| predicate.holds(profile);
+        let possible_tiers = self.tiers.iter().take_while(|tier| tier.value(is_member, &holds) != Some(true));
         let mut want = |member: &AudienceRef| {
             if let AudienceRef::Stored(audience) = member {
                 wanted.push(*audience);
             }
         };
-        self.audience.iter().chain(possible_tiers).for_each(|expression| expression.unknowns(is_member, &mut want));
+        self.audience
+            .iter()
+            .chain(possible_tiers)
+            .for_each(|expression| expression.unknowns(is_member, &holds, &mut want));
         let weighed = self.predictor.iter().flat_map(|predictor| predictor.audiences());
         weighed.filter(|member| is_member(member).is_none()).for_each(want);
-    }
-}
-
-/// A factor that the medium ignores must not raise a strategy's rank, or make a tier seem cheaper than it is.
-fn without_ignored_factor(price: Price, rules: &MediumRules) -> Price {
-    let is_ignored = price.cpc_fen.is_some() && rules.ignores_cpc_factor_beside_cpc_fen();
-    Price { cpc_factor: price.cpc_factor.filter(|_| !is_ignored), ..price }
-}
-
-/// Returns, for each price, how many of the others are lower.
-///
-/// A price that is left out is the medium's own, which we don't know. So prices in fen are multiplied in only where
-/// every tier has one; otherwise the factors decide, and the prices break ties.
-fn ranks(prices: &[Price]) -> Vec<usize> {
-    let all_have = |fen: fn(&Price) -> Option<u32>| prices.iter().all(|price| fen(price).is_some()).then_some(fen);
-    let common = all_have(|price| price.cpa_fen).or(all_have(|price| price.cpc_fen));
-    let level = |price: &Price| {
-        let fen = common.and_then(|fen| fen(price)).unwrap_or(1);
-        (price.factor() * f64::from(fen), price.cpa_fen, price.cpc_fen)
-    };
-    let mut levels = Vec::from_iter(prices.iter().map(level));
-    levels.sort_by(|a, b| a.0.total_cmp(&b.0).then((a.1, a.2).cmp(&(b.1, b.2))));
-    prices.iter().map(|price| levels.partition_point(|other| *other < level(price))).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn prices_rank_by_what_they_would_spend() {
-        let price = |weight, cpa_fen| Price { weight, cpa_fen, ..Price::default() };
-        assert_eq!(ranks(&[price(Some(2.0), Some(10)), price(None, None), price(Some(0.5), None)]), [2, 1, 0]);
-        assert_eq!(ranks(&[price(Some(1.5), Some(100)), price(None, Some(200))]), [0, 1]);
-        assert_eq!(ranks(&[price(None, Some(9)), price(None, Some(8)), price(None, None)]), [2, 1, 0]);
     }
 }

@@ -18,8 +18,8 @@ use crate::{
         },
     },
     config::{
-        self, Cap, Channel, Condition, Fallback, IdForm, MediaId, MediumRules, Period, Policy, Price, Registration,
-        Scope,
+        self, Cap, Channel, Condition, Fallback, IdForm, MediaId, MediumRules, Per, Period, Policy, Price,
+        Registration, Scope,
     },
     device::{IdKind, Os},
 };
@@ -64,8 +64,9 @@ fn policy(tenant: &str, first_id: i64, random: &mut Rng) -> Policy {
         name: format!("c{n}"),
         counted: config::Counted::Bid,
         limit: random.u32(1..4),
-        per: random.choice([Period::Hour, Period::Day, Period::Week]).unwrap(),
+        per: Per::Calendar(random.choice(Period::ALL).unwrap()),
         scope: Scope::Channel,
+        by: config::By::Device,
     };
     let price = |random: &mut Rng| Price { cpa_fen: Some(random.u32(..1 << 24)), ..Price::default() };
     let strategy = |id: i64, random: &mut Rng| {
@@ -125,10 +126,17 @@ fn expected(
     let mut others_might_bid = false;
     for policy in policies {
         let value = |condition: &Condition, in_memory: bool| {
-            condition.expression.value(&|name| {
-                let is_known = !in_memory || devices.is_empty() || IMPORTED.contains(&name.as_str());
-                is_known.then(|| devices.iter().any(|&device| is_member(&policy.tenant, name, device)))
-            })
+            condition.expression.value(
+                &|name| {
+                    let is_known = !in_memory || devices.is_empty() || IMPORTED.contains(&name.as_str());
+                    is_known.then(|| devices.iter().any(|&device| is_member(&policy.tenant, name, device)))
+                },
+                &|_| false,
+            )
+        };
+        let window = |cap: usize| {
+            let Per::Calendar(period) = policy.caps[cap].per else { unreachable!() };
+            windows.of(period)
         };
         let mut contenders = Vec::new();
         for strategy in policy.strategies.iter().filter(|strategy| strategy.enabled) {
@@ -155,9 +163,9 @@ fn expected(
             if !in_audience(*facts_are_late).unwrap_or(strategy.fallback == Fallback::Bid) {
                 continue;
             }
-            let key = |&cap: &usize| (policy.tenant.clone(), cap, devices[0], windows.of(policy.caps[cap].per).start);
+            let key = |&cap: &usize| (policy.tenant.clone(), cap, devices[0], window(cap).start);
             let reached = strategy.caps.iter().filter(|cap| counts.get(&key(cap)) >= Some(&policy.caps[**cap].limit));
-            let refused_until = reached.map(|&cap| windows.of(policy.caps[cap].per).end).max();
+            let refused_until = reached.map(|&cap| window(cap).end).max();
             let is_counted = !strategy.caps.is_empty() || strategy.repeat_gap.is_some();
             if is_counted {
                 stable_s = stable_s.min(refused_until.filter(|_| !store_is_late).map_or(0, |end| end - windows.now()));
@@ -256,11 +264,17 @@ fn verdicts_and_counts_follow_the_rules_for_any_policy() {
             now += if random.u8(0..50) == 0 { random.i64(0..200_000) } else { random.i64(0..30) };
             let windows = windows.move_to(now);
             let request = request(&mut random);
-            let conditions = Conditions { paused, pacing_states: &[], windows, device_status: DeviceStatus::Ordinary };
+            let conditions = Conditions {
+                paused,
+                pacing_states: &[],
+                windows,
+                device_status: DeviceStatus::Ordinary,
+                erased_by: &[],
+            };
             let mut decision = Decision::from_memory(&whole, 0, conditions, &request.query, &mut scratch);
             let mut need = decision.poll(plan, &request.query, windows);
-            if let Need::ReachedCaps { .. } = need {
-                decision.reject_reached_caps(plan, windows, |_| false);
+            if let Need::ReachedCaps { device } = need {
+                decision.reject_reached_caps((plan, device), windows, |_, _| None);
                 need = decision.poll(plan, &request.query, windows);
             }
             let mut lookups = Vec::new();
@@ -280,8 +294,10 @@ fn verdicts_and_counts_follow_the_rules_for_any_policy() {
                 need = decision.poll(plan, &request.query, windows);
             }
             assert_eq!(decision.fallback().is_none(), lookups.is_empty() || !request.facts_are_late);
-            if request.store_is_late && matches!(need, Need::Counts(_)) {
-                decision.fail_claim(Cause::Error);
+            if request.store_is_late
+                && let Need::Counts(claim) = &need
+            {
+                decision.fail_claim(claim.device, Cause::Error);
                 need = decision.poll(plan, &request.query, windows);
                 assert_eq!(decision.fallback(), Some(Cause::Error));
             }
@@ -289,14 +305,14 @@ fn verdicts_and_counts_follow_the_rules_for_any_policy() {
             if let Need::Counts(claim) | Need::FallbackCounts(claim) = need {
                 let value = |count: &Count| match count.span {
                     Span::Window(..) => stored.get(&count.key(claim.device)).copied().unwrap_or(0),
-                    Span::Gap { now_ms, .. } => {
+                    Span::Gap { now_ms, .. } | Span::Rolling { now_ms, .. } => {
                         gap_ends.get(&count.key(claim.device)).map_or(0, |end: &i64| (end - now_ms).max(0) as u32)
                     }
                 };
                 let before = Vec::from_iter(claim.counts.iter().map(value));
                 for (count, _) in claim.counts.iter().zip(claim.additions(&before)).filter(|(_, is_added)| *is_added) {
                     match (count.span, count.key(claim.device)) {
-                        (Span::Window(..), key) => *stored.entry(key).or_default() += 1,
+                        (Span::Window(..) | Span::Rolling { .. }, key) => *stored.entry(key).or_default() += 1,
                         (Span::Gap { now_ms, length_ms }, key) => {
                             _ = gap_ends.insert(key, now_ms + i64::from(length_ms))
                         }

@@ -38,6 +38,7 @@ fn strategy(names: &[u32], random: &mut Rng) -> config::Strategy {
 fn holds(expression: &Expression, world: u32) -> bool {
     match expression {
         Expression::Audience(name) => world >> name.parse::<u32>().unwrap() & 1 == 1,
+        Expression::Comparison(_) => unreachable!(),
         Expression::Not(inner) => !holds(inner, world),
         Expression::And(parts) => parts.iter().all(|part| holds(part, world)),
         Expression::Or(parts) => parts.iter().any(|part| holds(part, world)),
@@ -65,7 +66,8 @@ fn a_strategy_says_what_holds_however_its_unknown_audiences_turn_out() {
         }
         let written = strategy(&names, &mut random);
         let stored = |name: &String| AudienceRef::Stored(name.parse().unwrap());
-        let compiled = Strategy::new("t", &written, MediaId::Number(0), Vec::new(), &super::tests::RULES, &stored);
+        let compiled = Strategy::new("t", &written, MediaId::Number(0), Vec::new(), &super::tests::RULES, &stored, &[]);
+        let stranger = &Default::default();
         let given = |known: u32, world: u32| {
             move |&(AudienceRef::Stored(bit) | AudienceRef::Bit(bit)): &AudienceRef| {
                 (known >> bit & 1 == 1).then_some(world >> bit & 1 == 1)
@@ -78,7 +80,7 @@ fn a_strategy_says_what_holds_however_its_unknown_audiences_turn_out() {
         let tiers = BTreeSet::from_iter(outcomes.iter().flatten().copied());
         let assert_claim = |claim: bool, fact: bool| assert!(claim == fact || fact && !is_exact, "seed {seed}");
 
-        let screened = compiled.screen(&Query::default(), &given(known, truth));
+        let screened = compiled.screen(&Query::default(), &given(known, truth), stranger);
         kinds_seen.insert(screened.as_ref().ok().map(|matched| (matched.audience_is_known, matched.tier_is_known)));
         assert_claim(matches!(screened, Err(Mismatch::NotInAudience)), tiers.is_empty());
         let Ok(matched) = screened else { continue };
@@ -89,7 +91,7 @@ fn a_strategy_says_what_holds_however_its_unknown_audiences_turn_out() {
         assert!(!is_exact || tiers.contains(&(matched.tier as usize)), "seed {seed}: a tier that cannot be");
 
         let mut wanted = Vec::new();
-        compiled.unknowns(&given(known, truth), &mut wanted);
+        compiled.unknowns(&given(known, truth), stranger, &mut wanted);
         let asked = wanted.iter().fold(0, |asked, bit| asked | 1 << bit);
         assert_eq!(asked & known, 0, "seed {seed}");
         for bit in (0..AUDIENCES).map(|bit| 1 << bit).filter(|bit| known & bit == 0) {
@@ -99,7 +101,7 @@ fn a_strategy_says_what_holds_however_its_unknown_audiences_turn_out() {
             );
         }
         for world in worlds() {
-            let settled = compiled.screen(&Query::default(), &given(known | asked, world)).ok();
+            let settled = compiled.screen(&Query::default(), &given(known | asked, world), stranger).ok();
             let settled = settled.map(|matched| (matched.is_known(), matched.tier as usize));
             assert_eq!(settled, outcome(&written, world).map(|tier| (true, tier)), "seed {seed}");
         }

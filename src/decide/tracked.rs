@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{ChannelCap, Claim, Count, Windows, audience_id};
 use crate::{
     config::{EventKind, Expiry, Policy, Strategy},
     device::Digest,
+    people::PeopleTable,
     text,
 };
 
@@ -29,6 +31,20 @@ struct Effect {
     caps: Vec<ChannelCap>,
     /// Each live audience's id and expiry.
     live: Vec<(u64, Expiry)>,
+}
+
+/// A key under which an event is counted. It may be both a device's and a person's.
+#[derive(Clone, Copy)]
+pub struct EventKey {
+    pub key: u64,
+    is_device: bool,
+    is_person: bool,
+}
+
+impl EventKey {
+    fn is_for(self, cap: &ChannelCap) -> bool {
+        if cap.is_by_person { self.is_person } else { self.is_device }
+    }
 }
 
 impl Tracked {
@@ -65,21 +81,30 @@ impl Tracked {
         xxh3_64_with_seed(event_id.as_bytes(), self.effects[kind as usize].seed)
     }
 
-    /// Builds a claim that adds one to each of the device's counts for this kind of event. It adds even past a limit,
-    /// since the ad was shown and the limit may be raised.
-    pub fn claim(&self, kind: EventKind, device: u64, windows: &Windows) -> Claim {
-        let caps = &self.effects[kind as usize].caps;
+    /// Builds a claim that adds one to each count under this key for this kind of event. It adds even past a limit, since the
+    /// ad was shown and the limit may be raised.
+    pub fn claim(&self, kind: EventKind, key: EventKey, windows: &Windows) -> Claim {
+        let caps = self.effects[kind as usize].caps.iter().filter(|cap| key.is_for(cap));
         let unlimited = |cap: &ChannelCap| Count { limit: u32::MAX, is_only_checked: false, ..cap.count(windows) };
-        Claim::of_all(device, caps.iter().map(unlimited).collect())
+        Claim::of_all(key.key, caps.map(unlimited).collect())
     }
 
-    /// Returns the store writes that an event costs for each id: one for all caps, and one for each live audience.
-    pub fn writes_per_id(&self, kind: EventKind) -> usize {
-        usize::from(self.has_caps(kind)) + self.live_audiences(kind).len()
-    }
-
-    pub fn has_caps(&self, kind: EventKind) -> bool {
-        !self.effects[kind as usize].caps.is_empty()
+    /// Returns the keys under which an event with these ids is counted. Caps by device count it under each id, and caps by
+    /// person once for each of the ids' people.
+    pub fn keys(&self, kind: EventKind, ids: &[u64], people: Option<&PeopleTable>) -> SmallVec<[EventKey; 2]> {
+        let mut keys = SmallVec::<[EventKey; 2]>::new();
+        for &id in ids {
+            let person = people.map_or(id, |people| people.key_of(id));
+            for (key, is_device) in [(id, true), (person, false)] {
+                let position = keys.iter().position(|other| other.key == key).unwrap_or_else(|| {
+                    keys.push(EventKey { key, is_device: false, is_person: false });
+                    keys.len() - 1
+                });
+                *(if is_device { &mut keys[position].is_device } else { &mut keys[position].is_person }) = true;
+            }
+        }
+        keys.retain(|key| self.effects[kind as usize].caps.iter().any(|cap| key.is_for(cap)));
+        keys
     }
 
     pub fn live_audiences(&self, kind: EventKind) -> &[(u64, Expiry)] {

@@ -1,6 +1,6 @@
-//! One id as a user types it for `explain` or `probe`, which then make a request with it.
+//! One id as a user types it for a command such as `explain`, `probe` or `people show`.
 
-use super::{IdError, IdKind, IdType, IdWarning, ParsedId, shape, trimmed};
+use super::{Digest, IdError, IdKind, IdType, IdWarning, ParsedId, shape, trimmed};
 use crate::text::quoted;
 
 /// An id that the user typed, with its type.
@@ -44,6 +44,17 @@ impl GivenId {
                 Ok(Some(format!("The {id_type} {shown} stands for a missing id, and was left out.")))
             }
             ParsedId::Id(_) | ParsedId::Junk | ParsedId::Missing => Ok(None),
+        }
+    }
+
+    /// Returns the id's MD5. Fails for junk and for a missing value too, since those name nobody.
+    pub fn digest(&self) -> Result<Digest, BadId> {
+        let Self { id_type, text } = self;
+        let bad = |fault| BadId { id_type: *id_type, text: text.clone(), fault };
+        match id_type.read(text) {
+            ParsedId::Id(digest) | ParsedId::Odd(digest, _) => Ok(digest),
+            ParsedId::Bad(fault) => Err(bad(fault)),
+            ParsedId::Junk | ParsedId::Missing => Err(bad(IdError::Placeholder)),
         }
     }
 

@@ -23,6 +23,10 @@ pub enum IdKind {
 }
 
 impl IdKind {
+    /// Every kind, in the order of the variants. Stored people depend on these positions.
+    pub const ALL: [Self; 8] =
+        [Self::Oaid, Self::Idfa, Self::Imei, Self::AndroidId, Self::Caid, Self::Openid, Self::Uid, Self::Other];
+
     pub fn name(self) -> &'static str {
         ["oaid", "idfa", "imei", "android_id", "caid", "openid", "uid", "other"][self as usize]
     }

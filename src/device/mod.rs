@@ -44,6 +44,8 @@ impl Os {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Ids {
     all: SmallVec<[u64; 4]>,
+    /// The kind of each id in `all`.
+    kinds: SmallVec<[IdKind; 16]>,
     /// The id that caps are counted under: its kind, and the high and low halves of its `DigestKey`.
     counted: Option<(IdKind, u64, u64)>,
     traced: Option<Box<IdTrace>>,
@@ -117,6 +119,7 @@ impl Ids {
         }
         let fingerprint = digest.fingerprint();
         self.all.push(fingerprint);
+        self.kinds.push(kind);
         if self.counted.is_none_or(|(best, ..)| kind < best) {
             self.counted = Some((kind, fingerprint, digest.key().0 as u64));
         }
@@ -124,6 +127,10 @@ impl Ids {
 
     pub fn all(&self) -> &[u64] {
         &self.all
+    }
+
+    pub fn with_kinds(&self) -> impl Iterator<Item = (IdKind, u64)> {
+        self.kinds.iter().copied().zip(self.all.iter().copied())
     }
 
     /// Returns the fingerprint of the id that caps are counted under: of the best kind present, the one added first.

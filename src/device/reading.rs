@@ -64,6 +64,8 @@ pub enum IdError {
     NotImei,
     #[error("is not of the form appid:openid")]
     NotOpenid,
+    #[error("stands for a missing id, and is nobody's own")]
+    Placeholder,
 }
 
 impl ParsedId {

@@ -21,12 +21,12 @@ use super::{
     reached_caps::Version,
     sample::{Sample, Sampler},
     tenant_shares::{Admitted, TenantShares},
-    usage::Usage,
     wheel::Wheel,
 };
 use crate::{
     decide::{
-        Cause, Claim, Conditions, Counts, Decision, DeviceStatus, Kind, Need, Outcome, PacingState, Query, Scratch,
+        Cause, Claim, Conditions, Counts, Decision, DeviceStatus, FoundPeople, Kind, Need, Outcome, PacingState, Query,
+        Scratch,
     },
     device::DigestKey,
     hot::SingleFlight,
@@ -71,18 +71,21 @@ struct AskInFlight {
     pending_request: Rc<PendingRequest>,
     counts_version: Version,
     live_version: u32,
+    /// True for the claim of the request's device, behind which others for that device are queued.
+    is_single_flight: bool,
 }
 
 /// What a decision needs that only Redis can answer.
 #[derive(Default)]
 struct ForRedis {
     lookups: Vec<Question>,
-    claim: Option<Claim>,
+    person_claims: Vec<Claim>,
+    device_claim: Option<Claim>,
 }
 
 impl ForRedis {
     fn is_empty(&self) -> bool {
-        self.lookups.is_empty() && self.claim.is_none()
+        self.lookups.is_empty() && self.person_claims.is_empty() && self.device_claim.is_none()
     }
 }
 
@@ -103,6 +106,8 @@ pub struct Bidder {
     pacing_states: Vec<PacingState>,
     /// The devices of this round's requests, not yet passed to the hot key detector.
     device_samples: Vec<DigestKey>,
+    /// The other ids of the people of a batch, whose audiences are being prefetched.
+    linked_ids: Vec<u64>,
     scratch: Scratch,
     reply: Vec<u8>,
     caps: Caps,
@@ -139,6 +144,7 @@ impl Bidder {
             shared_device_samples: shared.settings.hot_devices.map(|_| shared.device_samples.clone()),
             worker,
             device_samples: Vec::new(),
+            linked_ids: Vec::new(),
             scratch: Scratch::default(),
             reply: Vec::new(),
             tenant_shares: TenantShares::new(now),
@@ -172,8 +178,8 @@ impl Bidder {
         }
     }
 
-    pub fn usage(&self) -> &Usage {
-        &self.published.usage
+    pub fn published(&self) -> &Published {
+        &self.published
     }
 
     /// Decodes the body and checks its signature. It fills in `arrival` in place, since a query is large to move.
@@ -183,7 +189,11 @@ impl Bidder {
         arrival.sample = self.sampler.pick(channel, body, arrival.query.as_ref(), self.unix_ms);
         match &arrival.query {
             Some(query) if self.is_signed(channel, body, authorization) => {
-                self.published.snapshot.plan.table.prefetch_directory(query.ids.all());
+                let plan = &self.published.snapshot.plan;
+                plan.table.prefetch_directory(query.ids.all());
+                for people in &plan.channels[channel].people {
+                    query.ids.all().iter().for_each(|&id| people.table.prefetch_link(id));
+                }
             }
             _ => {
                 arrival.query = None;
@@ -203,10 +213,27 @@ impl Bidder {
         is_signed
     }
 
-    /// Starts loading the request's rows of the audience table into the processor's cache. Call it for each request of
-    /// a batch before any is handled.
-    pub fn prefetch(&self, arrival: &Arrival) {
-        arrival.query.iter().for_each(|query| self.published.snapshot.plan.table.prefetch_rows(query.ids.all()));
+    /// Loads what a batch of requests will read into the processor's cache, before any is handled. Each step starts its reads
+    /// for the whole batch, so that they overlap, and the next step needs what they bring.
+    pub fn prefetch(&mut self, batch: &[Arrival]) {
+        let plan = &self.published.snapshot.plan;
+        let requests = || batch.iter().filter_map(|it| Some((&plan.channels[it.channel], &it.query.as_ref()?.ids)));
+        for (channel, ids) in requests() {
+            plan.table.prefetch_rows(ids.all());
+            for people in &channel.people {
+                ids.all().iter().for_each(|&id| people.table.prefetch_person(id));
+            }
+        }
+        if plan.people.is_empty() {
+            return;
+        }
+        self.linked_ids.clear();
+        for (channel, ids) in requests() {
+            let start = self.linked_ids.len();
+            self.linked_ids.extend(FoundPeople::find(channel, ids, 0).other_ids(channel, ids).map(|(_, id)| id));
+            plan.table.prefetch_directory(&self.linked_ids[start..]);
+        }
+        plan.table.prefetch_rows(&self.linked_ids);
     }
 
     /// Decides a request. Either appends its reply's body to `reply`, or sends its questions to Redis and returns it as
@@ -227,8 +254,9 @@ impl Bidder {
         }
         let device_status = snapshot.watchlist.device_status(&query.ids);
         self.metrics.workers.of(self.worker).watched_requests[device_status as usize].add(1);
-        let conditions =
-            Conditions { paused, pacing_states: &self.pacing_states, windows: &self.caps.windows, device_status };
+        let erased_by = &snapshot.watchlist.erased_by(query.ids.all());
+        let windows = &self.caps.windows;
+        let conditions = Conditions { paused, pacing_states: &self.pacing_states, windows, device_status, erased_by };
         let mut decision = Decision::from_memory(&snapshot.plan, channel, conditions, query, &mut self.scratch);
         if let Some(sample) = &mut arrival.sample {
             sample.note_conditions(&plan.strategies, conditions, &self.scratch.gate_results);
@@ -296,7 +324,7 @@ impl Bidder {
                 self.single_flight.withdraw(device, |held| Rc::ptr_eq(held, &pending_request));
             }
             self.settle_without_store(&mut request, Cause::Deadline);
-            pending_request.fallback_keys.set(request.grant.as_mut().and_then(|grant| grant.expect_late_answer()));
+            pending_request.fallback_keys.set(Grant::expect_late_answers(request.grant.as_deref_mut()));
             self.deliver(&pending_request, request);
         }
     }
@@ -339,8 +367,12 @@ impl Bidder {
                     self.caps.refuse_known_capped(decision, plan, device, snapshot.generation)
                 }
                 Need::Facts(lookups) => for_redis.lookups = self.facts.look_up(request, lookups, self.unix_ms),
-                Need::Counts(claim) => for_redis.claim = self.count_on_the_node(request, claim),
-                Need::FallbackCounts(claim) => *grant = self.caps.count_fallback(decision, claim),
+                Need::Counts(claim) if Some(claim.device) == query.ids.cap_fingerprint() => {
+                    for_redis.device_claim = self.count_on_the_node(request, claim);
+                }
+                Need::Counts(claim) => for_redis.person_claims.extend(self.count_on_the_node(request, claim)),
+                Need::FallbackCounts(claim) => Grant::add(grant, self.caps.count_fallback(decision, claim)),
+                Need::Refunds(ids) => self.caps.refund_unused(grant.as_deref_mut(), &ids),
                 Need::Answers | Need::Nothing => return for_redis,
             }
         }
@@ -355,13 +387,13 @@ impl Bidder {
                 Admitted::All => return Some(Claim { is_recheck: self.caps.is_recheck(&claim, version), ..claim }),
                 Admitted::Part => {
                     let plan = &request.published.snapshot.plan.channels[request.channel];
-                    request.decision.shed_tenants(plan, |tenant| self.tenant_shares.is_heavy(tenant));
+                    request.decision.shed_tenants(claim.device, plan, |tenant| self.tenant_shares.is_heavy(tenant));
                 }
-                Admitted::Nothing => request.decision.fail_claim(Cause::QueueFull),
+                Admitted::Nothing => request.decision.fail_claim(claim.device, Cause::QueueFull),
             },
-            ClaimAttempt::Failed(cause) => request.decision.fail_claim(cause),
+            ClaimAttempt::Failed(cause) => request.decision.fail_claim(claim.device, cause),
             ClaimAttempt::Answered(before) => {
-                request.grant = self.caps.settle(&mut request.decision, claim, &before, version, None);
+                Grant::add(&mut request.grant, self.caps.settle(&mut request.decision, claim, &before, version, None));
             }
         }
         None
@@ -404,7 +436,13 @@ impl Bidder {
                 request.decision.fail_lookup(cause);
             }
         }
-        if let Some(claim) = for_redis.claim {
+        for claim in for_redis.person_claims {
+            let key = claim.device;
+            if let Err(cause) = self.ask(pending_request, request, Question::Claim(claim)) {
+                request.decision.fail_claim(key, cause);
+            }
+        }
+        if let Some(claim) = for_redis.device_claim {
             self.send_or_hold(pending_request, request, claim);
         }
     }
@@ -424,7 +462,7 @@ impl Bidder {
         let sent = self.ask(pending_request, request, Question::Claim(claim));
         match sent {
             Ok(()) => self.single_flight.sent(device),
-            Err(cause) => request.decision.fail_claim(cause),
+            Err(cause) => request.decision.fail_claim(device, cause),
         }
         sent.is_ok()
     }
@@ -439,24 +477,33 @@ impl Bidder {
         let id = question.fingerprint();
         let counts_version = self.caps.version(request.published.snapshot.generation, id);
         let live_version = self.store.cache_versions().memberships.get(id);
+        let is_single_flight = question.claim().is_some() && Some(id) == request.query.ids.cap_fingerprint();
         let token = self.asks.vacant_key();
         let ask = Ask { question, asked: self.now, deadline: request.deadline(), worker: self.worker, token };
         if self.asks.len() >= limits::WAITS_PER_WORKER {
             return Err(Cause::QueueFull);
         }
         self.store.ask(Box::new(ask), &mut self.caps.pending_wakeups)?;
-        self.asks.insert(AskInFlight { pending_request: pending_request.clone(), counts_version, live_version });
+        let pending_request = pending_request.clone();
+        self.asks.insert(AskInFlight { pending_request, counts_version, live_version, is_single_flight });
         Ok(())
     }
 
     /// Applies an answer from Redis to the request that asked for it.
     fn take_answer(&mut self, Answer { ask, numbers, receipt }: Answer) {
-        let Some(AskInFlight { pending_request, counts_version, live_version }) = self.asks.try_remove(ask.token)
+        let Some(AskInFlight { pending_request, counts_version, live_version, is_single_flight }) =
+            self.asks.try_remove(ask.token)
         else {
             return;
         };
         match ask.question {
-            Question::Claim(claim) => self.take_counts(&pending_request, claim, numbers, counts_version, receipt),
+            Question::Claim(claim) => {
+                let device = claim.device;
+                self.take_counts(&pending_request, claim, numbers, counts_version, receipt);
+                if is_single_flight {
+                    self.release_queued(device);
+                }
+            }
             lookup => {
                 let Some(mut request) = pending_request.request.take() else { return };
                 match numbers {
@@ -468,7 +515,7 @@ impl Bidder {
         }
     }
 
-    /// Applies Redis's answer to a claim, whether on time or late, then releases requests queued for the same device.
+    /// Applies Redis's answer to a claim, whether on time or late.
     fn take_counts(
         &mut self,
         pending_request: &Rc<PendingRequest>,
@@ -477,23 +524,29 @@ impl Bidder {
         version: Version,
         receipt: ClaimReceipt,
     ) {
-        let device = claim.device;
         match (pending_request.request.take(), counts) {
             (Some(mut request), counts) => {
                 match counts {
                     Ok(before) => {
-                        request.grant = self.caps.settle(&mut request.decision, claim, &before, version, Some(receipt));
+                        let grant = self.caps.settle(&mut request.decision, claim, &before, version, Some(receipt));
+                        Grant::add(&mut request.grant, grant);
                     }
-                    Err(cause) => request.decision.fail_claim(cause),
+                    Err(cause) => request.decision.fail_claim(claim.device, cause),
                 }
                 self.proceed(pending_request, request);
             }
             (None, Ok(before)) => {
-                self.caps.settle_late(claim, &before, version, receipt, pending_request.fallback_keys.take())
+                let mut fallbacks = pending_request.fallback_keys.take();
+                let own = fallbacks.extract_if(.., |fallback| fallback.key == claim.device).next();
+                pending_request.fallback_keys.set(fallbacks);
+                self.caps.settle_late(claim, &before, version, receipt, own);
             }
             (None, Err(_)) => {}
         }
+    }
 
+    /// Lets the next requests go on that were queued behind a device's claim, which has been answered.
+    fn release_queued(&mut self, device: u64) {
         let mut released = 0;
         while released < RELEASED_PER_ANSWER
             && let Some(held) = self.single_flight.release(device)
@@ -501,7 +554,7 @@ impl Bidder {
             let Some(mut request) = held.request.take() else { continue };
             // The answer may have shown a cap to be reached, so the held claim is made anew.
             request.decision.withdraw_claim();
-            if let Some(claim) = self.supply_from_the_node(&mut request).claim {
+            if let Some(claim) = self.supply_from_the_node(&mut request).device_claim {
                 released += usize::from(self.send(&held, &mut request, claim));
             }
             self.proceed(&held, request);

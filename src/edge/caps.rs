@@ -16,6 +16,8 @@ use crate::{
 pub struct Grant {
     claim: Claim,
     location: CountLocation,
+    /// The same reply's grant under another key.
+    next: Option<Box<Grant>>,
 }
 
 /// Where a grant's counts were raised, and so where a refund must lower them.
@@ -29,6 +31,8 @@ enum CountLocation {
 /// The counts that a fallback bid holds on the node. Redis's late answer and a refund each take theirs out, so they
 /// may come in either order.
 pub struct FallbackKeys {
+    /// The device or person whose counts they are.
+    pub key: u64,
     /// The counts as the fallback claimed them. That was later than Redis was asked, so a repeat gap ends at another
     /// time than it does in Redis's claim.
     on_the_node: Cell<Vec<Count>>,
@@ -39,16 +43,31 @@ pub struct FallbackKeys {
 impl Grant {
     fn new(claim: Claim, before: &[u32], location: CountLocation) -> Option<Box<Self>> {
         let claim = claim.into_refund(before);
-        (!claim.counts.is_empty()).then(|| Box::new(Self { claim, location }))
+        (!claim.counts.is_empty()).then(|| Box::new(Self { claim, location, next: None }))
     }
 
-    /// Prepares a fallback's grant for a claim that Redis may still answer after the deadline. Returns the keys to pass
-    /// to `settle_late`, or `None` unless the counts are only on the node.
-    pub fn expect_late_answer(&mut self) -> Option<Rc<FallbackKeys>> {
-        let CountLocation::Node = self.location else { return None };
-        let keys = Rc::new(FallbackKeys { on_the_node: self.claim.counts.to_vec().into(), in_redis: Cell::new(None) });
-        self.location = CountLocation::Either(keys.clone());
-        Some(keys)
+    /// Adds a grant to those that a reply has.
+    pub fn add(held: &mut Option<Box<Self>>, new: Option<Box<Self>>) {
+        if let Some(mut new) = new {
+            new.next = held.take();
+            *held = Some(new);
+        }
+    }
+
+    /// Prepares a fallback's grants for claims that Redis may still answer after the deadline. Returns what to pass to
+    /// `settle_late` for each key whose counts are only on the node.
+    pub fn expect_late_answers(mut grant: Option<&mut Self>) -> Vec<Rc<FallbackKeys>> {
+        let mut all = Vec::new();
+        while let Some(Self { claim, location, next }) = grant {
+            if let CountLocation::Node = location {
+                let on_the_node = claim.counts.to_vec().into();
+                let keys = Rc::new(FallbackKeys { key: claim.device, on_the_node, in_redis: Cell::new(None) });
+                *location = CountLocation::Either(keys.clone());
+                all.push(keys);
+            }
+            grant = next.as_deref_mut();
+        }
+        all
     }
 }
 
@@ -104,14 +123,14 @@ impl Caps {
             self.generation = generation;
             self.reached.clear();
         }
-        let version = self.version(generation, device);
         let store = &self.store;
         let now_ms = self.windows.now_ms();
         let mut trusted_until_ms = None;
-        decision.reject_reached_caps(plan, &self.windows, |count| {
-            let until_ms = self.reached.reached_until(device, count, version, now_ms);
+        decision.reject_reached_caps((plan, device), &self.windows, |key, count| {
+            let version = || Version { policy: generation, refunds: store.cache_versions().counts.get(key) };
+            let until_ms = self.reached.reached_until(key, count, version(), now_ms);
             trusted_until_ms = trusted_until_ms.into_iter().chain(until_ms).min();
-            until_ms.is_some() || store.fallback_bids(device, count) >= count.limit
+            Some(until_ms.map_or_else(|| store.fallback_bids(key, count), |_| u32::MAX))
         });
         if let Some(until_ms) = trusted_until_ms {
             decision.limit_cache_time(until_ms / 1000, &self.windows);
@@ -148,6 +167,8 @@ impl Caps {
         let note = |((count, &before), is_added): ((&Count, &u32), bool)| {
             let value = match count.span {
                 Span::Gap { length_ms, .. } if is_added => length_ms,
+                // Only the next answer can say how long it stays at its limit.
+                Span::Rolling { .. } if is_added => 0,
                 _ => before.saturating_add(is_added.into()),
             };
             self.reached.note(claim.device, count, value, version, now_ms)
@@ -187,10 +208,31 @@ impl Caps {
     }
 
     /// Lowers the counts that were raised for a reply that was never sent.
-    pub fn refund(&mut self, Grant { claim, location }: Grant) {
+    pub fn refund(&mut self, grant: Grant) {
+        let mut grants = Some(grant);
+        while let Some(Grant { claim, location, next }) = grants {
+            self.refund_at(claim, &location);
+            grants = next.map(|next| *next);
+        }
+    }
+
+    /// Lowers those of a reply's counts that have these ids, and takes them out of its grants.
+    pub fn refund_unused(&mut self, mut grants: Option<&mut Grant>, ids: &[u64]) {
+        while let Some(Grant { claim, location, next }) = grants {
+            let (unused, used) = claim.counts.iter().partition(|count| ids.contains(&count.id));
+            let [unused, used]: [Vec<Count>; 2] = [unused, used];
+            claim.counts = used.into();
+            if !unused.is_empty() {
+                self.refund_at(Claim { device: claim.device, counts: unused.into(), ..Claim::default() }, location);
+            }
+            grants = next.as_deref_mut();
+        }
+    }
+
+    fn refund_at(&mut self, claim: Claim, location: &CountLocation) {
         match location {
             CountLocation::Node => self.refund_on_the_node(claim.device, &claim.counts),
-            CountLocation::Redis(receipt) => self.refund_in_redis(claim, receipt),
+            CountLocation::Redis(receipt) => self.refund_in_redis(claim, *receipt),
             CountLocation::Either(keys) => {
                 self.refund_on_the_node(claim.device, &keys.on_the_node.take());
                 if let Some((moved, receipt)) = keys.in_redis.take() {
@@ -225,7 +267,8 @@ mod tests {
         let day = Span::Window(Period::Day, Window { start: 0, end: 86_400 });
         let count = |id, lane| Count { lane: NonZeroU16::new(lane), ..Count::new("t", id, day, 3) };
         let describe = |counts: &[Count]| Vec::from_iter(counts.iter().map(|it| (it.id, it.lane.map_or(0, u16::from))));
-        let keys = FallbackKeys { on_the_node: vec![count(1, 0), count(2, 0)].into(), in_redis: Cell::new(None) };
+        let keys =
+            FallbackKeys { key: 7, on_the_node: vec![count(1, 0), count(2, 0)].into(), in_redis: Cell::new(None) };
         let mut granted = Claim::of_all(7, [count(2, 5), count(3, 6)][..].into());
 
         assert_eq!(describe(&keys.move_to_redis(&mut granted, ClaimReceipt::default())), [(2, 0)]);

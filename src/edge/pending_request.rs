@@ -55,6 +55,6 @@ pub struct PendingRequest {
     /// The timer for the request's deadline.
     pub timer: Cell<Option<TimerKey>>,
     /// The counts that a fallback bid raised on the node, kept in case Redis answers after the deadline.
-    pub fallback_keys: Cell<Option<Rc<FallbackKeys>>>,
+    pub fallback_keys: Cell<Vec<Rc<FallbackKeys>>>,
     pub reply: Cell<Option<Reply>>,
 }

@@ -1,6 +1,6 @@
 //! One worker's cache of the counts that have reached their limit.
 //!
-//! In Redis's format 2, a count can seem to be at its limit for a moment and then fall again. So such a count is believed
+//! In Redis's format 2, and where a request makes several claims, a count can seem to be at its limit for a moment and then fall again. So such a count is believed
 //! only for a few times as long as it has been seen there, and is then read again.
 
 use crate::{
@@ -30,7 +30,7 @@ struct Entry {
     first_seen_ms: Option<i64>,
 }
 
-/// The cache. A key names its window, so no entry outlives it.
+/// The cache. A key names its calendar window, so no entry outlives that.
 pub struct ReachedCaps {
     entries: Lfu<Entry>,
     /// True if there may be an entry for a count that may be inflated.
@@ -70,16 +70,21 @@ impl ReachedCaps {
     pub fn note(&mut self, device: u64, count: &Count, value: u32, version: Version, now_ms: i64) -> Option<i64> {
         let first_seen_ms = self.first_seen_ms(device, count, version);
         let is_reached = value >= count.limit;
-        let (until_ms, first_seen_ms) = match count.span {
-            _ if !is_reached && first_seen_ms.is_none() => return None,
+        let end_ms = match count.span {
+            Span::Window(..) => i64::MAX,
+            Span::Gap { now_ms, .. } => now_ms + i64::from(value),
+            Span::Rolling { now_ms, .. } => now_ms + 1000 * i64::from(value.saturating_sub(count.limit)),
+        };
+        let (until_ms, first_seen_ms) = match first_seen_ms {
+            None if !is_reached => return None,
             _ if !is_reached => (i64::MIN, None),
-            Span::Gap { now_ms, .. } => (now_ms + i64::from(value), None),
-            Span::Window(..) if count.may_be_inflated() => {
+            _ if count.may_be_inflated() => {
                 self.has_doubts = true;
                 let first_seen_ms = first_seen_ms.unwrap_or(now_ms);
-                (now_ms + FIRST_TRUST_MS.max(TRUST_FACTOR * (now_ms - first_seen_ms)), Some(first_seen_ms))
+                let trust_ms = FIRST_TRUST_MS.max(TRUST_FACTOR * (now_ms - first_seen_ms));
+                (end_ms.min(now_ms + trust_ms), Some(first_seen_ms))
             }
-            Span::Window(..) => (i64::MAX, None),
+            _ => (end_ms, None),
         };
         self.entries.record(count.key(device));
         self.entries.offer(count.key(device), Entry { version, until_ms, first_seen_ms });

@@ -70,7 +70,7 @@ impl Sample {
                 cap: cap.name.clone(),
                 id: format!("{:016x}", cap.id),
                 value: reading.at_least(cap),
-                may_be_more: reading.value.is_none(),
+                may_be_more: reading.value.is_none_or(|value| reading.count.without_wait(value) != value),
                 is_added_to: reading.is_added_to,
             });
         }

@@ -44,7 +44,9 @@ impl DryRun {
         }
         let device_status = snapshot.watchlist.device_status(&query.ids);
         let mut scratch = Scratch::default();
-        let conditions = Conditions { paused: &paused, pacing_states: &snapshot.pacing_states, windows, device_status };
+        let erased_by = &snapshot.watchlist.erased_by(query.ids.all());
+        let pacing_states = &snapshot.pacing_states;
+        let conditions = Conditions { paused: &paused, pacing_states, windows, device_status, erased_by };
         let mut decision = Decision::from_memory(&snapshot.plan, channel, conditions, query, &mut scratch);
         decision.notes = Some(Box::default());
         supply_needs(&mut decision, plan, query, store, windows);
@@ -57,7 +59,8 @@ fn supply_needs(decision: &mut Decision, plan: &ChannelPlan, query: &Query, stor
     loop {
         match decision.poll(plan, query, windows) {
             Need::ReachedCaps { device } => {
-                decision.reject_reached_caps(plan, windows, |count| store.fallback_bids(device, count) >= count.limit);
+                decision
+                    .reject_reached_caps((plan, device), windows, |key, count| Some(store.fallback_bids(key, count)));
             }
             Need::Facts(lookups) => {
                 for (lookup, answers) in lookups.iter().zip(store.peek_at_facts(&lookups, windows.now_ms())) {
@@ -69,7 +72,7 @@ fn supply_needs(decision: &mut Decision, plan: &ChannelPlan, query: &Query, stor
             }
             Need::Counts(mut claim) => match store.peek_at_counts(&mut claim) {
                 Ok(before) => decision.supply_counts(&claim, &before, windows),
-                Err(cause) => decision.fail_claim(cause),
+                Err(cause) => decision.fail_claim(claim.device, cause),
             },
             Need::FallbackCounts(mut claim) => {
                 store.adapt_fallback_claim(&mut claim);
@@ -77,6 +80,7 @@ fn supply_needs(decision: &mut Decision, plan: &ChannelPlan, query: &Query, stor
                     decision.supply_counts(&claim, &before, windows);
                 }
             }
+            Need::Refunds(_) => {}
             Need::Answers => decision.give_up(plan, query, Cause::Deadline),
             Need::Nothing => return,
         }

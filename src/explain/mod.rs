@@ -3,6 +3,7 @@
 //! docs/explain.md describes it for users.
 
 mod dry_run;
+mod people;
 mod reasons;
 mod text;
 
@@ -10,6 +11,7 @@ use std::collections::BTreeSet;
 
 use dry_run::DryRun;
 pub use dry_run::ExplainContext;
+use people::ExplainedPerson;
 use reasons::Explainer;
 use serde::{Deserialize, Serialize};
 
@@ -32,6 +34,9 @@ pub struct Explanation {
     /// Remarks that apply to the whole request, such as a paused channel.
     pub notes: Vec<String>,
     pub ids: Vec<ExplainedId>,
+    /// The request's person for each tenant that has one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub people: Vec<ExplainedPerson>,
     pub strategies: Vec<ExplainedStrategy>,
     pub reply: Body,
     /// The reply, decoded under the medium's own field names.
@@ -44,7 +49,7 @@ pub struct ExplainedId {
     pub kind: String,
     pub md5: Option<Digest>,
     pub dropped: Option<Dropped>,
-    /// True for the id under which caps, repeat gaps and experiment buckets are kept.
+    /// True for the id under which caps, repeat gaps and experiment buckets are kept, unless they are a person's.
     pub is_counted: bool,
     /// The imported audiences in use that contain the id, as `TENANT/NAME`.
     pub audiences: Vec<String>,
@@ -62,6 +67,9 @@ pub struct ExplainedStrategy {
     pub caps: Vec<CapUse>,
     /// The price of the bid, or `None` if the strategy does not bid.
     pub price: Option<Price>,
+    /// How each formula of its price was worked out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub arithmetic: Vec<String>,
 }
 
 /// The check that settled whether a strategy bids.
@@ -75,6 +83,8 @@ pub enum Decider {
     Request,
     /// The medium did not ask about the strategy.
     Unasked,
+    /// The tenant has erased one of the request's ids.
+    Erased,
     Ids,
     Os,
     Audience,
@@ -146,6 +156,7 @@ impl Explanation {
             outcome: Outcome::of(&query, &verdict),
             notes,
             ids: ids(&explain_context.snapshot.plan, &query, scope),
+            people: people::people(plan, &dry_run.decision.people, &query.ids, scope),
             strategies,
             decoded_reply: adapter.read_reply(&reply, &[]).map(|reply| reply.fields).unwrap_or_default(),
             reply: Body(reply),

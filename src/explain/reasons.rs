@@ -8,13 +8,14 @@ use std::{
 use super::{
     CapUse, Decider, ExplainedStrategy, Membership,
     dry_run::{DryRun, ExplainContext},
+    people::Values,
 };
 use crate::{
-    audience::Row,
+    audience::{Comparison, Reason, Row},
     config::{self, Fallback, Policy},
     decide::{
-        AudienceRef, Bid, Cause, ChannelCap, ChannelPlan, DeviceStatus, GateResult, Mismatch, NoBidReason, Query,
-        Rejection, Strategy, Verdict,
+        AudienceRef, Bid, Cause, ChannelCap, ChannelPlan, DeviceStatus, GateResult, Match, Mismatch, NoBidReason,
+        Query, Rejection, Strategy, Verdict,
     },
     text::quoted,
 };
@@ -51,7 +52,9 @@ impl<'a> Explainer<'a> {
         let plan = &explain_context.snapshot.plan.channels[explain_context.channel];
         let mut row = Row::default();
         let mut rejections = HashMap::new();
-        explain_context.snapshot.plan.table.look_up(query.ids.all(), &mut row);
+        let table = &explain_context.snapshot.plan.table;
+        table.look_up(query.ids.all(), &mut row);
+        dry_run.decision.people.add_audiences((plan, table), &query.ids, &mut row, &mut Row::default());
         dry_run
             .decision
             .each_rejection(verdict, |rejection| _ = rejections.insert(rejection.strategy as usize, rejection));
@@ -68,6 +71,7 @@ impl<'a> Explainer<'a> {
             None => (Decider::Unregistered, "its `ids` has none for this channel".into()),
             Some(subject) => bid.map_or_else(|| self.why_not(subject), |bid| self.why(subject, bid)),
         };
+        let is_priced = bid.is_some() || decided_by == Decider::NoBidReason(NoBidReason::Price);
         let weighed = configured.model.iter().flat_map(|model| model.audiences.keys());
         let named = configured.conditions().flat_map(|condition| condition.expression.audiences()).chain(weighed);
         let membership = |name: &String| Membership { name: name.clone(), is_member: self.is_in(&policy.tenant, name) };
@@ -81,7 +85,21 @@ impl<'a> Explainer<'a> {
             audiences: BTreeSet::from_iter(named.filter(|_| subject.is_some())).into_iter().map(membership).collect(),
             caps: subject.iter().flat_map(|subject| self.plan.caps_of(subject.strategy)).map(cap_use).collect(),
             price: bid.map(|bid| bid.price),
+            arithmetic: subject.filter(|_| is_priced).map(|subject| self.arithmetic(subject)).unwrap_or_default(),
         }
+    }
+
+    fn values(&self, strategy: &Strategy) -> Values<'a> {
+        Values::new(self.plan, &self.dry_run.decision.people, strategy)
+    }
+
+    fn screen(&self, strategy: &Strategy) -> Result<Match, Mismatch> {
+        strategy.screen(self.query, &|member| self.is_member(member), &self.values(strategy).profile)
+    }
+
+    fn arithmetic(&self, Subject { configured, strategy, .. }: Subject) -> Vec<String> {
+        let tier = self.screen(strategy).map(|matched| matched.tier);
+        tier.map(|tier| self.values(strategy).arithmetic(configured, strategy, tier)).unwrap_or_default()
     }
 
     fn is_member(&self, member: &AudienceRef) -> Option<bool> {
@@ -113,24 +131,31 @@ impl<'a> Explainer<'a> {
     }
 
     /// Describes the part of the strategy's audience expression that decided the match.
-    fn clause(&self, Subject { policy, configured, .. }: Subject) -> String {
+    fn clause(&self, Subject { policy, configured, strategy, .. }: Subject) -> String {
         let Some(audience) = &configured.audience else { return "it has no `audience`, so any device matches".into() };
+        let values = self.values(strategy);
         let is_in = |name: &String| self.is_in(&policy.tenant, name);
-        let state = |(name, is_in): (&String, Option<bool>)| match is_in {
-            Some(true) => format!("is in `{name}`"),
-            Some(false) => format!("is not in `{name}`"),
-            None => format!("may be in `{name}`"),
+        let holds = |comparison: &Comparison| values.holds(comparison);
+        let state = |reason: Reason<String, Comparison>| match reason {
+            Reason::Audience(name, Some(true)) => vec![format!("is in `{name}`")],
+            Reason::Audience(name, Some(false)) => vec![format!("is not in `{name}`")],
+            Reason::Audience(name, None) => vec![format!("may be in `{name}`")],
+            Reason::Comparison(comparison) => values.describe(comparison),
         };
-        let mut states = Vec::from_iter(audience.expression.deciding(&is_in).into_iter().map(state));
+        let mut states = Vec::from_iter(audience.expression.deciding(&is_in, &holds).into_iter().flat_map(state));
         states.dedup();
-        let value =
-            audience.expression.value(&is_in).map_or("is unknown", |holds| if holds { "holds" } else { "fails" });
-        format!("{} {value}: the device {}", quoted(&audience.text), states.join(" and "))
+        let value = audience.expression.value(&is_in, &holds);
+        let value = value.map_or("is unknown", |holds| if holds { "holds" } else { "fails" });
+        format!("{} {value}: the {} {}", quoted(&audience.text), self.who(strategy), states.join(" and "))
+    }
+
+    fn who(&self, strategy: &Strategy) -> &'static str {
+        if self.dry_run.decision.people.key(strategy.people).is_some() { "person" } else { "device" }
     }
 
     fn why(&self, subject @ Subject { configured, index, strategy, .. }: Subject, bid: &Bid) -> (Decider, String) {
         let mut parts = vec![self.clause(subject)];
-        let matched = strategy.screen(self.query, &|member| self.is_member(member)).ok();
+        let matched = self.screen(strategy).ok();
         let is_counted_on_the_node = self.dry_run.fallback.is_some() && self.plan.caps_of(strategy).next().is_some();
         if matched.is_some_and(|matched| !matched.audience_is_known)
             || is_counted_on_the_node && configured.fallback == Fallback::Bid
@@ -162,6 +187,15 @@ impl<'a> Explainer<'a> {
         {
             return (Decider::Request, "no strategy is evaluated for this request".into());
         }
+        match self.explain_context.snapshot.watchlist.erased.get(strategy.tenant) {
+            Some(None) if !self.query.ids.all().is_empty() => {
+                return (Decider::Erased, "its tenant's list of erased ids cannot be read".into());
+            }
+            Some(Some(erased)) if self.query.ids.all().iter().any(|&id| erased.has(id)) => {
+                return (Decider::Erased, "its tenant has erased one of the request's ids".into());
+            }
+            _ => {}
+        }
         if self.query.asked.as_ref().is_some_and(|asked| !asked.contains(&strategy.key)) {
             return (
                 Decider::Unasked,
@@ -171,7 +205,7 @@ impl<'a> Explainer<'a> {
         if let Some(rejection) = self.rejections.get(&index) {
             return (Decider::NoBidReason(rejection.no_bid_reason), self.no_bid_reason(subject, rejection));
         }
-        match strategy.screen(self.query, &|member| self.is_member(member)) {
+        match self.screen(strategy) {
             Err(Mismatch::NoUsableId) => (Decider::Ids, "the request has no usable id".into()),
             Err(Mismatch::OtherOs) => (Decider::Os, format!("its `os` does not list {}", self.query.os.name())),
             Err(Mismatch::NotInAudience) | Ok(_) => (Decider::Audience, self.clause(subject)),
@@ -208,6 +242,7 @@ impl<'a> Explainer<'a> {
             }
             NoBidReason::Pace => format!("its pace lets it bid on {}", drawn(pace)),
             NoBidReason::Share => format!("its category is over its share, so it bids on {}", drawn(share)),
+            NoBidReason::Price => format!("its price is missing for this {}, or is not positive", self.who(strategy)),
             NoBidReason::Cap => self.reached_caps(subject),
             NoBidReason::Rank => self.rank(subject, rejection),
             NoBidReason::Store if self.dry_run.fallback == Some(Cause::StoreFull) => {
@@ -238,7 +273,7 @@ impl<'a> Explainer<'a> {
         let rivals = bids.filter(|(rival, _)| rival.tenant == policy.tenant);
         let rivals = Vec::from_iter(rivals.map(|(rival, value)| format!("{} ({value})", quoted(&rival.name))));
         let reply_slots = policy.max_strategies_per_reply.unwrap_or_default();
-        let value = rejection.value(self.plan);
+        let value = rejection.value;
         let why = match rejection.is_fallback {
             true => "it got no answer from the store, so it ranks".into(),
             false => format!("by its value of {value}, and then by name, it ranks"),

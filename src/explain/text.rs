@@ -4,7 +4,7 @@ use std::fmt;
 
 use base64::prelude::*;
 
-use super::{CapUse, ExplainedId, ExplainedStrategy, Explanation};
+use super::{CapUse, ExplainedId, ExplainedPerson, ExplainedStrategy, Explanation};
 use crate::{decide::Outcome, text::one_line};
 
 impl fmt::Display for Explanation {
@@ -14,6 +14,10 @@ impl fmt::Display for Explanation {
         self.notes.iter().try_for_each(|note| writeln!(f, "{}", one_line(note)))?;
         writeln!(f, "\nids{}", if self.ids.is_empty() { ": none" } else { ", each as its MD5" })?;
         self.ids.iter().try_for_each(|id| writeln!(f, "  {id}"))?;
+        if !self.people.is_empty() {
+            f.write_str("\npeople\n")?;
+        }
+        self.people.iter().try_for_each(|person| writeln!(f, "  {person}"))?;
         writeln!(f, "\nstrategies{}", if self.strategies.is_empty() { ": none" } else { "" })?;
         for strategy in &self.strategies {
             writeln!(f, "  {}/{} {}", strategy.tenant, strategy.strategy, strategy.summary())?;
@@ -40,6 +44,18 @@ impl fmt::Display for ExplainedId {
     }
 }
 
+impl fmt::Display for ExplainedPerson {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { tenant, key, ids, found_by, attributes } = self;
+        let found_by = Vec::from_iter(found_by.iter().map(ToString::to_string)).join(" and ");
+        write!(f, "{tenant}: person {key}, who has {ids} ids, among them {found_by}")?;
+        attributes.iter().try_for_each(|(name, value)| match value.is_null() {
+            true => write!(f, "\n    {name} is missing"),
+            false => write!(f, "\n    {name} = {}", one_line(&value.to_string())),
+        })
+    }
+}
+
 impl ExplainedStrategy {
     pub fn summary(&self) -> String {
         format!("{}, because {}", if self.bids { "bids" } else { "skips" }, self.reason)
@@ -63,5 +79,6 @@ impl ExplainedStrategy {
             .into_iter()
             .filter(|(_, list)| !list.is_empty())
             .map(|(title, list)| format!("{title}: {}", list.join(", ")))
+            .chain(self.arithmetic.iter().cloned())
     }
 }

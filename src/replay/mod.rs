@@ -14,7 +14,7 @@ use memory::LoggedState;
 pub use report::{Changes, LeftOut, Report};
 
 use crate::{
-    audience::{Columns, Table, index::Index},
+    audience::{Columns, Table, erased::Erased, index::Index},
     config::{Policy, Price, Regions, Settings},
     decide::{Conditions, Decision, DeviceStatus, Need, Outcome, Plan, Query, Scratch, Windows},
     interactions::Interaction,
@@ -31,6 +31,7 @@ pub struct Replay<'a> {
     /// The plan of the policy in force, and that of the candidate.
     plans: [Plan; 2],
     new_ids: Vec<NewId>,
+    erased: Erased,
     counts: Counts,
     memory: LoggedState,
     windows: Windows,
@@ -61,7 +62,7 @@ impl<'a> Replay<'a> {
     pub fn new(
         settings: &'a Settings,
         policies: [&'a Policy; 2],
-        index: &Index,
+        (index, erased): (&Index, Erased),
         regions: &Arc<Regions>,
         examples: usize,
     ) -> Result<Self> {
@@ -73,6 +74,7 @@ impl<'a> Replay<'a> {
         Ok(Self {
             report: Report::new(policies, plans[0].revisions[&**tenant].clone(), examples),
             new_ids: new_ids(policies),
+            erased,
             counts: Counts::default(),
             memory: LoggedState::default(),
             windows: Windows::new(settings.timezone.clone()),
@@ -118,6 +120,9 @@ impl<'a> Replay<'a> {
         let is_its = |&channel: &usize| self.settings.channels[channel].rules.protocol == line.protocol;
         let channel = self.settings.channel(&line.channel).ok().filter(is_its).ok_or(LeftOut::UnknownChannel)?;
         let query = media::adapter(self.settings.channels[channel].rules).decode(&line.request.0);
+        if query.iter().flat_map(|query| query.ids.all()).any(|&id| self.erased.has(id)) {
+            return Err(LeftOut::Erased);
+        }
         match query.filter(|query| query.is_first_stage() && line.outcome != Outcome::Invalid) {
             None => Err(LeftOut::NotForBids),
             Some(_) if line.is_channel_paused => Err(LeftOut::PausedChannel),
@@ -151,13 +156,16 @@ impl Run<'_> {
         let plan = &full_plan.channels[self.channel];
         let paused = memory.paused(plan);
         let pacing_states = memory.pacing_states(full_plan, windows);
-        let conditions = Conditions { paused: &paused, pacing_states: &pacing_states, windows, device_status };
+        let conditions =
+            Conditions { paused: &paused, pacing_states: &pacing_states, windows, device_status, erased_by: &[] };
         let mut decision = Decision::from_memory(full_plan, channel, conditions, query, scratch);
+        let mut grants = Vec::new();
         loop {
             match decision.poll(plan, query, windows) {
                 Need::ReachedCaps { device } => {
-                    decision
-                        .reject_reached_caps(plan, windows, |count| counts.value(side, device, count) >= count.limit);
+                    decision.reject_reached_caps((plan, device), windows, |key, count| {
+                        Some(counts.value(side, key, count))
+                    });
                 }
                 Need::Facts(lookups) => {
                     for lookup in lookups {
@@ -168,7 +176,12 @@ impl Run<'_> {
                         decision.supply_facts(&lookup, &Vec::from_iter(answers));
                     }
                 }
-                Need::Counts(claim) => decision.supply_counts(&claim, &counts.claim(side, &claim), windows),
+                Need::Counts(claim) => {
+                    let before = counts.claim(side, &claim);
+                    decision.supply_counts(&claim, &before, windows);
+                    grants.push(claim.into_refund(&before));
+                }
+                Need::Refunds(ids) => grants.iter().for_each(|grant| counts.refund(side, grant, &ids)),
                 // Every need is answered at once and none fails, so only the last of these can come.
                 Need::FallbackCounts(_) | Need::Answers | Need::Nothing => break,
             }

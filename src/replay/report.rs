@@ -51,6 +51,8 @@ pub enum LeftOut {
     Fallback,
     PausedChannel,
     UnknownChannel,
+    /// The request has an id that has since been erased.
+    Erased,
 }
 
 /// The change in each strategy's bids, keyed by its name.

@@ -18,7 +18,7 @@ use super::{
     local::{Journal, LiveLists, LocalCounts, LocalLive, Table},
 };
 use crate::{
-    audience::LiveMembers,
+    audience::{LiveMembers, erased::Erased},
     clock::unix_now_ms,
     config::Settings,
     decide::{Cause, Claim, Counts, Lookup, Window, audience_id, live_member_key},
@@ -187,6 +187,25 @@ impl Store for Embedded {
         // Nothing tells which audience a member without a listed id is in.
         found.may_lack_more = listed_members < all_members.min(self.live.count_at(now_ms));
         Ok(found)
+    }
+
+    fn drop_erased_members(&self, tenant: &str, audiences: &[String], erased: &Erased) -> Result<()> {
+        self.live_lists.flush().context(CANNOT_LIST)?;
+        let now_ms = unix_now_ms();
+        for audience in audiences.iter().map(|name| audience_id(tenant, name)) {
+            let stays = |audience, id: DigestKey| {
+                if erased.has(id.fingerprint()) {
+                    self.live.remove(&[live_member_key(audience, id.fingerprint())]);
+                }
+                self.is_live_member(audience, id, now_ms)
+            };
+            // The removals are saved first, since nothing could find those ids again once they have left the file.
+            if self.live_lists.members(audience, &stays).context(CANNOT_LIST)?.is_some() {
+                self.save()?;
+                self.live_lists.rewrite(audience, &stays).context(CANNOT_LIST)?;
+            }
+        }
+        Ok(())
     }
 
     fn write_event(&self, write: EventWrite) -> BoxFuture<'_, Result<bool, WriteFailure>> {

@@ -11,7 +11,7 @@ use super::{
     redis::{Catalog, ClaimReceipt, FleetStore, PendingWakeups},
 };
 use crate::{
-    audience::LiveMembers,
+    audience::{LiveMembers, erased::Erased},
     decide::{Cause, Claim, Count, Counts, Lookup},
     delivery::Exchange,
     device::DigestKey,
@@ -67,6 +67,12 @@ pub trait Store: Send + Sync {
 
     /// Returns the members that a live audience has now. It blocks, and reads all of them.
     fn live_members(&self, tenant: &str, audience: &str) -> Result<LiveMembers>;
+
+    /// Takes the erased ids out of these live audiences, if they are this node's own. It may block for long. In a store that
+    /// nodes share, the command that erases the ids does it.
+    fn drop_erased_members(&self, _tenant: &str, _audiences: &[String], _erased: &Erased) -> Result<()> {
+        Ok(())
+    }
 
     /// Tries one write for an impression, a click or a partner's tag. Returns false if it has found a repeated event.
     fn write_event(&self, write: EventWrite) -> BoxFuture<'_, Result<bool, WriteFailure>>;

@@ -11,7 +11,7 @@ use object_store::{Error, ObjectStoreExt, PutMode};
 use tokio::time::timeout;
 
 use super::{Bucket, BucketError, ObjectVersion, found};
-use crate::{audience::index, limits};
+use crate::{files, limits};
 
 /// An empty object, on which conditions are tried.
 const PROBE: &str = "probe";
@@ -25,7 +25,7 @@ pub enum Condition {
 
 async fn wait_for_lock(folder: &Path) -> io::Result<File> {
     loop {
-        match index::lock(&folder.join("lock")) {
+        match files::lock(&folder.join("lock")) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                 tokio::time::sleep(Duration::from_millis(5)).await;
             }

@@ -5,8 +5,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 
 use super::{
-    IdQuota, Options, Report, files, manifest, memberships::Memberships, progress, read, rows::Rows, stream,
-    tags::Tags, unpack,
+    IdQuota, Options, Report, files, manifest,
+    memberships::Memberships,
+    progress, read,
+    rows::{Destination, Rows},
+    stream,
+    tags::Tags,
+    unpack,
 };
 use crate::{audience::index::Incoming, text};
 
@@ -34,7 +39,7 @@ pub fn from_tags(paths: &[PathBuf], options: &Options, report: &mut Report) -> R
     let inputs = files::list(paths, &options.environment, report)?;
     let mut memberships = Memberships::new(&options.environment.scratch, true)?;
     let mut take = |id, tags: &[u32]| memberships.add(id, tags);
-    let mut rows = Rows::new(report, &mut take);
+    let mut rows = Rows::new(report, options, Destination::Audiences(&mut take));
     rows.tags = Some(Tags::default());
     read(&inputs, options, &progress::reading(&inputs), &mut rows)?;
     let names = rows.tags.unwrap_or_default().into_names();
@@ -85,7 +90,7 @@ pub fn from_manifest(path: &Path, options: &Options, report: &mut Report) -> Res
         let audience = names.number(&entry.audience)?;
         let options = Options { id_type: entry.id_type.or(options.id_type), ..options.clone() };
         let mut take = |id, _: &[u32]| memberships.add(id, audience.as_slice());
-        read(inputs, &options, &bar, &mut Rows::new(report, &mut take))
+        read(inputs, &options, &bar, &mut Rows::new(report, &options, Destination::Audiences(&mut take)))
             .with_context(|| format!("audience `{}`", entry.audience))?;
     }
     drop(bar);

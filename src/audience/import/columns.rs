@@ -28,6 +28,8 @@ pub struct Mapping {
 pub enum Role {
     Ids(Source),
     Tags,
+    /// The column has the values of `Options::value_columns` at this position.
+    Values(usize),
     Ignored,
 }
 
@@ -65,15 +67,23 @@ impl Column {
 }
 
 impl Options {
-    /// Returns every column that a flag names. A file must have them all.
+    /// Returns every column that a flag names.
     pub(super) fn stated_columns(&self) -> impl Iterator<Item = &Column> {
-        self.columns.iter().map(|mapping| &mapping.column).chain(&self.tags)
+        self.columns.iter().map(|mapping| &mapping.column).chain(&self.tags).chain(self.value_columns.iter().flatten())
+    }
+
+    /// Returns true if every file must have this column. The files of people may each have some of the named ones.
+    pub(super) fn is_required(&self, column: &Column) -> bool {
+        self.value_columns.is_none() || matches!(column, Column::Numbered(_))
     }
 
     /// Returns the column's role, or `None` if neither a flag nor the column's name gives one.
     pub(super) fn role(&self, number: Option<usize>, name: &str) -> Option<Role> {
         if self.tags.as_ref().is_some_and(|tags| tags.is(number, name)) {
             return Some(Role::Tags);
+        }
+        if let Some(position) = self.value_columns.iter().flatten().position(|column| column.is(number, name)) {
+            return Some(Role::Values(position));
         }
         if let Some(mapping) = self.columns.iter().rfind(|mapping| mapping.column.is(number, name)) {
             return Some(mapping.id_type.map_or(Role::Ignored, |id_type| Role::Ids(Source::stated(Some(id_type)))));

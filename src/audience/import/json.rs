@@ -47,7 +47,9 @@ pub fn read(mut lines: Lines, options: &Options, rows: &mut Rows) -> Result<()> 
     let known = || BTreeSet::from_iter(keys.roles.keys().map(String::as_str)).into_iter();
     for column in options.stated_columns() {
         let is_there = known().any(|key| column.is(None, key));
-        ensure!(is_there, "no line has the key {column}; {}", text::suggestion(&column.to_string(), known()));
+        let is_fine = is_there || !options.is_required(column);
+        ensure!(is_fine, "no line has the key {column}; {}", text::suggestion(&column.to_string(), known()));
+        rows.report.note_stated_column(column, is_there);
     }
     ensure!(
         keys.roles.values().any(|role| matches!(role, Role::Ids(_))),
@@ -76,8 +78,15 @@ impl Keys<'_> {
                 self.path.truncate(outer);
                 Ok(())
             }),
+            Value::Array(values) if values.is_empty() => match self.options.role(None, &self.path) {
+                Some(Role::Values(_)) => self.read(&Value::Null, rows),
+                _ => Ok(()),
+            },
             Value::Array(values) => values.iter().try_for_each(|value| self.read(value, rows)),
-            Value::Null => self.role(rows).map(drop),
+            Value::Null => match self.role(rows)? {
+                Role::Values(column) => rows.value(column, ""),
+                _ => Ok(()),
+            },
             scalar => {
                 let role = self.role(rows)?;
                 let rendered =
@@ -91,9 +100,10 @@ impl Keys<'_> {
                     ),
                     Role::Ids(source) => match rows.read(value, source) {
                         Cell::Heading => rows.fault(value, "is not an id"),
-                        cell => rows.cell(cell, value),
+                        cell => rows.cell(cell, value, source),
                     },
                     Role::Tags => rows.tag_list(value)?,
+                    Role::Values(column) => rows.value(column, value)?,
                     Role::Ignored
                         if shape::is_device_id(value)
                             && !shape::is_time(value)

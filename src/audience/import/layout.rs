@@ -157,7 +157,9 @@ impl Table<'_> {
         };
         for column in options.stated_columns() {
             let is_there = (0..width).any(|at| column.is(Some(at + 1), self.name(at)));
-            ensure!(is_there, "there is no column {column}; the columns are {}", self.list(0..width));
+            let is_fine = is_there || !options.is_required(column);
+            ensure!(is_fine, "there is no column {column}; the columns are {}", self.list(0..width));
+            report.note_stated_column(column, is_there);
         }
         let mut roles: Vec<_> = (0..width).map(|at| options.role(Some(at + 1), self.name(at))).collect();
         self.add_devices_beside_users(&mut roles, options, report);

@@ -35,22 +35,25 @@ mod tags;
 mod unpack;
 mod workbook;
 
-use std::{io::Read, path::PathBuf};
+use std::{io::Read, path::PathBuf, sync::Arc};
 
 pub use allowance::IdQuota;
 use anyhow::{Result, bail, ensure};
 pub use cell::{Cause, Cell};
 pub use collect::{from_archived_manifest, from_files, from_manifest, from_tags};
-pub use columns::{Column, Mapping};
+pub use columns::{Column, ColumnError, Mapping};
 pub use environment::Environment;
 use files::Input;
 use indicatif::ProgressBar;
 use lines::Lines;
 pub use report::Report;
-use rows::Rows;
+use rows::{Destination, Rows};
+pub use rows::{PersonSink, ValueError};
+pub use tags::split_list;
 use unpack::Contents;
 
 use crate::{
+    audience::erased::Erased,
     device::{Digest, IdType},
     limits,
 };
@@ -62,6 +65,10 @@ pub struct Options {
     pub columns: Vec<Mapping>,
     /// The column that names each row's audiences.
     pub tags: Option<Column>,
+    /// The columns of attributes and of times, if the rows are of people.
+    pub value_columns: Option<Vec<Column>>,
+    /// A row that has one of these ids is dropped whole.
+    pub erased: Arc<Erased>,
     pub max_bad_percent: u8,
     pub environment: Environment,
 }
@@ -77,7 +84,25 @@ pub fn stream(
 ) -> Result<()> {
     let inputs = files::list(paths, &options.environment, report)?;
     let mut take = |id, _: &[u32]| take(id);
-    read(&inputs, options, &progress::reading(&inputs), &mut Rows::new(report, &mut take))
+    read(
+        &inputs,
+        options,
+        &progress::reading(&inputs),
+        &mut Rows::new(report, options, Destination::Audiences(&mut take)),
+    )
+}
+
+/// Like `stream`, for rows that each have some ids of one person, and that person's values.
+pub fn stream_people(
+    paths: &[PathBuf],
+    options: &Options,
+    report: &mut Report,
+    sink: &mut dyn PersonSink,
+) -> Result<()> {
+    let inputs = files::list(paths, &options.environment, report)?;
+    let bar = progress::reading(&inputs);
+    read(&inputs, options, &bar, &mut Rows::new(report, options, Destination::People(sink)))?;
+    options.stated_columns().try_for_each(|column| report.check_has_column(column))
 }
 
 /// Reads a group of inputs. The share of bad lines is checked over the whole group, which passes or fails as one.

@@ -46,8 +46,9 @@ pub fn read(mut lines: Lines, options: &Options, rows: &mut Rows) -> Result<()> 
             rows.begin_row(lines.number());
             match id_type(item.r#type.unwrap_or_default()) {
                 Ok(id_type) => {
-                    let cell = rows.read(item.id(), Source::stated(Some(id_type)));
-                    rows.cell(cell, item.id());
+                    let source = Source::stated(Some(id_type));
+                    let cell = rows.read(item.id(), source);
+                    rows.cell(cell, item.id(), source);
                 }
                 Err(cause) => rows.fault(item.id(), cause),
             }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use anyhow::{Result, ensure};
 
-use super::columns::Role;
+use super::columns::{Column, Role};
 
 const LISTED_LINES: usize = 5;
 const LISTED_WARNINGS: usize = 20;
@@ -25,6 +25,10 @@ pub struct Report {
     pub(super) rows: u64,
     pub(super) rows_without_id: u64,
     pub(super) rows_without_tag: u64,
+    /// The rows that were dropped because they have an erased id.
+    pub(super) erased_rows: u64,
+    /// The columns that flags name, and that some file has.
+    found_columns: Vec<Column>,
     pub(super) junk: Occurrences,
     pub(super) bad: Occurrences,
     pub(super) headings: Occurrences,
@@ -74,9 +78,26 @@ impl Report {
                 (&mut self.used_columns, format!("{label} as {id_type}"))
             }
             Role::Tags => (&mut self.used_columns, format!("{label} as tags")),
+            Role::Values(_) => (&mut self.used_columns, label.into()),
             Role::Ignored => (&mut self.ignored_columns, label.into()),
         };
         list_once(list, entry, LISTED_COLUMNS);
+    }
+
+    pub(super) fn note_stated_column(&mut self, column: &Column, is_in_the_file: bool) {
+        if is_in_the_file && !self.found_columns.contains(column) {
+            self.found_columns.push(column.clone());
+        }
+    }
+
+    /// Fails unless some file had the column.
+    pub(super) fn check_has_column(&self, column: &Column) -> Result<()> {
+        let others = match self.ignored_columns.join(", ") {
+            none if none.is_empty() => none,
+            ignored => format!("; the columns that were not used are {ignored}"),
+        };
+        ensure!(self.found_columns.contains(column), "no file has the column {column}{others}");
+        Ok(())
     }
 
     pub(super) fn totals(&self) -> Totals {
@@ -90,7 +111,8 @@ impl Report {
         let first = self.bad.first.get(before.bad as usize).map(|first| format!("; {first}")).unwrap_or_default();
         let is_tolerable = bad * 100 <= rows * u64::from(max_bad_percent);
         ensure!(is_tolerable, "{bad} of {rows} lines are bad, and --max-bad-percent is {max_bad_percent}{first}");
-        ensure!(self.ids > before.ids, "there is no usable id{first}");
+        let erased = if self.erased_rows > 0 { ", apart from erased ones" } else { "" };
+        ensure!(self.ids > before.ids, "there is no usable id{erased}{first}");
         Ok(())
     }
 
@@ -119,9 +141,11 @@ impl fmt::Display for Report {
         if let Some(not_found) = self.not_found {
             write!(f, ", {not_found} not found in the audience")?;
         }
-        for (count, lack) in [(self.rows_without_id, "id"), (self.rows_without_tag, "tag")] {
+        for (count, fault) in
+            [(self.rows_without_id, "no id"), (self.rows_without_tag, "no tag"), (self.erased_rows, "an erased id")]
+        {
             if count > 0 {
-                write!(f, ", {count} rows with no {lack}")?;
+                write!(f, ", {count} rows with {fault}")?;
             }
         }
         for (usage, columns) in [("used", &self.used_columns), ("ignored", &self.ignored_columns)] {

@@ -2,16 +2,47 @@
 
 use std::fmt::Display;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
-use super::{Cause, Cell, Report, columns::Source, file_checks::FileChecks, tags::Tags};
+use super::{
+    Cause, Cell, Options, Report,
+    columns::Source,
+    file_checks::FileChecks,
+    tags::{Tags, split_list},
+};
 use crate::{
-    device::{Digest, IdWarning},
+    device::{Digest, IdKind, IdType, IdWarning},
     text,
 };
 
 /// The callback that receives each id, with the numbers of its row's tags.
 type IdCallback<'a> = &'a mut dyn FnMut(Digest, &[u32]) -> Result<()>;
+
+/// Receives rows that each have some ids of one person, and that person's values.
+pub trait PersonSink {
+    fn begin_row(&mut self);
+
+    /// Takes a cell of the value column at this position, or one item of an array.
+    fn add_value(&mut self, column: usize, text: &str) -> Result<(), ValueError>;
+
+    /// Ends a row that has ids and is to be kept.
+    fn keep_row(&mut self, ids: &[(IdKind, Digest)]) -> Result<()>;
+}
+
+/// Why a cell is no value of its column's type. Its text follows the quoted cell in a sentence.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ValueError {
+    /// The cell makes its line a bad one.
+    Unreadable(&'static str),
+    /// The cell can be read in two ways, so others in its column may have been misread. That stops the import.
+    Ambiguous(&'static str),
+}
+
+/// Where the ids of each row go.
+pub enum Destination<'a> {
+    Audiences(IdCallback<'a>),
+    People(&'a mut dyn PersonSink),
+}
 
 /// The sink for an import's rows. A reader calls `begin_row`, adds the row's cells and tags, and calls `end_row`.
 pub struct Rows<'a> {
@@ -19,7 +50,8 @@ pub struct Rows<'a> {
     pub file: String,
     /// The audience names seen so far, or `None` if the rows do not name their audiences.
     pub tags: Option<Tags>,
-    take: IdCallback<'a>,
+    options: &'a Options,
+    destination: Destination<'a>,
     row: Row,
     rows_before_file: u64,
     checks: FileChecks,
@@ -29,7 +61,7 @@ pub struct Rows<'a> {
 #[derive(Default)]
 struct Row {
     line: u64,
-    ids: Vec<Digest>,
+    ids: Vec<(IdKind, Digest)>,
     tags: Vec<u32>,
     has_junk: bool,
     is_bad: bool,
@@ -37,12 +69,13 @@ struct Row {
 }
 
 impl<'a> Rows<'a> {
-    pub fn new(report: &'a mut Report, take: IdCallback<'a>) -> Self {
+    pub fn new(report: &'a mut Report, options: &'a Options, destination: Destination<'a>) -> Self {
         Self {
             report,
             file: String::new(),
             tags: None,
-            take,
+            options,
+            destination,
             row: Row::default(),
             rows_before_file: 0,
             checks: FileChecks::default(),
@@ -81,6 +114,9 @@ impl<'a> Rows<'a> {
         row.has_junk = false;
         row.is_bad = false;
         row.is_heading = false;
+        if let Destination::People(sink) = &mut self.destination {
+            sink.begin_row();
+        }
     }
 
     /// Classifies a value, and counts it for the checks over the whole file. It does not add the value to the row.
@@ -95,13 +131,14 @@ impl<'a> Rows<'a> {
     }
 
     /// Adds a classified value to the current row.
-    pub fn cell(&mut self, cell: Cell, value: &str) {
+    pub fn cell(&mut self, cell: Cell, value: &str, source: Source) {
+        let kind = source.id_type.map_or(IdKind::Other, IdType::kind);
         match cell {
             Cell::Blank => {}
             Cell::Heading => self.row.is_heading = true,
-            Cell::Id(digest) => self.row.ids.push(digest),
+            Cell::Id(digest) => self.row.ids.push((kind, digest)),
             Cell::Odd(digest, oddity) => {
-                self.row.ids.push(digest);
+                self.row.ids.push((kind, digest));
                 self.checks.add_odd(self.row.line, value, oddity);
             }
             Cell::Junk => {
@@ -120,9 +157,31 @@ impl<'a> Rows<'a> {
         }
     }
 
+    /// Adds a cell of the value column at this position to the current row.
+    pub fn value(&mut self, position: usize, value: &str) -> Result<()> {
+        let Destination::People(sink) = &mut self.destination else { return Ok(()) };
+        let Err(error) = sink.add_value(position, value) else { return Ok(()) };
+        let column = self.options.value_columns.iter().flatten().nth(position).map(ToString::to_string);
+        let column = column.unwrap_or_default();
+        match error {
+            ValueError::Unreadable(cause) => self.fault(value, format_args!("in column {column} {cause}")),
+            ValueError::Ambiguous(cause) => {
+                bail!("line {}, column {column}: {} {cause}", self.row.line, text::quoted(value))
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns true if the row is to be a person's, and has two different uids.
+    fn has_two_uids(&self) -> bool {
+        let mut uids = self.row.ids.iter().filter(|(kind, _)| *kind == IdKind::Uid);
+        matches!(self.destination, Destination::People(_))
+            && uids.next().is_some_and(|first| uids.any(|other| other != first))
+    }
+
     /// Adds the audience names in one cell to the current row.
     pub fn tag_list(&mut self, list: &str) -> Result<()> {
-        for name in Tags::split(list) {
+        for name in split_list(list) {
             let Some(tags) = &mut self.tags else { break };
             match tags.number(name)? {
                 Some(number) => self.row.tags.push(number),
@@ -136,6 +195,13 @@ impl<'a> Rows<'a> {
 
     /// Counts the current row and passes on its ids. Fails if the file has turned out to hold binary data.
     pub fn end_row(&mut self) -> Result<()> {
+        if self.has_two_uids() {
+            self.row.ids.clear();
+            if !std::mem::replace(&mut self.row.is_bad, true) {
+                let cause = || Some("the row has two uids, and so is not of one person".into());
+                self.report.bad.note(&self.file, self.row.line, cause);
+            }
+        }
         let Self { row, report, file, checks, .. } = self;
         ensure!(
             !checks.has_binary_data(),
@@ -151,10 +217,15 @@ impl<'a> Rows<'a> {
             report.rows_without_id += u64::from(!row.has_junk && !row.is_bad);
         } else if self.tags.is_some() && row.tags.is_empty() {
             report.rows_without_tag += u64::from(!row.is_bad);
+        } else if row.ids.iter().any(|(_, id)| self.options.erased.has_digest(*id)) {
+            report.erased_rows += 1;
         } else {
             report.ids += row.ids.len() as u64;
             row.tags.sort_unstable();
-            row.ids.iter().try_for_each(|&id| (self.take)(id, &row.tags))?;
+            match &mut self.destination {
+                Destination::Audiences(take) => row.ids.iter().try_for_each(|&(_, id)| take(id, &row.tags))?,
+                Destination::People(sink) => sink.keep_row(&row.ids)?,
+            }
         }
         Ok(())
     }

@@ -22,17 +22,19 @@ use crate::{
 pub fn read(sample: &str, lines: Lines, options: &Options, rows: &mut Rows) -> Result<()> {
     let (delimiter, sample) = records::split_sample(sample, |name| options.role(None, name).is_some());
     let layout = Layout::learn(&sample, options, &rows.file, rows.report)?;
-    let is_md5_list = matches!(
-        layout.fields[..],
-        [Field { role: Role::Ids(Source { id_type: None | Some(IdType::Md5(_)), .. }), .. }]
-    );
+    let md5_list = match layout.fields[..] {
+        [Field { role: Role::Ids(source @ Source { id_type: None | Some(IdType::Md5(_)), .. }), .. }] => Some(source),
+        _ => None,
+    };
     let mut records = Records::new(lines, delimiter);
     while records.lines().advance()? {
         let line = records.lines().number();
         // The largest files are of this kind, and their lines need no splitting.
-        if is_md5_list && let Some(digest) = Digest::from_hex(records.lines().line()) {
+        if let Some(source) = md5_list
+            && let Some(digest) = Digest::from_hex(records.lines().line())
+        {
             rows.begin_row(line);
-            rows.cell(Cell::of(digest), "");
+            rows.cell(Cell::of(digest), "", source);
             rows.end_row()?;
             continue;
         }
@@ -145,7 +147,14 @@ fn read_row(record: &StringRecord, line: u64, layout: &Layout, rows: &mut Rows) 
                 value.split(ITEM_SEPARATOR).try_for_each(|item| read_id(trimmed(item), field, source, line, rows))?;
             }
             Role::Tags => rows.tag_list(trimmed(value))?,
+            Role::Values(column) => rows.value(column, trimmed(value))?,
             Role::Ignored => {}
+        }
+    }
+    // A spreadsheet leaves out the empty cells at the end of a row.
+    for field in layout.fields.iter().skip(record.len()) {
+        if let Role::Values(column) = field.role {
+            rows.value(column, "")?;
         }
     }
     rows.end_row()
@@ -164,7 +173,7 @@ fn read_id(value: &str, field: &Field, source: Source, line: u64, rows: &mut Row
         }
         cell => cell,
     };
-    rows.cell(cell, value);
+    rows.cell(cell, value, source);
     Ok(())
 }
 

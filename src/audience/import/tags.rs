@@ -5,21 +5,20 @@ use hashbrown::HashMap;
 
 use crate::{audience::check_audience_name, limits, text};
 
+/// Returns the items of `a,b`, `a;b`, `a|b`, or an array as a warehouse prints it: `["a","b"]` or `{a,b}`.
+pub fn split_list(list: &str) -> impl Iterator<Item = &str> {
+    let is_wrapping = |c: char| c.is_whitespace() || matches!(c, '"' | '\'' | '[' | ']' | '{' | '}');
+    // Only the whole cell can be a missing value: a region may well be called `NA`.
+    let list = if text::is_missing(list) && list != "NA" { "" } else { list };
+    let names = list.split([',', ';', '|', '，', '；', '、', '\u{2}']).map(move |name| name.trim_matches(is_wrapping));
+    names.filter(|name| !name.is_empty() && !name.eq_ignore_ascii_case("null"))
+}
+
 /// Maps each audience name to its number.
 #[derive(Default)]
 pub struct Tags(HashMap<String, u32>);
 
 impl Tags {
-    /// Returns the names in `a,b`, `a;b`, `a|b`, or an array as a warehouse prints it: `["a","b"]` or `{a,b}`.
-    pub fn split(list: &str) -> impl Iterator<Item = &str> {
-        let is_wrapping = |c: char| c.is_whitespace() || matches!(c, '"' | '\'' | '[' | ']' | '{' | '}');
-        // Only the whole cell can be a missing value: a region may well be called `NA`.
-        let list = if text::is_missing(list) && list != "NA" { "" } else { list };
-        let names =
-            list.split([',', ';', '|', '，', '；', '、', '\u{2}']).map(move |name| name.trim_matches(is_wrapping));
-        names.filter(|name| !name.is_empty() && !name.eq_ignore_ascii_case("null"))
-    }
-
     /// Returns the name's number, assigning the next one to a new name. Returns `None` if it is not a valid name.
     pub fn number(&mut self, name: &str) -> Result<Option<u32>> {
         if let Some(&number) = self.0.get(name) {

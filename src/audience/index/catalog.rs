@@ -7,7 +7,7 @@ use hashbrown::HashSet;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{PartEntry, damaged};
+use super::{PartEntry, People, damaged};
 use crate::{audience::check_audience_name, limits};
 
 /// A catalog lists this many of the latest changes.
@@ -55,7 +55,7 @@ impl Audience {
     }
 }
 
-/// One version of an index: its audiences and its parts.
+/// One version of an index: its audiences, its people and its parts.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Catalog {
     /// Rises by one with each change.
@@ -70,11 +70,24 @@ pub struct Catalog {
     /// There are none, or a power of two.
     pub partitions: Vec<PartEntry>,
     pub overlays: Vec<PartEntry>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub people: Option<People>,
+    /// Rises with each change that deletes ids for good. A file is then written afresh, so that none of their bytes stay.
+    #[serde(default)]
+    pub deletions: u64,
+    /// How many ids the tenant's list of erased ones had when they were last taken out of the index.
+    #[serde(default)]
+    pub erased_ids: u64,
 }
 
 impl Catalog {
-    /// Returns the partitions, and then the overlays.
+    /// Returns the audiences' parts, and then the people's.
     pub fn parts(&self) -> impl Iterator<Item = &PartEntry> {
+        self.audience_parts().chain(self.people.iter().flat_map(People::parts))
+    }
+
+    /// Returns the partitions, and then the overlays.
+    pub(super) fn audience_parts(&self) -> impl Iterator<Item = &PartEntry> {
         self.partitions.iter().chain(&self.overlays)
     }
 
@@ -88,7 +101,7 @@ impl Catalog {
     }
 
     /// Returns every set that this version needs. A part may have others, which earlier versions needed.
-    pub(super) fn sets(&self) -> HashSet<SetId> {
+    pub fn sets(&self) -> HashSet<SetId> {
         let rollback_sets = self.audiences.iter().filter_map(|(name, audience)| audience.rollback_set(name));
         rollback_sets.chain(self.member_sets()).collect()
     }
@@ -115,6 +128,8 @@ impl Catalog {
             && (self.overlays.is_empty() || partitions > 1)
             && self.overlays.len() <= limits::OVERLAYS
             && self.parts().all(PartEntry::is_sound)
+            && self.people.iter().all(People::is_sound)
+            && self.deletions <= self.version
             && self.audiences.iter().all(is_sound);
         if adds_up { Ok(()) } else { Err(damaged("the catalog does not add up")) }
     }

@@ -188,10 +188,11 @@ impl Draft {
         location.write_all_at(bytes, 0).map(|()| location)
     }
 
-    /// Makes this version the one in the index's file, and returns once it is on the disk. After a failure or a crash the
-    /// file has the old version or the new one.
-    pub fn save(&mut self, index: &Index) -> Result<(), IndexError> {
-        let saved = match Self::reopen_to_append(index) {
+    /// Makes `index` the version in the file, in place of `replaced`, and returns once it is on the disk. After a failure or
+    /// a crash the file has the old version or the new one.
+    pub fn save(&mut self, replaced: &Index, index: &Index) -> Result<(), IndexError> {
+        let may_keep_old_bytes = replaced.catalog.deletions == index.catalog.deletions;
+        let saved = match may_keep_old_bytes.then(|| Self::reopen_to_append(index)).flatten() {
             // A watcher that has seen the file grow may have read the old header, so the length changes once more.
             Some(mut in_place) => in_place.finish(index).map(|()| _ = in_place.add(b"\n")),
             None => self.replace(index),
@@ -199,16 +200,18 @@ impl Draft {
         saved.map_err(|cause| index.error(cause))
     }
 
-    /// Opens the index's file, if all of the partitions are there and it should take the rest.
+    /// Opens the index's file, if it has most of a large index and should take the rest.
     fn reopen_to_append(index: &Index) -> Option<Self> {
         let at_path = fs::symlink_metadata(&index.path).ok()?;
-        let is_there = |(_, location): (_, &Location)| is_same_file(&location.file, &at_path);
+        let missing = index.located_parts().filter(|(_, location)| !is_same_file(&location.file, &at_path));
+        let missing_bytes: u64 = missing.map(|(part, _)| part.bytes).sum();
         let used_bytes: u64 = index.catalog.parts().map(|part| part.bytes).sum();
-        let can_append = index.partition_bits() > 0
-            && index.located_parts().take(index.catalog.partitions.len()).all(is_there)
+        let is_large = index.partition_bits() > 0 || index.people().is_some_and(|it| it.records.partition_bits() > 0);
+        let can_append = is_large
+            && missing_bytes <= used_bytes / 2
             // Another name of the file may be a backup, which must stay as it is.
             && at_path.nlink() == 1
-            && at_path.len() <= used_bytes + LEAST_UNUSED_BYTES.max(used_bytes / 2);
+            && at_path.len() + missing_bytes <= used_bytes + LEAST_UNUSED_BYTES.max(used_bytes / 2);
         let file = can_append.then(|| File::options().write(true).open(&index.path))?.ok()?;
         is_same_file(&file, &at_path).then(|| Self { path: None, file: file.into(), end: at_path.len() })
     }

@@ -1,4 +1,4 @@
-//! An index holds one tenant's imported audiences. docs/formats.md gives the layout.
+//! An index holds one tenant's imported audiences and people. docs/formats.md gives the layout.
 //!
 //! Its catalog names the audiences and lists the parts, which are immutable. A part has sorted keys, and a Roaring bitmap
 //! of their positions for each set of ids. The partitions are parts that each hold one range of fingerprints. A small
@@ -6,6 +6,8 @@
 //!
 //! An audience has a set of its members, and a set of the ids that its last change added or removed, which is what a
 //! rollback needs.
+//!
+//! People are in parts of another kind, which hold records under 64-bit keys.
 //!
 //! On a node the catalog and its parts are one file. That is read with `pread` and never mapped: a file cut short is then
 //! an error and not a SIGBUS.
@@ -21,8 +23,13 @@ mod look_up;
 mod overlay;
 mod part;
 mod part_entry;
+mod people;
 mod plan;
 mod range;
+mod record_list;
+mod record_part;
+mod record_reader;
+mod record_writer;
 mod rewrite;
 mod stored_part;
 mod update;
@@ -45,10 +52,14 @@ pub use id_sets::IdSets;
 pub use incoming::Incoming;
 pub use part::Part;
 pub use part_entry::PartEntry;
+pub use people::{Attribute, AttributeType, People, PeopleVersion, RecordMap};
 pub use range::KeyRange;
-pub use rewrite::Sizes;
+pub use record_list::{RecordList, split_record};
+pub use record_reader::RecordReader;
+pub use record_writer::{PeopleEdit, RecordWriter};
+pub use rewrite::{Sizes, for_each_range};
 use stored_part::StoredPart;
-pub use update::{Destination, SizeCheck, Update, lock, wait_for_lock};
+pub use update::{Destination, SizeCheck, Update};
 pub use update_error::UpdateError;
 use xxhash_rust::xxh3::Xxh3;
 
@@ -104,7 +115,7 @@ pub fn path(data_dir: &Path, tenant: &str) -> PathBuf {
     folder(data_dir).join(format!("{tenant}.index"))
 }
 
-pub(super) fn damaged(what: &str) -> io::Error {
+pub fn damaged(what: &str) -> io::Error {
     let remedy = "restore it from a copy, or delete it and import the tenant's audiences again";
     io::Error::new(io::ErrorKind::InvalidData, format!("the index is damaged ({what}); {remedy}"))
 }
@@ -184,6 +195,38 @@ impl Index {
         self.catalog.ids
     }
 
+    /// The ids that count against the tenant's quota: those in audiences, and those of people.
+    pub fn ids_in_quota(&self) -> u64 {
+        self.catalog.ids + self.people().map_or(0, |people| people.ids)
+    }
+
+    /// Returns the people that are in force, if any were ever imported.
+    pub fn people(&self) -> Option<&PeopleVersion> {
+        self.catalog.people.as_ref().map(|people| &people.current)
+    }
+
+    pub fn attributes(&self) -> &[Attribute] {
+        self.people().map_or(&[], |people| &people.attributes)
+    }
+
+    fn audience_locations(&self) -> impl Iterator<Item = Location> {
+        self.located_parts().take(self.catalog.audience_parts().count()).map(|(_, location)| location.clone())
+    }
+
+    /// Returns these audiences, with the people of the other index.
+    fn with_people_of(&self, other: &Self) -> Self {
+        let people = other.located_parts().skip(other.catalog.audience_parts().count());
+        let locations = self.audience_locations().chain(people.map(|(_, location)| location.clone())).collect();
+        let catalog = Catalog { people: other.catalog.people.clone(), ..self.catalog().clone() };
+        Self::from_parts(self.path.clone(), catalog, locations)
+    }
+
+    /// Returns the next version, with no change yet. A file of format 1 has none, since its parts cannot be kept.
+    fn next(&self) -> Option<Self> {
+        let Storage::Parts(locations) = &self.storage else { return None };
+        Some(Self::from_parts(self.path.clone(), self.catalog.next(), locations.to_vec()))
+    }
+
     /// Returns how many top bits of a fingerprint choose its partition. With 0, the whole index is small.
     pub fn partition_bits(&self) -> u32 {
         match &self.storage {
@@ -246,7 +289,13 @@ impl Index {
         parts.into_iter().try_fold(IdSets::default(), add).map_err(|cause| self.error(cause))
     }
 
-    /// Reads the whole index and checks it against its checksums.
+    /// Reads the people's parts, and checks them against their checksums.
+    pub fn verify_people(&self) -> Result<(), IndexError> {
+        let mut parts = self.located_parts().skip(self.catalog.audience_parts().count());
+        parts.try_for_each(|(entry, location)| location.verify(entry)).map_err(|cause| self.error(cause))
+    }
+
+    /// Reads all of the audiences' parts, and checks them against their checksums.
     pub fn verify(&self) -> Result<(), IndexError> {
         self.verify_since(None)
     }
@@ -263,7 +312,7 @@ impl Index {
         let known: HashSet<_> = earlier.map(|(entry, location)| (entry.id, location.offset)).collect();
         let outcome = match &self.storage {
             Storage::Format1(reader) => reader.verify(),
-            Storage::Parts(_) => (self.located_parts())
+            Storage::Parts(_) => (self.located_parts().take(self.catalog.audience_parts().count()))
                 .filter(|(entry, location)| !known.contains(&(entry.id, location.offset)))
                 .try_for_each(|(entry, location)| location.verify(entry)),
         };

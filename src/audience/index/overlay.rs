@@ -111,7 +111,7 @@ fn add(
     let mut catalog = catalog(&growth);
     catalog.ids = (old.catalog.ids + ids_after).saturating_sub(ids_before);
     catalog.overlays.truncate(kept);
-    let mut locations = Vec::from_iter(old.located_parts().take(catalog.parts().count()).map(|(_, it)| it.clone()));
+    let mut locations = Vec::from_iter(old.audience_locations().take(catalog.audience_parts().count()));
     if !new.keys.is_empty() {
         let (entry, bytes) = stored_part::encode(new, &values).map_err(|cause| old.error(cause))?;
         locations.push(draft.add(&bytes).map_err(|cause| old.error(cause))?);
@@ -123,6 +123,13 @@ fn add(
 /// Puts the small changes that `theirs` has made since `base` on top of `ours`, which is `base` after the edit. That saves
 /// doing a large edit again. Returns `None` if it cannot be done.
 pub fn rebase(edit: Edit, [base, ours, theirs]: [&Index; 3], draft: &mut Draft) -> Result<Option<Index>, IndexError> {
+    match edit {
+        Edit::People(_) if theirs.catalog.people == base.catalog.people => {
+            return Ok(theirs.next().map(|next| next.with_people_of(ours)));
+        }
+        Edit::People(_) | Edit::Erase { .. } => return Ok(None),
+        Edit::Import { .. } | Edit::Rollback(_) | Edit::Delete(_) | Edit::Merge => {}
+    }
     // Deleting an audience with no ids leaves the partitions as they were.
     let has_only_small_changes = theirs.catalog.partitions == base.catalog.partitions
         && base.audiences().keys().all(|name| theirs.audiences().contains_key(name));
@@ -149,6 +156,7 @@ pub fn rebase(edit: Edit, [base, ours, theirs]: [&Index; 3], draft: &mut Draft) 
     }
     catalog.partitions.clone_from(&ours.catalog.partitions);
     catalog.overlays.clone_from(&ours.catalog.overlays);
+    catalog.deletions += u64::from(matches!(edit, Edit::Delete(_)));
     toggles.drop_unused_keys(&mut Vec::new());
-    add(ours, toggles, |_| catalog.clone(), draft)
+    Ok(add(ours, toggles, |_| catalog.clone(), draft)?.map(|new| new.with_people_of(theirs)))
 }

@@ -1,11 +1,13 @@
 //! Checks an edit against one version of an index, and works out which ids join or leave each audience.
 
 use hashbrown::{HashMap, HashSet};
+use roaring::{MultiOps, RoaringBitmap};
 
 use super::{
-    Audience, Catalog, Change, IdSets, Incoming, Index, IndexError, KeyRange, Mode, SetId, UpdateError,
+    Audience, Catalog, Change, IdSets, Incoming, Index, IndexError, KeyRange, Mode, PeopleEdit, SetId, UpdateError,
     catalog::Members, check_shrinkage, id_sets::Sets,
 };
+use crate::audience::erased::Erased;
 
 /// What is to be done to an index.
 #[derive(Clone, Copy)]
@@ -21,9 +23,16 @@ pub enum Edit<'a> {
     Delete(&'a str),
     /// Changes no audience, and merges the overlays into the partitions.
     Merge,
+    People(&'a PeopleEdit<'a>),
+    /// Takes the erased ids out of every audience and its rollback, and edits the people.
+    Erase {
+        erased: &'a Erased,
+        people: &'a PeopleEdit<'a>,
+    },
 }
 
-/// By how many ids each set has grown.
+/// By how many ids each set has grown. After an erasure, the number for a rollback's set is that for the members that the
+/// rollback would restore.
 pub type Growth = HashMap<SetId, i64>;
 
 /// An edit that can be made to one version.
@@ -44,7 +53,7 @@ impl Edit<'_> {
         match *self {
             Self::Import { incoming, .. } => incoming.audiences.keys().map(String::as_str).collect(),
             Self::Rollback(name) | Self::Delete(name) => vec![name],
-            Self::Merge => Vec::new(),
+            Self::Merge | Self::People(_) | Self::Erase { .. } => Vec::new(),
         }
     }
 
@@ -96,8 +105,15 @@ impl<'a> Plan<'a> {
                 plan.rollback = Some([SetId::members(name), toggles]);
                 plan.catalog.audiences.insert(name.into(), audience);
             }
-            Edit::Delete(name) => drop(plan.catalog.audiences.remove(name)),
-            Edit::Merge => {}
+            Edit::Delete(name) => {
+                plan.catalog.audiences.remove(name);
+                plan.catalog.deletions += 1;
+            }
+            Edit::Erase { erased, .. } => {
+                plan.catalog.deletions += 1;
+                plan.catalog.erased_ids = erased.ids();
+            }
+            Edit::Merge | Edit::People(_) => {}
         }
         Ok(plan)
     }
@@ -110,6 +126,13 @@ impl<'a> Plan<'a> {
     /// Reads the wanted sets of one range as they were. Returns them, and what to toggle in them to make the edit.
     pub fn read(&self, range: KeyRange, wanted: &HashSet<SetId>) -> Result<(IdSets, Sets), IndexError> {
         let old = self.old.read(range, wanted)?;
+        if let Edit::Erase { erased, .. } = self.edit {
+            let erased = old.keys.iter().zip(0..).filter(|(key, _)| erased.has(key.fingerprint()));
+            let erased = RoaringBitmap::from_iter(erased.map(|(_, position)| position));
+            let toggles = old.sets.iter().map(|(&set, members)| (set, members & &erased));
+            let toggles = toggles.filter(|(_, toggled)| !toggled.is_empty()).collect();
+            return Ok((old, toggles));
+        }
         let incoming =
             if let Edit::Import { incoming, .. } = self.edit { incoming.read(range)? } else { IdSets::default() };
         let (old, incoming) = old.aligned(incoming);
@@ -144,12 +167,35 @@ impl<'a> Plan<'a> {
         toggles
     }
 
+    /// Returns how the toggles would change the sizes of the sets.
+    pub fn growth(&self, sets: &Sets, toggles: &Sets) -> Growth {
+        let of_set = |(set, toggled): (&SetId, &RoaringBitmap)| {
+            let leaving = sets.get(set).map_or(0, |members| members.intersection_len(toggled));
+            (*set, toggled.len() as i64 - 2 * leaving as i64)
+        };
+        let mut growth = Growth::from_iter(toggles.iter().map(of_set));
+        if matches!(self.edit, Edit::Erase { .. }) && !toggles.is_empty() {
+            for (name, audience) in &self.catalog.audiences {
+                let Some(rollback_set) = audience.rollback_set(name) else { continue };
+                let erased = [SetId::members(name), rollback_set].into_iter().filter_map(|set| toggles.get(&set));
+                growth.insert(rollback_set, -(erased.symmetric_difference().len() as i64));
+            }
+        }
+        growth
+    }
+
     /// Returns the next version's catalog, with the audiences' new sizes.
     pub fn catalog_after(&self, growth: &Growth) -> Catalog {
         let mut catalog = self.catalog.clone();
-        for name in self.edit.audiences() {
-            if let Some((audience, &by)) = catalog.audiences.get_mut(name).zip(growth.get(&SetId::members(name))) {
-                audience.current.ids = audience.current.ids.saturating_add_signed(by);
+        let grow = |members: &mut Members, set| {
+            members.ids = members.ids.saturating_add_signed(growth.get(&set).copied().unwrap_or(0));
+        };
+        for (name, audience) in &mut catalog.audiences {
+            grow(&mut audience.current, SetId::members(name));
+            if let (Edit::Erase { .. }, Some(set), Some(previous)) =
+                (self.edit, audience.rollback_set(name), &mut audience.previous)
+            {
+                grow(previous, set);
             }
         }
         catalog

@@ -31,18 +31,18 @@ impl Default for Sizes {
 }
 
 impl Sizes {
-    pub(super) fn partition_bits(self, bytes: u64) -> u32 {
+    pub fn partition_bits(self, bytes: u64) -> u32 {
         let bits = bytes.div_ceil(self.partition_bytes).next_power_of_two().ilog2();
         if bytes <= self.small_index_bytes { 0 } else { bits.clamp(LEAST_PARTITION_BITS, limits::PARTITIONS.ilog2()) }
     }
 }
 
 /// Runs `work` for a few ranges at a time, and passes the results to `take` in order.
-pub fn for_each_range<T: Send>(
+pub fn for_each_range<T: Send, E: Send>(
     bits: u32,
-    work: impl Fn(KeyRange) -> Result<T, IndexError> + Sync,
-    mut take: impl FnMut(T) -> Result<(), IndexError>,
-) -> Result<(), IndexError> {
+    work: impl Fn(KeyRange) -> Result<T, E> + Sync,
+    mut take: impl FnMut(T) -> Result<(), E>,
+) -> Result<(), E> {
     let ranges = Vec::from_iter(KeyRange::each(bits));
     ranges.chunks(limits::PARTITIONS_AT_ONCE).try_for_each(|ranges| {
         let results: Vec<T> = ranges.par_iter().map(|&range| work(range)).collect::<Result<_, _>>()?;
@@ -62,7 +62,7 @@ struct Written {
 fn stored_bytes(index: &Index) -> u64 {
     match &index.storage {
         Storage::Format1(reader) => reader.bytes(),
-        Storage::Parts(_) => index.catalog.parts().map(|part| part.bytes).sum(),
+        Storage::Parts(_) => index.catalog.audience_parts().map(|part| part.bytes).sum(),
     }
 }
 
@@ -99,11 +99,7 @@ fn write_partition(
     member_sets: &HashSet<SetId>,
 ) -> Result<Written, IndexError> {
     let (IdSets { keys, mut sets }, toggles) = plan.read(range, kept_sets)?;
-    let growth = toggles.iter().map(|(set, toggled)| {
-        let leaving = sets.get(set).map_or(0, |members| members.intersection_len(toggled));
-        (*set, toggled.len() as i64 - 2 * leaving as i64)
-    });
-    let growth = growth.collect();
+    let growth = plan.growth(&sets, &toggles);
     toggle(&mut sets, toggles);
     // Each key is stored with the number of its audiences, so that a small change can tell when it leaves the last.
     let mut audience_counts = vec![0; keys.len()];

@@ -19,7 +19,7 @@ pub struct StoredPart<'a> {
     location: &'a Location,
     range: KeyRange,
     blocks: Vec<[u64; BLOCK_NUMBERS]>,
-    sets: Vec<[u64; SET_NUMBERS]>,
+    pub(super) sets: Vec<[u64; SET_NUMBERS]>,
 }
 
 /// Returns the bytes of a part with these sets, and its entry. `values` has a number for each key.
@@ -44,6 +44,12 @@ pub fn encode(IdSets { keys, sets }: IdSets, values: &[u64]) -> io::Result<(Part
         directory.extend([id.0, bytes.len() as u64, xxh3_64(&bytes[start..])]);
         set_count += 1;
     }
+    let (entry, bytes) = finish(bytes, directory)?;
+    Ok((PartEntry { ids: keys.len() as u32, sets: set_count, value_bytes: value_bytes as u8, ..entry }, bytes))
+}
+
+/// Appends the directory. Returns the part's bytes, and an entry in which the caller is to say what it holds.
+pub(super) fn finish(mut bytes: Vec<u8>, directory: Vec<u64>) -> io::Result<(PartEntry, Vec<u8>)> {
     let start = bytes.len();
     bytes.extend(directory.into_iter().flat_map(u64::to_be_bytes));
     if bytes.len() as u64 > limits::PART_BYTES {
@@ -51,9 +57,9 @@ pub fn encode(IdSets { keys, sets }: IdSets, values: &[u64]) -> io::Result<(Part
     }
     let entry = PartEntry {
         id: fastrand::u64(..),
-        ids: keys.len() as u32,
-        sets: set_count,
-        value_bytes: value_bytes as u8,
+        ids: 0,
+        sets: 0,
+        value_bytes: 0,
         bytes: bytes.len() as u64,
         checksum: xxh3_64(&bytes),
         directory_checksum: xxh3_64(&bytes[start..]),

@@ -259,7 +259,7 @@ impl Destination for Contended {
             fs::rename(elsewhere, &self.path)?;
         }
         let is_latest = self.latest()?.catalog.changes == base.catalog.changes;
-        Ok(is_latest && draft.save(new).map(|()| true)?)
+        Ok(is_latest && draft.save(base, new).map(|()| true)?)
     }
 }
 

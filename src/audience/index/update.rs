@@ -1,19 +1,22 @@
 //! Changes a tenant's index: it writes the next version into a draft, and has a destination put that in force.
 
 use std::{
-    fs::{self, File, TryLockError},
-    io,
-    path::{Path, PathBuf},
+    fs::File,
+    path::PathBuf,
     thread,
     time::{Duration, Instant},
 };
 
 use super::{
-    Change, Draft, Incoming, Index, IndexError, Mode, Sizes, UpdateError, overlay,
+    Change, Draft, Incoming, Index, IndexError, Mode, PeopleEdit, RecordWriter, Sizes, UpdateError, overlay,
     plan::{Edit, Plan},
     rewrite,
 };
-use crate::limits;
+use crate::{
+    audience::erased::Erased,
+    files::{lock, wait_for_lock},
+    limits,
+};
 
 /// Where a tenant's index is kept.
 pub trait Destination {
@@ -33,8 +36,8 @@ impl Destination for LocalFile {
         Ok(Index::open(self.0.clone())?)
     }
 
-    fn commit(&self, _: &Index, new: &Index, draft: &mut Draft) -> anyhow::Result<bool> {
-        Ok(draft.save(new).map(|()| true)?)
+    fn commit(&self, base: &Index, new: &Index, draft: &mut Draft) -> anyhow::Result<bool> {
+        Ok(draft.save(base, new).map(|()| true)?)
     }
 }
 
@@ -51,34 +54,16 @@ pub struct Update {
 /// A check that is given the number of ids that an index would grow to, and may refuse the change.
 pub type SizeCheck = dyn Fn(u64) -> anyhow::Result<()>;
 
-fn open_lock(path: &Path) -> io::Result<File> {
-    path.parent().map_or(Ok(()), fs::create_dir_all)?;
-    File::options().create(true).append(true).open(path)
-}
-
-/// Takes an exclusive file lock without waiting. It is held until the file is dropped, or the process dies.
-pub fn lock(path: &Path) -> io::Result<File> {
-    let lock = open_lock(path)?;
-    lock.try_lock().map_err(|error| match error {
-        TryLockError::WouldBlock => {
-            io::Error::new(io::ErrorKind::WouldBlock, "another import is changing it; try again when that ends")
-        }
-        TryLockError::Error(error) => error,
-    })?;
-    Ok(lock)
-}
-
-/// Like `lock`, but waits for whoever has the lock.
-pub fn wait_for_lock(path: &Path) -> io::Result<File> {
-    let lock = open_lock(path)?;
-    lock.lock().map(|()| lock)
-}
-
 impl Update {
     /// Begins to change the index file at the path. Fails at once if another process is changing it.
     pub fn begin(path: PathBuf) -> Result<Self, UpdateError> {
         let lock = lock(&path.with_extension("lock")).map_err(|cause| IndexError { path: path.clone(), cause })?;
         Self::new(Box::new(LocalFile(path)), lock)
+    }
+
+    /// Like `begin`, but waits for its turn.
+    pub fn begin_when_free(path: PathBuf) -> Result<Self, UpdateError> {
+        Self::begin_shared(path.clone(), Box::new(LocalFile(path)))
     }
 
     /// Begins to change an index that others change too, and whose copy is at the path. It waits for its turn.
@@ -139,6 +124,16 @@ impl Update {
         self.apply(Edit::Merge).map(drop)
     }
 
+    /// Changes the people. If another publisher changes them first, `edit` is called again.
+    pub fn change_people(self, edit: &PeopleEdit) -> Result<(), UpdateError> {
+        self.apply(Edit::People(edit)).map(drop)
+    }
+
+    /// Takes ids out of every audience and its rollback, and edits the people. Nothing of them is left in the file.
+    pub fn erase(self, erased: &Erased, people: &PeopleEdit) -> Result<(), UpdateError> {
+        self.apply(Edit::Erase { erased, people }).map(drop)
+    }
+
     fn apply(&self, edit: Edit) -> Result<Vec<Change>, UpdateError> {
         let (old, new) = self.commit(edit)?;
         if overlay::is_full(&new, self.sizes) {
@@ -178,19 +173,28 @@ impl Update {
     fn write(&self, old: &Index, edit: Edit) -> Result<(Index, Draft), UpdateError> {
         let plan = Plan::new(old, edit)?;
         let mut draft = Draft::create(old.path.with_extension("draft")).map_err(|cause| old.error(cause))?;
-        let new = match overlay::write(&plan, self.sizes, &mut draft)? {
-            Some(new) => new,
-            None => rewrite::write(&plan, self.sizes, &mut draft)?,
+        let audiences = if let Some(unchanged) = matches!(edit, Edit::People(_)).then(|| old.next()).flatten() {
+            unchanged
+        } else if let Some(with_overlay) = overlay::write(&plan, self.sizes, &mut draft)? {
+            with_overlay
+        } else {
+            rewrite::write(&plan, self.sizes, &mut draft)?
+        };
+        let new = match edit {
+            Edit::People(people) | Edit::Erase { people, .. } => {
+                RecordWriter::apply(people, [old, &audiences], self.sizes, &mut draft)?
+            }
+            Edit::Import { .. } | Edit::Rollback(_) | Edit::Delete(_) | Edit::Merge => audiences.with_people_of(old),
         };
         Ok((new, draft))
     }
 
     fn check(&self, old: &Index, new: &Index) -> Result<(), UpdateError> {
-        if new.current_ids() > limits::IDS {
+        if new.ids_in_quota() > limits::IDS {
             return Err(UpdateError::TooManyIds);
         }
-        if new.current_ids() > old.current_ids() {
-            (self.check_size)(new.current_ids())?;
+        if new.ids_in_quota() > old.ids_in_quota() {
+            (self.check_size)(new.ids_in_quota())?;
         }
         // A version that could not be opened must never replace one that can.
         Ok(new.catalog.check().map_err(|cause| old.error(cause))?)

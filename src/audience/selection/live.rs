@@ -30,12 +30,16 @@ impl LiveAudiences {
         names.into_iter().map(|name| Ok((name.into(), members(name)?))).collect::<Result<_, _>>().map(Self)
     }
 
-    pub(super) fn in_range(&self, range: KeyRange) -> IdSets {
+    pub fn has(&self, name: &str) -> bool {
+        self.0.contains_key(name)
+    }
+
+    pub fn in_range(&self, range: KeyRange) -> IdSets {
         IdSets::of(self.0.iter().map(|(name, members)| (name.as_str(), &members.keys[..])), range)
     }
 
     /// Returns a warning if members are left out. With `has_unlisted`, those whose number is known are not.
-    pub(super) fn warning(&self, has_unlisted: bool) -> Option<String> {
+    pub fn warning(&self, has_unlisted: bool) -> Option<String> {
         self.0.values().any(|it| it.may_lack_more || it.unlisted > 0 && !has_unlisted).then(|| {
             "some members may have been added by an earlier release, which did not keep their ids; those are left out until \
              they expire or are added again"

@@ -24,6 +24,9 @@ pub enum SelectionError {
     Unknown(#[from] UnknownAudience),
     #[error(transparent)]
     Index(#[from] IndexError),
+    /// A comparison does not fit the tenant's attributes.
+    #[error(transparent)]
+    Comparison(anyhow::Error),
 }
 
 /// An expression compiled against one index.
@@ -56,6 +59,8 @@ impl Term {
                 let ids = index.audiences().get(name).map_or(0, |audience| audience.current.ids);
                 (Self::Audience(SetId::members(name), ids), false)
             }
+            // An index alone knows no attributes. `people::Selection` is for expressions that have them.
+            Expression::Comparison(comparison) => (Self::Any(Vec::new()), comparison.if_missing),
             Expression::Not(inner) => {
                 let (term, negated) = Self::compile(inner, index);
                 (term, !negated)
@@ -186,8 +191,12 @@ impl<'a> Selection<'a> {
     /// Calls `visit` with each selected id. It checks the index before it gives the first id, so that damage never makes
     /// a short list.
     pub fn for_each<E: From<IndexError>>(&self, visit: impl FnMut(Digest) -> Result<(), E>) -> Result<(), E> {
-        self.index.verify()?;
+        self.verify()?;
         self.for_each_verified(visit)
+    }
+
+    pub fn verify(&self) -> Result<(), IndexError> {
+        self.index.verify()
     }
 
     /// Like `for_each`, for a caller that has already verified the index.

@@ -87,7 +87,7 @@ impl AudienceSource {
                 kept.display()
             );
         }
-        Ok(draft.save(&Index::from_parts(path, catalog.clone(), locations))?)
+        Ok(draft.save(copy, &Index::from_parts(path, catalog.clone(), locations))?)
     }
 
     async fn download(&self, tenant: &str, part: &PartEntry, location: &Location) -> Result<(), SourceError> {

@@ -6,6 +6,7 @@
 //! reads only that.
 
 mod collect;
+mod erasures;
 mod fetch;
 mod manifest;
 mod publish;
@@ -18,14 +19,16 @@ use std::{
     time::Duration,
 };
 
+pub use erasures::ErasedCounts;
 pub use fetch::Reuse;
 pub use publish::{Publication, PublishLock};
 
 use super::{
     bucket::{Bucket, BucketError},
+    erased::{ErasedError, ErasedFileError},
     index::{self, IndexError, PartEntry},
 };
-use crate::text;
+use crate::{files, text};
 
 /// The exit status of a command that could not use the source. It is `EX_UNAVAILABLE`.
 pub const SOURCE_FAILED: u8 = 69;
@@ -38,6 +41,10 @@ pub enum SourceError {
     Bucket(#[from] BucketError),
     #[error(transparent)]
     Index(#[from] IndexError),
+    #[error(transparent)]
+    Erased(#[from] ErasedError),
+    #[error(transparent)]
+    ErasedFile(#[from] ErasedFileError),
     #[error("{}: {cause}", path.display())]
     File { path: PathBuf, cause: io::Error },
     #[error("{object} is damaged, or was damaged on the way")]
@@ -105,8 +112,13 @@ impl AudienceSource {
 
     /// Returns each tenant that has published, with a text that changes whenever its manifest does. It is one request.
     pub fn tenants(&self) -> Result<BTreeMap<String, String>, SourceError> {
-        let manifests = self.bucket.list(MANIFESTS)?.into_iter();
-        let tenants = manifests.filter(|object| text::check_name("a tenant", &object.name).is_ok());
+        self.tenants_in(MANIFESTS)
+    }
+
+    /// Lists a folder that has an object for each tenant, and returns the tag of each.
+    fn tenants_in(&self, folder: &str) -> Result<BTreeMap<String, String>, SourceError> {
+        let objects = self.bucket.list(folder)?.into_iter();
+        let tenants = objects.filter(|object| text::check_name("a tenant", &object.name).is_ok());
         Ok(tenants.map(|object| (object.name, object.tag)).collect())
     }
 
@@ -118,6 +130,6 @@ impl AudienceSource {
     /// version never replaces a newer one.
     fn lock_copy(&self, tenant: &str) -> Result<File, SourceError> {
         let path = self.copy_path(tenant).with_extension("fetch-lock");
-        index::wait_for_lock(&path).map_err(at_path(&path))
+        files::wait_for_lock(&path).map_err(at_path(&path))
     }
 }

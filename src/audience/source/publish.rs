@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     audience::{
-        bucket::Condition,
+        bucket::{Condition, ObjectVersion},
         index::{Destination, Draft, Index, Location, PartEntry},
     },
     limits,
@@ -33,8 +33,8 @@ pub trait PublishLock {
 
 /// Publishes the changes of one command to one tenant's index.
 pub struct Publication {
-    source: AudienceSource,
-    tenant: String,
+    pub(super) source: AudienceSource,
+    pub(super) tenant: String,
     /// It is `None` if the storage has conditional writes.
     lock: Option<Box<dyn PublishLock>>,
     /// When each part was uploaded that no published version has yet.
@@ -56,12 +56,12 @@ impl Destination for Publication {
         self.upload(new, published.as_ref())?;
         let new = new.as_published();
         let copy_lock = source.lock_copy(tenant)?;
-        if !self.replace_manifest(base, &new)? {
+        if !self.exclusively(&mut || self.replace_manifest(base, &new))? {
             return Ok(false);
         }
         self.uploaded.borrow_mut().clear();
         // The change is published, whatever happens now. The next fetch or publication does what fails here.
-        let _ = draft.save(&new);
+        let _ = draft.save(base, &new);
         drop(copy_lock);
         let _ = source.collect(tenant);
         Ok(true)
@@ -102,15 +102,24 @@ impl Publication {
         self.source.bucket.block_on(uploads.buffer_unordered(limits::TRANSFERS).try_collect::<()>())
     }
 
-    /// Returns false if the manifest is no longer that of `base`.
-    fn replace_manifest(&self, base: &Index, new: &Index) -> Result<bool, SourceError> {
-        let Some(lock) = &self.lock else { return self.compare_and_put(base, new) };
-        let mut outcome = Ok(false);
-        lock.hold(&self.tenant, &mut || outcome = self.compare_and_put(base, new)).map_err(SourceError::Lock)?;
+    /// Runs `work` under the publishers' lock, if the storage needs one.
+    pub(super) fn exclusively<T: Default>(
+        &self,
+        work: &mut dyn FnMut() -> Result<T, SourceError>,
+    ) -> Result<T, SourceError> {
+        let Some(lock) = &self.lock else { return work() };
+        let mut outcome = Ok(T::default());
+        lock.hold(&self.tenant, &mut || outcome = work()).map_err(SourceError::Lock)?;
         outcome
     }
 
-    fn compare_and_put(&self, base: &Index, new: &Index) -> Result<bool, SourceError> {
+    /// Returns the condition for replacing an object that was read at this version, or was missing.
+    pub(super) fn condition(&self, version: Option<ObjectVersion>) -> Condition {
+        if self.lock.is_some() { Condition::None } else { version.map_or(Condition::Absent, Condition::Unchanged) }
+    }
+
+    /// Returns false if the manifest is no longer that of `base`.
+    fn replace_manifest(&self, base: &Index, new: &Index) -> Result<bool, SourceError> {
         let Self { source, tenant, .. } = self;
         let started = Instant::now();
         let published = source.manifest(tenant)?;
@@ -125,11 +134,7 @@ impl Publication {
         if new.catalog().parts().any(is_old) {
             return Err(SourceError::TooSlow);
         }
-        let condition = match published {
-            _ if self.lock.is_some() => Condition::None,
-            Some(manifest) => Condition::Unchanged(manifest.version),
-            None => Condition::Absent,
-        };
+        let condition = self.condition(published.map(|manifest| manifest.version));
         let written = source.bucket.put(&manifest_key(tenant), manifest::encode(new.catalog()), condition);
         if matches!(written, Ok(true)) {
             return Ok(true);

@@ -15,7 +15,7 @@ mod row;
 mod sources;
 mod transition;
 
-use std::{io, sync::Arc};
+use std::{io, ops::Range, sync::Arc};
 
 pub use build::{BuildOptions, TableInForce};
 pub use columns::Columns;
@@ -138,6 +138,17 @@ impl Table {
         for &fingerprint in fingerprints {
             self.partition(fingerprint).look_up(fingerprint, row);
         }
+    }
+
+    /// Adds to the row those of the id's audiences that have these bits. `spare` is room to work in.
+    pub fn add_audiences(&self, fingerprint: u64, bits: Range<usize>, row: &mut Row, spare: &mut Row) {
+        self.look_up(&[fingerprint], spare);
+        row.add_bits(spare, bits);
+    }
+
+    /// Returns the bits of the tenant's audiences.
+    pub fn bits_of(&self, tenant: &str) -> Range<usize> {
+        self.tenant(tenant).map_or(0..0, |(columns, first)| *first..first + columns.audiences().len())
     }
 
     /// Returns the tenant's columns, and the bit of the first.

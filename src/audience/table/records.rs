@@ -6,16 +6,16 @@
 //! has each value once, and a record has only its number there.
 
 use hashbrown::HashMap;
-use memmap2::{Advice, MmapMut, MmapOptions};
+use memmap2::MmapMut;
 
 use super::{PARTITION_BITS, TableError};
+use crate::memory::{self, prefetch};
 
 /// The average number of records in a bucket is at most this, and at least half of it. More would lengthen a lookup, and
 /// fewer would swell the directory.
 const RECORDS_PER_BUCKET: u64 = 5;
 /// Fields are read 16 bytes at a time and masked, so the last needs room after it.
 const PADDING: usize = 16;
-const HUGE_PAGE_BYTES: usize = 2 << 20;
 
 /// One word of one id's row, unpacked.
 #[derive(Clone, Copy, Debug)]
@@ -120,13 +120,7 @@ impl Records {
     /// Returns records of this shape whose memory is all zeros, and is yet to be filled.
     pub fn allocate(shape: Shape) -> Result<Self, TableError> {
         let bytes = shape.bytes();
-        // Linux aligns a mapping to huge pages only if its length is a multiple of their size. The bytes that this adds are
-        // never touched, so they take no memory.
-        let length = if bytes < HUGE_PAGE_BYTES { bytes } else { bytes.next_multiple_of(HUGE_PAGE_BYTES) };
-        let memory =
-            MmapOptions::new().len(length).map_anon().map_err(|cause| TableError::NoMemory { bytes, cause })?;
-        // This is only a hint: without huge pages a lookup is slower, and still right.
-        let _ = memory.advise_range(Advice::HugePage, 0, bytes - bytes % HUGE_PAGE_BYTES);
+        let memory = memory::map(bytes).map_err(|cause| TableError::NoMemory { bytes, cause })?;
         Ok(Self { layout: shape.layout(), shape, memory })
     }
 
@@ -202,20 +196,6 @@ impl Records {
             })
         })
     }
-}
-
-/// Asks the processor to load a byte into its cache. Except on x86-64 this is a plain read, which overlaps less with
-/// other work.
-fn prefetch(memory: &[u8], offset: usize) {
-    let Some(byte) = memory.get(offset) else { return };
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: every x86-64 processor has SSE, and a prefetch changes nothing.
-    unsafe {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(byte).cast());
-    }
-    #[cfg(not(target_arch = "x86_64"))]
-    std::hint::black_box(*byte);
 }
 
 /// Gathers the records of one partition, and packs them.

@@ -26,11 +26,11 @@ impl Row {
     }
 
     pub(super) fn copy_bits(&mut self, from: &Self, bits: Range<usize>) {
-        for index in bits.start / 64..bits.end.div_ceil(64) {
-            let below = |bit: usize| !u64::MAX.unbounded_shl(bit.saturating_sub(index * 64) as u32);
-            let mask = below(bits.end) & !below(bits.start);
-            self.words[index] = self.words[index] & !mask | from.words[index] & mask;
-        }
+        masks(bits).for_each(|(index, mask)| self.words[index] = self.words[index] & !mask | from.words[index] & mask);
+    }
+
+    pub(super) fn add_bits(&mut self, from: &Self, bits: Range<usize>) {
+        masks(bits).for_each(|(index, mask)| self.words[index] |= from.words[index] & mask);
     }
 
     pub(super) fn add(&mut self, word_index: usize, word: u64) {
@@ -38,6 +38,14 @@ impl Row {
             *own |= word;
         }
     }
+}
+
+/// Returns the number of each word that has some of the bits, with a mask of those.
+fn masks(bits: Range<usize>) -> impl Iterator<Item = (usize, u64)> {
+    (bits.start / 64..bits.end.div_ceil(64)).map(move |index| {
+        let below = |bit: usize| !u64::MAX.unbounded_shl(bit.saturating_sub(index * 64) as u32);
+        (index, below(bits.end) & !below(bits.start))
+    })
 }
 
 /// Returns the positions of the bits that are set, in rising order.

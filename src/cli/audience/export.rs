@@ -11,9 +11,10 @@ use anyhow::{Context, Result};
 
 use super::tenant::Tenant;
 use crate::{
-    audience::{Expression, LiveOrRemote, Selection},
-    cli::{client::Admin, note, warn},
+    audience::{Expression, LiveOrRemote, index},
+    cli::{client::Admin, note, today, warn},
     config::Settings,
+    people::{Selection, Unit},
 };
 
 const LINE_BYTES: u64 = 33;
@@ -22,6 +23,9 @@ const LINE_BYTES: u64 = 33;
 pub struct Export {
     #[command(flatten)]
     tenant: Tenant,
+    /// Whether the expression is asked of each id, or of each person, all of whose ids are then written
+    #[arg(long, value_enum, default_value_t)]
+    by: Unit,
     /// Write this file, whole or not at all, in place of standard output
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -33,17 +37,18 @@ pub struct Export {
 /// Writes the ids, one MD5 a line, and returns their number.
 type WriteIds<'a> = Box<dyn FnOnce(&mut dyn Write) -> Result<u64> + 'a>;
 
-pub fn run(settings: &Settings, Export { tenant, output, expression: text }: Export) -> Result<()> {
+pub fn run(settings: &Settings, Export { tenant, by, output, expression: text }: Export) -> Result<()> {
     let expression = Expression::parse(&text)?;
     let index = tenant.open_index(settings)?;
     let live_names = LiveOrRemote::live_names(&expression, &index, || tenant.stored_audiences(settings))?;
     let live = tenant.read_live(settings, live_names)?;
+    let scratch = index::folder(&settings.data_dir);
     let write_ids: WriteIds = if let Some(live) = &live {
-        let selection = Selection::with_live(&index, live, &expression)?;
+        let selection = Selection::new((&index, live), &expression, by, (&scratch, today(settings)))?;
         selection.warning(false).iter().for_each(warn);
         Box::new(move |out| write_lines(&selection, out))
     } else {
-        let reply = Admin::default().download(&settings.path, &tenant.admin_path("export", &text))?;
+        let reply = Admin::default().download(&settings.path, &tenant.admin_path("export", &text, by))?;
         reply.headers().get("rta-warning").and_then(|warning| warning.to_str().ok()).iter().for_each(warn);
         Box::new(|out| Ok(io::copy(&mut reply.into_body().into_reader(), out)? / LINE_BYTES))
     };
@@ -80,7 +85,8 @@ fn write_file(write_ids: WriteIds, file: &Path) -> Result<u64> {
 fn write_lines(selection: &Selection, out: impl Write) -> Result<u64> {
     let mut out = BufWriter::with_capacity(1 << 16, out);
     let mut ids = 0;
-    selection.for_each(|digest| {
+    selection.verify()?;
+    selection.for_each_verified(|digest| {
         ids += 1;
         out.write_all(&digest.hex())?;
         anyhow::Ok(out.write_all(b"\n")?)

@@ -7,11 +7,12 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use super::{
     remote::{self, RemoteImport},
     removal,
-    tenant::{begin_update, size_check, when_in_force},
+    tenant::{begin_update, erased_ids, finish_erasure, size_check, when_in_force},
 };
 use crate::{
     audience::{
         NamePattern, check_audience_name,
+        erased::Erased,
         import::{self, Column, Environment, IdQuota, Mapping, Options, Report, progress},
         index::{self, Change, Incoming, Index, Mode},
     },
@@ -69,11 +70,9 @@ pub struct Import {
 }
 
 impl Import {
-    fn options(&self, settings: &Settings) -> Options {
-        let storage = settings.audiences.clone();
-        let environment = Environment::new(index::folder(&settings.data_dir), move || storage.s3_access());
+    fn options(&self, common: Options) -> Options {
         let Self { id_type, max_bad_percent, .. } = *self;
-        Options { id_type, columns: self.columns.clone(), tags: self.tags.clone(), max_bad_percent, environment }
+        Options { id_type, columns: self.columns.clone(), tags: self.tags.clone(), max_bad_percent, ..common }
     }
 
     /// Returns true if `--force` covers the audience.
@@ -97,8 +96,7 @@ impl Import {
     }
 
     /// Reads the input files. A single-audience import checks the tenant's limit on ids as it reads.
-    fn read(&self, settings: &Settings, report: &mut Report) -> Result<Incoming> {
-        let options = &self.options(settings);
+    fn read(&self, settings: &Settings, options: &Options, report: &mut Report) -> Result<Incoming> {
         match (&self.manifest, &self.tags) {
             (Some(manifest), _) => match &self.name_and_files[..] {
                 [] => import::from_manifest(manifest, options, report),
@@ -125,6 +123,23 @@ impl Import {
             }
         }
     }
+}
+
+/// Returns where an import finds its files, and room for temporary ones.
+pub fn environment(settings: &Settings) -> Result<Environment> {
+    let scratch = index::folder(&settings.data_dir);
+    fs::create_dir_all(&scratch).with_context(|| scratch.display().to_string())?;
+    let storage = settings.audiences.clone();
+    Ok(Environment::new(scratch, move || storage.s3_access()))
+}
+
+/// Returns the options that every import of the tenant has.
+pub fn import_options(settings: &Settings, tenant: &str) -> Result<Options> {
+    Ok(Options {
+        environment: environment(settings)?,
+        erased: erased_ids(settings, tenant)?.into(),
+        ..Options::default()
+    })
 }
 
 pub fn run(settings: &Settings, arguments: Import) -> Result<()> {
@@ -171,13 +186,15 @@ pub fn import(settings: &Settings, arguments: &Import, report: &mut Report) -> R
     if arguments.remote {
         let (name, files) = arguments.name_and_files()?;
         check_not_live(name)?;
-        let scratch = index::folder(&settings.data_dir);
-        fs::create_dir_all(&scratch).with_context(|| scratch.display().to_string())?;
+        // This import needs no source, so while that is down it goes by this machine's copy of the erased ids.
+        let erased =
+            erased_ids(settings, &arguments.tenant).or_else(|_| Erased::read(&settings.data_dir, &arguments.tenant))?;
+        let common = Options { environment: environment(settings)?, erased: erased.into(), ..Options::default() };
         let request = RemoteImport {
             tenant: &arguments.tenant,
             name,
             files,
-            options: arguments.options(settings),
+            options: arguments.options(common),
             mode: arguments.mode,
             rate: arguments.rate,
             is_forced: arguments.is_forced(name),
@@ -188,7 +205,8 @@ pub fn import(settings: &Settings, arguments: &Import, report: &mut Report) -> R
     let update = begin_update(settings, &arguments.tenant)?;
     let update = update.with_size_check(size_check(settings, &arguments.tenant, 0, ""));
     let refused = |error| anyhow!("{error:#}\nnothing was imported, and every audience is as it was");
-    let mut incoming = arguments.read(settings, report).map_err(refused)?;
+    let options = arguments.options(import_options(settings, &arguments.tenant)?);
+    let mut incoming = arguments.read(settings, &options, report).map_err(refused)?;
     incoming.audiences.keys().try_for_each(|name| check_not_live(name))?;
     if arguments.mode == Mode::Remove && arguments.id_type.is_none() && arguments.columns.is_empty() {
         removal::check_id_type_matches_import(&incoming, update.index()).map_err(refused)?;
@@ -216,5 +234,6 @@ pub fn import(settings: &Settings, arguments: &Import, report: &mut Report) -> R
             removal::note_not_found(change, incoming.audiences[&change.name], report);
         }
     }
+    finish_erasure(settings, &arguments.tenant, &options.erased, report);
     Ok(changes)
 }

@@ -10,10 +10,10 @@ mod export;
 pub mod import;
 mod list;
 mod publish;
-mod remote;
+pub mod remote;
 mod removal;
 mod rollback;
-mod tenant;
+pub mod tenant;
 
 use anyhow::Result;
 
@@ -25,7 +25,7 @@ pub enum Command {
     Import(import::Import),
     /// Show a tenant's audiences and their sizes
     List(list::List),
-    /// Print the number of ids for which an expression holds
+    /// Print the number of ids or people for which an expression holds
     Count(count::Count),
     /// Print the ids for which an expression holds, one MD5 a line
     Export(export::Export),

@@ -2,8 +2,17 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::tenant::{Tenant, begin_publication};
-use crate::{audience::import::progress, cli::say, config::Settings, text};
+use super::tenant::{Tenant, publication};
+use crate::{
+    audience::{
+        erased::Erased,
+        import::progress,
+        index::{self, Update},
+    },
+    cli::say,
+    config::Settings,
+    text,
+};
 
 #[derive(clap::Args)]
 pub struct Publish {
@@ -23,7 +32,11 @@ pub fn run(settings: &Settings, Publish { tenant }: Publish) -> Result<()> {
         !has_tenant || !source.has_diverged_copy(name)?,
         "{url} already has other audiences of tenant `{name}`, so this machine's were not published; import them again"
     );
-    let update = begin_publication(settings, source, name)?;
+    let publication = publication(settings, source, name)?;
+    if Erased::read(&settings.data_dir, name)?.ids() > 0 {
+        publication.publish_erased(&[])?;
+    }
+    let update = Update::begin_shared(index::path(&settings.data_dir, name), Box::new(publication))?;
     ensure!(update.index().stamp().is_some(), "tenant `{name}` has no imported audiences on this machine");
     if !has_tenant {
         let _writing = progress::working("publishing");

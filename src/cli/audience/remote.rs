@@ -11,6 +11,7 @@ use crate::{
         index::{self, Change, Index, Mode},
     },
     config::Settings,
+    files,
     store::RedisClient,
     store::{IdSpillFile, RemoteWriter},
 };
@@ -45,7 +46,7 @@ pub fn import(settings: &Settings, request: RemoteImport, report: &mut Report) -
     let quota =
         settings.access.quotas(tenant).max_writes_per_s.map_or(u32::MAX, |most| most.min(u32::MAX.into()) as u32);
     let rate = rate.unwrap_or(RATE).min(quota);
-    let check_size = size_check(settings, tenant, index.current_ids(), name);
+    let check_size = size_check(settings, tenant, index.ids_in_quota(), name);
     let loader = RemoteWriter::begin(&client.cluster, tenant, name, rate)?;
 
     let mut ids = IdSpillFile::new(&settings.data_dir).with_context(|| settings.data_dir.display().to_string())?;
@@ -90,5 +91,5 @@ pub fn delete(settings: &Settings, tenant: &str, name: &str) -> Result<Option<u6
 /// takes over, and this one then stops.
 fn lock(settings: &Settings, tenant: &str, name: &str) -> Result<File> {
     let path = settings.data_dir.join("locks").join(tenant).join(format!("{name}.lock"));
-    index::lock(&path).with_context(|| format!("remote audience `{name}`"))
+    files::lock(&path).with_context(|| format!("remote audience `{name}`"))
 }

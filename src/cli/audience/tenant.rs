@@ -1,4 +1,4 @@
-//! The `--tenant` argument of the commands that work on existing audiences, and look-ups of that tenant's data.
+//! The `--tenant` argument of the commands that work on existing audiences or people, and look-ups of that tenant's data.
 
 use std::{
     collections::BTreeSet,
@@ -12,19 +12,22 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use crate::{
     audience::{
         AudienceSummary, LiveAudiences,
+        erased::Erased,
+        import::Report,
         index::{self, Index, SizeCheck, Update},
         source::{AudienceSource, Publication, PublishLock},
     },
     cli::{fetch_audiences_or_warn, remote_catalog_or_saved_copy, warn_of_diverged_copy},
     config::{self, Settings},
     control,
+    people::{Unit, stored},
     store::RedisClient,
     text,
 };
 
 #[derive(clap::Args)]
 pub struct Tenant {
-    /// The tenant that owns the audiences
+    /// The tenant whose data it is
     #[arg(id = "tenant", long, value_name = "TENANT")]
     pub name: String,
 }
@@ -67,10 +70,16 @@ impl Tenant {
         LiveAudiences::read(names, |name| client.cluster.live_members(&self.name, name)).map(Some)
     }
 
+    /// Returns the start of the admin API's paths for the tenant.
+    pub fn admin_root(&self) -> String {
+        format!("/v1/tenants/{}", utf8_percent_encode(&self.name, NON_ALPHANUMERIC))
+    }
+
     /// Returns the admin API's path for a count or an export.
-    pub fn admin_path(&self, action: &str, expression: &str) -> String {
-        let [tenant, expression] = [&self.name, expression].map(|it| utf8_percent_encode(it, NON_ALPHANUMERIC));
-        format!("/v1/tenants/{tenant}/audiences/{action}?expression={expression}")
+    pub fn admin_path(&self, action: &str, expression: &str, unit: Unit) -> String {
+        let expression = utf8_percent_encode(expression, NON_ALPHANUMERIC);
+        let by = if unit == Unit::Person { "&by=person" } else { "" };
+        format!("{}/audiences/{action}?expression={expression}{by}", self.admin_root())
     }
 }
 
@@ -81,14 +90,44 @@ pub fn begin_update(settings: &Settings, tenant: &str) -> Result<Update> {
     };
     source.check_has_tenant(tenant)?;
     warn_of_diverged_copy(&source, tenant)?;
-    begin_publication(settings, source, tenant)
+    let path = index::path(&settings.data_dir, tenant);
+    Ok(Update::begin_shared(path, Box::new(publication(settings, source, tenant)?))?)
 }
 
-pub fn begin_publication(settings: &Settings, source: AudienceSource, tenant: &str) -> Result<Update> {
-    let path = index::path(&settings.data_dir, tenant);
+pub fn publication(settings: &Settings, source: AudienceSource, tenant: &str) -> Result<Publication> {
     let redis = settings.store.redis.as_ref().map(|_| RedisClient::start(settings)).transpose()?;
-    let lock = redis.map(|redis| Box::new(redis) as Box<dyn PublishLock>);
-    Ok(Update::begin_shared(path, Box::new(Publication::new(source, tenant, lock)?))?)
+    Ok(Publication::new(source, tenant, redis.map(|redis| Box::new(redis) as Box<dyn PublishLock>))?)
+}
+
+/// Returns the tenant's erased ids, with the latest from the source if there is one.
+pub fn erased_ids(settings: &Settings, tenant: &str) -> Result<Erased> {
+    Ok(match settings.audience_source()? {
+        Some(source) => source.fetch_erased(tenant)?,
+        None => Erased::read(&settings.data_dir, tenant)?,
+    })
+}
+
+/// Takes the erased ids out of the tenant's index, if it has one. It waits for any import that is under way here.
+pub fn remove_erased_ids(settings: &Settings, tenant: &str, erased: &Erased) -> Result<()> {
+    let update = match settings.audiences.source {
+        Some(_) => begin_update(settings, tenant)?,
+        None => Update::begin_when_free(index::path(&settings.data_dir, tenant))?,
+    };
+    if update.index().stamp().is_none() { Ok(()) } else { stored::erase(update, erased) }
+}
+
+/// Follows an import that went by `used`. If more ids were erased meanwhile, or an erasure was interrupted, it takes them out
+/// of the index. They get no bid either way, so a failure is only a warning.
+pub fn finish_erasure(settings: &Settings, tenant: &str, used: &Erased, report: &mut Report) {
+    let finish = || {
+        let erased = erased_ids(settings, tenant)?;
+        let removed = || anyhow::Ok(Index::open(index::path(&settings.data_dir, tenant))?.catalog().erased_ids);
+        let is_due = erased.ids() > 0 && (erased.ids() != used.ids() || erased.ids() > removed()?);
+        if is_due { remove_erased_ids(settings, tenant, &erased) } else { Ok(()) }
+    };
+    if let Err(error) = finish() {
+        report.warn(format!("cannot make sure that no erased id is left in the index: {error:#}"));
+    }
 }
 
 /// Says when a change to an index comes into force.

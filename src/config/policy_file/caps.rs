@@ -1,4 +1,4 @@
-//! Checks the settings that limit a strategy's bids on one device: caps, and the repeat gap.
+//! Checks the settings that limit a strategy's bids on one device or person: caps, and the repeat gap.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use toml::Spanned;
 
 use super::Checker;
 use crate::{
-    config::{Cap, Channel, Counted, Period, Scope},
+    config::{By, Cap, Channel, Counted, Per, Period, Scope},
     limits,
     text::{self, quoted},
 };
@@ -18,9 +18,35 @@ use crate::{
 pub struct CapFile {
     count: Spanned<Counted>,
     limit: Spanned<u32>,
-    per: Period,
+    per: Spanned<String>,
+    by: Option<Spanned<By>>,
     #[serde(default)]
     scope: Scope,
+}
+
+impl CapFile {
+    /// Returns the calendar period or the rolling window, or else a message.
+    fn per(&self) -> Result<Per, String> {
+        let text = self.per.get_ref();
+        if let Some(period) = Period::ALL.into_iter().find(|period| period.name() == text) {
+            return Ok(Per::Calendar(period));
+        }
+        match humantime::parse_duration(text) {
+            // `M` is months to the parser, and may be minutes to the user.
+            Ok(_) if text.ends_with('M') => Err("write minutes as `m`, and a longer time in days, like \"30d\"".into()),
+            Ok(length) if length.subsec_nanos() == 0 && !length.is_zero() && length <= limits::ROLLING_TIME => {
+                Ok(Per::Rolling(length))
+            }
+            Ok(_) => Err(format!(
+                "a rolling window must be whole seconds, up to {} days",
+                limits::ROLLING_TIME.as_secs() / 86_400
+            )),
+            Err(_) => Err(format!(
+                "{} (or a rolling window, like \"72h\")",
+                text::unknown("value", text, Period::ALL.map(Period::name))
+            )),
+        }
+    }
 }
 
 impl Checker<'_> {
@@ -36,7 +62,25 @@ impl Checker<'_> {
         if counted != Counted::Bid {
             self.require_tracking(&cap.count);
         }
-        Cap { name: name.get_ref().clone(), counted, limit: *cap.limit.get_ref(), per: cap.per, scope: cap.scope }
+        let limit = *cap.limit.get_ref();
+        let per = self.source.accept(&cap.per, cap.per()).unwrap_or(Per::Calendar(Period::Day));
+        if matches!(per, Per::Rolling(_)) && limit > limits::ROLLING_LIMIT {
+            let most = limits::ROLLING_LIMIT;
+            self.source.error(
+                &cap.limit,
+                format!("a rolling window takes a limit of at most {most}; count per hour, day or week"),
+            );
+        }
+        Cap { name: name.get_ref().clone(), counted, limit, per, scope: cap.scope, by: self.by(&cap.by) }
+    }
+
+    /// Checks the `by` of a cap or an experiment.
+    pub(super) fn by(&mut self, configured: &Option<Spanned<By>>) -> By {
+        let Some(configured) = configured else { return By::Device };
+        if *configured.get_ref() == By::Person && self.index.people().is_none() {
+            self.source.warn(configured, "the tenant has imported no people yet, so each device counts as a person");
+        }
+        *configured.get_ref()
     }
 
     /// Returns the index of a cap that a strategy names. Warns of each channel that caches answers for too long for the
@@ -46,10 +90,10 @@ impl Checker<'_> {
         let cap = &self.file.caps[name];
         // One cached answer may bring any number of impressions, so a cap on those can act at the second request.
         let requests = if *cap.count.get_ref() == Counted::Bid { *cap.limit.get_ref() } else { 1 };
+        let Ok(per) = cap.per() else { return Some(index) };
         for channel in channels {
-            if channel.min_cache_time.saturating_mul(requests) >= cap.per.usual_length() {
+            if channel.min_cache_time.saturating_mul(requests) >= per.usual_length() {
                 let time = humantime::format_duration(channel.min_cache_time);
-                let per = cap.per.name();
                 let name_text = quoted(name.get_ref());
                 let channel = &channel.name;
                 let limit = cap.limit.get_ref();

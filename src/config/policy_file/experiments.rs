@@ -7,6 +7,7 @@ use toml::Spanned;
 
 use super::Checker;
 use crate::{
+    config::By,
     limits,
     text::{self, quoted},
 };
@@ -17,6 +18,7 @@ pub struct Experiment {
     pub name: String,
     pub arms: Vec<Arm>,
     pub split: Split,
+    pub by: By,
 }
 
 /// One group of an experiment.
@@ -34,7 +36,7 @@ pub struct Arm {
 /// How a request is assigned to an arm.
 #[derive(Clone, Debug)]
 pub enum Split {
-    /// Devices are hashed into `BUCKETS` buckets. This holds the exclusive end of each arm's range of buckets.
+    /// Devices or people are hashed into `BUCKETS` buckets. This holds the exclusive end of each arm's range of buckets.
     Buckets(Vec<u32>),
     /// The medium assigns requests. This maps a channel's index and the medium's experiment id to an arm's index.
     MediumIds(HashMap<(usize, u32), u8>),
@@ -59,6 +61,7 @@ pub struct Enrollment {
 #[serde(deny_unknown_fields, expecting = "an [experiments.NAME] table")]
 pub struct ExperimentFile {
     arms: Vec<ArmFile>,
+    by: Option<Spanned<By>>,
 }
 
 /// One of an experiment's `arms` before it is checked.
@@ -108,7 +111,13 @@ impl Checker<'_> {
             arms.push(Arm { name: name.clone(), tag, weight, is_holdout: arm.holdout });
         }
         let split = if is_by_device { self.buckets(name, &file.arms) } else { self.medium_ids(&file.arms) };
-        Experiment { name: name.get_ref().clone(), arms, split }
+        if let Some(by) = file.by.as_ref().filter(|by| *by.get_ref() == By::Person && !is_by_device) {
+            self.source.error(
+                by,
+                "the medium assigns these arms, and knows no people; remove `by`, or give each arm a `percent`",
+            );
+        }
+        Experiment { name: name.get_ref().clone(), arms, split, by: self.by(&file.by) }
     }
 
     fn buckets(&mut self, name: &Spanned<String>, arms: &[ArmFile]) -> Split {

@@ -4,6 +4,7 @@
 //! turns that into a `Policy`, and records each error and warning with its line instead of stopping at the first. Each
 //! submodule adds the checker's methods for one part of the file.
 
+mod amount;
 mod caps;
 mod delivery;
 mod experiments;
@@ -31,7 +32,9 @@ use super::{
 };
 use crate::{
     audience::{Expression, check_audience_name, index::Index},
-    limits, text,
+    limits,
+    people::Predicate,
+    text,
 };
 
 /// The whole of a policy's file before it is checked.
@@ -102,6 +105,7 @@ impl Policy {
             all_remote: OnceCell::new(),
             owners: HashMap::new(),
             remote: BTreeSet::new(),
+            attributes: BTreeSet::new(),
             models: HashMap::new(),
             model_texts: BTreeMap::new(),
             proposal,
@@ -132,6 +136,7 @@ impl Policy {
         Ok(Self {
             document: Document { text: checker.source.text.clone(), models: checker.model_texts }.into(),
             remote: checker.remote,
+            attributes: checker.attributes,
             warnings: checker.source.finish()?,
             ..policy
         })
@@ -151,6 +156,8 @@ struct Checker<'a> {
     all_remote: OnceCell<BTreeSet<String>>,
     /// The remote audiences that the policy names.
     remote: BTreeSet<String>,
+    /// The attributes that the policy reads.
+    attributes: BTreeSet<String>,
     /// For each channel index and media id, the strategy that has the id and the line that gives it.
     owners: HashMap<(usize, MediaId), (String, usize)>,
     /// The models read so far, by file name. One that was refused is `None`.
@@ -238,7 +245,18 @@ impl Checker<'_> {
         for message in self.unknown_audiences(expression.audiences()) {
             self.source.error(configured, message);
         }
+        for comparison in expression.comparisons() {
+            let predicate = Predicate::new(comparison, self.index.attributes());
+            let predicate = predicate.map_err(|error| format!("in {}: {error}", text::quoted(&comparison.text)));
+            let attributes = self.source.accept(configured, predicate)?.attributes();
+            self.use_attributes(attributes);
+        }
         Some(Condition { text: configured.get_ref().clone(), expression })
+    }
+
+    /// Notes that the policy reads the attributes at these positions among the tenant's.
+    fn use_attributes(&mut self, positions: Vec<usize>) {
+        self.attributes.extend(positions.into_iter().map(|at| self.index.attributes()[at].name.clone()));
     }
 
     /// Adds the names that are remote audiences to `self.remote`, and returns a message for each of the first five that
@@ -250,6 +268,11 @@ impl Checker<'_> {
         let remote = || self.all_remote.get_or_init(|| (self.remote_names)().into_iter().collect());
         self.remote.extend(names.extract_if(.., |name| remote().contains(*name)).cloned());
         let message = |name: &String| {
+            if self.index.attributes().iter().any(|attribute| attribute.name == *name) {
+                return format!(
+                    "`{name}` is an attribute, and a bare name is an audience; compare it, or write `has({name})`"
+                );
+            }
             let suggestion = text::suggestion(name, imported.keys().chain(live()).chain(remote()).map(String::as_str));
             let import = format!("rta-edge audience import --tenant {} {name} FILE", self.tenant);
             format!("unknown audience `{name}`; {suggestion} (to add it: {import})")

@@ -5,20 +5,49 @@ use std::ops::RangeInclusive;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::Checker;
-use crate::config::{Channel, Price};
+use super::{
+    Checker,
+    amount::{Amount, fixed, formula},
+};
+use crate::{
+    config::{Channel, Price, PriceField, PriceFormula},
+    people::Formula,
+};
 
 /// The `bid` table of a strategy or a tier, before it is checked.
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table like { weight = 1.2 }")]
 pub struct PriceFile {
-    pub(super) weight: Option<Spanned<f64>>,
-    pub(super) cpa_fen: Option<Spanned<u32>>,
-    pub(super) cpc_fen: Option<Spanned<u32>>,
-    pub(super) cpc_factor: Option<Spanned<f64>>,
+    weight: Option<Spanned<Amount<f64>>>,
+    cpa_fen: Option<Spanned<Amount<u32>>>,
+    cpc_fen: Option<Spanned<Amount<u32>>>,
+    cpc_factor: Option<Spanned<Amount<f64>>>,
+}
+
+impl PriceFile {
+    /// Returns the field's number, unless it is left out or is a formula.
+    pub(super) fn fixed(&self, field: PriceField) -> Option<Spanned<f64>> {
+        let fen = |fen| fixed(fen).map(|fen: Spanned<u32>| Spanned::new(fen.span(), f64::from(fen.into_inner())));
+        match field {
+            PriceField::Weight => fixed(&self.weight),
+            PriceField::CpaFen => fen(&self.cpa_fen),
+            PriceField::CpcFen => fen(&self.cpc_fen),
+            PriceField::CpcFactor => fixed(&self.cpc_factor),
+        }
+    }
+
+    pub(super) fn formula(&self, field: PriceField) -> Option<Spanned<&str>> {
+        match field {
+            PriceField::Weight => formula(&self.weight),
+            PriceField::CpaFen => formula(&self.cpa_fen),
+            PriceField::CpcFen => formula(&self.cpc_fen),
+            PriceField::CpcFactor => formula(&self.cpc_factor),
+        }
+    }
 }
 
 impl Checker<'_> {
+    /// Checks the parts of a price that are numbers.
     pub(super) fn price(&mut self, file: &PriceFile, channels: &[&Channel]) -> Price {
         if let Some(factor) = &file.cpc_factor {
             self.warn_where_unsent("cpc_factor", factor, channels);
@@ -36,13 +65,52 @@ impl Checker<'_> {
             }
         }
         Price {
-            weight: self.factor("weight", &file.weight, channels, |channel| channel.rules.weights.as_ref()),
-            cpc_factor: self.factor("cpc_factor", &file.cpc_factor, channels, |channel| {
+            weight: self.factor("weight", &fixed(&file.weight), channels, |channel| channel.rules.weights.as_ref()),
+            cpc_factor: self.factor("cpc_factor", &fixed(&file.cpc_factor), channels, |channel| {
                 channel.rules.prices.as_ref().map(|prices| &prices.cpc_factors)
             }),
-            cpa_fen: self.fen("cpa_fen", &file.cpa_fen, ("max_cpa_fen", self.file.max_cpa_fen), channels),
-            cpc_fen: self.cpc("cpc_fen", &file.cpc_fen, channels),
+            cpa_fen: self.fen("cpa_fen", &fixed(&file.cpa_fen), ("max_cpa_fen", self.file.max_cpa_fen), channels),
+            cpc_fen: self.cpc("cpc_fen", &fixed(&file.cpc_fen), channels),
         }
+    }
+
+    /// Returns the tenant's maximum for the field, if it has one.
+    pub(super) fn most_fen(&self, field: PriceField) -> Option<u32> {
+        match field {
+            PriceField::CpaFen => self.file.max_cpa_fen,
+            PriceField::CpcFen => self.file.max_cpc_fen,
+            PriceField::Weight | PriceField::CpcFactor => None,
+        }
+    }
+
+    /// Checks one field of the price of this tier, if it is a formula.
+    pub(super) fn formula(
+        &mut self,
+        (tier, file): (usize, &PriceFile),
+        field: PriceField,
+        channels: &[&Channel],
+    ) -> Option<PriceFormula> {
+        let configured = file.formula(field)?;
+        let key = field.name();
+        let parsed = Formula::parse(configured.get_ref(), self.index.attributes());
+        let parsed = self.source.accept(&configured, parsed.map_err(|error| format!("in {key}: {error}")))?;
+        self.use_attributes(parsed.attributes());
+        let most_fen = self.most_fen(field);
+        let is_below =
+            |channel: &&&Channel| most_fen.is_some_and(|most| f64::from(most) < *channel.rules.range(field).start());
+        if let Some(channel) = channels.iter().find(is_below) {
+            let message = format!("max_{key} is below the least {key} that {} takes", channel.rules.protocol);
+            self.source.error(&configured, message);
+        }
+        if field.is_in_fen() {
+            self.warn_where_unsent(key, &configured, channels);
+            if most_fen.is_none() && parsed.upper_bound().is_none() {
+                let message =
+                    format!("one wrong value in a file could make this any price; set max_{key}, or use `clamp`");
+                self.source.warn(&configured, message);
+            }
+        }
+        Some(PriceFormula { tier, field, text: configured.into_inner().into(), most_fen })
     }
 
     /// Checks that a multiplier is above 0, and within the `range` of each channel that has one.

@@ -6,7 +6,7 @@ use toml::Spanned;
 
 use super::Checker;
 use crate::{
-    config::{Model, Problem, Strategy},
+    config::{AttributeTerm, Model, Problem, Strategy},
     limits,
     text::quoted,
 };
@@ -40,6 +40,14 @@ impl Checker<'_> {
         {
             self.source.error_elsewhere(Problem::of_file(&path, message));
         }
+        for term in model.attributes.keys() {
+            match AttributeTerm::parse(term, self.index.attributes()) {
+                Ok(term) => self.use_attributes(term.attributes()),
+                Err(error) => {
+                    self.source.error_elsewhere(Problem::of_file(&path, format!("in {}: {error}", quoted(term))))
+                }
+            }
+        }
         self.warn_of_regions_named_twice(name, &model);
         Some(model)
     }
@@ -62,9 +70,11 @@ impl Checker<'_> {
     /// fen, since they are ranked against each other.
     pub(super) fn max_strategies_per_reply(&mut self, strategies: &[Strategy]) -> Option<u32> {
         let configured = self.file.max_strategies_per_reply.as_ref()?;
-        let prices =
-            |strategy: &Strategy| Vec::from_iter(strategy.tiers.iter().map(|tier| tier.1).chain([strategy.price]));
-        let has_fen = |strategy: &Strategy| prices(strategy).iter().all(|price| price.fen().is_some());
+        let has_fen = |strategy: &Strategy| {
+            let has_formula = |tier| strategy.formulas.iter().any(|it| it.tier == tier && it.field.is_in_fen());
+            let mut prices = strategy.tiers.iter().map(|tier| tier.1).chain([strategy.price]).enumerate();
+            prices.all(|(tier, price)| price.fen().is_some() || has_formula(tier))
+        };
         let enabled = || strategies.iter().filter(|strategy| strategy.enabled);
         let parts: [(&str, Predicate); 2] = [
             ("model, so its rate", &|strategy| strategy.model.is_some()),

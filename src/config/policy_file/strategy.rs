@@ -7,7 +7,7 @@ use toml::{Spanned, Value};
 
 use super::{Checker, delivery::GoalFile, price::PriceFile};
 use crate::{
-    config::{Channel, Fallback, Strategy},
+    config::{Channel, Fallback, PriceField, Scope, Strategy},
     device::Os,
     text::{self, quoted},
 };
@@ -36,6 +36,8 @@ pub struct StrategyFile {
     #[serde(default)]
     add_to: AddToFile,
     repeat_gap: Option<Spanned<String>>,
+    #[serde(default)]
+    repeat_gap_scope: Scope,
     regions: Option<Spanned<Vec<Spanned<String>>>>,
     #[serde(default)]
     excluded_regions: Vec<Spanned<String>>,
@@ -101,6 +103,10 @@ impl<'a> Checker<'a> {
             Some((checker.condition(&tier.audience)?, price))
         };
         self.warn_of_repeated_tiers(&file.tiers);
+        let mut formulas = Vec::new();
+        for price in file.tiers.iter().map(|tier| &tier.bid).chain([&file.bid]).enumerate() {
+            formulas.extend(PriceField::ALL.into_iter().filter_map(|field| self.formula(price, field, &channels)));
+        }
         let audience = file.audience.as_ref().filter(|configured| configured.get_ref().trim() != EVERY_DEVICE);
         Strategy {
             name: name.get_ref().clone(),
@@ -112,12 +118,14 @@ impl<'a> Checker<'a> {
             anonymous: anonymous.is_some(),
             price: self.price(&file.bid, &channels),
             tiers: file.tiers.iter().filter_map(|configured| tier(self, configured)).collect(),
+            formulas,
             second_stage_cpc_fen: self.cpc("second_stage_cpc_fen", &file.second_stage_cpc_fen, &channels),
             add_to: [&file.add_to.impression, &file.add_to.click].map(|names| {
                 names.iter().for_each(|name| self.require_tracking(name));
                 self.live_names(names)
             }),
             repeat_gap: self.repeat_gap(&file.repeat_gap, &channels),
+            repeat_gap_scope: file.repeat_gap_scope,
             regions: file.regions.as_ref().map(|names| self.region_names(names.get_ref())),
             excluded_regions: self.region_names(&file.excluded_regions),
             schedule: self.schedule(&file.hours, &file.weekdays, &channels),

@@ -7,7 +7,8 @@ use toml::Spanned;
 
 use super::{Arm, Checker, price::PriceFile, strategy::StrategyFile};
 use crate::{
-    config::{Channel, Model, Policy, Strategy},
+    config::{Channel, Model, Policy, PriceField, Strategy},
+    people::Formula,
     text::quoted,
 };
 
@@ -17,12 +18,6 @@ struct Factor {
     /// Where it comes from, as a message names it.
     source: String,
     value: f64,
-}
-
-impl Factor {
-    fn from_setting(key: &str, value: &Option<Spanned<f64>>) -> Option<Self> {
-        value.as_ref().map(|value| Self { source: key.into(), value: *value.get_ref() })
-    }
 }
 
 impl Checker<'_> {
@@ -57,7 +52,7 @@ impl Checker<'_> {
                 self.source.warn(name, message);
             }
             let Some(range) = &channel.rules.weights else { continue };
-            let own_weight = |price: &PriceFile| price.weight.as_ref().map_or(1.0, |weight| *weight.get_ref());
+            let own_weight = |price: &PriceFile| price.fixed(PriceField::Weight).map_or(1.0, Spanned::into_inner);
             let mut weights = file.prices().map(|price| rounded(own_weight(price) * arm_weight));
             if let Some(weight) = weights.find(|weight| !range.contains(weight)) {
                 let message = format!(
@@ -71,22 +66,32 @@ impl Checker<'_> {
         }
     }
 
+    /// Returns the field's number, or the most that its formula can come to on the channel.
+    fn highest(&self, price: &PriceFile, field: PriceField, channel: &Channel) -> Option<Spanned<f64>> {
+        let Some(text) = price.formula(field) else { return price.fixed(field) };
+        let own = Formula::parse(text.get_ref(), self.index.attributes()).ok()?.upper_bound();
+        let bounds = [own, self.most_fen(field).map(f64::from)].into_iter().flatten();
+        Some(Spanned::new(text.span(), bounds.fold(*channel.rules.range(field).end(), f64::min)))
+    }
+
     /// Warns if the factors that the channel is sent can take a price in fen past the tenant's maximum.
     fn check_highest_price(&mut self, price: &PriceFile, shared_factors: &[Factor], channel: &Channel) {
-        let mut weights = Vec::from_iter(Factor::from_setting("weight", &price.weight));
+        let factor = |field: PriceField| {
+            Some(Factor { source: field.name().into(), value: self.highest(price, field, channel)?.into_inner() })
+        };
+        let mut weights = Vec::from_iter(factor(PriceField::Weight));
         weights.extend_from_slice(shared_factors);
         let product = rounded(weights.iter().map(|factor| factor.value).product());
         let weight =
             channel.rules.weights.as_ref().map_or(product, |range| product.clamp(*range.start(), *range.end()));
-        let cpc_factor = Factor::from_setting("cpc_factor", &price.cpc_factor)
-            .filter(|_| !channel.rules.ignores_cpc_factor_beside_cpc_fen());
-        for (key, configured, most, own_factor) in [
-            ("cpa_fen", &price.cpa_fen, self.file.max_cpa_fen, None),
-            ("cpc_fen", &price.cpc_fen, self.file.max_cpc_fen, cpc_factor),
-        ] {
-            let (Some(configured), Some(most)) = (configured, most) else { continue };
+        let cpc_factor = factor(PriceField::CpcFactor).filter(|_| !channel.rules.ignores_cpc_factor_beside_cpc_fen());
+        for (field, own_factor) in [(PriceField::CpaFen, None), (PriceField::CpcFen, cpc_factor)] {
+            let Some((configured, most)) = self.highest(price, field, channel).zip(self.most_fen(field)) else {
+                continue;
+            };
+            let key = field.name();
             let fen = *configured.get_ref();
-            let highest = (f64::from(fen) * weight * own_factor.as_ref().map_or(1.0, |factor| factor.value)).round();
+            let highest = (fen * weight * own_factor.as_ref().map_or(1.0, |factor| factor.value)).round();
             if highest > f64::from(most) {
                 let describe = |factor: &Factor| format!("{} {}", factor.source, rounded(factor.value));
                 let factors = Vec::from_iter(weights.iter().chain(&own_factor).map(describe)).join(" × ");
@@ -96,7 +101,7 @@ impl Checker<'_> {
                      {factors}{clamp}; lower the price or a factor",
                     channel.name
                 );
-                self.source.warn(configured, message);
+                self.source.warn(&configured, message);
             }
         }
     }
@@ -136,6 +141,10 @@ fn highest_shared_factors(strategy: &Strategy, arms: &[&Arm], policy: &Policy) -
 
 /// Returns the model's weight for the best device: one in every audience and region whose term is positive.
 fn highest_model_weight(model: &Model, strategy: &Strategy) -> f64 {
+    // An attribute may have any value.
+    if !model.attributes.is_empty() {
+        return model.max_weight;
+    }
     let memberships: f64 = model.audiences.values().chain(model.regions.values()).map(|term| term.max(0.0)).sum();
     let hour = model.terms_by_hour().into_iter().fold(f64::MIN, f64::max);
     let os = match &strategy.os {

@@ -8,6 +8,7 @@ use super::IdConflict;
 use crate::{
     audience::{TableError, index::IndexError},
     config::{Problem, Problems, QuotaError},
+    people::PeopleTableError,
     text::{NameError, UnknownWord},
 };
 
@@ -38,6 +39,8 @@ pub enum LoadError {
     IdConflict(#[from] Box<IdConflict>),
     #[error(transparent)]
     Table(#[from] TableError),
+    #[error(transparent)]
+    People(#[from] PeopleTableError),
 }
 
 /// The reason for refusing a tenant, as a report gives it. In JSON it is only its message, so one that is read from

@@ -1,17 +1,17 @@
 //! Finds the policy files and audience indexes on this node's disk, and keeps local copies of the policies from Redis.
 
-use std::{collections::BTreeMap, fs, io, os::unix::fs::MetadataExt, path::PathBuf};
+use std::{collections::BTreeMap, fs, io, path::PathBuf};
 
 use super::{LoadError, Loaded, Proposals};
 use crate::{
     audience::index,
     config::{Document, PolicySource, Problem, Proposal, Settings},
+    files::{self, FileStamp},
     limits,
     store::saved,
 };
 
-/// The inode, length and modification time of an index file, which change when the file does.
-pub type IndexStamp = (u64, u64, i64, i64);
+pub type IndexStamp = FileStamp;
 pub type IndexStamps = BTreeMap<String, IndexStamp>;
 
 /// Lists the tenants' policy files or, where policies come from Redis, the last good copies of them.
@@ -74,8 +74,7 @@ pub fn save_copies(settings: &Settings, loaded: &Loaded) -> io::Result<()> {
 }
 
 pub fn index_stamp(settings: &Settings, tenant: &str) -> Option<IndexStamp> {
-    let file = fs::metadata(index::path(&settings.data_dir, tenant)).ok()?;
-    Some((file.ino(), file.len(), file.mtime(), file.mtime_nsec()))
+    files::stamp(&index::path(&settings.data_dir, tenant))
 }
 
 /// Returns the stamp of each tenant's index file, if it has one.

@@ -20,6 +20,7 @@ use crate::{
     },
     config::{Access, MediaId, Policy, PolicySource, Problem, Proposal, Regions, Settings},
     decide::Plan,
+    people::PeopleTable,
     store::{Catalog, saved_catalog},
     text,
 };
@@ -104,7 +105,7 @@ impl PolicyContext {
             .check_strategies(name, policy.strategies.len())
             .map_err(|cause| LoadError::TooManyStrategies { file: file(), cause })?;
         if policy.quotas.max_ids.is_some() {
-            let ids = index.current_ids() + remote().map(|(_, it)| it.ids).sum::<u64>();
+            let ids = index.ids_in_quota() + remote().map(|(_, it)| it.ids).sum::<u64>();
             policy.quotas.check_ids(name, ids).map_err(LoadError::TooManyIds)?;
         }
         let columns = Columns::new(name, &index, policy.audiences_in_use()).with_exclusions(policy.exclusions());
@@ -148,7 +149,12 @@ impl Loaded {
     ) -> Result<Self, LoadError> {
         let catalog = LazyCell::new(catalog);
         let index_stamps = index_stamps(settings, proposals.keys());
-        let read = |name: &str, proposal| policy_context.read_tenant(name, proposal, settings, &catalog).map(Arc::new);
+        let read = |name: &str, proposal| {
+            let mut tenant = policy_context.read_tenant(name, proposal, settings, &catalog)?;
+            let old = previous.and_then(|previous| previous.tenants.get(name)?.policy.people.as_ref());
+            tenant.policy.people = PeopleTable::build(&tenant.index, &tenant.policy.attributes, old)?;
+            Ok::<_, LoadError>(Arc::new(tenant))
+        };
         let mut offered = Tenants::new();
         let mut refused = BTreeMap::new();
         for (name, proposal) in proposals {

@@ -69,6 +69,7 @@ impl Fleet {
         let mut query = Query::default();
         query.ids.add_raw(IdKind::Oaid, &format!("device-{device}"));
         let conditions = Conditions {
+            erased_by: &[],
             paused: &self.paused,
             pacing_states: &node.pacing_states,
             windows: self.windows.move_to(now),

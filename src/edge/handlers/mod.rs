@@ -113,11 +113,11 @@ impl Handlers {
             }
             Ok(Route::Track(channel, kind)) => {
                 let query = request.query.as_bytes();
-                let result = tracking::handle(&self.tracker, self.bidder.usage(), channel, kind, query, *round);
+                let result = tracking::handle(&self.tracker, self.bidder.published(), channel, kind, query, *round);
                 self.metrics.channels[channel].of(self.worker).tracking_calls[result as usize].add(1);
                 Ok(Reply::ok(result.body().as_bytes().into(), false))
             }
-            Ok(Route::Sync) => self.sync.handle(&self.bidder.usage().partners, request, *round),
+            Ok(Route::Sync) => self.sync.handle(self.bidder.published(), request, *round),
             Err(error) => Err(error),
         };
         Dispatched::Replied(reply.unwrap_or_else(|error| self.count_error(error.status(), error.reply())))
@@ -141,7 +141,7 @@ impl Handlers {
     /// connection, its reply, and whether the reply is JSON.
     #[inline]
     pub fn decide_batch(&mut self, round: &Round, mut deliver: impl FnMut(Key, BidReply, bool)) {
-        self.batch.iter().for_each(|arrival| self.bidder.prefetch(arrival));
+        self.bidder.prefetch(&self.batch);
         let arrived = round.arrival();
         for arrival in &mut self.batch {
             self.reply_body.clear();

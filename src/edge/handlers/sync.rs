@@ -2,7 +2,7 @@
 //! `uid`. The worker sets the `uid` cookie, logs the mapping, queues the partner's tags, and replies with a redirect or
 //! a pixel.
 
-use std::{collections::BTreeMap, path::Path, sync::Arc};
+use std::{path::Path, sync::Arc};
 
 use ring::rand::{SecureRandom, SystemRandom};
 use serde::Serialize;
@@ -13,6 +13,7 @@ use crate::{
     decide::Partner,
     device::{Digest, trimmed},
     edge::{
+        Published,
         http::{Reply, Request},
         round::Round,
     },
@@ -128,18 +129,21 @@ pub struct SyncHandler {
 }
 
 impl SyncHandler {
-    /// Handles a sync call, and returns the reply. `partners` is keyed by `TENANT/PARTNER`.
+    /// Handles a sync call, and returns the reply.
     pub fn handle(
         &self,
-        partners: &BTreeMap<String, PartnerSync>,
+        Published { snapshot, usage }: &Published,
         request: &Request,
         round: Round,
     ) -> Result<Reply, RouteError> {
         let call =
             SyncCall::read(request.path, request.query, &request.cookies.values()).ok_or(RouteError::NoSuchPartner)?;
-        let partner_sync = partners.get(&*call.partner).ok_or(RouteError::NoSuchPartner)?;
+        let partner_sync = usage.partners.get(&*call.partner).ok_or(RouteError::NoSuchPartner)?;
         let uid = call.uid.as_deref().map_or_else(new_uid, String::from);
-        let id = call.id.as_deref().filter(|_| call.is_within_limits());
+        // An erased uid is neither logged nor tagged, as if the partner had sent no id.
+        let fingerprint = Digest::of(trimmed(&uid)).fingerprint();
+        let is_erased = snapshot.watchlist.has_erased(partner_sync.partner.tenant, &[fingerprint]);
+        let id = call.id.as_deref().filter(|_| call.is_within_limits() && !is_erased);
         let outcome = match id {
             Some(id) => {
                 let (outcome, tags) = partner_sync.take_tags((&call, id), &uid, self, round);

@@ -3,7 +3,7 @@
 
 use crate::{
     config::EventKind,
-    edge::{round::Round, usage::Usage},
+    edge::{Published, round::Round},
     media::TrackingCall,
     store::{Event, Tracker},
     text,
@@ -60,7 +60,7 @@ impl TrackingResult {
 /// Checks a tracking call, given its query string, and queues its event for the tracker.
 pub fn handle(
     tracker: &Tracker,
-    usage: &Usage,
+    Published { snapshot, usage }: &Published,
     channel: usize,
     kind: EventKind,
     query: &[u8],
@@ -79,7 +79,15 @@ pub fn handle(
         return TrackingResult::WrongKey;
     }
     let key = call.event.map(|id| target.strategy.event_key(kind, &id));
-    let event = Event { target: target.clone(), kind, key, ids: call.ids.traced_keys().collect(), unix_ms };
+    let mut event =
+        Event { target: target.clone(), kind, key, ids: Default::default(), keys: Default::default(), unix_ms };
+    // The event of an erased person still counts as delivered, and nothing is stored under their ids.
+    let tenant = target.strategy.tenant;
+    if !snapshot.watchlist.has_erased(tenant, call.ids.all()) {
+        event.ids.extend(call.ids.traced_keys());
+        event.keys =
+            target.strategy.keys(kind, call.ids.all(), snapshot.plan.people.get(tenant).map(|people| &**people));
+    }
     if target.quota.as_ref().is_some_and(|quota| quota.take(event.writes() as u64, start).is_err()) {
         return TrackingResult::OverQuota;
     }

@@ -13,6 +13,7 @@ use super::{
     world::{self, Files},
 };
 use crate::{
+    audience::erased::Erased,
     config::Policy,
     decide::{NoBidReason, Windows},
     edge::{Shared, bidder::Bidder},
@@ -59,7 +60,8 @@ fn log_of(node: &Shared, seed: u64, is_calm: bool) -> Vec<Interaction> {
 }
 
 fn replay(files: &Files, policies: [&Policy; 2], log: &[Interaction]) -> Report {
-    let mut replay = Replay::new(&files.settings, policies, &files.indexes[0], &files.regions, 1).unwrap();
+    let mut replay =
+        Replay::new(&files.settings, policies, (&files.indexes[0], Erased::default()), &files.regions, 1).unwrap();
     log.iter().for_each(|line| replay.take(line).unwrap());
     replay.report
 }

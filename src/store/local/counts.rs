@@ -3,7 +3,10 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::table::{Entry, Shard, Table};
+use super::{
+    rolling,
+    table::{Entry, Shard, Table},
+};
 use crate::decide::{Claim, Count, Counts, Span};
 
 /// Keeps a window's counts through a small step back of the clock.
@@ -41,16 +44,23 @@ impl LocalCounts {
         let before: Counts = claim.counts.iter().map(|count| value(&shard, claim.device, count)).collect();
         let additions = claim.additions(&before);
         let added = || claim.counts.iter().zip(&before).zip(&additions).filter(|(_, added)| **added).map(|(c, _)| c);
-        let new = added().filter(|(_, before)| **before == 0).count();
+        let new_entries = |(count, before): (&Count, &u32)| match count.span {
+            Span::Rolling { .. } => 1 + usize::from(*before == 0),
+            Span::Window(..) | Span::Gap { .. } => usize::from(*before == 0),
+        };
+        let new: usize = added().map(new_entries).sum();
         if (new > 0 && shard.len() + new > self.max_shard_entries) || self.table.is_sealed() {
             return None;
         }
         for (count, before) in added().filter(|_| should_count) {
             let key = count.key(claim.device);
-            shard.set(match count.span {
-                Span::Window(_, window) => Entry { key, value: before + 1, expires: (window.end + GRACE_S) as u32 },
-                Span::Gap { now_ms, length_ms } => Entry::until_ms(key, now_ms + i64::from(length_ms)),
-            });
+            match count.span {
+                Span::Window(_, window) => {
+                    shard.set(Entry { key, value: before + 1, expires: (window.end + GRACE_S) as u32 });
+                }
+                Span::Gap { now_ms, length_ms } => shard.set(Entry::until_ms(key, now_ms + i64::from(length_ms))),
+                Span::Rolling { now_ms, length_s } => rolling::add(&mut shard, key, now_ms, length_s),
+            }
         }
         self.mark_used();
         Some(before)
@@ -90,6 +100,7 @@ impl LocalCounts {
                     shard.set(Entry { value: 0, ..entry });
                 }
                 Span::Gap { .. } => {}
+                Span::Rolling { now_ms, length_s } => rolling::remove(&mut shard, entry.key, now_ms, length_s),
             }
         }
     }
@@ -114,7 +125,11 @@ impl LocalCounts {
 /// Returns a count's current value. For a repeat gap, that is the milliseconds left of it.
 fn value(shard: &Shard, device: u64, count: &Count) -> u32 {
     let Some(entry) = shard.get(count.key(device)) else { return 0 };
-    let Span::Gap { now_ms, length_ms } = count.span else { return entry.value };
+    let (now_ms, length_ms) = match count.span {
+        Span::Window(..) => return entry.value,
+        Span::Rolling { now_ms, .. } => return count.rolling_value(now_ms, rolling::ends_ms(shard, entry.key)),
+        Span::Gap { now_ms, length_ms } => (now_ms, length_ms),
+    };
     // Workers' clocks differ by a round of their event loops, hence the extra second. A gap that ends much later than a
     // new one would is ignored: it is from before the clock was set back, or the gap was shortened.
     Some(entry.expiry_ms() - now_ms).filter(|left_ms| (0..i64::from(length_ms) + 1000).contains(left_ms)).unwrap_or(0)

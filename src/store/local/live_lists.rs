@@ -13,7 +13,7 @@ use std::{
 use hashbrown::HashMap;
 use parking_lot::Mutex;
 
-use crate::{audience::index::wait_for_lock, device::DigestKey, files};
+use crate::{device::DigestKey, files};
 
 const EXTENSION: &str = "ids1";
 const KEY_BYTES: u64 = 16;
@@ -44,7 +44,7 @@ impl LiveLists {
 
     /// Takes the lock on an audience's file. During a takeover, two processes write to it.
     fn lock(&self, audience: u64) -> io::Result<File> {
-        wait_for_lock(&self.path(audience).with_extension("lock"))
+        files::wait_for_lock(&self.path(audience).with_extension("lock"))
     }
 
     /// Notes an id that is in the table, for the next `flush`. It does no I/O.
@@ -110,12 +110,21 @@ impl LiveLists {
             }
             // A rewrite that fails is not tried again at once.
             self.rewritten.lock().insert(audience, (bytes, Instant::now()));
-            let _lock = self.lock(audience)?;
-            let Some(members) = self.members(audience, is_member)? else { return Ok(()) };
-            let bytes = Vec::from_iter(members.into_iter().flat_map(|id| id.0.to_be_bytes()));
-            files::replace(&self.path(audience), &bytes, 0o666)?;
-            self.rewritten.lock().insert(audience, (bytes.len() as u64, Instant::now()));
+            self.rewrite(audience, is_member)?;
         }
+        Ok(())
+    }
+
+    /// Rewrites the audience's file, if it has one, without the ids that have left.
+    pub fn rewrite(&self, audience: u64, is_member: IsMember) -> io::Result<()> {
+        if !self.path(audience).try_exists()? {
+            return Ok(());
+        }
+        let _lock = self.lock(audience)?;
+        let Some(members) = self.members(audience, is_member)? else { return Ok(()) };
+        let bytes = Vec::from_iter(members.into_iter().flat_map(|id| id.0.to_be_bytes()));
+        files::replace(&self.path(audience), &bytes, 0o666)?;
+        self.rewritten.lock().insert(audience, (bytes.len() as u64, Instant::now()));
         Ok(())
     }
 }

@@ -7,6 +7,7 @@ mod counts;
 mod journal;
 mod live;
 mod live_lists;
+mod rolling;
 mod table;
 
 pub use counts::LocalCounts;

@@ -1,14 +1,17 @@
 -- Reads one device's counts and changes them, in one atomic step. docs/formats.md describes both formats of buckets.
--- KEYS: the device's bucket for each tenant and window, and its key for each repeat gap; then each window's record.
+-- KEYS: the device's bucket for each tenant and window, and its key for each rolling window and repeat gap; then
+-- each window's record.
 -- ARGV: the device's field; the plan; each count's field.
 -- The plan starts with the mode and the number of records, a byte each. All its other numbers have 4 bytes.
 --   For each record: the layout assumed, and a time to live. In format 2, also the token to give a new record.
 --   For each bucket: its time to live, its number of counts, and their limits. In format 2, the number of counts is
 --   followed by the number of the bucket's record, and each limit by a lane, which is used if that number is 0.
 --   For a gap: its length in ms, 0, and the claim's token.
+--   For a rolling window: its length in seconds, ROLLING, its limit, and the high and low halves of the time in ms.
 --   For each strategy: its number of counts, its group and room if it needs a reply slot (a "seat" below), and the
 --   1-based indexes of its counts.
--- Returns the counts as they were, a gap's being the ms left of it. They come as an array, or as text with one
+-- Returns the counts as they were, a gap's being the ms left of it. A rolling window at its limit adds the seconds until it
+-- has room. They come as an array, or as text with one
 -- character for each. With a record of format 2, it returns -2 and three arrays: the counts, their lanes, and the
 -- records' tokens. If an assumed layout was wrong, it changes no count and returns -1 and the layouts.
 --
@@ -24,6 +27,8 @@ local FORMAT_2 = 2147483648 -- added to a size, and to a bucket's number of coun
 local BY_OLD_NODE = 1073741824 -- added to a size that was stored by a node which cannot read format 2
 local ONLY_CHECKED = 2147483648 -- added to the limit of a count that is checked and not raised
 local SEATED = 2147483648 -- added to the number of counts of a strategy that needs a reply slot
+local ROLLING = 1073741824 -- in the place of a bucket's number of counts
+local TIME_BYTES, MOST_TIMES, GRACE_MS = 13, 1000, 300000 -- a rolling window's key has its additions' times as digits, oldest first
 local ARGV, byte, char = ARGV, string.byte, string.char
 local device, plan = ARGV[1], ARGV[2]
 local mode, windows, size1, size2, size3, size4 = byte(plan, 1, 6)
@@ -165,6 +170,20 @@ local function find_lane(lane)
   return word == 0 and device or device .. word, LANE_VALUES ^ ((lane - 1) % LANES)
 end
 
+-- Returns the position at which the first of the times that is later than `time` starts, or else the position after all.
+local function first_after(times, time)
+  local low, high = 0, #times / TIME_BYTES
+  while low < high do
+    local middle = math.floor((low + high) / 2)
+    if string.sub(times, middle * TIME_BYTES + 1, (middle + 1) * TIME_BYTES) + 0 > time then
+      high = middle
+    else
+      low = middle + 1
+    end
+  end
+  return low * TIME_BYTES + 1
+end
+
 local must_check = last_bucket == 0
 if has_lanes then
   local refusal = check_records()
@@ -188,6 +207,24 @@ for k = 1, last_bucket do
     local left = on_key[k]('PTTL')
     -- More than its length is left if the gap has since been shortened.
     counts[total], limits[total], lanes[total] = left > 0 and left <= ttl and left or 0, 1, 0
+  elseif size == ROLLING then
+    local high, low
+    total = total + 1
+    limits[total], at = number_at(at)
+    high, at = number_at(at)
+    low, at = number_at(at)
+    local now, stored = high * 4294967296 + low, on_key[k]('GET') or ''
+    if type(stored) == 'table' then
+      return stored
+    end
+    local times = string.sub(stored, first_after(stored, now - ttl * 1000))
+    local count, limit = #times / TIME_BYTES, limits[total] % ONLY_CHECKED
+    if count >= limit then
+      local blocking = string.sub(times, (count - limit) * TIME_BYTES + 1, (count - limit + 1) * TIME_BYTES)
+      count = limit > 0 and limit + math.floor((blocking + ttl * 1000 - now) / 1000) or 0
+    end
+    buckets[k] = { times, total - 1, size, ttl, now }
+    counts[total], lanes[total] = count, 0
   elseif size >= FORMAT_2 then
     local words, w = {}
     w, at = number_at(at)
@@ -319,10 +356,33 @@ local function write_bytes(run, row, offset, size, ttl)
   end
 end
 
+-- Adds the time `now` to a rolling window, or takes it out again. Past MOST_TIMES the oldest goes, since no limit needs it.
+local function write_times(run, times, length_s, now)
+  local after, digits = first_after(times, now), string.format('%013.0f', now)
+  local before = string.sub(times, 1, after - 1)
+  if change > 0 then
+    before = before .. digits
+  elseif string.sub(before, -TIME_BYTES) == digits then
+    before = string.sub(before, 1, -TIME_BYTES - 1)
+  else
+    return
+  end
+  times = string.sub(before .. string.sub(times, after), -MOST_TIMES * TIME_BYTES)
+  if times == '' then
+    run('DEL')
+  else
+    run('SET', times, 'PX', string.format('%.0f', length_s * 1000 + GRACE_MS))
+  end
+end
+
 for k = 1, last_bucket do
   local bucket = buckets[k]
   local offset, size, ttl = bucket[2], bucket[3], bucket[4]
-  if size > 0 then
+  if size == ROLLING then
+    if changed[offset + 1] then
+      write_times(on_key[k], bucket[1], ttl, bucket[5])
+    end
+  elseif size > 0 then
     local write = lanes[offset + 1] > 0 and write_lanes or write_bytes
     write(on_key[k], bucket[1], offset, size, ttl)
   elseif changed[offset + 1] and change > 0 then

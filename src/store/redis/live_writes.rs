@@ -17,7 +17,7 @@ use crate::{clock::unix_now_ms, decide::audience_id, device::DigestKey, store::L
 const TIMEOUT: Duration = Duration::from_secs(2);
 
 impl Cluster {
-    pub(super) fn write_live(&self, write: &LiveWrite) -> Result<()> {
+    pub fn write_live(&self, write: &LiveWrite) -> Result<()> {
         let audience = audience_id(write.tenant, write.audience);
         let now_ms = unix_now_ms();
         let calls = write.ids.chunk_by(|a, b| bucket(a.fingerprint()) == bucket(b.fingerprint())).flat_map(|ids| {

@@ -17,7 +17,7 @@ use crate::{
     audience::LiveMembers,
     clock::wait_until,
     config::{RedisSettings, Settings},
-    decide::{Cause, Claim, Count, Counts, Lookup},
+    decide::{Cause, Claim, Count, Counts, Lookup, Span},
     delivery::Exchange,
     limits,
     store::{
@@ -63,7 +63,7 @@ impl RedisStore {
 
     /// Lowers the limit of each of the claim's windowed counts by the fallback bids made against it.
     fn allow_for_fallback_bids(&self, claim: &mut Claim) {
-        for count in claim.counts.iter_mut().filter(|count| count.window().is_some()) {
+        for count in claim.counts.iter_mut().filter(|count| !matches!(count.span, Span::Gap { .. })) {
             count.limit = count.limit.saturating_sub(self.fallback_bids(claim.device, count));
         }
     }

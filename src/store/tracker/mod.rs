@@ -26,7 +26,7 @@ use tokio::{sync::Notify, task::coop::consume_budget, time::sleep_until};
 use super::{Store, WriteQuota, redis};
 use crate::{
     config::{EventKind, Expiry, Settings},
-    decide::{Tracked, Windows},
+    decide::{EventKey, Tracked, Windows},
     device::DigestKey,
     limits,
     telemetry::Counter,
@@ -59,6 +59,8 @@ pub struct Event {
     /// counted.
     pub key: Option<u64>,
     pub ids: SmallVec<[DigestKey; 2]>,
+    /// The keys under which caps count it.
+    pub keys: SmallVec<[EventKey; 2]>,
     /// The time at which it arrived, which decides its windows however long it waits.
     pub unix_ms: i64,
 }
@@ -69,9 +71,10 @@ impl Event {
         self.target.events.delivered[self.kind as usize].add(1);
     }
 
-    /// Returns how many writes the event needs: one for its own id, and those for each of its device's ids.
+    /// Returns how many writes the event needs: one for its own id, one for each key, and one for each of its device's ids
+    /// in each live audience.
     pub fn writes(&self) -> usize {
-        1 + self.ids.len() * self.target.strategy.writes_per_id(self.kind)
+        1 + self.keys.len() + self.ids.len() * self.target.strategy.live_audiences(self.kind).len()
     }
 }
 
@@ -197,12 +200,12 @@ impl Steps<'_> {
     }
 
     /// Counts a new event, and queues the writes to caps and live audiences for each of its device's ids.
-    fn count(&mut self, Event { target, kind, ids, unix_ms, .. }: Event) {
+    fn count(&mut self, Event { target, kind, ids, keys, unix_ms, .. }: Event) {
         target.events.counted[kind as usize].add(1);
+        for key in keys {
+            self.add(Step::Count { strategy: target.strategy.clone(), kind, key, unix_ms });
+        }
         for id in ids {
-            if target.strategy.has_caps(kind) {
-                self.add(Step::Count { strategy: target.strategy.clone(), kind, id: id.fingerprint(), unix_ms });
-            }
             self.add_to_audiences(target.strategy.tenant, id, target.strategy.live_audiences(kind), unix_ms);
         }
     }

@@ -6,7 +6,7 @@ use super::Event;
 use crate::{
     clock::unix_now_ms,
     config::EventKind,
-    decide::{Tracked, Windows},
+    decide::{EventKey, Tracked, Windows},
     device::DigestKey,
     store::interface::{EventWrite, Store, WriteFailure},
 };
@@ -17,9 +17,9 @@ pub enum Step {
     /// number that tells this call from its repeats, so the step can be tried again. `has_waited` is true once the
     /// event is in the `delivered` counter.
     CheckRepeat { event: Box<Event>, key: u64, until: i64, mark: u32, has_waited: bool },
-    /// Raises a strategy's counts for one id. The claim is many times as large as this, so it is made only when the
+    /// Raises a strategy's counts under one key. The claim is many times as large as this, so it is made only when the
     /// step runs.
-    Count { strategy: Arc<Tracked>, kind: EventKind, id: u64, unix_ms: i64 },
+    Count { strategy: Arc<Tracked>, kind: EventKind, key: EventKey, unix_ms: i64 },
     /// Adds one id to one live audience.
     Live { tenant: &'static str, audience: u64, id: DigestKey, expiry_ms: i64 },
 }
@@ -50,7 +50,7 @@ impl Step {
     pub fn fingerprint(&self) -> u64 {
         match self {
             Self::CheckRepeat { key, .. } => *key,
-            Self::Count { id, .. } => *id,
+            Self::Count { key, .. } => key.key,
             Self::Live { id, .. } => id.fingerprint(),
         }
     }
@@ -61,8 +61,8 @@ impl Step {
             Self::CheckRepeat { ref event, key, until, mark, .. } => {
                 EventWrite::Id { hash: key, until, mark, arrived: event.unix_ms / 1000 }
             }
-            Self::Count { ref strategy, kind, id, unix_ms } => {
-                EventWrite::Count(strategy.claim(kind, id, windows.move_to_ms(unix_ms)).into())
+            Self::Count { ref strategy, kind, key, unix_ms } => {
+                EventWrite::Count(strategy.claim(kind, key, windows.move_to_ms(unix_ms)).into())
             }
             Self::Live { tenant, audience, id, expiry_ms } => EventWrite::Live { tenant, audience, id, expiry_ms },
         }

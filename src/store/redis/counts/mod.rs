@@ -45,6 +45,9 @@ const HAS_LANES: u32 = 1 << 31;
 pub(super) const FORMAT: &str = "c1";
 const LANES_FORMAT: &str = "c2";
 pub(super) const GAP_FORMAT: &str = "g1";
+pub(super) const ROLLING_FORMAT: &str = "w1";
+/// Stands in the place of a bucket's number of counts, for a rolling window.
+const IS_ROLLING: u32 = 1 << 30;
 /// The lengths of the fields of a device, a cap and a tenant. They differ, so that one cannot be taken for another.
 const DEVICE_BYTES: usize = 5;
 const CAP_BYTES: usize = 6;
@@ -172,11 +175,12 @@ impl Layout {
     }
 
     /// Returns the key that holds a device's count. A repeat gap has a key to itself, which Redis expires by its own
-    /// clock.
+    /// clock. So has a rolling window.
     pub fn bucket_key(&self, device: u64, count: &Count, receipt: &ClaimReceipt) -> Word {
         let Some(window) = count.window() else {
             let name = format_args!("{}:{:016x}", count.tenant, mix(device ^ count.id));
-            return call::key(&self.prefix, GAP_FORMAT, partition(device), name);
+            let format = if let Span::Rolling { .. } = count.span { ROLLING_FORMAT } else { GAP_FORMAT };
+            return call::key(&self.prefix, format, partition(device), name);
         };
         let layout = receipt.layouts[window.0 as usize];
         let format = if layout.has_lanes() { LANES_FORMAT } else { FORMAT };
@@ -247,6 +251,10 @@ impl Layout {
             words.push(self.bucket_key(claim.device, &counts[0], receipt));
             match counts[0].span {
                 Span::Gap { length_ms, .. } => [length_ms, 0, receipt.token].into_iter().for_each(&mut put),
+                Span::Rolling { now_ms, length_s } => {
+                    let time = [(now_ms >> 32) as u32, now_ms as u32];
+                    [length_s, IS_ROLLING, limit_and_flag(&counts[0])].into_iter().chain(time).for_each(&mut put);
+                }
                 Span::Window(per, window) => {
                     put(time_to_live_s(window, now, claim.device % JITTER_S));
                     let record = windows.iter().position(|&(other, _)| other == per).map_or(0, |index| index + 1);
@@ -277,11 +285,15 @@ fn put_limits(counts: &[Count], record: Option<u32>, put: &mut impl FnMut(u32)) 
     put(counts.len() as u32 | record.map_or(0, |_| HAS_LANES));
     record.into_iter().for_each(&mut *put);
     for count in counts {
-        put(count.limit.min(ONLY_CHECKED - 1) | if count.is_only_checked { ONLY_CHECKED } else { 0 });
+        put(limit_and_flag(count));
         if record.is_some() {
             put(count.lane.map_or(0, |lane| lane.get().into()));
         }
     }
+}
+
+fn limit_and_flag(count: &Count) -> u32 {
+    count.limit.min(ONLY_CHECKED - 1) | if count.is_only_checked { ONLY_CHECKED } else { 0 }
 }
 
 /// Returns the field that holds the position of a cap's counts. In format 2 it ends in the tenant's field.

@@ -16,7 +16,7 @@ use super::super::{
     wire::{Word, Words},
 };
 use crate::{
-    config::{Period, Policy, PolicySource, Settings},
+    config::{Per, Period, Policy, PolicySource, Settings},
     decide::{Claim, Count, Span, Window},
 };
 
@@ -27,6 +27,7 @@ const SCRATCH: &str = ".check";
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Feature {
     Caps,
+    RollingCaps,
     RepeatGaps,
     LiveAudiences,
     RemoteAudiences,
@@ -40,6 +41,7 @@ impl fmt::Display for Feature {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Caps => "caps",
+            Self::RollingCaps => "rolling caps",
             Self::RepeatGaps => "repeat gaps",
             Self::LiveAudiences => "live audiences",
             Self::RemoteAudiences => "remote audiences",
@@ -70,6 +72,7 @@ impl Feature {
     pub(super) fn commands(self) -> (&'static str, &'static [&'static str]) {
         match self {
             Self::Caps => (counts::FORMAT, &["GET", "SET", "EXPIRE", "HGET", "HMGET", "HSET", "HINCRBY", "HLEN"]),
+            Self::RollingCaps => (counts::ROLLING_FORMAT, &["GET", "SET", "DEL"]),
             Self::RepeatGaps => (counts::GAP_FORMAT, &["GET", "SET", "DEL", "PTTL"]),
             Self::LiveAudiences => (live::FORMAT, &["PTTL", "PEXPIRE", "ZADD", "ZMSCORE", "ZREM", "ZREMRANGEBYSCORE"]),
             Self::RemoteAudiences => {
@@ -96,10 +99,14 @@ impl Needs {
             let is_tracked = !policy.track_keys.is_empty();
             // The events of a disabled strategy are still counted.
             let counted = policy.strategies.iter().filter(|strategy| strategy.enabled || is_tracked);
-            let periods = BTreeSet::from_iter(counted.flat_map(|it| &it.caps).map(|&cap| policy.caps[cap].per));
+            let caps =
+                BTreeSet::from_iter(counted.flat_map(|it| &it.caps)).into_iter().map(|&cap| policy.caps[cap].per);
+            let (rolling, periods): (Vec<_>, Vec<_>) = caps.partition(|per| matches!(per, Per::Rolling(_)));
+            let periods = BTreeSet::from_iter(periods);
             let gaps = policy.strategies.iter().filter(|it| it.enabled && it.repeat_gap.is_some()).count();
             let uses = [
                 (Feature::Caps, !periods.is_empty()),
+                (Feature::RollingCaps, !rolling.is_empty()),
                 (Feature::RepeatGaps, gaps > 0),
                 (Feature::LiveAudiences, !policy.live.is_empty()),
                 (Feature::RemoteAudiences, !policy.remote.is_empty()),
@@ -107,7 +114,7 @@ impl Needs {
                 (Feature::Delivery, policy.strategies.iter().any(|it| it.goal.is_some() || it.category.is_some())),
             ];
             features.extend(uses.into_iter().filter_map(|(feature, is_used)| is_used.then_some(feature)));
-            buckets_and_gaps += periods.len() + gaps;
+            buckets_and_gaps += periods.len() + rolling.len() + gaps;
             all_periods.extend(periods);
         }
         features.extend((settings.policies == PolicySource::Redis).then_some(Feature::Policies));
@@ -138,6 +145,7 @@ impl Needs {
                 calls.extend([with(&TAKE_BACK, &["device", "0", "1"]), with(&READ_SIZE, &[])]);
                 calls
             }
+            Feature::RollingCaps => counting(Span::Rolling { now_ms: 0, length_s: 1 }),
             Feature::RepeatGaps => counting(Span::Gap { now_ms: 0, length_ms: 60_000 }),
             Feature::LiveAudiences => vec![with(&LIVE, &["0", "1", "60000", "member"])],
             Feature::RemoteAudiences => vec![with(&SWAP, &["field", "", "value"])],

@@ -97,6 +97,27 @@ impl<'a> RemoteWriter<'a> {
         Ok((change, distinct))
     }
 
+    /// Takes a few ids out of the generation in force, and out of one that is being loaded, whose import then fails its check.
+    pub fn erase(mut self, fingerprints: &[u64]) -> Result<()> {
+        let Record { current, loading, .. } = self.snapshot.record;
+        let mut removed = 0;
+        for generation in current.into_iter().chain(loading) {
+            let call = |&id: &u64| {
+                let bucket = generation.bucket(id);
+                let key = generation.key(&self.cluster.layout.prefix, self.tenant, bucket);
+                (partition(bucket), Call::Command("HDEL", Words::of([key, field(id, 8)])))
+            };
+            let replies = self.cluster.run_all(fingerprints.iter().map(call).collect(), TIMEOUT)?;
+            if Some(generation) == current {
+                removed = replies.iter().filter_map(wire::number::<u64>).sum();
+            }
+        }
+        if removed == 0 {
+            return Ok(());
+        }
+        self.edit(|record| record.current.iter_mut().for_each(|it| it.ids = it.ids.saturating_sub(removed)))
+    }
+
     /// True if some generation of the audience is in force.
     pub fn exists(&self) -> bool {
         self.snapshot.record.current.is_some()

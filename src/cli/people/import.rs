@@ -1,0 +1,94 @@
+//! `rta-edge people import`: links the rows of files into a tenant's people.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, anyhow};
+
+use super::AttributesInUse;
+use crate::{
+    audience::import::{Options, Report, progress},
+    cli::{
+        audience::{
+            import::import_options,
+            tenant::{begin_update, finish_erasure, size_check, when_in_force},
+        },
+        note, say, warn,
+    },
+    clock::unix_now,
+    config::Settings,
+    device::IdType,
+    people::import::{self, ColumnFlag, Columns, Mode, Outcome},
+    text,
+};
+
+#[derive(clap::Args, Default)]
+pub struct Import {
+    /// The tenant whose people they are
+    #[arg(long)]
+    pub tenant: String,
+    /// What a column holds: an id type; number, text, date or list, for an attribute; seen, for the row's time; or ignore
+    ///
+    /// An attribute has its column's name, or the one after its type, as in 3=number:ltv. Columns that are named after an id
+    /// type need no flag. Numbers start at 1. May be repeated.
+    #[arg(long = "column", value_name = "NAME_OR_NUMBER=TYPE")]
+    pub columns: Vec<ColumnFlag>,
+    /// For raw ids that no header names: oaid, idfa, imei, android_id, caid, openid or uid. MD5s need none
+    #[arg(long, value_name = "TYPE")]
+    pub id_type: Option<IdType>,
+    /// What the rows do to the tenant's people
+    #[arg(long, value_enum, default_value_t)]
+    pub mode: Mode,
+    /// Replace the people even if they, or their ids, shrink by more than 30%
+    #[arg(long)]
+    pub force: bool,
+    /// Refuse the import if more of its lines than this are bad
+    #[arg(long, value_name = "PERCENT", default_value_t = 5, value_parser = clap::value_parser!(u8).range(..=100))]
+    pub max_bad_percent: u8,
+    /// Files, folders, archives, s3://BUCKET/PATH, or `-` for standard input
+    #[arg(required = true, value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+}
+
+pub fn run(settings: &Settings, arguments: Import) -> Result<()> {
+    let mut report = Report::default();
+    let imported = import(settings, &arguments, &mut report);
+    report.warnings.iter().for_each(warn);
+    if imported.is_err() && report.has_rows() {
+        note(&report);
+    }
+    let Outcome { before, after, report: links } = imported?;
+    let tenant = &arguments.tenant;
+    let earlier =
+        if before.people > 0 { format!(" (it had {} with {})", before.people, before.ids) } else { String::new() };
+    say(format!("tenant `{tenant}` now has {} people with {} ids{earlier}", after.people, after.ids));
+    let attributes = text::list(after.attributes.iter().map(|it| format!("{} ({})", it.name, it.kind.name())));
+    say(format!("{report}\n  attributes: {}{links}", if attributes.is_empty() { "none" } else { &attributes }));
+    let policy = settings.policy_path(tenant);
+    match policy.exists() {
+        true => note(when_in_force(settings)),
+        false => note(format!("Nothing uses them yet: there is no {}.", policy.display())),
+    }
+    Ok(())
+}
+
+/// Performs the import. Line counts and warnings go to `report`.
+pub fn import(settings: &Settings, arguments: &Import, report: &mut Report) -> Result<Outcome> {
+    let Import { tenant, id_type, mode, force, max_bad_percent, files, .. } = arguments;
+    text::check_name("a tenant", tenant)?;
+    let columns = Columns::new(&arguments.columns)?;
+    // All that can be checked without the files is checked first, since those may take minutes to read.
+    let update = begin_update(settings, tenant)?.with_size_check(size_check(settings, tenant, 0, ""));
+    let present = update.index().attributes();
+    let after = import::attributes_after(present, &columns.attributes, *mode)?;
+    AttributesInUse::read(settings, tenant, present).check_kept(&after)?;
+
+    let options = Options { id_type: *id_type, max_bad_percent: *max_bad_percent, ..import_options(settings, tenant)? };
+    let erased = options.erased.clone();
+    let now = unix_now();
+    let rows = import::read(files, (&columns, options), *mode, (&settings.timezone, now), report)
+        .map_err(|error| anyhow!("{error:#}\nnothing was imported, and the people are as they were"))?;
+    let _linking = progress::working("linking");
+    let outcome = import::apply(update, &rows, *mode, *force, now)?;
+    finish_erasure(settings, tenant, &erased, report);
+    Ok(outcome)
+}

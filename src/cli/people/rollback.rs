@@ -1,0 +1,28 @@
+//! `rta-edge people rollback`: restores a tenant's people as they were before their last change.
+
+use anyhow::Result;
+
+use super::AttributesInUse;
+use crate::{
+    cli::{
+        audience::tenant::{Tenant, begin_update, when_in_force},
+        note, say,
+    },
+    config::Settings,
+    people::stored,
+};
+
+#[derive(clap::Args)]
+pub struct Rollback {
+    #[command(flatten)]
+    tenant: Tenant,
+}
+
+pub fn run(settings: &Settings, Rollback { tenant }: Rollback) -> Result<()> {
+    let in_use = AttributesInUse::read(settings, &tenant.name, tenant.open_index(settings)?.attributes());
+    let update = begin_update(settings, &tenant.name)?;
+    let [before, after] = stored::roll_back(update, |previous| in_use.check_kept(&previous.attributes))?;
+    say(format!("the people of tenant `{}` are rolled back from {} to {}", tenant.name, before.people, after.people));
+    note(format!("{} A second rollback undoes this one.", when_in_force(settings)));
+    Ok(())
+}

@@ -1,0 +1,193 @@
+//! Writes the people that an import makes into the next version of the index: as overlays if they are few, and otherwise as
+//! new partitions.
+
+use std::{
+    collections::BTreeMap,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+};
+
+use anyhow::Result;
+use hashbrown::HashSet;
+use parking_lot::Mutex;
+
+use super::{
+    LinkReport, Mode, Rows,
+    merge::Rules,
+    pipeline::{Earlier, Grouped, Keep},
+};
+use crate::{
+    audience::index::{KeyRange, PeopleVersion, RecordList, RecordWriter},
+    device::mix,
+    limits,
+    people::{
+        Person,
+        spill::{Sorted, Spill},
+        stored,
+    },
+};
+
+/// The record of a placeholder, which only has to be other than empty.
+const PLACEHOLDER: [u8; 1] = [1];
+
+/// One attempt at making the next version from the rows and the version before.
+pub struct Import<'a> {
+    pub rows: &'a Rows,
+    pub mode: Mode,
+    pub old: &'a PeopleVersion,
+    /// It has its attributes and its time, and otherwise is the old version until it is written.
+    pub new: PeopleVersion,
+    pub report: LinkReport,
+}
+
+/// Returns another key for a person whose own is taken. It is in the same partition.
+fn other_key(person: &Person) -> u64 {
+    let kept = !(u64::MAX >> limits::PARTITIONS.ilog2());
+    person.key & kept | mix(person.key ^ mix(person.ids[0].key.fingerprint() ^ person.since_version)) & !kept
+}
+
+/// Gives other keys to all but the oldest of the people who have the same one, and to new people whose key `is_taken`. That
+/// happens when a phone has changed hands, since its first owner keeps the key that it gave them.
+fn make_keys_distinct(people: &mut [Person], is_taken: impl Fn(u64) -> bool) {
+    people.sort_unstable_by_key(|person| (person.key, person.since_version, person.ids[0].key));
+    let mut last_key = None;
+    for person in people.iter_mut() {
+        if last_key.replace(person.key) == Some(person.key) || is_taken(person.key) {
+            person.key = other_key(person);
+        }
+    }
+    people.sort_unstable_by_key(|person| person.key);
+}
+
+/// Returns the records in order of key, with no key twice.
+fn with_distinct_keys(sorted: &Sorted) -> Result<RecordList> {
+    if sorted.groups().all(|group| group.len() == 1) {
+        return Ok(sorted.iter().collect());
+    }
+    let mut people = sorted.iter().map(|(key, record)| Person::decode(key, record)).collect::<Result<Vec<_>, _>>()?;
+    make_keys_distinct(&mut people, |_| false);
+    Ok(people.iter().map(|person| (person.key, encoded(person))).collect())
+}
+
+fn encoded(person: &Person) -> Vec<u8> {
+    let mut record = Vec::new();
+    person.encode(&mut record);
+    record
+}
+
+impl Import<'_> {
+    pub fn write(&mut self, writer: &mut RecordWriter) -> Result<()> {
+        if self.mode != Mode::Replace && self.rows.bytes() <= writer.overlay_room(&self.old.records) {
+            self.write_overlays(writer)?;
+            let overlay_bytes: u64 = self.new.records.overlays.iter().map(|part| part.bytes).sum();
+            // The new overlays cannot be read back before they are saved, so full ones make way for a whole new version.
+            if overlay_bytes <= writer.overlay_room(&self.old.records) {
+                return Ok(());
+            }
+        }
+        self.write_partitions(writer)
+    }
+
+    /// Links the rows with the earlier people, passes the result to `keep`, and writes the placeholders.
+    fn merge(&mut self, earlier: Earlier, keep: Keep, writer: &mut RecordWriter) -> Result<()> {
+        let mut known = HashSet::new();
+        if self.mode != Mode::Replace {
+            known.extend(writer.old.read(&self.old.placeholders, KeyRange::ALL)?.iter().map(|(id, _)| id));
+        }
+        let known_count = known.len();
+        let grouped = Grouped::new(self.rows, earlier, self.mode, known)?;
+        let placeholders = &grouped.groups.placeholders;
+        let position = |attribute| self.new.attributes.iter().position(|other| other == attribute);
+        let rules = Rules {
+            mode: self.mode,
+            placeholders,
+            positions: &Vec::from_iter(self.rows.attributes.iter().filter_map(position)),
+            attributes: self.new.attributes.len(),
+            version: writer.old.index.catalog().version + 1,
+        };
+        self.report = grouped.merge(&rules, keep)?;
+        self.report.placeholders = (placeholders.len() - known_count) as u64;
+        if self.mode == Mode::Replace || placeholders.len() > known_count {
+            let mut ids = Vec::from_iter(placeholders.iter().copied());
+            ids.sort_unstable();
+            let in_range = |range: KeyRange| ids.iter().filter(move |&&id| range.contains(id));
+            let bits = writer.sizes.partition_bits(10 * ids.len() as u64);
+            self.new.placeholders =
+                writer.write(bits, |range| Ok(in_range(range).map(|&id| (id, PLACEHOLDER)).collect()))?;
+        }
+        Ok(())
+    }
+
+    fn write_partitions(&mut self, writer: &mut RecordWriter) -> Result<()> {
+        let (reader, old) = (writer.old, self.old);
+        let read = |range| Ok(reader.read(&old.records, range)?);
+        let people = Spill::new(&self.rows.folder)?;
+        let keep = |person: &Person, record: &mut Vec<u8>| {
+            person.encode(record);
+            people.push(person.key, record)
+        };
+        self.merge(Earlier { range_bits: old.records.partition_bits(), read: &read }, &keep, writer)?;
+
+        let links = Spill::new(&self.rows.folder)?;
+        let [people_count, id_count] = [0, 0].map(AtomicU64::new);
+        self.new.records = writer.write(writer.sizes.partition_bits(people.bytes()), |range| {
+            let records = with_distinct_keys(&Spill::sorted(&[&people], range)?)?;
+            let mut person = Person::default();
+            let mut ids = 0;
+            for (key, record) in records.iter() {
+                person.read(key, record)?;
+                person.fingerprints().try_for_each(|id| links.push(id, &key.to_be_bytes()))?;
+                ids += person.ids.len() as u64;
+            }
+            people_count.fetch_add(records.iter().count() as u64, Relaxed);
+            id_count.fetch_add(ids, Relaxed);
+            Ok(records)
+        })?;
+        drop(people);
+        let bits = writer.sizes.partition_bits(links.bytes());
+        self.new.links = writer.write(bits, |range| Ok(Spill::sorted(&[&links], range)?.iter().collect()))?;
+        self.new.people = people_count.into_inner();
+        self.new.ids = id_count.into_inner();
+        Ok(())
+    }
+
+    fn write_overlays(&mut self, writer: &mut RecordWriter) -> Result<()> {
+        let (reader, old) = (writer.old, self.old);
+        let mentioned = Spill::sorted(&[&self.rows.mentions], KeyRange::ALL)?;
+        let earlier = stored::people_with(reader, old, mentioned.groups().map(|group| group[0].0))?;
+        let read = |_| Ok(earlier.values().map(|person| (person.key, encoded(person))).collect());
+        let people = Mutex::new(Vec::new());
+        let keep = |person: &Person, _: &mut Vec<u8>| {
+            people.lock().push(person.clone());
+            Ok(())
+        };
+        self.merge(Earlier { range_bits: 0, read: &read }, &keep, writer)?;
+        let mut people = people.into_inner();
+        let taken =
+            reader.find(&old.records, people.iter().map(|it| it.key).filter(|key| !earlier.contains_key(key)))?;
+        make_keys_distinct(&mut people, |key| taken.contains_key(&key));
+
+        let records = |person: &Person| vec![(person.key, encoded(person))];
+        let links = |person: &Person| person.fingerprints().map(|id| (id, person.key.to_be_bytes().into())).collect();
+        self.new.records = writer.add_overlay(&old.records, changes(&earlier, &people, records))?;
+        self.new.links = writer.add_overlay(&old.links, changes(&earlier, &people, links))?;
+        let ids = |person: &Person| person.ids.len() as u64;
+        self.new.people = (old.people + people.len() as u64).saturating_sub(earlier.len() as u64);
+        self.new.ids = (old.ids + people.iter().map(ids).sum::<u64>()).saturating_sub(earlier.values().map(ids).sum());
+        Ok(())
+    }
+}
+
+/// Returns the records of a map that differ between the people before and after. One that is gone is empty.
+fn changes(
+    before: &BTreeMap<u64, Person>,
+    after: &[Person],
+    records: impl Fn(&Person) -> Vec<(u64, Vec<u8>)>,
+) -> BTreeMap<u64, Vec<u8>> {
+    let mut changes = BTreeMap::from_iter(after.iter().flat_map(&records));
+    for (key, old) in before.values().flat_map(&records) {
+        if *changes.entry(key).or_default() == old {
+            changes.remove(&key);
+        }
+    }
+    changes
+}

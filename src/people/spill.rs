@@ -1,0 +1,140 @@
+//! Sorts records by their 64-bit keys in a temporary file, so that memory does not grow with their number.
+//!
+//! Records are distributed into bins by their keys' top bits. A bin's full blocks go to the file, and each range of keys is
+//! later read and sorted by itself.
+
+use std::{
+    fs::File,
+    os::unix::fs::FileExt,
+    path::{Path, PathBuf},
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+};
+
+use anyhow::{Context, Result};
+use parking_lot::Mutex;
+
+use crate::audience::index::{KeyRange, RecordList, split_record};
+
+const BIN_BITS: u32 = 10;
+const BLOCK_BYTES: usize = 64 << 10;
+
+/// A temporary file of blocks of records, to which several threads may write.
+pub struct BlockFile {
+    folder: PathBuf,
+    file: File,
+    end: AtomicU64,
+}
+
+/// The offset and the length of a block in its file.
+pub type Block = (u64, usize);
+
+fn cannot_sort(folder: &Path) -> String {
+    format!("cannot sort the people in a temporary file in {}", folder.display())
+}
+
+impl BlockFile {
+    pub fn new(folder: &Path) -> Result<Self> {
+        let file = tempfile::tempfile_in(folder).with_context(|| cannot_sort(folder))?;
+        Ok(Self { folder: folder.into(), file, end: 0.into() })
+    }
+
+    /// Writes the records as one block, and empties their list.
+    pub fn write(&self, records: &mut RecordList) -> Result<Block> {
+        let length = records.bytes.len();
+        let offset = self.end.fetch_add(length as u64, Relaxed);
+        self.file.write_all_at(&records.bytes, offset).with_context(|| cannot_sort(&self.folder))?;
+        records.bytes.clear();
+        Ok((offset, length))
+    }
+
+    /// Appends the block's records to the list.
+    pub fn read(&self, (offset, length): Block, records: &mut RecordList) -> Result<()> {
+        let start = records.bytes.len();
+        records.bytes.resize(start + length, 0);
+        self.file.read_exact_at(&mut records.bytes[start..], offset).with_context(|| cannot_sort(&self.folder))
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.end.load(Relaxed)
+    }
+}
+
+#[derive(Default)]
+struct Bin {
+    blocks: Vec<Block>,
+    /// The records that do not fill a block yet.
+    rest: RecordList,
+}
+
+pub struct Spill {
+    file: BlockFile,
+    bins: Vec<Mutex<Bin>>,
+}
+
+/// The records of one range, in order of key. Those with one key are in no particular order.
+pub struct Sorted {
+    records: RecordList,
+    /// Each record's key, and the offset at which it starts.
+    pub entries: Vec<(u64, usize)>,
+}
+
+impl Sorted {
+    pub fn record(&self, (_, offset): (u64, usize)) -> &[u8] {
+        split_record(&mut &self.records.bytes[offset..]).map_or(&[], |(_, record)| record)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (u64, &[u8])> {
+        self.entries.iter().map(|&entry| (entry.0, self.record(entry)))
+    }
+
+    /// Returns the entries in groups that share a key.
+    pub fn groups(&self) -> impl Iterator<Item = &[(u64, usize)]> {
+        self.entries.chunk_by(|a, b| a.0 == b.0)
+    }
+}
+
+impl Spill {
+    pub fn new(folder: &Path) -> Result<Self> {
+        Ok(Self { file: BlockFile::new(folder)?, bins: (0..1 << BIN_BITS).map(|_| Mutex::default()).collect() })
+    }
+
+    pub fn push(&self, key: u64, record: &[u8]) -> Result<()> {
+        let bin = &mut *self.bins[(key >> (64 - BIN_BITS)) as usize].lock();
+        // A block is written before it would outgrow its buffer.
+        if bin.rest.bytes.len() + record.len() + 16 > BLOCK_BYTES {
+            bin.blocks.push(self.file.write(&mut bin.rest)?);
+        }
+        bin.rest.push(key, record);
+        Ok(())
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.file.bytes() + self.bins.iter().map(|bin| bin.lock().rest.bytes.len() as u64).sum::<u64>()
+    }
+
+    /// Returns how many top bits of a key divide these spills into ranges that are quick to sort.
+    pub fn range_bits(spills: &[&Self]) -> u32 {
+        let bytes: u64 = spills.iter().map(|spill| spill.bytes()).sum();
+        (bytes >> 20).next_power_of_two().ilog2().min(BIN_BITS)
+    }
+
+    /// Returns the records that the spills have in the range.
+    pub fn sorted(spills: &[&Self], range: KeyRange) -> Result<Sorted> {
+        let mut records = RecordList::default();
+        for spill in spills {
+            for bin in &spill.bins[range.numbers(BIN_BITS)] {
+                let bin = bin.lock();
+                records.bytes.reserve(bin.blocks.len() * BLOCK_BYTES + bin.rest.bytes.len());
+                bin.blocks.iter().try_for_each(|&block| spill.file.read(block, &mut records))?;
+                records.bytes.extend_from_slice(&bin.rest.bytes);
+            }
+        }
+        let mut entries = Vec::new();
+        let mut rest = &records.bytes[..];
+        while let (offset, Some((key, _))) = (records.bytes.len() - rest.len(), split_record(&mut rest)) {
+            entries.extend(range.contains(key).then_some((key, offset)));
+        }
+        entries.sort_unstable_by_key(|&(key, _)| key);
+        Ok(Sorted { records, entries })
+    }
+}
