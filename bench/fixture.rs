@@ -1,16 +1,18 @@
 //! Inputs for the micro-benchmarks: requests, and plans whose audience table is larger than the processor's cache.
 
-use std::{collections::BTreeMap, fs};
+use std::{collections::BTreeMap, fs, path::Path};
 
 use rta_edge::internals::{
     audience::{
         Columns, Table,
+        import::{Options, Report},
         index::{self, Incoming, Index, Mode, Update},
     },
     config::{MediaId, Policy, Proposal, Settings},
     decide::Plan,
     device::{Digest, IdKind, IdType, Os},
     media::{self, Adapter, MockRequest},
+    people::{self, PeopleTable},
 };
 use tempfile::TempDir;
 
@@ -57,15 +59,20 @@ impl Fixture {
         let settings = Settings::load(&file, &media::protocols()).unwrap();
         let path = index::path(&settings.data_dir, "shop");
         Update::begin(path.clone()).unwrap().import(&audiences(), Mode::Replace, |_| true, 0).unwrap();
+        import_people(&folder, &path);
         Self { folder, settings, index: Index::open(path).unwrap() }
     }
 
-    pub fn plan(&self, strategies: u32) -> Plan {
+    pub fn plan(&self, strategies: u32, has_people: bool) -> Plan {
         let file = self.folder.path().join("shop.toml");
-        workload::write_policy(&mut fs::File::create(&file).unwrap(), strategies, false).unwrap();
-        let policy =
+        let options = workload::PolicyOptions { people: has_people, ..Default::default() };
+        workload::write_policy(&mut fs::File::create(&file).unwrap(), strategies, options).unwrap();
+        let mut policy =
             Policy::load("shop", &Proposal::file(file), &self.settings, &self.index, &Default::default(), &Vec::new)
                 .unwrap();
+        if has_people {
+            policy.people = PeopleTable::build(&self.index, &policy.attributes, None).unwrap();
+        }
         let columns = Columns::new("shop", &self.index, policy.audiences_in_use());
         Plan::new(
             &self.settings.channels,
@@ -87,4 +94,16 @@ fn audiences() -> Incoming {
         tags.split(',').for_each(|tag| audiences.entry(tag).or_default().push(key));
     }
     Incoming::of(&Vec::from_iter(audiences.iter().map(|(name, keys)| (*name, &keys[..])))).unwrap()
+}
+
+fn import_people(folder: &TempDir, index: &Path) {
+    let file = folder.path().join("people.tsv");
+    let mut table = Vec::new();
+    workload::write_people(&mut table, IDS).and_then(|()| fs::write(&file, table)).unwrap();
+    let flags = Vec::from_iter(workload::PEOPLE_COLUMNS.split(' ').map(|flag| flag.parse().unwrap()));
+    let columns = people::Columns::new(&flags).unwrap();
+    let mode = people::Mode::Replace;
+    let time = (&jiff::tz::TimeZone::UTC, 0);
+    let rows = people::read(&[file], (&columns, Options::default()), mode, time, &mut Report::default()).unwrap();
+    people::apply(Update::begin(index.into()).unwrap(), &rows, mode, false, 0).unwrap();
 }

@@ -86,23 +86,27 @@ fn deciding(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("deciding");
     group.throughput(Throughput::Elements(BATCH as u64));
     let queries = Vec::from_iter(bodies.iter().map(|body| adapter.decode(body).unwrap()));
-    for (strategies, prefetches) in [(16, true), (64, true), (256, true), (64, false)] {
-        let mut decider = Decider::new(fixture.plan(strategies));
+    let mut linked_ids = Vec::new();
+    for (strategies, variant) in [(16, ""), (64, ""), (256, ""), (64, ", no prefetch"), (64, ", people")] {
+        let prefetches = variant != ", no prefetch";
+        let mut decider = Decider::new(fixture.plan(strategies, variant == ", people"));
         let mut batches = queries.chunks(BATCH).cycle();
-        let name = format!("{strategies} strategies{}", if prefetches { "" } else { ", no prefetch" });
+        let name = format!("{strategies} strategies{variant}");
         group.bench_function(name, |bench| {
             bench.iter(|| {
                 let batch = batches.next().unwrap();
                 if prefetches {
-                    batch.iter().for_each(|query| decider.plan.table.prefetch_directory(query.ids.all()));
-                    batch.iter().for_each(|query| decider.plan.table.prefetch_rows(query.ids.all()));
+                    batch.iter().for_each(|query| decider.plan.start_prefetch(0, &query.ids));
+                    decider.plan.finish_prefetch(batch.iter().map(|query| (0, &query.ids)), &mut linked_ids);
                 }
                 batch.iter().for_each(|query| _ = black_box(decider.answer(query)));
             });
         });
     }
     group.finish();
-    assert_nothing_is_allocated(Decider::new(fixture.plan(64)), &bodies[..10_000]);
+    for has_people in [false, true] {
+        assert_nothing_is_allocated(Decider::new(fixture.plan(64, has_people)), &bodies[..10_000]);
+    }
 }
 
 fn assert_nothing_is_allocated(mut decider: Decider, bodies: &[Vec<u8>]) {

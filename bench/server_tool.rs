@@ -41,11 +41,15 @@ enum Command {
     Ids { ids: u64 },
     /// Print a table that puts the first IDS ids into audiences
     Tags { ids: u64 },
+    /// Print a table that makes people of the first IDS ids
+    People { ids: u64 },
+    /// Print the flags with which to import that table
+    PeopleColumns,
     /// Print a policy of 16, 64 or 256 strategies over those audiences
     Policy {
         strategies: u32,
-        #[arg(long)]
-        capped: bool,
+        #[command(flatten)]
+        options: workload::PolicyOptions,
     },
     /// Print how many bytes each of CONNECTIONS idle connections adds to the process
     Idle { port: u16, pid: u32, connections: usize },
@@ -67,7 +71,11 @@ fn main() -> Result<()> {
         }
         Command::Ids { ids } => (0..ids).try_for_each(|id| ids::write_line(&mut out, id, b""))?,
         Command::Tags { ids } => workload::write_tags(&mut out, ids)?,
-        Command::Policy { strategies, capped } => workload::write_policy(&mut out, strategies, capped)?,
+        Command::People { ids } => workload::write_people(&mut out, ids)?,
+        Command::PeopleColumns => {
+            workload::PEOPLE_COLUMNS.split(' ').try_for_each(|flag| writeln!(out, "--column={flag}"))?;
+        }
+        Command::Policy { strategies, options } => workload::write_policy(&mut out, strategies, options)?,
         Command::Idle { port, pid, connections } => {
             writeln!(out, "{:.0}", idle::bytes_per_connection(port, pid, connections)?)?;
         }

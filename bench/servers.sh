@@ -47,12 +47,13 @@ is_up_or_gone() {
     [ -n "$inode" ] && [ -n "$(find "/proc/${pid_of[$1]}/fd" -lname "socket:\[$inode\]")" ]
 }
 
-# Usage: start_rta_edge SERVER STRATEGIES [--capped]
+# Usage: start_rta_edge SERVER STRATEGIES [--capped | --people]
 start_rta_edge() {
     local home=$lab/$1 store=() serve=("$binary") driver='io_uring.*ring'
     admin_port_of[$1]=$((next_port++))
     mkdir -p "$home/tenants" "$home/data"
-    ln -s "$workload/data/audiences" "$home/data/audiences"
+    # The server that has people has an index of its own already.
+    [ -e "$home/data/audiences" ] || ln -s "$workload/data/audiences" "$home/data/audiences"
     "$tool" policy "${@:2}" >"$home/tenants/shop.toml"
     if [[ $1 == *-redis* ]]; then
         [ ${#redis_pids[@]} -gt 0 ] || start_cluster
@@ -100,6 +101,7 @@ start() {
     nginx | nginx-lua) start_nginx ;;
     rta-edge | rta-edge-idle | rta-edge-monoio | rta-edge-epoll | other-epoll) start_rta_edge "$1" 64 ;;
     rta-edge-redis* | rta-edge-embedded | other-redis) start_rta_edge "$1" 64 --capped ;;
+    rta-edge-people) start_rta_edge "$1" 64 --people ;;
     rta-edge-*) start_rta_edge "$1" "${1##*-}" ;;
     esac
 }

@@ -29,6 +29,15 @@ fail() {
 
 median() { printf '%s\n' "$@" | sort -g | sed -n "$((($# + 1) / 2))p"; }
 
+calculate() { awk "BEGIN { printf \"%.3f\", $1 }"; }
+
+# Usage: judge WHAT FORMULA MOST [DETAIL]
+judge() {
+    awk -v what="$1" -v value="$(calculate "$2")" -v most="$3" -v detail="${4:-}" 'BEGIN {
+        printf "  %-58s %6.2f  at most %-4s %-6s  %s\n", what, value, most, value <= most ? "met" : "MISSED", detail
+    }'
+}
+
 wait_for() {
     for _ in $(seq 600); do
         "$@" >/dev/null 2>&1 && return
@@ -88,3 +97,5 @@ cpu_us() {
     for pid in "$@"; do cat "/proc/$pid/stat"; done |
         awk -v hertz="$(getconf CLK_TCK)" '{ ticks += $14 + $15 } END { printf "%.0f\n", ticks * 1e6 / hertz }'
 }
+
+resident_bytes() { awk '$1 == "VmRSS:" { printf "%.0f", $2 * 1024 }' "/proc/$1/status"; }

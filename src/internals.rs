@@ -57,3 +57,10 @@ pub mod limits {
 pub mod media {
     pub use crate::media::{Adapter, MockRequest, REFERENCES, ReplyError, SyncCall, TrackingCall, adapter, protocols};
 }
+
+pub mod people {
+    pub use crate::people::{
+        PeopleTable,
+        import::{Columns, Mode, apply, read},
+    };
+}

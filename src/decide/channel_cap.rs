@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Count, Span, Windows};
+use super::{Count, RefundRisk, Span, Windows};
 use crate::{
     config::{self, By, Cap, Counted, Per, Scope},
     text::quoted,
@@ -25,12 +25,9 @@ pub struct ChannelCap {
     lifetime: Lifetime,
     /// True for a cap on impressions or clicks, which a bid checks but does not add to.
     is_only_checked: bool,
-    /// True if it is its tenant's only cap, and the tenant has no limit on reply slots.
-    pub(super) decides_alone: bool,
+    pub(super) refund_risk: RefundRisk,
     /// True if it counts under the key of the request's person, where there is one.
     pub is_by_person: bool,
-    /// True if it is by person, and its tenant has people and also has a cap by device.
-    pub(super) is_provisional: bool,
 }
 
 /// How long a count lasts: one window, or the length of a repeat gap.
@@ -61,9 +58,8 @@ impl ChannelCap {
             limit: *limit,
             lifetime: Lifetime::Window(*per),
             is_only_checked: *counted != Counted::Bid,
-            decides_alone: false,
+            refund_risk: RefundRisk::InFormat2,
             is_by_person: *by == By::Person,
-            is_provisional: false,
         }
     }
 
@@ -78,16 +74,15 @@ impl ChannelCap {
             limit: 1,
             lifetime: Lifetime::GapMs(length.as_millis() as u32),
             is_only_checked: false,
-            decides_alone: false,
+            refund_risk: RefundRisk::InFormat2,
             is_by_person: true,
-            is_provisional: false,
         };
         Vec::from_iter(strategy.repeat_gap.map(repeat_gap))
     }
 
     /// Returns the count that a bid made now would claim for this cap.
     pub fn count(&self, windows: &Windows) -> Count {
-        let Self { tenant, id, lifetime, limit, is_only_checked, decides_alone, is_provisional, .. } = *self;
+        let Self { tenant, id, lifetime, limit, is_only_checked, refund_risk, .. } = *self;
         let span = match lifetime {
             Lifetime::Window(Per::Calendar(period)) => Span::Window(period, windows.of(period)),
             Lifetime::Window(Per::Rolling(length)) => {
@@ -95,7 +90,7 @@ impl ChannelCap {
             }
             Lifetime::GapMs(length_ms) => Span::Gap { now_ms: windows.now_ms(), length_ms },
         };
-        Count { is_only_checked, decides_alone, is_provisional, ..Count::new(tenant, id, span, limit) }
+        Count { is_only_checked, refund_risk, ..Count::new(tenant, id, span, limit) }
     }
 
     /// Returns the key by which a tenant's caps are sorted: by period, with the gaps last.

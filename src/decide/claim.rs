@@ -18,12 +18,20 @@ pub struct Count {
     pub limit: u32,
     /// True for a count of impressions or clicks, which a bid checks but does not add to.
     pub is_only_checked: bool,
-    /// True if no other cap and no lack of reply slots can stop a bid that this count allows.
-    pub decides_alone: bool,
-    /// True if a claim on the count may be refunded because another of the same request's claims is refused.
-    pub is_provisional: bool,
+    pub refund_risk: RefundRisk,
     /// The count's lane, once Redis has answered for a window of format 2.
     pub lane: Option<NonZeroU16>,
+}
+
+/// When an addition to a count may be refunded at once, because something else stops the bid.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum RefundRisk {
+    /// No other cap and no lack of reply slots can stop a bid that the count allows.
+    Never,
+    /// Only in Redis's format 2, which adds before it checks.
+    InFormat2,
+    /// The count is a person's, and the same request's later claim for the device may be refused.
+    Always,
 }
 
 /// The time that a count covers.
@@ -46,22 +54,17 @@ pub enum Span {
 impl Count {
     /// Returns a count that a claim adds to.
     pub fn new(tenant: &'static str, id: u64, span: Span, limit: u32) -> Self {
-        Self {
-            tenant,
-            id,
-            span,
-            limit,
-            is_only_checked: false,
-            decides_alone: false,
-            is_provisional: false,
-            lane: None,
-        }
+        Self { tenant, id, span, limit, is_only_checked: false, refund_risk: RefundRisk::InFormat2, lane: None }
     }
 
     /// Returns true if the count may seem to be at its limit only because another claim has added to it first, and is
     /// about to take that back.
     pub fn may_be_inflated(&self) -> bool {
-        (self.lane.is_some() && !self.decides_alone || self.is_provisional) && !self.is_only_checked
+        match self.refund_risk {
+            RefundRisk::Never => false,
+            RefundRisk::InFormat2 => self.lane.is_some() && !self.is_only_checked,
+            RefundRisk::Always => !self.is_only_checked,
+        }
     }
 
     pub fn window(&self) -> Option<(Period, Window)> {

@@ -6,7 +6,7 @@
 use smallvec::SmallVec;
 
 use super::{
-    ChannelPlan, Claim, ClaimedStrategy, Count, Decision, FoundPeople, Kind, NoBidReason, Query, Windows,
+    ChannelPlan, Claim, ClaimedStrategy, Count, Decision, FoundPeople, Kind, NoBidReason, Query, RefundRisk, Windows,
     candidate::{Candidate, State},
     decision::limit_stable_time,
     ranking::{SlotCounter, rank},
@@ -100,7 +100,8 @@ impl Decision {
         let claimed_strategy = |candidate| {
             let reply_slot = slot_counter.admit(candidate, plan);
             // A strategy that a later claim may still refuse must not take another's reply slot.
-            let is_provisional = || claimed_caps(candidate).any(|cap| plan.caps[cap as usize].is_provisional);
+            let is_provisional =
+                || claimed_caps(candidate).any(|cap| plan.caps[cap as usize].refund_risk == RefundRisk::Always);
             let reply_slot = reply_slot.filter(|_| owner == Owner::Device || !is_provisional());
             is_claimed(candidate)
                 .then(|| ClaimedStrategy { counts: claimed_caps(candidate).map(index).collect(), reply_slot })

@@ -9,8 +9,8 @@ use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AudienceRef, ChannelCap, Delivery, Flow, PacedStrategy, Partner, ReplySlot, Strategy, TenantPeople, Tracked,
-    audience_id,
+    AudienceRef, ChannelCap, Delivery, Flow, PacedStrategy, Partner, RefundRisk, ReplySlot, Strategy, TenantPeople,
+    Tracked, audience_id,
     facts::StoredAudience,
     gates::{Experiment, Gates},
     predictor::Predictor,
@@ -153,7 +153,7 @@ impl ChannelPlan {
         let channel = &self.channel.name;
         let mut caps = Vec::from_iter(policy.caps.iter().map(|cap| ChannelCap::new(tenant, cap, channel)));
         if let ([only], None) = (&mut caps[..], policy.max_strategies_per_reply) {
-            only.decides_alone = true;
+            only.refund_risk = RefundRisk::Never;
         }
         let mut limiting = Vec::new();
         for strategy in strategies {
@@ -162,7 +162,7 @@ impl ChannelPlan {
             limiting.push(Vec::from_iter(strategy.caps.iter().copied().chain(first_own..caps.len())));
         }
         if policy.people.is_some() && limiting.iter().flatten().any(|&cap| !caps[cap].is_by_person) {
-            caps.iter_mut().for_each(|cap| cap.is_provisional = cap.is_by_person);
+            caps.iter_mut().filter(|cap| cap.is_by_person).for_each(|cap| cap.refund_risk = RefundRisk::Always);
         }
         let mut indexes = vec![0; caps.len()];
         let mut caps = Vec::from_iter(caps.into_iter().enumerate());

@@ -7,7 +7,8 @@ use smallvec::SmallVec;
 use super::Digest;
 use crate::text::{self, UnknownWord};
 
-/// The kind of an id. The variants are in order of preference for the id that a request's caps are counted under.
+/// The kind of an id. The variants are in order of preference for the id that a request's caps are counted under. A
+/// person's record stores a kind by its position here, so that order can never change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum IdKind {
     Oaid,

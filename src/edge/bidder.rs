@@ -25,8 +25,7 @@ use super::{
 };
 use crate::{
     decide::{
-        Cause, Claim, Conditions, Counts, Decision, DeviceStatus, FoundPeople, Kind, Need, Outcome, PacingState, Query,
-        Scratch,
+        Cause, Claim, Conditions, Counts, Decision, DeviceStatus, Kind, Need, Outcome, PacingState, Query, Scratch,
     },
     device::DigestKey,
     hot::SingleFlight,
@@ -189,11 +188,7 @@ impl Bidder {
         arrival.sample = self.sampler.pick(channel, body, arrival.query.as_ref(), self.unix_ms);
         match &arrival.query {
             Some(query) if self.is_signed(channel, body, authorization) => {
-                let plan = &self.published.snapshot.plan;
-                plan.table.prefetch_directory(query.ids.all());
-                for people in &plan.channels[channel].people {
-                    query.ids.all().iter().for_each(|&id| people.table.prefetch_link(id));
-                }
+                self.published.snapshot.plan.start_prefetch(channel, &query.ids);
             }
             _ => {
                 arrival.query = None;
@@ -213,27 +208,10 @@ impl Bidder {
         is_signed
     }
 
-    /// Loads what a batch of requests will read into the processor's cache, before any is handled. Each step starts its reads
-    /// for the whole batch, so that they overlap, and the next step needs what they bring.
+    /// Loads what a batch of requests will read into the processor's cache, before any is handled.
     pub fn prefetch(&mut self, batch: &[Arrival]) {
-        let plan = &self.published.snapshot.plan;
-        let requests = || batch.iter().filter_map(|it| Some((&plan.channels[it.channel], &it.query.as_ref()?.ids)));
-        for (channel, ids) in requests() {
-            plan.table.prefetch_rows(ids.all());
-            for people in &channel.people {
-                ids.all().iter().for_each(|&id| people.table.prefetch_person(id));
-            }
-        }
-        if plan.people.is_empty() {
-            return;
-        }
-        self.linked_ids.clear();
-        for (channel, ids) in requests() {
-            let start = self.linked_ids.len();
-            self.linked_ids.extend(FoundPeople::find(channel, ids, 0).other_ids(channel, ids).map(|(_, id)| id));
-            plan.table.prefetch_directory(&self.linked_ids[start..]);
-        }
-        plan.table.prefetch_rows(&self.linked_ids);
+        let requests = batch.iter().filter_map(|it| Some((it.channel, &it.query.as_ref()?.ids)));
+        self.published.snapshot.plan.finish_prefetch(requests, &mut self.linked_ids);
     }
 
     /// Decides a request. Either appends its reply's body to `reply`, or sends its questions to Redis and returns it as

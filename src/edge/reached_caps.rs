@@ -97,6 +97,7 @@ mod tests {
     use std::num::NonZeroU16;
 
     use super::*;
+    use crate::decide::RefundRisk;
     use crate::{config::Period, decide::Window};
 
     const VERSION: Version = Version { policy: 1, refunds: 0 };
@@ -104,7 +105,8 @@ mod tests {
 
     fn count(lane: u16, decides_alone: bool) -> Count {
         let day = Span::Window(Period::Day, Window { start: 0, end: DAY_MS / 1000 });
-        Count { lane: NonZeroU16::new(lane), decides_alone, ..Count::new("t", 1, day, 3) }
+        let refund_risk = if decides_alone { RefundRisk::Never } else { RefundRisk::InFormat2 };
+        Count { lane: NonZeroU16::new(lane), refund_risk, ..Count::new("t", 1, day, 3) }
     }
 
     /// Asks about the count every 10 ms for a day, and returns the times at which the store had to be read.

@@ -241,7 +241,7 @@ pub(super) mod tests {
     #[test]
     fn a_comparison_of_the_wrong_types_is_refused_with_what_to_write() {
         for (text, message) in [
-            ("lvt > 1", "did you mean `ltv`?"),
+            ("ltvv > 1", "did you mean `ltv`?"),
             ("level = gold", "a text needs quotes"),
             ("level = 3", "like 'gold', in quotes"),
             ("ltv = '3'", "without quotes"),

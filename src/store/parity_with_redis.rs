@@ -14,10 +14,12 @@ use crate::{
     clock::{unix_now_ms, wait_until},
     config::Period,
     decide::{Claim, ClaimedStrategy, Count, Counts, ReplySlot, Span, Windows},
+    limits,
 };
 
 /// This limit is too large for a byte of format 1 and for a lane of format 2.
 const HIGH_LIMIT: u32 = 265;
+const ROLLING_S: u32 = 600;
 
 /// A store that uses Redis, and its one worker's inbox.
 struct Redis {
@@ -60,13 +62,14 @@ impl Redis {
     }
 }
 
-/// Returns the counts of two tenants in the order of a plan: by tenant, then by period, with repeat gaps last.
+/// Returns the counts of two tenants in the order of a plan: by tenant, then by period, then rolling windows, with repeat gaps last.
 fn random_counts(random: &mut Rng, windows: &Windows) -> Vec<Count> {
     let window = |per| Span::Window(per, windows.of(per));
     let gap = Span::Gap { now_ms: windows.now_ms(), length_ms: 3_600_000 };
+    let rolling = Span::Rolling { now_ms: windows.now_ms(), length_s: ROLLING_S };
     let mut counts = Vec::new();
     for tenant in ["a", "b"] {
-        for span in [window(Period::Hour), window(Period::Day), window(Period::Week), gap] {
+        for span in [window(Period::Hour), window(Period::Day), window(Period::Week), rolling, gap] {
             for _ in 0..random.u32(..3) {
                 let limit = if span == gap { 1 } else { random.choice([1, 2, 5, 20, HIGH_LIMIT]).unwrap() };
                 counts.push(Count::new(tenant, random.u64(..), span, limit));
@@ -100,7 +103,8 @@ fn random_claim(random: &mut Rng, device: u64, all: &[Count]) -> Claim {
 
 /// The two stores read different clocks, so only whether a gap is running can be compared.
 fn comparable(claim: &Claim, values: &Counts) -> Vec<u32> {
-    claim.counts.iter().zip(values).map(|(count, &it)| if count.window().is_some() { it } else { it.min(1) }).collect()
+    let is_gap = |count: &Count| matches!(count.span, Span::Gap { .. });
+    claim.counts.iter().zip(values).map(|(count, &it)| if is_gap(count) { it.min(1) } else { it }).collect()
 }
 
 #[test]
@@ -149,7 +153,12 @@ fn assert_same_answers(formats: [u8; 2]) {
                 comparable(&claim, &before),
                 "seed {seed}, step {step}: {claim:?}"
             );
-            highest = comparable(&claim, &before).into_iter().fold(highest, u32::max);
+            highest = claim
+                .counts
+                .iter()
+                .zip(comparable(&claim, &before))
+                .map(|(count, it)| count.without_wait(it))
+                .fold(highest, u32::max);
             let grant = answered.into_refund(&before);
             if !grant.counts.is_empty() && random.u8(..5) == 0 {
                 embedded.node_counts().refund(device, &grant.counts);
@@ -193,5 +202,46 @@ fn assert_agreement_on_large_claims(format: u8) {
                 assert_eq!(comparable(&claim, &in_redis), comparable(&claim, &before), "{case}");
             }
         }
+    }
+}
+
+#[test]
+fn a_rolling_window_is_exact_on_both_stores_to_the_millisecond_and_at_the_highest_limit() {
+    let server = TestServer::start();
+    let runtime = Runtime::new().unwrap();
+    let mut redis = Redis::connect(&server, &runtime, 2);
+    let embedded = Embedded::without_a_file(100_000, std::iter::empty());
+    let length_ms = 1000 * i64::from(ROLLING_S);
+    for (seed, limit) in (0..).zip([1, 2, 3, 20, limits::ROLLING_LIMIT]) {
+        let mut random = Rng::with_seed(seed);
+        let device = random.u64(..);
+        let mut now_ms = unix_now_ms();
+        let mut granted = Vec::<i64>::new();
+        let mut refusals = 0;
+        for step in 0..200 + 2 * limit {
+            // Many claims come in the last millisecond of the oldest addition, or in the first after it.
+            now_ms = match granted.first().filter(|_| granted.len() as u32 >= limit && random.bool()) {
+                Some(oldest) => now_ms.max(oldest + length_ms - random.i64(0..=1)),
+                None => now_ms + random.i64(0..length_ms / i64::from(limit)),
+            };
+            granted.retain(|&time| time + length_ms > now_ms);
+            let is_reached = granted.len() as u32 >= limit;
+            let expected =
+                granted.len() as u32 + if is_reached { (granted[0] + length_ms - now_ms) as u32 / 1000 } else { 0 };
+            let count = Count::new("a", 1, Span::Rolling { now_ms, length_s: ROLLING_S }, limit);
+            let mut claim = Claim::of_all(device, [count][..].into());
+            let (in_redis, answered, receipt) = redis.claim(claim.clone());
+            let ClaimAttempt::Answered(before) = embedded.claim(&mut claim) else { panic!("no answer") };
+            assert_eq!([in_redis[0], before[0]], [expected; 2], "limit {limit}, step {step}");
+            if is_reached {
+                refusals += 1;
+            } else if random.u8(..10) == 0 {
+                embedded.node_counts().refund(device, &[count]);
+                redis.refund(answered.into_refund(&before), receipt);
+            } else {
+                granted.push(now_ms);
+            }
+        }
+        assert!(refusals > 20, "limit {limit} was seldom reached");
     }
 }

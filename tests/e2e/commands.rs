@@ -82,6 +82,7 @@ fn the_demo_explains_its_answers_and_the_commands_that_it_prints_work() {
     });
     let log = node.log();
     assert_mentions(&log, &["tencent asks", "bytedance asks", "bids, because", "reached cap", "no usable id"]);
+    assert_mentions(&log, &["by OAID -> bid: loyal", "clamp(0.82 * 2, 1, 3) = 1.64", "by IMEI -> no bid", "`once`"]);
 
     let mut printed = String::new();
     for line in log.lines().skip_while(|line| !line.contains("To try")).filter(|line| line.starts_with("  ")) {
@@ -93,6 +94,7 @@ fn the_demo_explains_its_answers_and_the_commands_that_it_prints_work() {
         &printed,
         &[
             "the device is in `blocked`",
+            "score = 0.82",
             "decoded_request",
             "vip_offer gained",
             "bid: vip_offer",

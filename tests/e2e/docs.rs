@@ -116,7 +116,7 @@ impl<'a> PageRunner<'a> {
                 "json" => {
                     ["cvr", "winback"].iter().for_each(|name| node.write(&format!("tenants/shop/{name}.json"), block))
                 }
-                "csv" => node.write("daily.csv", block),
+                "csv" => ["daily.csv", "users.csv"].iter().for_each(|name| node.write(name, block)),
                 _ => {}
             }
         }

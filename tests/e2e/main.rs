@@ -26,6 +26,7 @@ mod media;
 mod metrics;
 mod monitoring;
 mod pauses;
+mod people;
 mod policies;
 mod queries;
 mod ranking;

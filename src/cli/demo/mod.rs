@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 
 use super::{
     audience::import::{Import, import},
-    client, probe, say, serve,
+    client, people, probe, say, serve,
 };
 use crate::{
     audience::import::Report,
@@ -28,6 +28,13 @@ const OAID: IdType = IdType::Raw(IdKind::Oaid);
 /// Each sample audience's name, and the range of device numbers in it. `oaid` turns a number into an id.
 const AUDIENCES: [(&str, std::ops::Range<u32>); 4] =
     [("lapsed", 0..10_000), ("vip", 9_000..10_000), ("blocked", 9_900..10_100), ("runners", 10_000..14_000)];
+/// Two people. The first has an Android phone, whose OAID one medium sends and whose IMEI the other does.
+const PEOPLE: &str = "user_id,oaid,imei,score
+u42,5eed0000-0000-4000-8000-000000060000,,0.82
+u42,,490154203237518,
+u43,5eed0000-0000-4000-8000-000000060001,,0.3
+";
+const IMEI_OF_PERSON: &str = "490154203237518";
 /// The demo's settings other than its listeners and channels.
 const EXTRA_SETTINGS: &str = "[interaction_log]\nsample = 1.0\n\n[hot_devices]\nrate = 3\n";
 // The numbers of the devices that the sample requests ask about.
@@ -35,6 +42,7 @@ const LAPSED: u32 = 1;
 const VIP: u32 = 9_001;
 const BLOCKED: u32 = 9_901;
 const UNKNOWN_DEVICE: u32 = 50_000;
+const DEVICE_OF_PERSON: u32 = 60_000;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -79,6 +87,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
             say(format!("  audience {name}: {} ids", change.after));
         }
     }
+    import_people(&settings, folder.path())?;
     serve::run(settings, serve::Arguments::default(), |services| {
         send_samples(&services.publisher, &services.explainer)?;
         if arguments.exit {
@@ -89,6 +98,16 @@ pub fn run(arguments: Arguments) -> Result<()> {
         traffic::start(&services.publisher)?;
         suggest_commands(&config, &candidate, admin)
     })
+}
+
+fn import_people(settings: &Settings, folder: &Path) -> Result<()> {
+    let file = folder.join("people.csv");
+    fs::write(&file, PEOPLE)?;
+    let columns = vec!["user_id=uid".parse()?, "score=number".parse()?];
+    let arguments = people::import::Import { tenant: TENANT.into(), columns, files: vec![file], ..Default::default() };
+    let after = people::import::import(settings, &arguments, &mut Report::default())?.after;
+    say(format!("  {} people with {} ids, and a score each", after.people, after.ids));
+    Ok(())
 }
 
 /// Returns loopback addresses for the server and the admin listener: ports 8080 and 9090, or free ones if those are
@@ -105,23 +124,25 @@ fn free_addresses() -> Result<(SocketAddr, SocketAddr)> {
 fn send_samples(publisher: &Publisher, explainer: &Explainer) -> Result<()> {
     let settings = &publisher.settings;
     let loaded = publisher.loaded();
+    let by_oaid = |device| (OAID, oaid(device));
     let samples = [
-        ("tencent", "a lapsed user", oaid(LAPSED)),
-        ("tencent", "a VIP", oaid(VIP)),
-        ("tencent", "the same VIP again", oaid(VIP)),
-        ("tencent", "the same VIP a third time", oaid(VIP)),
-        ("tencent", "a blocked VIP", oaid(BLOCKED)),
-        ("bytedance", "the same VIP, whom each channel counts by itself", oaid(VIP)),
-        ("bytedance", "a stranger", oaid(UNKNOWN_DEVICE)),
-        ("bytedance", "a phone that hides its id", "00000000-0000-0000-0000-000000000000".into()),
+        ("tencent", "a lapsed user", by_oaid(LAPSED)),
+        ("tencent", "a VIP", by_oaid(VIP)),
+        ("tencent", "the same VIP again", by_oaid(VIP)),
+        ("tencent", "the same VIP a third time", by_oaid(VIP)),
+        ("tencent", "a blocked VIP", by_oaid(BLOCKED)),
+        ("bytedance", "the same VIP, whom each channel counts by itself", by_oaid(VIP)),
+        ("bytedance", "a stranger", by_oaid(UNKNOWN_DEVICE)),
+        ("bytedance", "a phone that hides its id", (OAID, "00000000-0000-0000-0000-000000000000".into())),
+        ("tencent", "a customer with a high score, by OAID", by_oaid(DEVICE_OF_PERSON)),
+        ("bytedance", "the same customer, by IMEI", (IdType::Raw(IdKind::Imei), IMEI_OF_PERSON.into())),
     ];
     for (sample, (channel, who, id)) in (1..).zip(samples) {
         let number = settings.channel(channel)?;
         let plan = &loaded.plan.channels[number];
         let request_id = format!("sample-{sample}");
         let strategies = plan.strategies.iter().map(|strategy| strategy.id.clone()).collect();
-        let call =
-            MockRequest { request_id, ids: vec![(OAID, id)], os: Os::Android, strategies, ..MockRequest::default() };
+        let call = MockRequest { request_id, ids: vec![id], os: Os::Android, strategies, ..MockRequest::default() };
         // Explain the request before sending it, because sending it uses up caps.
         let body = media::adapter(plan.channel.rules).write_request(&call)?;
         let explanation = explainer.explain(number, &body, Scope::All).context("a sample request does not decode")?;
@@ -148,6 +169,7 @@ Still serving, with gentle traffic for {minutes} minutes; Ctrl-C stops it. The c
 To try in another terminal:
   {command} explain tencent oaid={blocked}
   {command} probe tencent oaid={vip}
+  {command} people show --tenant {TENANT} uid=u42
   {command} logged sample-4
   {command} replay --tenant {TENANT} {candidate}
   {command} pause --tenant {TENANT} --strategy winback

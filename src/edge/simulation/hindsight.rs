@@ -111,8 +111,7 @@ fn an_explanation_gives_the_reply_that_a_worker_then_gives_and_counts_nothing() 
             }
         }
     }
-    let all =
-        "arm audience cap disabled hot hours ids os pace paused rank region request share store unasked unregistered";
+    let all = "arm audience cap disabled hot hours ids os pace paused price rank region request share store unasked unregistered";
     assert_eq!(Vec::from_iter(deciders).join(" "), all);
 }
 

@@ -18,9 +18,7 @@ use medium::{Medium, ReceivedReply};
 use node::{CAPS, DEADLINE, DEVICES, Files, Node, has_bought, is_blocked, is_known};
 
 use super::{WorkerMode, round::Round, traffic::Traffic};
-use crate::{
-    audience::index::tests::digest, decide::Cause, limits, media, seeds::seeds, store::simulated::NetworkConditions,
-};
+use crate::{decide::Cause, limits, media, seeds::seeds, store::simulated::NetworkConditions};
 
 const STEPS: usize = 600;
 const LONGEST_STEP: Duration = Duration::from_micros(700);
@@ -109,11 +107,11 @@ fn run(node: &mut Node, health: StoreHealth, random: &mut Rng) -> Vec<ReceivedRe
 }
 
 /// Checks that a reply came in time, and that its bids agree with the device's audiences.
-fn check_reply(ReceivedReply { device, bids, took }: &ReceivedReply, health: StoreHealth) {
+fn check_reply(node: &Node, ReceivedReply { device, bids, took }: &ReceivedReply, health: StoreHealth) {
     assert!(*took <= DEADLINE + SLACK, "a reply took {took:?}");
-    let is_known = is_known(*device);
-    let is_blocked = is_blocked(*device);
-    let has_bought = has_bought(*device);
+    let is_known = node.linked(*device).any(is_known);
+    let is_blocked = node.linked(*device).any(is_blocked);
+    let has_bought = node.linked(*device).any(has_bought);
     let is_healthy = health == StoreHealth::Healthy;
     for (strategy, may_bid, must_bid) in [
         ("free", is_known, is_known),
@@ -132,11 +130,11 @@ fn check_counts(node: &Node, delivered: &[ReceivedReply], health: StoreHealth) {
     let mut sent = HashMap::new();
     for (reply, cap) in delivered.iter().flat_map(|reply| CAPS.iter().map(move |cap| (reply, cap))) {
         let counts = reply.bids.iter().any(|bid| cap.strategies.contains(&bid.as_str()));
-        *sent.entry((reply.device, cap.per)).or_insert(0) += u32::from(counts);
+        *sent.entry((node.key(reply.device, cap), cap.per)).or_insert(0) += u32::from(counts);
     }
     for (device, cap) in (0..DEVICES).flat_map(|device| CAPS.iter().map(move |cap| (device, cap))) {
-        let sent = sent.get(&(device, cap.per)).copied().unwrap_or(0);
-        let fingerprint = digest(device).fingerprint();
+        let fingerprint = node.key(device, cap);
+        let sent = sent.get(&(fingerprint, cap.per)).copied().unwrap_or(0);
         let falls_back_to_a_bid = cap.strategies == ["eager"] && health != StoreHealth::Healthy;
         assert!(sent <= cap.limit * (1 + u32::from(falls_back_to_a_bid)), "device {device}, {}: {sent}", cap.per);
 
@@ -155,16 +153,16 @@ fn check_counts(node: &Node, delivered: &[ReceivedReply], health: StoreHealth) {
 
 /// Runs and checks every seed, and returns the causes of the fallbacks that came up.
 fn simulate(health: StoreHealth) -> BTreeSet<&'static str> {
-    let files = Files::new();
+    let files = [false, true].map(Files::new);
     let mut causes = BTreeSet::new();
     let mut reaching_caps = 0;
     for seed in seeds() {
         println!("seed {seed}");
-        let mut node = Node::new(&files);
+        let mut node = Node::new(&files[seed as usize % 2]);
         let delivered = run(&mut node, health, &mut Rng::with_seed(seed));
         assert!(delivered.len() > STEPS);
         reaching_caps += usize::from(node.redis.counts.values().any(|count| *count >= 3));
-        delivered.iter().for_each(|reply| check_reply(reply, health));
+        delivered.iter().for_each(|reply| check_reply(&node, reply, health));
         check_counts(&node, &delivered, health);
         let came_up = |cause: Cause| node.shared.metrics.channels[0].sum(|each| &each.fallbacks[cause as usize]) > 0;
         causes.extend(Cause::ALL.into_iter().filter(|(cause, _)| came_up(*cause)).map(|(_, name)| name));

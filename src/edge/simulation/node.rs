@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeSet, HashSet},
     fs,
+    ops::Range,
     sync::{Arc, LazyLock},
     time::Duration,
 };
@@ -19,6 +20,10 @@ use crate::{
     decide::{Plan, Snapshot},
     edge::Shared,
     media,
+    people::{
+        PeopleTable,
+        import::tests::{Id, TestRow, store_people},
+    },
     store::{Inbox, simulated},
 };
 
@@ -36,8 +41,8 @@ live.bought.expires = "1h"
 
 [caps]
 hour = { count = "bid", per = "hour", limit = 2 }
-day = { count = "bid", per = "day", limit = 5 }
-week = { count = "bid", per = "week", limit = 4 }
+day = { count = "bid", per = "day", limit = 5, by = "person" }
+week = { count = "bid", per = "week", limit = 4, by = "person" }
 
 [strategies]
 free = { ids.tencent = "free", audience = "known" }
@@ -51,14 +56,20 @@ hopeful = { ids.tencent = "hopeful", audience = "not blocked and not bought", fa
 pub struct Cap {
     pub per: &'static str,
     pub limit: u32,
+    pub is_by_person: bool,
     pub strategies: &'static [&'static str],
 }
 
 pub const CAPS: [Cap; 3] = [
-    Cap { per: "hour", limit: 2, strategies: &["fresh"] },
-    Cap { per: "day", limit: 5, strategies: &["wary", "fresh"] },
-    Cap { per: "week", limit: 4, strategies: &["eager"] },
+    Cap { per: "hour", limit: 2, is_by_person: false, strategies: &["fresh"] },
+    Cap { per: "day", limit: 5, is_by_person: true, strategies: &["wary", "fresh"] },
+    Cap { per: "week", limit: 4, is_by_person: true, strategies: &["eager"] },
 ];
+
+/// Returns the devices that are one person with this one, if the tenant has people.
+fn devices_of_person(device: u32) -> Range<u32> {
+    if device % 8 < 3 { device / 8 * 8..device / 8 * 8 + 3 } else { device..device + 1 }
+}
 
 pub fn is_known(device: u32) -> bool {
     device % 6 != 5
@@ -80,7 +91,7 @@ pub struct Files {
 }
 
 impl Files {
-    pub fn new() -> Arc<Self> {
+    pub fn new(has_people: bool) -> Arc<Self> {
         let folder = tempfile::tempdir().unwrap();
         let [settings_path, policy_path] = ["rta-edge.toml", "shop.toml"].map(|name| folder.path().join(name));
         fs::write(&settings_path, SETTINGS).and_then(|()| fs::write(&policy_path, POLICY)).unwrap();
@@ -88,10 +99,16 @@ impl Files {
         let index_path = index::path(&settings.data_dir, "shop");
         store(&index_path, "known", (0..DEVICES).filter(|&device| is_known(device)));
         store(&index_path, "blocked", (0..DEVICES).filter(|&device| is_blocked(device)));
+        if has_people {
+            let row =
+                |device| TestRow { ids: devices_of_person(device).map(Id::device).collect(), ..TestRow::default() };
+            store_people(&index_path, &Vec::from_iter((0..DEVICES).step_by(8).map(row)));
+        }
         let index = Index::open(index_path).unwrap();
         let policy =
             Policy::load("shop", &Proposal::file(policy_path), &settings, &index, &Default::default(), &Vec::new)
                 .unwrap();
+        let policy = Policy { people: PeopleTable::build(&index, &policy.attributes, None).unwrap(), ..policy };
         let table =
             Table::build(&[&Columns::new("shop", &index, policy.audiences_in_use())], Default::default()).unwrap();
         Arc::new(Self { settings: settings.into(), policy, table })
@@ -123,6 +140,18 @@ impl Node {
             files: files.clone(),
             redis,
         }
+    }
+
+    /// Returns the device, with the others of its person.
+    pub fn linked(&self, device: u32) -> Range<u32> {
+        if self.files.policy.people.is_some() { devices_of_person(device) } else { device..device + 1 }
+    }
+
+    /// Returns the key under which a cap counts the device.
+    pub fn key(&self, device: u32, cap: &Cap) -> u64 {
+        let fingerprint = digest(device).fingerprint();
+        let people = self.files.policy.people.as_ref().filter(|_| cap.is_by_person);
+        people.map_or(fingerprint, |people| people.key_of(fingerprint))
     }
 
     pub fn reload(&self) {

@@ -18,6 +18,10 @@ use crate::{
         bidder::{Arrival, Bidder, Handled},
     },
     media::{self, MockRequest},
+    people::{
+        PeopleTable,
+        import::tests::{Id, TestRow, store_people},
+    },
     store::{Embedded, Inbox},
 };
 
@@ -34,7 +38,9 @@ const POLICY_START: &str = r#"
 track_keys = ["k"]
 live.n2.expires = "1d"
 caps.hourly = { count = "bid", per = "hour", limit = LIMIT }
-caps.daily = { count = "bid", per = "day", limit = LIMIT, scope = "all" }
+caps.daily = { count = "bid", per = "day", limit = LIMIT, scope = "all", by = "WHOM" }
+caps.rolling = { count = "bid", per = "20m", limit = LIMIT, by = "WHOM" }
+experiments.e.by = "WHOM"
 experiments.e.arms = [{ name = "off", percent = 30, holdout = true }, { name = "on", percent = 50, weight = 1.5 }]
 shares.targets = { x = 50, y = 50 }
 strategies.of_x = { ids.own = "x-FIRST", category = "x" }
@@ -54,23 +60,38 @@ fn fingerprint(device: u32) -> u64 {
     index::tests::digest(device).fingerprint()
 }
 
+/// Returns this many people, who have two devices each.
+fn people(count: u32) -> Vec<TestRow> {
+    let person = |number: u32| TestRow {
+        ids: vec![Id::device(number), Id::device(number + count)],
+        values: [number as i32 - 3, number as i32].map(Some),
+        ..TestRow::default()
+    };
+    (0..count).map(person).collect()
+}
+
 fn expression(random: &mut Rng) -> String {
-    let shape = random.choice(["N", "not N", "N and N", "N or N", "N and not (N or N)", "not N or N and N"]).unwrap();
+    let shapes = ["N", "not N", "N and N", "N or N", "N and not (N or N)", "not N or N and N"];
+    let with_attributes = ["N and not (score > 2)", "days_since(joined) > 380 or N"];
+    let shape = random.choice([&shapes[..], &with_attributes].concat()).unwrap();
     shape.chars().map(|c| if c == 'N' { format!("n{}", random.u8(..3)) } else { c.into() }).collect()
 }
 
 fn policy_text(first_id: u32, random: &mut Rng) -> String {
     let mut text = POLICY_START.replace("LIMIT", &random.u8(1..5).to_string()).replace("FIRST", &first_id.to_string());
+    text = text.replace("WHOM", random.choice(["device", "person", "person"]).unwrap());
     if random.bool() {
         text += &format!("max_strategies_per_reply = {}\n", random.u8(1..3));
     }
     for id in first_id..first_id + 4 {
         text += &format!("[strategies.s{id}]\nids = {{ own = '{id}', bytedance = {id} }}\n");
+        let caps = ["['hourly']", "['daily']", "['daily', 'hourly']", "['rolling']", "['hourly', 'rolling']"];
+        let weight = random.choice(["1", "2", "3", "'min(score, 3)'"]).unwrap();
         let lines = [
-            (1, format!("audience = '{}'\nbid.weight = {}", expression(random), random.u8(1..4))),
-            (2, format!("caps = {}", random.choice(["['hourly']", "['daily']", "['daily', 'hourly']"]).unwrap())),
+            (1, format!("audience = '{}'\nbid.weight = {weight}", expression(random))),
+            (2, format!("caps = {}", random.choice(caps).unwrap())),
             (3, format!("tiers = [{{ audience = '{}', bid.weight = 4 }}]", expression(random))),
-            (5, "repeat_gap = '90s'".into()),
+            (5, format!("repeat_gap = '90s'\nrepeat_gap_scope = '{}'", random.choice(["channel", "all"]).unwrap())),
             (6, "os = ['ios']".into()),
             (6, "hours = ['16:00-17:30']".into()),
             (6, "excluded_regions = ['north']".into()),
@@ -100,6 +121,7 @@ impl Files {
         let indexes = TENANTS.map(|tenant| {
             let path = index::path(&settings.data_dir, tenant);
             (0..2).for_each(|bit| store(&path, &format!("n{bit}"), members(bit)));
+            store_people(&path, &people(if tenant == "a" { 4 } else { 5 }));
             Index::open(path).unwrap()
         });
         let regions = Regions::load(settings.regions_file.as_deref()).unwrap().into();
@@ -111,7 +133,8 @@ impl Files {
         fs::write(&path, policy_text(10 * (tenant as u32 + 1), random)).unwrap();
         let proposal = Proposal::file(path);
         let index = &self.indexes[tenant];
-        Policy::load(TENANTS[tenant], &proposal, &self.settings, index, &self.regions, &Vec::new).unwrap()
+        let policy = Policy::load(TENANTS[tenant], &proposal, &self.settings, index, &self.regions, &Vec::new).unwrap();
+        Policy { people: PeopleTable::build(index, &policy.attributes, None).unwrap(), ..policy }
     }
 
     /// Builds a node with these policies. `room` is the most counts that its store holds.

@@ -13,7 +13,7 @@ mod report;
 mod row;
 mod rows;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 mod write;
 
 use std::path::PathBuf;
