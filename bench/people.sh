@@ -50,6 +50,7 @@ compare_with_lists() {
 people() {
     printf '\n%s people with 2 ids and 8 attributes each:\n' $((ids / 2))
     import_people
+    grep -q "people with $ids ids" "$lab/import.log" || fail "$(cat "$lab/import.log")"
     start rta-edge
     start rta-edge-people
     compare_with_lists

@@ -58,7 +58,7 @@ pub fn write_tags(out: &mut impl Write, ids: u64) -> io::Result<()> {
 pub fn write_people(out: &mut impl Write, ids: u64) -> io::Result<()> {
     let mut random = fastrand::Rng::with_seed(2);
     let names = PEOPLE_COLUMNS.split(' ').filter_map(|flag| flag.split('=').next());
-    writeln!(out, "oaid_md5\tuid_md5\t{}", Vec::from_iter(names).join("\t"))?;
+    writeln!(out, "oaid_md5\tandroid_id_md5\t{}", Vec::from_iter(names).join("\t"))?;
     for person in 0..ids / 2 {
         out.write_all(&[ids::md5(person), ids::md5(ids / 2 + person)].join(&b'\t'))?;
         let ltv_fen = 100 + random.u32(..500_000).min(random.u32(..500_000));

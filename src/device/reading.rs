@@ -121,7 +121,12 @@ impl IdType {
 }
 
 /// Returns the text without padding and quotes, or the `="…"` that keeps a spreadsheet from taking digits for a number.
+#[inline]
 pub fn trimmed(text: &str) -> &str {
+    let is_plain = |end: Option<&u8>| end.is_some_and(u8::is_ascii_alphanumeric);
+    if is_plain(text.as_bytes().first()) && is_plain(text.as_bytes().last()) {
+        return text;
+    }
     let text = if text.starts_with("=\"") { &text[1..] } else { text };
     text.trim_matches(|c: char| {
         let is_quote = matches!(c, '"' | '\'' | '`' | '“' | '”' | '‘' | '’');

@@ -118,6 +118,23 @@ impl Spill {
         (bytes >> 20).next_power_of_two().ilog2().min(BIN_BITS)
     }
 
+    /// Returns the range's records as one list, to which `add` appends them. It is given a few at a time, in order of key, so
+    /// that they are sorted within the processor's cache.
+    pub fn collect(
+        &self,
+        range: KeyRange,
+        mut add: impl FnMut(&Sorted, &mut RecordList) -> Result<()>,
+    ) -> Result<RecordList> {
+        let bytes = |bin: &Bin| bin.blocks.len() * BLOCK_BYTES + bin.rest.bytes.len();
+        let bytes: usize = self.bins[range.numbers(BIN_BITS)].iter().map(|bin| bytes(&bin.lock())).sum();
+        // A part's directory is appended to its records.
+        let mut records = RecordList { bytes: Vec::with_capacity(bytes + bytes / 128) };
+        for part in range.divided(BIN_BITS) {
+            add(&Self::sorted(&[self], part)?, &mut records)?;
+        }
+        Ok(records)
+    }
+
     /// Returns the records that the spills have in the range.
     pub fn sorted(spills: &[&Self], range: KeyRange) -> Result<Sorted> {
         let mut records = RecordList::default();

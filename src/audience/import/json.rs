@@ -83,10 +83,12 @@ impl Keys<'_> {
                 _ => Ok(()),
             },
             Value::Array(values) => values.iter().try_for_each(|value| self.read(value, rows)),
-            Value::Null => match self.role(rows)? {
-                Role::Values(column) => rows.value(column, ""),
-                _ => Ok(()),
-            },
+            Value::Null => {
+                if let Role::Values(column) = self.role(rows)? {
+                    rows.value(column, "");
+                }
+                Ok(())
+            }
             scalar => {
                 let role = self.role(rows)?;
                 let rendered =
@@ -103,7 +105,7 @@ impl Keys<'_> {
                         cell => rows.cell(cell, value, source),
                     },
                     Role::Tags => rows.tag_list(value)?,
-                    Role::Values(column) => rows.value(column, value)?,
+                    Role::Values(column) => rows.value(column, value),
                     Role::Ignored
                         if shape::is_device_id(value)
                             && !shape::is_time(value)

@@ -31,7 +31,7 @@ pub fn read(path: &Path, environment: &Environment) -> Result<Vec<Entry>> {
         if trimmed(records.lines().line()).starts_with('#') {
             continue;
         }
-        let mut cells: Vec<&str> = records.split()?.iter().map(trimmed).collect();
+        let mut cells: Vec<&str> = records.split()?.into_iter().map(trimmed).collect();
         while cells.pop_if(|cell| cell.is_empty()).is_some() {}
         if cells.is_empty() || entries.is_empty() && is_header(&cells) {
             continue;

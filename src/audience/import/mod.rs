@@ -25,6 +25,7 @@ mod lines;
 mod manifest;
 mod memberships;
 mod package;
+mod person_rows;
 pub mod progress;
 mod quoting;
 mod records;
@@ -46,9 +47,9 @@ pub use environment::Environment;
 use files::Input;
 use indicatif::ProgressBar;
 use lines::Lines;
+pub use person_rows::{PersonRow, PersonRows, PersonSink, ValueError, ValueFault};
 pub use report::Report;
 use rows::{Destination, Rows};
-pub use rows::{PersonSink, ValueError};
 pub use tags::split_list;
 use unpack::Contents;
 

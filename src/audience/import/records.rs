@@ -4,12 +4,15 @@ use std::io::{self, Read};
 
 use anyhow::{Result, ensure};
 use csv::StringRecord;
+use smallvec::SmallVec;
 
 use super::{cell, decoration, lines::Lines, quoting};
 use crate::{device::shape, limits};
 
 /// The delimiters that are tried. Of two that score alike, the earlier wins. The last is Hive's default.
 const DELIMITERS: [u8; 5] = *b"\t,;|\x01";
+
+pub type Cells<'a> = SmallVec<[&'a str; 16]>;
 
 /// Splits the lines of a delimited file into records. A record spans several lines if a quoted cell does.
 pub struct Records<'a> {
@@ -43,10 +46,11 @@ impl<'a> Records<'a> {
     }
 
     /// Returns the cells of the record that starts on the current line.
-    pub fn split(&mut self) -> Result<&StringRecord> {
+    pub fn split(&mut self) -> Result<Cells<'_>> {
         let input = self.parser.get_mut();
         let first_line = input.lines.number();
         let delimiter = char::from(self.delimiter);
+        let mut cells = Cells::new();
         if input.lines.line().contains('"') {
             input.consumed = 0;
             input.record_bytes = 0;
@@ -57,13 +61,18 @@ impl<'a> Records<'a> {
             let hides_rows = input.lines.number() > first_line
                 && self.record.iter().any(|cell| holds_rows(cell, delimiter, self.record.len()));
             ensure!(!input.ran_out && !hides_rows, "line {first_line} opens a quote and does not close it");
+            cells.extend(&self.record);
         } else {
-            self.record.clear();
-            // An array searches faster than a `char` does in text this short.
-            input.lines.line().split([delimiter]).for_each(|cell| self.record.push_field(cell));
+            let line = self.parser.get_ref().lines.line();
+            let mut start = 0;
+            for end in memchr::memchr_iter(self.delimiter, line.as_bytes()).take(limits::COLUMNS) {
+                cells.push(&line[start..end]);
+                start = end + 1;
+            }
+            cells.push(&line[start..]);
         }
-        ensure!(self.record.len() <= limits::COLUMNS, "line {first_line} has more than {} columns", limits::COLUMNS);
-        Ok(&self.record)
+        ensure!(cells.len() <= limits::COLUMNS, "line {first_line} has more than {} columns", limits::COLUMNS);
+        Ok(cells)
     }
 }
 

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use anyhow::{Result, bail, ensure};
 
 use super::{
-    Cause, Cell, Options, Report,
+    Cause, Cell, Options, PersonRows, PersonSink, Report, ValueError, ValueFault,
     columns::Source,
     file_checks::FileChecks,
     tags::{Tags, split_list},
@@ -17,26 +17,6 @@ use crate::{
 
 /// The callback that receives each id, with the numbers of its row's tags.
 type IdCallback<'a> = &'a mut dyn FnMut(Digest, &[u32]) -> Result<()>;
-
-/// Receives rows that each have some ids of one person, and that person's values.
-pub trait PersonSink {
-    fn begin_row(&mut self);
-
-    /// Takes a cell of the value column at this position, or one item of an array.
-    fn add_value(&mut self, column: usize, text: &str) -> Result<(), ValueError>;
-
-    /// Ends a row that has ids and is to be kept.
-    fn keep_row(&mut self, ids: &[(IdKind, Digest)]) -> Result<()>;
-}
-
-/// Why a cell is no value of its column's type. Its text follows the quoted cell in a sentence.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum ValueError {
-    /// The cell makes its line a bad one.
-    Unreadable(&'static str),
-    /// The cell can be read in two ways, so others in its column may have been misread. That stops the import.
-    Ambiguous(&'static str),
-}
 
 /// Where the ids of each row go.
 pub enum Destination<'a> {
@@ -53,6 +33,8 @@ pub struct Rows<'a> {
     options: &'a Options,
     destination: Destination<'a>,
     row: Row,
+    /// The rows that have not gone to the sink of people yet.
+    people: PersonRows,
     rows_before_file: u64,
     checks: FileChecks,
 }
@@ -77,6 +59,7 @@ impl<'a> Rows<'a> {
             options,
             destination,
             row: Row::default(),
+            people: PersonRows::default(),
             rows_before_file: 0,
             checks: FileChecks::default(),
         }
@@ -88,7 +71,13 @@ impl<'a> Rows<'a> {
         self.rows_before_file = self.report.rows;
     }
 
+    /// Gives the rows that follow another name in the report, as each sheet of a workbook has.
+    pub fn rename_file(&mut self, name: String) -> Result<()> {
+        self.send_people(true).map(|()| self.file = name)
+    }
+
     pub fn end_file(&mut self) -> Result<()> {
+        self.send_people(true)?;
         std::mem::take(&mut self.checks).finish(&self.file, self.report)
     }
 
@@ -114,9 +103,7 @@ impl<'a> Rows<'a> {
         row.has_junk = false;
         row.is_bad = false;
         row.is_heading = false;
-        if let Destination::People(sink) = &mut self.destination {
-            sink.begin_row();
-        }
+        self.people.begin_row();
     }
 
     /// Classifies a value, and counts it for the checks over the whole file. It does not add the value to the row.
@@ -158,15 +145,27 @@ impl<'a> Rows<'a> {
     }
 
     /// Adds a cell of the value column at this position to the current row.
-    pub fn value(&mut self, position: usize, value: &str) -> Result<()> {
+    pub fn value(&mut self, position: usize, value: &str) {
+        self.people.add_cell(position, value);
+    }
+
+    /// Sends the batch of people, if the rows are theirs, and reports the faults that come back. With `should_wait`, those
+    /// are all that are left.
+    fn send_people(&mut self, should_wait: bool) -> Result<()> {
         let Destination::People(sink) = &mut self.destination else { return Ok(()) };
-        let Err(error) = sink.add_value(position, value) else { return Ok(()) };
-        let column = self.options.value_columns.iter().flatten().nth(position).map(ToString::to_string);
-        let column = column.unwrap_or_default();
-        match error {
-            ValueError::Unreadable(cause) => self.fault(value, format_args!("in column {column} {cause}")),
-            ValueError::Ambiguous(cause) => {
-                bail!("line {}, column {column}: {} {cause}", self.row.line, text::quoted(value))
+        let mut faults = sink.take(std::mem::take(&mut self.people))?;
+        if should_wait {
+            faults.extend(sink.flush()?);
+        }
+        for ValueFault { line, column, value, error } in faults {
+            self.checks.add_bad(&value);
+            let column = &self.options.value_columns.as_deref().unwrap_or_default()[column];
+            let value = || text::quoted(&value);
+            match error {
+                ValueError::Unreadable(cause) => {
+                    self.report.bad.note(&self.file, line, || Some(format!("{} in column {column} {cause}", value())));
+                }
+                ValueError::Ambiguous(cause) => bail!("line {line}, column {column}: {} {cause}", value()),
             }
         }
         Ok(())
@@ -224,9 +223,9 @@ impl<'a> Rows<'a> {
             row.tags.sort_unstable();
             match &mut self.destination {
                 Destination::Audiences(take) => row.ids.iter().try_for_each(|&(_, id)| take(id, &row.tags))?,
-                Destination::People(sink) => sink.keep_row(&row.ids)?,
+                Destination::People(_) => self.people.keep_row(row.line, row.is_bad, &row.ids),
             }
         }
-        Ok(())
+        if self.people.is_full() { self.send_people(false) } else { Ok(()) }
     }
 }

@@ -11,7 +11,7 @@ use super::{
     decoration,
     layout::{Field, Layout},
     lines::Lines,
-    records::{self, Records, SampleRow},
+    records::{self, Cells, Records, SampleRow},
     rows::Rows,
 };
 use crate::{
@@ -46,7 +46,7 @@ pub fn read(sample: &str, lines: Lines, options: &Options, rows: &mut Rows) -> R
         }
         let record = records.split()?;
         if line >= layout.first_line && record.iter().any(|cell| !trimmed(cell).is_empty()) {
-            read_row(record, line, &layout, rows)?;
+            read_row(&record, line, &layout, rows)?;
         }
     }
     Ok(())
@@ -90,7 +90,7 @@ impl<'a> CellTable<'a> {
     pub fn add(&mut self, record: &StringRecord, line: u64, rows: &mut Rows) -> Result<()> {
         match &self.layout {
             _ if record.iter().all(|cell| trimmed(cell).is_empty()) => Ok(()),
-            Some(layout) => read_row(record, line, layout, rows),
+            Some(layout) => read_row(&Cells::from_iter(record), line, layout, rows),
             None => {
                 if self.add_to_sample(record, line) {
                     Ok(())
@@ -111,7 +111,7 @@ impl<'a> CellTable<'a> {
             None => Layout::learn(&self.sample, self.options, &rows.file, rows.report)?,
         };
         for row in self.sample.drain(..).filter(|row| row.line >= layout.first_line) {
-            read_row(&row.cells.into(), row.line, &layout, rows)?;
+            read_row(&Cells::from_iter(row.cells.iter().map(String::as_str)), row.line, &layout, rows)?;
         }
         self.layout = Some(layout);
         Ok(())
@@ -129,14 +129,15 @@ fn restore_swallowed_bars(lines: &mut Lines, columns: usize) {
     }
 }
 
-fn read_row(record: &StringRecord, line: u64, layout: &Layout, rows: &mut Rows) -> Result<()> {
+fn read_row(record: &[&str], line: u64, layout: &Layout, rows: &mut Rows) -> Result<()> {
     // Parts that were joined each have their own header.
-    if [&layout.header, &layout.types].into_iter().any(|repeated| record.iter().map(trimmed).eq(repeated)) {
+    if [&layout.header, &layout.types].into_iter().any(|repeated| record.iter().copied().map(trimmed).eq(repeated)) {
         return Ok(());
     }
     rows.begin_row(line);
     let is_harmless = |extra: &str| extra.is_empty() || layout.fields.len() == 1 && shape::is_time(extra);
-    if let Some(extra) = record.iter().skip(layout.fields.len()).map(trimmed).find(|extra| !is_harmless(extra)) {
+    if let Some(extra) = record.iter().skip(layout.fields.len()).copied().map(trimmed).find(|extra| !is_harmless(extra))
+    {
         // The other cells may have been pushed into the wrong columns.
         rows.fault(extra, "is beyond the last column; a cell that holds the delimiter needs quotes");
         return rows.end_row();
@@ -147,14 +148,14 @@ fn read_row(record: &StringRecord, line: u64, layout: &Layout, rows: &mut Rows) 
                 value.split(ITEM_SEPARATOR).try_for_each(|item| read_id(trimmed(item), field, source, line, rows))?;
             }
             Role::Tags => rows.tag_list(trimmed(value))?,
-            Role::Values(column) => rows.value(column, trimmed(value))?,
+            Role::Values(column) => rows.value(column, trimmed(value)),
             Role::Ignored => {}
         }
     }
     // A spreadsheet leaves out the empty cells at the end of a row.
     for field in layout.fields.iter().skip(record.len()) {
         if let Role::Values(column) = field.role {
-            rows.value(column, "")?;
+            rows.value(column, "");
         }
     }
     rows.end_row()

@@ -51,14 +51,13 @@ pub fn read(file: File, options: &Options, rows: &mut Rows) -> Result<()> {
     }
     for (name, _) in &sheets {
         if sheets.len() > 1 {
-            rows.file = format!("{file}/{}", text::one_line(name));
+            rows.rename_file(format!("{file}/{}", text::one_line(name)))?;
         }
         let mut table = CellTable::new(options);
         let added = each_row(&mut workbook, name, |record, line| table.add(record, line, rows).map(|()| true));
         added.and_then(|()| table.finish(rows)).with_context(|| format!("sheet {}", text::quoted(name)))?;
     }
-    rows.file = file;
-    Ok(())
+    rows.rename_file(file)
 }
 
 /// Calls `visit` with the cells and the number of each row that has a value, for as long as it returns true.

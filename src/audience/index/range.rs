@@ -37,6 +37,12 @@ impl KeyRange {
         (self.first()..=self.last()).contains(&fingerprint)
     }
 
+    /// Returns the ranges of `bits` bits within this one, or this one if it is narrower than they are.
+    pub fn divided(self, bits: u32) -> impl Iterator<Item = Self> {
+        let bits = bits.max(self.bits);
+        self.numbers(bits).map(move |number| Self { bits, number })
+    }
+
     /// Returns the numbers of the ranges of `bits` bits that overlap this one.
     pub fn numbers(self, bits: u32) -> Range<usize> {
         let [first, last] = [self.first(), self.last()].map(|end| end.unbounded_shr(64 - bits) as usize);

@@ -8,6 +8,7 @@ pub struct RecordList {
 }
 
 /// Takes the first record off the bytes. Returns `None` if they do not start with a whole one.
+#[inline]
 pub fn split_record<'a>(bytes: &mut &'a [u8]) -> Option<(u64, &'a [u8])> {
     let (key, mut rest) = bytes.split_first_chunk()?;
     let length = decode_varint(&mut rest).ok()?;
@@ -17,6 +18,7 @@ pub fn split_record<'a>(bytes: &mut &'a [u8]) -> Option<(u64, &'a [u8])> {
 }
 
 impl RecordList {
+    #[inline]
     pub fn push(&mut self, key: u64, record: &[u8]) {
         self.bytes.extend_from_slice(&key.to_be_bytes());
         encode_varint(record.len() as u64, &mut self.bytes);

@@ -149,6 +149,11 @@ fn send_samples(publisher: &Publisher, explainer: &Explainer) -> Result<()> {
         let reply = probe::send(&probe::url(settings, &plan.channel), &plan.channel, &call)?;
         say(format!("\n{channel} asks about {who} -> {}", probe::summary(&reply)));
         explanation.strategies.iter().for_each(|it| say(format!("  {:<10} {}", it.strategy, it.summary())));
+        explanation
+            .strategies
+            .iter()
+            .flat_map(|it| &it.arithmetic)
+            .for_each(|it| say(format!("  {:<10} {it}", "(price)")));
         say(format!("  {:<10} {}", "(reply)", reply.fields));
     }
     Ok(())

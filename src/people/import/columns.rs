@@ -81,7 +81,7 @@ pub struct ValueColumn {
 }
 
 /// All of an import's flags, sorted by what they are for.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Columns {
     pub ids: Vec<Mapping>,
     /// They are in order of name, so that the order of the flags does not matter.

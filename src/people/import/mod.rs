@@ -14,17 +14,19 @@ mod row;
 mod rows;
 #[cfg(test)]
 pub mod tests;
+mod values;
 mod write;
 
-use std::path::PathBuf;
+use std::{path::PathBuf, sync::Arc};
 
 use anyhow::{Result, ensure};
 pub use columns::{ColumnFlag, Columns};
 use jiff::tz::TimeZone;
 use parking_lot::Mutex;
 pub use report::LinkReport;
-use rows::RowReader;
+use rows::RowSink;
 pub use rows::Rows;
+use values::ValueRules;
 
 use crate::{
     audience::{
@@ -52,12 +54,12 @@ pub fn read(
     mode: Mode,
     (zone, now): (&TimeZone, i64),
     report: &mut Report,
-) -> Result<Rows> {
+) -> Result<Arc<Rows>> {
     let value_columns = Some(columns.values.iter().map(|(column, _)| column.clone()).collect());
     let options = Options { columns: columns.ids.clone(), value_columns, ..options };
-    let mut reader = RowReader::new(&options.environment.scratch, columns, mode, zone, now)?;
-    import::stream_people(paths, &options, report, &mut reader)?;
-    reader.rows.finish().map(|()| reader.rows)
+    let rules = ValueRules { columns: columns.clone(), zone: zone.clone(), mode, now };
+    let mut sink = RowSink::new(&options.environment.scratch, rules)?;
+    import::stream_people(paths, &options, report, &mut sink).map(|()| sink.rows)
 }
 
 /// The people before an import and after it, and how they were linked.

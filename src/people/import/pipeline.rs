@@ -19,7 +19,7 @@ use crate::{
     limits,
     people::{
         Person,
-        spill::{Sorted, Spill},
+        spill::{Block, Sorted, Spill},
     },
 };
 
@@ -49,7 +49,7 @@ impl<'a> Grouped<'a> {
     pub fn new(rows: &'a Rows, earlier: Earlier<'a>, mode: Mode, known_placeholders: HashSet<u64>) -> Result<Self> {
         let mentions = Spill::new(&rows.folder)?;
         let mut first_numbers = Vec::new();
-        let mut count = rows.count;
+        let mut count = rows.count();
         let mut person = Person::default();
         for_each_range(earlier.range_bits, earlier.read, |records| {
             first_numbers.push(count);
@@ -78,7 +78,8 @@ impl<'a> Grouped<'a> {
                 numbers.chunks(limits::PARTITIONS_AT_ONCE * 4).map(|it| it.par_iter().map(|&part| run(part)).collect());
             reports.collect::<Result<Vec<Vec<_>>>>()
         };
-        let of_rows = in_parallel(self.rows.blocks.len(), &|block, worker| self.distribute_rows(block, worker))?;
+        let blocks = self.rows.blocks();
+        let of_rows = in_parallel(blocks.len(), &|block, worker| self.distribute_rows(blocks[block], worker))?;
         let of_earlier =
             in_parallel(self.first_numbers.len(), &|range, worker| self.distribute_earlier(range, worker))?;
         let bits = Spill::range_bits(&[&shared]);
@@ -90,12 +91,10 @@ impl<'a> Grouped<'a> {
         Ok(report)
     }
 
-    fn distribute_rows(&self, block: usize, worker: &mut Worker) -> Result<()> {
-        self.rows.read(self.rows.blocks[block])?.iter().try_for_each(|(number, row)| {
-            match self.groups.of(number as u32) {
-                Some(group) => worker.defer(group, &[&[ROW], row]),
-                None => worker.merge(&[Row::decode(row)], &[]),
-            }
+    fn distribute_rows(&self, block: Block, worker: &mut Worker) -> Result<()> {
+        self.rows.read(block)?.iter().try_for_each(|(number, row)| match self.groups.of(number as u32) {
+            Some(group) => worker.defer(group, &[&[ROW], row]),
+            None => worker.merge(&[Row::decode(row)], &[]),
         })
     }
 

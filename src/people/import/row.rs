@@ -31,8 +31,10 @@ impl<'a> Row<'a> {
     pub fn decode(bytes: &'a [u8]) -> Self {
         let number = |at: usize| bytes[at..].first_chunk().map_or(0, |number| u32::from_ne_bytes(*number));
         let (ids, values) = bytes[8..].split_at(number(4) as usize * ID_BYTES);
-        let id =
-            |&[key @ .., kind]: &[u8; ID_BYTES]| (DigestKey(u128::from_ne_bytes(key)), IdKind::ALL[usize::from(kind)]);
-        Self { seen: number(0), ids: ids.as_chunks().0.iter().map(id).collect(), values }
+        let mut row = Self { seen: number(0), values, ..Self::default() };
+        for &[key @ .., kind] in ids.as_chunks::<ID_BYTES>().0 {
+            row.ids.push((DigestKey(u128::from_ne_bytes(key)), IdKind::ALL[usize::from(kind)]));
+        }
+        row
     }
 }

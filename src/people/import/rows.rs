@@ -1,74 +1,88 @@
-//! Gathers the rows of an import in temporary files.
+//! Gathers the rows of an import in temporary files. Other threads read the values of each batch, while the next is read
+//! from its file.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::VecDeque,
+    path::{Path, PathBuf},
+    sync::{Arc, mpsc},
+};
 
 use anyhow::{Result, ensure};
-use jiff::tz::TimeZone;
+use parking_lot::Mutex;
 
 use super::{
-    Mode, cells,
-    columns::{Columns, ValueColumn},
     groups,
     row::Row,
+    values::{ValueReader, ValueRules},
 };
 use crate::{
     audience::{
-        import::{PersonSink, ValueError},
-        index::{Attribute, AttributeType, RecordList},
+        import::{PersonRows, PersonSink, ValueFault},
+        index::{Attribute, RecordList},
     },
-    device::{Digest, IdKind},
     limits,
-    people::{
-        Value, day_number,
-        spill::{Block, BlockFile, Spill},
-        value,
-    },
+    people::spill::{Block, BlockFile, Spill},
 };
 
-const BLOCK_BYTES: usize = 1 << 20;
+const BATCHES_AT_ONCE: usize = 8;
 
 /// All the rows of one import, numbered from 0.
 pub struct Rows {
     pub(super) folder: PathBuf,
     pub attributes: Vec<Attribute>,
-    pub(super) count: u32,
     file: BlockFile,
-    pub(super) blocks: Vec<Block>,
-    /// The rows that do not fill a block yet. Each has its number as its key.
-    rest: RecordList,
+    /// The number of rows, and the blocks that have them in any order. A row has its number as its key.
+    written: Mutex<(u32, Vec<Block>)>,
     /// Has a record for each id of each row, under the id's fingerprint.
     pub(super) mentions: Spill,
+}
+
+/// Adds rows with consecutive numbers as one block.
+pub(super) struct BlockWriter<'a> {
+    rows: &'a Rows,
+    next_number: u32,
+    records: RecordList,
     record: Vec<u8>,
+}
+
+impl BlockWriter<'_> {
+    pub fn push(&mut self, row: &Row) -> Result<()> {
+        groups::add_mentions(row, self.next_number, &self.rows.mentions, &mut self.record)?;
+        self.record.clear();
+        row.encode(&mut self.record);
+        self.records.push(self.next_number.into(), &self.record);
+        self.next_number += 1;
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> Result<()> {
+        let block = self.rows.file.write(&mut self.records)?;
+        self.rows.written.lock().1.push(block);
+        Ok(())
+    }
 }
 
 impl Rows {
     pub fn new(folder: &Path, attributes: Vec<Attribute>) -> Result<Self> {
-        Ok(Self {
-            folder: folder.into(),
-            attributes,
-            count: 0,
-            file: BlockFile::new(folder)?,
-            blocks: Vec::new(),
-            rest: RecordList::default(),
-            mentions: Spill::new(folder)?,
-            record: Vec::new(),
-        })
+        let file = BlockFile::new(folder)?;
+        Ok(Self { folder: folder.into(), attributes, file, written: Mutex::default(), mentions: Spill::new(folder)? })
     }
 
-    pub(super) fn push(&mut self, row: &Row) -> Result<()> {
-        ensure!(u64::from(self.count) < limits::IDS / 2, "one import can have at most {} rows", limits::IDS / 2);
-        groups::add_mentions(row, self.count, &self.mentions, &mut self.record)?;
-        self.record.clear();
-        row.encode(&mut self.record);
-        self.rest.push(self.count.into(), &self.record);
-        self.count += 1;
-        if self.rest.bytes.len() >= BLOCK_BYTES { self.finish() } else { Ok(()) }
+    /// Begins a block of exactly this many rows.
+    pub(super) fn begin_block(&self, rows: usize) -> Result<BlockWriter<'_>> {
+        let count = &mut self.written.lock().0;
+        let most = limits::IDS / 2;
+        ensure!(u64::from(*count) + rows as u64 <= most, "one import can have at most {most} rows");
+        let next_number = std::mem::replace(count, *count + rows as u32);
+        Ok(BlockWriter { rows: self, next_number, records: RecordList::default(), record: Vec::new() })
     }
 
-    /// Writes the rows that are still in memory.
-    pub(super) fn finish(&mut self) -> Result<()> {
-        self.blocks.push(self.file.write(&mut self.rest)?);
-        Ok(())
+    pub(super) fn count(&self) -> u32 {
+        self.written.lock().0
+    }
+
+    pub(super) fn blocks(&self) -> Vec<Block> {
+        self.written.lock().1.clone()
     }
 
     pub(super) fn read(&self, block: Block) -> Result<RecordList> {
@@ -79,107 +93,50 @@ impl Rows {
     pub(super) fn bytes(&self) -> u64 {
         self.file.bytes()
     }
-}
 
-/// What the current row says of one attribute.
-#[derive(Clone, Default)]
-struct Cell {
-    /// True if the row has the attribute's column, even if that is empty.
-    is_given: bool,
-    is_unreadable: bool,
-    number: Option<f64>,
-    text: Vec<u8>,
-}
-
-/// Turns the cells of files into rows.
-pub struct RowReader<'a> {
-    pub rows: Rows,
-    columns: &'a Columns,
-    zone: &'a TimeZone,
-    mode: Mode,
-    /// The time of a row that gives none.
-    default_seen: u32,
-    seen: u32,
-    cells: Vec<Cell>,
-    values: Vec<u8>,
-}
-
-impl<'a> RowReader<'a> {
-    pub fn new(folder: &Path, columns: &'a Columns, mode: Mode, zone: &'a TimeZone, now: i64) -> Result<Self> {
-        Ok(Self {
-            rows: Rows::new(folder, columns.attributes.clone())?,
-            // An update that gives no times is newer than all that is known.
-            default_seen: if mode == Mode::Update && !columns.has_seen() { now as u32 } else { 0 },
-            seen: 0,
-            cells: vec![Cell::default(); columns.attributes.len()],
-            values: Vec::new(),
-            columns,
-            zone,
-            mode,
-        })
-    }
-
-    fn read_attribute(&mut self, attribute: usize, text: &str) -> Result<(), ValueError> {
-        let cell = &mut self.cells[attribute];
-        cell.is_given = true;
-        let value = match self.columns.attributes[attribute].kind {
-            AttributeType::List => return cells::add_items(text, &mut cell.text),
-            AttributeType::Text => cells::text(text)?.map(|text| Value::Text(text.as_bytes())),
-            AttributeType::Number => cells::number(text)?.map(Value::Number),
-            AttributeType::Date => {
-                cells::date_time(text, self.zone)?.map(|time| Value::Number(day_number(time.date()).into()))
-            }
-        };
-        match value {
-            None | Some(Value::Missing) => {}
-            Some(_) if cell.number.is_some() || !cell.text.is_empty() => {
-                return Err(ValueError::Unreadable("is a second value for one attribute"));
-            }
-            Some(Value::Number(number)) => cell.number = Some(number),
-            Some(Value::Text(text)) => cell.text.extend_from_slice(text),
-        }
-        Ok(())
+    fn add_batch(&self, batch: &PersonRows, rules: &ValueRules) -> Result<Vec<ValueFault>> {
+        let mut block = self.begin_block(batch.count())?;
+        let mut reader = ValueReader::new(rules);
+        batch.iter().try_for_each(|row| block.push(&reader.read(&row)))?;
+        block.finish().map(|()| reader.faults)
     }
 }
 
-impl PersonSink for RowReader<'_> {
-    fn begin_row(&mut self) {
-        self.seen = self.default_seen;
-        for cell in &mut self.cells {
-            cell.is_given = false;
-            cell.is_unreadable = false;
-            cell.number = None;
-            cell.text.clear();
-        }
+/// Adds batches to the rows, on other threads.
+pub struct RowSink {
+    pub rows: Arc<Rows>,
+    rules: Arc<ValueRules>,
+    /// The outcome of each batch that is under way, the oldest first.
+    outcomes: VecDeque<mpsc::Receiver<Result<Vec<ValueFault>>>>,
+}
+
+impl RowSink {
+    pub fn new(folder: &Path, rules: ValueRules) -> Result<Self> {
+        let rows = Rows::new(folder, rules.columns.attributes.clone())?.into();
+        Ok(Self { rows, rules: rules.into(), outcomes: VecDeque::new() })
     }
 
-    fn add_value(&mut self, column: usize, text: &str) -> Result<(), ValueError> {
-        let ValueColumn { attribute, is_seen } = self.columns.values[column].1;
-        if let Some(attribute) = attribute {
-            self.read_attribute(attribute, text).inspect_err(|_| self.cells[attribute].is_unreadable = true)?;
+    /// Waits until at most this many batches are under way.
+    fn wait(&mut self, batches: usize) -> Result<Vec<ValueFault>> {
+        let mut faults = Vec::new();
+        for outcome in self.outcomes.drain(..self.outcomes.len().saturating_sub(batches)) {
+            faults.extend(outcome.recv()??);
         }
-        if is_seen && let Some(time) = cells::date_time(text, self.zone)? {
-            let seconds = self.zone.to_timestamp(time).map_or(i64::MAX, |instant| instant.as_second());
-            self.seen = self.seen.max(seconds.clamp(0, u32::MAX.into()) as u32);
-        }
-        Ok(())
+        Ok(faults)
+    }
+}
+
+impl PersonSink for RowSink {
+    fn take(&mut self, batch: PersonRows) -> Result<Vec<ValueFault>> {
+        let (sender, outcome) = mpsc::sync_channel(1);
+        let rows = self.rows.clone();
+        let rules = self.rules.clone();
+        rayon::spawn(move || drop(sender.send(rows.add_batch(&batch, &rules))));
+        self.outcomes.push_back(outcome);
+        self.wait(BATCHES_AT_ONCE)
     }
 
-    fn keep_row(&mut self, ids: &[(IdKind, Digest)]) -> Result<()> {
-        self.values.clear();
-        for cell in &self.cells {
-            let is_usable = cell.is_given && !cell.is_unreadable;
-            match cell.number {
-                _ if !is_usable && self.mode == Mode::Update => value::encode_not_given(&mut self.values),
-                Some(number) if is_usable => Value::Number(number).encode(&mut self.values),
-                None if is_usable && !cell.text.is_empty() => Value::Text(&cell.text).encode(&mut self.values),
-                _ => Value::Missing.encode(&mut self.values),
-            }
-        }
-        let ids = ids.iter().map(|&(kind, id)| (id.key(), kind)).collect();
-        let mut row = Row { seen: self.seen, ids, values: &self.values };
-        row.ids.sort_unstable_by_key(|&(key, kind)| (key, super::link::precedence(kind)));
-        row.ids.dedup_by_key(|(key, _)| key.fingerprint());
-        self.rows.push(&row)
+    fn flush(&mut self) -> Result<Vec<ValueFault>> {
+        self.wait(0)
     }
 }

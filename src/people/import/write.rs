@@ -58,14 +58,14 @@ fn make_keys_distinct(people: &mut [Person], is_taken: impl Fn(u64) -> bool) {
     people.sort_unstable_by_key(|person| person.key);
 }
 
-/// Returns the records in order of key, with no key twice.
-fn with_distinct_keys(sorted: &Sorted) -> Result<RecordList> {
+/// Passes on the records in order of key, with no key twice.
+fn with_distinct_keys(sorted: &Sorted, mut take: impl FnMut(u64, &[u8]) -> Result<()>) -> Result<()> {
     if sorted.groups().all(|group| group.len() == 1) {
-        return Ok(sorted.iter().collect());
+        return sorted.iter().try_for_each(|(key, record)| take(key, record));
     }
     let mut people = sorted.iter().map(|(key, record)| Person::decode(key, record)).collect::<Result<Vec<_>, _>>()?;
     make_keys_distinct(&mut people, |_| false);
-    Ok(people.iter().map(|person| (person.key, encoded(person))).collect())
+    people.iter().try_for_each(|person| take(person.key, &encoded(person)))
 }
 
 fn encoded(person: &Person) -> Vec<u8> {
@@ -129,22 +129,28 @@ impl Import<'_> {
 
         let links = Spill::new(&self.rows.folder)?;
         let [people_count, id_count] = [0, 0].map(AtomicU64::new);
-        self.new.records = writer.write(writer.sizes.partition_bits(people.bytes()), |range| {
-            let records = with_distinct_keys(&Spill::sorted(&[&people], range)?)?;
+        let add_people = |sorted: &Sorted, records: &mut RecordList| {
             let mut person = Person::default();
             let mut ids = 0;
-            for (key, record) in records.iter() {
+            with_distinct_keys(sorted, |key, record| {
+                records.push(key, record);
                 person.read(key, record)?;
-                person.fingerprints().try_for_each(|id| links.push(id, &key.to_be_bytes()))?;
                 ids += person.ids.len() as u64;
-            }
-            people_count.fetch_add(records.iter().count() as u64, Relaxed);
+                person.fingerprints().try_for_each(|id| links.push(id, &key.to_be_bytes()))
+            })?;
+            people_count.fetch_add(sorted.entries.len() as u64, Relaxed);
             id_count.fetch_add(ids, Relaxed);
-            Ok(records)
-        })?;
+            Ok(())
+        };
+        let bits = writer.sizes.partition_bits(people.bytes());
+        self.new.records = writer.write(bits, |range| people.collect(range, add_people))?;
         drop(people);
+        let add_links = |sorted: &Sorted, records: &mut RecordList| {
+            sorted.iter().for_each(|(id, key)| records.push(id, key));
+            Ok(())
+        };
         let bits = writer.sizes.partition_bits(links.bytes());
-        self.new.links = writer.write(bits, |range| Ok(Spill::sorted(&[&links], range)?.iter().collect()))?;
+        self.new.links = writer.write(bits, |range| links.collect(range, add_links))?;
         self.new.people = people_count.into_inner();
         self.new.ids = id_count.into_inner();
         Ok(())

@@ -10,15 +10,11 @@ crate::on_both_stores!(
     a_rolling_cap_frees_each_bid_when_it_leaves_the_window_and_the_cache_time_ends_then,
 );
 
-const ON_ALL_CHANNELS: &str = "ids = { tencent = 's', bytedance = 1, own = 's' }";
-
 fn a_cap_and_a_gap_count_a_person_across_ids_and_media(setup: &Setup) {
-    let policy = format!(
-        "caps.c = {{ count = 'bid', limit = 3, per = 'day', by = 'person', scope = 'all' }}
-         strategies.s = {{ {ON_ALL_CHANNELS}, audience = '*', caps = ['c'] }}
-         strategies.gap = {{ ids = {{ bytedance = 2, own = 'gap' }}, audience = '*', repeat_gap = '1h', repeat_gap_scope = 'all' }}"
-    );
-    let node = shop(setup, &policy).started();
+    let policy = "caps.c = { count = 'bid', limit = 3, per = 'day', by = 'person', scope = 'all' }
+         strategies.s = { ids = { tencent = 's', bytedance = 1, own = 's' }, audience = '*', caps = ['c'] }
+         strategies.gap = { ids = { bytedance = 2, own = 'gap' }, audience = '*', repeat_gap = '1h', repeat_gap_scope = 'all' }";
+    let node = shop(setup, policy).started();
     let mut medium = node.connect();
     assert_eq!(medium.tencent("ann-phone"), ["s"]);
     assert_eq!(medium.bytedance("ann-tablet", &[1, 2]).len(), 2);
@@ -29,12 +25,10 @@ fn a_cap_and_a_gap_count_a_person_across_ids_and_media(setup: &Setup) {
 }
 
 fn a_bid_that_a_device_cap_refuses_uses_up_none_of_the_persons_cap(setup: &Setup) {
-    let policy = format!(
-        "caps.person = {{ count = 'bid', limit = 3, per = 'day', by = 'person' }}
-         caps.device = {{ count = 'bid', limit = 1, per = 'day' }}
-         strategies.s = {{ {ON_ALL_CHANNELS}, audience = '*', caps = ['person', 'device'] }}"
-    );
-    let node = Node::new(setup, &policy);
+    let policy = "caps.person = { count = 'bid', limit = 3, per = 'day', by = 'person' }
+         caps.device = { count = 'bid', limit = 1, per = 'day' }
+         strategies.s = { ids.tencent = 's', audience = '*', caps = ['person', 'device'] }";
+    let node = Node::new(setup, policy);
     let devices = ["a", "b", "c", "d", "e"].map(|name| format!("device-{name}"));
     import_people(&node, "", &format!("uid,oaid\n{}", String::from_iter(devices.iter().map(|it| format!("u,{it}\n")))));
     let node = node.started();
@@ -44,11 +38,9 @@ fn a_bid_that_a_device_cap_refuses_uses_up_none_of_the_persons_cap(setup: &Setup
 }
 
 fn signing_up_keeps_the_count_of_the_device(setup: &Setup) {
-    let policy = format!(
-        "caps.c = {{ count = 'bid', limit = 3, per = '72h', by = 'person' }}
-         strategies.s = {{ {ON_ALL_CHANNELS}, audience = '*', caps = ['c'] }}"
-    );
-    let node = Node::new(setup, &policy).started();
+    let policy = "caps.c = { count = 'bid', limit = 3, per = '72h', by = 'person' }
+         strategies.s = { ids.tencent = 's', audience = '*', caps = ['c'] }";
+    let node = Node::new(setup, policy).started();
     assert_eq!(node.connect().count_bids("phone", "s", 2), 2);
     import_people(&node, "", "uid,oaid\ndan,phone\n");
     import_people(&node, "--mode update", "uid,oaid\ndan,newer-phone\n");

@@ -90,7 +90,7 @@ fn an_update_a_removal_and_a_rollback_each_come_into_force() {
 
 #[test]
 fn the_admin_api_imports_shows_counts_and_rolls_back() {
-    let node = Node::new(&Setup::default(), "").started();
+    let node = Node::new(&Setup::default(), "").watching_audiences().started();
     let call = |call: &str, body: &str| node.api("", &call.replace(' ', " /v1/tenants/shop/"), body);
     let (status, reply) = call("POST people/import?column=user_id=uid,ltv=number&column=level=text", USERS);
     assert_eq!((status, &reply["is_in_force"]), (200, &json!(true)), "{reply}");

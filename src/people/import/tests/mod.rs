@@ -74,16 +74,17 @@ fn attributes() -> [Attribute; 2] {
 /// Imports the rows, with the attributes from position `first_column` on.
 fn import(path: &Path, sizes: Sizes, mode: Mode, rows: &[TestRow], first_column: usize) -> Outcome {
     let update = update(path, sizes);
-    let mut all = Rows::new(path.parent().unwrap(), attributes()[first_column..].into()).unwrap();
+    let all = Rows::new(path.parent().unwrap(), attributes()[first_column..].into()).unwrap();
+    let mut block = all.begin_block(rows.len()).unwrap();
     for TestRow { ids, seen, values: numbers } in rows {
         let mut values = Vec::new();
         numbers[first_column..]
             .iter()
             .for_each(|it| it.map_or(Value::Missing, |it| Value::Number(it.into())).encode(&mut values));
         let ids = BTreeSet::from_iter(ids).into_iter().map(|id| (id.md5.key(), id.kind)).collect();
-        all.push(&Row { seen: *seen, ids, values: &values }).unwrap();
+        block.push(&Row { seen: *seen, ids, values: &values }).unwrap();
     }
-    all.finish().unwrap();
+    block.finish().unwrap();
     apply(update, &all, mode, true, 0).unwrap()
 }
 
