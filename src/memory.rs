@@ -19,7 +19,7 @@ pub fn map(bytes: usize) -> io::Result<MmapMut> {
 /// Asks the processor to load a byte into its cache. Except on x86-64 this is a plain read, which overlaps less with
 /// other work.
 #[inline]
-pub fn prefetch(memory: &[u8], offset: usize) {
+pub fn prefetch<Byte: Copy>(memory: &[Byte], offset: usize) {
     let Some(byte) = memory.get(offset) else { return };
     #[cfg(target_arch = "x86_64")]
     // SAFETY: every x86-64 processor has SSE, and a prefetch changes nothing.

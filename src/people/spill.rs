@@ -11,12 +11,17 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
-use crate::audience::index::{KeyRange, RecordList, split_record};
+use crate::{
+    audience::index::{KeyRange, RecordList, split_record},
+    memory::prefetch,
+};
 
 const BIN_BITS: u32 = 10;
-const BLOCK_BYTES: usize = 64 << 10;
+const BLOCK_BYTES: usize = 32 << 10;
+/// Up to this many threads each have their own set of bins, so that no bin moves between processors' caches.
+const BIN_SETS: usize = 8;
 
 /// A temporary file of blocks of records, to which several threads may write.
 pub struct BlockFile {
@@ -68,7 +73,7 @@ struct Bin {
 
 pub struct Spill {
     file: BlockFile,
-    bins: Vec<Mutex<Bin>>,
+    bin_sets: Vec<Vec<Mutex<Bin>>>,
 }
 
 /// The records of one range, in order of key. Those with one key are in no particular order.
@@ -95,21 +100,37 @@ impl Sorted {
 
 impl Spill {
     pub fn new(folder: &Path) -> Result<Self> {
-        Ok(Self { file: BlockFile::new(folder)?, bins: (0..1 << BIN_BITS).map(|_| Mutex::default()).collect() })
+        let bins = |_| (0..1 << BIN_BITS).map(|_| Mutex::default()).collect();
+        let bin_sets = (0..rayon::current_num_threads().min(BIN_SETS)).map(bins).collect();
+        Ok(Self { file: BlockFile::new(folder)?, bin_sets })
+    }
+
+    fn bins(&self, range: KeyRange) -> impl Iterator<Item = MutexGuard<'_, Bin>> {
+        self.bin_sets.iter().flat_map(move |bins| &bins[range.numbers(BIN_BITS)]).map(Mutex::lock)
+    }
+
+    /// Returns at least the number of bytes that the range's records have.
+    fn bytes_in(&self, range: KeyRange) -> usize {
+        self.bins(range)
+            .map(|bin| bin.blocks.iter().map(|(_, length)| length).sum::<usize>() + bin.rest.bytes.len())
+            .sum()
     }
 
     pub fn push(&self, key: u64, record: &[u8]) -> Result<()> {
-        let bin = &mut *self.bins[(key >> (64 - BIN_BITS)) as usize].lock();
+        let bins = &self.bin_sets[rayon::current_thread_index().unwrap_or(0) % self.bin_sets.len()];
+        let bin = &mut *bins[(key >> (64 - BIN_BITS)) as usize].lock();
         // A block is written before it would outgrow its buffer.
         if bin.rest.bytes.len() + record.len() + 16 > BLOCK_BYTES {
             bin.blocks.push(self.file.write(&mut bin.rest)?);
         }
         bin.rest.push(key, record);
+        // The bin's next record would otherwise wait for main memory.
+        prefetch(bin.rest.bytes.spare_capacity_mut(), 64);
         Ok(())
     }
 
     pub fn bytes(&self) -> u64 {
-        self.file.bytes() + self.bins.iter().map(|bin| bin.lock().rest.bytes.len() as u64).sum::<u64>()
+        self.bytes_in(KeyRange::ALL) as u64
     }
 
     /// Returns how many top bits of a key divide these spills into ranges that are quick to sort.
@@ -125,8 +146,7 @@ impl Spill {
         range: KeyRange,
         mut add: impl FnMut(&Sorted, &mut RecordList) -> Result<()>,
     ) -> Result<RecordList> {
-        let bytes = |bin: &Bin| bin.blocks.len() * BLOCK_BYTES + bin.rest.bytes.len();
-        let bytes: usize = self.bins[range.numbers(BIN_BITS)].iter().map(|bin| bytes(&bin.lock())).sum();
+        let bytes = self.bytes_in(range);
         // A part's directory is appended to its records.
         let mut records = RecordList { bytes: Vec::with_capacity(bytes + bytes / 128) };
         for part in range.divided(BIN_BITS) {
@@ -137,11 +157,10 @@ impl Spill {
 
     /// Returns the records that the spills have in the range.
     pub fn sorted(spills: &[&Self], range: KeyRange) -> Result<Sorted> {
-        let mut records = RecordList::default();
+        let bytes = spills.iter().map(|spill| spill.bytes_in(range)).sum();
+        let mut records = RecordList { bytes: Vec::with_capacity(bytes) };
         for spill in spills {
-            for bin in &spill.bins[range.numbers(BIN_BITS)] {
-                let bin = bin.lock();
-                records.bytes.reserve(bin.blocks.len() * BLOCK_BYTES + bin.rest.bytes.len());
+            for bin in spill.bins(range) {
                 bin.blocks.iter().try_for_each(|&block| spill.file.read(block, &mut records))?;
                 records.bytes.extend_from_slice(&bin.rest.bytes);
             }

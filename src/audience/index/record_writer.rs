@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 
 use hashbrown::HashMap;
+use parking_lot::Mutex;
+use rayon::prelude::*;
 
 use super::{
     Catalog, Draft, Index, IndexError, KeyRange, Location, PartEntry, People, RecordList, RecordMap, RecordReader,
-    Sizes, record_part, rewrite::for_each_range,
+    Sizes, record_part,
 };
 use crate::limits;
 
@@ -54,9 +56,15 @@ impl RecordWriter<'_> {
         bits: u32,
         records: impl Fn(KeyRange) -> anyhow::Result<RecordList> + Sync,
     ) -> anyhow::Result<RecordMap> {
+        let writer = Mutex::new(self);
+        let write = |range| {
+            let part = record_part::encode(records(range)?)?;
+            anyhow::Ok(writer.lock().add(part)?)
+        };
         let mut map = RecordMap::default();
-        let encode = |range| anyhow::Ok(record_part::encode(records(range)?)?);
-        for_each_range(bits, encode, |part| Ok(self.add(part).map(|entry| map.partitions.push(entry))?))?;
+        for ranges in Vec::from_iter(KeyRange::each(bits)).chunks(4 * limits::PARTITIONS_AT_ONCE) {
+            map.partitions.extend(ranges.par_iter().copied().map(write).collect::<Result<Vec<_>, _>>()?);
+        }
         Ok(map)
     }
 
