@@ -8,6 +8,7 @@ declare -A pid_of port_of admin_port_of redis_of
 next_port=$((port + 10))
 
 prepare_workload() {
+    workload_ids=$1
     workload=$(realpath -m "${WORKLOAD:-$lab}/$1-ids")
     # One in twenty of the hits is blocked, which leaves a third of all requests bidding.
     pool=(--protocol tencent --devices "$devices" --ids-per-device 2 --audience "$workload/ids.txt" --hit-rate 0.35)
@@ -21,6 +22,21 @@ prepare_workload() {
             "$binary" loadtest --write-requests "$workload/requests" "${pool[@]}"
     } >"$lab/import.log" 2>&1 || fail "$(cat "$lab/import.log")"
     sync "$workload"/data/audiences/*
+}
+
+# Usage: link_audiences SERVER      The other build may not read this one's index, so it imports its own.
+link_audiences() {
+    local home=$workload
+    if [[ $1 == other-* ]]; then
+        home=$lab/other-import
+        if mkdir "$home" "$home/tenants" 2>/dev/null; then
+            cp "$workload/rta-edge.toml" "$home"
+            "$tool" tags "$workload_ids" | "$OTHER_BINARY" -c "$home/rta-edge.toml" audience import --tenant shop --tags tags - \
+                >"$lab/import.log" 2>&1 || fail "$(cat "$lab/import.log")"
+            sync "$home"/data/audiences/*
+        fi
+    fi
+    ln -s "$home/data/audiences" "$lab/$1/data/audiences"
 }
 
 url_of() { echo "http://127.0.0.1:${port_of[$1]}/rta/tencent"; }
@@ -53,7 +69,7 @@ start_rta_edge() {
     admin_port_of[$1]=$((next_port++))
     mkdir -p "$home/tenants" "$home/data"
     # The server that has people has an index of its own already.
-    [ -e "$home/data/audiences" ] || ln -s "$workload/data/audiences" "$home/data/audiences"
+    [ -e "$home/data/audiences" ] || link_audiences "$1"
     "$tool" policy "${@:2}" >"$home/tenants/shop.toml"
     if [[ $1 == *-redis* ]]; then
         [ ${#redis_pids[@]} -gt 0 ] || start_cluster
