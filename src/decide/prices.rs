@@ -56,7 +56,7 @@ impl Prices {
     }
 
     /// Returns the tier's price, or `None` if one of its formulas gives none for this person.
-    #[inline]
+    #[inline(always)]
     pub fn price(&self, tier: u32, profile: &Profile) -> Option<Price> {
         let mut price = self.fixed[tier as usize];
         for formula in self.formulas.iter().filter(|formula| formula.tier == tier) {

@@ -6,10 +6,9 @@
 //! has each value once, and a record has only its number there.
 
 use hashbrown::HashMap;
-use memmap2::MmapMut;
 
 use super::{PARTITION_BITS, TableError};
-use crate::memory::{self, prefetch};
+use crate::memory::{Block, prefetch};
 
 /// The average number of records in a bucket is at most this, and at least half of it. More would lengthen a lookup, and
 /// fewer would swell the directory.
@@ -112,15 +111,14 @@ impl Shape {
 pub struct Records {
     layout: Layout,
     pub shape: Shape,
-    /// A mapping of its own, so that dropping a layer gives all of its memory back.
-    memory: MmapMut,
+    memory: Block,
 }
 
 impl Records {
     /// Returns records of this shape whose memory is all zeros, and is yet to be filled.
     pub fn allocate(shape: Shape) -> Result<Self, TableError> {
         let bytes = shape.bytes();
-        let memory = memory::map(bytes).map_err(|cause| TableError::NoMemory { bytes, cause })?;
+        let memory = Block::new(bytes).map_err(|cause| TableError::NoMemory { bytes, cause })?;
         Ok(Self { layout: shape.layout(), shape, memory })
     }
 

@@ -4,13 +4,12 @@
 //! too. If the key is none of them, it comes before them, and the byte says so.
 
 use hashbrown::HashMap;
-use memmap2::MmapMut;
 
 use super::{PeopleTableError, links::Links};
 use crate::{
     audience::index::{Index, IndexError, RecordList},
     limits,
-    memory::{self, prefetch},
+    memory::{Block, prefetch},
     people::{
         Person, Profile, Value,
         value::{self, SharedTexts},
@@ -25,7 +24,7 @@ const PREFETCHED_LINKS: usize = 16;
 
 #[derive(Debug)]
 pub struct Layer {
-    records: MmapMut,
+    records: Block,
     length: usize,
     /// A record starts at a multiple of `2^address_shift` bytes, so that its address fits 32 bits.
     address_shift: u32,
@@ -147,8 +146,7 @@ impl Layer {
         let attributes = is_kept.iter().filter(|is_kept| **is_kept).count();
         let mut encoder = Encoder { is_kept, numbers: vec![HashMap::new(); attributes], record: Vec::new() };
         // This is room for the usual case, in which a record is smaller here than it is stored.
-        let mut records =
-            memory::map(stored_bytes as usize + LEAST_STORED_BYTES).map_err(PeopleTableError::NoMemory)?;
+        let mut records = Block::new(stored_bytes as usize + LEAST_STORED_BYTES).map_err(PeopleTableError::NoMemory)?;
         let most_people = stored_bytes as usize / LEAST_STORED_BYTES;
         let most_bytes = stored_bytes as usize + most_people * 2 * attributes;
         let address_shift = ((most_bytes >> 32) + 1).next_power_of_two().ilog2();
@@ -161,7 +159,7 @@ impl Layer {
                 let record = encoder.encode(&person);
                 let end = (length + record.len()).next_multiple_of(1 << address_shift);
                 if end > records.len() {
-                    let mut larger = memory::map(2 * end).map_err(PeopleTableError::NoMemory)?;
+                    let mut larger = Block::new(2 * end).map_err(PeopleTableError::NoMemory)?;
                     larger[..length].copy_from_slice(&records[..length]);
                     records = larger;
                 }

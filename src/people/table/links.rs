@@ -3,11 +3,9 @@
 
 use std::io;
 
-use memmap2::MmapMut;
-
 use crate::{
     device::mix,
-    memory::{self, prefetch},
+    memory::{Block, prefetch},
 };
 
 const BUCKET_BYTES: usize = 64;
@@ -21,7 +19,7 @@ const IDS_PER_BUCKET: usize = 10;
 
 #[derive(Debug)]
 pub struct Links {
-    memory: MmapMut,
+    memory: Block,
     buckets: usize,
     /// A tenant chooses its ids, and must not be able to put them all into one bucket.
     seed: u64,
@@ -39,7 +37,7 @@ impl Links {
     /// Makes a table for at most this many ids.
     pub fn new(ids: usize) -> io::Result<Self> {
         let buckets = ids / IDS_PER_BUCKET + 2;
-        Ok(Self { memory: memory::map(buckets * BUCKET_BYTES)?, buckets, seed: fastrand::u64(..) })
+        Ok(Self { memory: Block::new(buckets * BUCKET_BYTES)?, buckets, seed: fastrand::u64(..) })
     }
 
     pub fn bytes(&self) -> usize {
