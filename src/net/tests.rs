@@ -263,7 +263,8 @@ fn dropping_the_sockets_ends_their_connections() {
         sockets.wait(Duration::ZERO, false, &mut Vec::new()).unwrap();
         drop(sockets);
         peer.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
-        assert_eq!(peer.read(&mut [0]).unwrap(), 0);
+        // A ring that is being torn down interrupts its thread, and `read_to_end` then tries again.
+        assert_eq!(peer.read_to_end(&mut Vec::new()).unwrap(), 0);
     }
 }
 

@@ -44,6 +44,14 @@ impl Person {
         self.ids.iter().map(|id| id.key.fingerprint())
     }
 
+    /// Removes the ids with these fingerprints. An id that was linked through one of them is then linked to the first.
+    pub fn remove_ids(&mut self, is_removed: impl Fn(u64) -> bool) {
+        let before = self.ids.clone();
+        let kept = || before.iter().filter(|id| !is_removed(id.key.fingerprint()));
+        let position = |old: u8| kept().position(|id| id.key == before[usize::from(old)].key).unwrap_or(0) as u8;
+        self.ids = kept().map(|&id| PersonId { linked_through: position(id.linked_through), ..id }).collect();
+    }
+
     /// Returns the value of each attribute, without end.
     pub fn values(&self) -> impl Iterator<Item = Value<'_>> {
         value::values(&self.values).map(|value| value.unwrap_or(Value::Missing))

@@ -29,7 +29,11 @@ pub enum Unit {
 }
 
 /// An expression compiled against one index, and the live audiences that it names.
-pub struct Selection<'a>(Kind<'a>);
+pub struct Selection<'a> {
+    kind: Kind<'a>,
+    /// True if it may select an id whose person is excluded by another.
+    ignores_linked_exclusions: bool,
+}
 
 enum Kind<'a> {
     /// People play no part.
@@ -46,6 +50,8 @@ impl<'a> Selection<'a> {
         (scratch, today): (&'a Path, i32),
     ) -> Result<Self, SelectionError> {
         let of_ids = audience::Selection::with_live(index, live, expression)?;
+        let ignores_linked_exclusions =
+            unit == Unit::Id && index.people().is_some() && !expression.exclusions().is_empty();
         let mut sets = Vec::from_iter(expression.audiences().into_iter().map(|name| SetId::members(name)));
         sets.sort_unstable();
         sets.dedup();
@@ -54,21 +60,26 @@ impl<'a> Selection<'a> {
         let expression = expression.map_err(|error| SelectionError::Comparison(error.into()))?;
         let Some(people) = index.people().filter(|_| unit == Unit::Person || !expression.comparisons().is_empty())
         else {
-            return Ok(Self(Kind::OfIds(of_ids)));
+            return Ok(Self { kind: Kind::OfIds(of_ids), ignores_linked_exclusions });
         };
-        Ok(Self(Kind::WithPeople(Join { index, live, people, expression, sets, unit, scratch, today })))
+        let join = Join { index, live, people, expression, sets, unit, scratch, today };
+        Ok(Self { kind: Kind::WithPeople(join), ignores_linked_exclusions })
     }
 
-    /// Returns a warning if some members of live audiences are left out of a count, or else of an export.
+    /// Returns a warning if a count, or else an export, may not be what its user expects.
     pub fn warning(&self, is_count: bool) -> Option<String> {
-        match &self.0 {
+        let of_live = match &self.kind {
             Kind::OfIds(selection) => selection.warning(is_count),
             Kind::WithPeople(join) => join.live.warning(false),
-        }
+        };
+        let of_links = (self.ignores_linked_exclusions && !is_count).then(|| {
+            "an id is left out only for its own audiences, and not for its person's as in a bid; to leave those out too, export by person".into()
+        });
+        of_live.into_iter().chain(of_links).reduce(|first, second| format!("{first}; {second}"))
     }
 
     pub fn count(&self) -> Result<u64> {
-        match &self.0 {
+        match &self.kind {
             Kind::OfIds(selection) => Ok(selection.count()?),
             Kind::WithPeople(join) => join.total(|found| found.units),
         }
@@ -76,7 +87,7 @@ impl<'a> Selection<'a> {
 
     /// Reads all that `for_each_verified` will, and checks it against its checksums.
     pub fn verify(&self) -> Result<()> {
-        match &self.0 {
+        match &self.kind {
             Kind::OfIds(selection) => Ok(selection.verify()?),
             Kind::WithPeople(join) => Ok(join.index.verify().and_then(|()| join.index.verify_people())?),
         }
@@ -84,7 +95,7 @@ impl<'a> Selection<'a> {
 
     /// Returns how many ids `for_each_verified` gives.
     pub fn exported_ids(&self) -> Result<u64> {
-        match &self.0 {
+        match &self.kind {
             Kind::OfIds(selection) => Ok(selection.exported_ids()?),
             Kind::WithPeople(join) => join.total(|found| found.ids.len() as u64),
         }
@@ -93,7 +104,7 @@ impl<'a> Selection<'a> {
     /// Calls `visit` with each selected id, or with every id of each selected person. Call `verify` first, so that damage
     /// never makes a short list.
     pub fn for_each_verified(&self, mut visit: impl FnMut(Digest) -> Result<()>) -> Result<()> {
-        match &self.0 {
+        match &self.kind {
             Kind::OfIds(selection) => selection.for_each_verified(visit),
             Kind::WithPeople(join) => join.run(|found| found.ids.into_iter().try_for_each(|id| visit(id.digest()))),
         }

@@ -1,7 +1,7 @@
 //! Finds people in a tenant's index, rolls them back, and erases them from it.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
 
@@ -38,34 +38,57 @@ pub fn people_with(
     records.into_iter().map(decode).collect::<Result<_, _>>().map_err(|cause| reader.index.error(cause))
 }
 
-/// Returns the number of people who have these ids, and the ids with all others of theirs, sorted. That includes an id that they had before the last import,
-/// unless it is somebody else's now.
-pub fn with_linked_ids(index: &Index, mut ids: Vec<DigestKey>) -> Result<(usize, Vec<DigestKey>), IndexError> {
-    let mut count = 0;
+/// What the erasure of some ids has to reach.
+#[derive(Default)]
+pub struct ToErase {
+    pub people: usize,
+    /// The given ids, and all others of their people. They are sorted.
+    pub ids: Vec<DigestKey>,
+    /// The given ids that nobody has, or had before the last import. It is empty if the tenant has no people.
+    pub unknown: Vec<DigestKey>,
+    pub placeholders: Vec<DigestKey>,
+    /// The given ids that nobody has now, and that a person who is not erased had before the last import.
+    pub given_up: Vec<DigestKey>,
+}
+
+/// Finds the people of these ids. An id that they had before the last import is theirs too, unless it is somebody else's now.
+pub fn find_for_erasure(index: &Index, given: &[DigestKey]) -> Result<ToErase, IndexError> {
+    let mut found = ToErase::default();
+    let mut ids = BTreeSet::from_iter(given.iter().copied());
     if let Some(People { current, previous }) = &index.catalog().people {
         let reader = RecordReader::new(index);
-        let fingerprints = |ids: &[DigestKey]| Vec::from_iter(ids.iter().map(|id| id.fingerprint()));
+        let fingerprints = |ids: &BTreeSet<DigestKey>| Vec::from_iter(ids.iter().map(|id| id.fingerprint()));
         let people = people_with(&reader, current, fingerprints(&ids))?;
-        count = people.len();
-        ids.extend(people.values().flat_map(|person| &person.ids).map(|id| id.key));
-        if let Some(previous) = previous {
-            let mut earlier = people_with(&reader, previous, fingerprints(&ids))?;
-            // An earlier person with another uid has only passed a phone on to these people.
-            let has_uid = people.values().filter(|person| person.uid().is_some());
-            let with_uid = HashSet::<u64>::from_iter(has_uid.flat_map(Person::fingerprints));
-            let all = HashSet::<u64>::from_iter(fingerprints(&ids));
-            earlier.retain(|_, old| {
-                old.uid().is_none_or(|uid| all.contains(&uid.fingerprint()))
-                    || old.fingerprints().any(|id| all.contains(&id) && !with_uid.contains(&id))
-            });
-            let earlier_ids = Vec::from_iter(earlier.values().flat_map(|person| &person.ids).map(|id| id.key));
-            let taken = reader.find(&current.links, fingerprints(&earlier_ids))?;
-            ids.extend(earlier_ids.into_iter().filter(|id| !taken.contains_key(&id.fingerprint())));
+        let placeholders = reader.find(&current.placeholders, fingerprints(&ids))?;
+        found.people = people.len();
+        let mut linked = ids_of(people.values());
+        ids.extend(&linked);
+
+        let earlier =
+            previous.as_ref().map(|it| people_with(&reader, it, fingerprints(&ids))).transpose()?.unwrap_or_default();
+        // An earlier person with another uid may only have passed a phone on.
+        let (same, others): (Vec<_>, Vec<_>) =
+            earlier.values().partition(|old| old.uid().is_none_or(|uid| ids.contains(&uid)));
+        let mut earlier_ids = ids_of(same);
+        let taken = reader.find(&current.links, fingerprints(&earlier_ids))?;
+        earlier_ids.retain(|id| !taken.contains_key(&id.fingerprint()));
+        linked.extend(earlier_ids);
+        ids.extend(&linked);
+
+        let ids_of_others = ids_of(others);
+        for &id in given.iter().filter(|id| !linked.contains(id)) {
+            match id {
+                _ if placeholders.contains_key(&id.fingerprint()) => found.placeholders.push(id),
+                _ if ids_of_others.contains(&id) => found.given_up.push(id),
+                _ => found.unknown.push(id),
+            }
         }
     }
-    ids.sort_unstable();
-    ids.dedup();
-    Ok((count, ids))
+    Ok(ToErase { ids: ids.into_iter().collect(), ..found })
+}
+
+fn ids_of<'a>(people: impl IntoIterator<Item = &'a Person>) -> BTreeSet<DigestKey> {
+    people.into_iter().flat_map(|person| &person.ids).map(|id| id.key).collect()
 }
 
 /// Swaps the people with those from before their last change, so a second rollback undoes the first. `check` is given the
@@ -94,47 +117,55 @@ pub fn erase(update: Update, erased: &Erased) -> Result<()> {
     Ok(update.erase(erased, &edit)?)
 }
 
+/// A person whose uid is not erased loses only the ids that are. They may once have had the phone of an erased person.
 fn without_erased(version: &PeopleVersion, erased: &Erased, writer: &mut RecordWriter) -> Result<PeopleVersion> {
-    let gone = Mutex::new(HashSet::new());
-    let gone_ids = AtomicU64::new(0);
-    let records = filtered(&version.records, writer, |key, record| {
-        let person = Person::decode(key, record)?;
-        let is_erased = person.fingerprints().any(|id| erased.has(id));
-        if is_erased {
-            gone.lock().insert(key);
-            gone_ids.fetch_add(person.ids.len() as u64, Relaxed);
+    let gone_people = AtomicU64::new(0);
+    let gone_ids = Mutex::new(HashSet::new());
+    let records = rewritten(&version.records, writer, |key, record, kept| {
+        let mut person = Person::decode(key, record)?;
+        if !person.fingerprints().any(|id| erased.has(id)) {
+            kept.push(key, record);
+        } else if person.uid().is_some_and(|uid| !erased.has(uid.fingerprint())) {
+            gone_ids.lock().extend(person.fingerprints().filter(|&id| erased.has(id)));
+            person.remove_ids(|id| erased.has(id));
+            let mut record = Vec::new();
+            person.encode(&mut record);
+            kept.push(key, &record);
+        } else {
+            gone_people.fetch_add(1, Relaxed);
+            gone_ids.lock().extend(person.fingerprints());
         }
-        Ok(!is_erased)
+        Ok(())
     })?;
-    let gone = gone.into_inner();
+    let gone_ids = gone_ids.into_inner();
+    let mut without = |map, is_gone: &(dyn Fn(u64) -> bool + Sync)| {
+        rewritten(map, writer, |id, record, kept| {
+            if !is_gone(id) {
+                kept.push(id, record);
+            }
+            Ok(())
+        })
+    };
     Ok(PeopleVersion {
         records,
-        links: filtered(
-            &version.links,
-            writer,
-            |_, link| Ok(linked_key(link).is_some_and(|key| !gone.contains(&key))),
-        )?,
-        placeholders: filtered(&version.placeholders, writer, |id, _| Ok(!erased.has(id)))?,
-        people: version.people.saturating_sub(gone.len() as u64),
-        ids: version.ids.saturating_sub(gone_ids.into_inner()),
+        links: without(&version.links, &|id| gone_ids.contains(&id))?,
+        placeholders: without(&version.placeholders, &|id| erased.has(id))?,
+        people: version.people.saturating_sub(gone_people.into_inner()),
+        ids: version.ids.saturating_sub(gone_ids.len() as u64),
         ..version.clone()
     })
 }
 
-/// Writes the map again with the records that pass the test, and with no overlays.
-fn filtered(
+/// Writes the map again, with no overlays. `copy` is given each record, and adds what is to stay of it to the list.
+fn rewritten(
     map: &RecordMap,
     writer: &mut RecordWriter,
-    keeps: impl Fn(u64, &[u8]) -> Result<bool> + Sync,
+    copy: impl Fn(u64, &[u8], &mut RecordList) -> Result<()> + Sync,
 ) -> Result<RecordMap> {
     let reader = writer.old;
     writer.write(map.partition_bits(), |range: KeyRange| {
         let mut kept = RecordList::default();
-        for (key, record) in reader.read(map, range)?.iter() {
-            if keeps(key, record)? {
-                kept.push(key, record);
-            }
-        }
+        reader.read(map, range)?.iter().try_for_each(|(key, record)| copy(key, record, &mut kept))?;
         Ok(kept)
     })
 }

@@ -23,7 +23,8 @@ use crate::{
     device::{DigestKey, GivenId, IdType},
     limits,
     people::stored,
-    store::{LiveWrite, RedisClient, RemoteWriter},
+    store::{RedisClient, RemoteWriter},
+    text,
 };
 
 #[derive(clap::Args)]
@@ -72,17 +73,19 @@ pub fn run(settings: &Settings, arguments: Erase) -> Result<()> {
     let tenant = &arguments.tenant.name;
     let given = arguments.given_ids(settings)?;
     let index = arguments.tenant.open_index(settings)?;
-    let (people, ids) = stored::with_linked_ids(&index, given.clone())?;
-    let erased = Arc::new(add_to_list(settings, tenant, &ids).context("nobody was erased")?);
+    let found = stored::find_for_erasure(&index, &given)?;
+    let stored::ToErase { people, ids, .. } = &found;
+    let erased = Arc::new(add_to_list(settings, tenant, ids).context("nobody was erased")?);
     let (linked, given) = (ids.len() - given.len(), given.len());
     say(format!(
         "tenant `{tenant}` has erased {people} people and {} ids: {given} given, and {linked} linked to them",
         ids.len()
     ));
+    warn_of_ids_without_a_person(&found);
     confirmations::wait_and_report(settings, tenant, erased.ids());
 
     let _deleting = progress::working("deleting");
-    let from_redis = remove_from_redis(settings, tenant, &ids);
+    let from_redis = remove_from_redis(settings, tenant, ids);
     remove_erased_ids(settings, tenant, &erased)
         .and(from_redis)
         .context("they get no bid, but are not deleted everywhere yet; run this again")?;
@@ -93,6 +96,19 @@ pub fn run(settings: &Settings, arguments: Erase) -> Result<()> {
     }
     note("The interaction log and the id sync log keep their lines until those files are deleted.");
     Ok(())
+}
+
+fn warn_of_ids_without_a_person(stored::ToErase { unknown, placeholders, given_up, .. }: &stored::ToErase) {
+    for (ids, what) in [
+        (unknown, "belong to no person, so no other id or attribute went with them; check their spelling and type"),
+        (placeholders, "are placeholders, which link nothing; erase each of the ids that were seen with them too"),
+        (given_up, "had a person before the last import, who is not erased; to erase them too, give their uid"),
+    ] {
+        if !ids.is_empty() {
+            let examples = text::list(ids.iter().take(limits::REASONS_LISTED).map(|id| format!("md5={}", id.digest())));
+            warn(format!("{} of the given ids {what}: {examples}", ids.len()));
+        }
+    }
 }
 
 /// Adds the ids to the tenant's list, in the source if there is one, and returns the whole list.
@@ -114,9 +130,7 @@ fn remove_from_redis(settings: &Settings, tenant: &str, ids: &[DigestKey]) -> Re
     let Some(client) = settings.store.redis.as_ref().map(|_| RedisClient::start(settings)).transpose()? else {
         return Ok(());
     };
-    for audience in &config::live_names(&settings.policy_path(tenant)) {
-        client.cluster.write_live(&LiveWrite { tenant, audience, ids, expiry_ms: None })?;
-    }
+    client.cluster.erase_live(tenant, config::live_names(&settings.policy_path(tenant)), ids)?;
     let fingerprints = Vec::from_iter(ids.iter().map(|id| id.fingerprint()));
     let remote = client.cluster.read_catalog(limits::COMMAND_TIMEOUT)?.remove(tenant).unwrap_or_default();
     remote.keys().try_for_each(|name| RemoteWriter::begin(&client.cluster, tenant, name, RATE)?.erase(&fingerprints))

@@ -87,6 +87,9 @@ pub fn import(settings: &Settings, arguments: &Import, report: &mut Report) -> R
     let now = unix_now();
     let rows = import::read(files, (&columns, options), *mode, (&settings.timezone, now), report)
         .map_err(|error| anyhow!("{error:#}\nnothing was imported, and the people are as they were"))?;
+    for (name, _) in rows.filled().into_iter().filter(|(_, rows)| *rows == 0) {
+        report.warn(format!("no row has a value for `{name}`"));
+    }
     let _linking = progress::working("linking");
     let outcome = import::apply(update, &rows, *mode, *force, now)?;
     finish_erasure(settings, tenant, &erased, report);

@@ -22,7 +22,7 @@ pub fn run(settings: &Settings, Rollback { tenant }: Rollback) -> Result<()> {
     let in_use = AttributesInUse::read(settings, &tenant.name, tenant.open_index(settings)?.attributes());
     let update = begin_update(settings, &tenant.name)?;
     let [before, after] = stored::roll_back(update, |previous| in_use.check_kept(&previous.attributes))?;
-    say(format!("the people of tenant `{}` are rolled back from {} to {}", tenant.name, before.people, after.people));
+    say(format!("tenant `{}` is rolled back, and has {} people (it had {})", tenant.name, after.people, before.people));
     note(format!("{} A second rollback undoes this one.", when_in_force(settings)));
     Ok(())
 }

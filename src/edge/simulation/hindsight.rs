@@ -73,7 +73,7 @@ fn an_explanation_gives_the_reply_that_a_worker_then_gives_and_counts_nothing() 
     for seed in seeds() {
         let mut policies = [0, 1].map(|tenant| files.policy(tenant, &mut Rng::with_seed(seed * 2 + tenant as u64)));
         // An explanation cannot tell that a request's claim for a person would take the store's last room.
-        policies.iter_mut().filter(|_| seed % 5 == 0).for_each(|policy| policy.people = None);
+        policies.iter_mut().filter(|_| seed % 5 == 0).for_each(|policy| files.forget_people(policy));
         let [node, unexplained] =
             [(); 2].map(|()| files.node(policies.each_ref(), if seed % 5 == 0 { 30 } else { ROOM }));
         let mut windows = Windows::new(files.settings.timezone.clone());

@@ -137,6 +137,13 @@ impl Files {
         Policy { people: PeopleTable::build(index, &policy.attributes, None).unwrap(), ..policy }
     }
 
+    /// Replaces the policy's people by one whose id no request has.
+    pub fn forget_people(&self, policy: &mut Policy) {
+        let path = index::path(&self.settings.data_dir, "nobody");
+        store_people(&path, &[TestRow { ids: vec![Id::device(DEVICES)], ..TestRow::default() }]);
+        policy.people = PeopleTable::build(&Index::open(path).unwrap(), &policy.attributes, None).unwrap();
+    }
+
     /// Builds a node with these policies. `room` is the most counts that its store holds.
     pub fn node(&self, policies: [&Policy; 2], room: usize) -> Shared {
         let columns = [0, 1].map(|it| Columns::new(TENANTS[it], &self.indexes[it], policies[it].audiences_in_use()));

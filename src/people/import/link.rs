@@ -14,7 +14,7 @@ use crate::{
 
 /// How new a row is. Of two with one time, a row of this import is newer than what was stored.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Age {
+pub struct Recency {
     pub seen: u32,
     pub is_imported: bool,
 }
@@ -25,7 +25,7 @@ pub fn precedence(kind: IdKind) -> (bool, IdKind) {
 }
 
 struct Edge {
-    age: Age,
+    recency: Recency,
     /// Its part of `Graph::members`.
     members: Range<usize>,
 }
@@ -43,7 +43,7 @@ struct Mention {
 struct Node {
     key: DigestKey,
     kind: IdKind,
-    newest: Age,
+    newest: Recency,
     /// Its part of `Graph::mentions`.
     mentions: Range<usize>,
     path: Option<Path>,
@@ -57,9 +57,9 @@ struct Node {
 struct Path {
     root: u32,
     length: u32,
-    /// The node before, and the age of the edge from it.
+    /// The node before, and the recency of the edge from it.
     previous: u32,
-    age: Age,
+    recency: Recency,
 }
 
 /// The graph of one group. It is reused from group to group.
@@ -84,13 +84,13 @@ impl Graph {
         self.nodes.clear();
     }
 
-    pub fn add_edge(&mut self, age: Age, ids: impl Iterator<Item = (DigestKey, IdKind)>) {
+    pub fn add_edge(&mut self, recency: Recency, ids: impl Iterator<Item = (DigestKey, IdKind)>) {
         let start = self.members.len();
         for (key, kind) in ids {
             self.mentions.push(Mention { key, kind, edge: self.edges.len() as u32, member: self.members.len() as u32 });
             self.members.push(0);
         }
-        self.edges.push(Edge { age, members: start..self.members.len() });
+        self.edges.push(Edge { recency, members: start..self.members.len() });
     }
 
     /// Appends the people to the list, each with their ids and nothing else.
@@ -122,7 +122,11 @@ impl Graph {
             self.nodes.push(Node {
                 key: mentions[0].key,
                 kind: mentions[0].kind,
-                newest: mentions.iter().map(|mention| self.edges[mention.edge as usize].age).max().unwrap_or_default(),
+                newest: mentions
+                    .iter()
+                    .map(|mention| self.edges[mention.edge as usize].recency)
+                    .max()
+                    .unwrap_or_default(),
                 mentions: start..start + mentions.len(),
                 path: None,
                 is_tied: false,
@@ -138,8 +142,8 @@ impl Graph {
         let Self { edges, members, mentions, nodes, order, queue } = self;
         queue.clear();
         for &root in &order[roots] {
-            let age = nodes[root as usize].newest;
-            nodes[root as usize].path = Some(Path { root, length: 0, previous: root, age });
+            let recency = nodes[root as usize].newest;
+            nodes[root as usize].path = Some(Path { root, length: 0, previous: root, recency });
             queue.push(root);
         }
         let mut next = 0;
@@ -148,11 +152,11 @@ impl Graph {
             let Some(Path { root, length, .. }) = nodes[previous as usize].path else { continue };
             for mention in &mentions[nodes[previous as usize].mentions.clone()] {
                 let edge = &edges[mention.edge as usize];
-                let offered = Path { root, length: length + 1, previous, age: edge.age };
+                let offered = Path { root, length: length + 1, previous, recency: edge.recency };
                 for &member in &members[edge.members.clone()] {
                     let held = nodes[member as usize].path;
                     let md5 = |node: u32| nodes[node as usize].key.digest();
-                    let merit = |path: Path| (path.age, Reverse([path.root, path.previous].map(md5)));
+                    let merit = |path: Path| (path.recency, Reverse([path.root, path.previous].map(md5)));
                     let rival = held.filter(|held| held.length == offered.length);
                     if held.is_none() || rival.is_some_and(|rival| merit(offered) > merit(rival)) {
                         nodes[member as usize].path = Some(offered);
@@ -197,7 +201,7 @@ impl Graph {
                 let Node { key, kind, path, .. } = nodes[node as usize];
                 let previous = path.and_then(|path| nodes[path.previous as usize].place).filter(|_| position > 0);
                 let linked_through = previous.map_or(0, |(_, position)| position);
-                PersonId { key, kind, linked_through, seen: path.map_or(0, |path| path.age.seen) }
+                PersonId { key, kind, linked_through, seen: path.map_or(0, |path| path.recency.seen) }
             };
             people.push(Person { ids: own.iter().enumerate().map(id).collect(), ..Person::default() });
         }

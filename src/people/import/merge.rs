@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::{
     LinkReport, Mode,
-    link::{Age, Graph, precedence},
+    link::{Graph, Recency, precedence},
     row::Row,
 };
 use crate::{
@@ -119,7 +119,7 @@ impl<'a> Merger<'a> {
         graph.clear();
         for row in rows {
             let ids = row.ids.iter().copied().filter(|&(key, _)| self.links(key));
-            graph.add_edge(Age { seen: row.seen, is_imported: true }, ids);
+            graph.add_edge(Recency { seen: row.seen, is_imported: true }, ids);
             for &(key, _) in &row.ids {
                 if !self.links(key) {
                     self.report.note_placeholder(key.digest());
@@ -130,7 +130,7 @@ impl<'a> Merger<'a> {
             for id in &person.ids {
                 let pair = [id, &person.ids[usize::from(id.linked_through)]].map(|id| (id.key, id.kind));
                 let ids = pair.into_iter().filter(|&(key, _)| self.links(key));
-                graph.add_edge(Age { seen: id.seen, is_imported: false }, ids);
+                graph.add_edge(Recency { seen: id.seen, is_imported: false }, ids);
             }
         }
         graph.link(&mut self.people, &mut self.report);
@@ -174,6 +174,7 @@ impl<'a> Merger<'a> {
             person.since_version = oldest.map_or(rules.version, |old| old.since_version);
 
             let kept = || own_earlier().filter(|_| rules.mode == Mode::Update);
+            report.older_rows += own_rows().filter(|row| kept().any(|old| row.seen < old.seen)).count() as u64;
             person.seen = own_rows().map(|row| row.seen).chain(kept().map(|old| old.seen)).max().unwrap_or(0);
             if let (Mode::Replace, Some(only), 1) = (rules.mode, own_rows().next(), own_rows().count()) {
                 person.values.extend_from_slice(only.values);

@@ -2,13 +2,15 @@
 
 use std::{collections::BTreeSet, fmt};
 
-use crate::{device::Digest, limits};
+use crate::{device::Digest, limits, text};
 
 const LISTED_PLACEHOLDERS: usize = 5;
 
 /// Displaying it gives one indented line for each count that is not 0.
 #[derive(Debug, Default, PartialEq)]
 pub struct LinkReport {
+    /// Each imported attribute's name, with the number of rows that have a value for it.
+    pub filled: Vec<(String, u64)>,
     /// The people that were made of more than one row.
     pub linked_people: u64,
     /// The people from before who have become part of another.
@@ -19,6 +21,8 @@ pub struct LinkReport {
     pub ties: u64,
     /// The attributes for which one person's rows have different values.
     pub conflicts: u64,
+    /// The rows of an update that are older than the newest that their person had.
+    pub older_rows: u64,
     pub placeholders: u64,
     /// The least of the placeholders that rows have.
     placeholder_examples: BTreeSet<Digest>,
@@ -44,6 +48,7 @@ impl LinkReport {
         self.merged_people += other.merged_people;
         self.shared_ids += other.shared_ids;
         self.ties += other.ties;
+        self.older_rows += other.older_rows;
         self.conflicts += other.conflicts;
         self.placeholder_rows += other.placeholder_rows;
         self.full_people += other.full_people;
@@ -67,11 +72,23 @@ impl fmt::Display for LinkReport {
             ("split", self.shared_ids, "ids between two uids, each of which joined the nearest"),
             ("settled", self.ties, "ties between uids, by the newest row and then the least MD5"),
             ("settled", self.conflicts, "conflicts of attributes, by the newest row and then the least value"),
+            (
+                "applied",
+                self.older_rows,
+                "rows that are older than their person's newest, whose values replace the stored ones all the same",
+            ),
             ("dropped", self.placeholders, &placeholders),
             ("dropped", self.placeholder_rows, "rows that have only placeholders"),
             ("dropped", self.surplus_ids, &surplus),
             ("not found", self.unknown_rows, "rows that name nobody"),
         ];
+        if !self.filled.is_empty() {
+            write!(
+                f,
+                "\n  rows with a value: {}",
+                text::list(self.filled.iter().map(|(name, rows)| format!("{name} {rows}")))
+            )?;
+        }
         for (verb, count, what) in lines.into_iter().filter(|(_, count, _)| *count > 0) {
             write!(f, "\n  {verb}: {count} {what}")?;
         }

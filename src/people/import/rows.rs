@@ -33,6 +33,8 @@ pub struct Rows {
     file: BlockFile,
     /// The number of rows, and the blocks that have them in any order. A row has its number as its key.
     written: Mutex<(u32, Vec<Block>)>,
+    /// For each attribute, the number of rows that have a value.
+    filled: Mutex<Vec<u64>>,
     /// Has a record for each id of each row, under the id's fingerprint.
     pub(super) mentions: Spill,
 }
@@ -65,7 +67,15 @@ impl BlockWriter<'_> {
 impl Rows {
     pub fn new(folder: &Path, attributes: Vec<Attribute>) -> Result<Self> {
         let file = BlockFile::new(folder)?;
-        Ok(Self { folder: folder.into(), attributes, file, written: Mutex::default(), mentions: Spill::new(folder)? })
+        let filled = vec![0; attributes.len()].into();
+        Ok(Self {
+            folder: folder.into(),
+            attributes,
+            file,
+            filled,
+            written: Mutex::default(),
+            mentions: Spill::new(folder)?,
+        })
     }
 
     /// Begins a block of exactly this many rows.
@@ -75,6 +85,11 @@ impl Rows {
         ensure!(u64::from(*count) + rows as u64 <= most, "one import can have at most {most} rows");
         let next_number = std::mem::replace(count, *count + rows as u32);
         Ok(BlockWriter { rows: self, next_number, records: RecordList::default(), record: Vec::new() })
+    }
+
+    /// Returns the name of each attribute, with the number of rows that have a value for it.
+    pub fn filled(&self) -> Vec<(String, u64)> {
+        self.attributes.iter().map(|attribute| attribute.name.clone()).zip(self.filled.lock().clone()).collect()
     }
 
     pub(super) fn count(&self) -> u32 {
@@ -98,6 +113,7 @@ impl Rows {
         let mut block = self.begin_block(batch.count())?;
         let mut reader = ValueReader::new(rules);
         batch.iter().try_for_each(|row| block.push(&reader.read(&row)))?;
+        self.filled.lock().iter_mut().zip(reader.filled).for_each(|(all, count)| *all += count);
         block.finish().map(|()| reader.faults)
     }
 }

@@ -44,6 +44,8 @@ pub struct ValueReader<'a> {
     values: Vec<u8>,
     /// Every ambiguous cell, and the first unreadable one of each line that was not a bad one already.
     pub faults: Vec<ValueFault>,
+    /// For each attribute, the number of rows that have a value.
+    pub filled: Vec<u64>,
 }
 
 impl<'a> ValueReader<'a> {
@@ -55,6 +57,7 @@ impl<'a> ValueReader<'a> {
             cells: vec![Cell::default(); rules.columns.attributes.len()],
             values: Vec::new(),
             faults: Vec::new(),
+            filled: vec![0; rules.columns.attributes.len()],
             rules,
         }
     }
@@ -115,8 +118,9 @@ impl<'a> ValueReader<'a> {
     /// Encodes the row's values, and empties the cells for the next row.
     fn encode_values(&mut self) {
         self.values.clear();
-        for cell in &mut self.cells {
+        for (cell, filled) in self.cells.iter_mut().zip(&mut self.filled) {
             let is_usable = std::mem::take(&mut cell.is_given) & !std::mem::take(&mut cell.is_unreadable);
+            *filled += u64::from(is_usable && (cell.number.is_some() || !cell.text.is_empty()));
             match cell.number.take() {
                 _ if !is_usable && self.rules.mode == Mode::Update => value::encode_not_given(&mut self.values),
                 Some(number) if is_usable => Value::Number(number).encode(&mut self.values),

@@ -105,6 +105,7 @@ impl Import<'_> {
             version: writer.old.index.catalog().version + 1,
         };
         self.report = grouped.merge(&rules, keep)?;
+        self.report.filled = self.rows.filled();
         self.report.placeholders = (placeholders.len() - known_count) as u64;
         if self.mode == Mode::Replace || placeholders.len() > known_count {
             let mut ids = Vec::from_iter(placeholders.iter().copied());

@@ -1,4 +1,4 @@
-//! Reads all members of a live audience from Redis, for a count or an export.
+//! Reads all members of a live audience from Redis, for a count or an export, and finds the audiences of an id.
 
 use anyhow::Result;
 use hashbrown::HashSet;
@@ -13,7 +13,7 @@ use crate::{
     audience::LiveMembers,
     clock::unix_now_ms,
     decide::{audience_id, live_member_key},
-    device::unmix,
+    device::{DigestKey, unmix},
     limits,
 };
 
@@ -46,6 +46,20 @@ impl Cluster {
         }
         found.keys.sort_unstable();
         Ok(found)
+    }
+
+    /// Returns the hash of each of the tenant's live audiences that has any of these ids, whether or not a policy names it.
+    pub(super) fn live_audiences_with(&self, tenant: &str, ids: &[DigestKey]) -> Result<HashSet<u64>> {
+        let mut audiences = HashSet::new();
+        for ids in ids.chunks(BUCKETS_AT_ONCE) {
+            let list =
+                |id: &DigestKey| (id.fingerprint(), live::list_key(&self.layout.prefix, tenant, id.fingerprint()));
+            for (id, list) in ids.iter().zip(self.unexpired(ids.iter().map(list))?) {
+                let entries = wire::items(&list).iter().filter_map(|it| live::parse_list_entry(wire::bytes(it)?));
+                audiences.extend(entries.filter_map(|(audience, member)| (member == *id).then_some(audience)));
+            }
+        }
+        Ok(audiences)
     }
 
     /// Returns the members of each sorted set that have not expired. Each key comes with a fingerprint of its bucket.

@@ -108,6 +108,30 @@ fn an_erasure_reaches_every_node_and_the_source_and_names_a_node_that_is_down() 
 }
 
 #[test]
+fn an_erasure_from_a_machine_without_the_policy_reaches_live_audiences() {
+    let redis = Redis::start(&[]);
+    let node = Node::new(&redis.setup(), "live.seen.expires = '1d'").started();
+    node.write_live("shop", "seen/add", ["ann", "bob"]);
+    run(&shop(&redis.setup(), ""), "people erase oaid=ann-phone");
+    assert_eq!(run(&node, "audience export seen"), md5("bob") + "\n");
+}
+
+#[test]
+fn an_erasure_spares_the_earlier_owner_of_a_phone_and_warns_of_ids_that_have_no_person() {
+    let node = shop(&Setup::default(), "");
+    let guests = String::from_iter((0..6).map(|guest| format!("guest{guest},kiosk,\n")));
+    import_people(&node, "--force", &format!("uid,oaid,openid\nbob,,\n,ann-phone,wx1:new-owner\n{guests}"));
+    let warnings = node.run_ok(&words("people erase openid=wx1:new-owner uid=Bob oaid=kiosk oaid=bob-phone")).stderr;
+    for (id, cause) in [("Bob", "belong to no person"), ("kiosk", "placeholders"), ("bob-phone", "give their uid")] {
+        assert!(warnings.lines().any(|line| line.contains(cause) && line.ends_with(&md5(id))), "{id}: {warnings}");
+    }
+    run(&node, "people rollback");
+    let ann = show(&node, "oaid=ann-tablet");
+    assert_eq!((&ann["is_erased"], &ann["attributes"]["level"]), (&json!(false), &json!("gold")));
+    assert_eq!([ann, show(&node, "uid=bob")].map(|it| it["ids"].as_array().unwrap().len()), [2, 2]);
+}
+
+#[test]
 fn a_tenant_whose_list_of_erased_ids_is_damaged_bids_on_nobody() {
     let node = shop(&Setup::default(), "strategies.s = { ids.own = 's', audience = '*' }");
     run(&node, "people erase uid=ann");

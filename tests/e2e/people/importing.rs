@@ -43,6 +43,13 @@ fn the_report_says_what_was_linked_split_and_dropped() {
     let buyer = show(&node, "oaid=resold");
     assert_eq!((&buyer["ids"][0]["md5"], &buyer["attributes"]["ltv"]), (&json!(md5("buyer")), &json!(3)));
     assert_mentions(&run(&node, "people show oaid=kiosk"), &["is a placeholder"]);
+
+    node.write("late.csv", "uid,day,ltv,risk\nbuyer,2020-01-01,9,#N/A\n");
+    let late = node.run_ok(&words(
+        "people import --mode update --column day=seen --column ltv=number --column risk=number late.csv",
+    ));
+    assert_mentions(&late.stdout, &["1 rows that are older", "rows with a value: ltv 1, risk 0"]);
+    assert_mentions(&late.stderr, &["no row has a value for `risk`"]);
 }
 
 #[test]
@@ -121,6 +128,10 @@ fn people_join_an_index_of_the_first_release_and_leave_its_audiences_and_rollbac
     let count = |by, expression| node.run_ok(&["audience", "count", "--tenant", "shop", "--by", by, expression]).stdout;
     assert_eq!([count("id", "lapsed_users"), count("person", "lapsed_users and not has(ltv)")], ["3\n", "2\n"]);
     let export = ["audience", "export", "--tenant", "shop", "--by", "person", "lapsed_users and 'shoes' in likes"];
+    assert_mentions(
+        &node.run_ok(&["audience", "export", "--tenant", "shop", "not lapsed_users"]).stderr,
+        &["export by person"],
+    );
     let exported = node.run_ok(&export).stdout;
     assert_eq!(exported.lines().count(), 3);
     assert_mentions(&exported, &[&md5("ann"), &md5("ann-phone"), &md5("ann-tablet")]);

@@ -264,7 +264,7 @@ fn an_update_changes_only_its_columns_and_its_people_and_a_rollback_undoes_it() 
 
 #[test]
 fn an_erasure_leaves_no_byte_of_the_person_in_any_version_and_changes_nobody_else() {
-    for seed in seeds().take(10) {
+    for seed in seeds().take(30) {
         let mut random = Rng::with_seed(seed);
         let (_folder, path) = new_index();
         let sizes = random.choice([WITH_OVERLAYS, Sizes::default()]).unwrap();
@@ -272,11 +272,13 @@ fn an_erasure_leaves_no_byte_of_the_person_in_any_version_and_changes_nobody_els
             index::tests::import(update(&path, sizes), "all", index::tests::keys(devices), index::Mode::Replace);
         }
         import(&path, sizes, Mode::Replace, &crowded_rows(80, &mut random), 0);
-        import(&path, sizes, Mode::Update, &crowded_rows(10, &mut random), 0);
+        let earlier = stored_people(&path);
+        import(&path, sizes, Mode::Update, &crowded_rows(40, &mut random), 0);
         let mut people = stored_people(&path);
         let person = random.choice(people.iter().filter(|it| it.ids.len() > 1).collect::<Vec<_>>()).unwrap().clone();
         let given = random.choice(&person.ids).unwrap().md5.key();
-        let (count, ids) = stored::with_linked_ids(&Index::open(path.clone()).unwrap(), vec![given]).unwrap();
+        let stored::ToErase { people: count, ids, .. } =
+            stored::find_for_erasure(&Index::open(path.clone()).unwrap(), &[given]).unwrap();
         let mut erased = Erased::default();
         erased.add(&Vec::from_iter(ids.iter().map(|id| id.fingerprint()))).unwrap();
         let is_on_disk =
@@ -288,7 +290,14 @@ fn an_erasure_leaves_no_byte_of_the_person_in_any_version_and_changes_nobody_els
         assert_eq!((count, stored_people(&path)), (1, people), "seed {seed}");
         assert!(!person.ids.iter().any(is_on_disk), "seed {seed}");
         stored::roll_back(update(&path, sizes), |_| Ok(())).unwrap();
-        assert!(stored_people(&path).iter().all(|other| other.ids.is_disjoint(&person.ids)), "seed {seed}");
+        let restored = stored_people(&path);
+        assert!(restored.iter().all(|other| other.ids.is_disjoint(&person.ids)), "seed {seed}");
+        for mut other in
+            earlier.into_iter().filter(|it| it.ids.iter().any(|id| id.is_uid() && !person.ids.contains(id)))
+        {
+            other.ids.retain(|id| !erased.has_digest(id.md5));
+            assert!(other.ids.iter().any(|id| id.is_uid()) && restored.contains(&other), "seed {seed}: {other:?}");
+        }
     }
 }
 
