@@ -11,7 +11,9 @@ pub mod audience {
     }
 
     pub mod index {
-        pub use crate::audience::index::{Incoming, Index, IndexError, KeyRange, Mode, Sizes, Update, path};
+        pub use crate::audience::index::{
+            Attribute, AttributeType, Incoming, Index, IndexError, KeyRange, Mode, Sizes, Update, path,
+        };
     }
 }
 
@@ -60,7 +62,7 @@ pub mod media {
 
 pub mod people {
     pub use crate::people::{
-        PeopleTable,
+        Formula, PeopleTable, Person, Predicate, Profile,
         import::{Columns, Mode, apply, read},
     };
 }

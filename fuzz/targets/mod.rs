@@ -7,6 +7,7 @@ mod import;
 mod index;
 mod media;
 mod parts;
+mod people;
 mod regions;
 mod reply;
 
@@ -24,7 +25,7 @@ pub struct Target {
     pub longest_input: usize,
 }
 
-pub static ALL: [Target; 9] = [
+pub static ALL: [Target; 10] = [
     http::TARGET,
     expression::TARGET,
     index::TARGET,
@@ -34,6 +35,7 @@ pub static ALL: [Target; 9] = [
     reply::TARGET,
     regions::TARGET,
     calls::TARGET,
+    people::TARGET,
 ];
 
 /// Asserts that an error message is short and has no control characters, even if it quotes the input.

@@ -68,6 +68,11 @@ impl Windows {
         self.now
     }
 
+    /// Returns the seconds until the Unix time, or 0 if that has passed.
+    pub(super) fn seconds_until(&self, time: i64) -> u64 {
+        time.saturating_sub(self.now).try_into().unwrap_or(0)
+    }
+
     pub fn now_ms(&self) -> i64 {
         self.now_ms
     }

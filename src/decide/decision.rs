@@ -284,7 +284,7 @@ impl Decision {
 
     /// Keeps the medium from using the answer after the Unix time `until`.
     pub fn limit_cache_time(&mut self, until: i64, windows: &Windows) {
-        limit_stable_time(&mut self.stable_s, until, windows);
+        self.stable_s = self.stable_s.min(windows.seconds_until(until));
     }
 
     /// Returns the candidates that bid and have room in the reply.
@@ -337,9 +337,4 @@ impl Decision {
         verdict.cache_time_s = time_s.filter(|&time| time > channel.min_cache_time.as_secs()).map(|time| time as u32);
         verdict
     }
-}
-
-/// Lowers `stable_s` so that it ends no later than the Unix time `until`.
-pub(super) fn limit_stable_time(stable_s: &mut u64, until: i64, windows: &Windows) {
-    *stable_s = (*stable_s).min(until.saturating_sub(windows.now()).try_into().unwrap_or(0));
 }

@@ -165,7 +165,7 @@ pub struct Profile<'a> {
 }
 
 impl<'a> Profile<'a> {
-    pub(super) fn new(values: &'a [u8], shared: &'a [SharedTexts], today: i32) -> Self {
+    pub fn new(values: &'a [u8], shared: &'a [SharedTexts], today: i32) -> Self {
         Self { values, shared, today, ..Self::default() }
     }
 

@@ -40,6 +40,9 @@ pub fn number(cell: &str) -> Result<Option<f64>, ValueError> {
     if let Some(position) = ["false", "true"].iter().position(|word| word.eq_ignore_ascii_case(cell)) {
         return Ok(Some(position as f64));
     }
+    // A Chinese input method may type the full-width forms of ASCII's characters.
+    let narrow = |c: char| if ('！'..='～').contains(&c) { char::from((c as u32 - 0xfee0) as u8) } else { c };
+    let cell = &String::from_iter(cell.chars().map(narrow));
     let is_currency = |c: char| c.is_whitespace() || "¥￥$€£元".contains(c);
     let text = cell.trim_matches(is_currency);
     // Accountants put a negative number in brackets.
@@ -48,7 +51,7 @@ pub fn number(cell: &str) -> Result<Option<f64>, ValueError> {
     if text.is_empty() && cell.contains('-') {
         return Ok(None);
     }
-    let percent = text.strip_suffix(['%', '％']).map(str::trim_end);
+    let percent = text.strip_suffix('%').map(str::trim_end);
     let digits = without_thousands(percent.unwrap_or(text))?;
     let digits = [if negated.is_some() { "-" } else { "" }, &digits, percent.map_or("", |_| "e-2")].concat();
     plain(&digits).map(Some).ok_or(NOT_A_NUMBER)
@@ -56,7 +59,7 @@ pub fn number(cell: &str) -> Result<Option<f64>, ValueError> {
 
 /// Removes the commas, spaces or apostrophes between the thousands.
 fn without_thousands(text: &str) -> Result<String, ValueError> {
-    const MARKS: [char; 6] = [',', '，', ' ', '\u{a0}', '\u{202f}', '\''];
+    const MARKS: [char; 5] = [',', ' ', '\u{a0}', '\u{202f}', '\''];
     let (whole, fraction) = text.split_at(text.find('.').unwrap_or(text.len()));
     let mut groups = whole.split(MARKS);
     let is_first = |group: &str| shape::is_number(group) && group.len() <= 3 && !group.starts_with('0');
@@ -190,7 +193,10 @@ mod tests {
     #[test]
     fn a_number_is_the_same_however_a_spreadsheet_formats_it() {
         for (expected, cells) in [
-            (Some(1234.5), "1234.5|1,234.50|1 234.5|1'234.5|¥1,234.50|￥ 1234.50|1234.5元|1.2345E+03|+1234.5|123,450%"),
+            (
+                Some(1234.5),
+                "1234.5|1,234.50|1 234.5|1'234.5|¥1,234.50|￥ 1234.50|1234.5元|1.2345E+03|+1234.5|１，２３４．５|123,450%",
+            ),
             (Some(-1234.0), "-1234|-1,234|(1,234)|-¥1,234.00|¥-1,234|($1,234)|−1234"),
             (Some(0.071), "7.1%|.071|7.1 ％"),
             (Some(1.0), "TRUE"),
