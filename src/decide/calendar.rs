@@ -69,7 +69,7 @@ impl Windows {
     }
 
     /// Returns the seconds until the Unix time, or 0 if that has passed.
-    pub(super) fn seconds_until(&self, time: i64) -> u64 {
+    pub(super) fn seconds_until_unix(&self, time: i64) -> u64 {
         time.saturating_sub(self.now).try_into().unwrap_or(0)
     }
 

@@ -75,7 +75,7 @@ impl Decision {
                     refused_until = refused_until.max(Some(count.refuses_until(value)));
                 }
             }
-            self.stable_s = self.stable_s.min(refused_until.map_or(u64::MAX, |end| windows.seconds_until(end)));
+            self.stable_s = self.stable_s.min(refused_until.map_or(u64::MAX, |end| windows.seconds_until_unix(end)));
             self.rejections.note(candidate, refused_until.map(|_| NoBidReason::Cap))
         });
     }
@@ -146,7 +146,7 @@ impl Decision {
             let reached = counts.filter(|(count, value)| *value >= count.limit);
             let refused_until = reached.map(|(count, value)| count.refuses_until(value)).max();
             // Any other bid may use up the cap of a strategy that bids now.
-            self.stable_s = self.stable_s.min(refused_until.map_or(0, |end| windows.seconds_until(end)));
+            self.stable_s = self.stable_s.min(refused_until.map_or(0, |end| windows.seconds_until_unix(end)));
             let has_more = candidate.state == State::UncountedPerson { has_device_caps: true };
             candidate.state = if has_more { State::Uncounted } else { State::Bids };
             self.rejections

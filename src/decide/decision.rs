@@ -284,7 +284,7 @@ impl Decision {
 
     /// Keeps the medium from using the answer after the Unix time `until`.
     pub fn limit_cache_time(&mut self, until: i64, windows: &Windows) {
-        self.stable_s = self.stable_s.min(windows.seconds_until(until));
+        self.stable_s = self.stable_s.min(windows.seconds_until_unix(until));
     }
 
     /// Returns the candidates that bid and have room in the reply.
