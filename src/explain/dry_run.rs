@@ -71,7 +71,13 @@ fn supply_needs(decision: &mut Decision, plan: &ChannelPlan, query: &Query, stor
                 }
             }
             Need::Counts(mut claim) => match store.peek_at_counts(&mut claim) {
-                Ok(before) => decision.supply_counts(&claim, &before, windows),
+                Ok(before) => {
+                    decision.supply_counts(&claim, &before, windows);
+                    // A worker that first sees such a count at its limit believes that only for a moment.
+                    if claim.counts.iter().zip(&before).any(|(it, &value)| it.may_be_inflated() && value >= it.limit) {
+                        decision.limit_cache_time(windows.now(), windows);
+                    }
+                }
                 Err(cause) => decision.fail_claim(claim.device, cause),
             },
             Need::FallbackCounts(mut claim) => {

@@ -47,8 +47,11 @@ fn more_than_the_buffers_hold_arrives_whole_and_in_order_through_pauses() {
     for mut sockets in all_drivers() {
         let stream = |key: Key| Vec::from_iter((0..RECEIVE_BUFFERS * 100).map(|index| (index / 7 + key) as u8));
         let mut received = vec![Vec::new(); 40];
+        // These are TCP sockets, as a worker's are. On a Unix socket, some kernels' multishot receive misses the end.
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         for _ in 0..received.len() {
-            let (key, mut peer) = pair(&mut sockets);
+            let mut peer = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+            let key = sockets.add(listener.accept().unwrap().0.into());
             thread::spawn(move || peer.write_all(&stream(key)).unwrap());
         }
         let mut open = received.len();
