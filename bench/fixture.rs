@@ -24,13 +24,17 @@ pub fn adapter(protocol: &str) -> &'static dyn Adapter {
     media::adapter(media::protocols().into_iter().find(|rules| rules.protocol == protocol).unwrap())
 }
 
-/// Returns the body of a request with two ids. Every third device is in the audiences.
+/// Returns the body of a request with two ids, or with one raw id if the medium takes no others. Every third device is in the
+/// audiences.
 pub fn body(protocol: &str, device: u64) -> Vec<u8> {
     let id = |kind, number| (IdType::Md5(kind), String::from_utf8(ids::md5(number).into()).unwrap());
     let first = if device.is_multiple_of(3) { device } else { IDS + device };
     let call = MockRequest {
         request_id: format!("{device:032}"),
-        ids: vec![id(IdKind::Oaid, first), id(IdKind::AndroidId, 2 * IDS + device)],
+        ids: match adapter(protocol).takes_hashed_ids() {
+            true => vec![id(IdKind::Oaid, first), id(IdKind::AndroidId, 2 * IDS + device)],
+            false => vec![(IdType::Raw(IdKind::Oaid), format!("{first:016x}"))],
+        },
         os: Os::Android,
         ip: Some([203, 0, 113, 7].into()),
         strategies: (1..=8).map(MediaId::Number).collect(),
