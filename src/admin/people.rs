@@ -1,5 +1,5 @@
-//! Imports, rolls back, erases and shows a tenant's people: `/v1/tenants/T/people/…`. All but the last run this program's own
-//! command, as uploads of audiences do.
+//! Imports, rolls back, erases and shows a tenant's people: `/v1/tenants/T/people/…`. All but the last run this
+//! program's own command, as uploads of audiences do.
 
 use std::sync::Arc;
 

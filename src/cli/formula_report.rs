@@ -12,7 +12,7 @@ use crate::{
 #[derive(Clone, Copy, Default, PartialEq)]
 struct Outcomes {
     people: u64,
-    /// Those for whom it is missing or not positive, and who get no bid.
+    /// The people for whom the result is missing or not positive, and who get no bid.
     missing: u64,
     held: u64,
 }

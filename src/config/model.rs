@@ -59,7 +59,7 @@ pub struct Model {
 pub enum AttributeTerm {
     /// A number, which is 0 if it is missing.
     Formula(Formula),
-    /// It is 1 if the condition holds, and otherwise 0.
+    /// A feature that is 1 if the condition holds, and otherwise 0.
     Condition(Expression<(), Predicate>),
 }
 

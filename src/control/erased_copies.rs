@@ -25,7 +25,7 @@ const RETRY_TIME: Duration = Duration::from_secs(30);
 pub struct ErasedCopies {
     /// What the node has in force, once it has begun to serve.
     confirmed: Mutex<Option<ErasedCounts>>,
-    /// Only the thread that polls uses it.
+    /// What has been fetched and reported so far. Only the thread that polls takes this lock.
     progress: Mutex<Progress>,
 }
 

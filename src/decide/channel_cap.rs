@@ -1,4 +1,5 @@
-//! Compiles the rules that count something for each device or person: a tenant's frequency caps, and its strategies' repeat gaps.
+//! Compiles the rules that count something for each device or person: a tenant's frequency caps, and its strategies'
+//! repeat gaps.
 //!
 //! A new rule of this kind needs only its setting, and an entry in `ChannelCap::of_strategy`. The stores, the fallback,
 //! refunds, `explain` and `replay` work on any `ChannelCap`. Only a new `Lifetime` would make them change.
@@ -51,7 +52,7 @@ impl ChannelCap {
         let who = if *by == By::Person { "person" } else { "device" };
         Self {
             tenant,
-            // It leaves out `by`, so that a cap which comes to count people goes on from their best devices' counts.
+            // The id leaves out `by`. A cap that is changed to count people then keeps the counts of their best devices.
             id: count_id(&[tenant, name, counted.name(), &window, scope]),
             name: name.clone(),
             reached_text: format!("the {who} has reached cap {} ({rule})", quoted(name)),

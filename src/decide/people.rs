@@ -33,7 +33,7 @@ struct Found {
 /// The people who have ids of one request. A tenant's first is the request's person there.
 #[derive(Debug, Default)]
 pub struct FoundPeople {
-    /// They are in the order of the channel's people.
+    /// The people found, grouped by tenant in the order of `ChannelPlan::people`.
     found: SmallVec<[Found; 4]>,
     today: i32,
 }

@@ -12,7 +12,7 @@ use crate::{
 pub struct PriceFormula {
     pub tier: u32,
     pub field: PriceField,
-    /// It is `None` only if the attributes are not those that the policy was checked against.
+    /// The formula. It is `None` only if the attributes are not those that the policy was checked against.
     pub formula: Option<Formula>,
     /// The medium's range, up to the tenant's maximum.
     pub bounds: RangeInclusive<f64>,
@@ -33,7 +33,8 @@ pub struct Prices {
     pub formulas: Vec<PriceFormula>,
     /// For each price, how many of the others are lower. It is used only if there are no formulas.
     ranks: Vec<usize>,
-    /// For each price, the number that is multiplied by the predicted rate to rank a bid. The same holds.
+    /// For each price, the number that is multiplied by the predicted rate to rank a bid. It is used only if
+    /// there are no formulas.
     values: Vec<f32>,
     rules: &'static MediumRules,
 }

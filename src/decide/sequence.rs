@@ -37,7 +37,7 @@ pub(super) struct StoreProgress {
     unanswered_lookups: u32,
     /// Why a lookup went unanswered. The decision falls back only if the answer turns out to matter.
     lookup_failure: Option<Cause>,
-    /// It is `None` until a claim for a person is needed.
+    /// The claims for people, or `None` until one is needed.
     person_claims: Option<Box<PersonClaims>>,
     device_claim: ClaimStage,
     /// Why the caller has stopped waiting for the store, if it has.

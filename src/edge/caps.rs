@@ -167,7 +167,7 @@ impl Caps {
         let note = |((count, &before), is_added): ((&Count, &u32), bool)| {
             let value = match count.span {
                 Span::Gap { length_ms, .. } if is_added => length_ms,
-                // Only the next answer can say how long it stays at its limit.
+                // Only the store's next answer can say how long a rolling count stays at its limit.
                 Span::Rolling { .. } if is_added => 0,
                 _ => before.saturating_add(is_added.into()),
             };
@@ -219,8 +219,7 @@ impl Caps {
     /// Lowers those of a reply's counts that have these ids, and takes them out of its grants.
     pub fn refund_unused(&mut self, mut grants: Option<&mut Grant>, ids: &[u64]) {
         while let Some(Grant { claim, location, next }) = grants {
-            let (unused, used) = claim.counts.iter().partition(|count| ids.contains(&count.id));
-            let [unused, used]: [Vec<Count>; 2] = [unused, used];
+            let (unused, used): (Vec<Count>, Vec<Count>) = claim.counts.iter().partition(|it| ids.contains(&it.id));
             claim.counts = used.into();
             if !unused.is_empty() {
                 self.refund_at(Claim { device: claim.device, counts: unused.into(), ..Claim::default() }, location);

@@ -1,7 +1,8 @@
 //! One worker's cache of the counts that have reached their limit.
 //!
-//! In Redis's format 2, and where a request makes several claims, a count can seem to be at its limit for a moment and then fall again. So such a count is believed
-//! only for a few times as long as it has been seen there, and is then read again.
+//! In Redis's format 2, and where a request makes several claims, a count can seem to be at its limit for a moment and
+//! then fall again. So such a count is believed only for a few times as long as it has been seen there, and is then
+//! read again.
 
 use crate::{
     decide::{Count, Span},
@@ -97,8 +98,10 @@ mod tests {
     use std::num::NonZeroU16;
 
     use super::*;
-    use crate::decide::RefundRisk;
-    use crate::{config::Period, decide::Window};
+    use crate::{
+        config::Period,
+        decide::{RefundRisk, Window},
+    };
 
     const VERSION: Version = Version { policy: 1, refunds: 0 };
     const DAY_MS: i64 = 86_400_000;

@@ -187,14 +187,13 @@ impl<'a> Explainer<'a> {
         {
             return (Decider::Request, "no strategy is evaluated for this request".into());
         }
-        match self.explain_context.snapshot.watchlist.erased.get(strategy.tenant) {
-            Some(None) if !self.query.ids.all().is_empty() => {
-                return (Decider::Erased, "its tenant's list of erased ids cannot be read".into());
-            }
-            Some(Some(erased)) if self.query.ids.all().iter().any(|&id| erased.has(id)) => {
-                return (Decider::Erased, "its tenant has erased one of the request's ids".into());
-            }
-            _ => {}
+        let watchlist = &self.explain_context.snapshot.watchlist;
+        if watchlist.has_erased(strategy.tenant, self.query.ids.all()) {
+            let reason = match watchlist.erased[strategy.tenant] {
+                Some(_) => "its tenant has erased one of the request's ids",
+                None => "its tenant's list of erased ids cannot be read",
+            };
+            return (Decider::Erased, reason.into());
         }
         if self.query.asked.as_ref().is_some_and(|asked| !asked.contains(&strategy.key)) {
             return (

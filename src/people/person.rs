@@ -71,6 +71,13 @@ impl Person {
         out.extend_from_slice(&self.values);
     }
 
+    /// Returns the person's record in a new buffer.
+    pub fn encoded(&self) -> Vec<u8> {
+        let mut record = Vec::new();
+        self.encode(&mut record);
+        record
+    }
+
     pub fn decode(key: u64, record: &[u8]) -> io::Result<Self> {
         let mut person = Self::default();
         person.read(key, record).map(|()| person)

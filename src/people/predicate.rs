@@ -107,7 +107,7 @@ fn common_type<'a>(
 
 #[derive(Clone, Debug)]
 enum Kind {
-    /// It holds if the first operand stands so to any of the others.
+    /// Holds if the operator is true of the first operand and any one of the others.
     Compare(Operand, Operator, Box<[Operand]>),
     Contains {
         item: Operand,

@@ -128,9 +128,7 @@ fn without_erased(version: &PeopleVersion, erased: &Erased, writer: &mut RecordW
         } else if person.uid().is_some_and(|uid| !erased.has(uid.fingerprint())) {
             gone_ids.lock().extend(person.fingerprints().filter(|&id| erased.has(id)));
             person.remove_ids(|id| erased.has(id));
-            let mut record = Vec::new();
-            person.encode(&mut record);
-            kept.push(key, &record);
+            kept.push(key, &person.encoded());
         } else {
             gone_people.fetch_add(1, Relaxed);
             gone_ids.lock().extend(person.fingerprints());

@@ -22,7 +22,7 @@ pub struct Summary {
     pub md5: Digest,
     pub is_erased: bool,
     pub is_placeholder: bool,
-    /// It is `None` if the id has no person.
+    /// The id's person, or `None` if it has none.
     #[serde(flatten)]
     pub person: Option<ShownPerson>,
     /// The person that a rollback would restore, if that differs.
@@ -31,7 +31,7 @@ pub struct Summary {
     pub audiences: Vec<String>,
     /// The imported audiences that would have one only after a rollback.
     pub earlier_audiences: Vec<String>,
-    /// It is `None` if no running server could be asked.
+    /// What the store has, or `None` if no running server could be asked.
     pub store: Option<InStore>,
 }
 

@@ -68,7 +68,7 @@ impl RecordMap {
 /// A tenant's people at one time.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct PeopleVersion {
-    /// They are in the order of the values in a person's record.
+    /// The attributes, in the order of their values in a person's record.
     pub attributes: Vec<Attribute>,
     pub people: u64,
     pub ids: u64,

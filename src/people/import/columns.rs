@@ -84,7 +84,7 @@ pub struct ValueColumn {
 #[derive(Clone, Default)]
 pub struct Columns {
     pub ids: Vec<Mapping>,
-    /// They are in order of name, so that the order of the flags does not matter.
+    /// The attributes, sorted by name, so that the order of the flags does not matter.
     pub attributes: Vec<Attribute>,
     pub values: Vec<(Column, ValueColumn)>,
 }

@@ -69,7 +69,7 @@ pub struct Graph {
     /// The node of each id of each edge.
     members: Vec<u32>,
     mentions: Vec<Mention>,
-    /// They are in order of fingerprint.
+    /// The nodes, sorted by fingerprint.
     nodes: Vec<Node>,
     /// Some of the nodes, in the order that the step under way needs.
     order: Vec<u32>,

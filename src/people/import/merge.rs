@@ -72,14 +72,15 @@ impl<'a> Merger<'a> {
         Self { rules, graph: Graph::default(), sources: Vec::new(), people: Vec::new(), report: LinkReport::default() }
     }
 
-    fn links(&self, id: DigestKey) -> bool {
+    /// Returns false for a placeholder, which links nothing.
+    fn can_link(&self, id: DigestKey) -> bool {
         self.rules.placeholders.is_empty() || !self.rules.placeholders.contains(&id.fingerprint())
     }
 
     /// Returns the group's people. Two of them may have the same key.
     pub fn merge(&mut self, rows: &[Row], earlier: &[Person]) -> &[Person] {
         self.people.clear();
-        let is_untouched = rows.is_empty() && earlier.iter().flat_map(|it| &it.ids).all(|id| self.links(id.key));
+        let is_untouched = rows.is_empty() && earlier.iter().flat_map(|it| &it.ids).all(|id| self.can_link(id.key));
         match self.rules.mode {
             Mode::Remove => self.remove(rows, earlier),
             Mode::Replace if rows.is_empty() => {}
@@ -118,10 +119,10 @@ impl<'a> Merger<'a> {
         let mut graph = std::mem::take(&mut self.graph);
         graph.clear();
         for row in rows {
-            let ids = row.ids.iter().copied().filter(|&(key, _)| self.links(key));
+            let ids = row.ids.iter().copied().filter(|&(key, _)| self.can_link(key));
             graph.add_edge(Recency { seen: row.seen, is_imported: true }, ids);
             for &(key, _) in &row.ids {
-                if !self.links(key) {
+                if !self.can_link(key) {
                     self.report.note_placeholder(key.digest());
                 }
             }
@@ -129,7 +130,7 @@ impl<'a> Merger<'a> {
         for person in earlier.iter().filter(|_| self.rules.mode == Mode::Update) {
             for id in &person.ids {
                 let pair = [id, &person.ids[usize::from(id.linked_through)]].map(|id| (id.key, id.kind));
-                let ids = pair.into_iter().filter(|&(key, _)| self.links(key));
+                let ids = pair.into_iter().filter(|&(key, _)| self.can_link(key));
                 graph.add_edge(Recency { seen: id.seen, is_imported: false }, ids);
             }
         }

@@ -10,7 +10,7 @@ const ID_BYTES: usize = 17;
 pub struct Row<'a> {
     /// The Unix time at which the row was true, or 0 if it does not say.
     pub seen: u32,
-    /// They are distinct, and there is at least one.
+    /// The row's ids, without repeats. There is at least one.
     pub ids: SmallVec<[(DigestKey, IdKind); 4]>,
     /// The encoded value of each of the import's attributes.
     pub values: &'a [u8],

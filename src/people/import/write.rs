@@ -34,7 +34,7 @@ pub struct Import<'a> {
     pub rows: &'a Rows,
     pub mode: Mode,
     pub old: &'a PeopleVersion,
-    /// It has its attributes and its time, and otherwise is the old version until it is written.
+    /// The version being made. It starts as a copy of the old one, with the new attributes and time.
     pub new: PeopleVersion,
     pub report: LinkReport,
 }
@@ -65,13 +65,7 @@ fn with_distinct_keys(sorted: &Sorted, mut take: impl FnMut(u64, &[u8]) -> Resul
     }
     let mut people = sorted.iter().map(|(key, record)| Person::decode(key, record)).collect::<Result<Vec<_>, _>>()?;
     make_keys_distinct(&mut people, |_| false);
-    people.iter().try_for_each(|person| take(person.key, &encoded(person)))
-}
-
-fn encoded(person: &Person) -> Vec<u8> {
-    let mut record = Vec::new();
-    person.encode(&mut record);
-    record
+    people.iter().try_for_each(|person| take(person.key, &person.encoded()))
 }
 
 impl Import<'_> {
@@ -161,7 +155,7 @@ impl Import<'_> {
         let (reader, old) = (writer.old, self.old);
         let mentioned = Spill::sorted(&[&self.rows.mentions], KeyRange::ALL)?;
         let earlier = stored::people_with(reader, old, mentioned.groups().map(|group| group[0].0))?;
-        let read = |_| Ok(earlier.values().map(|person| (person.key, encoded(person))).collect());
+        let read = |_| Ok(earlier.values().map(|person| (person.key, person.encoded())).collect());
         let people = Mutex::new(Vec::new());
         let keep = |person: &Person, _: &mut Vec<u8>| {
             people.lock().push(person.clone());
@@ -173,7 +167,7 @@ impl Import<'_> {
             reader.find(&old.records, people.iter().map(|it| it.key).filter(|key| !earlier.contains_key(key)))?;
         make_keys_distinct(&mut people, |key| taken.contains_key(&key));
 
-        let records = |person: &Person| vec![(person.key, encoded(person))];
+        let records = |person: &Person| vec![(person.key, person.encoded())];
         let links = |person: &Person| person.fingerprints().map(|id| (id, person.key.to_be_bytes().into())).collect();
         self.new.records = writer.add_overlay(&old.records, changes(&earlier, &people, records))?;
         self.new.links = writer.add_overlay(&old.links, changes(&earlier, &people, links))?;

@@ -145,7 +145,7 @@ impl Layer {
     ) -> Result<Self, PeopleTableError> {
         let attributes = is_kept.iter().filter(|is_kept| **is_kept).count();
         let mut encoder = Encoder { is_kept, numbers: vec![HashMap::new(); attributes], record: Vec::new() };
-        // This is room for the usual case, in which a record is smaller here than it is stored.
+        // A record is usually smaller in memory than on disk, so this block seldom has to grow.
         let mut records = Block::new(stored_bytes as usize + LEAST_STORED_BYTES).map_err(PeopleTableError::NoMemory)?;
         let most_people = stored_bytes as usize / LEAST_STORED_BYTES;
         let most_bytes = stored_bytes as usize + most_people * 2 * attributes;
