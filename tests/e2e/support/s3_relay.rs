@@ -77,12 +77,18 @@ impl S3Relay {
     }
 }
 
+/// Reads the head of a request or a reply, and returns it with its `Content-Length`.
+fn read_head(reader: &mut impl BufRead) -> io::Result<(String, Option<usize>)> {
+    let mut head = String::new();
+    while reader.read_line(&mut head)? > 2 {}
+    let length = head.to_lowercase().lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+    Ok((head, length))
+}
+
 /// Relays one request and its reply. Both sides are told that the connection then closes.
 fn relay_one(mut client: TcpStream, s3_port: u16, state: &Mutex<State>) -> io::Result<()> {
     let mut reader = BufReader::new(client.try_clone()?);
-    let mut head = String::new();
-    while reader.read_line(&mut head)? > 2 {}
-    let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+    let (head, length) = read_head(&mut reader)?;
     let mut body = vec![0; length.unwrap_or(0)];
     reader.read_exact(&mut body)?;
     state.lock().unwrap().requests.insert(head.lines().next().unwrap_or_default().into());
@@ -102,9 +108,12 @@ fn relay_one(mut client: TcpStream, s3_port: u16, state: &Mutex<State>) -> io::R
     }
     let mut server = TcpStream::connect(("127.0.0.1", s3_port))?;
     server.write_all(&[head.trim_end().as_bytes(), b"\r\nconnection: close\r\n\r\n", &body].concat())?;
-    let mut reply = Vec::new();
-    server.read_to_end(&mut reply)?;
-    let body_start = reply.windows(4).position(|bytes| bytes == b"\r\n\r\n").map_or(0, |at| at + 4);
+    // SeaweedFS sometimes leaves the connection open after a whole reply, so a stated length ends the reply too.
+    let mut server = BufReader::new(server);
+    let (reply_head, length) = read_head(&mut server)?;
+    let mut reply = reply_head.into_bytes();
+    let body_start = reply.len();
+    server.take(length.map_or(u64::MAX, |length| length as u64)).read_to_end(&mut reply)?;
     let middle = body_start.midpoint(reply.len());
     match fault {
         Fault::LoseReply => reply.clear(),
