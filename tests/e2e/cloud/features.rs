@@ -1,6 +1,6 @@
 //! Tests that every feature works behind the stand-in proxy, and that the stand-in refuses what the vendors do.
 
-use std::{collections::BTreeSet, process::Command, thread, time::Duration};
+use std::{collections::BTreeSet, process::Command, thread};
 
 use super::{rules::Refusal, *};
 
@@ -158,8 +158,7 @@ fn refund_a_bid(proxy: &Proxy, node: &Node) {
     let mut medium = node.connect();
     medium.send(http_post("bytedance", &bytedance_request("refunded", &[1, 2]).encode()));
     wait_for("a waiting request", || node.metric("rta_waiting_requests", &[]) == 1);
-    socket2::SockRef::from(medium.0.get_ref()).set_linger(Some(Duration::ZERO)).unwrap();
-    drop(medium);
+    medium.reset();
     proxy.servers.iter().for_each(|server| server.process.signal(Signal::CONT));
     wait_for("the refund", || node.metric("rta_store_refunds_total", &["made"]) == 1);
     assert_eq!([(); 3].map(|()| node.connect().bytedance("refunded", &[1, 2]).len()), [2, 1, 0]);

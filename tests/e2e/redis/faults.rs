@@ -1,7 +1,5 @@
 //! Tests of caps, refunds and deadlines while Redis is slow, frozen, full or down.
 
-use std::time::Duration;
-
 use super::*;
 
 #[test]
@@ -34,8 +32,7 @@ fn a_bid_whose_connection_was_reset_uses_up_no_cap() {
     let mut medium = node.connect();
     medium.send(http_post("tencent", &tencent_request("d").encode()));
     wait_for("a waiting request", || node.metric("rta_waiting_requests", &[]) == 1);
-    socket2::SockRef::from(medium.0.get_ref()).set_linger(Some(Duration::ZERO)).unwrap();
-    drop(medium);
+    medium.reset();
     redis.process.signal(Signal::CONT);
     wait_for("the refund", || node.metric("rta_store_refunds_total", &["made"]) == 1);
     assert_eq!(node.connect().count_bids("d", "wary", 5), 2);

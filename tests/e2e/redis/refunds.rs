@@ -1,8 +1,6 @@
 //! Tests of refunds that arrive after the state of Redis has changed. A refund takes back the counts of a bid that was
 //! never sent.
 
-use std::time::Duration;
-
 use super::*;
 
 /// Strategy 2 only looks a device up, so it never has anything to refund.
@@ -46,9 +44,7 @@ impl UnsentBid {
     }
 
     fn reset_connection(&mut self) {
-        let medium = self.medium.take().unwrap();
-        socket2::SockRef::from(medium.0.get_ref()).set_linger(Some(Duration::ZERO)).unwrap();
-        drop(medium);
+        self.medium.take().unwrap().reset();
         self.cluster[(self.owner + 1) % 3].process.signal(Signal::CONT);
     }
 

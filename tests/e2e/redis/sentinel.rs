@@ -152,8 +152,7 @@ fn a_refund_is_dropped_once_sentinel_has_named_another_primary() {
     point_at(&sentinel, &third);
     wait_until_it_uses(&node, &third);
     assert_eq!(node.connect().bytedance("d", &[1]), [1]);
-    socket2::SockRef::from(medium.0.get_ref()).set_linger(Some(Duration::ZERO)).unwrap();
-    drop(medium);
+    medium.reset();
     first.process.signal(Signal::CONT);
     wait_for("the refund", || node.metric("rta_store_refunds_total", &[]) == 1);
     assert_eq!(node.metric("rta_store_refunds_total", &["lost"]), 1);

@@ -62,6 +62,11 @@ impl Medium {
         Self(BufReader::new(stream))
     }
 
+    /// Resets the connection at once. Closing the socket would not, while a child that another test has forked holds it.
+    pub fn reset(self) {
+        rustix::net::connect_unspec(self.0.get_ref()).unwrap();
+    }
+
     pub fn send(&mut self, bytes: impl AsRef<[u8]>) {
         self.0.get_mut().write_all(bytes.as_ref()).unwrap();
     }
