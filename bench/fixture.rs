@@ -1,6 +1,6 @@
 //! Inputs for the micro-benchmarks: requests, and plans whose audience table is larger than the processor's cache.
 
-use std::{collections::BTreeMap, fs, path::Path};
+use std::{collections::BTreeMap, fs, path::Path, sync::Arc};
 
 use rta_edge::internals::{
     audience::{
@@ -8,10 +8,10 @@ use rta_edge::internals::{
         import::{Options, Report},
         index::{self, Incoming, Index, Mode, Update},
     },
-    config::{MediaId, Policy, Proposal, Settings},
+    config::{Channel, Contract, MediaId, Policy, Proposal, Settings},
     decide::Plan,
     device::{Digest, IdKind, IdType, Os},
-    media::{self, Adapter, MockRequest},
+    media::{self, Adapter, MockRequest, OwnedRequest},
     people::{self, PeopleTable},
 };
 use tempfile::TempDir;
@@ -20,27 +20,29 @@ use crate::{ids, workload};
 
 const IDS: u64 = 4_000_000;
 
-pub fn adapter(protocol: &str) -> &'static dyn Adapter {
-    media::adapter(media::protocols().into_iter().find(|rules| rules.protocol == protocol).unwrap())
+/// Returns a built-in adapter by its protocol, or a contract by its file in examples/contracts.
+pub fn adapter(medium: &str) -> Arc<dyn Adapter> {
+    let contract = || Contract::read(&Path::new(env!("CARGO_MANIFEST_DIR")).join("examples/contracts").join(medium));
+    media::adapter_named(medium).unwrap_or_else(|| Arc::new(contract().unwrap()))
 }
 
-/// Returns the body of a request with two ids, or with one raw id if the medium takes no others. Every third device is in the
+pub const KEY: &[u8] = b"secret";
+
+/// Returns a signed request with two ids, or with one raw id if the medium takes no others. Every third device is in the
 /// audiences.
-pub fn body(protocol: &str, device: u64) -> Vec<u8> {
+pub fn request(adapter: &dyn Adapter, device: u64) -> OwnedRequest {
     let id = |kind, number| (IdType::Md5(kind), String::from_utf8(ids::md5(number).into()).unwrap());
     let first = if device.is_multiple_of(3) { device } else { IDS + device };
     let call = MockRequest {
         request_id: format!("{device:032}"),
-        ids: match adapter(protocol).takes_hashed_ids() {
-            true => vec![id(IdKind::Oaid, first), id(IdKind::AndroidId, 2 * IDS + device)],
-            false => vec![(IdType::Raw(IdKind::Oaid), format!("{first:016x}"))],
-        },
+        ids: vec![id(IdKind::Oaid, first), id(IdKind::AndroidId, 2 * IDS + device)],
         os: Os::Android,
         ip: Some([203, 0, 113, 7].into()),
         strategies: (1..=8).map(MediaId::Number).collect(),
         ..MockRequest::default()
     };
-    adapter(protocol).write_request(&call).unwrap()
+    let with_raw_id = MockRequest { ids: vec![(IdType::Raw(IdKind::Oaid), format!("{first:016x}"))], ..call.clone() };
+    adapter.write_signed_request(&call, KEY).or_else(|_| adapter.write_signed_request(&with_raw_id, KEY)).unwrap()
 }
 
 pub fn post(body: &[u8]) -> Vec<u8> {
@@ -48,10 +50,10 @@ pub fn post(body: &[u8]) -> Vec<u8> {
     [format!("{head}\r\nContent-Length: {}\r\n\r\n", body.len()).as_bytes(), body].concat()
 }
 
-/// Settings and an audience index in a temporary folder, from which plans are built.
+/// A channel and an audience index in a temporary folder, from which plans are built.
 pub struct Fixture {
     folder: TempDir,
-    settings: Settings,
+    channels: Vec<Channel>,
     index: Index,
 }
 
@@ -64,7 +66,7 @@ impl Fixture {
         let path = index::path(&settings.data_dir, "shop");
         Update::begin(path.clone()).unwrap().import(&audiences(), Mode::Replace, |_| true, 0).unwrap();
         import_people(&folder, &path);
-        Self { folder, settings, index: Index::open(path).unwrap() }
+        Self { folder, channels: media::read_channels(&settings.channels).unwrap(), index: Index::open(path).unwrap() }
     }
 
     pub fn plan(&self, strategies: u32, has_people: bool) -> Plan {
@@ -72,14 +74,14 @@ impl Fixture {
         let options = workload::PolicyOptions { people: has_people, ..Default::default() };
         workload::write_policy(&mut fs::File::create(&file).unwrap(), strategies, options).unwrap();
         let mut policy =
-            Policy::load("shop", &Proposal::file(file), &self.settings, &self.index, &Default::default(), &Vec::new)
+            Policy::load("shop", &Proposal::file(file), &self.channels, &self.index, &Default::default(), &Vec::new)
                 .unwrap();
         if has_people {
             policy.people = PeopleTable::build(&self.index, &policy.attributes, None).unwrap();
         }
         let columns = Columns::new("shop", &self.index, policy.audiences_in_use());
         Plan::new(
-            &self.settings.channels,
+            &self.channels,
             &[&policy],
             Table::build(&[&columns], Default::default()).unwrap(),
             Default::default(),

@@ -8,17 +8,20 @@ use std::{
     alloc::System,
     collections::VecDeque,
     hint::black_box,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use fixture::Fixture;
 use rta_edge::internals::{
-    decide::{Conditions, Decision, Paused, Plan, Query, Scratch, Windows},
+    config::MediaId,
+    decide::{Conditions, Decision, Paused, Plan, Query, Scratch, Verdict, Windows},
+    device::Ids,
     edge::Wheel,
     hot::Lfu,
     http::{self, Event, Framer},
-    media,
+    media::{self, Adapter, AnyStrategies, OwnedRequest},
 };
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 
@@ -29,25 +32,59 @@ static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 const BATCH: usize = 16;
 
 fn framing(criterion: &mut Criterion) {
-    let request = fixture::post(&fixture::body("tencent", 0));
+    let request = fixture::post(&fixture::request(&*fixture::adapter("tencent"), 0).body);
     criterion.bench_function("framing", |bench| {
         bench.iter(|| Framer::default().next(&mut black_box(&request[..])).unwrap().unwrap());
     });
 }
 
+/// The contracts in examples/contracts.
+const CONTRACTS: [&str; 5] = ["tencent.toml", "bytedance.toml", "huawei.toml", "oppo.toml", "alibaba.toml"];
+
 fn decoding(criterion: &mut Criterion) {
-    for rules in media::protocols() {
-        let adapter = media::adapter(rules);
-        let body = fixture::body(rules.protocol, 0);
-        criterion.bench_function(&format!("decoding/{}", rules.protocol), |bench| {
+    for medium in media::protocols().into_iter().map(|rules| rules.name).chain(CONTRACTS) {
+        let adapter = fixture::adapter(medium);
+        let body = fixture::request(&*adapter, 0).body;
+        criterion.bench_function(&format!("decoding/{medium}"), |bench| {
             bench.iter(|| adapter.decode(black_box(&body)).unwrap());
         });
     }
+    CONTRACTS.into_iter().for_each(assert_a_contract_allocates_nothing);
+}
+
+/// Checks signatures, decodes and encodes, with random bids that have prices, products and creative tags.
+fn assert_a_contract_allocates_nothing(file: &str) {
+    let contract = fixture::adapter(file);
+    let mut random = fastrand::Rng::with_seed(1);
+    let requests = Vec::from_iter((0..10_000).map(|device| fixture::request(&*contract, device)));
+    let asked = contract.decode(&requests[0].body).unwrap().asked;
+    let ids = [2, 5].map(|id| match asked.as_ref().is_some_and(|asked| asked.contains(&id)) {
+        true => MediaId::Number(id),
+        false => MediaId::Text(id.to_string()),
+    });
+    let strategies = AnyStrategies::new(ids.into(), &mut random);
+    let verdicts = [Verdict::default(), strategies.any_verdict(&mut random), strategies.any_verdict(&mut random)];
+    let keys = [fixture::KEY.to_vec()];
+    let mut reply = Vec::with_capacity(1024);
+    let mut serve = |(request, verdict): (&OwnedRequest, &Verdict)| {
+        let request = request.as_request();
+        assert_eq!(contract.is_signed(&request, &keys, 0), contract.rules().can_sign);
+        reply.clear();
+        contract.encode(&contract.decode_with(&request, Ids::default()).unwrap(), verdict, true, &mut reply);
+    };
+    // The first requests size the buffers that the others reuse.
+    requests.iter().zip(&verdicts).for_each(&mut serve);
+    let region = Region::new(ALLOCATOR);
+    requests.iter().zip(verdicts.iter().cycle()).for_each(serve);
+    let allocations = region.change().allocations + region.change().reallocations;
+    println!("allocations in {} requests by the contract {file}: {allocations}\n", requests.len());
+    assert_eq!(allocations, 0);
 }
 
 /// The state that a worker needs to decide requests from memory.
 struct Decider {
     plan: Plan,
+    adapter: Arc<dyn Adapter>,
     paused: Paused,
     windows: Windows,
     scratch: Scratch,
@@ -58,6 +95,7 @@ impl Decider {
     fn new(plan: Plan) -> Self {
         let paused = Paused::by_channel(&plan, &Default::default()).remove(0);
         Self {
+            adapter: media::adapter(&plan.channels[0].channel),
             plan,
             paused,
             windows: Windows::new(jiff::tz::TimeZone::UTC),
@@ -68,13 +106,13 @@ impl Decider {
 
     /// Decides the query, and returns the encoded reply.
     fn answer(&mut self, query: &Query) -> &[u8] {
-        let Self { plan, paused, windows, scratch, reply } = self;
+        let Self { plan, adapter, paused, windows, scratch, reply } = self;
         let channels = &plan.channels;
         let conditions =
             Conditions { paused, pacing_states: &[], windows, device_status: Default::default(), erased_by: &[] };
-        let verdict = Decision::from_memory(plan, 0, conditions, query, scratch).verdict(&channels[0], paused, query);
+        let verdict = Decision::from_memory(plan, 0, conditions, query, scratch).verdict(&channels[0]);
         reply.clear();
-        media::adapter(channels[0].channel.rules).encode(query, &verdict, true, reply);
+        adapter.encode(query, &verdict, true, reply);
         reply
     }
 }
@@ -82,7 +120,7 @@ impl Decider {
 fn deciding(criterion: &mut Criterion) {
     let fixture = Fixture::new();
     let adapter = fixture::adapter("tencent");
-    let bodies = Vec::from_iter((0..200_000).map(|device| fixture::body("tencent", device)));
+    let bodies = Vec::from_iter((0..200_000).map(|device| fixture::request(&*adapter, device).body));
     let mut group = criterion.benchmark_group("deciding");
     group.throughput(Throughput::Elements(BATCH as u64));
     let queries = Vec::from_iter(bodies.iter().map(|body| adapter.decode(body).unwrap()));

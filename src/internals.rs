@@ -18,7 +18,7 @@ pub mod audience {
 }
 
 pub mod config {
-    pub use crate::config::{MediaId, Policy, Proposal, Regions, Settings};
+    pub use crate::config::{Channel, Contract, MediaId, Policy, Proposal, Regions, Settings};
 }
 
 pub mod decide {
@@ -26,12 +26,12 @@ pub mod decide {
 }
 
 pub mod device {
-    pub use crate::device::{Digest, DigestKey, IdKind, IdType, Os};
+    pub use crate::device::{Digest, DigestKey, IdKind, IdType, Ids, Os};
 }
 
 pub mod edge {
     pub use crate::edge::{
-        handlers::routes::{Route, RouteError, route},
+        handlers::routes::{ChannelRoute, Route, RouteError, route},
         wheel::Wheel,
     };
 }
@@ -50,14 +50,18 @@ pub mod http {
 
 pub mod limits {
     pub use crate::limits::{
-        ASKED_STRATEGIES, BODY_BYTES, CHUNK_LINE_BYTES, COLUMNS, EXPRESSION_BYTES, EXPRESSION_DEPTH, HEAD_BYTES,
-        HEADERS, LISTED_IDS, LOAD_REPLY_BYTES, NAME_CHARS, PROTOBUF_GROUP_DEPTH, REQUEST_ID_BYTES, SAMPLE_LINES,
-        SECOND_STAGE_ADS,
+        ASKED_STRATEGIES, BODY_BYTES, CHUNK_LINE_BYTES, COLUMNS, CONTRACT_IDS, CONTRACT_VALUES, EXPRESSION_BYTES,
+        EXPRESSION_DEPTH, HEAD_BYTES, HEADERS, LISTED_IDS, LOAD_REPLY_BYTES, NAME_CHARS, PROTOBUF_GROUP_DEPTH,
+        REQUEST_ID_BYTES, SAMPLE_LINES, SECOND_STAGE_ADS,
     };
 }
 
 pub mod media {
-    pub use crate::media::{Adapter, MockRequest, REFERENCES, ReplyError, SyncCall, TrackingCall, adapter, protocols};
+    pub use crate::media::{
+        Adapter, Caller, MediumRequest, MockRequest, OwnedRequest, REFERENCES, ReplyError, RequestHead, SyncCall,
+        TrackingCall, adapter, adapter_named, protocols, read_channels,
+        reference::{AnyStrategies, assert_contract_agrees},
+    };
 }
 
 pub mod people {

@@ -62,6 +62,20 @@ pub const ASKED_STRATEGIES: usize = 4096;
 pub const SECOND_STAGE_ADS: usize = 4096;
 /// How many of the medium's own experiments a request may say that it is in.
 pub const LISTED_EXPERIMENTS: usize = 1024;
+/// How many values and objects a request may have in the fields that its channel's contract reads.
+pub const CONTRACT_VALUES: usize = 32 << 10;
+/// How many ids a request may have in all of the fields that its channel's contract reads ids from.
+pub const CONTRACT_IDS: usize = 64;
+/// How many parameters a request may have if its signature covers them all.
+pub const SIGNED_PARAMETERS: usize = 256;
+
+// Contracts
+/// This includes the objects that the fields are in, and four roots. A set of them is the bits of a `u128`.
+pub const CONTRACT_FIELDS: usize = 128;
+/// How many fields of the request a reply may repeat once, and how many for each strategy.
+pub const CONTRACT_ECHOES: usize = 8;
+pub const PROTO_FILES: usize = 256;
+pub const PROTO_DEPTH: usize = 64;
 
 // Settings and policies
 pub const SETTINGS_FILE_BYTES: u64 = 4 << 20;
@@ -73,6 +87,8 @@ pub const NAME_CHARS: usize = 64;
 pub const LABEL_BYTES: usize = 128;
 pub const EXPRESSION_BYTES: usize = 16 << 10;
 pub const EXPRESSION_DEPTH: usize = 32;
+/// How many products, and how many creative tags, one bid may recommend.
+pub const RECOMMENDED_ITEMS: usize = 100;
 pub const CAPS_PER_TENANT: usize = 256;
 pub const WORKERS: usize = 1024;
 pub const DEADLINE: Duration = Duration::from_secs(10);

@@ -7,7 +7,7 @@ use rta_edge::internals::{
     decide::Verdict,
     http::{Event, Framer},
     limits,
-    media::{self, ReplyError, SyncCall, TrackingCall},
+    media::{self, MediumRequest, ReplyError, SyncCall, TrackingCall},
 };
 
 use super::Target;
@@ -28,12 +28,12 @@ fn seeds() -> Vec<Vec<u8>> {
 }
 
 fn check(input: &[u8], _: &Path) -> bool {
-    let json = media::adapter(media::protocols().into_iter().find(|rules| rules.protocol == "json").unwrap());
+    let json = media::adapter_named("json").unwrap();
     let query = json.decode(input);
     let mut reply = Vec::new();
     match &query {
         Some(query) => json.encode(query, &Verdict::default(), true, &mut reply),
-        None => json.encode_invalid(input, &mut reply),
+        None => json.encode_invalid(&MediumRequest::of_body(input), &mut reply),
     }
     let judged = json.check_reply(&reply, query.as_ref().map_or(&[], |query| &query.id), &[]);
     assert_eq!(judged, if query.is_some() { Ok(false) } else { Err(ReplyError::ReportsError) });
@@ -42,7 +42,7 @@ fn check(input: &[u8], _: &Path) -> bool {
 
     let Ok(Some(Event::Request(head, body))) = Framer::default().next(&mut &input[..]) else { return query.is_some() };
     let request = head.request(&body);
-    let sync = SyncCall::read(request.path, request.query, &request.cookies.values());
+    let sync = SyncCall::read(request.path, request.query, &request.headers.all("cookie"));
     assert!(!sync.as_ref().and_then(|call| call.uid.as_ref()).is_some_and(|uid| uid.contains(['\r', '\n', ';'])));
     query.is_some() || sync.is_some()
 }

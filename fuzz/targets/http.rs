@@ -4,7 +4,7 @@
 use std::path::Path;
 
 use rta_edge::internals::{
-    edge::{Route, RouteError, route},
+    edge::{ChannelRoute, Route, RouteError, route},
     framing,
     http::{Event, Framer, Method, Persistence, RequestError, STATUSES},
     limits,
@@ -58,9 +58,9 @@ struct Request {
 
 /// Frames the pieces as one stream. Returns its requests, and then either the refusal that ended it or whether a
 /// further request has begun.
-fn frame(pieces: &[&[u8]]) -> (Vec<Request>, Result<bool, RequestError>) {
-    let channels = ["a".into(), "b".into()];
-    let mut framer = Framer::default();
+fn frame(pieces: &[&[u8]], keeps_whole_heads: bool) -> (Vec<Request>, Result<bool, RequestError>) {
+    let channels = [("a", false), ("b", true)].map(|(name, is_custom)| ChannelRoute { name: name.into(), is_custom });
+    let mut framer = Framer::new(keeps_whole_heads);
     let mut kept = Vec::new();
     let mut requests = Vec::new();
     let mut received = 0;
@@ -79,8 +79,8 @@ fn frame(pieces: &[&[u8]]) -> (Vec<Request>, Result<bool, RequestError>) {
                         method: request.method,
                         path: request.path.into(),
                         query: request.query.into(),
-                        authorization: request.authorization.map(Vec::from),
-                        cookies: request.cookies.values().into_iter().map(Vec::from).collect(),
+                        authorization: request.headers.first("authorization").map(Vec::from),
+                        cookies: request.headers.all("cookie").into_iter().map(Vec::from).collect(),
                         persistence: head.persistence,
                         has_body: request.body.is_some(),
                         body: body.to_vec(),
@@ -106,6 +106,8 @@ fn check(input: &[u8], _: &Path) -> bool {
     let mut choices = choices(input);
     // A head that arrives in pieces is checked only at the ends of its lines, so the stream must end with one.
     stream.push(b'\n');
+    let keeps_whole_heads = choices.bool();
+    let frame = |pieces: &[&[u8]]| frame(pieces, keeps_whole_heads);
     let whole = frame(&[&stream]);
     assert_eq!(frame(&pieces(&stream, &mut choices)), whole);
     let (first, second) = stream.split_at(choices.usize(..stream.len()));

@@ -1,6 +1,7 @@
 //! The fuzz targets. Each file tests one parser, and its header states what must hold for any input.
 
 mod calls;
+mod contract;
 mod expression;
 mod http;
 mod import;
@@ -25,7 +26,7 @@ pub struct Target {
     pub longest_input: usize,
 }
 
-pub static ALL: [Target; 10] = [
+pub static ALL: [Target; 11] = [
     http::TARGET,
     expression::TARGET,
     index::TARGET,
@@ -36,6 +37,7 @@ pub static ALL: [Target; 10] = [
     regions::TARGET,
     calls::TARGET,
     people::TARGET,
+    contract::TARGET,
 ];
 
 /// Asserts that an error message is short and has no control characters, even if it quotes the input.

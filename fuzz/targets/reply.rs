@@ -59,7 +59,7 @@ fn check(input: &[u8], _: &Path) -> bool {
         if let Some(chunks) = bytes.strip_prefix(CHUNKED.as_bytes()) {
             assert_the_server_reads_the_same(chunks, body);
         }
-        for adapter in media::protocols().into_iter().map(media::adapter) {
+        for adapter in media::protocols().into_iter().filter_map(|rules| media::adapter_named(rules.name)) {
             if let Ok(bids) = adapter.check_reply(body, b"r", &[MediaId::Number(0)]) {
                 assert_eq!(bids, !adapter.read_reply(body, &[]).unwrap().bids.is_empty());
             }

@@ -18,7 +18,7 @@ use crate::{
     device::{GivenId, IdType, Os},
     explain::Scope,
     limits,
-    media::{self, MockRequest},
+    media::{self, MockRequest, RequestHead},
     text::{self, quoted},
 };
 
@@ -68,19 +68,19 @@ pub fn explain_ids(
     let scope = scope(&tenant, &caller, publisher)?;
     let plan = publisher.loaded().plan.clone();
     let plan = &plan.channels[channel];
-    let adapter = media::adapter(plan.channel.rules);
+    let adapter = media::adapter(&plan.channel);
     if call.strategies.is_empty() {
         call.strategies.extend(plan.strategies.iter().filter(|it| scope.has(it.tenant)).map(|it| it.id.clone()));
     } else if !adapter.names_strategies() {
         return Err(bad_request(format!(
             "a {} request asks about all strategies, and names none",
-            plan.channel.rules.protocol
+            plan.channel.protocol.name()
         )));
     }
-    let body = adapter.write_request(&call).map_err(bad_request)?;
+    let request = adapter.write_request(&call).map_err(bad_request)?;
     let unsendable =
         || bad_request("the medium could not send this: it is past a request's limits, or an id has the wrong form");
-    let mut explanation = explainer.explain(channel, &body, scope).ok_or_else(unsendable)?;
+    let mut explanation = explainer.explain(channel, &request.as_request(), scope).ok_or_else(unsendable)?;
     explanation.notes.extend(notes);
     Ok(json!(explanation))
 }
@@ -92,14 +92,18 @@ pub async fn explain_request(
     publisher: Arc<Publisher>,
     explainer: Arc<Explainer>,
 ) -> Result<Value, ApiError> {
-    let [channel, tenant] = paths::parameters(request.uri().query().unwrap_or_default(), ["channel", "tenant"])?;
+    let [channel, tenant, url, headers] =
+        paths::parameters(request.uri().query().unwrap_or_default(), ["channel", "tenant", "url", "headers"])?;
+    let headers = headers.iter().flat_map(|lines| lines.lines()).map(RequestHead::parse_header).collect::<Option<_>>();
+    let headers = headers.ok_or_else(|| bad_request("`headers` must have a line of `NAME: VALUE` for each"))?;
+    let head = RequestHead { url: url.unwrap_or_default(), headers };
     let channel = channel_number(channel, &publisher)?;
     let mut body = Vec::new();
     bodies::read(request.into_body(), limits::BODY_BYTES).await?.read_to_end(&mut body).map_err(bad_request)?;
     blocking(move || {
-        let explanation = explainer.explain(channel, &body, scope(&tenant, &caller, &publisher)?);
+        let explanation = explainer.explain(channel, &head.with_body(&body), scope(&tenant, &caller, &publisher)?);
         explanation.map(|it| json!(it)).ok_or_else(|| {
-            let protocol = publisher.settings.channels[channel].rules.protocol;
+            let protocol = publisher.settings.channels[channel].protocol.name();
             let remedy =
                 "check the channel, and give the body alone, without its HTTP head or a line break after it; on the \
                 command line, --encoding reads Base64 or hex";

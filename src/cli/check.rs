@@ -32,6 +32,8 @@ pub fn run(settings: Settings) -> Result<()> {
     }
     fetch_audiences_or_warn(&settings, None);
     let policy_context = PolicyContext::read(&settings, settings.access.clone())?;
+    let contracts = policy_context.channels.iter().filter_map(|channel| channel.contract.as_ref());
+    contracts.for_each(|contract| say(super::contract::summary(contract)));
     let catalog = || remote_catalog_or_saved_copy(&settings);
     let loaded = Loaded::load(&settings, (&proposals, true), policy_context, Default::default(), catalog)?;
     loaded.outcome.warnings.iter().for_each(|warning| warn(warning));

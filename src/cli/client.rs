@@ -97,10 +97,10 @@ impl Admin {
         let token = std::env::var(TOKEN_VARIABLE)
             .ok()
             .or_else(configured_token)
-            .map(|token| format!("Bearer {}", token.trim()));
+            .map(|token| ("Authorization".into(), format!("Bearer {}", token.trim())));
         // The timeout is long because a reload takes as long as reading the audiences does.
         let timeout = self.timeout.unwrap_or(Duration::from_secs(3600));
-        let response = send_request(method, &format!("{base}{path}"), token, body, timeout)?;
+        let response = send_request(method, &format!("{base}{path}"), token.as_slice(), body, timeout)?;
         Ok((base, response))
     }
 }
@@ -141,23 +141,23 @@ pub fn agent(timeout: Duration) -> ureq::Agent {
 pub fn call(
     method: &str,
     url: &str,
-    authorization: Option<String>,
+    headers: &[(String, String)],
     body: &[u8],
     timeout: Duration,
 ) -> Result<(u16, Vec<u8>)> {
-    let mut response = send_request(method, url, authorization, body, timeout)?;
+    let mut response = send_request(method, url, headers, body, timeout)?;
     Ok((response.status().as_u16(), read_body(&mut response)?))
 }
 
 fn send_request(
     method: &str,
     url: &str,
-    authorization: Option<String>,
+    headers: &[(String, String)],
     body: &[u8],
     timeout: Duration,
 ) -> Result<Response<Body>> {
     let request =
-        authorization.iter().fold(ureq::http::Request::builder(), |request, it| request.header("Authorization", it));
+        headers.iter().fold(ureq::http::Request::builder(), |request, (name, value)| request.header(name, value));
     let response = agent(timeout).run(request.method(method).uri(url).body(body).context("cannot make the request")?);
     response.with_context(|| format!("no answer from {url}; is `rta-edge serve` running?"))
 }

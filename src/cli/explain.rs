@@ -17,7 +17,13 @@ use super::{
     logged::{self, Logs},
     note, say,
 };
-use crate::{config::Settings, explain::Explanation, limits, media, text};
+use crate::{
+    config::Settings,
+    explain::Explanation,
+    limits,
+    media::{self, RequestHead},
+    text,
+};
 
 /// The arguments that describe a device, which conflict with giving a whole request.
 const DEVICE_ARGUMENTS: [&str; 5] = ["ids", "os", "ip", "experiment", "strategy"];
@@ -35,6 +41,13 @@ pub struct Arguments {
     /// How that file holds the body
     #[arg(long, value_enum, default_value = "raw", requires = "request")]
     encoding: Encoding,
+    /// For a contract that reads the URL: what the captured request's has after /rta/CHANNEL, such as '?oaid=ID'
+    #[arg(long, value_name = "REST", conflicts_with_all = DEVICE_ARGUMENTS, conflicts_with = "logged")]
+    url: Option<String>,
+    /// For a contract that reads headers: one of the captured request's. May be repeated
+    #[arg(long, value_name = "NAME: VALUE", value_parser = super::header)]
+    #[arg(conflicts_with_all = DEVICE_ARGUMENTS, conflicts_with = "logged")]
+    header: Vec<(String, String)>,
     /// In place of ids, the latest request with this id in this node's interaction log
     #[arg(long, value_name = "REQUEST_ID", conflicts_with_all = DEVICE_ARGUMENTS, conflicts_with_all = ["channel", "request"])]
     logged: Option<String>,
@@ -56,7 +69,8 @@ enum Encoding {
 }
 
 pub fn run(config: &Path, arguments: Arguments) -> Result<()> {
-    let Arguments { mut channel, device, request, encoding, logged, tenant, json, admin } = arguments;
+    let Arguments { mut channel, device, request, encoding, url, header, logged, tenant, json, admin } = arguments;
+    let mut head = RequestHead { url: url.unwrap_or_default(), headers: header };
     let mut body = request
         .map(|file| read(&file, encoding).with_context(|| format!("cannot read {}", file.display())))
         .transpose()?;
@@ -69,9 +83,15 @@ pub fn run(config: &Path, arguments: Arguments) -> Result<()> {
         ));
         channel = Some(latest.channel);
         body = Some(latest.request.0);
+        head = latest.head;
     }
     let mut query = Serializer::new(String::new());
     query.extend_pairs(channel.map(|it| ("channel", it)).into_iter().chain(tenant.map(|it| ("tenant", it))));
+    if !head.is_empty() {
+        let lines = Vec::from_iter(head.headers.iter().map(|(name, value)| format!("{name}: {value}")));
+        query.append_pair("url", &head.url).append_pair("headers", &lines.join("\n"));
+        body.get_or_insert_default();
+    }
     let reply = match body {
         Some(body) => admin.send("POST", config, &format!("/v1/explain/request?{}", query.finish()), &body)?,
         None => {

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use url::Url;
 
-use super::{note, say};
+use super::{note, refuse_if_any, say, warn};
 use crate::{
     config::{EventKind, Settings},
     control,
@@ -44,12 +44,23 @@ pub fn run(settings: &Settings, Arguments { tenant, channel, wechat_appid, url }
         format!("{} has no track_keys; add a line such as track_keys = [\"SECRET\"] at its top", policy.file.display())
     })?;
     let base = url.as_str().trim_end_matches('/');
-    let mut printed: Vec<&Macros> = Vec::new();
-    for (number, channel) in settings.channels.iter().enumerate().filter(|(n, _)| only.is_none_or(|only| only == *n)) {
-        let macros = media::adapter(channel.rules).macros();
+    let channels = media::read_channels(&settings.channels)?;
+    let adapters = Vec::from_iter(channels.iter().map(media::adapter));
+    let mut printed: Vec<Macros> = Vec::new();
+    let mut unknown = Vec::new();
+    for (number, channel) in channels.iter().enumerate().filter(|(n, _)| only.is_none_or(|only| only == *n)) {
         let ids = policy.strategies.iter().flat_map(|strategy| strategy.ids.iter().map(move |id| (strategy, id)));
+        let ids = Vec::from_iter(ids.filter(|(_, id)| id.channel == number));
+        if ids.is_empty() {
+            continue;
+        }
+        let Some(macros) = adapters[number].macros() else {
+            unknown
+                .push(format!("channel `{}` has no links: {} lacks a [links] table", channel.name, channel.rules.name));
+            continue;
+        };
         let is_shared = macros.strategy.is_some();
-        for (strategy, id) in ids.filter(|(_, id)| id.channel == number).take(if is_shared { 1 } else { usize::MAX }) {
+        for (strategy, id) in ids.into_iter().take(if is_shared { 1 } else { usize::MAX }) {
             let label =
                 if is_shared { "every strategy".into() } else { format!("strategy {}", quoted(&strategy.name)) };
             for kind in EventKind::ALL {
@@ -58,9 +69,13 @@ pub fn run(settings: &Settings, Arguments { tenant, channel, wechat_appid, url }
                 let kind = kind.name();
                 say(format!("# {channel}, {label}: {kind}s\n{base}/track/{channel}/{kind}?{query}"));
             }
-            printed.push(macros);
         }
+        printed.push(macros);
     }
+    if printed.is_empty() {
+        refuse_if_any(&unknown)?;
+    }
+    unknown.iter().for_each(warn);
     let scope = if only.is_some() { " on that channel" } else { "" };
     ensure!(!printed.is_empty(), "tenant `{tenant}` has no strategy{scope}");
     note("Each link holds the tenant's first key. Paste it into the medium's console as it stands.");

@@ -1,16 +1,17 @@
 //! `rta-edge logged`: finds a request in the interaction log by its id, and prints it and its reply decoded.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, sync::Arc};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{note, say};
 use crate::{
-    config::Settings,
+    config::{CUSTOM, Channel, Settings},
     interactions::{Interaction, Reader, files_of},
-    limits, media,
+    limits,
+    media::{self, Adapter},
     text::quoted,
 };
 
@@ -44,11 +45,12 @@ impl Logs {
     }
 }
 
-pub fn run(settings: impl FnOnce() -> Result<Settings>, Arguments { request_id, logs }: Arguments) -> Result<()> {
-    for interaction in find(&logs.files(settings)?, &request_id)? {
+pub fn run(settings: impl Fn() -> Result<Settings>, Arguments { request_id, logs }: Arguments) -> Result<()> {
+    for interaction in find(&logs.files(&settings)?, &request_id)? {
+        let decoded = decoded(&interaction, adapter(&interaction, &settings));
         // JSON leaves some control characters unescaped, and a terminal would act on them.
         let escaped = |c: char| if c.is_control() && c != '\n' { format!("\\u{:04x}", c as u32) } else { c.into() };
-        say(String::from_iter(serde_json::to_string_pretty(&decoded(&interaction))?.chars().map(escaped)));
+        say(String::from_iter(serde_json::to_string_pretty(&decoded)?.chars().map(escaped)));
     }
     Ok(())
 }
@@ -82,13 +84,24 @@ struct Decoded<'a> {
     decoded_reply: Value,
 }
 
-fn decoded(line: &Interaction) -> Decoded<'_> {
-    let adapter = || media::adapter_named(&line.protocol).context("this release does not know its protocol");
-    let or_error_text =
-        |read: Result<Value>| read.unwrap_or_else(|error| json!(format!("it does not decode: {error}")));
+/// Returns the adapter of the line's protocol. For a contract, that is the one which its channel has now.
+fn adapter(line: &Interaction, settings: impl Fn() -> Result<Settings>) -> Result<Arc<dyn Adapter>> {
+    if line.protocol != CUSTOM {
+        return media::adapter_named(&line.protocol).context("this release does not know its protocol");
+    }
+    let settings = settings()?;
+    let channel = Channel::read(&settings.channels[settings.channel(&line.channel)?])?;
+    Ok(channel.contract.context("its channel has no contract now")?)
+}
+
+fn decoded(line: &Interaction, adapter: Result<Arc<dyn Adapter>>) -> Decoded<'_> {
+    let read = |read: &dyn Fn(&dyn Adapter) -> Result<Value>| {
+        let fields = adapter.as_ref().map_err(|error| anyhow!("{error}")).and_then(|adapter| read(&**adapter));
+        fields.unwrap_or_else(|error| json!(format!("it does not decode: {error}")))
+    };
     Decoded {
         line,
-        decoded_request: or_error_text(adapter().and_then(|it| it.read_request(&line.request.0))),
-        decoded_reply: or_error_text(adapter().and_then(|it| Ok(it.read_reply(&line.reply.0, &[])?.fields))),
+        decoded_request: read(&|adapter| adapter.read_request(&line.request.0)),
+        decoded_reply: read(&|adapter| Ok(adapter.read_reply(&line.reply.0, &[])?.fields)),
     }
 }

@@ -5,6 +5,7 @@
 mod audience;
 mod check;
 mod client;
+mod contract;
 mod demo;
 mod device;
 mod explain;
@@ -87,6 +88,9 @@ enum Command {
     Links(links::Arguments),
     /// Rehearse a medium's entry test against a server, or write its requests to a file for wrk
     Loadtest(Box<loadtest::Arguments>),
+    /// Draft and check the contract that describes a medium which is not built in
+    #[command(subcommand)]
+    Contract(contract::Command),
     /// Work with a tenant's audiences
     #[command(subcommand)]
     Audience(audience::Command),
@@ -126,6 +130,7 @@ pub fn run() -> ExitCode {
         Command::Completions { shell } => completions(shell),
         Command::Links(arguments) => settings().and_then(|settings| links::run(&settings, arguments)),
         Command::Loadtest(arguments) => return loadtest::run(*arguments).unwrap_or_else(fail),
+        Command::Contract(command) => contract::run(command),
         Command::People(command) => settings().and_then(|settings| people::run(&settings, command)),
         Command::Audience(command) => settings().and_then(|settings| audience::run(&settings, command)),
     };
@@ -139,6 +144,11 @@ fn completions(shell: clap_complete::Shell) -> Result<()> {
     // For Bash, clap_complete 4.6 spells a program's hyphen in two ways, and then completes nothing after a command.
     say(String::from_utf8(script)?.replace("rta__subcmd__edge", "rta__edge"));
     Ok(())
+}
+
+/// Parses an argument that is an HTTP header.
+fn header(argument: &str) -> Result<(String, String), &'static str> {
+    media::RequestHead::parse_header(argument).ok_or("write a header as 'NAME: VALUE'")
 }
 
 /// Prints the error to standard error, and returns the exit code for a failure.

@@ -10,7 +10,7 @@ use crate::{
     config::{Channel, MediaId, Settings},
     control,
     device::GivenId,
-    media::{self, MockRequest, Reply},
+    media::{self, MockRequest, OwnedRequest, Reply},
     text::{self, quoted},
 };
 
@@ -33,6 +33,7 @@ pub struct Arguments {
 
 pub fn run(settings: &Settings, arguments: Arguments) -> Result<()> {
     let number = settings.channel(&arguments.channel)?;
+    let channel = &Channel::read(&settings.channels[number])?;
     let Device { ids, os, ip, experiment: experiments, strategy } = arguments.device;
     for id in &ids {
         // A medium may send malformed ids, so a probe sends them too, with a warning.
@@ -48,7 +49,6 @@ pub fn run(settings: &Settings, arguments: Arguments) -> Result<()> {
     let request_id = format!("probe-{:08x}", fastrand::u32(..));
     let call =
         MockRequest { request_id, unix_ms: unix_now_ms(), ids, os, ip, strategies, experiments, is_test, is_ping };
-    let channel = &settings.channels[number];
     let started = Instant::now();
     let reply = send(&arguments.url.unwrap_or_else(|| url(settings, channel)), channel, &call)?;
     note(format!(
@@ -65,17 +65,21 @@ pub fn url(settings: &Settings, channel: &Channel) -> String {
     format!("{}/rta/{}", client::base_url(settings.listen), channel.name)
 }
 
-/// Encodes the call in the channel's protocol, signs it if the channel has a key, posts it, and decodes the reply.
+/// Encodes the call in the channel's protocol, adds the channel's signature and headers, posts it, and decodes the reply.
 pub fn send(url: &str, channel: &Channel, call: &MockRequest) -> Result<Reply> {
-    let adapter = media::adapter(channel.rules);
-    let request = adapter.write_request(call)?;
-    let keys = channel.read_signing_keys()?;
-    let authorization = keys.first().and_then(|key| adapter.sign(&request, key));
-    let (status, body) = client::call("POST", url, authorization, &request, channel.deadline + Duration::from_secs(5))?;
+    let adapter = media::adapter(channel);
+    let secrets = channel.read_secrets()?;
+    let OwnedRequest { mut head, body } = match secrets.signing_keys.first() {
+        Some(key) => adapter.write_signed_request(call, key)?,
+        None => adapter.write_request(call)?,
+    };
+    head.headers.push(("Content-Type".into(), adapter.content_type().into()));
+    head.headers
+        .extend(secrets.headers.into_iter().filter_map(|(name, values)| Some((name, values.into_iter().next()?))));
+    let timeout = channel.deadline + Duration::from_secs(5);
+    let (status, body) = client::call("POST", &head.url_after(url), &head.headers, &body, timeout)?;
     ensure!(status == 200, "{url} answered {status}: {}", quoted(String::from_utf8_lossy(&body).trim()));
-    adapter
-        .read_reply(&body, &call.strategies)
-        .with_context(|| format!("the reply is not {}'s", channel.rules.protocol))
+    adapter.read_reply(&body, &call.strategies).with_context(|| format!("the reply is not {}'s", channel.rules.name))
 }
 
 /// Describes the reply in one line: the strategies that bid, or that none did.

@@ -64,7 +64,13 @@ pub fn run(load_settings: impl Fn() -> Result<Settings>, arguments: Arguments) -
     old.people = PeopleTable::build(&new.index, &(&old.attributes | &new.policy.attributes), None)?;
     new.policy.people.clone_from(&old.people);
     let data = (&new.index, Erased::read(&settings.data_dir, &tenant)?);
-    let mut replay = Replay::new(&settings, [&old, &new.policy], data, &policy_context.regions, examples as usize)?;
+    let mut replay = Replay::new(
+        (&settings.timezone, &policy_context.channels),
+        [&old, &new.policy],
+        data,
+        &policy_context.regions,
+        examples as usize,
+    )?;
     while let Some(line) = reader.next()? {
         replay.take(&line)?;
     }

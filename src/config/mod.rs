@@ -9,12 +9,15 @@
 mod access;
 mod audiences;
 mod channel;
+mod channel_settings;
+pub mod contract;
 mod document;
 mod interaction_log;
 mod mentions;
 mod model;
 mod policy;
 mod policy_file;
+mod recommendation;
 mod redis_url;
 mod regions;
 mod rules;
@@ -27,6 +30,8 @@ mod sync;
 
 pub use access::{Access, QuotaError, Quotas, Role, Tokens};
 pub use channel::Channel;
+pub use channel_settings::{ByteDanceOptions, CUSTOM, ChannelSecrets, ChannelSettings, Protocol, TagField};
+pub use contract::Contract;
 pub use document::{Document, Proposal};
 pub use interaction_log::LogSettings;
 pub use mentions::{live_names, mentions};
@@ -36,6 +41,7 @@ pub use policy::{
     PriceFormula, Registration, Scope, Strategy,
 };
 pub use policy_file::{Arm, Enrollment, Experiment, Goal, Pace, Partner, Shares, Split};
+pub use recommendation::{ItemList, Products, Recommendation, SecondStagePrices};
 pub use redis_url::{Login, RedisUrl, SentinelService};
 pub use regions::Regions;
 pub use rules::{IdForm, MediumRules, PriceRules};

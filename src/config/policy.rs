@@ -10,7 +10,10 @@ use std::{
 
 use serde::Deserialize;
 
-use super::{Document, Enrollment, Experiment, Goal, Model, Partner, Problem, Quotas, Schedule, Shares};
+use super::{
+    Document, Enrollment, Experiment, Goal, Model, Partner, Problem, Quotas, Recommendation, Schedule,
+    SecondStagePrices, Shares,
+};
 use crate::{
     audience::Expression,
     device::{Digest, Os},
@@ -216,7 +219,9 @@ pub struct Strategy {
     pub tiers: Vec<(Condition, Price)>,
     /// The parts of those prices that are formulas.
     pub formulas: Vec<PriceFormula>,
-    pub second_stage_cpc_fen: Option<u32>,
+    /// What each tier recommends, and then what the strategy itself does. It is empty if none recommends anything.
+    pub recommendations: Vec<Recommendation>,
+    pub second_stage: Option<Arc<SecondStagePrices>>,
     /// For each kind of event, the live audiences that it puts the device in.
     pub add_to: [Vec<String>; 2],
     /// The shortest time between two bids on one person, or on a device that has none.

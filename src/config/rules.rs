@@ -6,16 +6,22 @@ use std::{ops::RangeInclusive, time::Duration};
 use super::PriceField;
 
 /// What a medium accepts. Each adapter states its own, and settings and policies are checked against them.
-#[derive(Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct MediumRules {
-    /// The value of a channel's `protocol`.
-    pub protocol: &'static str,
+    /// What messages call the medium: a built-in protocol's name, or words that name a contract's file.
+    pub name: &'static str,
     pub id_form: IdForm,
     pub takes_weights: bool,
     /// The range of weights that the medium accepts, or `None` if it publishes no range.
     pub weights: Option<RangeInclusive<f64>>,
     /// The medium's rules for prices, or `None` if no price other than a weight can be sent.
     pub prices: Option<PriceRules>,
+    pub takes_products: bool,
+    /// True if products must come with the id of their library at the medium.
+    pub needs_product_library: bool,
+    pub takes_creative_tags: bool,
+    /// The highest tag of an experiment's arm that a reply can carry.
+    pub highest_tag: u64,
     pub min_cache_time: Duration,
     pub max_cache_time: Duration,
     /// True if, once the medium has cached a no-bid, it stops asking about that device for every strategy, including
@@ -25,7 +31,7 @@ pub struct MediumRules {
     pub id_echo_is_optional: bool,
     /// True if replies are JSON, in which case they say so in a header.
     pub is_json: bool,
-    /// True if the medium can put a signature in a request's `Authorization` header.
+    /// True if the medium can sign its requests.
     pub can_sign: bool,
 }
 
@@ -40,6 +46,14 @@ impl MediumRules {
             PriceField::CpcFactor => self.prices.as_ref().map_or(any_factor, |prices| prices.cpc_factors.clone()),
             PriceField::CpaFen => fen_from(1),
             PriceField::CpcFen => fen_from(self.prices.as_ref().map_or(1, |prices| prices.min_cpc_fen)),
+        }
+    }
+
+    /// Returns true if a reply can carry this part of a price.
+    pub fn takes(&self, field: PriceField) -> bool {
+        match field {
+            PriceField::Weight => self.takes_weights,
+            _ => self.prices.as_ref().is_some_and(|prices| !prices.unsent.contains(&field)),
         }
     }
 
@@ -61,13 +75,15 @@ pub enum IdForm {
     Text,
     /// A text of ASCII letters, digits and the characters of `punctuation`.
     Ascii { max_chars: usize, punctuation: &'static str, unknown_runs_every_ad: bool },
-    /// A whole number above 0.
-    Number,
+    /// A whole number from 1 to `most`.
+    Number { most: i64 },
 }
 
 /// The limits of a medium that accepts prices in fen.
-#[derive(Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct PriceRules {
+    /// The parts of a price that a reply has no field for.
+    pub unsent: Vec<PriceField>,
     pub cpc_factors: RangeInclusive<f64>,
     pub min_cpc_fen: u32,
     /// False if a `cpc_fen` is taken as it is, whatever `cpc_factor` the bid has.

@@ -13,10 +13,10 @@ use serde::Deserialize;
 use toml::{Spanned, Value, de::DeTable};
 
 use super::{
-    Access, Channel, LogSettings, MediumRules, Problem, Problems, StoreSettings, SyncSettings,
+    Access, ChannelSettings, LogSettings, MediumRules, Problem, Problems, StoreSettings, SyncSettings,
     access::TenantAccessFile,
     audiences::{self, AudienceSettings, AudiencesFile},
-    channel::{self, ChannelFile, DEADLINE},
+    channel_settings::{self, ChannelFile, DEADLINE},
     interaction_log::{self, LogFile},
     source::Source,
     store::{self, StoreFile},
@@ -56,7 +56,7 @@ pub struct Settings {
     pub sync: SyncSettings,
     pub interaction_log: LogSettings,
     /// The channels, sorted by name. A channel's index here is its number everywhere else.
-    pub channels: Vec<Channel>,
+    pub channels: Vec<ChannelSettings>,
     pub warnings: Vec<Problem>,
     pub path: PathBuf,
     /// The file's text when it was loaded, for `change_warning` to compare with.
@@ -189,7 +189,7 @@ impl Settings {
             Some(HotSettings { rate: source.within(Some(rate), limits::HOT_RATE)?, action })
         });
         let data_dir = folder.join(file.data_dir.unwrap_or("data".into()));
-        let channel = |(name, file)| channel::check(&mut source, name, file, protocols, folder);
+        let channel = |(name, file)| channel_settings::check(&mut source, name, file, protocols, folder);
         Ok(Self {
             channels: file.channels.iter().filter_map(channel).collect(),
             policies: file.policies.map(Spanned::into_inner).unwrap_or_default(),

@@ -85,7 +85,9 @@ impl PolicyEditor {
         let models = models.or_else(|| Some(previous.as_ref()?.models.clone())).unwrap_or_default();
         let mut policy =
             self.validate_policy(tenant, &Proposal::from_document(tenant, Arc::new(Document { text, models }), None))?;
-        policy.warnings.extend(policy.new_id_warnings(previous.as_ref(), settings));
+        policy
+            .warnings
+            .extend(policy.new_id_warnings(previous.as_ref(), &self.publisher.loaded().policy_context.channels));
         if let Some((registry, head)) = registry.zip(head) {
             policy.version = Some(registry.store(tenant, Some(&policy), &head, note, settings)?);
             self.reloader.read_pushed_policies(registry.0)?;

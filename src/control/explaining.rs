@@ -7,6 +7,7 @@ use crate::{
     clock::unix_now_ms,
     decide::Windows,
     explain::{ExplainContext, Explanation, Scope},
+    media::MediumRequest,
     store::Store,
 };
 
@@ -17,9 +18,9 @@ pub struct Explainer {
 }
 
 impl Explainer {
-    /// Explains the request in `body`, or returns `None` if it is not a request of the channel's medium. May block on
+    /// Explains the request, or returns `None` if it is not a request of the channel's medium. May block on
     /// Redis.
-    pub fn explain(&self, channel: usize, body: &[u8], scope: Scope) -> Option<Explanation> {
+    pub fn explain(&self, channel: usize, request: &MediumRequest, scope: Scope) -> Option<Explanation> {
         // Snapshots are published under this lock, so `loaded` and `snapshot` come from the same load.
         let state = self.publisher.lock();
         let loaded = state.loaded.clone();
@@ -29,7 +30,7 @@ impl Explainer {
         let windows = windows.move_to_ms(unix_now_ms());
         let explain_context = ExplainContext { snapshot, store: &*self.store, channel, windows };
         let policies = Vec::from_iter(loaded.tenants.values().map(|tenant| &tenant.policy));
-        let mut explanation = Explanation::new(&explain_context, &policies, body, scope)?;
+        let mut explanation = Explanation::new(&explain_context, &policies, request, scope)?;
         for tenant in loaded.outcome.refused.keys().filter(|tenant| scope.has(tenant)) {
             let runs = if loaded.tenants.contains_key(tenant) { "an earlier policy" } else { "no policy" };
             explanation

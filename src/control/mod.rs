@@ -36,7 +36,7 @@ pub use erasures::Erasures;
 pub use explaining::Explainer;
 pub use fleet::{Follower, Head, PolicyRegistry, PushInfo, StoreError, Version};
 pub use hot_devices::Hottest;
-pub use load::{LoadReport, Loaded, PolicyContext, media_ids, policy, policy_files, skipped_files};
+pub use load::{LoadError, LoadReport, Loaded, PolicyContext, media_ids, policy, policy_files, skipped_files};
 pub use pacing::Pacer;
 pub use publisher::Publisher;
 pub use readiness::Readiness;

@@ -170,7 +170,7 @@ impl Reloader {
         self.reload_lock.is_locked()
     }
 
-    /// Reads the quotas and regions again, and applies new tokens and a new certificate too. Tokens, quotas or a
+    /// Reads the quotas, regions and contracts again, and applies new tokens and a new certificate too. Tokens, quotas or a
     /// certificate that cannot be read stay as they were.
     fn read_policy_context(&self, old: &Previous, warnings: &mut Vec<String>) -> Result<PolicyContext, LoadError> {
         let settings = &self.publisher.settings;
@@ -220,7 +220,7 @@ impl TableInForce for Reloader {
     }
 
     fn replace(&self, table: Arc<Table>) {
-        let loaded = self.publisher.loaded().with_table(&self.publisher.settings, table);
+        let loaded = self.publisher.loaded().with_table(table);
         free(self.put_in_force(loaded.into(), |_| {}));
     }
 }

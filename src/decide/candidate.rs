@@ -63,7 +63,8 @@ impl Candidate {
     #[inline]
     pub fn bid<'a>(&self, plan: &'a ChannelPlan, people: &FoundPeople) -> Option<Bid<'a>> {
         let strategy = &plan.strategies[self.strategy as usize];
-        let mut price = strategy.prices.price(self.matched.tier, &people.profile(plan, strategy.people))?;
+        let profile = &people.profile(plan, strategy.people);
+        let mut price = strategy.prices.price(self.matched.tier, profile)?;
         let predicted = strategy.predictor.as_ref().map(|predictor| predictor.weight(self.prediction.rate));
         if predicted.is_some() || self.lift != 1.0 {
             let weight = price.weight.unwrap_or(1.0) * predicted.unwrap_or(1.0) * f64::from(self.lift);
@@ -78,6 +79,7 @@ impl Candidate {
             rate: predicted.map(|_| self.prediction.rate),
             value: self.value(),
             arm: self.arm.and_then(|arm| Some((arm, experiment()?.arms[usize::from(arm)].tag))),
+            recommended: strategy.recommend(self.matched.tier, profile),
         })
     }
 }

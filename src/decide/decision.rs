@@ -7,19 +7,20 @@
 use std::sync::Arc;
 
 use super::{
-    AskedIds, AudienceRef, ChannelPlan, DeviceStatus, FoundPeople, Kind, Lookup, NoBidReason, Notes, PacingState,
-    Paused, Plan, Query, Rejection, Strategy, Verdict, Windows,
+    AdPrice, AskedIds, AudienceRef, ChannelPlan, DeviceStatus, FoundPeople, Kind, Lookup, NoBidReason, Notes,
+    PacingState, Paused, Plan, Query, Rejection, Strategy, Verdict, Windows,
     candidate::{Candidate, Candidates, State},
     facts::Facts,
     gates::{GateResult, RequestContext},
     predictor::Prediction,
     ranking::{SlotCounter, rank},
     rejections::Rejections,
+    second_stage,
     sequence::StoreProgress,
 };
 use crate::{
     audience::{Row, set_bits},
-    config::{Fallback, MediaId, Period},
+    config::{Fallback, Period},
     people::Profile,
 };
 
@@ -63,6 +64,8 @@ pub struct Decision {
     facts: Option<Box<Facts>>,
     pub(super) rejections: Rejections,
     pub(super) progress: StoreProgress,
+    /// For a second-stage request, the price of each of its ads that we price.
+    ad_prices: Vec<Option<AdPrice>>,
     /// Records the store's answers for the log or `explain`. To use it, set it before any answer is applied.
     pub notes: Option<Box<Notes>>,
 }
@@ -72,9 +75,9 @@ impl Decision {
     // Inlined because a decision and a verdict are large, and would otherwise be copied when returned.
     #[inline(always)]
     pub fn from_memory(
-        Plan { table, regions, channels, .. }: &Plan,
+        whole @ Plan { table, regions, channels, .. }: &Plan,
         channel: usize,
-        Conditions { paused, pacing_states, windows, device_status, erased_by }: Conditions,
+        conditions @ Conditions { paused, pacing_states, windows, device_status, erased_by }: Conditions,
         query: &Query,
         Scratch { row, spare_row, in_play, gate_results }: &mut Scratch,
     ) -> Self {
@@ -85,6 +88,9 @@ impl Decision {
             || matches!(device_status, DeviceStatus::TooHot | DeviceStatus::Blocked)
             || !query.is_first_stage()
         {
+            if let Kind::SecondStage(ads) = &query.kind {
+                decision.ad_prices = second_stage::price(whole, channel, conditions, query, ads);
+            }
             return decision;
         }
         if plan.complete {
@@ -314,12 +320,10 @@ impl Decision {
 
     /// Builds the verdict: the bids that fit in the reply, any second-stage prices, and the cache time.
     #[inline(always)]
-    pub fn verdict<'a>(&self, plan: &'a ChannelPlan, paused: &Paused, query: &Query) -> Verdict<'a> {
+    pub fn verdict<'a>(&self, plan: &'a ChannelPlan) -> Verdict<'a> {
         let mut verdict = Verdict::default();
-        if let Kind::SecondStage(ads) = &query.kind {
-            let live = |&&(strategy, _): &&(usize, u32)| !paused.channel && !paused.strategies[strategy];
-            let price = |id: &MediaId| plan.second_stage_prices.get(id).filter(live).map(|&(_, fen)| fen);
-            verdict.ad_prices = ads.iter().map(|ad| price(&ad.strategy)).collect();
+        if !self.ad_prices.is_empty() {
+            verdict.ad_prices.clone_from(&self.ad_prices);
         }
         for candidate in self.bidding(plan) {
             if let Some(bid) = candidate.bid(plan, &self.people) {

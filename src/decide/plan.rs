@@ -9,15 +9,15 @@ use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AudienceRef, ChannelCap, Delivery, Flow, PacedStrategy, Partner, RefundRisk, ReplySlot, Strategy, TenantPeople,
-    Tracked, audience_id,
+    AudienceRef, ChannelCap, Delivery, Flow, PacedStrategy, Partner, Recommender, RefundRisk, ReplySlot, Strategy,
+    TenantPeople, Tracked, audience_id,
     facts::StoredAudience,
     gates::{Experiment, Gates},
     predictor::Predictor,
 };
 use crate::{
     audience::Table,
-    config::{self, Channel, Condition, MediaId, Policy, Regions},
+    config::{self, Channel, Condition, MediaId, Policy, Regions, SecondStagePrices},
     people::PeopleTable,
     text,
 };
@@ -67,8 +67,8 @@ pub struct ChannelPlan {
     pub(super) triggered: Vec<Vec<u32>>,
     /// A bit for each strategy that can match a device in no audience.
     pub(super) untriggered: Vec<u64>,
-    /// By the medium's id, the strategy's index and its second-stage CPC price in fen.
-    pub(super) second_stage_prices: HashMap<MediaId, (usize, u32)>,
+    /// By the medium's id, the strategy's index and its second-stage prices.
+    pub(super) second_stage_prices: HashMap<MediaId, (usize, Arc<SecondStagePrices>)>,
     /// False while some tenant has no policy in force: its strategies may arrive at any moment.
     pub(super) complete: bool,
     /// True if any tenant sets `max_strategies_per_reply`.
@@ -229,19 +229,21 @@ impl ChannelPlan {
         for ((configured, registration), caps) in strategies.into_iter().zip(registrations).zip(caps) {
             let index = self.strategies.len();
             self.list_under_triggers(index, configured.audience.as_ref(), &column);
-            if let Some(fen) = configured.second_stage_cpc_fen {
-                self.second_stage_prices.insert(registration.id.clone(), (index, fen));
+            if let Some(prices) = &configured.second_stage {
+                self.second_stage_prices.insert(registration.id.clone(), (index, prices.clone()));
             }
             let mut strategy = Strategy::new(
                 tenant,
                 configured,
                 registration.id.clone(),
                 caps,
-                self.channel.rules,
+                &self.channel.rules,
                 &member,
                 attributes,
             );
             strategy.people = people;
+            strategy.recommenders =
+                configured.recommendations.iter().map(|it| Recommender::new(it, channel, attributes)).collect();
             let flow = flows.get(&registration.id).copied();
             strategy.gates = Gates::new(policy, configured, &self.channel, regions, &experiments, flow);
             strategy.predictor = configured.model.as_ref().map(|model| {

@@ -1,6 +1,6 @@
 //! A strategy's prices on one channel: one for each tier, and then its own. Any part of one may be a formula.
 
-use std::ops::RangeInclusive;
+use std::{ops::RangeInclusive, sync::Arc};
 
 use crate::{
     audience::index::Attribute,
@@ -36,11 +36,11 @@ pub struct Prices {
     /// For each price, the number that is multiplied by the predicted rate to rank a bid. It is used only if
     /// there are no formulas.
     values: Vec<f32>,
-    rules: &'static MediumRules,
+    rules: Arc<MediumRules>,
 }
 
 impl Prices {
-    pub(super) fn new(configured: &config::Strategy, rules: &'static MediumRules, attributes: &[Attribute]) -> Self {
+    pub(super) fn new(configured: &config::Strategy, rules: &Arc<MediumRules>, attributes: &[Attribute]) -> Self {
         let fixed = Vec::from_iter(configured.tiers.iter().map(|(_, price)| *price).chain([configured.price]));
         let compile = |&config::PriceFormula { tier, field, ref text, most_fen }| {
             let (least, most) = rules.range(field).into_inner();
@@ -52,7 +52,7 @@ impl Prices {
             ranks: ranks(&Vec::from_iter(fixed.iter().map(|&price| as_sent(price, rules)))),
             values: fixed.iter().map(|&price| value(price, rules)).collect(),
             fixed,
-            rules,
+            rules: rules.clone(),
         }
     }
 
@@ -72,7 +72,7 @@ impl Prices {
         if self.formulas.is_empty() {
             return Some(self.values[tier as usize]);
         }
-        self.price(tier, profile).map(|price| value(price, self.rules))
+        self.price(tier, profile).map(|price| value(price, &self.rules))
     }
 
     /// Returns true if the first tier would spend less than the second. One that gives no price spends nothing.
@@ -80,7 +80,7 @@ impl Prices {
         if self.formulas.is_empty() {
             return self.ranks[tiers[0]] < self.ranks[tiers[1]];
         }
-        match tiers.map(|tier| self.price(tier as u32, profile).map(|price| as_sent(price, self.rules))) {
+        match tiers.map(|tier| self.price(tier as u32, profile).map(|price| as_sent(price, &self.rules))) {
             [Some(first), Some(second)] => ranks(&[first, second])[1] == 1,
             [first, second] => first.is_none() && second.is_some(),
         }
@@ -93,11 +93,13 @@ fn value(price: Price, rules: &MediumRules) -> f32 {
 
 /// Only what this medium is sent can make one tier dearer than another.
 fn as_sent(price: Price, rules: &MediumRules) -> Price {
-    if rules.prices.is_some() {
-        without_ignored_factor(price, rules)
-    } else {
-        Price { weight: price.weight, ..Price::default() }
-    }
+    let sent = Price {
+        cpa_fen: price.cpa_fen.filter(|_| rules.takes(PriceField::CpaFen)),
+        cpc_fen: price.cpc_fen.filter(|_| rules.takes(PriceField::CpcFen)),
+        cpc_factor: price.cpc_factor.filter(|_| rules.takes(PriceField::CpcFactor)),
+        ..price
+    };
+    without_ignored_factor(sent, rules)
 }
 
 /// A factor that the medium ignores must not raise a strategy's rank, or make a tier seem cheaper than it is.

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use smallvec::SmallVec;
 
+use super::{Echoed, Recommended};
 use crate::{
     config::{MediaId, Price},
     device::{Ids, Os},
@@ -19,8 +20,8 @@ pub struct Query {
     pub os: Os,
     /// The keys of the strategies that the medium asks about. `None` asks about all of the channel's.
     pub asked: Option<AskedIds>,
-    /// If the medium asks about each strategy on behalf of an object of its own, the ids of those objects.
-    pub task_ids: Vec<i64>,
+    /// The other parts of the request that the reply repeats, such as the ids of Huawei's tasks.
+    pub echoed: Echoed,
     /// The IP address as the medium wrote it. Most policies never need it parsed.
     pub ip: SmallVec<[u8; 48]>,
     /// The ids of the medium's own experiments that the request is in.
@@ -64,6 +65,19 @@ pub enum Kind {
 pub struct Ad {
     pub id: u64,
     pub strategy: MediaId,
+    pub creatives: Vec<u64>,
+    /// The ad's products, each as the id of its library and its own id.
+    pub products: Vec<(u64, String)>,
+}
+
+/// The price of a click on one ad of a second-stage request, in fen.
+#[derive(Clone, Debug, PartialEq)]
+pub struct AdPrice {
+    pub cpc_fen: u32,
+    /// For each of the ad's creatives, its own price if it has one.
+    pub creatives: Vec<Option<u32>>,
+    /// For each of the ad's products, its own price if it has one.
+    pub products: Vec<Option<u32>>,
 }
 
 /// The answer to a query, which an adapter encodes as a reply. The default is a no-bid that is not to be cached.
@@ -71,8 +85,8 @@ pub struct Ad {
 pub struct Verdict<'a> {
     pub bids: SmallVec<[Bid<'a>; 8]>,
     pub cache_time_s: Option<u32>,
-    /// For a second-stage request, the CPC price in fen of each of its ads that we price.
-    pub ad_prices: Vec<Option<u32>>,
+    /// For a second-stage request, the price of each of its ads that we price.
+    pub ad_prices: Vec<Option<AdPrice>>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -87,6 +101,7 @@ pub struct Bid<'a> {
     pub value: f32,
     /// The index and the tag of the request's arm in the strategy's experiment.
     pub arm: Option<(u8, u64)>,
+    pub recommended: Recommended<'a>,
 }
 
 /// How a request ended, as metrics and the interaction log classify it.

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    Pacing, PacingState, Query, ReplySlot, Sharing, Windows, facts::AudienceRef, gates::Gates, predictor::Predictor,
-    prices::Prices,
+    Pacing, PacingState, Query, Recommended, Recommender, ReplySlot, Sharing, Windows, facts::AudienceRef,
+    gates::Gates, predictor::Predictor, prices::Prices,
 };
 use crate::{
     audience::{Expression, index::Attribute},
@@ -29,6 +29,8 @@ pub struct Strategy {
     pub(super) caps: Vec<u32>,
     tiers: Vec<Expression<AudienceRef, Predicate>>,
     pub prices: Prices,
+    /// What each tier recommends, and then what the strategy itself does. It is empty if none recommends anything.
+    pub(super) recommenders: Vec<Recommender>,
     /// An index into the channel's people, if the tenant has any.
     pub people: Option<u32>,
     pub(super) gates: Option<Box<Gates>>,
@@ -66,7 +68,7 @@ impl Strategy {
         configured: &config::Strategy,
         id: MediaId,
         caps: Vec<u32>,
-        rules: &'static MediumRules,
+        rules: &Arc<MediumRules>,
         member: &impl Fn(&String) -> AudienceRef,
         attributes: &[Attribute],
     ) -> Self {
@@ -87,6 +89,7 @@ impl Strategy {
             caps,
             tiers: configured.tiers.iter().map(|(condition, _)| compile(condition)).collect(),
             prices: Prices::new(configured, rules, attributes),
+            recommenders: Vec::new(),
             people: None,
             gates: None,
             predictor: None,
@@ -98,6 +101,11 @@ impl Strategy {
     pub fn arms(&self) -> impl Iterator<Item = (&str, &str)> {
         let experiment = self.gates.iter().flat_map(|gates| &gates.enrollment).map(|enrollment| &enrollment.experiment);
         experiment.flat_map(|it| it.arms.iter().map(|arm| (it.name.as_str(), arm.name.as_str())))
+    }
+
+    #[inline]
+    pub(super) fn recommend<'a>(&'a self, tier: u32, profile: &Profile<'a>) -> Recommended<'a> {
+        self.recommenders.get(tier as usize).map_or_else(Recommended::default, |it| it.recommend(profile))
     }
 
     pub fn tiers(&self) -> u32 {

@@ -34,11 +34,20 @@ const BID_CACHE_S: i64 = 7200;
 const MIN_CACHE_S: i64 = 600;
 
 pub static RULES: MediumRules = MediumRules {
-    protocol: "test",
-    id_form: IdForm::Number,
+    name: "test",
+    id_form: IdForm::Number { most: i64::MAX },
     takes_weights: true,
     weights: None,
-    prices: Some(config::PriceRules { cpc_factors: 0.0..=1.0, min_cpc_fen: 0, applies_factor_to_cpc_fen: true }),
+    prices: Some(config::PriceRules {
+        unsent: Vec::new(),
+        cpc_factors: 0.0..=1.0,
+        min_cpc_fen: 0,
+        applies_factor_to_cpc_fen: true,
+    }),
+    takes_products: false,
+    needs_product_library: false,
+    takes_creative_tags: false,
+    highest_tag: u64::MAX,
     min_cache_time: Duration::ZERO,
     max_cache_time: Duration::MAX,
     no_bid_covers_device: true,
@@ -221,9 +230,9 @@ fn plan(policies: &[Policy], indexes: &[Index]) -> Plan {
         policies.iter().zip(indexes).map(|(p, i)| Columns::new(&p.tenant, i, p.audiences_in_use())).collect();
     let table = Table::build(&Vec::from_iter(&columns), Default::default()).unwrap();
     let seconds = |seconds: i64| Duration::from_secs(seconds as u64);
-    let channel = Channel {
+    let channel = config::ChannelSettings {
         name: "c".into(),
-        rules: &RULES,
+        protocol: config::Protocol::BuiltIn(&RULES),
         enabled: true,
         deadline: Duration::ZERO,
         min_cache_time: seconds(MIN_CACHE_S),
@@ -233,8 +242,10 @@ fn plan(policies: &[Policy], indexes: &[Index]) -> Plan {
         allow: None,
         signing_keys: Vec::new(),
         are_keys_base64: false,
+        headers: Vec::new(),
+        bytedance: Default::default(),
     };
-    Plan::new(&[channel], &Vec::from_iter(policies), Arc::clone(&table), Arc::default(), true)
+    Plan::new(&[Channel::read(&channel).unwrap()], &Vec::from_iter(policies), Arc::clone(&table), Arc::default(), true)
 }
 
 #[test]
@@ -321,7 +332,7 @@ fn verdicts_and_counts_follow_the_rules_for_any_policy() {
                 decision.supply_counts(&claim, &before, windows);
             }
             assert!(matches!(decision.poll(plan, &request.query, windows), Need::Nothing), "seed {seed}");
-            let verdict = decision.verdict(plan, paused, &request.query);
+            let verdict = decision.verdict(plan);
             let bids: Vec<_> = verdict.bids.iter().map(|bid| (bid.id.clone(), bid.price)).collect();
             let (wanted, cache_time_s) = expected(&policies, &request, windows, &mut model);
             let cache_time_s = cache_time_s.filter(|_| !lookups.iter().any(|lookup| lookup.is_live));

@@ -66,7 +66,15 @@ fn a_strategy_says_what_holds_however_its_unknown_audiences_turn_out() {
         }
         let written = strategy(&names, &mut random);
         let stored = |name: &String| AudienceRef::Stored(name.parse().unwrap());
-        let compiled = Strategy::new("t", &written, MediaId::Number(0), Vec::new(), &super::tests::RULES, &stored, &[]);
+        let compiled = Strategy::new(
+            "t",
+            &written,
+            MediaId::Number(0),
+            Vec::new(),
+            &super::tests::RULES.clone().into(),
+            &stored,
+            &[],
+        );
         let stranger = &Default::default();
         let given = |known: u32, world: u32| {
             move |&(AudienceRef::Stored(bit) | AudienceRef::Bit(bit)): &AudienceRef| {

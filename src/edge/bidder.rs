@@ -25,12 +25,13 @@ use super::{
 };
 use crate::{
     decide::{
-        Cause, Claim, Conditions, Counts, Decision, DeviceStatus, Kind, Need, Outcome, PacingState, Query, Scratch,
+        Cause, ChannelPlan, Claim, Conditions, Counts, Decision, DeviceStatus, Kind, Need, Outcome, PacingState, Query,
+        Scratch,
     },
-    device::DigestKey,
+    device::{DigestKey, Ids},
     hot::SingleFlight,
     limits,
-    media::{self, Adapter},
+    media::{self, Adapter, MediumRequest},
     net::Key,
     store::{Answer, Ask, ClaimAttempt, ClaimReceipt, Inbox, Question, Store},
 };
@@ -99,7 +100,8 @@ pub struct Bidder {
     shared_device_samples: Option<Arc<DeviceSamples>>,
     worker: usize,
     inbox: Arc<Inbox>,
-    adapters: Vec<&'static dyn Adapter>,
+    /// The adapter of each channel at the start. It is not used for a contract, which a reload may replace.
+    adapters: Vec<Arc<dyn Adapter>>,
     published: HeldSnapshot,
     /// A copy of the snapshot's pacing states, in which each allowance is what remains of this worker's part.
     pacing_states: Vec<PacingState>,
@@ -129,7 +131,7 @@ impl Bidder {
     pub fn new(shared: &Shared, worker: usize, now: Instant) -> Self {
         let published = shared.snapshots.current();
         Self {
-            adapters: shared.settings.channels.iter().map(|channel| media::adapter(channel.rules)).collect(),
+            adapters: published.snapshot.plan.channels.iter().map(|plan| media::adapter(&plan.channel)).collect(),
             caps: Caps::new(shared, worker),
             facts: Facts::new(shared.store.clone(), shared.settings.hot_cache_entries),
             inbox: shared.worker_control.inboxes[worker].clone(),
@@ -181,31 +183,40 @@ impl Bidder {
         &self.published
     }
 
-    /// Decodes the body and checks its signature. It fills in `arrival` in place, since a query is large to move.
-    pub fn read(&self, arrival: &mut Arrival, body: &[u8], authorization: Option<&[u8]>) {
+    #[inline]
+    fn adapter<'a>(&'a self, plan: &'a ChannelPlan, channel: usize) -> &'a dyn Adapter {
+        match &plan.channel.contract {
+            Some(contract) => &**contract,
+            None => &*self.adapters[channel],
+        }
+    }
+
+    /// Decodes the request and checks its signature. It fills in `arrival` in place, since a query is large to move.
+    pub fn read(&self, arrival: &mut Arrival, request: &MediumRequest) {
         let channel = arrival.channel;
-        arrival.query = self.adapters[channel].decode(body);
-        arrival.sample = self.sampler.pick(channel, body, arrival.query.as_ref(), self.unix_ms);
+        let plan = &self.published.snapshot.plan;
+        let adapter = self.adapter(&plan.channels[channel], channel);
+        arrival.query = adapter.decode_with(request, Ids::default());
+        arrival.sample = self.sampler.pick((channel, adapter), request, arrival.query.as_ref(), self.unix_ms);
         match &arrival.query {
-            Some(query) if self.is_signed(channel, body, authorization) => {
-                self.published.snapshot.plan.start_prefetch(channel, &query.ids);
-            }
+            Some(query) if self.is_authentic(channel, adapter, request) => plan.start_prefetch(channel, &query.ids),
             _ => {
                 arrival.query = None;
-                self.adapters[channel].encode_invalid(body, &mut arrival.refusal);
+                adapter.encode_invalid(request, &mut arrival.refusal);
             }
         }
     }
 
-    /// Returns true if the signature is valid, or if the channel requires none.
-    fn is_signed(&self, channel: usize, body: &[u8], authorization: Option<&[u8]>) -> bool {
-        let Some(keys @ [_, ..]) = self.credentials.signing_keys.get(channel).map(Vec::as_slice) else {
+    /// Returns true if the request has the fixed headers and the signature that the channel requires, if any.
+    fn is_authentic(&self, channel: usize, adapter: &dyn Adapter, request: &MediumRequest) -> bool {
+        let Some(secrets) = self.credentials.channels.get(channel).filter(|secrets| !secrets.is_empty()) else {
             return true;
         };
-        let is_signed =
-            authorization.is_some_and(|it| keys.iter().any(|key| self.adapters[channel].is_signed(body, it, key)));
-        self.metrics.channels[channel].of(self.worker).wrong_signatures.add((!is_signed).into());
-        is_signed
+        let keys = &secrets.signing_keys;
+        let is_authentic = request.has_headers(&secrets.headers)
+            && (keys.is_empty() || adapter.is_signed(request, keys, self.unix_ms));
+        self.metrics.channels[channel].of(self.worker).wrong_signatures.add((!is_authentic).into());
+        is_authentic
     }
 
     /// Loads what a batch of requests will read into the processor's cache, before any is handled.
@@ -567,8 +578,8 @@ impl Bidder {
     fn conclude(&self, published: &Published, channel: usize, query: &Query, decision: &Decision, reply: &mut Vec<u8>) {
         let Published { snapshot, usage } = published;
         let plan = &snapshot.plan.channels[channel];
-        let verdict = decision.verdict(plan, &snapshot.paused[channel], query);
-        self.adapters[channel].encode(query, &verdict, plan.channel.echo_id, reply);
+        let verdict = decision.verdict(plan);
+        self.adapter(plan, channel).encode(query, &verdict, plan.channel.echo_id, reply);
         usage.funnels[channel].count(self.worker, query, decision, &verdict);
         self.metrics.channels[channel].of(self.worker).count(Outcome::of(query, &verdict), decision.fallback());
     }

@@ -61,11 +61,11 @@ impl Connection {
     pub fn new(client: Client, now: Instant) -> Self {
         Self {
             wire: Wire::Unknown,
-            client,
             stage: Stage::Reading,
             peer_has_finished: false,
             is_touched: false,
-            framer: Framer::default(),
+            framer: Framer::new(client.needs_whole_heads),
+            client,
             unframed: Vec::new(),
             counted_bytes: 0,
             outbox: Outbox::default(),
@@ -94,7 +94,7 @@ impl Connection {
         let may_grow = self.stage == Stage::Held || (self.stage == Stage::Reading && !self.peer_has_finished);
         if !may_grow {
             self.unframed = Vec::new();
-            self.framer = Framer::default();
+            self.framer = Framer::new(self.client.needs_whole_heads);
         }
         self.counted_bytes = self.buffered_bytes();
         self.counted_bytes

@@ -1,4 +1,4 @@
-//! The listener's certificate, which is renewed without a restart, and the keys that media sign requests with.
+//! The listener's certificate, which is renewed without a restart, and the secrets that media prove themselves with.
 
 use std::{fs, path::Path, sync::Arc};
 
@@ -15,15 +15,15 @@ use tokio_rustls::rustls::{
 
 use super::layers::share_keys;
 use crate::{
-    config::{Settings, TlsSettings},
+    config::{ChannelSecrets, Settings, TlsSettings},
     telemetry::Counter,
 };
 
 #[derive(Default)]
 pub struct Credentials {
     pub tls: Option<Tls>,
-    /// The keys that a request may be signed with, indexed by channel. A channel with none requires no signature.
-    pub signing_keys: Vec<Vec<Vec<u8>>>,
+    /// The signing keys and fixed headers of each channel.
+    pub channels: Vec<ChannelSecrets>,
 }
 
 /// The TLS configuration, and what is needed to reload its certificate.
@@ -50,8 +50,8 @@ impl ResolvesServerCert for Certificate {
 
 impl Credentials {
     pub fn read(settings: &Settings) -> Result<Self> {
-        let keys = settings.channels.iter().map(|channel| channel.read_signing_keys().map_err(Error::msg));
-        Ok(Self { tls: settings.tls.as_ref().map(Tls::new).transpose()?, signing_keys: keys.collect::<Result<_>>()? })
+        let secrets = settings.channels.iter().map(|channel| channel.read_secrets().map_err(Error::msg));
+        Ok(Self { tls: settings.tls.as_ref().map(Tls::new).transpose()?, channels: secrets.collect::<Result<_>>()? })
     }
 }
 

@@ -11,6 +11,7 @@ use crate::{
     device::mix,
     interactions::{Body, Interaction, LoggedBid, LoggedCount, LoggedFact, LoggedPacing, Stopped, VERSION},
     limits,
+    media::{Adapter, MediumRequest},
     telemetry::LogWriter,
 };
 
@@ -48,7 +49,7 @@ impl Sample {
     pub fn note_decision(&mut self, snapshot: &Snapshot, channel: usize, query: &Query, decision: &Decision) {
         let line = &mut self.0;
         let plan = &snapshot.plan.channels[channel];
-        let verdict = decision.verdict(plan, &snapshot.paused[channel], query);
+        let verdict = decision.verdict(plan);
         line.outcome = Outcome::of(query, &verdict);
         line.fallback = decision.fallback().map(|cause| cause.name().into());
         let names = |index: usize| (plan.strategies[index].tenant.into(), plan.strategies[index].name.clone());
@@ -84,26 +85,39 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    /// Starts a line if the request is in the sample. The choice is by a hash of the device, or of the body if there is
-    /// no device.
+    /// Starts a line if the request is in the sample. The choice is by a hash of the device, or of the request if there
+    /// is no device.
     #[inline]
-    pub fn pick(&self, channel: usize, body: &[u8], query: Option<&Query>, unix_ms: i64) -> Option<Box<Sample>> {
+    pub fn pick(
+        &self,
+        channel: (usize, &dyn Adapter),
+        request: &MediumRequest,
+        query: Option<&Query>,
+        unix_ms: i64,
+    ) -> Option<Box<Sample>> {
         let fraction = self.settings.interaction_log.sample;
-        let sampling_key = || query.and_then(|query| query.ids.cap_fingerprint()).unwrap_or_else(|| xxh3_64(body));
+        let hash = || xxh3_64(if request.body.is_empty() { request.query.as_bytes() } else { request.body });
+        let sampling_key = || query.and_then(|query| query.ids.cap_fingerprint()).unwrap_or_else(hash);
         let is_picked =
             fraction > 0.0 && f64::from((mix(sampling_key() ^ SEED) >> 32) as u32) < fraction * (1u64 << 32) as f64;
-        is_picked.then(|| self.start_line(channel, body, query, unix_ms))
+        is_picked.then(|| self.start_line(channel, request, query, unix_ms))
     }
 
     #[cold]
-    fn start_line(&self, channel: usize, body: &[u8], query: Option<&Query>, unix_ms: i64) -> Box<Sample> {
+    fn start_line(
+        &self,
+        (channel, adapter): (usize, &dyn Adapter),
+        request: &MediumRequest,
+        query: Option<&Query>,
+        unix_ms: i64,
+    ) -> Box<Sample> {
         let channel = &self.settings.channels[channel];
         Box::new(Sample(Interaction {
             version: VERSION,
             time: Timestamp::from_millisecond(unix_ms).unwrap_or_default(),
             node: self.settings.node_name.clone(),
             channel: channel.name.clone(),
-            protocol: channel.rules.protocol.into(),
+            protocol: channel.protocol.name().into(),
             request_id: query.map(|query| String::from_utf8_lossy(&query.id).into()).unwrap_or_default(),
             outcome: Outcome::Invalid,
             waited_us: 0,
@@ -117,7 +131,8 @@ impl Sampler {
             facts: Vec::new(),
             counts: Vec::new(),
             pacing_states: Vec::new(),
-            request: Body(body.into()),
+            request: Body(request.body.into()),
+            head: adapter.head_to_log(request),
             reply: Body(Vec::new()),
         }))
     }

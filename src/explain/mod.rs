@@ -21,7 +21,7 @@ use crate::{
     decide::{DeviceStatus, Kind, NoBidReason, Outcome, Plan, Query},
     device::{Digest, Dropped, Ids, Os, TracedId},
     interactions::Body,
-    media,
+    media::{self, MediumRequest},
 };
 
 /// The full account of one request: its ids, each strategy's outcome, and the reply.
@@ -70,6 +70,11 @@ pub struct ExplainedStrategy {
     /// How each formula of its price was worked out.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub arithmetic: Vec<String>,
+    /// The ids of the products that the bid recommends.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub products: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub creative_tags: Vec<String>,
 }
 
 /// The check that settled whether a strategy bids.
@@ -128,14 +133,19 @@ impl Scope<'_> {
 }
 
 impl Explanation {
-    /// Explains a request body, or returns `None` if it is not a request of the channel's medium. `policies` must be
+    /// Explains a request, or returns `None` if it is not a request of the channel's medium. `policies` must be
     /// those that the snapshot's plan was compiled from. May block on Redis.
-    pub fn new(explain_context: &ExplainContext, policies: &[&Policy], body: &[u8], scope: Scope) -> Option<Self> {
+    pub fn new(
+        explain_context: &ExplainContext,
+        policies: &[&Policy],
+        request: &MediumRequest,
+        scope: Scope,
+    ) -> Option<Self> {
         let plan = &explain_context.snapshot.plan.channels[explain_context.channel];
-        let adapter = media::adapter(plan.channel.rules);
-        let query = adapter.decode_with(body, Ids::with_trace())?;
+        let adapter = media::adapter(&plan.channel);
+        let query = adapter.decode_with(request, Ids::with_trace())?;
         let dry_run = DryRun::run(explain_context, &query, scope);
-        let mut verdict = dry_run.decision.verdict(plan, &dry_run.paused, &query);
+        let mut verdict = dry_run.decision.verdict(plan);
         let mut reply = Vec::new();
         if let Scope::TenantInIsolation(_) = scope {
             verdict.cache_time_s = None;

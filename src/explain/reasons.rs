@@ -86,6 +86,8 @@ impl<'a> Explainer<'a> {
             caps: subject.iter().flat_map(|subject| self.plan.caps_of(subject.strategy)).map(cap_use).collect(),
             price: bid.map(|bid| bid.price),
             arithmetic: subject.filter(|_| is_priced).map(|subject| self.arithmetic(subject)).unwrap_or_default(),
+            products: bid.iter().flat_map(|bid| bid.recommended.products()).map(String::from).collect(),
+            creative_tags: bid.iter().flat_map(|bid| bid.recommended.creative_tags()).map(String::from).collect(),
         }
     }
 

@@ -74,6 +74,8 @@ impl ExplainedStrategy {
             ("not looked up", audiences(None)),
             ("caps", caps.collect()),
             ("price", self.price.iter().map(ToString::to_string).collect()),
+            ("products", self.products.iter().map(|id| one_line(id)).collect()),
+            ("creative tags", self.creative_tags.iter().map(|name| one_line(name)).collect()),
         ];
         lists
             .into_iter()

@@ -15,6 +15,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 use crate::{
     config::Price,
     decide::{DeviceStatus, NoBidReason, Outcome, Pause, PolicyRevision},
+    media::{MediumRequest, RequestHead},
 };
 
 pub const VERSION: u32 = 1;
@@ -55,7 +56,16 @@ pub struct Interaction {
     #[serde(rename = "steers", default, skip_serializing_if = "Vec::is_empty")]
     pub pacing_states: Vec<LoggedPacing>,
     pub request: Body,
+    /// What the channel's contract reads of the request's URL and headers.
+    #[serde(default, skip_serializing_if = "RequestHead::is_empty")]
+    pub head: RequestHead,
     pub reply: Body,
+}
+
+impl Interaction {
+    pub fn medium_request(&self) -> MediumRequest<'_> {
+        self.head.with_body(&self.request.0)
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]

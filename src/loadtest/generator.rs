@@ -209,7 +209,11 @@ impl<'a> Generator<'a> {
         let Run { load, pool, id, .. } = self.run;
         while !self.unsent.is_empty() {
             let request = self.thread_schedule.request(self.unsent.start);
-            let write = |out: &mut _| load.target.write_request(&pool.body(request), &request_id(id, request), out);
+            let write = |out: &mut _| {
+                pool.write(request, &request_id(id, request), out, |head, bytes, out| {
+                    load.target.write_head(head, bytes, out)
+                })
+            };
             if !self.connections.try_send(self.unsent.start, now, write) {
                 break;
             }

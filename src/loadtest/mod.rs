@@ -1,7 +1,7 @@
 //! The load generator, which plays a medium (an ad platform): it sends bid requests at a fixed rate, and checks the
 //! replies as the medium would.
 //!
-//! A `Pool` holds one encoded request for each simulated device. `Sample` picks audience ids for the devices that are
+//! A `Pool` holds a request for each simulated device, whose ids a `DeviceMaker` draws. `Sample` picks audience ids for the devices that are
 //! hits, meaning members of an audience, and `Popularity` decides how often each device is asked about. The requests
 //! are written to a `request_file`, or sent to a `Target` at the times that a `Schedule` gives: first a ramp, in which
 //! the rate rises and nothing is measured, then a steady rate. Each thread runs a `generator`, and the `Report` adds up
@@ -9,6 +9,7 @@
 //! connection breaks.
 
 mod connections;
+mod devices;
 mod dialer;
 pub mod framing;
 mod generator;
@@ -24,12 +25,13 @@ mod target;
 mod thread_time;
 mod threads;
 
+pub use devices::DeviceMaker;
 pub use generator::Load;
 pub use pool::{Pool, PoolSpec};
 pub use popularity::Popularity;
 pub use progress::Progress;
 pub use report::{MEDIA_DEADLINE, Report};
-pub use sample::Sample;
+pub use sample::{AudienceId, Sample};
 pub use schedule::Schedule;
 pub use target::Target;
 pub use threads::{allow_open_files, run};

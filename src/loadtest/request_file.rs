@@ -11,10 +11,10 @@ pub fn write(pool: &Pool, requests: u64, seed: u64, mut out: impl Write) -> io::
     let mut record = Vec::new();
     let mut checksum = adler2::Adler32::new();
     for request in 0..requests {
-        let body = pool.body(request);
         record.clear();
-        record.extend((body.length() as u32).to_be_bytes());
-        body.write(&request_id(seed, request), &mut record);
+        pool.write(request, &request_id(seed, request), &mut record, |_, bytes, out| {
+            out.extend((bytes as u32).to_be_bytes())
+        });
         checksum.write_slice(&record);
         out.write_all(&record)?;
     }

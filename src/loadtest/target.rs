@@ -8,15 +8,16 @@ use std::{
 
 use url::{Position, Url};
 
-use super::pool::{Body, RequestId};
-use crate::limits;
+use crate::{limits, media::RequestHead};
 
 /// A plain HTTP URL to send the load to.
 #[derive(Clone, Debug)]
 pub struct Target {
     pub url: Url,
-    /// The request line and headers, up to where the value of `Content-Length` goes.
-    head: String,
+    /// The URL's path and query.
+    path: String,
+    /// The end of the request line, and the headers that all requests have.
+    headers: String,
 }
 
 const FORM: &str = "write it as http://HOST:PORT/rta/CHANNEL";
@@ -45,11 +46,9 @@ impl FromStr for Target {
             "https" => return Err(TargetError::Https),
             _ => return Err(TargetError::UnknownScheme),
         }
-        let path = &url[Position::BeforePath..Position::AfterQuery];
-        let host = &url[Position::BeforeHost..Position::AfterPort];
-        let head =
-            format!("POST {path} HTTP/1.1\r\nHost: {host}\r\nContent-Type: application/x-protobuf\r\nContent-Length: ");
-        Ok(Self { url, head })
+        let path = url[Position::BeforePath..Position::AfterQuery].into();
+        let headers = format!(" HTTP/1.1\r\nHost: {}\r\n", &url[Position::BeforeHost..Position::AfterPort]);
+        Ok(Self { url, path, headers })
     }
 }
 
@@ -67,10 +66,17 @@ impl Target {
         Err(failure)
     }
 
-    pub fn write_request(&self, body: &Body, id: &RequestId, out: &mut Vec<u8>) {
-        out.extend_from_slice(self.head.as_bytes());
-        out.extend_from_slice(itoa::Buffer::new().format(body.length()).as_bytes());
-        out.extend_from_slice(b"\r\n\r\n");
-        body.write(id, out);
+    /// Adds a header to every request.
+    pub fn add_header(&mut self, name: &str, value: &str) {
+        self.headers += &format!("{name}: {value}\r\n");
+    }
+
+    /// Appends all of a request that comes before its body.
+    pub fn write_head(&self, head: &RequestHead, body_bytes: usize, out: &mut Vec<u8>) {
+        let mut write = |parts: &[&str]| parts.iter().for_each(|part| out.extend_from_slice(part.as_bytes()));
+        let own_path = (!head.url.is_empty()).then(|| head.url_after(&self.path));
+        write(&["POST ", own_path.as_ref().unwrap_or(&self.path), &self.headers]);
+        head.headers.iter().for_each(|(name, value)| write(&[name, ": ", value, "\r\n"]));
+        write(&["Content-Length: ", itoa::Buffer::new().format(body_bytes), "\r\n\r\n"]);
     }
 }

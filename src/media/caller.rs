@@ -3,6 +3,7 @@
 
 use std::net::IpAddr;
 
+use super::OwnedRequest;
 use crate::{
     config::MediaId,
     device::{IdType, Os},
@@ -14,17 +15,17 @@ pub trait Caller {
     /// Returns true if a request lists the strategies that it asks about.
     fn names_strategies(&self) -> bool;
 
-    /// Returns true if a request can carry the MD5 of an id in place of the raw id.
-    fn takes_hashed_ids(&self) -> bool {
-        true
+    /// Returns the `Content-Type` of a request.
+    fn content_type(&self) -> &'static str {
+        "application/x-protobuf"
     }
 
-    /// Encodes a request body, or says why the protocol cannot express the call.
-    fn write_request(&self, call: &MockRequest) -> Result<Vec<u8>, RequestError>;
+    /// Encodes a request, or says why the protocol cannot express the call.
+    fn write_request(&self, call: &MockRequest) -> Result<OwnedRequest, RequestError>;
 
-    /// Returns the `Authorization` header for the body, or `None` if the medium does not sign requests.
-    fn sign(&self, _body: &[u8], _key: &[u8]) -> Option<String> {
-        None
+    /// Like `write_request`, with a signature by this key if the medium signs requests.
+    fn write_signed_request(&self, call: &MockRequest, _key: &[u8]) -> Result<OwnedRequest, RequestError> {
+        self.write_request(call)
     }
 
     /// Decodes a request to JSON with the medium's own field names. Fields that our schema lacks are left out.
@@ -48,6 +49,10 @@ pub enum RequestError {
     NoPing { protocol: &'static str },
     #[error("{protocol} has no ping or test requests")]
     NoPingOrTest { protocol: &'static str },
+    #[error("{protocol} has no test requests")]
+    NoTest { protocol: &'static str },
+    #[error("a {protocol} request asks about one strategy; choose it with --strategy")]
+    OnlyOneStrategy { protocol: &'static str },
     #[error("a request may ask about at most {} strategies", limits::ASKED_STRATEGIES)]
     TooManyStrategies,
     #[error("{protocol}'s strategy ids are whole numbers")]
@@ -60,6 +65,8 @@ pub enum RequestError {
     NoUid { protocol: &'static str },
     #[error("write an openid as appid:openid")]
     MalformedOpenid,
+    #[error("the request's fields cannot hold these values: {0}")]
+    Unfit(serde_json::Error),
     #[error(transparent)]
     Json(#[from] serde_json::Error),
 }
@@ -104,6 +111,10 @@ pub enum ReplyError {
     #[error("a retCode that contradicts the tasks")]
     WrongRetCode,
 
+    // This breaks a contract's rules.
+    #[error("it is neither the contract's bid nor its no-bid")]
+    NotTheContracts,
+
     // These break the JSON protocol's rules.
     #[error("an error")]
     ReportsError,
@@ -117,7 +128,7 @@ pub(super) fn require(rule_holds: bool, error: ReplyError) -> Result<(), ReplyEr
 }
 
 /// A bid request that a simulated medium is to send, described independently of any protocol.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct MockRequest {
     pub request_id: String,
     pub unix_ms: i64,

@@ -6,20 +6,22 @@
 use crate::limits;
 
 // Protobuf's wire types.
-const VARINT: u32 = 0;
-const FIXED_64: u32 = 1;
+pub const VARINT: u32 = 0;
+pub const FIXED_64: u32 = 1;
 const DELIMITED: u32 = 2;
 const GROUP_START: u32 = 3;
 const GROUP_END: u32 = 4;
-const FIXED_32: u32 = 5;
+pub const FIXED_32: u32 = 5;
 
 /// A field's value. Its methods give `None` for a value of another type, which makes the message invalid.
 #[derive(Clone, Copy)]
 pub enum Value<'a> {
     Varint(u64),
     Delimited(&'a [u8]),
-    /// A fixed-width number or a group. No request field that we read has such a type.
-    Other,
+    Fixed32(u32),
+    Fixed64(u64),
+    /// A group, which is skipped.
+    Group,
 }
 
 impl<'a> Value<'a> {
@@ -36,6 +38,16 @@ impl<'a> Value<'a> {
         // Test for ASCII first, because full UTF-8 validation goes byte by byte through a text as short as an id.
         // SAFETY: ASCII is UTF-8.
         if bytes.is_ascii() { Some(unsafe { str::from_utf8_unchecked(bytes) }) } else { str::from_utf8(bytes).ok() }
+    }
+
+    /// Calls `visit` with each item in a repeated field's value, which may be a packed list or a single item. Its items
+    /// have this wire type.
+    pub fn each_item(self, wire_type: u32, mut visit: impl FnMut(Self) -> Option<()>) -> Option<()> {
+        let Some(mut packed) = self.bytes() else { return visit(self) };
+        while !packed.is_empty() {
+            visit(value(&mut packed, 0, wire_type, 0)?)?;
+        }
+        Some(())
     }
 
     /// Calls `visit` with each number in a repeated field's value, which may be a packed list or a single number.
@@ -75,19 +87,19 @@ fn value<'a>(input: &mut &'a [u8], number: u32, wire_type: u32, depth: usize) ->
             let length = usize::try_from(varint(input)?).ok()?;
             input.split_off(..length).map(Value::Delimited)
         }
-        _ => skip(input, number, wire_type, depth).map(|()| Value::Other),
+        _ => rare_value(input, number, wire_type, depth),
     }
 }
 
-/// Skips a fixed-width value or a group.
+/// Reads a fixed-width value, or skips a group.
 #[cold]
-fn skip(input: &mut &[u8], number: u32, wire_type: u32, depth: usize) -> Option<()> {
+fn rare_value<'a>(input: &mut &'a [u8], number: u32, wire_type: u32, depth: usize) -> Option<Value<'a>> {
     match wire_type {
-        FIXED_64 => input.split_off(..8).map(drop),
-        FIXED_32 => input.split_off(..4).map(drop),
+        FIXED_64 => Some(Value::Fixed64(u64::from_le_bytes(*input.split_off(..8)?.first_chunk()?))),
+        FIXED_32 => Some(Value::Fixed32(u32::from_le_bytes(*input.split_off(..4)?.first_chunk()?))),
         GROUP_START if depth < limits::PROTOBUF_GROUP_DEPTH => loop {
             match key(input)? {
-                (inner, GROUP_END) => return (inner == number).then_some(()),
+                (inner, GROUP_END) => return (inner == number).then_some(Value::Group),
                 (inner, wire_type) => value(input, inner, wire_type, depth + 1)?,
             };
         },
@@ -113,7 +125,7 @@ pub struct Writer<'a>(pub &'a mut Vec<u8>);
 
 impl Writer<'_> {
     #[inline]
-    fn varint(&mut self, mut number: u64) {
+    pub fn varint(&mut self, mut number: u64) {
         while number >= 0x80 {
             self.0.push(number as u8 | 0x80);
             number >>= 7;
@@ -122,7 +134,7 @@ impl Writer<'_> {
     }
 
     #[inline]
-    fn key(&mut self, field: u32, wire_type: u32) {
+    pub fn key(&mut self, field: u32, wire_type: u32) {
         self.varint((field << 3 | wire_type).into());
     }
 

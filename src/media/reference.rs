@@ -4,11 +4,12 @@
 use fastrand::Rng;
 use prost::encoding::{WireType, decode_key, decode_varint};
 
-use super::{Adapter, protobuf::Writer};
+use super::{Adapter, MediumRequest, protobuf::Writer};
 use crate::{
-    config::{MediaId, Price},
-    decide::{Bid, Query, Verdict},
+    config::{ItemList, MediaId, Price, Products, Recommendation},
+    decide::{AdPrice, Bid, Kind, Query, Recommender, Verdict},
     limits,
+    people::Profile,
 };
 
 /// The type of a message's field, from which random requests are generated.
@@ -84,6 +85,115 @@ fn any_price(random: &mut Rng) -> Price {
     Price { weight, cpc_factor, cpa_fen: fen(), cpc_fen: fen() }
 }
 
+fn any_ad_price(random: &mut Rng) -> Option<AdPrice> {
+    let mut prices = || Vec::from_iter((0..random.u8(..4)).map(|_| any_price(random).cpc_fen));
+    let creatives = prices();
+    let products = prices();
+    any_price(random).cpc_fen.map(|cpc_fen| AdPrice { cpc_fen, creatives, products })
+}
+
+/// With `is_plain`, all products are for DPA, and have numbers for ids.
+fn any_recommender(is_plain: bool, random: &mut Rng) -> Recommender {
+    let mut list = || {
+        let items = ["1001", "0", "18446744073709551615", "007", "18446744073709551616", "sku-9", "夏装"];
+        let items = &items[..if is_plain { 3 } else { items.len() }];
+        let fixed = Vec::from_iter((0..random.u8(1..4)).filter_map(|_| random.choice(items)).map(|it| it.to_string()));
+        (random.u8(..3) == 0).then_some(ItemList { attribute: None, fixed, most: 2 })
+    };
+    let creative_tags = list();
+    let products = list().map(|ids| Products {
+        ids,
+        libraries: [(0, any_number(random))].into(),
+        is_sdpa: !is_plain && random.bool(),
+    });
+    Recommender::new(&Recommendation { products, creative_tags }, 0, &[])
+}
+
+/// Returns some ids among those that the query asks about, or made-up ones if it names none.
+fn any_strategy_ids(query: &Query, random: &mut Rng) -> Vec<MediaId> {
+    let id = |random: &mut Rng| match &query.asked {
+        Some(asked) => random.choice(asked).map(|&number| MediaId::Number(number)),
+        None => Some(MediaId::Text("s".repeat(random.usize(1..=128)))),
+    };
+    (0..random.u8(..4)).filter_map(|_| id(random)).collect()
+}
+
+/// Asserts that a contract reads a first-stage protobuf request as the built-in adapter does, and writes the same bytes
+/// for a random verdict. Returns the query, if the built-in adapter takes the request.
+///
+/// A contract also takes a request that is malformed only in fields which it does not read.
+pub fn assert_contract_agrees(
+    built_in: &dyn Adapter,
+    contract: &dyn Adapter,
+    body: &[u8],
+    random: &mut Rng,
+) -> Option<Query> {
+    let read = contract.decode(body);
+    let Some(wanted) = built_in.decode(body) else {
+        let replies = [built_in, contract].map(|adapter| {
+            let mut reply = Vec::new();
+            adapter.encode_invalid(&MediumRequest::of_body(body), &mut reply);
+            adapter.read_reply(&reply, &[]).expect("a no-bid decodes").bids
+        });
+        assert!(replies.iter().all(Vec::is_empty), "{body:?}");
+        return None;
+    };
+    if matches!(wanted.kind, Kind::SecondStage(_)) {
+        assert!(read.is_none_or(|read| !read.is_first_stage()), "{body:?}");
+        return None;
+    }
+    // Only a contract has limits on its values and on what it repeats, which no short request reaches.
+    let Some(read) = read else {
+        assert!(body.len() > limits::CONTRACT_IDS * 20, "{body:?}");
+        return None;
+    };
+    let experiments = |query: &Query| Vec::from_iter(query.experiments.iter().copied().filter(|&id| id != 0));
+    assert_eq!(
+        (&read.id, &read.kind, &read.ids, read.os, &read.asked, read.address(), experiments(&read)),
+        (&wanted.id, &wanted.kind, &wanted.ids, wanted.os, &wanted.asked, wanted.address(), experiments(&wanted)),
+        "{body:?}"
+    );
+    let ids = if wanted.is_first_stage() { any_strategy_ids(&wanted, random) } else { Vec::new() };
+    let strategies = AnyStrategies::with_plain_products(ids, random);
+    let verdict = strategies.any_verdict(random);
+    let replies = [(built_in, &wanted), (contract, &read)].map(|(adapter, query)| {
+        let mut reply = Vec::new();
+        adapter.encode(query, &verdict, true, &mut reply);
+        reply
+    });
+    assert_eq!(replies[0], replies[1], "{body:?} {verdict:?}");
+    Some(wanted)
+}
+
+/// The ids of some strategies, each with a random recommendation, for verdicts to borrow.
+pub struct AnyStrategies(Vec<(MediaId, Recommender)>);
+
+impl AnyStrategies {
+    pub fn new(ids: Vec<MediaId>, random: &mut Rng) -> Self {
+        Self(ids.into_iter().map(|id| (id, any_recommender(false, random))).collect())
+    }
+
+    /// Like `new`, with only what one list of products in a contract can hold.
+    pub fn with_plain_products(ids: Vec<MediaId>, random: &mut Rng) -> Self {
+        Self(ids.into_iter().map(|id| (id, any_recommender(true, random))).collect())
+    }
+
+    /// Returns a first-stage verdict in which all of the strategies bid.
+    pub fn any_verdict(&self, random: &mut Rng) -> Verdict<'_> {
+        let bids = self.0.iter().map(|(id, recommender)| Bid {
+            strategy: 0,
+            id,
+            price: any_price(random),
+            rate: random.bool().then(|| random.f32()),
+            value: 1.0,
+            arm: random.bool().then(|| (0, any_number(random))),
+            recommended: recommender.recommend(&Profile::default()),
+        });
+        let bids = bids.collect();
+        Verdict { bids, cache_time_s: random.bool().then(|| random.u32(1..365 * 86_400)), ad_prices: Vec::new() }
+    }
+}
+
 /// Returns the deepest nesting of groups in the message, or in any field that may be a nested message, down to
 /// `levels`.
 fn group_depth(mut message: &[u8], levels: u8) -> usize {
@@ -132,20 +242,10 @@ impl Reference {
         }
         let undecodable = Query::default();
         let query = read.as_ref().unwrap_or(&undecodable);
-        let id = |random: &mut Rng| match random.choice(query.asked.as_deref().unwrap_or_default()) {
-            Some(&number) => MediaId::Number(number),
-            None => MediaId::Text("s".repeat(random.usize(1..=128))),
-        };
-        let bids = Vec::from_iter((0..random.u8(..4)).map(|_| (id(random), any_price(random))));
-        let bid = |(id, price)| {
-            let rate = random.bool().then(|| random.f32());
-            let arm = random.bool().then(|| (0, any_number(random)));
-            Bid { strategy: 0, id, price, rate, value: 1.0, arm }
-        };
+        let strategies = AnyStrategies::new(any_strategy_ids(query, random), random);
         let verdict = Verdict {
-            bids: bids.iter().map(|(id, price)| (id, *price)).map(bid).collect(),
-            cache_time_s: random.bool().then(|| random.u32(1..365 * 86_400)),
-            ad_prices: Vec::from_iter((0..random.u8(..12)).map(|_| any_price(random).cpc_fen)),
+            ad_prices: Vec::from_iter((0..random.u8(..12)).map(|_| any_ad_price(random))),
+            ..strategies.any_verdict(random)
         };
         let echo_id = random.bool();
         let mut reply = Vec::new();

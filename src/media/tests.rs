@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 
-use super::{ADAPTERS, Adapter, MockRequest, REFERENCES, bytedance, reference::Reference, tencent};
+use super::{MockRequest, REFERENCES, adapter_named, bytedance, protocols, reference::Reference, tencent};
 use crate::{
     config::MediaId,
     decide::Verdict,
@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// Corrupts the body by truncating it, inserting a ten-byte varint, or changing a byte.
-fn mangle(body: &mut Vec<u8>, random: &mut Rng) {
+pub fn mangle(body: &mut Vec<u8>, random: &mut Rng) {
     let at = random.usize(..=body.len());
     match random.u8(..4) {
         0 => body.truncate(at),
@@ -43,19 +43,18 @@ fn any_bytedance_request_is_read_and_any_verdict_written_as_prost_would() {
 
 #[test]
 fn every_protobuf_adapter_has_its_reference() {
-    let protocol = |adapter: &dyn Adapter| adapter.rules().protocol;
-    let on_protobuf = Vec::from_iter(ADAPTERS.into_iter().filter(|adapter| !adapter.rules().is_json).map(protocol));
-    assert_eq!(on_protobuf, REFERENCES.map(|reference| protocol(reference.adapter)));
+    let on_protobuf = Vec::from_iter(protocols().into_iter().filter(|rules| !rules.is_json).map(|rules| rules.name));
+    assert_eq!(on_protobuf, REFERENCES.map(|reference| reference.adapter.rules().name));
 }
 
 #[test]
 fn no_mangled_request_panics_or_draws_a_bid_from_an_empty_verdict() {
-    for adapter in ADAPTERS {
+    for adapter in protocols().into_iter().filter_map(|rules| adapter_named(rules.name)) {
         let mut ids = vec![(IdType::Raw(IdKind::Oaid), "a".into()), (IdType::Raw(IdKind::Caid), "b".into())];
-        ids.truncate(if adapter.takes_hashed_ids() { 2 } else { 1 });
+        ids.truncate(if adapter.rules().name == "huawei" { 1 } else { 2 });
         let call =
             MockRequest { ids, strategies: vec![MediaId::Number(7)], request_id: "r".into(), ..MockRequest::default() };
-        let good = adapter.write_request(&call).unwrap();
+        let good = adapter.write_request(&call).unwrap().body;
         let mut random = fastrand::Rng::with_seed(1);
         let mut decoded = 0;
         for _ in 0..20_000 {

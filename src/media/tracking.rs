@@ -44,12 +44,18 @@ pub struct TrackingCall<'a> {
 impl<'a> TrackingCall<'a> {
     /// Parses a query string. Returns `None` if it has more than `limits::LISTED_IDS` ids.
     pub fn read(query: &'a [u8]) -> Option<Self> {
+        Self::read_with(query, &[])
+    }
+
+    /// Like `read`, for a medium whose macros may have a form that is not the usual one.
+    pub fn read_with(query: &'a [u8], macros: &[String]) -> Option<Self> {
         // A live audience keeps each id whole, and not only its fingerprint.
         let mut call = Self { ids: Ids::with_trace(), ..Self::default() };
         let mut appid = None;
         let mut bare_openids = SmallVec::<[_; 1]>::new();
         for (name, value) in url::form_urlencoded::parse(query) {
             match &*name {
+                _ if macros.iter().any(|unfilled| *unfilled == value) => {}
                 // This value is kept even if it looks like a placeholder: a strategy's id may be any text, and is
                 // looked up later.
                 "strategy" => call.strategy = Some(value),
@@ -130,7 +136,8 @@ mod tests {
 
     #[test]
     fn a_link_that_no_medium_has_filled_in_has_only_its_key() {
-        for macros in media::protocols().into_iter().map(|rules| media::adapter(rules).macros()) {
+        for adapter in media::protocols().into_iter().filter_map(|rules| media::adapter_named(rules.name)) {
+            let macros = adapter.macros().unwrap();
             for appid in [None, Some("wx1")] {
                 let query = macros.query(EventKind::Click, "a&b=c 密+", &MediaId::Number(7), appid);
                 let TrackingCall { key, event, .. } = TrackingCall::read(query.as_bytes()).unwrap();

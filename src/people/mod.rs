@@ -17,8 +17,8 @@ mod value;
 
 pub use formula::Formula;
 pub use person::Person;
-pub use predicate::{Predicate, TypeError};
+pub use predicate::{Predicate, TypeError, find_attribute};
 pub use selection::{Selection, Unit};
 pub use summary::{InStore, ShownCount, Summary};
 pub use table::{PeopleTable, PeopleTableError, PersonInTable, PersonRef};
-pub use value::{Profile, Value, day_number};
+pub use value::{LIST_SEPARATOR, Profile, Value, day_number};

@@ -10,15 +10,17 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::{Result, anyhow};
 use counts::Counts;
+use jiff::tz::TimeZone;
 use memory::LoggedState;
 pub use report::{Changes, LeftOut, Report};
 
 use crate::{
     audience::{Columns, Table, erased::Erased, index::Index},
-    config::{Policy, Price, Regions, Settings},
+    config::{Channel, Policy, Price, Regions},
     decide::{Conditions, Decision, DeviceStatus, Need, Outcome, Plan, Query, Scratch, Windows},
+    device::Ids,
     interactions::Interaction,
-    media,
+    media::{self, Adapter},
 };
 
 /// The prices bid on one request, keyed by the strategy's name.
@@ -26,7 +28,8 @@ type Bids<'a> = BTreeMap<&'a str, Price>;
 
 /// A replay in progress. Give it each log line with `take`, then read `report`.
 pub struct Replay<'a> {
-    settings: &'a Settings,
+    /// The name, the protocol and the adapter of each channel.
+    channels: Vec<(&'a str, &'static str, Arc<dyn Adapter>)>,
     tenant: &'a str,
     /// The plan of the policy in force, and that of the candidate.
     plans: [Plan; 2],
@@ -60,7 +63,7 @@ struct Run<'a> {
 impl<'a> Replay<'a> {
     /// `policies` are the one in force and the candidate.
     pub fn new(
-        settings: &'a Settings,
+        (timezone, channels): (&TimeZone, &'a [Channel]),
         policies: [&'a Policy; 2],
         (index, erased): (&Index, Erased),
         regions: &Arc<Regions>,
@@ -69,17 +72,16 @@ impl<'a> Replay<'a> {
         let tenant = &policies[0].tenant;
         let columns = Columns::new(tenant, index, policies.iter().flat_map(|policy| policy.audiences_in_use()));
         let table = Table::build(&[&columns], Default::default()).map_err(|error| anyhow!(error.reason))?;
-        let plans =
-            policies.map(|policy| Plan::new(&settings.channels, &[policy], table.clone(), regions.clone(), true));
+        let plans = policies.map(|policy| Plan::new(channels, &[policy], table.clone(), regions.clone(), true));
         Ok(Self {
             report: Report::new(policies, plans[0].revisions[&**tenant].clone(), examples),
             new_ids: new_ids(policies),
             erased,
             counts: Counts::default(),
             memory: LoggedState::default(),
-            windows: Windows::new(settings.timezone.clone()),
+            windows: Windows::new(timezone.clone()),
             scratch: Scratch::default(),
-            settings,
+            channels: channels.iter().map(|it| (&*it.name, it.protocol.name(), media::adapter(it))).collect(),
             tenant,
             plans,
         })
@@ -117,9 +119,11 @@ impl<'a> Replay<'a> {
 
     /// Returns a line's channel and decoded request, or the reason why it cannot be replayed.
     fn read(&self, line: &Interaction) -> Result<(usize, Query), LeftOut> {
-        let is_its = |&channel: &usize| self.settings.channels[channel].rules.protocol == line.protocol;
-        let channel = self.settings.channel(&line.channel).ok().filter(is_its).ok_or(LeftOut::UnknownChannel)?;
-        let query = media::adapter(self.settings.channels[channel].rules).decode(&line.request.0);
+        let channel =
+            self.channels.iter().position(|&(name, protocol, _)| (name, protocol) == (&line.channel, &line.protocol));
+        let channel = channel.ok_or(LeftOut::UnknownChannel)?;
+        let (.., adapter) = &self.channels[channel];
+        let query = adapter.decode_with(&line.medium_request(), Ids::default());
         if query.iter().flat_map(|query| query.ids.all()).any(|&id| self.erased.has(id)) {
             return Err(LeftOut::Erased);
         }
@@ -186,7 +190,7 @@ impl Run<'_> {
                 Need::FallbackCounts(_) | Need::Answers | Need::Nothing => break,
             }
         }
-        let bids = decision.verdict(plan, &paused, query).bids;
+        let bids = decision.verdict(plan).bids;
         bids.iter().map(|bid| (&*plan.strategies[bid.strategy].name, bid.price)).collect()
     }
 }

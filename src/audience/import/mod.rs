@@ -55,7 +55,7 @@ use unpack::Contents;
 
 use crate::{
     audience::erased::Erased,
-    device::{Digest, IdType},
+    device::{Digest, IdKind, IdType},
     limits,
 };
 
@@ -91,6 +91,17 @@ pub fn stream(
         &progress::reading(&inputs),
         &mut Rows::new(report, options, Destination::Audiences(&mut take)),
     )
+}
+
+/// Like `stream`, with the kind of each id and its text in the file, which may be its MD5.
+pub fn stream_texts(
+    paths: &[PathBuf],
+    options: &Options,
+    report: &mut Report,
+    mut take: impl FnMut(Digest, IdKind, &str),
+) -> Result<()> {
+    let inputs = files::list(paths, &options.environment, report)?;
+    read(&inputs, options, &progress::reading(&inputs), &mut Rows::new(report, options, Destination::Texts(&mut take)))
 }
 
 /// Like `stream`, for rows that each have some ids of one person, and that person's values.

@@ -11,7 +11,7 @@ use super::{
     tags::{Tags, split_list},
 };
 use crate::{
-    device::{Digest, IdKind, IdType, IdWarning},
+    device::{Digest, IdKind, IdType, IdWarning, trimmed},
     text,
 };
 
@@ -22,6 +22,8 @@ type IdCallback<'a> = &'a mut dyn FnMut(Digest, &[u32]) -> Result<()>;
 pub enum Destination<'a> {
     Audiences(IdCallback<'a>),
     People(&'a mut dyn PersonSink),
+    /// Each id goes to the callback as soon as it is read, with its kind and its text.
+    Texts(&'a mut dyn FnMut(Digest, IdKind, &str)),
 }
 
 /// The sink for an import's rows. A reader calls `begin_row`, adds the row's cells and tags, and calls `end_row`.
@@ -120,6 +122,9 @@ impl<'a> Rows<'a> {
     /// Adds a classified value to the current row.
     pub fn cell(&mut self, cell: Cell, value: &str, source: Source) {
         let kind = source.id_type.map_or(IdKind::Other, IdType::kind);
+        if let (Destination::Texts(take), Cell::Id(digest) | Cell::Odd(digest, _)) = (&mut self.destination, &cell) {
+            take(*digest, kind, trimmed(value));
+        }
         match cell {
             Cell::Blank => {}
             Cell::Heading => self.row.is_heading = true,
@@ -224,6 +229,7 @@ impl<'a> Rows<'a> {
             match &mut self.destination {
                 Destination::Audiences(take) => row.ids.iter().try_for_each(|&(_, id)| take(id, &row.tags))?,
                 Destination::People(_) => self.people.keep_row(row.line, row.is_bad, &row.ids),
+                Destination::Texts(_) => {}
             }
         }
         if self.people.is_full() { self.send_people(false) } else { Ok(()) }

@@ -144,8 +144,9 @@ fn send_samples(publisher: &Publisher, explainer: &Explainer) -> Result<()> {
         let strategies = plan.strategies.iter().map(|strategy| strategy.id.clone()).collect();
         let call = MockRequest { request_id, ids: vec![id], os: Os::Android, strategies, ..MockRequest::default() };
         // Explain the request before sending it, because sending it uses up caps.
-        let body = media::adapter(plan.channel.rules).write_request(&call)?;
-        let explanation = explainer.explain(number, &body, Scope::All).context("a sample request does not decode")?;
+        let request = media::adapter(&plan.channel).write_request(&call)?;
+        let explanation =
+            explainer.explain(number, &request.as_request(), Scope::All).context("a sample request does not decode")?;
         let reply = probe::send(&probe::url(settings, &plan.channel), &plan.channel, &call)?;
         say(format!("\n{channel} asks about {who} -> {}", probe::summary(&reply)));
         explanation.strategies.iter().for_each(|it| say(format!("  {:<10} {}", it.strategy, it.summary())));

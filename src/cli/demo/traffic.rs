@@ -69,9 +69,9 @@ impl Medium {
         let ids = vec![(OAID, id.clone())];
         let strategies = self.strategies.clone();
         let call = MockRequest { request_id, ids, os: Os::Android, strategies, ..MockRequest::default() };
-        let adapter = media::adapter(self.channel.rules);
+        let adapter = media::adapter(&self.channel);
         let request = adapter.write_request(&call)?;
-        let reply = agent.post(&self.url).send(&request[..])?.body_mut().read_to_vec()?;
+        let reply = agent.post(&self.url).send(&request.body[..])?.body_mut().read_to_vec()?;
         let Some(winner) = random.choice(adapter.read_reply(&reply, &[])?.bids) else { return Ok(()) };
         let roll = random.u8(..100);
         for (kind, _) in [("impression", 40), ("click", 4)].into_iter().filter(|&(_, percent)| roll < percent) {

@@ -37,9 +37,12 @@ pub fn run(settings: &Settings, command: Command) -> Result<()> {
 struct AttributesInUse(Vec<Attribute>);
 
 impl AttributesInUse {
-    /// A policy that is refused already has none.
+    /// A policy that is refused already has none. One that cannot be checked, for want of a good contract, may use all.
     fn read(settings: &Settings, tenant: &str, present: &[Attribute]) -> Self {
-        let names = control::policy(settings, tenant).map(|policy| policy.attributes).unwrap_or_default();
+        let names = match control::policy(settings, tenant) {
+            Err(control::LoadError::Contract(_)) => return Self(present.into()),
+            read => read.map(|policy| policy.attributes).unwrap_or_default(),
+        };
         Self(present.iter().filter(|attribute| names.contains(&attribute.name)).cloned().collect())
     }
 

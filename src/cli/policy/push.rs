@@ -76,9 +76,9 @@ impl<'a> Change<'a> {
             crate::cli::fetch_audiences_or_warn(settings, Some(tenant));
             let catalog = LazyCell::new(|| remote_catalog_or_saved_copy(settings));
             let policy_context = PolicyContext::read(settings, settings.access.clone())?;
-            Ok(policy_context.read_tenant(tenant, &proposal, settings, &catalog)?)
+            Ok((policy_context.read_tenant(tenant, &proposal, settings, &catalog)?.policy, policy_context.channels))
         };
-        let policy = proposal.map(check).transpose()?.map(|tenant| tenant.policy);
+        let (policy, channels) = proposal.map(check).transpose()?.unzip();
         policy.iter().flat_map(|policy| &policy.warnings).for_each(|warning| note(format!("warning: {warning}")));
         let new = policy.as_ref().map(|policy| &*policy.document);
         ensure!(
@@ -93,8 +93,11 @@ impl<'a> Change<'a> {
             say(format!("version {} is the same, so nothing was stored", base.version));
             return wait_for_nodes(registry, tenant);
         }
-        let new_id_warnings =
-            policy.as_ref().map(|policy| policy.new_id_warnings(old.as_ref(), settings)).unwrap_or_default();
+        let new_id_warnings = policy
+            .as_ref()
+            .zip(channels)
+            .map(|(policy, channels)| policy.new_id_warnings(old.as_ref(), &channels))
+            .unwrap_or_default();
         show_difference(&old.unwrap_or_default(), new.unwrap_or(&Document::default()), base.version);
         new_id_warnings.iter().for_each(|warning| note(format!("warning: {warning}")));
         if options.dry_run {

@@ -7,7 +7,7 @@ use toml::Spanned;
 
 use super::Checker;
 use crate::{
-    config::By,
+    config::{By, Channel},
     limits,
     text::{self, quoted},
 };
@@ -142,7 +142,9 @@ impl Checker<'_> {
                 if self.source.has_enough_errors() {
                     break;
                 }
-                let Some(channel) = self.source.accept(name, self.settings.channel(name.get_ref())) else { continue };
+                let Some(channel) = self.source.accept(name, Channel::position(self.channels, name.get_ref())) else {
+                    continue;
+                };
                 for id in ids {
                     if owners.insert((channel, *id.get_ref()), index).is_some_and(|other| other != index) {
                         self.source.error(id, format!("experiment id {id} of channel `{name}` is in two arms"));

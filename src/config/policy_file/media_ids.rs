@@ -9,7 +9,7 @@ use toml::{Spanned, Table, Value};
 
 use super::Checker;
 use crate::{
-    config::{Document, IdForm, MediaId, MediumRules, Policy, Problem, Registration, Settings},
+    config::{Channel, Document, IdForm, MediaId, MediumRules, Policy, Problem, Registration},
     text::{self, quoted},
 };
 
@@ -24,16 +24,21 @@ impl Checker<'_> {
         if self.source.has_enough_errors() {
             return None;
         }
-        let channel = self.source.accept(channel_name, self.settings.channel(channel_name.get_ref()))?;
-        let rules = self.settings.channels[channel].rules;
-        let form = if rules.id_form == IdForm::Number { "a whole number" } else { "a text in quotes" };
+        let channel = self.source.accept(channel_name, Channel::position(self.channels, channel_name.get_ref()))?;
+        let rules = &*self.channels[channel].rules;
+        let form = if matches!(rules.id_form, IdForm::Number { .. }) { "a whole number" } else { "a text in quotes" };
         let id = read_id(rules, configured.get_ref());
-        let id = self.source.accept(configured, id.ok_or(format!("{} knows a strategy by {form}", rules.protocol)))?;
+        let id = self.source.accept(configured, id.ok_or(format!("{} knows a strategy by {form}", rules.name)))?;
         if let MediaId::Text(id) = &id {
             self.source.accept(configured, text::check_label("the id", id))?;
         }
+        if let (IdForm::Number { most }, MediaId::Number(id)) = (rules.id_form, &id)
+            && *id > most
+        {
+            self.source.error(configured, format!("{} has no room for an id above {most}", rules.name));
+        }
         if let Some(rule) = broken_rule(rules.id_form, &id) {
-            let protocol = rules.protocol;
+            let protocol = rules.name;
             let effect = if rules.runs_every_ad_on_unknown_id() {
                 format!("On a bid that names only unregistered ids, {protocol} runs every ad of the account")
             } else {
@@ -57,8 +62,8 @@ impl Checker<'_> {
 
 fn read_id(rules: &MediumRules, configured: &Value) -> Option<MediaId> {
     match (rules.id_form, configured) {
-        (IdForm::Number, Value::Integer(id)) => Some(MediaId::Number(*id)),
-        (IdForm::Number, Value::String(id)) => id.parse().ok().map(MediaId::Number),
+        (IdForm::Number { .. }, Value::Integer(id)) => Some(MediaId::Number(*id)),
+        (IdForm::Number { .. }, Value::String(id)) => id.parse().ok().map(MediaId::Number),
         (_, Value::Integer(id)) => Some(MediaId::Text(id.to_string())),
         (_, Value::String(id)) => Some(MediaId::Text(id.clone())),
         _ => None,
@@ -68,7 +73,7 @@ fn read_id(rules: &MediumRules, configured: &Value) -> Option<MediaId> {
 /// Returns the medium's rule for ids, in words, if this id breaks it.
 fn broken_rule(form: IdForm, id: &MediaId) -> Option<String> {
     match (form, id) {
-        (IdForm::Number, MediaId::Number(..=0)) => Some("a whole number above 0".into()),
+        (IdForm::Number { .. }, MediaId::Number(..=0)) => Some("a whole number above 0".into()),
         (IdForm::Ascii { max_chars, punctuation, .. }, MediaId::Text(id)) => {
             let is_allowed = |c: char| c.is_ascii_alphanumeric() || punctuation.contains(c);
             let marks = String::from_iter(punctuation.chars().flat_map(|mark| [' ', mark]));
@@ -83,15 +88,15 @@ impl Policy {
     /// Returns a warning for each channel on which this policy has new ids, if an unregistered id runs every ad there.
     ///
     /// An id is new if `previous` lacks it, or if its strategy was disabled there and is now enabled.
-    pub fn new_id_warnings(&self, previous: Option<&Document>, settings: &Settings) -> Vec<Problem> {
+    pub fn new_id_warnings(&self, previous: Option<&Document>, channels: &[Channel]) -> Vec<Problem> {
         // The previous policy is read as plain TOML, because it may name audiences that no longer exist.
         let previous: Table = previous.and_then(|document| document.text.parse().ok()).unwrap_or_default();
         let mut warnings = Vec::new();
-        for (index, channel) in settings.channels.iter().enumerate() {
+        for (index, channel) in channels.iter().enumerate() {
             if !channel.rules.runs_every_ad_on_unknown_id() {
                 continue;
             }
-            let old_ids = configured_ids(&previous, &channel.name, channel.rules);
+            let old_ids = configured_ids(&previous, &channel.name, &channel.rules);
             let mut new_ids = Vec::new();
             for strategy in &self.strategies {
                 for Registration { id, .. } in strategy.ids.iter().filter(|id| id.channel == index) {
@@ -109,7 +114,7 @@ impl Policy {
                      at least an hour ago",
                     channel.name,
                     new_ids.join(", "),
-                    channel.rules.protocol
+                    channel.rules.name
                 );
                 warnings.push(Problem::of_file(&self.file, message));
             }

@@ -12,6 +12,7 @@ mod media_ids;
 mod partners;
 mod price;
 mod ranking;
+mod recommendation;
 mod strategy;
 mod weights;
 
@@ -28,7 +29,7 @@ use serde::Deserialize;
 use toml::{Spanned, Value};
 
 use super::{
-    Condition, Document, Expiry, MediaId, Model, Policy, Problems, Proposal, Quotas, Regions, Settings, source::Source,
+    Channel, Condition, Document, Expiry, MediaId, Model, Policy, Problems, Proposal, Quotas, Regions, source::Source,
 };
 use crate::{
     audience::{Expression, check_audience_name, index::Index},
@@ -74,7 +75,7 @@ impl Policy {
     pub fn load(
         tenant: &str,
         proposal: &Proposal,
-        settings: &Settings,
+        channels: &[Channel],
         index: &Index,
         regions: &Regions,
         remote_names: &dyn Fn() -> Vec<String>,
@@ -98,7 +99,7 @@ impl Policy {
             source,
             file: &file,
             tenant,
-            settings,
+            channels,
             index,
             regions,
             remote_names,
@@ -148,7 +149,7 @@ struct Checker<'a> {
     source: Source,
     file: &'a PolicyFile,
     tenant: &'a str,
-    settings: &'a Settings,
+    channels: &'a [Channel],
     index: &'a Index,
     regions: &'a Regions,
     remote_names: &'a dyn Fn() -> Vec<String>,

@@ -50,18 +50,19 @@ impl Checker<'_> {
     /// Checks the parts of a price that are numbers.
     pub(super) fn price(&mut self, file: &PriceFile, channels: &[&Channel]) -> Price {
         if let Some(factor) = &file.cpc_factor {
-            self.warn_where_unsent("cpc_factor", factor, channels);
+            self.warn_where_unsent("cpc_factor", PriceField::CpcFactor, factor, channels);
             let ignoring = channels.iter().find(|channel| channel.rules.ignores_cpc_factor_beside_cpc_fen());
             if let Some(channel) = ignoring.filter(|_| file.cpc_fen.is_some()) {
-                let protocol = channel.rules.protocol;
+                let protocol = channel.rules.name;
                 self.source.warn(factor, format!("{protocol} ignores cpc_factor beside cpc_fen; keep one of the two"));
             }
         }
         for channel in channels.iter().filter(|channel| !channel.rules.takes_weights) {
             if let Some(weight) = &file.weight {
                 let name = &channel.name;
-                let protocol = channel.rules.protocol;
-                self.source.warn(weight, format!("weight does not reach channel `{name}`: {protocol} takes no price"));
+                let medium = channel.rules.name;
+                let what = if channel.rules.prices.is_some() { "weight" } else { "price" };
+                self.source.warn(weight, format!("weight does not reach channel `{name}`: {medium} takes no {what}"));
             }
         }
         Price {
@@ -69,7 +70,7 @@ impl Checker<'_> {
             cpc_factor: self.factor("cpc_factor", &fixed(&file.cpc_factor), channels, |channel| {
                 channel.rules.prices.as_ref().map(|prices| &prices.cpc_factors)
             }),
-            cpa_fen: self.fen("cpa_fen", &fixed(&file.cpa_fen), ("max_cpa_fen", self.file.max_cpa_fen), channels),
+            cpa_fen: self.fen("cpa_fen", &fixed(&file.cpa_fen), PriceField::CpaFen, channels),
             cpc_fen: self.cpc("cpc_fen", &fixed(&file.cpc_fen), channels),
         }
     }
@@ -99,11 +100,11 @@ impl Checker<'_> {
         let is_below =
             |channel: &&&Channel| most_fen.is_some_and(|most| f64::from(most) < *channel.rules.range(field).start());
         if let Some(channel) = channels.iter().find(is_below) {
-            let message = format!("max_{key} is below the least {key} that {} takes", channel.rules.protocol);
+            let message = format!("max_{key} is below the least {key} that {} takes", channel.rules.name);
             self.source.error(&configured, message);
         }
         if field.is_in_fen() {
-            self.warn_where_unsent(key, &configured, channels);
+            self.warn_where_unsent(key, field, &configured, channels);
             if most_fen.is_none() && parsed.upper_bound().is_none() {
                 let message =
                     format!("one wrong value in a file could make this any price; set max_{key}, or use `clamp`");
@@ -119,13 +120,13 @@ impl Checker<'_> {
         key: &str,
         configured: &Option<Spanned<f64>>,
         channels: &[&Channel],
-        range: impl Fn(&Channel) -> Option<&'static RangeInclusive<f64>>,
+        range: impl Fn(&Channel) -> Option<&RangeInclusive<f64>>,
     ) -> Option<f64> {
         let configured = configured.as_ref()?;
         let value = *configured.get_ref();
         let ignoring = channels.iter().find_map(|c| Some((c, range(c).filter(|range| !range.contains(&value))?)));
         if let Some((channel, range)) = ignoring {
-            let protocol = channel.rules.protocol;
+            let protocol = channel.rules.name;
             let least = range.start();
             let most = range.end();
             self.source.error(configured, format!("{protocol} would ignore {key} {value}; use {least} to {most}"));
@@ -137,10 +138,10 @@ impl Checker<'_> {
 
     /// Checks a cost per click against the tenant's maximum and each medium's minimum.
     pub(super) fn cpc(&mut self, key: &str, configured: &Option<Spanned<u32>>, channels: &[&Channel]) -> Option<u32> {
-        let value = self.fen(key, configured, ("max_cpc_fen", self.file.max_cpc_fen), channels)?;
-        for rules in channels.iter().map(|channel| channel.rules) {
+        let value = self.fen(key, configured, PriceField::CpcFen, channels)?;
+        for rules in channels.iter().map(|channel| &channel.rules) {
             if let Some(least) = rules.prices.as_ref().map(|prices| prices.min_cpc_fen).filter(|&least| value < least) {
-                let message = format!("{} would ignore {key} {value}; use at least {least}", rules.protocol);
+                let message = format!("{} would ignore {key} {value}; use at least {least}", rules.name);
                 self.source.error(configured.as_ref()?, message);
             }
         }
@@ -152,7 +153,7 @@ impl Checker<'_> {
         &mut self,
         key: &str,
         configured: &Option<Spanned<u32>>,
-        (most_key, most): (&str, Option<u32>),
+        field: PriceField,
         channels: &[&Channel],
     ) -> Option<u32> {
         let configured = configured.as_ref()?;
@@ -161,20 +162,25 @@ impl Checker<'_> {
             self.source.error(configured, format!("{key} is 0; leave it out to use the price set at the medium"));
             return None;
         }
-        if let Some(most) = most.filter(|&most| value > most) {
-            self.source.error(configured, format!("{key} {value} is above {most_key} {most}; prices are in fen"));
+        if let Some(most) = self.most_fen(field).filter(|&most| value > most) {
+            let field = field.name();
+            self.source.error(configured, format!("{key} {value} is above max_{field} {most}; prices are in fen"));
         }
-        self.warn_where_unsent(key, configured, channels);
+        self.warn_where_unsent(key, field, configured, channels);
         Some(value)
     }
 
     /// Warns of each channel whose protocol cannot carry this price.
-    fn warn_where_unsent<T>(&mut self, key: &str, configured: &Spanned<T>, channels: &[&Channel]) {
-        for channel in channels.iter().filter(|channel| channel.rules.prices.is_none()) {
+    fn warn_where_unsent<T>(&mut self, key: &str, field: PriceField, configured: &Spanned<T>, channels: &[&Channel]) {
+        for channel in channels.iter().filter(|channel| !channel.rules.takes(field)) {
             let name = &channel.name;
-            let protocol = channel.rules.protocol;
-            let takes = if channel.rules.takes_weights { "only a weight" } else { "no price" };
-            self.source.warn(configured, format!("{key} does not reach channel `{name}`: {protocol} takes {takes}"));
+            let medium = channel.rules.name;
+            let takes = match &channel.rules.prices {
+                Some(_) => format!("no {}", field.name()),
+                None if channel.rules.takes_weights => "only a weight".into(),
+                None => "no price".into(),
+            };
+            self.source.warn(configured, format!("{key} does not reach channel `{name}`: {medium} takes {takes}"));
         }
     }
 }

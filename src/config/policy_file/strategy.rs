@@ -5,9 +5,14 @@ use std::collections::{BTreeMap, HashMap, hash_map::Entry};
 use serde::Deserialize;
 use toml::{Spanned, Value};
 
-use super::{Checker, delivery::GoalFile, price::PriceFile};
+use super::{
+    Checker,
+    delivery::GoalFile,
+    price::PriceFile,
+    recommendation::{CreativeTagsFile, ProductsFile, SecondStageFile},
+};
 use crate::{
-    config::{Channel, Fallback, PriceField, Scope, Strategy},
+    config::{Channel, Fallback, PriceField, Recommendation, Registration, Scope, Strategy},
     device::Os,
     text::{self, quoted},
 };
@@ -32,7 +37,10 @@ pub struct StrategyFile {
     bid: PriceFile,
     #[serde(default)]
     tiers: Vec<TierFile>,
+    products: Option<Spanned<ProductsFile>>,
+    creative_tags: Option<Spanned<CreativeTagsFile>>,
     second_stage_cpc_fen: Option<Spanned<u32>>,
+    second_stage: Option<Spanned<SecondStageFile>>,
     #[serde(default)]
     add_to: AddToFile,
     repeat_gap: Option<Spanned<String>>,
@@ -60,18 +68,24 @@ struct AddToFile {
     click: Vec<Spanned<String>>,
 }
 
-/// One of a strategy's `tiers`: a price for the devices in an audience.
+/// One of a strategy's `tiers`: what is different for the devices in an audience. What it leaves out is the strategy's.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a [[strategies.NAME.tiers]] table")]
 struct TierFile {
     audience: Spanned<String>,
-    bid: PriceFile,
+    bid: Option<PriceFile>,
+    products: Option<Spanned<ProductsFile>>,
+    creative_tags: Option<Spanned<CreativeTagsFile>>,
 }
 
 impl StrategyFile {
     /// Returns the strategy's own `bid`, and then each tier's.
     pub(super) fn prices(&self) -> impl Iterator<Item = &PriceFile> {
-        [&self.bid].into_iter().chain(self.tiers.iter().map(|tier| &tier.bid))
+        [&self.bid].into_iter().chain(self.tiers.iter().filter_map(|tier| tier.bid.as_ref()))
+    }
+
+    fn price_of<'a>(&'a self, tier: &'a TierFile) -> &'a PriceFile {
+        tier.bid.as_ref().unwrap_or(&self.bid)
     }
 }
 
@@ -82,7 +96,7 @@ impl<'a> Checker<'a> {
             self.source.error(name, "ids is empty; give the strategy's id on a channel, as in { tencent = \"abc\" }");
         }
         let ids: Vec<_> = file.ids.iter().filter_map(|(channel, id)| self.registration(name, channel, id)).collect();
-        let channels: Vec<&'a Channel> = ids.iter().map(|id| &self.settings.channels[id.channel]).collect();
+        let channels: Vec<&'a Channel> = ids.iter().map(|id| &self.channels[id.channel]).collect();
 
         let anonymous = file.anonymous.as_ref().filter(|anonymous| *anonymous.get_ref());
         for (key, is_set) in [("caps", !file.caps.is_empty()), ("repeat_gap", file.repeat_gap.is_some())] {
@@ -99,15 +113,22 @@ impl<'a> Checker<'a> {
         caps.sort_unstable();
         caps.dedup();
         let tier = |checker: &mut Self, tier: &TierFile| {
-            let price = checker.price(&tier.bid, &channels);
+            if tier.bid.is_none() && tier.products.is_none() && tier.creative_tags.is_none() {
+                checker
+                    .source
+                    .error(&tier.audience, "missing key `bid`; a tier has `bid`, `products` or `creative_tags`");
+            }
+            let price = checker.price(file.price_of(tier), &channels);
             Some((checker.condition(&tier.audience)?, price))
         };
         self.warn_of_repeated_tiers(&file.tiers);
         let mut formulas = Vec::new();
-        for price in file.tiers.iter().map(|tier| &tier.bid).chain([&file.bid]).enumerate() {
+        for price in file.tiers.iter().map(|tier| file.price_of(tier)).chain([&file.bid]).enumerate() {
             formulas.extend(PriceField::ALL.into_iter().filter_map(|field| self.formula(price, field, &channels)));
         }
         let audience = file.audience.as_ref().filter(|configured| configured.get_ref().trim() != EVERY_DEVICE);
+        let recommendations = self.recommendations(file, &ids);
+        let cpc_fen = self.cpc("second_stage_cpc_fen", &file.second_stage_cpc_fen, &channels);
         Strategy {
             name: name.get_ref().clone(),
             enabled: self.is_enabled(file),
@@ -119,7 +140,8 @@ impl<'a> Checker<'a> {
             price: self.price(&file.bid, &channels),
             tiers: file.tiers.iter().filter_map(|configured| tier(self, configured)).collect(),
             formulas,
-            second_stage_cpc_fen: self.cpc("second_stage_cpc_fen", &file.second_stage_cpc_fen, &channels),
+            second_stage: self.second_stage(cpc_fen, &file.second_stage, &recommendations, &channels),
+            recommendations,
             add_to: [&file.add_to.impression, &file.add_to.click].map(|names| {
                 names.iter().for_each(|name| self.require_tracking(name));
                 self.live_names(names)
@@ -135,6 +157,22 @@ impl<'a> Checker<'a> {
             enrollment: self.enrollment(&file.experiment, &file.arms),
             ids,
         }
+    }
+
+    /// Returns what each tier recommends and then what the strategy itself does, or nothing if none recommends anything.
+    fn recommendations(&mut self, file: &StrategyFile, ids: &[Registration]) -> Vec<Recommendation> {
+        let own = self.recommendation(&file.products, &file.creative_tags, ids);
+        let of_tier = |tier: &TierFile| {
+            let Recommendation { products, creative_tags } =
+                self.recommendation(&tier.products, &tier.creative_tags, ids);
+            Recommendation {
+                products: products.or_else(|| own.products.clone()),
+                creative_tags: creative_tags.or_else(|| own.creative_tags.clone()),
+            }
+        };
+        let mut all = Vec::from_iter(file.tiers.iter().map(of_tier));
+        all.push(own);
+        if all.iter().all(|it| it.products.is_none() && it.creative_tags.is_none()) { Vec::new() } else { all }
     }
 
     fn region_names(&mut self, names: &[Spanned<String>]) -> Vec<String> {

@@ -30,8 +30,9 @@ impl Checker<'_> {
     ) {
         let arms = bidding_arms(strategy, policy);
         let shared_factors = highest_shared_factors(strategy, &arms, policy);
-        let settings = self.settings;
-        for channel in strategy.ids.iter().map(|id| &settings.channels[id.channel]) {
+        let channels = self.channels;
+        for channel in strategy.ids.iter().map(|id| &channels[id.channel]) {
+            self.check_arm_tags(name, &arms, channel);
             self.check_arm_weights(name, file, &arms, channel);
             if channel.rules.prices.is_some() {
                 file.prices().for_each(|price| self.check_highest_price(price, &shared_factors, channel));
@@ -39,9 +40,19 @@ impl Checker<'_> {
         }
     }
 
+    fn check_arm_tags(&mut self, name: &Spanned<String>, arms: &[&Arm], channel: &Channel) {
+        let highest = channel.rules.highest_tag;
+        for arm in arms.iter().filter(|arm| highest < u64::MAX && !(1..=highest).contains(&arm.tag)) {
+            let arm = quoted(&arm.name);
+            let channel = &channel.name;
+            self.source
+                .warn(name, format!("the tag of arm {arm} does not reach channel `{channel}`; use 1 to {highest}"));
+        }
+    }
+
     /// Warns if an arm's weight cannot reach the channel, or is clamped there, so that the arm does not test it.
     fn check_arm_weights(&mut self, name: &Spanned<String>, file: &StrategyFile, arms: &[&Arm], channel: &Channel) {
-        let protocol = channel.rules.protocol;
+        let protocol = channel.rules.name;
         for arm in arms {
             let Some(arm_weight) = arm.weight else { continue };
             let arm = quoted(&arm.name);

@@ -24,6 +24,12 @@ pub enum LoadError {
     #[error(transparent)]
     Regions(Problem),
     #[error(transparent)]
+    Contract(Problems),
+    #[error(
+        "the contract of channel `{channel}` has changed, and tenant `{tenant}` would be refused under it: {reason}"
+    )]
+    UnfitContract { channel: String, tenant: String, reason: RefusalReason },
+    #[error(transparent)]
     UnknownTenant(#[from] UnknownWord),
     #[error("{}", Problem::of_file(.file, .cause))]
     TenantName { file: PathBuf, cause: NameError },

@@ -18,8 +18,9 @@ use crate::{
         BuildOptions, Columns, Table,
         index::{self, Index},
     },
-    config::{Access, MediaId, Policy, PolicySource, Problem, Proposal, Regions, Settings},
+    config::{Access, Channel, MediaId, Policy, PolicySource, Problem, Proposal, Regions, Settings},
     decide::Plan,
+    media,
     people::PeopleTable,
     store::{Catalog, saved_catalog},
     text,
@@ -42,6 +43,8 @@ pub type Proposals = BTreeMap<String, Proposal>;
 pub struct PolicyContext {
     pub access: Arc<Access>,
     pub regions: Arc<Regions>,
+    /// The settings' channels, with their contracts.
+    pub channels: Arc<[Channel]>,
 }
 
 /// The result of one load: the plan for the workers, and everything that it was built from.
@@ -81,7 +84,8 @@ pub struct LoadReport {
 impl PolicyContext {
     pub fn read(settings: &Settings, access: Arc<Access>) -> Result<Self, LoadError> {
         let regions = Regions::load_shared(settings.regions_file.as_deref()).map_err(LoadError::Regions)?;
-        Ok(Self { access, regions })
+        let channels = media::read_channels(&settings.channels).map_err(LoadError::Contract)?.into();
+        Ok(Self { access, regions, channels })
     }
 
     /// Opens one tenant's index, and checks its policy and quotas. `catalog` is evaluated only if the policy or a quota
@@ -98,7 +102,7 @@ impl PolicyContext {
         let index = Index::open(index::path(&settings.data_dir, name))?;
         let remote = || catalog.get(name).into_iter().flatten();
         let remote_names = || remote().map(|(name, _)| name.clone()).collect();
-        let policy = Policy::load(name, proposal, settings, &index, &self.regions, &remote_names);
+        let policy = Policy::load(name, proposal, &self.channels, &index, &self.regions, &remote_names);
         let policy = Policy { quotas: self.access.quotas(name), ..policy? };
         policy
             .quotas
@@ -114,6 +118,24 @@ impl PolicyContext {
 }
 
 impl Previous {
+    /// Fails if a refused tenant would keep a policy that was checked against other rules than a contract has now. Its
+    /// ids and prices might not fit the new replies.
+    fn check_contracts(
+        &self,
+        channels: &[Channel],
+        refused: &BTreeMap<String, RefusalReason>,
+    ) -> Result<(), LoadError> {
+        for (name, reason) in refused {
+            let ids = self.tenants.get(name).into_iter().flat_map(|it| &it.policy.strategies).flat_map(|it| &it.ids);
+            let mut own = ids.map(|id| (&channels[id.channel], &self.policy_context.channels[id.channel]));
+            if let Some((channel, _)) = own.find(|(new, old)| new.rules != old.rules) {
+                let reason = reason.clone();
+                return Err(LoadError::UnfitContract { channel: channel.name.clone(), tenant: name.clone(), reason });
+            }
+        }
+        Ok(())
+    }
+
     /// Returns the policies in force as proposals, so that they can be checked again without reading their files.
     pub fn as_proposals(&self) -> impl Iterator<Item = (String, Proposal)> {
         self.tenants.iter().map(|(name, tenant)| {
@@ -134,8 +156,8 @@ impl Loaded {
     }
 
     /// Returns the same policies on another table, which must have the same columns.
-    pub fn with_table(&self, settings: &Settings, table: Arc<Table>) -> Self {
-        Self { plan: plan(settings, &self.tenants, table, &self.policy_context, self.is_complete), ..self.clone() }
+    pub fn with_table(&self, table: Arc<Table>) -> Self {
+        Self { plan: plan(&self.tenants, table, &self.policy_context, self.is_complete), ..self.clone() }
     }
 
     /// Checks every proposal, and builds the plan. An error means that nothing at all could be loaded.
@@ -171,6 +193,7 @@ impl Loaded {
         let owners = previous.map_or_else(|| Owners::read(&settings.data_dir), |previous| previous.owners.clone());
         // Refusing a tenant brings its old ids and audiences back, so the whole is checked again.
         let (tenants, table, owners) = loop {
+            previous.iter().try_for_each(|previous| previous.check_contracts(&policy_context.channels, &refused))?;
             old.extend(refused.keys().filter_map(|name| Some((name.clone(), read(name, copies.remove(name)?).ok()?))));
             let mut tenants = offered.clone();
             tenants.extend(refused.keys().filter_map(|name| Some((name.clone(), old.get(name)?.clone()))));
@@ -192,8 +215,10 @@ impl Loaded {
         };
 
         let is_complete = knows_all_tenants && refused.keys().all(|name| tenants.contains_key(name));
-        let plan = plan(settings, &tenants, table, &policy_context, is_complete);
-        let warnings = offered.values().flat_map(|tenant| &tenant.policy.warnings).map(Problem::to_string).collect();
+        let plan = plan(&tenants, table, &policy_context, is_complete);
+        let contracts = policy_context.channels.iter().filter_map(|channel| channel.contract.as_ref());
+        let warnings = contracts.flat_map(|it| &it.warnings).chain(offered.values().flat_map(|it| &it.policy.warnings));
+        let warnings = warnings.map(Problem::to_string).collect();
         let outcome = LoadReport { applied: offered.into_keys().collect(), refused, warnings };
         Ok(Self {
             plan,
@@ -208,15 +233,9 @@ impl Loaded {
     }
 }
 
-fn plan(
-    settings: &Settings,
-    tenants: &Tenants,
-    table: Arc<Table>,
-    context: &PolicyContext,
-    is_complete: bool,
-) -> Arc<Plan> {
+fn plan(tenants: &Tenants, table: Arc<Table>, context: &PolicyContext, is_complete: bool) -> Arc<Plan> {
     let policies = Vec::from_iter(tenants.values().map(|tenant| &tenant.policy));
-    Arc::new(Plan::new(&settings.channels, &policies, table, context.regions.clone(), is_complete))
+    Arc::new(Plan::new(&context.channels, &policies, table, context.regions.clone(), is_complete))
 }
 
 /// Reads and checks one tenant's policy, as this node's disk has it now.

@@ -46,12 +46,13 @@ impl Fleet {
         let index_path = index::path(&settings.data_dir, "shop");
         (0..).zip(audiences).for_each(|(n, devices)| store(&index_path, &format!("a{n}"), devices.iter().copied()));
         let index = Index::open(index_path).unwrap();
+        let channels = media::read_channels(&settings.channels).unwrap();
         let policy =
-            Policy::load("shop", &Proposal::file(policy_path), &settings, &index, &Default::default(), &Vec::new)
+            Policy::load("shop", &Proposal::file(policy_path), &channels, &index, &Default::default(), &Vec::new)
                 .unwrap();
         let table =
             Table::build(&[&Columns::new("shop", &index, policy.audiences_in_use())], Default::default()).unwrap();
-        let plan = Plan::new(&settings.channels, &[&policy], table, Arc::default(), true);
+        let plan = Plan::new(&channels, &[&policy], table, Arc::default(), true);
         Self {
             paused: Paused::by_channel(&plan, &Default::default()).remove(0),
             nodes: (0..NODES).map(|_| Node::new(&plan)).collect(),
@@ -84,7 +85,7 @@ impl Fleet {
             node.seen[flow][delivery_totals::ADMITTED] += u64::from(gate_result.is_admitted());
             node.pacing_states[flow].pace.allowance -= u32::from(gate_result.is_admitted());
         }
-        let bids = decision.verdict(channel, &self.paused, &query).bids;
+        let bids = decision.verdict(channel).bids;
         bids.iter().map(|bid| (bid.strategy, bid.price.weight.unwrap_or(1.0))).collect()
     }
 

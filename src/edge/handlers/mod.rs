@@ -10,18 +10,23 @@ pub mod tracking;
 
 use std::{cell::LazyCell, net::IpAddr, rc::Rc, sync::Arc, time::Instant};
 
-use routes::{Route, RouteError};
+use routes::{ChannelRoute, Route, RouteError};
 use sync::SyncHandler;
 
 use super::{
     EdgeMetrics, Shared,
     bidder::{Arrival, Bidder, Handled},
     caps::Grant,
-    http::{ErrorStatus, Reply, Request, RequestError},
+    http::{ErrorStatus, Headers, Reply, Request, RequestError},
     pending_request::PendingRequest,
     round::Round,
 };
-use crate::{config::Settings, net::Key, store::Tracker};
+use crate::{
+    config::{ChannelSettings, Protocol, Settings},
+    media::{self, MediumRequest},
+    net::Key,
+    store::Tracker,
+};
 
 /// The most requests in one batch: enough ids to keep main memory busy, and few enough to stay in the nearest cache.
 const BATCH_SIZE: usize = 16;
@@ -31,6 +36,14 @@ pub struct Client {
     connection: Key,
     /// The indexes of the channels that do not allow the peer's address.
     denied_channels: Box<[usize]>,
+    /// True if some channel reads the query or the headers of a bid request.
+    pub needs_whole_heads: bool,
+}
+
+impl media::Headers for Headers<'_> {
+    fn get(&self, name: &str) -> Option<&[u8]> {
+        self.first(name)
+    }
 }
 
 /// What became of a request that was given to `Handlers::handle`.
@@ -53,7 +66,7 @@ pub struct Handlers {
     settings: Arc<Settings>,
     metrics: Arc<EdgeMetrics>,
     worker: usize,
-    channel_names: Vec<String>,
+    channel_routes: Vec<ChannelRoute>,
     bidder: Bidder,
     tracker: Arc<Tracker>,
     sync: SyncHandler,
@@ -67,8 +80,12 @@ pub struct Handlers {
 
 impl Handlers {
     pub fn new(shared: &Shared, worker: usize, now: Instant) -> Self {
+        let route = |channel: &ChannelSettings| ChannelRoute {
+            name: channel.name.clone(),
+            is_custom: matches!(channel.protocol, Protocol::Custom(_)),
+        };
         Self {
-            channel_names: shared.settings.channels.iter().map(|channel| channel.name.clone()).collect(),
+            channel_routes: shared.settings.channels.iter().map(route).collect(),
             bidder: Bidder::new(shared, worker, now),
             tracker: shared.tracker.clone(),
             sync: SyncHandler {
@@ -93,7 +110,11 @@ impl Handlers {
         let channels = self.settings.channels.iter().enumerate();
         let denied =
             channels.filter(|(_, channel)| channel.allow.is_some() && !peer.is_some_and(|peer| channel.allows(peer)));
-        Client { connection, denied_channels: denied.map(|(index, _)| index).collect() }
+        Client {
+            connection,
+            denied_channels: denied.map(|(index, _)| index).collect(),
+            needs_whole_heads: self.settings.channels.iter().any(ChannelSettings::reads_head),
+        }
     }
 
     pub fn start_round(&mut self, round: &Round) {
@@ -104,11 +125,14 @@ impl Handlers {
     /// first.
     #[inline]
     pub fn handle(&mut self, request: &Request, client: &Client, round: &Round) -> Dispatched {
-        let reply = match routes::route(request, &self.channel_names) {
+        let reply = match routes::route(request, &self.channel_routes) {
             Ok(Route::Bid(channel)) if client.denied_channels.contains(&channel) => Err(RouteError::NotAllowed),
             Ok(Route::Bid(channel)) => {
                 let arrival = self.batch.push_mut(Arrival::new(client.connection, channel));
-                self.bidder.read(arrival, request.body.unwrap_or_default(), request.authorization);
+                let subpath = if self.channel_routes[channel].is_custom { routes::subpath(request.path) } else { "" };
+                let body = request.body.unwrap_or_default();
+                self.bidder
+                    .read(arrival, &MediumRequest { body, subpath, query: request.query, headers: &request.headers });
                 return Dispatched::Batched;
             }
             Ok(Route::Track(channel, kind)) => {
@@ -152,7 +176,8 @@ impl Handlers {
                 }
                 Handled::Waiting(pending_request) => BidReply::Pending(pending_request),
             };
-            deliver(arrival.connection, reply, self.settings.channels[arrival.channel].rules.is_json);
+            let channel = &self.bidder.published().snapshot.plan.channels[arrival.channel].channel;
+            deliver(arrival.connection, reply, channel.rules.is_json);
         }
         self.batch.clear();
     }

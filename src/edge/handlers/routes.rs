@@ -16,6 +16,13 @@ pub enum Route {
     Sync,
 }
 
+/// What routing needs to know of a channel.
+pub struct ChannelRoute {
+    pub name: String,
+    /// True if the channel has a contract, whose requests may be GETs, and may have more in their path.
+    pub is_custom: bool,
+}
+
 /// Why a well-formed request reaches no handler.
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
 pub enum RouteError {
@@ -55,25 +62,36 @@ impl RouteError {
 
 /// Returns the route for the request's path, or an error if there is none or the method does not suit it.
 #[inline]
-pub fn route(request: &Request, channels: &[String]) -> Result<Route, RouteError> {
+pub fn route(request: &Request, channels: &[ChannelRoute]) -> Result<Route, RouteError> {
     match (route_of(request.path, channels)?, request.method) {
         (route @ Route::Bid(_), Method::Post) => Ok(route),
+        (route @ Route::Bid(channel), Method::Get) if channels[channel].is_custom => Ok(route),
         (Route::Bid(_), _) => Err(RouteError::NotPost),
         (route, Method::Get) if request.body.is_none() => Ok(route),
         _ => Err(RouteError::NotGet),
     }
 }
 
-fn route_of(mut path: &str, channels: &[String]) -> Result<Route, RouteError> {
-    // A proxy may send the whole URL.
+/// Returns what a bid request's path has after `/rta/CHANNEL/`.
+pub fn subpath(path: &str) -> &str {
+    without_host(path).splitn(4, '/').nth(3).unwrap_or_default()
+}
+
+/// Returns the path alone, with no slash at its end. A proxy may send the whole URL.
+fn without_host(mut path: &str) -> &str {
     if !path.starts_with('/') {
         let after_scheme = path.split_once("://").map_or("", |(_, rest)| rest);
         path = after_scheme.find('/').map_or("", |slash| &after_scheme[slash..]);
     }
-    let path = path.trim_end_matches('/');
-    let channel = |name: &str| channels.iter().position(|channel| channel == name).ok_or(RouteError::NoSuchChannel);
-    if let Some(name) = path.strip_prefix("/rta/") {
-        channel(name).map(Route::Bid)
+    path.trim_end_matches('/')
+}
+
+fn route_of(path: &str, channels: &[ChannelRoute]) -> Result<Route, RouteError> {
+    let path = without_host(path);
+    let channel = |name: &str| channels.iter().position(|it| it.name == name).ok_or(RouteError::NoSuchChannel);
+    if let Some(rest) = path.strip_prefix("/rta/") {
+        let with_subpath = || channel(rest.split_once('/')?.0).ok().filter(|&index| channels[index].is_custom);
+        channel(rest).or_else(|error| with_subpath().ok_or(error)).map(Route::Bid)
     } else if let Some(rest) = path.strip_prefix("/track/") {
         let (name, kind) = rest.split_once('/').unwrap_or((rest, ""));
         let kind = EventKind::ALL.into_iter().find(|known| known.name() == kind);
@@ -92,13 +110,17 @@ mod tests {
 
     #[test]
     fn the_method_and_the_path_choose_the_route() {
-        let channels = ["a".to_string(), "b".to_string()];
+        let channels = [("a", false), ("b", false), ("own", true)]
+            .map(|(name, is_custom)| ChannelRoute { name: name.into(), is_custom });
         for (start, wanted) in [
             ("POST /rta/a HTTP/1.1\r\n", Ok(Route::Bid(0))),
             ("POST /rta/b?x=/rta/a HTTP/1.1\r\n", Ok(Route::Bid(1))),
             ("POST http://host:1/rta/b/ HTTP/1.0\r\n", Ok(Route::Bid(1))),
             ("GET /rta/a HTTP/1.1\r\n", Err(RouteError::NotPost)),
             ("POST /rta/c HTTP/1.1\r\n", Err(RouteError::NoSuchChannel)),
+            ("POST /rta/a/7 HTTP/1.1\r\n", Err(RouteError::NoSuchChannel)),
+            ("GET /rta/own/7?x=1 HTTP/1.1\r\n", Ok(Route::Bid(2))),
+            ("PUT /rta/own HTTP/1.1\r\n", Err(RouteError::NotPost)),
             ("GET /sync/t/p HTTP/1.1\r\n", Ok(Route::Sync)),
             ("GET /sync/t/p HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n", Err(RouteError::NotGet)),
         ] {

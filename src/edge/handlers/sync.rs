@@ -136,8 +136,8 @@ impl SyncHandler {
         request: &Request,
         round: Round,
     ) -> Result<Reply, RouteError> {
-        let call =
-            SyncCall::read(request.path, request.query, &request.cookies.values()).ok_or(RouteError::NoSuchPartner)?;
+        let call = SyncCall::read(request.path, request.query, &request.headers.all("cookie"))
+            .ok_or(RouteError::NoSuchPartner)?;
         let partner_sync = usage.partners.get(&*call.partner).ok_or(RouteError::NoSuchPartner)?;
         let uid = call.uid.as_deref().map_or_else(new_uid, String::from);
         // An erased uid is neither logged nor tagged, as if the partner had sent no id.

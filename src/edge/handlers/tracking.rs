@@ -66,7 +66,9 @@ pub fn handle(
     query: &[u8],
     Round { unix_ms, start, .. }: Round,
 ) -> TrackingResult {
-    let Some(call) = TrackingCall::read(query) else { return TrackingResult::TooManyIds };
+    let contract = snapshot.plan.channels[channel].channel.contract.as_ref();
+    let macros = contract.and_then(|contract| contract.links.as_ref()).map_or(&[][..], |links| &links.unfilled);
+    let Some(call) = TrackingCall::read_with(query, macros) else { return TrackingResult::TooManyIds };
     let Some(id) = call.strategy else { return TrackingResult::NoStrategy };
     let Some(target) = usage.targets[channel].get(&*id) else {
         return if id.is_empty() || text::is_macro(&id) {

@@ -22,9 +22,15 @@ pub struct Framer {
     chunks: Option<(Chunks, Vec<u8>)>,
     /// How many bytes of an unfinished head have already been searched for its end.
     examined: usize,
+    keeps_whole_heads: bool,
 }
 
 impl Framer {
+    /// With `keeps_whole_heads`, a request that has a body comes with its query and headers too.
+    pub fn new(keeps_whole_heads: bool) -> Self {
+        Self { keeps_whole_heads, ..Self::default() }
+    }
+
     /// Takes the next event off the front of `input`. After `None`, call again with what is left and more.
     /// After an error nothing more can be framed, and the connection must close.
     pub fn next<'a>(&mut self, input: &mut &'a [u8]) -> Result<Option<Event<'a>>, RequestError> {
@@ -78,7 +84,7 @@ impl Framer {
         if new_bytes.is_empty() || (examined > 0 && input.len() < limits::HEAD_BYTES && !new_bytes.contains(&b'\n')) {
             return Ok(None);
         }
-        let head = Head::parse(input)?;
+        let head = Head::parse(input, self.keeps_whole_heads)?;
         if head.is_some() {
             self.examined = 0;
         }

@@ -4,7 +4,7 @@ use std::{borrow::Cow, mem::MaybeUninit};
 
 use smallvec::SmallVec;
 
-use super::{Cookies, Method, Request, RequestError};
+use super::{Headers, Method, Request, RequestError};
 use crate::limits;
 
 /// A path up to this long is kept without allocating while its request's body is awaited.
@@ -43,10 +43,9 @@ impl Path<'_> {
 pub struct Head<'a> {
     method: Method,
     path: Path<'a>,
-    query: &'a str,
-    authorization: Option<Cow<'a, [u8]>>,
-    /// The whole head as it was sent, in which the cookies can be found.
-    text: &'a [u8],
+    query: Cow<'a, str>,
+    /// The whole head as it was sent, in which the headers can be found.
+    text: Cow<'a, [u8]>,
     pub persistence: Persistence,
     pub(super) expects_continue: bool,
     /// `None` if the body is chunked.
@@ -56,18 +55,16 @@ pub struct Head<'a> {
 impl<'a> Head<'a> {
     /// Joins the head and its body into the request that the handlers take.
     ///
-    /// A request that has a body is given without its query and cookies, however its bytes were split. No handler reads
-    /// both, and keeping them until a late body comes would cost a bid an allocation.
+    /// Unless the framer keeps whole heads, a request that has a body comes without its query and headers, however its
+    /// bytes were split. Keeping them until a late body comes would cost a bid an allocation.
     #[inline]
     pub fn request<'b>(&'b self, body: &'b [u8]) -> Request<'b> {
-        let has_body = self.body_bytes != Some(0);
         Request {
             method: self.method,
             path: self.path.as_str(),
-            query: if has_body { "" } else { self.query },
-            body: has_body.then_some(body),
-            authorization: self.authorization.as_deref(),
-            cookies: Cookies::Http1(if has_body { &[] } else { self.text }),
+            query: &self.query,
+            body: (self.body_bytes != Some(0)).then_some(body),
+            headers: Headers::Http1(&self.text),
         }
     }
 
@@ -79,9 +76,8 @@ impl<'a> Head<'a> {
                 Path::Borrowed(path) => SmallVec::from_slice(path.as_bytes()),
                 Path::Copied(bytes) => bytes,
             }),
-            query: "",
-            authorization: self.authorization.map(|value| Cow::Owned(value.into_owned())),
-            text: &[],
+            query: self.query.into_owned().into(),
+            text: self.text.into_owned().into(),
             persistence: self.persistence,
             expects_continue: self.expects_continue,
             body_bytes: self.body_bytes,
@@ -94,11 +90,11 @@ impl<'a> Head<'a> {
             Path::Copied(bytes) if bytes.spilled() => bytes.capacity(),
             _ => 0,
         };
-        path_bytes + self.authorization.as_ref().map_or(0, |value| value.len())
+        path_bytes + self.query.len() + self.text.len()
     }
 
     /// Takes a head off the front of `unread`. Returns `None`, and takes nothing, if more bytes are needed.
-    pub(super) fn parse(unread: &mut &'a [u8]) -> Result<Option<Self>, RequestError> {
+    pub(super) fn parse(unread: &mut &'a [u8], keeps_all: bool) -> Result<Option<Self>, RequestError> {
         let input = *unread;
         let mut headers = [const { MaybeUninit::uninit() }; limits::HEADERS];
         let mut request = httparse::Request::new(&mut []);
@@ -114,7 +110,6 @@ impl<'a> Head<'a> {
                 }
                 Err(_) => return Err(RequestError::Malformed("this is not plain HTTP/1.0 or HTTP/1.1")),
             };
-        let mut authorization = None;
         let is_1_1 = request.version == Some(1);
         let mut stated_length = None;
         let mut chunked = false;
@@ -146,8 +141,6 @@ impl<'a> Head<'a> {
             } else if is("connection") {
                 close |= items().any(|item| item.eq_ignore_ascii_case(b"close"));
                 keep_alive |= items().any(|item| item.eq_ignore_ascii_case(b"keep-alive"));
-            } else if is("authorization") {
-                authorization = Some(Cow::Borrowed(header.value));
             } else if is("expect") && is_1_1 && !header.value.is_empty() {
                 if !header.value.eq_ignore_ascii_case(b"100-continue") {
                     return Err(RequestError::UnknownExpectation);
@@ -163,12 +156,12 @@ impl<'a> Head<'a> {
         let (path, query) = target.split_once('?').unwrap_or((target, ""));
         let (text, rest) = input.split_at(length);
         *unread = rest;
+        let (query, text) = if keeps_all || body_bytes == Some(0) { (query, text) } else { Default::default() };
         Ok(Some(Self {
             method: Method::from_name(request.method.unwrap_or_default()),
             path: Path::Borrowed(path),
-            query,
-            authorization,
-            text,
+            query: query.into(),
+            text: text.into(),
             persistence: match (close, is_1_1, keep_alive) {
                 (false, true, _) => Persistence::Implied,
                 (false, false, true) => Persistence::Stated,

@@ -10,7 +10,7 @@ mod request;
 pub use framer::{Event, Framer};
 pub use head::Persistence;
 pub use reply::{CONTINUE, ErrorStatus, Reply, RequestError, STATUSES, Style, write_ok};
-pub use request::{Cookies, Method, Request};
+pub use request::{Headers, Method, Request};
 
 #[cfg(test)]
 mod tests;

@@ -60,8 +60,14 @@ fn log_of(node: &Shared, seed: u64, is_calm: bool) -> Vec<Interaction> {
 }
 
 fn replay(files: &Files, policies: [&Policy; 2], log: &[Interaction]) -> Report {
-    let mut replay =
-        Replay::new(&files.settings, policies, (&files.indexes[0], Erased::default()), &files.regions, 1).unwrap();
+    let mut replay = Replay::new(
+        (&files.settings.timezone, &files.channels),
+        policies,
+        (&files.indexes[0], Erased::default()),
+        &files.regions,
+        1,
+    )
+    .unwrap();
     log.iter().for_each(|line| replay.take(line).unwrap());
     replay.report
 }
@@ -82,8 +88,10 @@ fn an_explanation_gives_the_reply_that_a_worker_then_gives_and_counts_nothing() 
             let snapshot = &node.snapshots.current().snapshot;
             let windows = windows.move_to_ms(now_ms);
             let explain_context = ExplainContext { snapshot, store: &*node.store, channel, windows };
-            let [all, alone] = [Scope::All, Scope::TenantInIsolation("b")]
-                .map(|scope| Explanation::new(&explain_context, &policies.each_ref(), body, scope).unwrap());
+            let [all, alone] = [Scope::All, Scope::TenantInIsolation("b")].map(|scope| {
+                Explanation::new(&explain_context, &policies.each_ref(), &media::MediumRequest::of_body(body), scope)
+                    .unwrap()
+            });
             let own = all.strategies.iter().filter(|it| it.tenant == "b");
             // In a full store, one tenant's bid can cost another's its room.
             assert!(
@@ -129,7 +137,7 @@ fn the_funnel_counts_what_the_log_shows() {
             let lines = || log.iter().filter(|line| line.channel == plan.channel.name);
             for (index, strategy) in plan.strategies.iter().enumerate() {
                 let is_asked = |line: &&Interaction| {
-                    let query = media::adapter(plan.channel.rules).decode(&line.request.0).unwrap();
+                    let query = media::adapter(&plan.channel).decode(&line.request.0).unwrap();
                     query.asked.is_none_or(|asked| asked.contains(&strategy.key))
                 };
                 let is_it = |tenant: &str, name: &str| tenant == strategy.tenant && name == strategy.name;

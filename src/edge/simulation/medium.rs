@@ -1,5 +1,6 @@
 //! One worker's clients and their sockets. Bytes arrive split anywhere, and a connection may be reset at any time.
 
+use std::sync::Arc;
 use std::{
     collections::VecDeque,
     os::fd::OwnedFd,
@@ -42,7 +43,7 @@ pub struct ReceivedReply {
 
 /// Plays a medium's clients, and stands in for the worker's sockets.
 pub struct Medium {
-    adapter: &'static dyn Adapter,
+    adapter: Arc<dyn Adapter>,
     clients: Vec<Client>,
     now: Instant,
     requests_made: usize,
@@ -50,7 +51,7 @@ pub struct Medium {
 }
 
 impl Medium {
-    pub fn new(adapter: &'static dyn Adapter, now: Instant) -> Self {
+    pub fn new(adapter: Arc<dyn Adapter>, now: Instant) -> Self {
         Self { adapter, clients: Vec::new(), now, requests_made: 0, delivered: Vec::new() }
     }
 
@@ -82,8 +83,11 @@ impl Medium {
         self.requests_made += 1;
         let id = self.requests_made.to_string();
         let ids = vec![(IdType::Raw(IdKind::Oaid), format!("device-{device}"))];
-        let body =
-            self.adapter.write_request(&MockRequest { request_id: id.clone(), ids, ..MockRequest::default() }).unwrap();
+        let body = self
+            .adapter
+            .write_request(&MockRequest { request_id: id.clone(), ids, ..MockRequest::default() })
+            .unwrap()
+            .body;
         let head = format!("POST /rta/tencent HTTP/1.1\r\nContent-Length: {}\r\n\r\n", body.len());
         let key = random.choice(self.open()).unwrap();
         let unread = [head.as_bytes(), &body].concat();

@@ -62,7 +62,8 @@ fn run(node: &mut Node, health: StoreHealth, random: &mut Rng) -> Vec<ReceivedRe
     let mut conditions = HEALTHY_CONDITIONS;
     let mut workers = [0, 1].map(|number| {
         let mut traffic = Traffic::new(&node.shared, number, now);
-        let mut medium = Medium::new(media::adapter(node.shared.settings.channels[0].rules), now);
+        let mut medium =
+            Medium::new(media::adapter(&node.shared.snapshots.current().snapshot.plan.channels[0].channel), now);
         (0..6).for_each(|_| medium.connect(&mut traffic));
         (traffic, medium)
     });

@@ -105,8 +105,9 @@ impl Files {
             store_people(&index_path, &Vec::from_iter((0..DEVICES).step_by(8).map(row)));
         }
         let index = Index::open(index_path).unwrap();
+        let channels = media::read_channels(&settings.channels).unwrap();
         let policy =
-            Policy::load("shop", &Proposal::file(policy_path), &settings, &index, &Default::default(), &Vec::new)
+            Policy::load("shop", &Proposal::file(policy_path), &channels, &index, &Default::default(), &Vec::new)
                 .unwrap();
         let policy = Policy { people: PeopleTable::build(&index, &policy.attributes, None).unwrap(), ..policy };
         let table =
@@ -115,7 +116,8 @@ impl Files {
     }
 
     fn snapshot(&self, previous: Option<&Snapshot>) -> Snapshot {
-        let plan = Plan::new(&self.settings.channels, &[&self.policy], self.table.clone(), Arc::default(), true);
+        let channels = media::read_channels(&self.settings.channels).unwrap();
+        let plan = Plan::new(&channels, &[&self.policy], self.table.clone(), Arc::default(), true);
         Snapshot::new(plan.into(), &BTreeSet::new(), previous)
     }
 }

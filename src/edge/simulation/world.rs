@@ -10,14 +10,14 @@ use crate::{
         Columns, Table,
         index::{self, Index, tests::store},
     },
-    config::{MediaId, Policy, Proposal, Regions, Settings},
+    config::{Channel, MediaId, Policy, Proposal, Regions, Settings},
     decide::{Pacing, PacingState, Pause, Plan, Sharing, Snapshot, Watchlist, audience_id},
     device::{IdKind, IdType, Os},
     edge::{
         Shared,
         bidder::{Arrival, Bidder, Handled},
     },
-    media::{self, MockRequest},
+    media::{self, MediumRequest, MockRequest},
     people::{
         PeopleTable,
         import::tests::{Id, TestRow, store_people},
@@ -107,6 +107,7 @@ fn policy_text(first_id: u32, random: &mut Rng) -> String {
 /// The settings, regions and audience indexes that every seed shares, in a temporary folder.
 pub struct Files {
     pub settings: Arc<Settings>,
+    pub channels: Vec<Channel>,
     pub regions: Arc<Regions>,
     pub indexes: [Index; 2],
     folder: TempDir,
@@ -125,7 +126,13 @@ impl Files {
             Index::open(path).unwrap()
         });
         let regions = Regions::load(settings.regions_file.as_deref()).unwrap().into();
-        Self { settings: settings.into(), regions, indexes, folder }
+        Self {
+            channels: media::read_channels(&settings.channels).unwrap(),
+            settings: settings.into(),
+            regions,
+            indexes,
+            folder,
+        }
     }
 
     pub fn policy(&self, tenant: usize, random: &mut Rng) -> Policy {
@@ -133,7 +140,7 @@ impl Files {
         fs::write(&path, policy_text(10 * (tenant as u32 + 1), random)).unwrap();
         let proposal = Proposal::file(path);
         let index = &self.indexes[tenant];
-        let policy = Policy::load(TENANTS[tenant], &proposal, &self.settings, index, &self.regions, &Vec::new).unwrap();
+        let policy = Policy::load(TENANTS[tenant], &proposal, &self.channels, index, &self.regions, &Vec::new).unwrap();
         Policy { people: PeopleTable::build(index, &policy.attributes, None).unwrap(), ..policy }
     }
 
@@ -148,7 +155,7 @@ impl Files {
     pub fn node(&self, policies: [&Policy; 2], room: usize) -> Shared {
         let columns = [0, 1].map(|it| Columns::new(TENANTS[it], &self.indexes[it], policies[it].audiences_in_use()));
         let table = Table::build(&Vec::from_iter(&columns), Default::default()).unwrap();
-        let plan = Plan::new(&self.settings.channels, &policies, table, self.regions.clone(), true);
+        let plan = Plan::new(&self.channels, &policies, table, self.regions.clone(), true);
         let members =
             TENANTS.iter().flat_map(|tenant| members(2).map(|it| (audience_id(tenant, "n2"), fingerprint(it))));
         let store = Arc::new(Embedded::without_a_file(room, members));
@@ -180,7 +187,7 @@ pub fn publish_random_state(node: &Shared, now_ms: i64, is_calm: bool, random: &
 /// Returns a random channel's index, and a random request body for it.
 pub fn request(node: &Shared, number: u32, random: &mut Rng) -> (usize, Vec<u8>) {
     let channel = random.usize(..2);
-    let rules = node.settings.channels[channel].rules;
+    let adapter = media::adapter(&node.snapshots.current().snapshot.plan.channels[channel].channel);
     let kinds = [IdKind::Oaid, IdKind::Caid].into_iter().take(random.choice([0, 1, 1, 1, 1, 2]).unwrap());
     let call = MockRequest {
         request_id: number.to_string(),
@@ -188,10 +195,10 @@ pub fn request(node: &Shared, number: u32, random: &mut Rng) -> (usize, Vec<u8>)
         os: random.choice([Os::Android, Os::Ios]).unwrap(),
         ip: random.choice(["10.1.0.1", "10.2.0.1", ""]).unwrap().parse().ok(),
         strategies: (10..24).filter(|_| random.u8(..4) > 0).map(MediaId::Number).collect(),
-        is_test: rules.is_json && random.u8(..8) == 0,
+        is_test: adapter.rules().is_json && random.u8(..8) == 0,
         ..MockRequest::default()
     };
-    (channel, media::adapter(rules).write_request(&call).unwrap())
+    (channel, adapter.write_request(&call).unwrap().body)
 }
 
 /// Has the bidder answer one request, and returns the reply's body.
@@ -200,7 +207,7 @@ pub fn serve(bidder: &mut Bidder, channel: usize, body: &[u8], now_ms: i64) -> V
     let mut reply = Vec::new();
     bidder.start_round(now, now_ms);
     let mut arrival = Arrival::new(0, channel);
-    bidder.read(&mut arrival, body, None);
+    bidder.read(&mut arrival, &MediumRequest::of_body(body));
     let handled = bidder.handle(&mut arrival, now, &mut reply);
     assert!(matches!(handled, Handled::Answered(_)));
     reply

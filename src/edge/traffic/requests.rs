@@ -1,12 +1,10 @@
 //! Gives HTTP/2 requests to the handlers, and passes the handlers' replies to their connections or streams.
 
-use hyper::header::AUTHORIZATION;
-
 use super::Traffic;
 use crate::{
     edge::{
         handlers::{BidReply, Dispatched},
-        http::{Cookies, Method, Persistence, Reply, Request, Style},
+        http::{Headers, Method, Persistence, Reply, Request, Style},
         layers::{H2Request, Responder},
     },
     net::Key,
@@ -33,8 +31,7 @@ impl Traffic {
                     path: head.uri.path(),
                     query: head.uri.query().unwrap_or_default(),
                     body: (!body.is_empty()).then_some(&body[..]),
-                    authorization: head.headers.get(AUTHORIZATION).map(|value| value.as_bytes()),
-                    cookies: Cookies::Http2(&head.headers),
+                    headers: Headers::Http2(&head.headers),
                 };
                 self.handlers.handle(&request, &connection.client, &self.round)
             }

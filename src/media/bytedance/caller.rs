@@ -10,7 +10,10 @@ use crate::{
     config::MediaId,
     device::{IdKind, IdType, Os},
     limits,
-    media::caller::{Caller, MockRequest, Reply, ReplyError, RequestError, fields, require},
+    media::{
+        OwnedRequest,
+        caller::{Caller, MockRequest, Reply, ReplyError, RequestError, fields, require},
+    },
 };
 
 impl Caller for ByteDance {
@@ -18,7 +21,7 @@ impl Caller for ByteDance {
         true
     }
 
-    fn write_request(&self, call: &MockRequest) -> Result<Vec<u8>, RequestError> {
+    fn write_request(&self, call: &MockRequest) -> Result<OwnedRequest, RequestError> {
         if call.is_ping || call.is_test {
             return Err(RequestError::NoPingOrTest { protocol: "bytedance" });
         }
@@ -35,6 +38,9 @@ impl Caller for ByteDance {
             vids: call.experiments.iter().map(|&id| id as i32).collect(),
             ..Default::default()
         };
+        if self.0.reads_enable_strategy {
+            request.enable_strategy = std::mem::take(&mut request.vids).pop().unwrap_or_default();
+        }
         request.set_platform(match call.os {
             Os::Android => Platform::Android,
             Os::Ios => Platform::Ios,
@@ -59,7 +65,7 @@ impl Caller for ByteDance {
             }
         }
         request.device = Some(device);
-        Ok(request.encode_to_vec())
+        Ok(request.encode_to_vec().into())
     }
 
     fn read_request(&self, body: &[u8]) -> anyhow::Result<serde_json::Value> {

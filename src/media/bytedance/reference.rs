@@ -42,11 +42,12 @@ const REQUEST: &[(u32, Shape)] = &[
     (12, Text),
     (13, Text),
     (14, Numbers),
+    (15, Number),
     (17, DEVICE),
     (24, Numbers),
 ];
 
-pub const REFERENCE: Reference = Reference { adapter: &ByteDance, request: REQUEST, decode, encode };
+pub const REFERENCE: Reference = Reference { adapter: &ByteDance::USUAL, request: REQUEST, decode, encode };
 
 fn decode(body: &[u8]) -> Option<Query> {
     let request = wire::Req::decode(body).ok()?;
@@ -84,7 +85,7 @@ fn encode(query: &Query, verdict: &Verdict, _echo_id: bool) -> Vec<u8> {
         let bid = verdict.bids.iter().find(|bid| *bid.id == MediaId::Number(rta_id));
         let score = |quality| wire::UserQuality { user_type: UserType::PriceCoefficient.into(), quality };
         let user_scores = bid.and_then(|bid| bid.price.weight).map(score).into_iter().collect();
-        wire::UserInfo { is_interested: bid.is_some(), user_scores, rta_id }
+        wire::UserInfo { is_interested: bid.is_some(), user_scores, rta_id, cus_vid: 0 }
     };
     let reply = wire::Rsp {
         status_code: 0,
@@ -92,6 +93,7 @@ fn encode(query: &Query, verdict: &Verdict, _echo_id: bool) -> Vec<u8> {
         user_infos: query.asked.iter().flatten().map(answer).collect(),
         bid_type: Some(verdict.bids.is_empty().into()),
         cache_time_secs: verdict.cache_time_s.map_or(0, |seconds| seconds as i32),
+        ..Default::default()
     };
     reply.encode_to_vec()
 }

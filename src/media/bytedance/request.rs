@@ -8,13 +8,16 @@ use super::{
 };
 use crate::{
     decide::{AskedIds, Experiments, Kind, Query},
-    device::{Dropped, IdKind, IdType, Ids, Os, ParsedId, shape},
+    device::{Dropped, IdKind, IdType, Ids, Os},
     limits,
-    media::{caid_list::CaidList, protobuf::each_field, request_ids::add_raw},
+    media::{
+        protobuf::each_field,
+        request_ids::{add_caid_or_list, add_raw, add_secondary, add_untyped},
+    },
 };
 
 /// Decodes a request, and adds its device ids to `ids`. Returns `None` if it is malformed or exceeds a limit.
-pub fn read(body: &[u8], mut ids: Ids) -> Option<Query> {
+pub fn read(body: &[u8], mut ids: Ids, reads_enable_strategy: bool) -> Option<Query> {
     let mut id = "";
     let mut platform = 0;
     let mut did = "";
@@ -22,6 +25,7 @@ pub fn read(body: &[u8], mut ids: Ids) -> Option<Query> {
     let mut device = Device::default();
     let mut asked = AskedIds::new();
     let mut experiment = 0;
+    let mut enable_strategy = 0;
     let mut experiments = Experiments::new();
     each_field(body, |number, value| {
         match number {
@@ -38,6 +42,7 @@ pub fn read(body: &[u8], mut ids: Ids) -> Option<Query> {
                     asked.push(rta_id as i64);
                 }
             })?,
+            15 => enable_strategy = value.number()? as u32,
             17 => device.merge(value.bytes()?)?,
             24 => value.each_number(|version| {
                 if experiments.len() <= limits::LISTED_EXPERIMENTS {
@@ -54,7 +59,12 @@ pub fn read(body: &[u8], mut ids: Ids) -> Option<Query> {
     {
         return None;
     }
-    experiments.extend((experiment != 0).then_some(experiment));
+    if reads_enable_strategy {
+        // Its 0 says that the strategy is switched off, which is an arm like any other.
+        experiments = Experiments::from_slice(&[enable_strategy]);
+    } else {
+        experiments.extend((experiment != 0).then_some(experiment));
+    }
     let os = match Platform::try_from(platform) {
         Ok(Platform::Android) => Os::Android,
         Ok(Platform::Ios) => Os::Ios,
@@ -70,7 +80,7 @@ pub fn read(body: &[u8], mut ids: Ids) -> Option<Query> {
         os,
         ids,
         asked: Some(asked),
-        task_ids: Vec::new(),
+        echoed: Default::default(),
         ip,
         experiments,
         kind: Kind::Normal,
@@ -81,27 +91,12 @@ pub fn read(body: &[u8], mut ids: Ids) -> Option<Query> {
 fn add_did(ids: &mut Ids, did: &str, did_type: i32, os: Os) {
     // proto3 does not send a 0, so a raw IMEI cannot be told from a `did` whose type was left out.
     if did_type == DidType::Imei as i32 {
-        return add_untyped_did(ids, did, os);
+        return add_untyped(ids, did, os);
     }
     match DID_TYPES.iter().find(|&&(wire_type, _)| did_type == wire_type as i32) {
         Some(&(_, IdType::Raw(kind))) => add_raw(ids, kind, did),
         Some(&(_, IdType::Md5(kind))) => _ = ids.add_md5(kind, did),
         None => ids.trace_dropped(None, did, Dropped::UnknownKind),
-    }
-}
-
-/// Adds a raw `did` of unknown type, whose kind is inferred from the operating system and the id's shape.
-fn add_untyped_did(ids: &mut Ids, did: &str, os: Os) {
-    match os {
-        Os::Ios => add_raw(ids, IdKind::Idfa, did),
-        _ if !shape::is_uuid(did) => add_raw(ids, IdKind::Imei, did),
-        // No IMEI is a UUID.
-        Os::Android => add_raw(ids, IdKind::Oaid, did),
-        // It is an OAID or an IDFA, which are hashed in different cases. An exclusion list must match either.
-        _ => {
-            add_raw(ids, IdKind::Oaid, did);
-            add_raw(ids, IdKind::Idfa, did);
-        }
     }
 }
 
@@ -171,18 +166,8 @@ impl<'a> Device<'a> {
     /// Adds the ids that a tracking call is least likely to bring. Coming last, they are never the id that caps are
     /// counted under while the request has another of their kind.
     fn add_last_ids(&self, ids: &mut Ids) {
-        match CaidList::parse(self.caid) {
-            Some(list) => list.readings().filter_map(ParsedId::digest).for_each(|digest| ids.add(IdKind::Caid, digest)),
-            // A list that is damaged must not be hashed as if it were one CAID.
-            None if self.caid.starts_with(['[', '{']) => ids.trace_dropped(None, self.caid, Dropped::UnknownKind),
-            None => add_raw(ids, IdKind::Caid, self.caid),
-        }
+        add_caid_or_list(ids, self.caid);
         add_raw(ids, IdKind::Other, self.gaid);
-        if !self.union_imei.is_empty() {
-            match IdType::Raw(IdKind::Imei).read_raw_or_md5(self.union_imei).digest() {
-                Some(digest) => ids.add(IdKind::Other, digest),
-                None => ids.trace_dropped(None, self.union_imei, Dropped::UnknownKind),
-            }
-        }
+        add_secondary(ids, IdType::Raw(IdKind::Imei), self.union_imei);
     }
 }

@@ -3,11 +3,14 @@
 
 use ring::hmac;
 
-use super::{Huawei, LISTED_TASKS, NO_BID, OAID, Reply, Request, SCHEME, Task};
+use super::{HEADER, Huawei, LISTED_TASKS, NO_BID, OAID, Reply, Request, SCHEME, Task};
 use crate::{
     config::MediaId,
     device::{IdKind, IdType},
-    media::caller::{self, Caller, MockRequest, ReplyError, RequestError, require},
+    media::{
+        OwnedRequest,
+        caller::{self, Caller, MockRequest, ReplyError, RequestError, require},
+    },
 };
 
 impl Caller for Huawei {
@@ -15,11 +18,11 @@ impl Caller for Huawei {
         true
     }
 
-    fn takes_hashed_ids(&self) -> bool {
-        false
+    fn content_type(&self) -> &'static str {
+        "application/json"
     }
 
-    fn write_request(&self, call: &MockRequest) -> Result<Vec<u8>, RequestError> {
+    fn write_request(&self, call: &MockRequest) -> Result<OwnedRequest, RequestError> {
         if call.is_ping || call.is_test {
             return Err(RequestError::NoPingOrTest { protocol: "huawei" });
         }
@@ -36,13 +39,16 @@ impl Caller for Huawei {
             id_type: Some(OAID),
             rta_infos: Some((1..).zip(&call.strategies).map(task).collect()),
         };
-        Ok(serde_json::to_vec(&request)?)
+        Ok(serde_json::to_vec(&request)?.into())
     }
 
-    fn sign(&self, body: &[u8], key: &[u8]) -> Option<String> {
-        let text = serde_json::from_slice::<Request>(body).ok()?.signed_text();
+    fn write_signed_request(&self, call: &MockRequest, key: &[u8]) -> Result<OwnedRequest, RequestError> {
+        let mut request = self.write_request(call)?;
+        let text = serde_json::from_slice::<Request>(&request.body)?.signed_text();
         let signature = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key), text.as_bytes());
-        Some(format!("{SCHEME}{}", faster_hex::hex_string(signature.as_ref())))
+        let value = format!("{SCHEME}{}", faster_hex::hex_string(signature.as_ref()));
+        request.head.headers.push((HEADER.into(), value));
+        Ok(request)
     }
 
     fn read_reply(&self, body: &[u8], asked: &[MediaId]) -> anyhow::Result<caller::Reply> {

@@ -8,10 +8,10 @@ use std::{borrow::Cow, time::Duration};
 use ring::hmac;
 use serde::{Deserialize, Serialize};
 
-use super::{Adapter, Macros, request_ids};
+use super::{Adapter, Macros, MediumRequest, request_ids};
 use crate::{
     config::{IdForm, MediaId, MediumRules},
-    decide::{Query, Verdict},
+    decide::{Echoed, Query, Verdict},
     device::{Dropped, IdKind, Ids, Os},
     limits,
 };
@@ -22,31 +22,26 @@ const NO_BID: u8 = 0;
 const LISTED_TASKS: u8 = 1;
 /// The `idType` which says that `devId` is an OAID.
 const OAID: i64 = 0;
-/// The prefix of the signature in the `Authorization` header.
+const HEADER: &str = "Authorization";
+/// The prefix of the signature in that header.
 const SCHEME: &str = "security:";
 
-static RULES: MediumRules = MediumRules {
-    protocol: "huawei",
+pub(super) static RULES: MediumRules = MediumRules {
+    name: "huawei",
     id_form: IdForm::Ascii { max_chars: 32, punctuation: "", unknown_runs_every_ad: false },
     takes_weights: false,
     weights: None,
     prices: None,
+    takes_products: false,
+    needs_product_library: false,
+    takes_creative_tags: false,
+    highest_tag: u64::MAX,
     min_cache_time: Duration::ZERO,
     max_cache_time: Duration::ZERO,
     no_bid_covers_device: false,
     id_echo_is_optional: false,
     is_json: true,
     can_sign: true,
-};
-
-/// None of Huawei's macros is an id of the event. Taking `__UNIQUE_ID__` or `__TS__` for one would merge distinct events.
-static MACROS: Macros = Macros {
-    strategy: Some("__RTAID__"),
-    event: None,
-    device: &[("oaid", "__OAID__")],
-    openid: None,
-    mandatory_unread: [&[]; 2],
-    needs_domain: true,
 };
 
 #[derive(Serialize, Deserialize)]
@@ -104,10 +99,11 @@ impl Request<'_> {
             asked: Some(
                 tasks.iter().map(|task| MediaId::key_of_text(task.rta_id.as_deref().unwrap_or_default())).collect(),
             ),
-            task_ids: tasks.iter().map(|task| task.task_id).collect(),
+            echoed: Echoed::reused(),
             ids,
             ..Query::default()
         };
+        query.echoed.extend(tasks.iter().flat_map(|task| task.task_id.to_le_bytes()));
         let id = self.dev_id.as_deref().unwrap_or_default();
         match self.id_type.unwrap_or(OAID) {
             OAID => request_ids::add_raw(&mut query.ids, IdKind::Oaid, id),
@@ -120,38 +116,50 @@ impl Request<'_> {
 pub struct Huawei;
 
 impl Adapter for Huawei {
-    fn rules(&self) -> &'static MediumRules {
+    fn rules(&self) -> &MediumRules {
         &RULES
     }
 
-    fn macros(&self) -> &'static Macros {
-        &MACROS
+    /// None of Huawei's macros is an id of the event. Taking `__UNIQUE_ID__` or `__TS__` for one would merge distinct events.
+    fn macros(&self) -> Option<Macros<'_>> {
+        Some(Macros {
+            strategy: Some("__RTAID__"),
+            event: [None; 2],
+            device: vec![("oaid", "__OAID__")],
+            openid: None,
+            mandatory_unread: Default::default(),
+            needs_domain: true,
+        })
     }
 
-    fn decode_with(&self, body: &[u8], ids: Ids) -> Option<Query> {
-        serde_json::from_slice::<Request>(body).ok()?.query(ids)
+    fn decode_with(&self, request: &MediumRequest, ids: Ids) -> Option<Query> {
+        serde_json::from_slice::<Request>(request.body).ok()?.query(ids)
     }
 
-    fn encode_invalid(&self, body: &[u8], out: &mut Vec<u8>) {
-        let id = serde_json::from_slice::<RequestIdOnly>(body).ok().map(|refused| refused.request_id);
+    fn encode_invalid(&self, request: &MediumRequest, out: &mut Vec<u8>) {
+        let id = serde_json::from_slice::<RequestIdOnly>(request.body).ok().map(|refused| refused.request_id);
         let id = id.filter(|id| id.len() <= limits::REQUEST_ID_BYTES).unwrap_or_default();
         self.encode(&Query { id: id.as_bytes().into(), ..Query::default() }, &Verdict::default(), true, out);
     }
 
-    fn is_signed(&self, body: &[u8], authorization: &[u8], key: &[u8]) -> bool {
+    fn is_signed(&self, request: &MediumRequest, keys: &[Vec<u8>], _unix_ms: i64) -> bool {
+        let authorization = request.headers.get(HEADER).unwrap_or_default();
         let hex =
             authorization.split_at_checked(SCHEME.len()).filter(|it| it.0.eq_ignore_ascii_case(SCHEME.as_bytes()));
         let signature = hex.map(|(_, hex)| hex.trim_ascii()).filter(|hex| hex.len() == 64);
         let signature = signature.and_then(|hex| faster_hex::hex_decode_array::<32>(hex).ok());
-        serde_json::from_slice::<Request>(body).ok().zip(signature).is_some_and(|(request, signature)| {
-            hmac::verify(&hmac::Key::new(hmac::HMAC_SHA256, key), request.signed_text().as_bytes(), &signature).is_ok()
+        serde_json::from_slice::<Request>(request.body).ok().zip(signature).is_some_and(|(request, signature)| {
+            let text = request.signed_text();
+            keys.iter()
+                .any(|key| hmac::verify(&hmac::Key::new(hmac::HMAC_SHA256, key), text.as_bytes(), &signature).is_ok())
         })
     }
 
     fn encode(&self, query: &Query, verdict: &Verdict, _echo_id: bool, out: &mut Vec<u8>) {
         let bidding = Vec::from_iter(verdict.bids.iter().map(|bid| bid.id.key()));
-        let asked = query.asked.iter().flatten().zip(&query.task_ids);
-        let mut task_list = Vec::from_iter(asked.filter(|(key, _)| bidding.contains(key)).map(|(_, &task)| task));
+        let asked =
+            query.asked.iter().flatten().zip(query.echoed.as_chunks().0.iter().copied().map(i64::from_le_bytes));
+        let mut task_list = Vec::from_iter(asked.filter(|(key, _)| bidding.contains(key)).map(|(_, task)| task));
         task_list.sort_unstable();
         task_list.dedup();
         let ret_code = if task_list.is_empty() { NO_BID } else { LISTED_TASKS };

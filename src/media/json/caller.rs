@@ -5,7 +5,10 @@ use serde_json::{Value, json};
 use super::Json;
 use crate::{
     config::MediaId,
-    media::caller::{Caller, MockRequest, Reply, ReplyError, RequestError, fields, require},
+    media::{
+        OwnedRequest,
+        caller::{Caller, MockRequest, Reply, ReplyError, RequestError, fields, require},
+    },
 };
 
 impl Caller for Json {
@@ -13,7 +16,11 @@ impl Caller for Json {
         false
     }
 
-    fn write_request(&self, call: &MockRequest) -> Result<Vec<u8>, RequestError> {
+    fn content_type(&self) -> &'static str {
+        "application/json"
+    }
+
+    fn write_request(&self, call: &MockRequest) -> Result<OwnedRequest, RequestError> {
         if call.is_ping {
             return Err(RequestError::NoPing { protocol: "json" });
         }
@@ -30,7 +37,7 @@ impl Caller for Json {
                 none => *none = json!([id]),
             }
         }
-        Ok(fields(&request).to_string().into())
+        Ok(fields(&request).to_string().into_bytes().into())
     }
 
     fn read_reply(&self, body: &[u8], _asked: &[MediaId]) -> anyhow::Result<Reply> {

@@ -7,7 +7,7 @@ use std::{borrow::Cow, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Adapter, Macros};
+use super::{Adapter, Macros, MediumRequest};
 use crate::{
     config::{IdForm, MediaId, MediumRules, PriceRules},
     decide::{Bid, Query, Verdict},
@@ -15,27 +15,27 @@ use crate::{
     limits,
 };
 
-static RULES: MediumRules = MediumRules {
-    protocol: "json",
+pub(super) static RULES: MediumRules = MediumRules {
+    name: "json",
     id_form: IdForm::Text,
     takes_weights: true,
     weights: None,
-    prices: Some(PriceRules { cpc_factors: 0.0..=f64::MAX, min_cpc_fen: 1, applies_factor_to_cpc_fen: true }),
+    prices: Some(PriceRules {
+        unsent: Vec::new(),
+        cpc_factors: 0.0..=f64::MAX,
+        min_cpc_fen: 1,
+        applies_factor_to_cpc_fen: true,
+    }),
+    takes_products: true,
+    needs_product_library: false,
+    takes_creative_tags: true,
+    highest_tag: u64::MAX,
     min_cache_time: Duration::ZERO,
     max_cache_time: limits::CACHE_TIME,
     no_bid_covers_device: false,
     id_echo_is_optional: true,
     is_json: true,
     can_sign: false,
-};
-
-static MACROS: Macros = Macros {
-    strategy: Some("__STRATEGY__"),
-    event: Some(["__EVENT__"; 2]),
-    device: &[("uid", "__UID__"), ("oaid", "__OAID__"), ("idfa", "__IDFA__")],
-    openid: None,
-    mandatory_unread: [&[]; 2],
-    needs_domain: false,
 };
 
 #[derive(Default, Serialize, Deserialize)]
@@ -67,10 +67,16 @@ struct RankedBid<'a> {
     cpc_factor: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     tag: Option<u64>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    products: Vec<Cow<'a, str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    product_library: Option<u64>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    creative_tags: Vec<Cow<'a, str>>,
 }
 
 impl<'a> From<&Bid<'a>> for RankedBid<'a> {
-    fn from(&Bid { id, price, rate, value, arm, .. }: &Bid<'a>) -> Self {
+    fn from(&Bid { id, price, rate, value, arm, recommended, .. }: &Bid<'a>) -> Self {
         Self {
             strategy: if let MediaId::Text(text) = id { text.into() } else { id.to_string().into() },
             value,
@@ -80,6 +86,9 @@ impl<'a> From<&Bid<'a>> for RankedBid<'a> {
             cpc_fen: price.cpc_fen,
             cpc_factor: price.cpc_factor,
             tag: arm.map(|(_, tag)| tag),
+            products: recommended.products().map(Cow::from).collect(),
+            product_library: recommended.library(),
+            creative_tags: recommended.creative_tags().map(Cow::from).collect(),
         }
     }
 }
@@ -87,16 +96,23 @@ impl<'a> From<&Bid<'a>> for RankedBid<'a> {
 pub struct Json;
 
 impl Adapter for Json {
-    fn rules(&self) -> &'static MediumRules {
+    fn rules(&self) -> &MediumRules {
         &RULES
     }
 
-    fn macros(&self) -> &'static Macros {
-        &MACROS
+    fn macros(&self) -> Option<Macros<'_>> {
+        Some(Macros {
+            strategy: Some("__STRATEGY__"),
+            event: [Some("__EVENT__"); 2],
+            device: vec![("uid", "__UID__"), ("oaid", "__OAID__"), ("idfa", "__IDFA__")],
+            openid: None,
+            mandatory_unread: Default::default(),
+            needs_domain: false,
+        })
     }
 
-    fn decode_with(&self, body: &[u8], ids: Ids) -> Option<Query> {
-        request::read(body, ids).ok()
+    fn decode_with(&self, request: &MediumRequest, ids: Ids) -> Option<Query> {
+        request::read(request.body, ids).ok()
     }
 
     fn encode(&self, query: &Query, verdict: &Verdict, echo_id: bool, out: &mut Vec<u8>) {
@@ -106,10 +122,10 @@ impl Adapter for Json {
         write(&Reply { id, bids, cache_time_s: verdict.cache_time_s, error: None }, out);
     }
 
-    fn encode_invalid(&self, body: &[u8], out: &mut Vec<u8>) {
+    fn encode_invalid(&self, request: &MediumRequest, out: &mut Vec<u8>) {
         write(
             &Reply {
-                error: request::read(body, Ids::default()).err().map(|error| error.to_string()),
+                error: request::read(request.body, Ids::default()).err().map(|error| error.to_string()),
                 ..Reply::default()
             },
             out,

@@ -6,7 +6,10 @@ use super::{BID, NO_BID, RULES, SYSTEMS, Tencent, wire};
 use crate::{
     config::MediaId,
     device::{IdKind, IdType},
-    media::caller::{Caller, MockRequest, Reply, ReplyError, RequestError, fields, require},
+    media::{
+        OwnedRequest,
+        caller::{Caller, MockRequest, Reply, ReplyError, RequestError, fields, require},
+    },
 };
 
 /// The longest `dsp_tag_str` that Tencent accepts.
@@ -17,7 +20,7 @@ impl Caller for Tencent {
         false
     }
 
-    fn write_request(&self, call: &MockRequest) -> Result<Vec<u8>, RequestError> {
+    fn write_request(&self, call: &MockRequest) -> Result<OwnedRequest, RequestError> {
         let os = SYSTEMS.iter().find(|(_, os)| *os == call.os).map(|&(wire_os, _)| wire_os.into());
         let mut device = wire::Device { os, ip: call.ip.map(|ip| ip.to_string().into()), ..Default::default() };
         for (id_type, id) in &call.ids {
@@ -47,7 +50,7 @@ impl Caller for Tencent {
             exps: call.experiments.iter().map(|&id| wire::Experiment { exp_id: Some(id) }).collect(),
             ..Default::default()
         };
-        Ok(request.encode_to_vec())
+        Ok(request.encode_to_vec().into())
     }
 
     fn read_request(&self, body: &[u8]) -> anyhow::Result<serde_json::Value> {

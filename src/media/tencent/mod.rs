@@ -9,10 +9,10 @@ use std::time::Duration;
 
 use wire::OperatingSystem;
 
-use super::{Adapter, Macros, protobuf::Writer};
+use super::{Adapter, Macros, MediumRequest, protobuf::Writer};
 use crate::{
     config::{IdForm, MediaId, MediumRules, Price, PriceRules},
-    decide::{Kind, Query, Verdict},
+    decide::{Ad, AdPrice, Bid, Kind, Query, Recommended, Verdict},
     device::{Ids, Os},
 };
 
@@ -33,12 +33,21 @@ const SYSTEMS: [(OperatingSystem, Os); 5] = [
     (OperatingSystem::Mac, Os::Mac),
 ];
 
-static RULES: MediumRules = MediumRules {
-    protocol: "tencent",
+pub(super) static RULES: MediumRules = MediumRules {
+    name: "tencent",
     id_form: IdForm::Ascii { max_chars: 32, punctuation: "_-", unknown_runs_every_ad: true },
     takes_weights: true,
     weights: Some(0.2..=5.0),
-    prices: Some(PriceRules { cpc_factors: 0.2..=5.0, min_cpc_fen: 10, applies_factor_to_cpc_fen: false }),
+    prices: Some(PriceRules {
+        unsent: Vec::new(),
+        cpc_factors: 0.2..=5.0,
+        min_cpc_fen: 10,
+        applies_factor_to_cpc_fen: false,
+    }),
+    takes_products: true,
+    needs_product_library: true,
+    takes_creative_tags: true,
+    highest_tag: u64::MAX,
     min_cache_time: Duration::from_secs(3600),
     max_cache_time: Duration::from_secs(7 * 86_400),
     no_bid_covers_device: false,
@@ -47,47 +56,45 @@ static RULES: MediumRules = MediumRules {
     can_sign: false,
 };
 
-static MACROS: Macros = Macros {
-    strategy: Some("__RTA_OUT_TARGET_ID__"),
-    event: Some(["__IMPRESSION_ID__", "__CLICK_ID__"]),
-    device: &[
-        ("os", "__DEVICE_OS_TYPE__"),
-        ("oaid_md5", "__HASH_OAID__"),
-        ("muid", "__MUID__"),
-        ("android_id_md5", "__HASH_ANDROID_ID__"),
-        ("caid", "__CAID__"),
-    ],
-    openid: Some("__WECHAT_OPEN_ID__"),
-    mandatory_unread: [
-        &[
-            ("account_id", "__ACCOUNT_ID__"),
-            ("impression_time", "__IMPRESSION_TIME__"),
-            ("promoted_object_id", "__PROMOTED_OBJECT_ID__"),
-            ("callback", "__CALLBACK__"),
-        ],
-        &[
-            ("account_id", "__ACCOUNT_ID__"),
-            ("click_time", "__CLICK_TIME__"),
-            ("promoted_object_id", "__PROMOTED_OBJECT_ID__"),
-            ("callback", "__CALLBACK__"),
-        ],
-    ],
-    needs_domain: true,
-};
-
 pub struct Tencent;
 
 impl Adapter for Tencent {
-    fn rules(&self) -> &'static MediumRules {
+    fn rules(&self) -> &MediumRules {
         &RULES
     }
 
-    fn macros(&self) -> &'static Macros {
-        &MACROS
+    fn macros(&self) -> Option<Macros<'_>> {
+        Some(Macros {
+            strategy: Some("__RTA_OUT_TARGET_ID__"),
+            event: [Some("__IMPRESSION_ID__"), Some("__CLICK_ID__")],
+            device: vec![
+                ("os", "__DEVICE_OS_TYPE__"),
+                ("oaid_md5", "__HASH_OAID__"),
+                ("muid", "__MUID__"),
+                ("android_id_md5", "__HASH_ANDROID_ID__"),
+                ("caid", "__CAID__"),
+            ],
+            openid: Some("__WECHAT_OPEN_ID__"),
+            mandatory_unread: [
+                vec![
+                    ("account_id", "__ACCOUNT_ID__"),
+                    ("impression_time", "__IMPRESSION_TIME__"),
+                    ("promoted_object_id", "__PROMOTED_OBJECT_ID__"),
+                    ("callback", "__CALLBACK__"),
+                ],
+                vec![
+                    ("account_id", "__ACCOUNT_ID__"),
+                    ("click_time", "__CLICK_TIME__"),
+                    ("promoted_object_id", "__PROMOTED_OBJECT_ID__"),
+                    ("callback", "__CALLBACK__"),
+                ],
+            ],
+            needs_domain: true,
+        })
     }
 
-    fn decode_with(&self, body: &[u8], ids: Ids) -> Option<Query> {
-        request::read(body, ids)
+    fn decode_with(&self, request: &MediumRequest, ids: Ids) -> Option<Query> {
+        request::read(request.body, ids)
     }
 
     /// Writes an `RtaResponse` with the field numbers of proto/tencent.proto.
@@ -104,26 +111,78 @@ impl Adapter for Tencent {
         reply.number(2, Some(if lists_something || is_ping { BID } else { NO_BID }));
         reply.number(7, verdict.cache_time_s);
         verdict.bids.iter().for_each(|bid| write_id(&mut reply, 10, bid.id));
-        for bid in
-            verdict.bids.iter().filter(|bid| bid.price != Price::default() || bid.rate.is_some() || bid.arm.is_some())
-        {
-            reply.message(12, |target| {
-                write_id(target, 1, bid.id);
-                target.number(3, bid.price.cpc_fen);
-                target.number(5, bid.price.cpa_fen);
-                target.float(6, bid.price.weight);
-                target.float(7, bid.price.cpc_factor);
-                target.number(9, bid.arm.map(|(_, tag)| tag));
-                target.float(11, bid.rate.map(f64::from));
-            });
+        for bid in &verdict.bids {
+            let Bid { price, rate, arm, recommended, .. } = bid;
+            let has_dpa = recommended.has_products() && !recommended.is_sdpa();
+            if *price != Price::default()
+                || rate.is_some()
+                || arm.is_some()
+                || has_dpa
+                || recommended.has_creative_tags()
+            {
+                reply.message(12, |target| write_target_info(target, bid, has_dpa));
+            }
         }
-        for (ad, &cpc_fen) in ads {
-            reply.message(14, |result| {
-                result.number(1, Some(ad.id));
-                result.number(3, cpc_fen);
-                result.number(4, cpc_fen.is_none().then_some(true));
-            });
+        for (ad, price) in ads {
+            reply.message(14, |result| write_ad_result(result, ad, price.as_ref()));
         }
+        for Bid { recommended, .. } in &verdict.bids {
+            if recommended.has_products() && recommended.is_sdpa() {
+                reply.message(18, |info| write_products(info, recommended));
+            }
+        }
+    }
+}
+
+fn write_target_info(target: &mut Writer, bid: &Bid, has_dpa: bool) {
+    write_id(target, 1, bid.id);
+    target.number(3, bid.price.cpc_fen);
+    if has_dpa {
+        target.message(4, |info| write_products(info, &bid.recommended));
+    }
+    target.number(5, bid.price.cpa_fen);
+    target.float(6, bid.price.weight);
+    target.float(7, bid.price.cpc_factor);
+    target.number(9, bid.arm.map(|(_, tag)| tag));
+    target.float(11, bid.rate.map(f64::from));
+    if bid.recommended.has_creative_tags() {
+        target.message(17, |info| {
+            bid.recommended.creative_tags().for_each(|name| info.message(1, |tag| tag.bytes(1, name.as_bytes())));
+        });
+    }
+}
+
+/// Writes a `DynamicProductInfo`. Its products have no priority, so Tencent ranks them in their order.
+fn write_products(info: &mut Writer, recommended: &Recommended) {
+    info.number(1, recommended.library());
+    for id in recommended.products() {
+        // An id such as `007` would become another id as a number.
+        let number = id.parse::<u64>().ok().filter(|&number| itoa::Buffer::new().format(number) == id);
+        info.message(2, |product| match number {
+            _ if recommended.is_sdpa() => product.bytes(4, id.as_bytes()),
+            Some(_) => product.number(1, number),
+            None => product.bytes(5, id.as_bytes()),
+        });
+    }
+}
+
+/// Writes an `AdResult`. It lists only the creatives and products that have a price of their own.
+fn write_ad_result(result: &mut Writer, ad: &Ad, price: Option<&AdPrice>) {
+    result.number(1, Some(ad.id));
+    let Some(price) = price else { return result.number(4, Some(true)) };
+    for (&id, &cpc_fen) in ad.creatives.iter().zip(&price.creatives).filter(|(_, cpc_fen)| cpc_fen.is_some()) {
+        result.message(2, |creative| {
+            creative.number(1, Some(id));
+            creative.number(2, cpc_fen);
+        });
+    }
+    result.number(3, Some(price.cpc_fen));
+    for ((library, id), &cpc_fen) in ad.products.iter().zip(&price.products).filter(|(_, cpc_fen)| cpc_fen.is_some()) {
+        result.message(5, |product| {
+            product.number(1, Some(*library));
+            product.bytes(2, id.as_bytes());
+            product.number(3, cpc_fen);
+        });
     }
 }
 

@@ -9,7 +9,6 @@ use super::{
     *,
 };
 use crate::{
-    decide::Ad,
     device::{Digest, IdKind, Ids},
     limits,
     media::reference::{
@@ -32,6 +31,13 @@ const DEVICE: Shape = Message(&[
     (13, Message(&[(1, Number), (2, Text), (3, Text), (4, Text)])),
     (14, Message(&[(1, Text), (2, Text)])),
 ]);
+const AD: Shape = Message(&[
+    (1, Number),
+    (2, Message(&[(1, Number)])),
+    (3, Message(&[(1, Number), (2, Text)])),
+    (4, Number),
+    (5, Text),
+]);
 const REQUEST: &[(u32, Shape)] = &[
     (1, Text),
     (2, Number),
@@ -39,7 +45,7 @@ const REQUEST: &[(u32, Shape)] = &[
     (5, DEVICE),
     (8, Message(&[(1, Number)])),
     (9, Message(&[(1, Number)])),
-    (11, Message(&[(1, Number), (4, Number), (5, Text)])),
+    (11, AD),
 ];
 
 pub const REFERENCE: Reference = Reference { adapter: &Tencent, request: REQUEST, decode, encode };
@@ -59,6 +65,8 @@ fn decode(body: &[u8]) -> Option<Query> {
     } else if request.request_info.is_some_and(|info| info.request_type() == RequestType::SecondStage) {
         let ad = |ad: wire::AdInfo| Ad {
             id: ad.adgroup_id(),
+            creatives: ad.creative_infos.iter().map(|info| info.creative_id()).collect(),
+            products: ad.product_infos.iter().map(|info| (info.product_lib(), info.out_product_id().into())).collect(),
             strategy: MediaId::Text(ad.out_target_id.unwrap_or_default()),
         };
         Kind::SecondStage(request.ad_infos.into_iter().map(ad).collect())
@@ -72,7 +80,7 @@ fn decode(body: &[u8]) -> Option<Query> {
     let ip = Query::keep_ip(device.ip());
     let experiments = request.exps.iter().map(|it| it.exp_id()).collect();
     let id = request.id.unwrap_or_default().into_bytes().into();
-    Some(Query { id, kind, os, ids: ids(device), asked: None, task_ids: Vec::new(), ip, experiments })
+    Some(Query { id, kind, os, ids: ids(device), asked: None, echoed: Default::default(), ip, experiments })
 }
 
 fn encode(query: &Query, verdict: &Verdict, echo_id: bool) -> Vec<u8> {
@@ -82,8 +90,16 @@ fn encode(query: &Query, verdict: &Verdict, echo_id: bool) -> Vec<u8> {
     }
     for bid in &verdict.bids {
         reply.out_target_id.push(bid.id.to_string());
-        if (bid.price, bid.rate, bid.arm) != (Price::default(), None, None) {
+        let mut products = Vec::from_iter(products(&bid.recommended));
+        if bid.recommended.is_sdpa() {
+            reply.sdpa_dynamic_product_infos.append(&mut products);
+        }
+        let tags =
+            Vec::from_iter(bid.recommended.creative_tags().map(|it| wire::CreativeTag { name: Some(it.into()) }));
+        if (bid.price, bid.rate, bid.arm, products.len() + tags.len()) != (Price::default(), None, None, 0) {
             reply.target_infos.push(wire::TargetInfo {
+                dynamic_product_infos: products,
+                dynamic_content_infos: Vec::from_iter((!tags.is_empty()).then_some(wire::DynamicContentInfo { tags })),
                 out_target_id: Some(bid.id.to_string()),
                 cpc_price: bid.price.cpc_fen,
                 cpa_price: bid.price.cpa_fen,
@@ -96,16 +112,37 @@ fn encode(query: &Query, verdict: &Verdict, echo_id: bool) -> Vec<u8> {
         }
     }
     if let Kind::SecondStage(ads) = &query.kind {
-        reply.ad_results.extend(ads.iter().zip(&verdict.ad_prices).map(|(ad, &cpc_price)| wire::AdResult {
-            adgroup_id: Some(ad.id),
-            cpc_price,
-            ignore: cpc_price.is_none().then_some(true),
-            cpa_price: None,
-        }));
+        reply.ad_results.extend(ads.iter().zip(&verdict.ad_prices).map(|(ad, price)| ad_result(ad, price.as_ref())));
     }
     let lists_something = !reply.out_target_id.is_empty() || !reply.ad_results.is_empty();
     reply.code = Some(if lists_something || query.kind == Kind::Ping { BID } else { NO_BID });
     reply.encode_to_vec()
+}
+
+fn products(recommended: &Recommended) -> Option<wire::DynamicProductInfo> {
+    let product = |id: &str| match id.parse() {
+        _ if recommended.is_sdpa() => wire::Product { sdpa_product_id: Some(id.into()), ..Default::default() },
+        Ok(number) if id == "0" || !id.starts_with(['0', '+']) => {
+            wire::Product { id: Some(number), ..Default::default() }
+        }
+        _ => wire::Product { id_str: Some(id.into()), ..Default::default() },
+    };
+    let products = Vec::from_iter(recommended.products().map(product));
+    (!products.is_empty()).then_some(wire::DynamicProductInfo { product_lib: recommended.library(), products })
+}
+
+fn ad_result(ad: &Ad, price: Option<&AdPrice>) -> wire::AdResult {
+    let mut result = wire::AdResult { adgroup_id: Some(ad.id), ..Default::default() };
+    let Some(price) = price else { return wire::AdResult { ignore: Some(true), ..result } };
+    result.cpc_price = Some(price.cpc_fen);
+    for (&id, &cpc_price) in ad.creatives.iter().zip(&price.creatives) {
+        result.creative_results.extend(cpc_price.map(|_| wire::CreativeResult { creative_id: Some(id), cpc_price }));
+    }
+    for ((library, id), &cpc_price) in ad.products.iter().zip(&price.products) {
+        let product = wire::ProductResult { product_lib: Some(*library), out_product_id: Some(id.clone()), cpc_price };
+        result.product_results.extend(cpc_price.map(|_| product));
+    }
+    result
 }
 
 fn ids(mut device: wire::Device) -> Ids {

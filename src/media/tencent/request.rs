@@ -58,7 +58,7 @@ pub fn read(body: &[u8], mut ids: Ids) -> Option<Query> {
     let id = SmallVec::from_slice(id.as_bytes());
     let ip = Query::keep_ip(device.ip);
     device.add_ids(&mut ids);
-    Some(Query { id, kind, os, ids, asked: None, task_ids: Vec::new(), ip, experiments })
+    Some(Query { id, kind, os, ids, asked: None, echoed: Default::default(), ip, experiments })
 }
 
 /// Stores a message's field 1 in `first`, if it has one. That is the only field we read of `RequestInfo` and
@@ -76,16 +76,47 @@ fn merge_first_number(message: &[u8], first: &mut i32) -> Option<()> {
 fn ad(message: &[u8]) -> Option<Ad> {
     let mut id = 0;
     let mut strategy = "";
+    let mut creatives = Vec::new();
+    let mut products = Vec::new();
     each_field(message, |number, value| {
         match number {
             1 => id = value.number()?,
+            2 => creatives.push(creative(value.bytes()?)?),
+            3 => products.push(product(value.bytes()?)?),
             4 => _ = value.number()?,
             5 => strategy = value.text()?,
             _ => {}
         }
         Some(())
     })?;
-    Some(Ad { id, strategy: MediaId::Text(strategy.into()) })
+    Some(Ad { id, strategy: MediaId::Text(strategy.into()), creatives, products })
+}
+
+/// Decodes a `CreativeInfo` into the creative's id.
+fn creative(message: &[u8]) -> Option<u64> {
+    let mut id = 0;
+    each_field(message, |number, value| {
+        if number == 1 {
+            id = value.number()?;
+        }
+        Some(())
+    })?;
+    Some(id)
+}
+
+/// Decodes a `ProductInfo` into the id of the product's library and its own id.
+fn product(message: &[u8]) -> Option<(u64, String)> {
+    let mut library = 0;
+    let mut id = "";
+    each_field(message, |number, value| {
+        match number {
+            1 => library = value.number()?,
+            2 => id = value.text()?,
+            _ => {}
+        }
+        Some(())
+    })?;
+    Some((library, id.into()))
 }
 
 /// The fields that we read from a request's `Device` message, borrowed from the body. The ids from `idfa` to `oaid` are

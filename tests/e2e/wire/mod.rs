@@ -2,6 +2,7 @@
 
 mod frames;
 mod huawei;
+mod options;
 mod upgrades;
 
 use std::process::Command;
