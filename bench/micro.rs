@@ -49,6 +49,14 @@ fn decoding(criterion: &mut Criterion) {
             bench.iter(|| adapter.decode(black_box(&body)).unwrap());
         });
     }
+    for medium in ["huawei", "huawei.toml"] {
+        let adapter = fixture::adapter(medium);
+        let request = fixture::request(&*adapter, 0);
+        let keys = [fixture::KEY.to_vec()];
+        criterion.bench_function(&format!("signature/{medium}"), |bench| {
+            bench.iter(|| assert!(adapter.is_signed(&black_box(&request).as_request(), &keys, 0)));
+        });
+    }
     CONTRACTS.into_iter().for_each(assert_a_contract_allocates_nothing);
 }
 

@@ -27,33 +27,13 @@ import_people() {
     judge "its peak memory, in GiB" "$peak_gib" 4
 }
 
-# The two servers are loaded at the same time, so that whatever else slows the machine slows both.
-compare_with_lists() {
-    local server ratios=() loaders
-    for _ in $(seq "$rounds"); do
-        loaders=()
-        for server in rta-edge-people rta-edge; do
-            drive "$server" 256 >"$lab/$server.run" &
-            loaders+=($!)
-        done
-        wait "${loaders[0]}" && wait "${loaders[1]}"
-        for server in rta-edge-people rta-edge; do echo "0,$server,256,$(<"$lab/$server.run")"; done >"$lab/pair.csv"
-        # The same share of requests must bid, or the two would not do the same work.
-        ratios+=("$(awk -F, '{ cost[NR] = $9 / $4; bids[NR] = $11 / $4 }
-            END { print cost[1] / cost[2]; exit (bids[1] - bids[2]) ^ 2 > 0.0001 }' "$lab/pair.csv")") ||
-            fail "the servers bid on different shares of the requests: $(cat "$lab/pair.csv")"
-        cat "$lab/pair.csv" >>"$runs"
-    done
-    judge "CPU a request, over that on lists alone" "$(median "${ratios[@]}")" 1.15 "rounds: ${ratios[*]}"
-}
-
 people() {
     printf '\n%s people with 2 ids and 8 attributes each:\n' $((ids / 2))
     import_people
     grep -q "people with $ids ids" "$lab/import.log" || fail "$(cat "$lab/import.log")"
     start rta-edge
     start rta-edge-people
-    compare_with_lists
+    compare_pair rta-edge-people rta-edge "CPU a request, over that on lists alone"
     judge "bytes an id of the whole server, with its audiences" \
         "$(resident_bytes "${pid_of[rta-edge-people]}") / $ids" 32 \
         "the people alone: $(calculate "$(metric_of rta-edge-people rta_people_table_bytes) / $ids")"

@@ -4,7 +4,7 @@
 # shellcheck disable=SC2154,SC2034  # Variables come from, and go to, those two scripts.
 
 devices=1000000
-declare -A pid_of port_of admin_port_of redis_of
+declare -A pid_of port_of admin_port_of redis_of medium_of
 next_port=$((port + 10))
 
 prepare_workload() {
@@ -68,7 +68,7 @@ start_rta_edge() {
     local home=$lab/$1 store=() serve=("$binary") driver='io_uring.*ring'
     admin_port_of[$1]=$((next_port++))
     mkdir -p "$home/tenants" "$home/data"
-    # The server that has people has an index of its own already.
+    # A server that has people, or raw ids, has an index of its own already.
     [ -e "$home/data/audiences" ] || link_audiences "$1"
     "$tool" policy "${@:2}" >"$home/tenants/shop.toml"
     if [[ $1 == *-redis* ]]; then
@@ -85,6 +85,7 @@ start_rta_edge() {
         ;;
     rta-edge-epoll) serve=("$tool" without-io-uring "$binary") driver=epoll ;;
     other-epoll) serve=("$tool" without-io-uring "$OTHER_BINARY") driver=epoll ;;
+    *-contract | *-built-in) play_medium "$1" ;;
     other-redis) serve=("$OTHER_BINARY") driver=io_uring ;;
     esac
     launch "$1" "${serve[@]}" -c "$home/rta-edge.toml" serve
@@ -115,7 +116,7 @@ start() {
     floor-gathering) launch "$1" "$tool" floor "${port_of[$1]}" --gather ;;
     hyper) launch "$1" "$tool" hyper "${port_of[$1]}" ;;
     nginx | nginx-lua) start_nginx ;;
-    rta-edge | rta-edge-idle | rta-edge-monoio | rta-edge-epoll | other-epoll) start_rta_edge "$1" 64 ;;
+    rta-edge | rta-edge-idle | rta-edge-monoio | rta-edge-epoll | other-epoll | *-contract | *-built-in) start_rta_edge "$1" 64 ;;
     rta-edge-redis* | rta-edge-embedded | other-redis) start_rta_edge "$1" 64 --capped ;;
     rta-edge-people) start_rta_edge "$1" 64 --people ;;
     rta-edge-*) start_rta_edge "$1" "${1##*-}" ;;

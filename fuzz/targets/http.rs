@@ -138,6 +138,6 @@ fn assert_is_one_reply(refusal: RequestError) {
 /// Asserts that nothing in a body, chunked or not, is taken for the start of another request.
 fn assert_any_body_arrives_whole(body: &[u8], choices: &mut fastrand::Rng) {
     let stated = format!("{POST}Content-Length: {}\r\n\r\n", body.len());
-    let (requests, ending) = frame(&[CHUNKED.as_bytes(), &chunked(body, choices), stated.as_bytes(), body]);
+    let (requests, ending) = frame(&[CHUNKED.as_bytes(), &chunked(body, choices), stated.as_bytes(), body], false);
     assert_eq!((Vec::from_iter(requests.iter().map(|request| &request.body[..])), ending), (vec![body; 2], Ok(false)));
 }

@@ -1,5 +1,6 @@
 //! Follows each page's examples from top to bottom, in a starter folder of its own. A block of TOML is merged into the
-//! settings or replaces the policy, and must pass `check`. A block of shell runs against the server as it then is.
+//! settings, or replaces the policy or the contract, and must pass `check`. A block of shell runs against the server as it
+//! then is.
 
 use std::{
     fs,
@@ -17,10 +18,11 @@ const POLICY: &str = "strategies.winback = { ids = { tencent = 'winback', byteda
 const POLICY_KEYS: [&str; 5] = ["strategies", "caps", "live", "partners", "experiments"];
 /// The id of the request that the pages' examples look for in the log.
 const REQUEST_ID: &str = "req-20261226-77";
-const VARIABLES: [(&str, &str); 8] = [
+const VARIABLES: [(&str, &str); 9] = [
     ("TOKEN", "the-token-of-the-shop"),
     ("SHOP_TOKEN", "the-token-of-the-shop"),
     ("HUAWEI_KEY", "key"),
+    ("TENCENT_TOKEN", "token"),
     ("EDITOR", "sed -i s/^enabled.=.false/audience='lapsed'/"),
     ("id", "p7"),
     ("expires", "1"),
@@ -70,6 +72,7 @@ cp part2.zip blocked/ios.zip
 gzip <lapsed.txt | tee lapsed.csv.gz >lapsed-md5.txt.gz
 (echo device; cat oaids.txt) | zstd >vip.csv.zst
 echo the-operators-token >operator.token
+echo replace-with-the-key >huawei.key
 openssl req -x509 -newkey ed25519 -nodes -subj /CN=localhost -keyout privkey.pem -out fullchain.pem
 for name in lapsed buyers blocked high_value; do rta-edge audience import --tenant shop $name lapsed.txt; done
 "#;
@@ -117,6 +120,7 @@ impl<'a> PageRunner<'a> {
                     ["cvr", "winback"].iter().for_each(|name| node.write(&format!("tenants/shop/{name}.json"), block))
                 }
                 "csv" => ["daily.csv", "users.csv"].iter().for_each(|name| node.write(name, block)),
+                "proto" => node.write("contracts/acme.proto", block),
                 _ => {}
             }
         }
@@ -150,6 +154,8 @@ impl<'a> PageRunner<'a> {
         let table: Table = self.adapted(block).parse().unwrap();
         if POLICY_KEYS.iter().any(|key| table.contains_key(*key)) {
             self.node.write("tenants/shop.toml", block);
+        } else if table.contains_key("wire") {
+            self.node.write("contracts/acme.toml", block);
         } else {
             self.node.edit_settings(|settings| {
                 let mut settings = settings.parse().unwrap();

@@ -53,7 +53,7 @@ fn os(field: &Field) -> String {
             .map(|os| (name.clone(), os.name().into()))
     };
     let codes = match &field.form {
-        Form::Text if !field.sample.as_ref().and_then(|it| it.as_str()).is_some_and(|it| it.parse::<i64>().is_ok()) => {
+        Form::Text if field.sample.as_ref().and_then(|it| it.as_str()).is_none_or(|it| it.parse::<i64>().is_err()) => {
             return path;
         }
         Form::Enum(names) => codes(names.iter().filter_map(system)),
