@@ -74,6 +74,7 @@ pub fn send(url: &str, channel: &Channel, call: &MockRequest) -> Result<Reply> {
         None => adapter.write_request(call)?,
     };
     head.headers.push(("Content-Type".into(), adapter.content_type().into()));
+    head.headers.retain(|(name, _)| !secrets.headers.iter().any(|(fixed, _)| fixed.eq_ignore_ascii_case(name)));
     head.headers
         .extend(secrets.headers.into_iter().filter_map(|(name, values)| Some((name, values.into_iter().next()?))));
     let timeout = channel.deadline + Duration::from_secs(5);

@@ -35,16 +35,18 @@ pub struct MediumRules {
     pub can_sign: bool,
 }
 
+/// The multipliers that are sent to a medium which has no rule for them.
+pub(super) const ANY_FACTOR: RangeInclusive<f64> = 1e-4..=1e9;
+
 impl MediumRules {
     /// Returns the values that a price's field may be sent with. Where the medium has no rule, that is all that is positive
     /// and fits a reply.
     pub fn range(&self, field: PriceField) -> RangeInclusive<f64> {
-        let any_factor = 1e-4..=1e9;
         let fen_from = |least: u32| f64::from(least.max(1))..=f64::from(i32::MAX);
         match field {
-            PriceField::Weight => self.weights.clone().unwrap_or(any_factor),
-            PriceField::CpcFactor => self.prices.as_ref().map_or(any_factor, |prices| prices.cpc_factors.clone()),
-            PriceField::CpaFen => fen_from(1),
+            PriceField::Weight => self.weights.clone().unwrap_or(ANY_FACTOR),
+            PriceField::CpcFactor => self.prices.as_ref().map_or(ANY_FACTOR, |prices| prices.cpc_factors.clone()),
+            PriceField::CpaFen => fen_from(self.prices.as_ref().map_or(1, |prices| prices.min_cpa_fen)),
             PriceField::CpcFen => fen_from(self.prices.as_ref().map_or(1, |prices| prices.min_cpc_fen)),
         }
     }
@@ -85,6 +87,7 @@ pub struct PriceRules {
     /// The parts of a price that a reply has no field for.
     pub unsent: Vec<PriceField>,
     pub cpc_factors: RangeInclusive<f64>,
+    pub min_cpa_fen: u32,
     pub min_cpc_fen: u32,
     /// False if a `cpc_fen` is taken as it is, whatever `cpc_factor` the bid has.
     pub applies_factor_to_cpc_fen: bool,

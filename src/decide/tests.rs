@@ -41,6 +41,7 @@ pub static RULES: MediumRules = MediumRules {
     prices: Some(config::PriceRules {
         unsent: Vec::new(),
         cpc_factors: 0.0..=1.0,
+        min_cpa_fen: 1,
         min_cpc_fen: 0,
         applies_factor_to_cpc_fen: true,
     }),

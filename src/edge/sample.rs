@@ -112,6 +112,12 @@ impl Sampler {
         unix_ms: i64,
     ) -> Box<Sample> {
         let channel = &self.settings.channels[channel];
+        let mut head = adapter.head_to_log(request);
+        for (name, value) in &mut head.headers {
+            if channel.headers.iter().any(|(secret, _)| secret.eq_ignore_ascii_case(name)) {
+                *value = "-".into();
+            }
+        }
         Box::new(Sample(Interaction {
             version: VERSION,
             time: Timestamp::from_millisecond(unix_ms).unwrap_or_default(),
@@ -132,7 +138,7 @@ impl Sampler {
             counts: Vec::new(),
             pacing_states: Vec::new(),
             request: Body(request.body.into()),
-            head: adapter.head_to_log(request),
+            head,
             reply: Body(Vec::new()),
         }))
     }

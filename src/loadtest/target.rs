@@ -76,7 +76,12 @@ impl Target {
         let mut write = |parts: &[&str]| parts.iter().for_each(|part| out.extend_from_slice(part.as_bytes()));
         let own_path = (!head.url.is_empty()).then(|| head.url_after(&self.path));
         write(&["POST ", own_path.as_ref().unwrap_or(&self.path), &self.headers]);
-        head.headers.iter().for_each(|(name, value)| write(&[name, ": ", value, "\r\n"]));
+        let is_fixed =
+            |name| self.headers.lines().any(|it| it.split(':').next().unwrap_or(it).eq_ignore_ascii_case(name));
+        head.headers
+            .iter()
+            .filter(|(name, _)| !is_fixed(name))
+            .for_each(|(name, value)| write(&[name, ": ", value, "\r\n"]));
         write(&["Content-Length: ", itoa::Buffer::new().format(body_bytes), "\r\n\r\n"]);
     }
 }

@@ -58,7 +58,7 @@ pub trait Adapter: Caller + Send + Sync {
         false
     }
 
-    /// Returns the parts of the request's URL and headers that are needed to decode it again. None is a secret.
+    /// Returns the parts of the request's URL and headers that are needed to decode it again, without any key.
     fn head_to_log(&self, _request: &MediumRequest) -> RequestHead {
         RequestHead::default()
     }

@@ -124,13 +124,19 @@ pub fn unknown<'a>(what: &str, word: &str, known: impl IntoIterator<Item = &'a s
 /// Returns the hint for a message about an unknown word: the nearest known word, or else the list of them.
 pub fn suggestion<'a>(unknown: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let known: Vec<&str> = known.into_iter().collect();
+    match nearest(unknown, &known) {
+        Some(word) => format!("did you mean {}?", quoted(word)),
+        None if known.is_empty() => "there are none yet".into(),
+        None => format!("the choices are {}", list(known.iter().map(|word| quoted(word)))),
+    }
+}
+
+/// Returns the known word that is most like this one, if it is like enough to be what was meant.
+pub fn nearest<'a>(unknown: &str, known: &[&'a str]) -> Option<&'a str> {
     let wanted: String = unknown.to_lowercase().chars().take(limits::LABEL_BYTES).collect();
     let likeness = |word: &str| strsim::jaro_winkler(&wanted, &word.to_lowercase());
-    match known.iter().map(|word| (likeness(word), word)).max_by(|a, b| a.0.total_cmp(&b.0)) {
-        Some((likeness, word)) if likeness >= 0.8 => format!("did you mean {}?", quoted(word)),
-        Some(_) => format!("the choices are {}", list(known.iter().map(|word| quoted(word)))),
-        None => "there are none yet".into(),
-    }
+    let best = known.iter().map(|&word| (likeness(word), word)).max_by(|a, b| a.0.total_cmp(&b.0));
+    best.filter(|&(likeness, _)| likeness >= 0.8).map(|(_, word)| word)
 }
 
 /// Joins the items with commas. A very long list is cut, and then says how many more there are.

@@ -41,6 +41,7 @@ pub struct Node {
     pub is_list: bool,
     /// True if the contract uses the field's value, or something under it. If not, only its presence counts.
     pub is_read: bool,
+    pub has_ids: bool,
     pub proto: Option<ProtoNode>,
 }
 
@@ -184,6 +185,10 @@ impl Fields {
             replaces: 0,
         });
         Ok(field)
+    }
+
+    pub(super) fn mark_as_ids(&mut self, field: FieldId) {
+        self.nodes[usize::from(field)].has_ids = true;
     }
 
     pub(super) fn require(&mut self, field: FieldId) {

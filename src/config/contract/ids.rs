@@ -2,7 +2,7 @@
 
 use super::{
     Constant,
-    fields::{Code, FieldId, Fields},
+    fields::{Code, FieldId, Fields, bit},
     item::{Fault, Item},
     request::Condition,
 };
@@ -38,6 +38,8 @@ pub struct IdRule {
     pub field: FieldId,
     /// The list of objects that each have an id, if the ids are in objects.
     pub list: Option<FieldId>,
+    /// The lists around `list` in whose items `when` or `unless` is read, from the outermost.
+    pub outer_lists: Vec<FieldId>,
     /// The type of the ids. If there are type fields, it is that of an id for which the first of those is not sent.
     pub content: Option<IdContent>,
     pub type_fields: Vec<FieldId>,
@@ -68,10 +70,12 @@ impl IdContent {
 }
 
 impl IdRule {
-    fn plain(field: FieldId, content: Option<IdContent>, fields: &Fields) -> Self {
+    fn plain(field: FieldId, content: Option<IdContent>, fields: &mut Fields) -> Self {
+        fields.mark_as_ids(field);
         Self {
             field,
             list: fields.list_around(field),
+            outer_lists: Vec::new(),
             content,
             type_fields: Vec::new(),
             types: Vec::new(),
@@ -103,6 +107,12 @@ impl IdRule {
         rule.version = companion("version")?;
         rule.when = table.optional("when", |item| Condition::read(item, fields))?;
         rule.unless = table.optional("unless", |item| Condition::read(item, fields))?;
+        let tested = rule.when.iter().chain(&rule.unless).fold(0, |set, condition| set | bit(condition.field));
+        if let Some(list) = list {
+            let outer = std::iter::successors(fields.list_around(list), |&inner| fields.list_around(inner));
+            rule.outer_lists.extend(outer.filter(|&it| fields[it].inside & tested & !fields[list].inside != 0));
+            rule.outer_lists.reverse();
+        }
         rule.is_secondary = table.optional("secondary", Item::flag)?.unwrap_or(false);
         let only_type = match rule.content {
             Some(IdContent::Typed(id_type)) if rule.type_fields.is_empty() => Some(id_type),

@@ -11,7 +11,7 @@ use super::{
     values::Use,
 };
 use crate::{
-    config::{IdForm, MediumRules, PriceField, PriceRules},
+    config::{IdForm, MediumRules, PriceField, PriceRules, rules::ANY_FACTOR},
     limits,
 };
 
@@ -49,13 +49,28 @@ impl Parts<'_> {
         self.uses_of(variable).filter_map(|it| it.most_whole).min()
     }
 
+    /// Returns the least value that no field of the reply rounds down to nothing.
+    fn least(&self, field: PriceField) -> Option<f64> {
+        self.uses_of(Variable::Price(field)).filter_map(|it| it.least).reduce(f64::max)
+    }
+
+    /// Returns the range that the table states for a multiplier, narrowed to what the reply can carry.
+    fn factors(&self, table: &Item, key: &str, field: PriceField) -> Result<Option<RangeInclusive<f64>>, Fault> {
+        let stated = table.optional(key, range)?;
+        let Some(least) = self.least(field) else { return Ok(stated) };
+        let (start, end) = stated.unwrap_or(ANY_FACTOR).into_inner();
+        Ok(Some(start.max(least).min(end)..=end))
+    }
+
     fn id_form(&self, table: &Item) -> Result<IdForm, Fault> {
         let in_request = self.request.strategies.as_ref().and_then(|it| self.fields.scalar(it.field)?.range());
         let most = in_request.map(|range| *range.end()).into_iter().chain(self.most_whole(Variable::Strategy)).min();
         let number = IdForm::Number { most: most.and_then(|most| most.try_into().ok()).unwrap_or(i64::MAX) };
         let stated = table.optional("strategy_ids", |item| {
             match item.choice("form", &[("number", number), ("text", IdForm::Text)])? {
-                IdForm::Text if most.is_some() => Err(item.fault("the proto has the strategies' ids in whole numbers")),
+                IdForm::Text if most.is_some() => {
+                    Err(item.fault("the request or the reply has the strategies' ids as numbers"))
+                }
                 form => Ok(form),
             }
         })?;
@@ -67,9 +82,11 @@ impl Parts<'_> {
         table.expect_keys(&KEYS)?;
         let mut unsent = vec![PriceField::CpaFen, PriceField::CpcFen, PriceField::CpcFactor];
         unsent.retain(|&field| !self.has(Variable::Price(field)));
+        let least_fen = |field| self.least(field).map_or(1, |least| least.ceil() as u32);
         let prices = PriceRules {
-            cpc_factors: table.optional("cpc_factors", range)?.unwrap_or(1e-4..=1e9),
-            min_cpc_fen: table.optional("min_cpc_fen", Item::whole)?.unwrap_or(1),
+            cpc_factors: self.factors(table, "cpc_factors", PriceField::CpcFactor)?.unwrap_or(ANY_FACTOR),
+            min_cpa_fen: least_fen(PriceField::CpaFen),
+            min_cpc_fen: table.optional("min_cpc_fen", Item::whole)?.unwrap_or(1).max(least_fen(PriceField::CpcFen)),
             applies_factor_to_cpc_fen: true,
             unsent,
         };
@@ -81,7 +98,7 @@ impl Parts<'_> {
             name: self.name,
             id_form: self.id_form(table)?,
             takes_weights: self.has(Variable::Price(PriceField::Weight)),
-            weights: table.optional("weights", range)?,
+            weights: self.factors(table, "weights", PriceField::Weight)?,
             prices: Some(prices).filter(|prices| prices.unsent.len() < 3),
             takes_products: self.has(Variable::Product),
             needs_product_library: self.has(Variable::ProductLibrary),

@@ -166,6 +166,10 @@ impl Contract {
             let case = Case::read(case, &contract, source);
             contract.cases.extend(case.map_err(|fault| faults.push(fault)).ok());
         }
+        if contract.cases.is_empty() {
+            let message = "it has no [[cases]], so nothing shows that its replies are what the medium expects";
+            contract.warnings.push(Problem::of_file(&source.path, message));
+        }
         Ok(contract)
     }
 }

@@ -57,7 +57,9 @@ pub fn compile(path: &Path, other_folder: &Path) -> Result<DescriptorPool, Strin
     let folders = vec![path.parent().unwrap_or(other_folder).into(), other_folder.into()];
     let mut compiler = protox::Compiler::with_file_resolver(Folders { folders, files_read: Cell::new(0) });
     match compiler.include_imports(true).open_file(name) {
-        Ok(compiler) => Ok(compiler.descriptor_pool()),
+        Ok(compiler) => Some(compiler.descriptor_pool())
+            .filter(|pool| !own_messages(pool).is_empty())
+            .ok_or_else(|| format!("{} defines no message", path.display())),
         Err(error) if error.is_file_not_found() => Err(format!("{error:?}; put it beside the proto, under that path")),
         Err(error) if error.is_io() => Err(error.to_string()),
         // Only this form of the error has the file and the line.

@@ -4,12 +4,12 @@ use prost_reflect::{FieldDescriptor, Kind, MessageDescriptor};
 
 use super::{
     Constant,
-    item::{Fault, Form, Item},
+    item::{Entry, Fault, Form, Item},
     proto::{self, Scalar},
     template::{Choice, Each, Ending, Object, Over, ProtoField, ReplyField, Shape, Template, Variable},
     values::{self, Values},
 };
-use crate::text::quoted;
+use crate::text::{self, quoted};
 
 const ENDINGS: [&str; 4] = ["bid", "no_bid", "ping", "invalid"];
 const OVER: [(&str, Over); 4] =
@@ -114,7 +114,10 @@ impl ReplyReader<'_> {
             _ if item.get("fields").is_some() => self.nested(item.expect_keys(&["fields", "if_set"])?, place),
             _ if !entries.is_empty() && has_only(&ENDINGS) => self.choice(item, place),
             Some(name) if !is_message && has_only(&values::KEYS) => self.value(name, item, place),
-            _ => self.nested(item, place),
+            _ if place.field.is_some() => self.nested(item, place),
+            // JSON has no schema that would show a mistyped option for what it is.
+            Some(_) => refuse_mistyped(entries, &values::KEYS).and_then(|()| self.nested(item, place)),
+            None => refuse_mistyped(entries, &ENDINGS).and_then(|()| self.nested(item, place)),
         }
     }
 
@@ -225,6 +228,19 @@ impl ReplyReader<'_> {
     }
 }
 
+/// Fails if some of a table's keys are among `keys`, and each of the others is nearly one of those.
+fn refuse_mistyped(entries: &[Entry], keys: &[&str]) -> Result<(), Fault> {
+    let others = Vec::from_iter(entries.iter().filter(|entry| !keys.contains(&entry.name())));
+    let is_near = |entry: &&Entry| text::nearest(entry.name(), keys).is_some();
+    match others.first().filter(|_| others.len() < entries.len() && others.iter().all(is_near)) {
+        Some(entry) => Err(entry.fault(format!(
+            "{} If it is the medium's field, write the table as {{ fields = {{ … }} }}",
+            text::unknown("key", entry.name(), keys.iter().copied())
+        ))),
+        None => Ok(()),
+    }
+}
+
 /// Returns the value that is an item of such a list.
 fn item_of(over: Over) -> Variable {
     match over {
@@ -275,14 +291,17 @@ fn proto_field(field: &FieldDescriptor, template: &Template) -> Result<ProtoFiel
             ));
         }
     };
-    Ok(ProtoField {
-        number: field.number(),
-        scalar,
-        is_packed: field.is_packed(),
-        is_wrapped,
-        omits_zero: is_wrapped || !(field.supports_presence() || proto::is_repeated(field)),
-        required,
-    })
+    let omits_zero = is_wrapped || !(field.supports_presence() || proto::is_repeated(field));
+    if let Template::Choice(choice) = template {
+        let is_unwritten = |ending| match choice.get(ending) {
+            Some(Template::Constant(constant)) => ["0", "0.0", "false", ""].contains(&&*constant.to_string()),
+            other => other.is_none(),
+        };
+        if omits_zero && !is_wrapped && [Ending::Bid, Ending::NoBid].into_iter().all(is_unwritten) {
+            return Err(format!("proto3 sends no zero, so {} is the same in a bid and a no-bid", quoted(field.name())));
+        }
+    }
+    Ok(ProtoField { number: field.number(), scalar, is_packed: field.is_packed(), is_wrapped, omits_zero, required })
 }
 
 /// Checks that the fields include all that the message requires, and never two members of one oneof.
@@ -290,7 +309,7 @@ fn check_message(message: &MessageDescriptor, fields: &[ReplyField]) -> Result<(
     let given = |descriptor: FieldDescriptor| fields.iter().find(|field| field.name == descriptor.name());
     let missing = Vec::from_iter(message.fields().filter(|it| it.is_required() && given(it.clone()).is_none()));
     if !missing.is_empty() {
-        let names = crate::text::list(missing.iter().map(|field| quoted(field.name())));
+        let names = text::list(missing.iter().map(|field| quoted(field.name())));
         return Err(format!("{} requires {names} too", quoted(message.name())));
     }
     for oneof in message.oneofs() {

@@ -60,6 +60,8 @@ pub struct Echoes {
     pub of_request: Vec<FieldId>,
     /// The fields beside each asked strategy that the reply repeats for that strategy.
     pub of_strategy: Vec<FieldId>,
+    /// True if a list in the reply has the request's id, or one of `of_request`, in each of its items.
+    pub are_in_a_list: bool,
 }
 
 /// One place in the reply that has a value.
@@ -67,7 +69,9 @@ pub(super) struct Use {
     pub variable: Variable,
     /// If the field is a protobuf integer, the largest value that it holds, in our unit.
     pub most: Option<f64>,
-    /// If the field is a protobuf integer, the largest number that it holds.
+    /// If the field is a whole number, the least value that is not rounded down to nothing, in our unit.
+    pub least: Option<f64>,
+    /// If the field is a protobuf integer, or is an id as a number, the largest number that it holds.
     pub most_whole: Option<i128>,
 }
 
@@ -87,7 +91,10 @@ impl Values<'_> {
             return field.and_then(|field| self.echo(field, within)).map_err(|message| item.fault(message));
         }
         match NAMES.iter().find(|(known, _)| *known == name) {
-            Some(&(_, variable)) => Ok(variable),
+            Some(&(_, variable)) => {
+                self.echoes.are_in_a_list |= variable == Variable::Id && within.is_some();
+                Ok(variable)
+            }
             None => {
                 let others = ["$bids", "$products", "$creative_tags", "$request.PATH"];
                 Err(item.fault(text::unknown("value", name, NAMES.iter().map(|&(known, _)| known).chain(others))))
@@ -99,6 +106,7 @@ impl Values<'_> {
         let list = self.request.strategies.as_ref().and_then(|strategies| strategies.list);
         let list = list.filter(|&list| within.is_some() && self.fields[list].inside & bit(field) != 0);
         self.fields.check_single(field, list)?;
+        self.echoes.are_in_a_list |= list.is_none() && within.is_some();
         let echoes = if list.is_some() { &mut self.echoes.of_strategy } else { &mut self.echoes.of_request };
         let position = echoes.iter().position(|&known| known == field).unwrap_or(echoes.len());
         if position == limits::CONTRACT_ECHOES {
@@ -142,9 +150,12 @@ impl Values<'_> {
         if variable == Variable::Id && self.request.id.is_none() {
             return Err(options.fault("`$id` needs an `id` under [request] that names the field of the request's id"));
         }
-        let most_whole = range.map(|range| *range.end());
+        let is_numeric_id = variable == Variable::Strategy && rule.written_as.is_some_and(|it| it != WrittenAs::Text);
+        let most_whole = range.map(|range| *range.end()).or(is_numeric_id.then_some(i64::MAX.into()));
+        let can_vanish = rule.written_as == Some(WrittenAs::Whole) && rule.default.is_none();
         self.uses.push(Use {
             variable,
+            least: rule.times.filter(|_| can_vanish).map(|times| 1.0 / times),
             most_whole,
             most: most_whole.map(|most| most as f64 / rule.times.unwrap_or(1.0)),
         });

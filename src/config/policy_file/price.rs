@@ -138,17 +138,10 @@ impl Checker<'_> {
 
     /// Checks a cost per click against the tenant's maximum and each medium's minimum.
     pub(super) fn cpc(&mut self, key: &str, configured: &Option<Spanned<u32>>, channels: &[&Channel]) -> Option<u32> {
-        let value = self.fen(key, configured, PriceField::CpcFen, channels)?;
-        for rules in channels.iter().map(|channel| &channel.rules) {
-            if let Some(least) = rules.prices.as_ref().map(|prices| prices.min_cpc_fen).filter(|&least| value < least) {
-                let message = format!("{} would ignore {key} {value}; use at least {least}", rules.name);
-                self.source.error(configured.as_ref()?, message);
-            }
-        }
-        Some(value)
+        self.fen(key, configured, PriceField::CpcFen, channels)
     }
 
-    /// Checks that an amount in fen is above 0, and no more than the tenant's maximum.
+    /// Checks that an amount in fen is at least each medium's minimum, and no more than the tenant's maximum.
     fn fen(
         &mut self,
         key: &str,
@@ -165,6 +158,13 @@ impl Checker<'_> {
         if let Some(most) = self.most_fen(field).filter(|&most| value > most) {
             let field = field.name();
             self.source.error(configured, format!("{key} {value} is above max_{field} {most}; prices are in fen"));
+        }
+        for rules in channels.iter().map(|channel| &channel.rules) {
+            let least = *rules.range(field).start();
+            if f64::from(value) < least {
+                let message = format!("{} would ignore {key} {value}; use at least {least}", rules.name);
+                self.source.error(configured, message);
+            }
         }
         self.warn_where_unsent(key, field, configured, channels);
         Some(value)

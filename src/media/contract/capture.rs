@@ -126,7 +126,7 @@ impl<'a> Capture<'a> {
     }
 
     pub fn whole_request(&self) -> Scope<'_> {
-        Scope { capture: self, item: &[], inside: 0 }
+        Scope { capture: self, item: &[], inside: 0, outer: None }
     }
 }
 
@@ -144,6 +144,8 @@ pub struct Scope<'a> {
     capture: &'a Capture<'a>,
     item: &'a [Entry<'a>],
     inside: FieldSet,
+    /// The view of the item of another list that this item is in, if its fields are read too.
+    outer: Option<&'a Scope<'a>>,
 }
 
 impl<'a> Scope<'a> {
@@ -155,8 +157,11 @@ impl<'a> Scope<'a> {
     fn entries_with(&self, field: FieldId) -> &'a [Entry<'a>] {
         match bit(field) {
             bit if self.capture.present & bit == 0 => &[],
-            bit if self.inside & bit == 0 => &self.capture.entries,
-            _ => self.item,
+            bit if self.inside & bit != 0 => self.item,
+            bit => {
+                let around = std::iter::successors(self.outer, |it| it.outer).find(|it| it.inside & bit != 0);
+                around.map_or(&self.capture.entries, |it| it.item)
+            }
         }
     }
 
@@ -201,8 +206,17 @@ impl<'a> Scope<'a> {
         let inside = self.capture.fields[list].inside;
         let entries = self.entries_with(list);
         for (position, entry) in entries.iter().enumerate().filter(|(_, entry)| entry.field == list) {
-            visit(Self { capture: self.capture, item: &entries[position + 1..][..entry.length as usize], inside })?;
+            visit(Self { item: &entries[position + 1..][..entry.length as usize], inside, ..self })?;
         }
         Some(())
+    }
+
+    /// Calls `visit` with a view of each item of the last of these lists, each of which is inside the one before it.
+    /// The view lasts through a further `each_item`.
+    pub fn each_nested_item(self, lists: &[FieldId], visit: &mut impl FnMut(Self) -> Option<()>) -> Option<()> {
+        let Some((&list, inner)) = lists.split_first() else { return visit(self) };
+        self.each_item(Some(list), |item| {
+            Self { outer: Some(self.arena().alloc(item)), ..item }.each_nested_item(inner, visit)
+        })
     }
 }

@@ -59,10 +59,13 @@ fn run(contract: &Contract, case: &Case) -> Result<(), String> {
     let actual = reply_fields(contract, &reply).map_err(|error| format!("the reply does not decode: {error}"))?;
     let expected =
         reply_fields(contract, &case.reply).map_err(|error| format!("its `reply` does not decode: {error}"))?;
-    if is_same(&actual, &expected) {
-        Ok(())
-    } else {
-        Err(format!("it expects {expected}, and the reply is {actual}{remark}"))
+    match difference(&actual, &expected) {
+        None => Ok(()),
+        Some(path) if path.is_empty() => Err(format!("it expects {expected}, and the reply is {actual}{remark}")),
+        Some(path) => Err(format!(
+            "{} differs; it expects {expected}, and the reply is {actual}{remark}",
+            quoted(&path.join("."))
+        )),
     }
 }
 
@@ -108,17 +111,17 @@ fn check_query(case: &Case, query: &Query) -> Result<(), String> {
     }
 }
 
-/// Compares two JSON values, and takes 2 and 2.0 for the same.
-fn is_same(first: &Value, second: &Value) -> bool {
+/// Returns the keys that lead to the first place where two JSON values differ. It takes 2 and 2.0 for the same.
+fn difference(first: &Value, second: &Value) -> Option<Vec<String>> {
     match (first, second) {
-        (Value::Object(first), Value::Object(second)) => {
-            first.len() == second.len()
-                && first.iter().all(|(key, it)| second.get(key).is_some_and(|other| is_same(it, other)))
+        (Value::Object(first), Value::Object(second)) => first.keys().chain(second.keys()).find_map(|key| {
+            let inner = first.get(key).zip(second.get(key)).map_or(Some(Vec::new()), |(a, b)| difference(a, b))?;
+            Some([vec![key.clone()], inner].concat())
+        }),
+        (Value::Array(first), Value::Array(second)) if first.len() == second.len() => {
+            first.iter().zip(second).find_map(|(it, other)| difference(it, other))
         }
-        (Value::Array(first), Value::Array(second)) => {
-            first.len() == second.len() && first.iter().zip(second).all(|(it, other)| is_same(it, other))
-        }
-        _ if first.is_f64() || second.is_f64() => first.as_f64() == second.as_f64(),
-        _ => first == second,
+        _ if first.is_f64() || second.is_f64() => (first.as_f64() != second.as_f64()).then(Vec::new),
+        _ => (first != second).then(Vec::new),
     }
 }

@@ -1,5 +1,7 @@
 //! Captures the values of a protobuf request.
 
+use bumpalo::Bump;
+
 use super::{capture::Capture, value::Value};
 use crate::{
     config::contract::{fields::FieldId, proto::Scalar},
@@ -27,6 +29,7 @@ impl<'a> Capture<'a> {
                 Some(scalar) if node.is_list && !scalar.is_text() => {
                     value.each_item(wire_type(scalar), |item| self.push(field, Some(read(scalar, item)?)))
                 }
+                Some(Scalar::Bytes) if node.has_ids => self.push(field, Some(id_in_bytes(value.bytes()?, self.arena)?)),
                 Some(scalar) => self.push(field, Some(read(scalar, value)?)),
             }
         })
@@ -55,6 +58,16 @@ fn unwrap(scalar: Scalar, message: &[u8]) -> Option<Value<'_>> {
     Some(inner)
 }
 
+/// Reads an id that is a text, or is the 16 bytes of an MD5. Returns `None` if it is neither.
+fn id_in_bytes<'a>(bytes: &'a [u8], arena: &'a Bump) -> Option<Value<'a>> {
+    Some(Value::Text(match <[u8; 16]>::try_from(bytes) {
+        Ok(md5) if !md5.iter().all(u8::is_ascii_graphic) => {
+            bumpalo::format!(in arena, "{:032x}", u128::from_be_bytes(md5)).into_bump_str()
+        }
+        _ => str::from_utf8(bytes).ok()?,
+    }))
+}
+
 /// Returns `None` if the value does not have the scalar's wire type.
 #[inline]
 fn read(scalar: Scalar, value: protobuf::Value<'_>) -> Option<Value<'_>> {
@@ -62,7 +75,7 @@ fn read(scalar: Scalar, value: protobuf::Value<'_>) -> Option<Value<'_>> {
     let signed = |zigzag: u64| (zigzag >> 1) as i64 ^ -((zigzag & 1) as i64);
     Some(Value::Whole(match (scalar, value) {
         (Scalar::Text, _) => return value.text().map(Value::Text),
-        // Bytes need not be UTF-8, but no id or code is anything else.
+        // Bytes need not be UTF-8, but no code, address or version is anything else.
         (Scalar::Bytes, Delimited(_)) => return Some(Value::Text(value.text().unwrap_or_default())),
         (Scalar::Bool, Varint(number)) => (number != 0).into(),
         (Scalar::Int32, Varint(number)) => (number as i32).into(),

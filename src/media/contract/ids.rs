@@ -34,15 +34,20 @@ pub fn add_ids<'a>(rules: &'a [IdRule], request: Scope<'a>, os: Os, ids: &mut Id
                 None => found.add(os, ids),
             }
         };
-        request.each_item(rule.list, |item| {
+        let mut items = 0;
+        let mut read_item = |item: Scope<'a>| {
             let mut has_id = false;
             for value in item.values(rule.field) {
                 let id = value?.text(item.arena());
                 has_id |= !id.is_empty();
                 (id.is_empty() || take(item, id).is_some()).then_some(())?;
             }
+            // Looking for the raw id may take a pass over the whole request, so it is not done without a bound.
+            items += usize::from(rule.raw.is_some());
+            (items <= limits::CONTRACT_IDS).then_some(())?;
             if has_id || item.text(rule.raw)?.is_empty() { Some(()) } else { take(item, "") }
-        })?;
+        };
+        request.each_nested_item(&rule.outer_lists, &mut |outer| outer.each_item(rule.list, &mut read_item))?;
         if !versioned.is_empty() && rules.get(position + 1).is_none_or(|next| next.version.is_none()) {
             // Versions are numbers, such as dates, which may be written as text.
             versioned.sort_by_key(|&(version, _)| Reverse((version.len(), version)));

@@ -10,6 +10,7 @@ pub mod draft;
 mod from_protobuf;
 mod from_text;
 mod ids;
+mod logged_head;
 mod mock_request;
 mod output;
 mod query;
@@ -22,20 +23,12 @@ use std::cell::RefCell;
 
 use bumpalo::Bump;
 use capture::Capture;
-use from_text::{split_parameters, unescape};
 use reply::Reply;
 use signature::Signed;
 
 use super::{Adapter, Macros, MediumRequest, RequestHead};
 use crate::{
-    config::{
-        Contract, MediumRules,
-        contract::{
-            Method, Wire,
-            fields::{BODY, HEADERS, PATH, QUERY},
-            template::Ending,
-        },
-    },
+    config::{Contract, MediumRules, contract::template::Ending},
     decide::{Kind, Query, Verdict},
     device::Ids,
 };
@@ -120,30 +113,7 @@ impl Adapter for Contract {
     }
 
     fn head_to_log(&self, request: &MediumRequest) -> RequestHead {
-        let fields = &self.fields;
-        // A fixed signature is the key itself, and so is replaced by a dash.
-        let signature = self.signature.as_ref();
-        let is_key = |field| signature.is_some_and(|it| it.field == field && it.method == Method::Fixed);
-        let header = |&field: &_| {
-            let value = String::from_utf8_lossy(request.headers.get(&fields[field].name)?);
-            Some((fields[field].name.clone(), if is_key(field) { "-".into() } else { value.into() }))
-        };
-        let mut url = String::new();
-        for (part, number) in request.subpath.split('/').zip('1'..='8').filter(|_| fields[PATH].inside != 0) {
-            let is_secret = fields[PATH].children.iter().any(|&it| is_key(it) && fields[it].name.starts_with(number));
-            url.extend(["/", if is_secret { "-" } else { part }]);
-        }
-        let known = &fields[if self.wire == Wire::Form { BODY } else { QUERY }].children;
-        let arena = &Bump::new();
-        for (name, value) in split_parameters(request.query.as_bytes()) {
-            let plain = unescape(name, arena);
-            let plain = plain.strip_suffix(b"[]").unwrap_or(plain);
-            if let Some(&field) = known.iter().find(|&&field| fields[field].name.as_bytes() == plain) {
-                url.push(if url.contains('?') { '&' } else { '?' });
-                url += &String::from_utf8_lossy(&[name, if is_key(field) { b"-" } else { value }].join(&b'='));
-            }
-        }
-        RequestHead { url, headers: fields[HEADERS].children.iter().filter_map(header).collect() }
+        logged_head::of(self, request)
     }
 
     fn encode(&self, query: &Query, verdict: &Verdict, _echo_id: bool, out: &mut Vec<u8>) {

@@ -32,7 +32,8 @@ pub fn read(contract: &Contract, request: Scope, ids: Ids) -> Option<Query> {
     query.os = os(map, request)?;
     query.ip = Query::keep_ip(request.text(map.ip)?.as_bytes());
     for &field in &map.experiments {
-        query.experiments.extend(request.values(field).filter_map(|value| Some(value?.whole()? as u32)));
+        let ids = request.values(field).filter_map(|value| value?.whole());
+        query.experiments.extend(ids.filter(|id| (i32::MIN.into()..=u32::MAX.into()).contains(id)).map(|id| id as u32));
     }
     add_ids(&map.ids, request, query.os, &mut query.ids)?;
     (query.experiments.len() <= limits::LISTED_EXPERIMENTS).then_some(query)
@@ -57,7 +58,8 @@ pub fn read_echoed(contract: &Contract, request: Scope, query: &mut Query) -> Op
         return None;
     }
     if let Some(strategies) = &contract.request.strategies {
-        query.asked = Some(read_asked(contract, strategies, request, &mut echoed)?);
+        let repeated_bytes = if contract.echoes.are_in_a_list { query.id.len() + echoed.len() } else { 0 };
+        query.asked = Some(read_asked(contract, strategies, request, repeated_bytes, &mut echoed)?);
     }
     query.echoed = echoed;
     Some(())
@@ -77,10 +79,12 @@ fn os(map: &RequestMap, request: Scope) -> Option<Os> {
 }
 
 /// Returns the keys of the asked strategies, and appends each one's id and echoed fields to `echoed`.
+/// The reply has `repeated_bytes` more of the request for each of them.
 fn read_asked(
     contract: &Contract,
     strategies: &StrategyList,
     request: Scope,
+    repeated_bytes: usize,
     echoed: &mut Vec<u8>,
 ) -> Option<AskedIds> {
     let own_echoes = &contract.echoes.of_strategy;
@@ -110,7 +114,7 @@ fn read_asked(
             Value::keep(Some(id), echoed);
             own_echoes.iter().try_for_each(|&field| item.value(field).map(|value| Value::keep(value, echoed)))?;
         }
-        (echoed.len() <= limits::BODY_BYTES).then_some(())
+        (echoed.len() + listed * repeated_bytes <= limits::BODY_BYTES).then_some(())
     };
     request.each_item(strategies.list, |item| {
         item.values(strategies.field).try_for_each(|value| match (value?, &strategies.separator) {

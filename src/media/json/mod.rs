@@ -23,6 +23,7 @@ pub(super) static RULES: MediumRules = MediumRules {
     prices: Some(PriceRules {
         unsent: Vec::new(),
         cpc_factors: 0.0..=f64::MAX,
+        min_cpa_fen: 1,
         min_cpc_fen: 1,
         applies_factor_to_cpc_fen: true,
     }),

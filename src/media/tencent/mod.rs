@@ -41,6 +41,7 @@ pub(super) static RULES: MediumRules = MediumRules {
     prices: Some(PriceRules {
         unsent: Vec::new(),
         cpc_factors: 0.2..=5.0,
+        min_cpa_fen: 1,
         min_cpc_fen: 10,
         applies_factor_to_cpc_fen: false,
     }),

@@ -89,6 +89,18 @@ fn a_logged_request_is_decoded_explained_and_replayed_with_its_url_and_headers()
     );
 }
 
+#[test]
+fn a_fixed_header_that_the_contract_also_reads_is_sent_once_and_never_logged() {
+    let node = shop(&Setup::default());
+    let settings = fs::read_to_string(node.path("rta-edge.toml")).unwrap();
+    node.write("rta-edge.toml", settings.replace("[channels.form]", "[channels.form]\nheaders.x-os = 'the-secret'"));
+    let node = node.started();
+    assert_mentions(&node.run_ok(&words("probe form oaid=phone --strategy 7")).stderr, &["bid: 7 "]);
+    wait_for("the log's line", || node.metric("rta_log_lines_total", &["interactions", "written"]) == 1);
+    let log = fs::read_to_string(node.path("data/interactions.jsonl")).unwrap();
+    assert!(log.contains(r#"["X-Os","-"]"#) && !log.contains("the-secret"), "{log}");
+}
+
 /// Runs a short load test in which half of the devices are hits, and returns its report.
 fn load(node: &Node, channel: &str, options: &str) -> Value {
     let line = format!(

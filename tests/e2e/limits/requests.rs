@@ -52,8 +52,9 @@ fn text(tag: u32, bytes: usize) -> Vec<u8> {
     Message::default().with_bytes(tag, "r".repeat(bytes)).encode()
 }
 
+/// Returns groups inside each other, as field 100, which neither medium has.
 fn groups(depth: usize) -> Vec<u8> {
-    [[0x7b].repeat(depth), [0x7c].repeat(depth)].concat()
+    [[0xa3, 0x06].repeat(depth), [0xa4, 0x06].repeat(depth)].concat()
 }
 
 /// Returns a request that lists this many ids, alternating between CAIDs and openids.
@@ -79,8 +80,8 @@ type Case = (&'static str, usize, fn(usize) -> Vec<u8>, usize);
 fn a_body_is_decided_at_each_limit_and_gets_the_no_bid_past_it() {
     let node = serving(&one_worker(), POLICY);
     let cases: [Case; _] = [
-        ("tencent", 64, |depth| tencent(groups(depth)), 131_000),
-        ("bytedance", 64, |depth| bytedance(groups(depth)), 131_000),
+        ("tencent", 64, |depth| tencent(groups(depth)), 65_000),
+        ("bytedance", 64, |depth| bytedance(groups(depth)), 65_000),
         ("tencent", 4096, |bytes| tencent(text(1, bytes)), 262_000),
         ("bytedance", 4096, |bytes| bytedance(text(12, bytes)), 262_000),
         ("tencent", 32, listed_ids, 27_000),

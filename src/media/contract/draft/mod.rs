@@ -58,9 +58,14 @@ fn unused_comment(paths: Vec<&str>) -> String {
     lines.into_iter().map(|line| line + "\n").collect()
 }
 
-/// Drafts a contract that is to be saved beside the proto. A message that is not named is found by its name's ending.
+/// Drafts a contract that is to be saved beside the proto. A message that is not named is that of the proto's only
+/// `rpc`, or else is found by its name's ending.
 pub fn of_proto(path: &Path, request: Option<&str>, reply: Option<&str>) -> Result<String> {
     let pool = proto::compile(path, Path::new("")).map_err(Error::msg)?;
+    let methods = Vec::from_iter(pool.services().flat_map(|service| Vec::from_iter(service.methods())));
+    let of_rpc = if let [only] = &methods[..] { Some((only.input(), only.output())) } else { None };
+    let request = request.or(of_rpc.as_ref().map(|(input, _)| input.full_name()));
+    let reply = reply.or(of_rpc.as_ref().map(|(_, output)| output.full_name()));
     let request = message(&pool, request, ("--request", &["request", "req", "ask"]))?;
     let reply = message(&pool, reply, ("--reply", &["response", "resp", "rsp", "res", "reply", "answer"]))?;
     let head = format!(

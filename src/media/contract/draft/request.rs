@@ -76,6 +76,8 @@ fn id_rule<'a>((field, siblings): Leaf<'a>, used: &mut Vec<&'a str>) -> Option<S
             let app = beside(&|other| other.is_named(&["appid"])).map_or_else(to_do, |app| string(&app.path));
             format!("type = \"openid\", app = {app}")
         }
+        // Some media send one CAID in the field, and others a list of them.
+        Some(id_type) if id_type == "caid" => "type = \"caid_list\"".into(),
         Some(id_type) => format!("type = {}", string(&id_type)),
         None if field.is_named(&["did", "devid", "deviceid", "didmd5", "deviceidmd5"]) => {
             match beside(&|other| other.is_named(&["type", "idtype", "didtype", "devidtype", "deviceidtype"])) {
@@ -129,6 +131,10 @@ pub fn draft(fields: &[Field]) -> Drafted {
         };
         lines += &format!("{key} = {value}\n");
         used.push(&*field.path);
+    }
+    if let Some(field) = single(&["requesttype", "reqtype"]) {
+        lines += "# If some types of request ask something else than a bid on a device, name them.\n";
+        lines += &format!("# second_stage = {{ field = {}, is = {} }}\n", string(&field.path), to_do());
     }
     let rules = String::from_iter(all.iter().filter_map(|(leaf, _)| id_rule(*leaf, &mut used)));
     lines +=

@@ -82,7 +82,7 @@ fn a_contract_is_checked_against_its_proto() {
                 "11: this lists the strategies that do not bid too",
             ),
             (11, "yes = 'a'\nno = { no_bid = 'b' }", "8: `yes` and `no` are in one oneof"),
-            (11, "[medium]\nstrategy_ids = 'text'", "12: the proto has the strategies' ids in whole numbers"),
+            (11, "[medium]\nstrategy_ids = 'text'", "12: the request or the reply has the strategies' ids as numbers"),
             (11, "[[cases]]\nrequest = { reqid = 1 }\nreply = {}", "12: this is not a `Ask`"),
         ],
     );
@@ -115,6 +115,8 @@ fn a_mistake_in_any_table_names_its_line() {
             (5, "ok = { bid = 1, no_bid = 1 }", "5: `bid` and `no_bid` are the same"),
             (5, "all = { each = 'asked', fields.ok.bid = 1 }", "5: [request] has no `strategies`"),
             (5, "all = { each = 'bids', fields.more = '$bids' }", "5: inside another list, only a strategy's products"),
+            (6, "code = { bid = 0, nobid = 1 }", "6: unknown key `nobid`; did you mean `no_bid`?"),
+            (6, "price = { value = '$cpa_fen', units = 'yuan' }", "6: unknown key `units`; did you mean `unit`?"),
             (6, "price = { value = '$cpa_fen', unit = 'euro' }", "6: unknown unit `euro`"),
             (6, "[medium]\nweights = [5, 1]", "7: write the least and the most"),
             (6, "[links]\nids.oaid = 'a&b'", "7: a macro is ASCII"),
@@ -125,7 +127,7 @@ fn a_mistake_in_any_table_names_its_line() {
             (
                 6,
                 case("bids = ['s']\nreply.bids = []"),
-                r#"6: case `n` fails: it expects {"bids":[]}, and the reply is {"bids":["s"]}"#,
+                r#"6: case `n` fails: `bids` differs; it expects {"bids":[]}, and the reply is {"bids":["s"]}"#,
             ),
             (6, case("ids.oaid = 'b'\nreply.bids = []"), "6: case `n` fails: the request's ids lack oaid `b`"),
             (6, case("os = 'ios'\nreply.bids = []"), "6: case `n` fails: the request's os is read as unknown"),
@@ -138,4 +140,12 @@ fn all_the_mistakes_are_listed_at_once() {
     let error =
         try_contract("wire = 'json'\n[request]\nids.x = 'a'\nos = 1\n[reply]\na = '$x'\nb = '$y'").err().unwrap();
     assert_eq!(error.lines().count(), 4, "{error}");
+}
+
+#[test]
+fn a_zero_does_not_mark_a_bid_in_proto3() {
+    let head =
+        "wire = 'protobuf'\nproto = '../../proto/bytedance.proto'\nmessages = { request = 'Req', reply = 'Rsp' }";
+    let lines = [head, "[request]", "ids.untyped = 'did'", "[reply]", "status_code = { bid = 0, no_bid = 1 }"];
+    assert_refuses(&lines, &[(5, "status_code = { bid = 0 }", "7: proto3 sends no zero")]);
 }

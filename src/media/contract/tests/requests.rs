@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::{
-    config::Price,
+    config::{IdForm, Price, PriceField},
     decide::{Bid, Recommended},
     limits,
 };
@@ -140,4 +140,60 @@ fn a_form_is_read_alike_from_the_body_and_the_query_and_again_from_the_log() {
     }
     assert_eq!(answer(&contract, "mode=health", &Verdict::default()), r#"{"state":"pong","plans":{}}"#);
     assert_eq!(contract.decode(b"rid=1&rid=2"), None);
+}
+
+#[test]
+fn a_condition_in_an_outer_list_is_read_in_the_item_that_has_the_id() {
+    for field in ["devices[].ids[].text", "devices.ids.text"] {
+        let contract =
+            json_contract(&format!("ids = [{{ field = '{field}', type = 'oaid', unless = 'devices.stale' }}]"), "");
+        let device = |id, is_stale| json!({"ids": [{"text": id}], "stale": is_stale});
+        let request = json!({"devices": [device("a", false), device("b", true), device("c", false)]});
+        assert_eq!(contract.decode(request.to_string().as_bytes()).unwrap().ids.all(), fingerprints(&["a", "c"]));
+    }
+}
+
+#[test]
+fn a_request_cannot_multiply_the_size_of_its_reply_or_the_time_to_read_it() {
+    let contract = json_contract(
+        "id = 'id'\nstrategies = 'rta'\nids = [{ field = 'ids[].md5', type = 'oaid_md5', raw = 'oaid' }]",
+        "all = { each = 'asked', fields = { id = '$id', ok.bid = 1 } }",
+    );
+    let asking = |count: u32| json!({"id": "x".repeat(4000), "rta": Vec::from_iter(0..count)}).to_string();
+    let with_items = |count| json!({"ids": vec![json!({}); count]}).to_string();
+    let requests = [asking(60), asking(70), with_items(limits::CONTRACT_IDS), with_items(limits::CONTRACT_IDS + 1)];
+    assert_eq!(requests.map(|it| contract.decode(it.as_bytes()).is_some()), [true, false, true, false]);
+    let mut refusal = Vec::new();
+    contract.encode_invalid(&RequestHead::default().with_body(asking(4096).as_bytes()), &mut refusal);
+    assert_eq!(refusal, br#"{"ok":false,"all":[]}"#);
+}
+
+#[test]
+fn a_policy_may_have_only_ids_and_prices_that_the_reply_can_carry() {
+    let reply = "ids = { value = '$bids', as = 'number' }
+        yuan = { value = '$cpa_fen', unit = 'yuan', as = 'whole' }
+        percent = { value = '$weight', unit = 'percent', as = 'whole' }";
+    let rules = json_contract("ids.oaid = 'oaid'", reply).rules;
+    assert_eq!(rules.id_form, IdForm::Number { most: i64::MAX });
+    assert_eq!([PriceField::CpaFen, PriceField::Weight].map(|field| *rules.range(field).start()), [100.0, 0.01]);
+}
+
+#[test]
+fn an_experiment_id_past_32_bits_is_no_other_id() {
+    let query = json_contract("ids.oaid = 'oaid'\nexperiments = 'exp'", "").decode(br#"{"exp":[4294967297,2]}"#);
+    assert_eq!(query.unwrap().experiments[..], [2]);
+}
+
+#[test]
+fn an_id_in_bytes_is_a_text_or_a_binary_md5_and_nothing_else() {
+    let contract = try_contract(
+        "wire = 'protobuf'\nproto = 'acme.proto'\nmessages = { request = 'Ask', reply = 'Answer' }
+        request.ids.oaid_md5 = 'req_id'\nreply = { req_id = '', status = { bid = 1, no_bid = 2 } }",
+    );
+    let contract = contract.unwrap();
+    let ids = |id: &[u8]| Some(contract.decode(&[&[0x0a, id.len() as u8], id].concat())?.ids.all().to_vec());
+    let hex = Digest::of(OAID).to_string();
+    let binary = u128::from_str_radix(&hex, 16).unwrap().to_be_bytes();
+    let wanted = Some(fingerprints(&[OAID]));
+    assert_eq!([ids(hex.as_bytes()), ids(&binary), ids(b"\xff")], [wanted.clone(), wanted, None]);
 }

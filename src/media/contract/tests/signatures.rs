@@ -78,4 +78,14 @@ fn a_fixed_key_must_be_the_same_and_is_never_logged() {
         let logged = format!("{:?}", contract.head_to_log(&head.with_body(b"{}")));
         assert!(!logged.contains("earer") && logged.contains('-'), "{logged}");
     }
+    let contract = signing("field = 'query:data.auth.token'\nmethod = 'fixed'");
+    for (data, logged) in [
+        (r#"{"auth":{"token":"k"},"b":1}"#, r#"{"auth":{"token":"-"},"b":1}"#),
+        (r#"{"auth":"{\"token\":\"k\"}"}"#, r#"{"auth":"-"}"#),
+        (r#"{"auth":{"token":"k""#, "-"),
+    ] {
+        let head = RequestHead { url: format!("?data={data}"), headers: Vec::new() };
+        let url = contract.head_to_log(&head.with_body(b"{}")).url;
+        assert_eq!(percent_encoding::percent_decode_str(&url).decode_utf8_lossy(), format!("?data={logged}"));
+    }
 }
