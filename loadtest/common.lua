@@ -8,7 +8,8 @@ function common.fail(message, ...)
   os.exit(1)
 end
 
--- Defines wrk's `setup`, `init` and `request`. `load` turns the words after `--` into a list of HTTP requests.
+-- Defines wrk's `setup`, `init` and `request`. `load` turns the words after `--` into a list of HTTP requests, and may
+-- return its length too.
 function common.go_round(load)
   local threads, requests, count, place = 0, nil, 0, 0
 
@@ -18,8 +19,8 @@ function common.go_round(load)
   end
 
   function init(args)
-    requests = load(args)
-    count = #requests
+    requests, count = load(args)
+    count = count or #requests
     -- Threads start far apart, so that they do not send the same device at the same moment.
     place = math.floor(thread_number * 0.618 % 1 * count) + math.floor(tonumber(os.getenv("FIRST_REQUEST") or "") or 0)
     -- Sending allocates nothing, and a collection over a million strings would show as the server's latency.

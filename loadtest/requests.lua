@@ -4,6 +4,7 @@ local ffi = require("ffi")
 local common = require("common")
 
 local VERSION = "1"
+local LONG_BODY_BYTES = 400
 
 local function number_at(bytes, at)
   return ((bytes[at] * 256 + bytes[at + 1]) * 256 + bytes[at + 2]) * 256 + bytes[at + 3]
@@ -59,6 +60,17 @@ local function heads_by_length()
   })
 end
 
+-- OpenResty's LuaJIT, which wrk may be linked with, hashes only a few parts of a long string. A million long requests that
+-- differ elsewhere would take hours to make, so each is made when it is sent, and few are kept.
+local function made_when_sent(starts, request_at)
+  return setmetatable({}, {
+    __index = function(_, number)
+      if number % 128 == 0 then collectgarbage() end
+      return request_at(starts[number])
+    end,
+  })
+end
+
 local function load(path, protocol)
   local count, contents = read(path, protocol)
   local function require_that(holds, damage)
@@ -67,14 +79,21 @@ local function load(path, protocol)
   local bytes, records_end = ffi.cast("const uint8_t *", contents), #contents - 4
   require_that(records_end > 0 and adler32(bytes, records_end) == number_at(bytes, records_end),
     "it is cut short, or its checksum is wrong")
-  local requests, heads, at = {}, heads_by_length(), 0
+  local starts, heads, at = ffi.new("double[?]", math.min(count, records_end) + 1), heads_by_length(), 0
   for number = 1, count do
-    local length = number_at(bytes, at)
-    require_that(at + 4 + length <= records_end, "it has fewer requests than its first line says")
-    requests[number] = heads[length] .. contents:sub(at + 5, at + 4 + length)
-    at = at + 4 + length
+    require_that(at + 4 <= records_end, "it has fewer requests than its first line says")
+    starts[number] = at
+    at = at + 4 + number_at(bytes, at)
   end
+  require_that(at <= records_end, "it has fewer requests than its first line says")
   require_that(at == records_end, "it has more requests than its first line says")
+  local function request_at(start)
+    local length = number_at(bytes, start)
+    return heads[length] .. contents:sub(start + 5, start + 4 + length)
+  end
+  if records_end / count > LONG_BODY_BYTES then return made_when_sent(starts, request_at), count end
+  local requests = {}
+  for number = 1, count do requests[number] = request_at(starts[number]) end
   return requests
 end
 

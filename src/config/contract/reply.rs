@@ -84,7 +84,8 @@ impl ReplyReader<'_> {
                     return Err(entry.fault(format!("{} is given twice", quoted(&name))));
                 }
                 let proto = descriptor.map(|it| proto_field(&it, &template)).transpose();
-                Ok(ReplyField { name, proto: proto.map_err(|message| entry.fault(message))?, template })
+                let proto = proto.map_err(|message| entry.fault(message))?;
+                Ok(ReplyField { name, needs_a_bid: needs_a_bid(&template, proto.as_ref()), proto, template })
             });
             fields.extend(field.map_err(|fault| self.faults.push(fault)).ok());
         }
@@ -274,6 +275,28 @@ fn is_always_written(template: &Template) -> bool {
     }
 }
 
+/// Returns true if the choice writes nothing for this ending. With `omits_zero`, a zero is nothing too.
+fn is_unwritten(choice: &Choice, ending: Ending, omits_zero: bool) -> bool {
+    match choice.get(ending) {
+        Some(Template::Constant(Constant::Text(text))) => omits_zero && text.is_empty(),
+        Some(Template::Constant(constant)) => omits_zero && ["0", "0.0", "false"].contains(&&*constant.to_string()),
+        other => other.is_none(),
+    }
+}
+
+fn needs_a_bid(template: &Template, proto: Option<&ProtoField>) -> bool {
+    let omits_zero = proto.is_some_and(|it| it.omits_zero && !it.is_wrapped);
+    match template {
+        _ if proto.is_some_and(|it| it.required.is_some()) => false,
+        Template::Value(rule) => rule.variable.is_of_a_bid() && rule.default.is_none(),
+        Template::Object(object) => !object.if_set.is_empty() && object.if_set.iter().all(|it| it.is_of_a_bid()),
+        Template::Choice(choice) => {
+            [Ending::NoBid, Ending::Ping, Ending::Invalid].into_iter().all(|it| is_unwritten(choice, it, omits_zero))
+        }
+        _ => false,
+    }
+}
+
 fn proto_field(field: &FieldDescriptor, template: &Template) -> Result<ProtoField, String> {
     let scalar = Scalar::of(&proto::kind(field));
     let is_wrapped = proto::wrapped(field).is_some();
@@ -292,14 +315,12 @@ fn proto_field(field: &FieldDescriptor, template: &Template) -> Result<ProtoFiel
         }
     };
     let omits_zero = is_wrapped || !(field.supports_presence() || proto::is_repeated(field));
-    if let Template::Choice(choice) = template {
-        let is_unwritten = |ending| match choice.get(ending) {
-            Some(Template::Constant(constant)) => ["0", "0.0", "false", ""].contains(&&*constant.to_string()),
-            other => other.is_none(),
-        };
-        if omits_zero && !is_wrapped && [Ending::Bid, Ending::NoBid].into_iter().all(is_unwritten) {
-            return Err(format!("proto3 sends no zero, so {} is the same in a bid and a no-bid", quoted(field.name())));
-        }
+    if let Template::Choice(choice) = template
+        && omits_zero
+        && !is_wrapped
+        && [Ending::Bid, Ending::NoBid].into_iter().all(|ending| is_unwritten(choice, ending, true))
+    {
+        return Err(format!("proto3 sends no zero, so {} is the same in a bid and a no-bid", quoted(field.name())));
     }
     Ok(ProtoField { number: field.number(), scalar, is_packed: field.is_packed(), is_wrapped, omits_zero, required })
 }

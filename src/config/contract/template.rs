@@ -48,6 +48,8 @@ pub struct ReplyField {
     pub name: String,
     pub proto: Option<ProtoField>,
     pub template: Template,
+    /// True if the field is never written where there is no bid. Most items of a reply are no-bids, and skip it.
+    pub needs_a_bid: bool,
 }
 
 /// How protobuf writes one field.
@@ -131,6 +133,16 @@ pub enum Variable {
     Echo(usize),
     /// The field beside an asked strategy at this position in `Echoes::of_strategy`.
     StrategyEcho(usize),
+}
+
+impl Variable {
+    /// Returns true if the value is set only where there is a bid.
+    pub fn is_of_a_bid(self) -> bool {
+        matches!(
+            self,
+            Self::Price(_) | Self::Rate | Self::Tag | Self::ProductLibrary | Self::Product | Self::CreativeTag
+        )
+    }
 }
 
 impl Template {

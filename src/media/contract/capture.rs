@@ -37,6 +37,8 @@ pub struct Capture<'a> {
     seen: FieldSet,
     /// For each of the `seen`, the position in `entries` at which it first came.
     first: [u16; limits::CONTRACT_FIELDS],
+    /// For each of the `present`, the start and the end of the part of `entries` that has all of its own.
+    spans: [[u16; 2]; limits::CONTRACT_FIELDS],
     pub lacks_a_required_field: bool,
 }
 
@@ -52,6 +54,7 @@ impl<'a> Capture<'a> {
             present: 0,
             seen: roots,
             first: [0; limits::CONTRACT_FIELDS],
+            spans: [[0; 2]; limits::CONTRACT_FIELDS],
             lacks_a_required_field: false,
         };
         match contract.wire {
@@ -86,6 +89,9 @@ impl<'a> Capture<'a> {
     #[inline]
     pub fn push(&mut self, field: FieldId, value: Option<Value<'a>>) -> Option<()> {
         self.see(field);
+        let position = self.entries.len() as u16;
+        let span = &mut self.spans[usize::from(field)];
+        *span = [if span[1] == 0 { position } else { span[0] }, position + 1];
         self.present |= bit(field);
         (self.entries.len() < limits::CONTRACT_VALUES).then(|| self.entries.push(Entry { field, length: 0, value }))
     }
@@ -99,6 +105,7 @@ impl<'a> Capture<'a> {
         self.seen &= !inside;
         read(self)?;
         self.entries[position].length = (self.entries.len() - position - 1) as u32;
+        self.spans[usize::from(field)][1] = self.entries.len() as u16;
         self.check_required(bit(field) | inside & self.fields.merged);
         Some(())
     }
@@ -160,7 +167,9 @@ impl<'a> Scope<'a> {
             bit if self.inside & bit != 0 => self.item,
             bit => {
                 let around = std::iter::successors(self.outer, |it| it.outer).find(|it| it.inside & bit != 0);
-                around.map_or(&self.capture.entries, |it| it.item)
+                let Capture { entries, spans, .. } = self.capture;
+                let [start, end] = spans[usize::from(field)].map(usize::from);
+                around.map_or(&entries[start..end], |it| it.item)
             }
         }
     }

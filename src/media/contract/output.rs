@@ -105,30 +105,18 @@ fn write_bits(scalar: Scalar, bits: u64, out: &mut Writer) {
 }
 
 impl Output for Protobuf {
-    #[inline]
+    #[inline(always)]
     fn value(place: Place, value: Value, arena: &Bump, out: &mut Vec<u8>) {
         let Some(field @ &ProtoField { scalar: Some(scalar), .. }) = place.proto else { return };
-        let (text, bits) = match scalar.is_text() {
-            true => (value.text(arena), 0),
-            false => match bits(scalar, value) {
-                Some(bits) => ("", bits),
-                None => return,
-            },
-        };
-        let write = |number, out: &mut Writer| match () {
-            () if field.omits_zero && text.is_empty() && bits == 0 => {}
-            () if scalar.is_text() => out.bytes(number, text.as_bytes()),
-            () => {
-                out.key(number, wire_type(scalar));
-                write_bits(scalar, bits, out);
+        match (value, scalar) {
+            // Most values of a reply are ids, which every plain integer type writes alike.
+            (
+                Value::Whole(number @ 1..0x8000_0000),
+                Scalar::Int32 | Scalar::Int64 | Scalar::Uint32 | Scalar::Uint64,
+            ) if !field.is_wrapped && !field.is_packed => {
+                Writer(out).number(field.number, Some(number as u64));
             }
-        };
-        let out = &mut Writer(out);
-        match () {
-            () if field.is_wrapped => out.message(field.number, |wrapper| write(1, wrapper)),
-            () if field.is_packed && place.key.is_none() => write_bits(scalar, bits, out),
-            () if field.is_packed => out.message(field.number, |list| write_bits(scalar, bits, list)),
-            () => write(field.number, out),
+            _ => Self::any_value((place, field, scalar), value, arena, out),
         }
     }
 
@@ -152,6 +140,33 @@ impl Output for Protobuf {
         });
         if is_empty {
             out.truncate(start);
+        }
+    }
+}
+
+impl Protobuf {
+    fn any_value((place, field, scalar): (Place, &ProtoField, Scalar), value: Value, arena: &Bump, out: &mut Vec<u8>) {
+        let (text, bits) = match scalar.is_text() {
+            true => (value.text(arena), 0),
+            false => match bits(scalar, value) {
+                Some(bits) => ("", bits),
+                None => return,
+            },
+        };
+        let write = |number, out: &mut Writer| match () {
+            () if field.omits_zero && text.is_empty() && bits == 0 => {}
+            () if scalar.is_text() => out.bytes(number, text.as_bytes()),
+            () => {
+                out.key(number, wire_type(scalar));
+                write_bits(scalar, bits, out);
+            }
+        };
+        let out = &mut Writer(out);
+        match () {
+            () if field.is_wrapped => out.message(field.number, |wrapper| write(1, wrapper)),
+            () if field.is_packed && place.key.is_none() => write_bits(scalar, bits, out),
+            () if field.is_packed => out.message(field.number, |list| write_bits(scalar, bits, list)),
+            () => write(field.number, out),
         }
     }
 }

@@ -49,9 +49,10 @@ impl Reply<'_> {
 struct Current<'a> {
     ending: Ending,
     bid: Option<&'a Bid<'a>>,
-    /// The strategy's id as the request has it, and then the fields that are repeated for it. It is empty if the
-    /// request names no strategies.
-    asked: &'a [u8],
+    /// The strategy's id as the request has it, if the request names strategies.
+    strategy: Option<Value<'a>>,
+    /// The fields that are repeated for that strategy.
+    strategy_echoes: &'a [u8],
     product: Option<&'a str>,
     creative_tag: Option<&'a str>,
 }
@@ -70,15 +71,32 @@ impl<'a, O: Output> Filler<'a, O> {
         let mut asked = &reply.query.echoed[..];
         let echoes = Value::take_many(&mut asked, 1 + reply.contract.echoes.of_request.len());
         let best = reply.bids.iter().reduce(|best, bid| if bid.value > best.value { bid } else { best });
-        let current = Current { ending: reply.ending, bid: best, asked: &[], product: None, creative_tag: None };
+        let current = Current {
+            ending: reply.ending,
+            bid: best,
+            strategy: None,
+            strategy_echoes: &[],
+            product: None,
+            creative_tag: None,
+        };
         Self { reply, echoes, asked, output: PhantomData }.fields(&reply.contract.reply, &current, out);
     }
 
+    #[inline(always)]
     fn fields(&self, object: &'a Object, current: &Current<'a>, out: &mut Vec<u8>) {
-        for field in &object.fields {
+        for field in object.fields.iter().filter(|field| current.bid.is_some() || !field.needs_a_bid) {
             let place = Place { key: Some(&field.name), proto: field.proto.as_ref() };
             let length_before = out.len();
-            self.write(&field.template, place, current, out);
+            match (&field.template, current.strategy) {
+                // This is the one field that every asked strategy has, so it is spared the general steps.
+                (
+                    Template::Value(ValueRule { variable: Variable::Strategy, written_as, .. }),
+                    Some(id @ Value::Whole(_)),
+                ) if *written_as != Some(WrittenAs::Text) => {
+                    O::value(place, id, self.reply.arena, out);
+                }
+                (template, _) => self.write(template, place, current, out),
+            }
             if let Some(required) =
                 place.proto.and_then(|it| it.required.as_ref()).filter(|_| out.len() == length_before)
             {
@@ -131,7 +149,12 @@ impl<'a, O: Output> Filler<'a, O> {
                 self.item_values(each, current).into_iter().for_each(|value| O::value(place, value, arena, out));
             }),
             Shape::List => O::list(place, out, |place, out| {
-                self.each_item(each.over, current, |item| self.write(&each.item, place, item, out));
+                self.each_item(each.over, current, |item| match &each.item {
+                    Template::Object(object) if object.if_set.is_empty() => {
+                        O::object(place, out, |out| self.fields(object, item, out));
+                    }
+                    template => self.write(template, place, item, out),
+                });
             }),
             Shape::ByStrategy => O::object(place, out, |out| {
                 self.each_item(each.over, current, |item| {
@@ -174,13 +197,12 @@ impl<'a, O: Output> Filler<'a, O> {
             Over::Asked | Over::Bids => {
                 let mut rest = self.asked;
                 while !rest.is_empty() {
-                    let start = rest;
                     let id = Value::take(&mut rest);
-                    Value::take_many(&mut rest, contract.echoes.of_strategy.len());
+                    let strategy_echoes = Value::take_many(&mut rest, contract.echoes.of_strategy.len());
                     let bid = bids.iter().find(|bid| id.is_some_and(|id| is_id(bid.id, id)));
                     let ending = if bid.is_none() && ending == Ending::Bid { Ending::NoBid } else { ending };
                     if bid.is_some() || over == Over::Asked {
-                        visit(&Current { ending, bid, asked: start, ..*outer });
+                        visit(&Current { ending, bid, strategy: id, strategy_echoes, ..*outer });
                     }
                 }
             }
@@ -198,7 +220,7 @@ impl<'a, O: Output> Filler<'a, O> {
                 let is_number = Value::nth(self.echoes, 0) == Some(Value::Bool(true));
                 Some(if is_number { Value::Digits(id) } else { Value::Text(id) })
             }
-            Variable::Strategy if !current.asked.is_empty() => Value::nth(current.asked, 0),
+            Variable::Strategy if current.strategy.is_some() => current.strategy,
             Variable::Strategy => Some(match current.bid?.id {
                 MediaId::Text(text) => Value::Text(text),
                 MediaId::Number(number) => Value::Whole((*number).into()),
@@ -219,7 +241,7 @@ impl<'a, O: Output> Filler<'a, O> {
                 current.creative_tag.or_else(|| current.bid?.recommended.creative_tags().next()).map(Value::Text)
             }
             Variable::Echo(position) => Value::nth(self.echoes, 1 + position),
-            Variable::StrategyEcho(position) => Value::nth(current.asked, 1 + position),
+            Variable::StrategyEcho(position) => Value::nth(current.strategy_echoes, position),
         }
     }
 
