@@ -24,6 +24,8 @@ mod store;
 
 mod delivery;
 
+mod results;
+
 mod decide;
 
 mod audience;

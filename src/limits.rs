@@ -246,6 +246,45 @@ pub const TRACKING_BACKLOG: usize = 500_000;
 pub const TRACKING_WRITES: usize = 512;
 pub const REPEAT_WINDOW: Duration = Duration::from_secs(7 * 86_400);
 
+// Results
+pub const EVENTS_PER_TENANT: usize = 32;
+pub const CREDIT_WINDOW: Duration = Duration::from_secs(90 * 86_400);
+/// How long totals and conversions are kept, and so how old a conversion or a cost may be.
+pub const RESULTS_DAYS: i64 = 400;
+/// Touches are kept this long past the longest window, for conversions that come late. No touch may be older.
+pub const BACKFILL_DAYS: i64 = 35;
+/// How far ahead of this node's clock a conversion's time may be.
+pub const CLOCK_LEAD_S: i64 = 3600;
+/// An id keeps this many clicks, and as many impressions.
+pub const TOUCHES_PER_ID: usize = 32;
+pub const CONVERSIONS_PER_ID: usize = 64;
+/// A conversion remembers this many of the lines that have changed it, so that none of them is applied again.
+pub const CONVERSION_VERSIONS: usize = 16;
+pub const CONVERSIONS_PER_BATCH: usize = 100_000;
+pub const COSTS_PER_BATCH: usize = 100_000;
+pub const CAMPAIGNS_PER_DAY: usize = 10_000;
+pub const RESULTS_BODY_BYTES: usize = 32 << 20;
+/// How many batches may be under way at once, and how many reports.
+pub const RESULTS_CALLS: usize = 4;
+/// The most that one conversion may be worth, or one campaign's day may cost.
+pub const AMOUNT_FEN: u64 = 100_000_000_000;
+pub const TOUCH_FEN: f64 = 1_000_000.0;
+pub const REPORT_ROWS: usize = 200_000;
+/// How many touches of ids, entries on one worker and new entrants may wait to be written.
+pub const UNWRITTEN_TOUCHES: u64 = 500_000;
+pub const ENTRIES_PER_WORKER: usize = 250_000;
+pub const UNWRITTEN_ENTRANTS: usize = 2_000_000;
+/// A node remembers this many entrants, of all experiments, so as not to write them again.
+pub const KNOWN_ENTRANTS: usize = 3_600_000;
+/// A strategy with a goal in money stops after this many impressions, or clicks, that nothing gives a cost for.
+pub const UNPRICED_IMPRESSIONS: i64 = 10_000;
+pub const UNPRICED_CLICKS: i64 = 100;
+pub const TOTAL_GOAL: u64 = 1_000_000_000_000;
+/// For each tenant, the calls that may wait for its vendors, and those that may be under way.
+pub const FORWARDING_BACKLOG: u64 = 50_000;
+pub const FORWARDING_CONNECTIONS: usize = 128;
+pub const FORWARDED_URL_BYTES: usize = 8 << 10;
+
 // Delivery, ranking and targeting
 pub const REPEAT_GAP: Duration = Duration::from_secs(3600);
 pub const CATEGORIES_PER_TENANT: usize = 256;

@@ -23,9 +23,14 @@ pub fn goals_and_shares(page: &mut Page, pacer: &Pacer, settings: &Settings) -> 
     let pace = |goal: &GoalStatus| goal.pacing_state.pacing(goal.fallback, windows).rate.into();
     type GoalMetric<'a> = (&'a str, &'a dyn Fn(&GoalStatus) -> f64, &'a str);
     let metrics: [GoalMetric; _] = [
-        ("rta_goal_events", &|goal| goal.goal as f64, "A strategy's daily goal."),
+        ("rta_goal_events", &|goal| goal.goal as f64, "A strategy's goal for today, in events or in fen."),
         ("rta_goal_delivered_events", &|goal| goal.delivered as f64, "Its events today, on all nodes."),
         ("rta_goal_planned_events", &|goal| goal.planned as f64, "What its plan has for this time of day."),
+        (
+            "rta_goal_lacks_cost",
+            &|goal| goal.lacks_cost.into(),
+            "1 while it is stopped because nothing gives its cost.",
+        ),
         ("rta_pace_ratio", &pace, "The part of its requests on which it may bid."),
     ];
     for (name, value, help) in metrics {

@@ -33,6 +33,7 @@ pub fn render(services: Arc<Services>, only_tenant: Option<String>) -> Result<St
         tracking(page, shared)?;
         delivery_metrics::goals_and_shares(page, &services.pacer, &shared.settings)?;
         delivery_metrics::experiments(page, shared)?;
+        super::results::metrics(page, &services.results, shared)?;
         delivery_metrics::id_sync(page, shared)?;
         audiences(page, &services.publisher.loaded(), &*shared.store)?;
         audience_source(page, services.source_follower.as_deref(), &services.publisher.loaded())?;

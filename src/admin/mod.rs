@@ -22,6 +22,7 @@ mod pauses;
 mod people;
 mod policies;
 mod replies;
+mod results;
 mod routes;
 mod throttle;
 mod uploads;

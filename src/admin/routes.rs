@@ -16,7 +16,7 @@ use super::{
     connections::Busy,
     console, devices, explaining, exports, live, metrics, paths, pauses, people, policies,
     replies::{ApiError, Response, blocking, data, error, reply, respond, try_again},
-    throttle, uploads,
+    results, throttle, uploads,
 };
 use crate::{
     audience::index,
@@ -52,9 +52,13 @@ enum Route {
     RollBackPeople,
     ErasePeople,
     ShowPerson,
+    AddEvents,
+    AddCosts,
+    Report,
+    Lift,
 }
 
-const ROUTES: [(&str, Method, Route); 29] = [
+const ROUTES: [(&str, Method, Route); 33] = [
     ("/", Method::GET, Route::Console),
     ("/healthz", Method::GET, Route::Alive),
     ("/readyz", Method::GET, Route::Ready),
@@ -84,6 +88,10 @@ const ROUTES: [(&str, Method, Route); 29] = [
     ("/v1/tenants/T/people/rollback", Method::POST, Route::RollBackPeople),
     ("/v1/tenants/T/people/erase", Method::POST, Route::ErasePeople),
     ("/v1/tenants/T/people/show", Method::GET, Route::ShowPerson),
+    ("/v1/tenants/T/events", Method::POST, Route::AddEvents),
+    ("/v1/tenants/T/cost", Method::POST, Route::AddCosts),
+    ("/v1/tenants/T/report", Method::GET, Route::Report),
+    ("/v1/tenants/T/report/lift", Method::GET, Route::Lift),
 ];
 
 /// Routes, authorizes and handles one request. `busy` is kept for as long as the request has work under way.
@@ -226,6 +234,10 @@ async fn dispatch(
         Route::ImportPeople => people::import(request, publisher, services.reloader.clone()).await,
         Route::RollBackPeople => people::roll_back(request, publisher, services.reloader.clone()).await,
         Route::ErasePeople => people::erase(request, publisher, services.reloader.clone()).await,
+        Route::AddEvents => results::add_events(request, services.results.clone(), publisher).await,
+        Route::AddCosts => results::add_costs(request, services.results.clone(), publisher).await,
+        Route::Report => return results::report(&path, &query, services.results.clone()).await,
+        Route::Lift => return results::lift(&path, &query, services.results.clone()).await,
         Route::ShowPerson => blocking(move || people::show(&path, &query, &publisher, &services.explainer)).await,
     };
     Ok(respond(json))

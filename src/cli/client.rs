@@ -21,6 +21,7 @@ use crate::{
 };
 
 const TOKEN_VARIABLE: &str = "RTA_EDGE_TOKEN";
+const QUOTA_WAIT: Duration = Duration::from_secs(600);
 const RETRY_INTERVAL: Duration = Duration::from_millis(50);
 
 /// The error for a request that changed nothing and should be retried, as while the server starts or is being replaced.
@@ -76,6 +77,19 @@ impl Admin {
     pub fn send(&self, method: &str, config: &Path, path: &str, body: &[u8]) -> Result<Value> {
         let (base, response) = self.request(method, config, path, body)?;
         read_json(&base, response)
+    }
+
+    /// Like `send`, for a POST that is safe to repeat. It waits while the tenant is over its quota of writes.
+    pub fn send_patiently(&self, config: &Path, path: &str, body: &[u8]) -> Result<Value> {
+        let deadline = Instant::now() + QUOTA_WAIT;
+        loop {
+            match self.request("POST", config, path, body)? {
+                (_, response) if response.status() == 429 && Instant::now() < deadline => {
+                    thread::sleep(Duration::from_secs(1))
+                }
+                (base, response) => return read_json(&base, response),
+            }
+        }
     }
 
     /// Sends a GET, and returns the reply before its body is read. A reply with an error becomes that error.

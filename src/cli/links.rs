@@ -5,7 +5,7 @@ use url::Url;
 
 use super::{note, refuse_if_any, say, warn};
 use crate::{
-    config::{EventKind, Settings},
+    config::{EventKind, ForwardLink, Settings, Strategy},
     control,
     media::{self, Macros},
     text::quoted,
@@ -60,11 +60,18 @@ pub fn run(settings: &Settings, Arguments { tenant, channel, wechat_appid, url }
             continue;
         };
         let is_shared = macros.strategy.is_some();
+        // A link that several strategies share needs the macros of all of their vendors' links.
+        let for_vendors = |own: &Strategy, kind: EventKind| {
+            let tables = policy.strategies.iter().filter(|it| is_shared || it.name == own.name).map(|it| &it.forward);
+            ForwardLink::parameters(
+                tables.chain([&policy.forward]).filter_map(|it| it.get(&number)?[kind as usize].as_ref()),
+            )
+        };
         for (strategy, id) in ids.into_iter().take(if is_shared { 1 } else { usize::MAX }) {
             let label =
                 if is_shared { "every strategy".into() } else { format!("strategy {}", quoted(&strategy.name)) };
             for kind in EventKind::ALL {
-                let query = macros.query(kind, key, &id.id, wechat_appid.as_deref());
+                let query = macros.query(kind, key, &id.id, wechat_appid.as_deref()) + &for_vendors(strategy, kind);
                 let channel = &channel.name;
                 let kind = kind.name();
                 say(format!("# {channel}, {label}: {kind}s\n{base}/track/{channel}/{kind}?{query}"));

@@ -20,6 +20,7 @@ mod policy;
 mod probe;
 mod reload;
 mod replay;
+mod results;
 mod serve;
 mod status;
 
@@ -86,6 +87,16 @@ enum Command {
     Replay(replay::Arguments),
     /// Print the impression and click links to paste into each medium
     Links(links::Arguments),
+    /// Show what each strategy cost and earned, or an experiment's lift
+    ///
+    /// It asks the running server. For example: rta-edge report --tenant shop --by day,strategy
+    Report(results::report::Arguments),
+    /// Send a tenant's conversions to the running server
+    #[command(subcommand)]
+    Events(results::events::Command),
+    /// Send what a tenant's ads have cost to the running server
+    #[command(subcommand)]
+    Cost(results::cost::Command),
     /// Rehearse a medium's entry test against a server, or write its requests to a file for wrk
     Loadtest(Box<loadtest::Arguments>),
     /// Draft and check the contract that describes a medium which is not built in
@@ -129,6 +140,9 @@ pub fn run() -> ExitCode {
         Command::Replay(arguments) => replay::run(settings, arguments),
         Command::Completions { shell } => completions(shell),
         Command::Links(arguments) => settings().and_then(|settings| links::run(&settings, arguments)),
+        Command::Report(arguments) => results::report::run(&config, arguments),
+        Command::Events(command) => results::events::run(&config, command),
+        Command::Cost(command) => results::cost::run(&config, command),
         Command::Loadtest(arguments) => return loadtest::run(*arguments).unwrap_or_else(fail),
         Command::Contract(command) => contract::run(command),
         Command::People(command) => settings().and_then(|settings| people::run(&settings, command)),

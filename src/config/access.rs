@@ -1,7 +1,7 @@
 //! Who may use the admin API, and how much each tenant may have: `[admin] token`, `[tenants.NAME]` and `[quotas]`.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     net::SocketAddr,
     path::Path,
 };
@@ -20,6 +20,8 @@ pub struct Access {
     tenants: BTreeMap<String, (Vec<Secret>, Quotas)>,
     /// The `[quotas]` table, which applies wherever a tenant has no quota of its own.
     default_quotas: Quotas,
+    /// The hosts to which tenants may have tracking calls passed on.
+    pub forward_hosts: BTreeSet<String>,
 }
 
 /// The operator's limits on one tenant. `None` means that no quota is set.
@@ -150,7 +152,12 @@ impl Access {
             let tokens = Secret::check_all(source, "token", &file.token, folder);
             (name.get_ref().clone(), (tokens, file.quotas(source, default_quotas)))
         };
-        Self { tenants: tenants.iter().map(tenant).collect(), operator_tokens, default_quotas }
+        Self {
+            tenants: tenants.iter().map(tenant).collect(),
+            operator_tokens,
+            default_quotas,
+            forward_hosts: BTreeSet::new(),
+        }
     }
 
     pub fn quotas(&self, tenant: &str) -> Quotas {

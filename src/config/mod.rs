@@ -12,6 +12,7 @@ mod channel;
 mod channel_settings;
 pub mod contract;
 mod document;
+mod forward;
 mod interaction_log;
 mod mentions;
 mod model;
@@ -33,6 +34,7 @@ pub use channel::Channel;
 pub use channel_settings::{ByteDanceOptions, CUSTOM, ChannelSecrets, ChannelSettings, Protocol, TagField};
 pub use contract::Contract;
 pub use document::{Document, Proposal};
+pub use forward::{FORWARDED_PREFIX, ForwardLink, ForwardLinks};
 pub use interaction_log::LogSettings;
 pub use mentions::{live_names, mentions};
 pub use model::{AttributeTerm, Model};
@@ -40,7 +42,9 @@ pub use policy::{
     By, Cap, Condition, Counted, EventKind, Expiry, Fallback, MediaId, Per, Period, Policy, Price, PriceField,
     PriceFormula, Registration, Scope, Strategy,
 };
-pub use policy_file::{Arm, Enrollment, Experiment, Goal, Pace, Partner, Shares, Split};
+pub use policy_file::{
+    Arm, ConversionEvent, Dates, Enrollment, Experiment, Goal, GoalCount, Pace, Partner, Shares, Split,
+};
 pub use recommendation::{ItemList, Products, Recommendation, SecondStagePrices};
 pub use redis_url::{Login, RedisUrl, SentinelService};
 pub use regions::Regions;

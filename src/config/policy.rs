@@ -11,8 +11,8 @@ use std::{
 use serde::Deserialize;
 
 use super::{
-    Document, Enrollment, Experiment, Goal, Model, Partner, Problem, Quotas, Recommendation, Schedule,
-    SecondStagePrices, Shares,
+    ConversionEvent, Dates, Document, Enrollment, Experiment, ForwardLink, ForwardLinks, Goal, Model, Partner, Problem,
+    Quotas, Recommendation, Schedule, SecondStagePrices, Shares,
 };
 use crate::{
     audience::Expression,
@@ -43,6 +43,9 @@ pub struct Policy {
     pub shares: Option<Shares>,
     pub experiments: Vec<Experiment>,
     pub partners: Vec<Partner>,
+    pub events: BTreeMap<String, ConversionEvent>,
+    /// The vendors' links to which tracking calls are passed on, by the channel's index.
+    pub forward: BTreeMap<usize, ForwardLinks>,
     /// The text that the policy was read from, with the models that it uses.
     pub document: Arc<Document>,
     /// The policy's version number in Redis, if it came from there.
@@ -53,6 +56,17 @@ pub struct Policy {
 }
 
 impl Policy {
+    /// Returns true if the tenant's bids, touches and conversions are kept for reports.
+    pub fn keeps_results(&self) -> bool {
+        !self.track_keys.is_empty() || !self.events.is_empty()
+    }
+
+    /// Returns all of the tenant's and its strategies' links to vendors.
+    pub fn forward_links(&self) -> impl Iterator<Item = &ForwardLink> {
+        let tables = self.strategies.iter().map(|strategy| &strategy.forward).chain([&self.forward]);
+        tables.flat_map(BTreeMap::values).flatten().flatten()
+    }
+
     /// Returns the audiences of any kind that enabled strategies or their models name, with repeats.
     pub fn audiences_in_use(&self) -> impl Iterator<Item = &String> {
         let enabled = self.strategies.iter().filter(|strategy| strategy.enabled);
@@ -232,7 +246,12 @@ pub struct Strategy {
     pub excluded_regions: Vec<String>,
     /// The hours in which the strategy runs, or `None` if it always does.
     pub schedule: Option<Schedule>,
+    pub dates: Dates,
     pub goal: Option<Goal>,
+    /// The names or ids that the media's reports have for its campaigns, each with its channel's index.
+    pub campaigns: Vec<(usize, String)>,
+    /// The links that it has in place of the tenant's.
+    pub forward: BTreeMap<usize, ForwardLinks>,
     /// An index into the `targets` of `Policy::shares`.
     pub category: Option<usize>,
     pub model: Option<Arc<Model>>,

@@ -17,6 +17,7 @@ use super::{
     access::TenantAccessFile,
     audiences::{self, AudienceSettings, AudiencesFile},
     channel_settings::{self, ChannelFile, DEADLINE},
+    forward::{self, ForwardingFile},
     interaction_log::{self, LogFile},
     source::Source,
     store::{self, StoreFile},
@@ -117,6 +118,8 @@ struct SettingsFile {
     tenants: BTreeMap<Spanned<String>, TenantAccessFile>,
     #[serde(default)]
     quotas: TenantAccessFile,
+    #[serde(default)]
+    forwarding: ForwardingFile,
     hot_devices: Option<HotFile>,
     interaction_log: Option<LogFile>,
     timezone: Option<Spanned<String>>,
@@ -189,6 +192,8 @@ impl Settings {
             Some(HotSettings { rate: source.within(Some(rate), limits::HOT_RATE)?, action })
         });
         let data_dir = folder.join(file.data_dir.unwrap_or("data".into()));
+        let mut access = Access::from_settings(&mut source, &file.admin.token, &file.tenants, &file.quotas, folder);
+        access.forward_hosts = forward::check_hosts(&mut source, &file.forwarding);
         let channel = |(name, file)| channel_settings::check(&mut source, name, file, protocols, folder);
         Ok(Self {
             channels: file.channels.iter().filter_map(channel).collect(),
@@ -196,7 +201,7 @@ impl Settings {
             node_name: node_name.unwrap_or_else(|| format!("{}:{}", host(), listen.port())),
             watch_audiences: file.server.watch_audiences.unwrap_or(true),
             tls: file.server.tls.map(in_folder),
-            access: Access::from_settings(&mut source, &file.admin.token, &file.tenants, &file.quotas, folder).into(),
+            access: access.into(),
             hot_devices,
             timezone: timezone(&mut source, file.timezone),
             interaction_log: interaction_log::check(&mut source, file.interaction_log, folder, &data_dir),
@@ -224,11 +229,11 @@ impl Settings {
     }
 
     /// Returns a warning if the file has changed in anything that a reload does not apply, which is everything but
-    /// tokens and quotas.
+    /// tokens, quotas and the hosts for forwarding.
     pub fn change_warning(&self) -> Option<Problem> {
         let restart_only = |text: &str| {
             let mut table: toml::Table = text.parse().ok()?;
-            table.retain(|key, _| key != "tenants" && key != "quotas");
+            table.retain(|key, _| !["tenants", "quotas", "forwarding"].contains(&key));
             table.get_mut("admin").and_then(Value::as_table_mut).map(|admin| admin.remove("token"));
             Some(table)
         };

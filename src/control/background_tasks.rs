@@ -27,6 +27,8 @@ use crate::{clock::unix_now, store::Store, telemetry::Throttle};
 const SAVE_INTERVAL: Duration = Duration::from_millis(250);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 const LIVE_LISTS_INTERVAL: Duration = Duration::from_secs(5);
+const RESULTS_INTERVAL: Duration = Duration::from_millis(500);
+const LEDGER_SWEEP_INTERVAL: Duration = Duration::from_secs(10);
 const CERTIFICATE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The running threads, each with a sender that stops it when dropped.
@@ -61,6 +63,13 @@ impl BackgroundTasks {
             pacer.update_on_schedule();
             Ok(())
         })?;
+
+        let results = services.results.clone();
+        self.repeat("results", RESULTS_INTERVAL, move || results.write_touches(None).and(results.read_progress()))?;
+        let results = services.results.clone();
+        self.repeat("entrants", RESULTS_INTERVAL, move || results.write_entrants(false))?;
+        let store = services.shared.store.clone();
+        self.repeat("results-sweep", LEDGER_SWEEP_INTERVAL, move || store.sweep_ledger(unix_now()))?;
 
         let switches = services.switches.clone();
         self.repeat("switches", Duration::ZERO, move || {
@@ -140,11 +149,11 @@ impl BackgroundTasks {
     pub fn stop(self) {
         let threads = Vec::from_iter(self.0.into_iter().map(|(_stop, thread)| thread));
         // A load may take minutes, and a disk may hang. Neither must hold up the stop.
+        let may_hang =
+            ["watcher", "logs", "switches", "live-lists", "erasures", "results", "entrants", "results-sweep"];
         threads
             .into_iter()
-            .filter(|thread| {
-                !matches!(thread.thread().name(), Some("watcher" | "logs" | "switches" | "live-lists" | "erasures"))
-            })
+            .filter(|thread| !thread.thread().name().is_some_and(|name| may_hang.contains(&name)))
             .for_each(|thread| drop(thread.join()));
     }
 }

@@ -11,8 +11,10 @@ use crate::{
         erased::{self, Erased},
         source::ErasedCounts,
     },
+    clock::unix_now,
     decide::ErasedLists,
     files::{self, FileStamp},
+    results,
     store::Store,
     text,
 };
@@ -61,7 +63,7 @@ pub struct Erasures {
     store: Arc<dyn Store>,
     source_follower: Option<Arc<SourceFollower>>,
     files: Mutex<ErasedFiles>,
-    /// The tenants whose erased ids may still be in this node's live audiences, or `None` if all is confirmed.
+    /// The tenants whose erased ids may still be in this node's live audiences or results, or `None` if all is confirmed.
     unfinished: Mutex<Option<Vec<String>>>,
 }
 
@@ -90,7 +92,7 @@ impl Erasures {
         Ok(())
     }
 
-    /// Like `refresh`, but also takes the ids out of this node's live audiences, and then confirms that all is done.
+    /// Like `refresh`, but also takes the ids out of this node's live audiences and results, and then confirms that all is done.
     pub(super) fn poll(&self) -> Result<()> {
         self.refresh()?;
         let Some(tenants) = self.unfinished.lock().take() else { return Ok(()) };
@@ -99,11 +101,14 @@ impl Erasures {
             let policy = self.publisher.loaded().tenants.get(tenant).cloned();
             let audiences = Vec::from_iter(policy.iter().flat_map(|it| it.policy.live.keys().cloned()));
             let list = lists.get(tenant.as_str()).and_then(Option::as_deref);
-            list.map_or(Ok(()), |list| self.store.drop_erased_members(tenant, &audiences, list))
+            list.map_or(Ok(()), |list| {
+                self.store.drop_erased_members(tenant, &audiences, list)?;
+                results::erase_listed(self.store.ledger(), tenant, &|id| list.has(id), unix_now())
+            })
         });
         if dropped.is_err() {
             self.unfinished.lock().get_or_insert_default().extend(tenants);
-            return dropped.context("cannot take erased ids out of live audiences");
+            return dropped.context("cannot take erased ids out of live audiences and results");
         }
         let counts = lists.iter().filter_map(|(tenant, list)| Some((tenant.to_string(), list.as_ref()?.ids())));
         let counts = ErasedCounts::from_iter(counts);

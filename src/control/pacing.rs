@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 
-use super::Publisher;
+use super::{Publisher, Results};
 use crate::{
     clock::unix_now_ms,
     decide::Windows,
@@ -31,6 +31,7 @@ enum Allowances {
 pub struct Pacer {
     publisher: Arc<Publisher>,
     store: Arc<dyn Store>,
+    results: Arc<Results>,
     /// The lock is held through a whole round of pacing.
     controllers: Mutex<Controllers>,
     /// Each tenant's name and delivery status, as of the last round.
@@ -38,8 +39,8 @@ pub struct Pacer {
 }
 
 impl Pacer {
-    pub(super) fn new(publisher: Arc<Publisher>, store: Arc<dyn Store>) -> Self {
-        Self { publisher, store, controllers: Mutex::default(), delivery_status: ArcSwap::default() }
+    pub(super) fn new(publisher: Arc<Publisher>, store: Arc<dyn Store>, results: Arc<Results>) -> Self {
+        Self { publisher, store, results, controllers: Mutex::default(), delivery_status: ArcSwap::default() }
     }
 
     /// Runs the round that is due once in every `PACING_INTERVAL`. No other round renews the pace allowances.
@@ -77,11 +78,13 @@ impl Pacer {
             exchanges.push(delivery_totals.exchange(delivery, windows));
         }
         let answers = self.store.exchange_totals(&exchanges, windows.now());
+        let all_progress = self.results.progress.load();
         let mut pacing_states = snapshot.pacing_states.clone();
         for ((delivery, exchange), values) in deliveries.iter().zip(&exchanges).zip(answers) {
             if let Some((controller, values)) = controllers.get_mut(delivery.tenant).zip(values) {
                 controller.delivery_totals.learn(exchange, values, windows.now());
-                controller.update_pacing(delivery, windows, PACING_INTERVAL, &mut pacing_states);
+                let progress = all_progress.get(delivery.tenant).unwrap_or(const { &BTreeMap::new() });
+                controller.update_pacing(delivery, progress, windows, PACING_INTERVAL, &mut pacing_states);
             } else {
                 delivery.flows().for_each(|(_, flow)| pacing_states[flow.number].pace.use_offline_allowance());
             }

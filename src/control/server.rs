@@ -12,7 +12,7 @@ use anyhow::{Context, Result, bail};
 use tokio::runtime::Runtime;
 
 use super::{
-    Pacer, PolicyContext, Predecessor, Services, SourceFollower, Successor, Switches, TakeoverOffer,
+    Pacer, PolicyContext, Predecessor, Results, Services, SourceFollower, Successor, Switches, TakeoverOffer,
     background_tasks::BackgroundTasks,
     erasures::ErasedFiles,
     fleet::{self, Follower},
@@ -25,7 +25,7 @@ use super::{
 use crate::{
     clock::wait_until,
     config::{PolicySource, Settings, Tokens},
-    edge::{self, Credentials, Shared, WorkerMode, Workers},
+    edge::{self, Credentials, Forwarder, Shared, WorkerMode, Workers},
     limits,
     store::{self, Inbox, Store, Tracker},
 };
@@ -147,7 +147,12 @@ impl Prepared {
             (follower, source_follower, erased_files),
             tokens,
         ));
-        let Services { shared, publisher, switches, pacer, readiness, reloader, .. } = &*services;
+        let Services { shared, publisher, switches, pacer, readiness, reloader, results, .. } = &*services;
+        shared.forwarder.clone().start()?;
+        // A predecessor still has the embedded store's results, and a Redis that is down would delay the start.
+        if shared.store.is_reachable().unwrap_or(predecessor.is_none()) {
+            let _ = results.read_progress();
+        }
         pacer.update();
         // What the fleet has paused since this node last ran must hold from its first request.
         if predecessor.is_none() {
@@ -176,9 +181,11 @@ impl Server {
     }
 
     pub fn stop(self) {
-        let Services { shared, switches, pacer, .. } = &*self.services;
+        let Services { shared, switches, pacer, results, .. } = &*self.services;
         self.workers.end(WorkerMode::Stop);
         finish_events(&shared.tracker, limits::STOP_WAIT);
+        finish_results(results.clone());
+        finish_forwarding(&shared.forwarder);
         flush_counts_and_logs(pacer, shared);
         finish_switches(switches.clone());
         close_store(&*shared.store, self.background_tasks);
@@ -191,14 +198,21 @@ impl Server {
     /// Shuts down after a successor has taken over. `before_done` runs when the successor is about to declare itself
     /// ready.
     pub fn stop_after_takeover(self, successor: Successor, before_done: impl FnOnce()) {
-        let Services { shared, pacer, .. } = &*self.services;
+        let Services { shared, pacer, results, .. } = &*self.services;
         successor.send_last_connections(shared);
+        if !shared.store.takes_events() {
+            finish_results(results.clone());
+        }
         close_store(&*shared.store, self.background_tasks);
         before_done();
         successor.send_done();
         self.workers.end(WorkerMode::Leave);
         let timeout = if shared.store.takes_events() { limits::STOP_WAIT } else { Duration::ZERO };
         finish_events(&shared.tracker, timeout);
+        if shared.store.takes_events() {
+            finish_results(results.clone());
+        }
+        finish_forwarding(&shared.forwarder);
         flush_counts_and_logs(pacer, shared);
         finish_refunds(&*shared.store, self.runtime);
     }
@@ -235,6 +249,20 @@ fn close_store(store: &dyn Store, background_tasks: BackgroundTasks) {
 fn finish_events(tracker: &Tracker, timeout: Duration) {
     if !wait_until(timeout, || tracker.pending() == 0) {
         tracing::error!("{} writes of impressions and clicks did not reach the store, and are lost", tracker.pending());
+    }
+}
+
+/// Waits briefly for the last bids, touches and entrants to be written.
+fn finish_results(results: Arc<Results>) {
+    let writer = thread::spawn(move || results.write_all());
+    if !(wait_until(limits::STOP_WAIT, || writer.is_finished()) && matches!(writer.join(), Ok(Ok(())))) {
+        tracing::error!("the last bids, touches and entrants did not reach the results, and are lost");
+    }
+}
+
+fn finish_forwarding(forwarder: &Forwarder) {
+    if !wait_until(limits::STOP_WAIT, || forwarder.waiting() == 0) {
+        tracing::error!("{} tracking calls did not reach their vendors, and are lost", forwarder.waiting());
     }
 }
 

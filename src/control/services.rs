@@ -5,8 +5,8 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 
 use super::{
-    Erasures, Explainer, Hottest, Pacer, PolicyEditor, Publisher, Readiness, Reloader, SourceFollower, StoredAudiences,
-    Switches, erasures::ErasedFiles, fleet::Follower, publisher::State,
+    Erasures, Explainer, Hottest, Pacer, PolicyEditor, Publisher, Readiness, Reloader, Results, SourceFollower,
+    StoredAudiences, Switches, erasures::ErasedFiles, fleet::Follower, publisher::State,
 };
 use crate::{config::Tokens, edge::Shared, net::Driver};
 
@@ -21,6 +21,7 @@ pub struct Services {
     pub switches: Arc<Switches>,
     pub erasures: Arc<Erasures>,
     pub pacer: Arc<Pacer>,
+    pub results: Arc<Results>,
     pub readiness: Arc<Readiness>,
     pub reloader: Arc<Reloader>,
     pub editor: Arc<PolicyEditor>,
@@ -46,7 +47,9 @@ impl Services {
         let publisher = Arc::new(Publisher::new(shared.settings.clone(), shared.snapshots.clone(), state));
         let switches = Arc::new(Switches::new(publisher.clone(), store.clone()));
         let erasures = Arc::new(Erasures::new(publisher.clone(), store.clone(), source_follower.clone(), erased_files));
-        let pacer = Arc::new(Pacer::new(publisher.clone(), store.clone()));
+        let stored_audiences = Arc::new(StoredAudiences::new(publisher.clone(), store.clone()));
+        let results = Arc::new(Results::new(&shared, publisher.clone(), stored_audiences.clone()));
+        let pacer = Arc::new(Pacer::new(publisher.clone(), store.clone(), results.clone()));
         let readiness = Arc::new(Readiness::new(publisher.clone(), source_follower.clone(), drivers[0].clone()));
         let reloader = Arc::new(Reloader {
             metrics: super::reload::ReloadMetrics::after_start(&publisher.loaded()),
@@ -65,7 +68,8 @@ impl Services {
         Self {
             editor: PolicyEditor::new(publisher.clone(), store.clone(), reloader.clone()).into(),
             explainer: Explainer { publisher: publisher.clone(), store: store.clone() }.into(),
-            stored_audiences: StoredAudiences::new(publisher.clone(), store.clone()).into(),
+            stored_audiences,
+            results,
             hottest: Arc::default(),
             shared,
             drivers,

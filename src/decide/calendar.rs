@@ -82,6 +82,11 @@ impl Windows {
         self.clock.day
     }
 
+    /// Returns the local date at any Unix time.
+    pub fn date_at(&self, time: i64) -> Date {
+        self.zone.to_datetime(Timestamp::from_second(time).unwrap_or_default()).date()
+    }
+
     pub fn of(&self, period: Period) -> Window {
         self.by_period[period as usize]
     }

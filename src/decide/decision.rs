@@ -10,6 +10,7 @@ use super::{
     AdPrice, AskedIds, AudienceRef, ChannelPlan, DeviceStatus, FoundPeople, Kind, Lookup, NoBidReason, Notes,
     PacingState, Paused, Plan, Query, Rejection, Strategy, Verdict, Windows,
     candidate::{Candidate, Candidates, State},
+    entries::{PossibleEntries, PossibleEntry},
     facts::Facts,
     gates::{GateResult, RequestContext},
     predictor::Prediction,
@@ -60,9 +61,10 @@ pub struct Decision {
     pub(super) stable_s: u64,
     /// The seconds until midnight, at which `days_since` changes.
     rest_of_day_s: u32,
-    /// What is known of the device's stored audiences. `Some` only while a candidate waits for facts.
+    /// What is known of the device's stored audiences. `Some` only while a candidate or an entry waits for facts.
     facts: Option<Box<Facts>>,
     pub(super) rejections: Rejections,
+    pub(super) entries: PossibleEntries,
     pub(super) progress: StoreProgress,
     /// For a second-stage request, the price of each of its ads that we price.
     ad_prices: Vec<Option<AdPrice>>,
@@ -151,6 +153,12 @@ impl Decision {
                 let gate_result = gates.pass(&request_context, decision.people.key(strategy.people));
                 gate_results.extend((state != State::Unasked).then_some((index, gate_result)));
                 decision.stable_s = decision.stable_s.min(gate_result.stable_s);
+                if let Some(arm) = gate_result.arm.filter(|_| query.kind == Kind::Normal) {
+                    let entry = PossibleEntry { strategy: index as u32, arm, is_sure: matched.audience_is_known };
+                    if Self::note_entry(&mut decision.entries, plan, entry) && decision.facts.is_none() {
+                        decision.facts = Some(Box::new(Facts::new(row.clone())));
+                    }
+                }
                 if !decision.rejections.note(&candidate, gate_result.no_bid_reason) {
                     continue;
                 }
@@ -215,8 +223,9 @@ impl Decision {
     pub(super) fn lookups(&mut self, plan: &ChannelPlan, query: &Query) -> Vec<Lookup> {
         let Some(facts) = &mut self.facts else { return Vec::new() };
         let mut wanted = Vec::new();
-        for candidate in self.candidates.iter().filter(|candidate| candidate.waits_for_facts()) {
-            let strategy = &plan.strategies[candidate.strategy as usize];
+        let candidates = self.candidates.iter().filter(|it| it.waits_for_facts()).map(|it| it.strategy);
+        for strategy in candidates.chain(self.entries.iter().filter(|it| !it.is_sure).map(|it| it.strategy)) {
+            let strategy = &plan.strategies[strategy as usize];
             strategy.unknowns(&|&member| facts.value(member), &self.people.profile(plan, strategy.people), &mut wanted);
         }
         if wanted.iter().any(|&audience| plan.stored[audience as usize].is_live) {
@@ -252,6 +261,12 @@ impl Decision {
     pub(super) fn apply_facts(&mut self, plan: &ChannelPlan, query: &Query) -> bool {
         let Some(facts) = self.facts.take() else { return true };
         self.notes.iter_mut().for_each(|notes| notes.facts.extend(facts.known()));
+        for entry in self.entries.iter_mut().filter(|entry| !entry.is_sure) {
+            let strategy = &plan.strategies[entry.strategy as usize];
+            let matched =
+                strategy.match_audience(&|&member| facts.value(member), &self.people.profile(plan, strategy.people));
+            entry.is_sure = matched.is_ok_and(|matched| matched.audience_is_known);
+        }
         let mut were_enough = true;
         let mut depends_on_today = false;
         self.candidates.retain(|candidate| {

@@ -1,15 +1,16 @@
-//! Gates: a strategy's conditions on things other than the device, namely the hour, the region, the experiment arm, and
+//! Gates: a strategy's conditions on things other than the device, namely the date, the hour, the region, the experiment arm, and
 //! the pace and share set by the delivery controllers. A strategy that sets none of these has no gates, which costs one
 //! check per request.
 
-use std::{cell::OnceCell, sync::Arc};
+use std::{cell::OnceCell, ops::RangeInclusive, sync::Arc};
 
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{NoBidReason, Pacing, PacingState, Query, Sharing, Windows};
 use crate::{
-    config::{self, Arm, By, Channel, Fallback, Period, Policy, Regions, Schedule, Split},
-    device::mix,
+    config::{self, Arm, By, Channel, DAY_S, Dates, Fallback, Period, Policy, Regions, Schedule, Split},
+    device::{Ids, mix},
+    people::day_number,
 };
 
 /// A device gets the same random draw for this long, so that all ad slots on one page get the same answer.
@@ -17,6 +18,8 @@ const DRAW_TIME_S: i64 = 60;
 
 /// The compiled gates of one strategy on one channel.
 pub struct Gates {
+    /// The first and the last day on which the strategy runs, if it has either.
+    days: Option<RangeInclusive<i32>>,
     schedule: Option<Schedule>,
     /// How long the medium may go on using a bid.
     cache_s: i64,
@@ -50,7 +53,10 @@ pub struct Experiment {
     by: By,
     channel: usize,
     /// Seeds the hash that assigns devices to arms. Devices must stay in their arms, so it can never change.
-    seed: u64,
+    pub(super) seed: u64,
+    pub(super) arm_hashes: Vec<u32>,
+    /// True if the tenant has events, so that the experiment can have a lift.
+    pub(super) keeps_entrants: bool,
 }
 
 /// One request, with everything else that gates and predictors read.
@@ -113,10 +119,47 @@ impl<'a> RequestContext<'a> {
 }
 
 impl Experiment {
-    pub(super) fn new(tenant: &str, configured: &config::Experiment, channel: usize) -> Self {
-        let name = configured.name.clone();
-        let seed = xxh3_64(format!("{tenant}\n{}", configured.name).as_bytes());
-        Self { name, arms: configured.arms.clone(), split: configured.split.clone(), by: configured.by, channel, seed }
+    pub fn new(policy: &Policy, configured: &config::Experiment, channel: usize) -> Self {
+        Self {
+            name: configured.name.clone(),
+            arms: configured.arms.clone(),
+            split: configured.split.clone(),
+            by: configured.by,
+            channel,
+            seed: Self::seed_of(&policy.tenant, &configured.name),
+            arm_hashes: configured.arms.iter().map(|arm| Self::arm_hash(&arm.name)).collect(),
+            keeps_entrants: !policy.events.is_empty(),
+        }
+    }
+
+    pub fn seed_of(tenant: &str, name: &str) -> u64 {
+        xxh3_64(format!("{tenant}\n{name}").as_bytes())
+    }
+
+    /// Returns the number by which stored entrants know an arm.
+    pub fn arm_hash(name: &str) -> u32 {
+        xxh3_64(name.as_bytes()) as u32
+    }
+
+    /// Returns the key by which a request's arm is drawn, and under which it enters. `person` is the key of its person.
+    #[inline]
+    pub(super) fn key(&self, ids: &Ids, person: Option<u64>) -> Option<u64> {
+        person.filter(|_| self.by == By::Person).or(ids.cap_fingerprint())
+    }
+
+    #[inline]
+    fn arm_by_bucket(&self, ends: &[u32], key: u64) -> Option<u8> {
+        let bucket = (mix(key ^ self.seed) % u64::from(Split::BUCKETS)) as u32;
+        Some(ends.partition_point(|&end| end <= bucket)).filter(|&arm| arm < ends.len()).map(|arm| arm as u8)
+    }
+
+    /// Returns the arm of an impression or a click: the one with its tag, or else the one that its ids are drawn into.
+    pub fn arm_of_touch(&self, tag: Option<u64>, ids: &Ids, person: Option<u64>) -> Option<u8> {
+        let tagged = self.arms.iter().position(|arm| Some(arm.tag) == tag).map(|arm| arm as u8);
+        tagged.or_else(|| match &self.split {
+            Split::Buckets(ends) => self.arm_by_bucket(ends, self.key(ids, person)?),
+            Split::MediumIds(_) => None,
+        })
     }
 
     /// Returns the request's arm, and the seconds for which its device is sure to stay in that arm. `person` is the key
@@ -124,10 +167,7 @@ impl Experiment {
     fn arm(&self, query: &Query, person: Option<u64>) -> (Option<u8>, u64) {
         match &self.split {
             Split::Buckets(ends) => {
-                let bucket = |device: u64| (mix(device ^ self.seed) % u64::from(Split::BUCKETS)) as u32;
-                let key = person.filter(|_| self.by == By::Person).or(query.ids.cap_fingerprint());
-                let arm = key.map(|device| ends.partition_point(|&end| end <= bucket(device)));
-                (arm.filter(|&arm| arm < ends.len()).map(|arm| arm as u8), u64::MAX)
+                (self.key(&query.ids, person).and_then(|key| self.arm_by_bucket(ends, key)), u64::MAX)
             }
             Split::MediumIds(arms) => {
                 (query.experiments.iter().filter_map(|&id| arms.get(&(self.channel, id)).copied()).min(), 0)
@@ -159,7 +199,9 @@ impl Gates {
         };
         let seed = |what: &str, name: &str| xxh3_64([&policy.tenant, what, name].join("\n").as_bytes());
         let category = policy.shares.as_ref().zip(configured.category).map(|(shares, index)| &shares.targets[index].0);
+        let Dates { starts, ends } = configured.dates;
         let gates = Self {
+            days: starts.or(ends).map(|_| starts.map_or(i32::MIN, day_number)..=ends.map_or(i32::MAX, day_number)),
             schedule: configured.schedule.clone(),
             cache_s: channel.min_cache_time.as_secs() as i64,
             regions: configured.regions.as_ref().map(numbers),
@@ -170,21 +212,27 @@ impl Gates {
             fallback: configured.fallback,
             flow,
         };
-        (gates.schedule.is_some() || gates.is_by_region() || gates.enrollment.is_some() || flow.is_some())
-            .then(|| gates.into())
+        let is_by_time = gates.days.is_some() || gates.schedule.is_some();
+        (is_by_time || gates.is_by_region() || gates.enrollment.is_some() || flow.is_some()).then(|| gates.into())
     }
 
     fn is_by_region(&self) -> bool {
         self.regions.is_some() || !self.excluded_regions.is_empty()
     }
 
-    /// Checks the gates in order: hours, region, experiment arm, then pace and share. `person` is the key of the request's
+    /// Checks the gates in order: dates, hours, region, experiment arm, then pace and share. `person` is the key of the request's
     /// person.
     pub fn pass(&self, request_context: &RequestContext, person: Option<u64>) -> GateResult {
         let mut gate_result = GateResult::OPEN;
+        if let Some(days) = &self.days {
+            match self.dates(days, request_context.windows) {
+                Ok(left_s) => gate_result.stable_s = left_s,
+                Err(wait_s) => return gate_result.closed(NoBidReason::Dates, wait_s),
+            }
+        }
         if let Some(schedule) = &self.schedule {
             match self.hours(schedule, request_context.windows) {
-                Ok(left_s) => gate_result.stable_s = left_s,
+                Ok(left_s) => gate_result.stable_s = gate_result.stable_s.min(left_s),
                 Err(wait_s) => return gate_result.closed(NoBidReason::Hours, wait_s),
             }
         }
@@ -212,6 +260,14 @@ impl Gates {
             }
             None => gate_result,
         }
+    }
+
+    /// Like `hours`, for the strategy's dates. A refusal lasts until midnight, since the dates may be changed by then.
+    fn dates(&self, days: &RangeInclusive<i32>, windows: &Windows) -> Result<u64, u64> {
+        let today = windows.today();
+        let rest_of_day_s = windows.of(Period::Day).end - windows.now();
+        let left_s = rest_of_day_s + (i64::from(*days.end()) - i64::from(today)) * DAY_S;
+        if days.contains(&today) && left_s > self.cache_s { Ok(left_s as u64 - 1) } else { Err(rest_of_day_s as u64) }
     }
 
     /// Returns `Ok` with the seconds left in the current span of scheduled hours. If a bid made now could be used

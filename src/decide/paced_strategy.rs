@@ -3,7 +3,7 @@
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{
-    config::{Channel, Fallback, Goal, MediaId, Policy, Registration, Schedule, Shares},
+    config::{Channel, Dates, Fallback, Goal, MediaId, Policy, Registration, Schedule, Shares},
     text,
 };
 
@@ -15,10 +15,11 @@ pub struct Delivery {
     pub strategies: Vec<PacedStrategy>,
 }
 
-/// A strategy that has a daily goal, a category, or both.
+/// A strategy that has a goal, a category, or both.
 pub struct PacedStrategy {
     pub name: String,
     pub goal: Option<Goal>,
+    pub dates: Dates,
     pub schedule: Option<Schedule>,
     pub fallback: Fallback,
     /// The index of the strategy's category in the tenant's target shares.
@@ -56,6 +57,7 @@ impl Delivery {
             strategies.push(PacedStrategy {
                 name: configured.name.clone(),
                 goal: configured.goal,
+                dates: configured.dates,
                 schedule: configured.schedule.clone(),
                 fallback: configured.fallback,
                 category: configured.category,

@@ -9,8 +9,8 @@ use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AudienceRef, ChannelCap, Delivery, Flow, PacedStrategy, Partner, Recommender, RefundRisk, ReplySlot, Strategy,
-    TenantPeople, Tracked, audience_id,
+    AudienceRef, ChannelCap, Delivery, Flow, Forwarding, PacedStrategy, Partner, Recommender, RefundRisk, ReplySlot,
+    Strategy, TenantPeople, Tracked, audience_id,
     facts::StoredAudience,
     gates::{Experiment, Gates},
     predictor::Predictor,
@@ -57,6 +57,8 @@ pub struct ChannelPlan {
     /// The strategies that accept tracking calls, keyed by the medium's id as text. Disabled strategies are here too,
     /// since their ads may still be showing.
     pub tracked: BTreeMap<String, Arc<Tracked>>,
+    /// The vendors' links of each tenant that has any here.
+    pub forwarding: Vec<Forwarding>,
     /// Sorted by tenant and period. A tenant's repeat gaps follow its caps.
     pub caps: Vec<ChannelCap>,
     /// Live and remote audiences. The live ones of a tenant are next to each other.
@@ -91,6 +93,7 @@ impl Plan {
                 channel: channel.clone(),
                 strategies: Vec::new(),
                 tracked: policies.iter().flat_map(|policy| Tracked::all(policy, number, &channel.name)).collect(),
+                forwarding: policies.iter().filter_map(|policy| Forwarding::new(policy, number)).collect(),
                 caps: Vec::new(),
                 stored: Vec::new(),
                 people: Vec::new(),
@@ -215,7 +218,7 @@ impl ChannelPlan {
         let column = |name: &String| table.column(tenant, name);
         let member = |name: &String| column(name).map_or_else(|| stored[name], |(bit, _)| AudienceRef::Bit(bit));
         let experiments =
-            Vec::from_iter(policy.experiments.iter().map(|it| Experiment::new(tenant, it, channel).into()));
+            Vec::from_iter(policy.experiments.iter().map(|it| Experiment::new(policy, it, channel).into()));
         let reply_slots = policy
             .max_strategies_per_reply
             .map(|free_slots| ReplySlot { group: self.strategies.len() as u32, free_slots });

@@ -16,12 +16,14 @@ pub enum NoBidReason {
     Paused,
     /// The strategy has a cap or a repeat gap, and the device is hot.
     Hot,
+    /// The day is outside the strategy's dates, or a cached bid would outlast them.
+    Dates,
     /// The time is outside the strategy's hours, or a cached bid would outlast them.
     Hours,
     Region,
     /// The request is not in an experiment arm in which the strategy bids.
     Arm,
-    /// The strategy is being held to its daily goal.
+    /// The strategy is being held to its goal.
     Pace,
     /// The strategy's category is over its share of impressions.
     Share,

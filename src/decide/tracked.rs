@@ -5,10 +5,10 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{ChannelCap, Claim, Count, Windows, audience_id};
+use super::{ChannelCap, Claim, Count, Experiment, Windows, audience_id};
 use crate::{
     config::{EventKind, Expiry, Policy, Strategy},
-    device::Digest,
+    device::{Digest, Ids},
     people::PeopleTable,
     text,
 };
@@ -17,6 +17,8 @@ use crate::{
 pub struct Tracked {
     pub tenant: &'static str,
     pub name: String,
+    pub channel: &'static str,
+    experiment: Option<Arc<Experiment>>,
     /// The tenant's tracking keys, hashed so that the time a comparison takes says nothing of a key.
     keys: Arc<[Digest]>,
     /// The effect of each kind of event, indexed by `EventKind`.
@@ -31,6 +33,8 @@ struct Effect {
     caps: Vec<ChannelCap>,
     /// Each live audience's id and expiry.
     live: Vec<(u64, Expiry)>,
+    /// True if some conversion could be credited to such an event.
+    earns_credit: bool,
 }
 
 /// A key under which an event is counted. It may be both a device's and a person's.
@@ -53,6 +57,8 @@ impl Tracked {
     pub(super) fn all(policy: &Policy, channel: usize, channel_name: &str) -> Vec<(String, Arc<Self>)> {
         let tenant = text::intern(&policy.tenant);
         let keys = Arc::from_iter(policy.track_keys.iter().map(Digest::of));
+        let experiments =
+            Vec::from_iter(policy.experiments.iter().map(|it| Arc::new(Experiment::new(policy, it, channel))));
         let effect = |strategy: &Strategy, kind: EventKind| {
             let mut caps = Vec::from_iter(strategy.caps.iter().map(|&cap| &policy.caps[cap]));
             caps.retain(|cap| cap.counted.event() == Some(kind));
@@ -62,12 +68,20 @@ impl Tracked {
                 seed: xxh3_64_with_seed([tenant, &strategy.name, kind.name()].join("\n").as_bytes(), 0),
                 caps: caps.into_iter().map(|cap| ChannelCap::new(tenant, cap, channel_name)).collect(),
                 live: live.collect(),
+                earns_credit: policy
+                    .events
+                    .values()
+                    .any(|it| kind == EventKind::Click || it.impression_window.is_some()),
             }
         };
         let tracked = |strategy: &Strategy| {
             let id = &strategy.ids.iter().find(|id| id.channel == channel && !keys.is_empty())?.id;
             let effects = EventKind::ALL.map(|kind| effect(strategy, kind));
-            Some((id.to_string(), Arc::new(Self { tenant, name: strategy.name.clone(), keys: keys.clone(), effects })))
+            let experiment = strategy.enrollment.as_ref().map(|it| experiments[it.experiment].clone());
+            let channel = text::intern(channel_name);
+            let tracked =
+                Self { tenant, name: strategy.name.clone(), channel, experiment, keys: keys.clone(), effects };
+            Some((id.to_string(), Arc::new(tracked)))
         };
         policy.strategies.iter().filter_map(tracked).collect()
     }
@@ -105,6 +119,23 @@ impl Tracked {
         }
         keys.retain(|key| self.effects[kind as usize].caps.iter().any(|cap| key.is_for(cap)));
         keys
+    }
+
+    pub fn earns_credit(&self, kind: EventKind) -> bool {
+        self.effects[kind as usize].earns_credit
+    }
+
+    /// Returns the index of the arm that an event is in, if the strategy has an experiment and the call shows that.
+    pub fn arm(&self, tag: Option<u64>, ids: &Ids, people: Option<&PeopleTable>) -> Option<u8> {
+        let experiment = self.experiment.as_ref()?;
+        let found = people.into_iter().flat_map(|people| {
+            ids.with_kinds().filter_map(|(kind, id)| Some((kind, people.person(people.find(id)?).key())))
+        });
+        experiment.arm_of_touch(tag, ids, found.min_by_key(|&(kind, _)| kind).map(|(_, key)| key))
+    }
+
+    pub fn arm_name(&self, arm: Option<u8>) -> Option<&str> {
+        Some(&self.experiment.as_ref()?.arms[usize::from(arm?)].name)
     }
 
     pub fn live_audiences(&self, kind: EventKind) -> &[(u64, Expiry)] {

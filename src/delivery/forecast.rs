@@ -122,6 +122,17 @@ impl Forecast {
             per_request,
         }
     }
+
+    /// Converts the forecast to a unit of which each event brings this much.
+    pub fn times(self, amount: f64) -> Self {
+        Self {
+            in_flight: self.in_flight * amount,
+            uncertainty: self.uncertainty * amount,
+            supply_per_s: self.supply_per_s * amount,
+            per_request: self.per_request * amount,
+            ..self
+        }
+    }
 }
 
 impl Sum for Forecast {

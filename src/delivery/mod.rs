@@ -7,6 +7,7 @@
 //! *admitted* if it passes them. A *gate* is a check that lets only some requests through, and a *medium* is an ad
 //! platform that sends requests.
 
+mod budget;
 mod delivery_totals;
 mod forecast;
 mod maturity;
@@ -15,16 +16,18 @@ mod shares;
 #[cfg(test)]
 mod simulation;
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
+use budget::Budget;
 use delivery_totals::DeliveryTotals;
 pub use delivery_totals::{Exchange, FlowCounts, kept_until};
 use forecast::{Forecast, usual_yield};
 use shares::{Category, CategoryState};
 
 use crate::{
-    config::{EventKind, Fallback},
+    config::{EventKind, Fallback, GoalCount, Period},
     decide::{Delivery, Pacing, PacingState, Sharing, Windows},
+    results::Progress,
 };
 
 /// Runs the pace and share controllers for one tenant on one node.
@@ -46,12 +49,15 @@ pub struct Status {
 #[derive(Clone, Debug)]
 pub struct GoalStatus {
     pub strategy: String,
+    /// Today's goal, in events or in fen.
     pub goal: u64,
     pub delivered: u64,
     /// The events that the plan calls for by now.
     pub planned: u64,
     pub pacing_state: PacingState,
     pub fallback: Fallback,
+    /// True if the strategy is stopped because nothing says what its touches cost.
+    pub lacks_cost: bool,
 }
 
 /// One category's progress towards its share of the day's impressions.
@@ -70,10 +76,11 @@ impl Controller {
     }
 
     /// Sets the pacing state of each of the tenant's flows, to last for `interval`. Call once the totals have been
-    /// read.
+    /// read. `progress` has, by strategy, the progress of the goals that need results.
     pub fn update_pacing(
         &mut self,
         delivery: &Delivery,
+        progress: &BTreeMap<String, Progress>,
         windows: &Windows,
         interval: Duration,
         pacing_states: &mut [PacingState],
@@ -100,7 +107,7 @@ impl Controller {
         let mut paces = Vec::new();
         let mut goals = Vec::new();
         for strategy in &delivery.strategies {
-            let forecast = |kind, otherwise| {
+            let forecast = move |kind, otherwise| {
                 let expected = |flow| usual_yield(delivery_totals, [flow].into_iter(), kind, as_of, otherwise);
                 strategy
                     .flows
@@ -109,18 +116,37 @@ impl Controller {
                     .sum::<Forecast>()
             };
             let mut pace = Pacing::FREE;
+            let mut as_of = as_of;
             if let Some(goal) = strategy.goal {
-                let delivered = delivery_totals.of_strategy(delivery, strategy, goal.kind, windows);
-                let plan = pace::Plan::new(strategy, goal, windows);
+                let is_usable = |it: &&Progress| it.goal == goal && it.as_of >= windows.of(Period::Day).start;
+                let progress = progress.get(&strategy.name).filter(is_usable);
+                let budget = Budget::new(strategy, goal, progress.map_or(0.0, |it| it.earlier), windows);
+                let plan = pace::Plan::new(strategy, goal.pace, budget, windows);
+                let (kind, delivered, per_touch) = match (goal.count, progress) {
+                    (GoalCount::Touch(kind), _) => {
+                        (kind, delivery_totals.of_strategy(delivery, strategy, kind, windows) as f64, 1.0)
+                    }
+                    (_, Some(progress)) => (progress.kind, progress.today, budget.per_touch(progress)),
+                    (_, None) => (EventKind::Impression, 0.0, 1.0),
+                };
+                let lacks_cost = progress.is_some_and(|it| it.lacks_cost);
+                // In doubt, no money is spent, whatever the strategy's fallback.
+                let is_in_doubt = lacks_cost || goal.needs_results() && progress.is_none();
                 // Too high a first guess only slows the start.
-                pace = plan.pace(delivered, forecast(goal.kind, 1.0), interval);
+                pace = if is_in_doubt {
+                    Pacing::STOPPED
+                } else {
+                    plan.pace(delivered, forecast(kind, 1.0).times(per_touch), interval)
+                };
+                as_of = progress.map_or(as_of, |it| it.as_of.min(as_of));
                 goals.push(GoalStatus {
                     strategy: strategy.name.clone(),
-                    goal: goal.per_day,
-                    delivered,
+                    goal: budget.today.round() as u64,
+                    delivered: delivered.round() as u64,
                     planned: plan.due_now().round() as u64,
                     pacing_state: PacingState { as_of, pace, share: Sharing::NEUTRAL },
                     fallback: strategy.fallback,
+                    lacks_cost,
                 });
             }
             if let Some(category) = strategy.category.map(|index| &mut categories[index]) {
@@ -128,10 +154,10 @@ impl Controller {
                 category.in_flight += forecast.in_flight;
                 category.supply_per_s += forecast.supply_per_s * f64::from(pace.rate);
             }
-            paces.push(pace);
+            paces.push((pace, as_of));
         }
         let balance = delivery.shares.as_ref().map(|shares| shares::balance(shares, &categories)).unwrap_or_default();
-        for (strategy, pace) in delivery.strategies.iter().zip(paces) {
+        for (strategy, (pace, as_of)) in delivery.strategies.iter().zip(paces) {
             let share = strategy.category.map_or(Sharing::NEUTRAL, |index| balance[index].sharing);
             strategy.flows.iter().for_each(|flow| pacing_states[flow.number] = PacingState { as_of, pace, share });
         }

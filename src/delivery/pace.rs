@@ -5,9 +5,9 @@
 
 use std::time::Duration;
 
-use super::forecast::Forecast;
+use super::{budget::Budget, forecast::Forecast};
 use crate::{
-    config::{DAY_S, Goal, Pace, Schedule},
+    config::{DAY_S, Pace, Schedule},
     decide::{PacedStrategy, Pacing, Windows},
 };
 
@@ -20,32 +20,38 @@ const SLACK: f64 = 4.0;
 
 /// Today's delivery plan for one goal. Its times are seconds of the week on the local clock.
 pub struct Plan<'a> {
-    goal: Goal,
+    pace: Pace,
+    budget: Budget,
     schedule: Option<&'a Schedule>,
     /// How long before the end of its hours the strategy stops bidding, so that no cached bid outlasts them.
     margin_s: i64,
+    /// The time after which it makes no more bids, if today is its last day.
+    last_bid: Option<i64>,
     midnight: i64,
     now: i64,
 }
 
 impl<'a> Plan<'a> {
-    pub fn new(strategy: &'a PacedStrategy, goal: Goal, windows: &Windows) -> Self {
+    pub fn new(strategy: &'a PacedStrategy, pace: Pace, budget: Budget, windows: &Windows) -> Self {
         let schedule = strategy.schedule.as_ref();
         let now = windows.second_of_week();
         let midnight = now - now % DAY_S;
         let bids_today =
             |&margin_s: &i64| schedule.is_none_or(|it| it.seconds_in(midnight..midnight + DAY_S, margin_s) > 0);
         let margin_s = strategy.flows.iter().map(|flow| flow.cache_s).filter(bids_today).max().unwrap_or(0);
-        Self { goal, schedule, margin_s, midnight, now }
+        let is_last_day = strategy.dates.ends == Some(windows.date_at(windows.now()));
+        let last_bid = (is_last_day && margin_s < DAY_S).then_some(midnight + DAY_S - margin_s);
+        Self { pace, budget, schedule, margin_s, last_bid, midnight, now }
     }
 
     /// Returns the seconds between two times during which the strategy may bid.
     fn bidding_s(&self, from: i64, to: i64) -> i64 {
+        let to = to.min(self.last_bid.unwrap_or(to)).max(from);
         self.schedule.map_or(to - from, |schedule| schedule.seconds_in(from..to, self.margin_s))
     }
 
     fn even_per_s(&self) -> f64 {
-        self.goal.per_day as f64 / self.bidding_s(self.midnight, self.midnight + DAY_S).max(1) as f64
+        self.budget.today / self.bidding_s(self.midnight, self.midnight + DAY_S).max(1) as f64
     }
 
     /// Returns the events that should have been delivered by `time`. Where bidding goes on through midnight, the last
@@ -53,9 +59,9 @@ impl<'a> Plan<'a> {
     fn due(&self, time: i64) -> f64 {
         let end = self.midnight + DAY_S;
         let time = if self.bidding_s(end - 1, end + 1) == 2 { time } else { time.min(end) };
-        match self.goal.pace {
-            Pace::Even => self.even_per_s() * self.bidding_s(self.midnight, time) as f64,
-            Pace::Asap => self.goal.per_day as f64,
+        match self.pace {
+            Pace::Even => self.budget.rest.min(self.even_per_s() * self.bidding_s(self.midnight, time) as f64),
+            Pace::Asap => self.budget.today,
         }
     }
 
@@ -63,14 +69,14 @@ impl<'a> Plan<'a> {
         self.due(self.now)
     }
 
-    /// Returns the rate and allowances for the next `interval`, given today's delivered events and the forecast.
-    pub fn pace(&self, delivered: u64, forecast: Forecast, interval: Duration) -> Pacing {
-        if delivered >= self.goal.per_day {
+    /// Returns the rate and allowances for the next `interval`, given what today has had and the forecast.
+    pub fn pace(&self, delivered: f64, forecast: Forecast, interval: Duration) -> Pacing {
+        if delivered >= self.budget.today {
             return Pacing { is_goal_reached: true, ..Pacing::STOPPED };
         }
-        let committed = delivered as f64 + forecast.in_flight + forecast.uncertainty;
-        let rest = self.goal.per_day as f64 - committed;
-        let wanted_per_s = match self.goal.pace {
+        let committed = delivered + forecast.in_flight + forecast.uncertainty;
+        let rest = self.budget.today - committed;
+        let wanted_per_s = match self.pace {
             // It slows towards the end, so that the estimate is put to the test while there is room for an error.
             Pace::Asap => (rest - forecast.in_flight / 4.0) / (forecast.lag_s / 2.0).max(SHORTEST_HORIZON_S as f64),
             Pace::Even => {

@@ -33,6 +33,7 @@ use crate::{
     limits,
     media::{self, Adapter, MediumRequest},
     net::Key,
+    results::EntrantQueues,
     store::{Answer, Ask, ClaimAttempt, ClaimReceipt, Inbox, Question, Store},
 };
 
@@ -98,6 +99,7 @@ pub struct Bidder {
     sampler: Sampler,
     /// Where the hot key detector takes the requests' devices from, or `None` if it is not in use.
     shared_device_samples: Option<Arc<DeviceSamples>>,
+    entrant_queues: Arc<EntrantQueues>,
     worker: usize,
     inbox: Arc<Inbox>,
     /// The adapter of each channel at the start. It is not used for a contract, which a reload may replace.
@@ -143,6 +145,7 @@ impl Bidder {
             credentials: shared.credentials.clone(),
             sampler: Sampler { settings: shared.settings.clone(), log: shared.interaction_log.clone() },
             shared_device_samples: shared.settings.hot_devices.map(|_| shared.device_samples.clone()),
+            entrant_queues: shared.entrant_queues.clone(),
             worker,
             device_samples: Vec::new(),
             linked_ids: Vec::new(),
@@ -581,6 +584,7 @@ impl Bidder {
         let verdict = decision.verdict(plan);
         self.adapter(plan, channel).encode(query, &verdict, plan.channel.echo_id, reply);
         usage.funnels[channel].count(self.worker, query, decision, &verdict);
+        decision.each_entry(plan, query, self.caps.windows.now(), |entry| self.entrant_queues.push(self.worker, entry));
         self.metrics.channels[channel].of(self.worker).count(Outcome::of(query, &verdict), decision.fallback());
     }
 }

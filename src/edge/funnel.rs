@@ -49,6 +49,9 @@ pub struct Stages {
     /// The part of `stopped` that a cap stopped.
     pub capped: Counter,
     pub bids: Counter,
+    /// The bids on real requests that are in no arm, and how many of those the results have.
+    bids_outside_arms: Counter,
+    recorded_bids: Counter,
 }
 
 impl Funnel {
@@ -96,9 +99,32 @@ impl Funnel {
         });
         for bid in &verdict.bids {
             stages(bid.strategy).bids.add(1);
-            if let Some((arm, _)) = bid.arm.filter(|_| query.kind == Kind::Normal) {
-                self.strategies[bid.strategy].arms[usize::from(arm)].of(worker).bids.add(1);
+            match bid.arm {
+                _ if query.kind != Kind::Normal => {}
+                Some((arm, _)) => self.strategies[bid.strategy].arms[usize::from(arm)].of(worker).bids.add(1),
+                None => stages(bid.strategy).bids_outside_arms.add(1),
             }
+        }
+    }
+
+    /// Visits each strategy and arm that has made bids since the last call, with their number. Only one thread at a time may
+    /// call this.
+    pub fn take_new_bids(&self, plan: &ChannelPlan, mut visit: impl FnMut(&Strategy, Option<&str>, u64)) {
+        let take = |bids: &Counter, recorded: &Counter| {
+            let new = bids.get() - recorded.get();
+            if new > 0 {
+                recorded.add(new);
+            }
+            new
+        };
+        for (strategy, metrics) in plan.strategies.iter().zip(&self.strategies) {
+            let outside = metrics.stages.iter().map(|it| take(&it.bids_outside_arms, &it.recorded_bids)).sum();
+            let arms = strategy.arms().zip(&metrics.arms);
+            let arms =
+                arms.map(|((_, arm), all)| (Some(arm), all.iter().map(|it| take(&it.bids, &it.recorded_bids)).sum()));
+            arms.chain([(None, outside)])
+                .filter(|&(_, bids)| bids > 0)
+                .for_each(|(arm, bids)| visit(strategy, arm, bids));
         }
     }
 

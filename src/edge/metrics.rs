@@ -87,6 +87,8 @@ pub struct WorkerMetrics {
 pub struct ArmMetrics {
     pub requests: Counter,
     pub bids: Counter,
+    /// How many of the bids the results have.
+    pub(super) recorded_bids: Counter,
 }
 
 /// What the delivery controllers learn of one strategy on one channel.

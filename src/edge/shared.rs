@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{Credentials, EdgeMetrics, Snapshots, WorkerControl};
+use super::{Credentials, EdgeMetrics, Forwarder, Snapshots, WorkerControl};
 use crate::{
     config::Settings,
     decide::Snapshot,
     device::DigestKey,
+    results::EntrantQueues,
     store::{Inbox, Store, Tracker},
     telemetry::{LogWriter, PerWorker},
 };
@@ -24,6 +25,8 @@ pub struct Shared {
     pub snapshots: Arc<Snapshots>,
     pub store: Arc<dyn Store>,
     pub tracker: Arc<Tracker>,
+    pub forwarder: Arc<Forwarder>,
+    pub entrant_queues: Arc<EntrantQueues>,
     pub metrics: Arc<EdgeMetrics>,
     pub sync_log: Arc<LogWriter>,
     pub interaction_log: Arc<LogWriter>,
@@ -47,6 +50,8 @@ impl Shared {
             snapshots: Snapshots::new(snapshot, settings.clone(), worker_control.clone()).into(),
             store,
             tracker: Arc::default(),
+            forwarder: Arc::default(),
+            entrant_queues: EntrantQueues::new(settings.workers).into(),
             metrics,
             sync_log: Arc::default(),
             interaction_log: Arc::default(),

@@ -9,7 +9,7 @@ use std::{
     time::Instant,
 };
 
-use super::{funnel::Funnel, handlers::sync::PartnerSync, metrics::FlowMetrics};
+use super::{forwarder::ForwardQueue, funnel::Funnel, handlers::sync::PartnerSync, metrics::FlowMetrics};
 use crate::{
     config::Settings,
     decide::{GateResult, PacingState, Plan, Tracked},
@@ -27,6 +27,8 @@ pub struct Usage {
     pub flows: Vec<Arc<FlowMetrics>>,
     /// The id sync partners, keyed by `TENANT/PARTNER`.
     pub partners: BTreeMap<String, PartnerSync>,
+    /// The queue of each tenant that forwards tracking calls.
+    pub forward_queues: BTreeMap<&'static str, Arc<ForwardQueue>>,
     quotas: Quotas,
 }
 
@@ -50,8 +52,18 @@ impl Usage {
             let old = previous.map(|old| (&old.plan.channels[channel], &old.funnels[channel]));
             Funnel::new(&plan.channels[channel], old, settings.workers)
         };
+        let forward_queue = |tenant| {
+            let kept = previous.and_then(|old| old.forward_queues.get(tenant).cloned());
+            (tenant, kept.unwrap_or_else(|| ForwardQueue::new(tenant).into()))
+        };
         Self {
             plan: plan.clone(),
+            forward_queues: plan
+                .channels
+                .iter()
+                .flat_map(|it| &it.forwarding)
+                .map(|it| forward_queue(it.tenant))
+                .collect(),
             funnels: channels().map(funnel).collect(),
             flows: flows(plan, &targets, previous, settings.workers),
             partners: partners.collect(),

@@ -222,6 +222,9 @@ impl<'a> Explainer<'a> {
         match rejection.no_bid_reason {
             NoBidReason::Paused => "it is paused".into(),
             NoBidReason::Hot => "the device is hot, and the strategy has a cap or a repeat gap".into(),
+            NoBidReason::Dates => {
+                "it is outside its dates, or so near their end that a cached bid would outlast them".into()
+            }
             NoBidReason::Hours => {
                 let wait = humantime::format_duration(Duration::from_secs(
                     self.gate_result(index).map_or(0, |it| it.stable_s),
@@ -239,7 +242,7 @@ impl<'a> Explainer<'a> {
                 "it has reached today's goal".into()
             }
             NoBidReason::Pace if pace == 0.0 => {
-                "its pace is 0: it is ahead of its plan, or its totals cannot be read".into()
+                "its pace is 0: it is ahead of its plan, its totals cannot be read, or nothing gives its cost".into()
             }
             NoBidReason::Pace => format!("its pace lets it bid on {}", drawn(pace)),
             NoBidReason::Share => format!("its category is over its share, so it bids on {}", drawn(share)),

@@ -18,9 +18,8 @@ pub struct Macros<'a> {
     /// The macro for the user's openid in a mini-program. No macro gives the mini-program's appid, which is part of the
     /// id.
     pub openid: Option<&'a str>,
-    /// Parameters that the medium demands in a link, although the server never reads them. The array is indexed by
-    /// `EventKind`.
-    pub mandatory_unread: [Vec<Parameter<'a>>; 2],
+    /// The event's time, and what else the medium demands in a link. The array is indexed by `EventKind`.
+    pub others: [Vec<Parameter<'a>>; 2],
     /// True if the medium may refuse a link whose host is an IP address.
     pub needs_domain: bool,
 }
@@ -38,7 +37,7 @@ impl Macros<'_> {
         parameters.extend(self.event[kind as usize].map(|event| ("event", event)));
         parameters.extend(&self.device);
         parameters.extend(openid.as_deref().map(|openid| ("openid", openid)));
-        parameters.extend(&self.mandatory_unread[kind as usize]);
+        parameters.extend(&self.others[kind as usize]);
         Vec::from_iter(parameters.iter().map(|(name, value)| format!("{}={value}", escaped(name)))).join("&")
     }
 }

@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 
 use super::caid_list::CaidList;
 use crate::{
+    config::FORWARDED_PREFIX,
     device::{IdKind, IdType, Ids, ParsedId},
     limits,
     text::is_present,
@@ -37,6 +38,11 @@ pub struct TrackingCall<'a> {
     pub strategy: Option<Cow<'a, str>>,
     pub event: Option<Cow<'a, str>>,
     pub ids: Ids,
+    /// The medium's own time for the event.
+    pub unix_ms: Option<i64>,
+    pub cost_millifen: Option<i64>,
+    /// The tag that the bid had for its experiment's arm.
+    pub tag: Option<u64>,
     /// True if some value cannot be an id of the type that its parameter names. Junk and missing values do not count.
     pub has_bad_id: bool,
 }
@@ -62,6 +68,13 @@ impl<'a> TrackingCall<'a> {
                 _ if !is_present(&value) => {}
                 "key" => call.key = Some(value),
                 "event" => call.event = Some(value),
+                "time" | "click_time" | "impression_time" => call.unix_ms = unix_ms(&value).or(call.unix_ms),
+                "cost_fen" => {
+                    let fen = value.parse().ok().filter(|fen| (0.0..=limits::TOUCH_FEN).contains(fen));
+                    call.cost_millifen = fen.map(|fen: f64| (fen * 1000.0).round() as i64);
+                }
+                "tag" => call.tag = value.parse().ok(),
+                name if name.starts_with(FORWARDED_PREFIX) => {}
                 name if APPID_NAMES.iter().any(|known| known.eq_ignore_ascii_case(name)) => appid = Some(value),
                 name => match id_type_named(name) {
                     Some(IdType::Raw(IdKind::Openid)) if !value.contains(':') => bare_openids.push(value),
@@ -107,6 +120,12 @@ impl<'a> TrackingCall<'a> {
             self.ids.add(kind, digest);
         }
     }
+}
+
+/// Reads a Unix time in seconds or in milliseconds.
+fn unix_ms(text: &str) -> Option<i64> {
+    let number: i64 = text.parse().ok()?;
+    Some(if text.len() <= "1800000000".len() { number * 1000 } else { number })
 }
 
 fn id_type_named(name: &str) -> Option<IdType> {

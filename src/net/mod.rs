@@ -177,5 +177,11 @@ impl Streams for Sockets {
     }
 }
 
+/// Gives the process the cryptography that its HTTP clients take for TLS, unless it has it already.
+pub fn install_tls_provider() {
+    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but needs only a C compiler to build")]
+    let _ = tokio_rustls::rustls::crypto::ring::default_provider().install_default();
+}
+
 #[cfg(test)]
 mod tests;

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use super::{
     CacheVersions,
     interface::{ClaimAttempt, EventWrite, LiveWrite, LookupAttempt, Store, WriteFailure},
-    local::{Journal, LiveLists, LocalCounts, LocalLive, Table},
+    local::{Journal, LedgerFile, LiveLists, LocalCounts, LocalLive, Table},
 };
 use crate::{
     audience::{LiveMembers, erased::Erased},
@@ -24,6 +24,7 @@ use crate::{
     decide::{Cause, Claim, Counts, Lookup, Window, audience_id, live_member_key},
     delivery::{Exchange, kept_until},
     device::{DigestKey, mix},
+    results::Ledger,
     telemetry::{Counter, Page},
 };
 
@@ -53,6 +54,7 @@ pub struct Embedded {
     max_live_ids: usize,
     cache_versions: CacheVersions,
     journal: Mutex<Journal>,
+    ledger: LedgerFile,
     save_errors: Counter,
 }
 
@@ -74,6 +76,7 @@ impl Embedded {
             max_live_ids: capacity.live_ids,
             cache_versions: CacheVersions::default(),
             journal: Mutex::new(Journal::inherit(data_dir)),
+            ledger: LedgerFile::new(data_dir),
             save_errors: Counter::default(),
         }
     }
@@ -230,6 +233,14 @@ impl Store for Embedded {
         exchanges.iter().map(|exchange| (!self.is_sealed()).then(|| self.exchange(exchange))).collect()
     }
 
+    fn ledger(&self) -> &dyn Ledger {
+        &self.ledger
+    }
+
+    fn sweep_ledger(&self, now: i64) -> Result<()> {
+        self.ledger.sweep(now)
+    }
+
     fn maintenance_interval(&self) -> Duration {
         SAVE_INTERVAL
     }
@@ -263,6 +274,7 @@ impl Store for Embedded {
     fn close(&self) -> Result<()> {
         let saved = self.save();
         self.journal.lock().close();
+        self.ledger.close();
         saved
     }
 

@@ -15,6 +15,7 @@ use crate::{
     decide::{Cause, Claim, Count, Counts, Lookup},
     delivery::Exchange,
     device::DigestKey,
+    results::Ledger,
     telemetry::Page,
 };
 
@@ -83,6 +84,14 @@ pub trait Store: Send + Sync {
     /// Adds to each tenant's delivery totals, and returns the totals that it wants, or `None` for a tenant whose
     /// exchange failed. It may block. Do not seal the tables while it runs.
     fn exchange_totals(&self, exchanges: &[Exchange], now: i64) -> Vec<Option<Vec<Vec<u64>>>>;
+
+    /// Returns where results are kept.
+    fn ledger(&self) -> &dyn Ledger;
+
+    /// Deletes some of the results that have expired, if the store does not do that by itself. It may block.
+    fn sweep_ledger(&self, _now: i64) -> Result<()> {
+        Ok(())
+    }
 
     /// Reads which remote audiences there are, and makes requests use them. If the store cannot be read, this is the
     /// last list that the node saw. It may block.

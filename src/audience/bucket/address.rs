@@ -11,7 +11,7 @@ use object_store::{
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use crate::{limits, text};
+use crate::{limits, net, text};
 
 /// These clouds refuse a request that has the bucket in its path, and not in its host name.
 const BUCKET_IN_HOST: [&str; 4] = [".myqcloud.com", ".tencentcos.cn", ".aliyuncs.com", ".volces.com"];
@@ -78,9 +78,7 @@ impl Address {
 }
 
 fn s3_builder(bucket: &str, access: &S3Access) -> AmazonS3Builder {
-    // The HTTP client takes the process's provider. It is an error only if there is one already.
-    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but needs only a C compiler to build")]
-    let _ = tokio_rustls::rustls::crypto::ring::default_provider().install_default();
+    net::install_tls_provider();
     // A transfer may be long, so the callers set the time limits.
     let options = ClientOptions::new().with_timeout_disabled().with_connect_timeout(Duration::from_secs(3));
     let retry = RetryConfig { max_retries: 2, retry_timeout: limits::STORAGE_TIME, ..RetryConfig::default() };

@@ -16,11 +16,13 @@ pub trait PersonSink {
 }
 
 /// Why a cell is no value of its column's type. Its text follows the quoted cell in a sentence.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
 pub enum ValueError {
     /// The cell makes its line a bad one.
+    #[error("{0}")]
     Unreadable(&'static str),
     /// The cell can be read in two ways, so others in its column may have been misread. That stops the import.
+    #[error("{0}")]
     Ambiguous(&'static str),
 }
 

@@ -55,6 +55,14 @@ pub fn each_file(
     })
 }
 
+/// Decompresses the input, which must not be an archive, and calls `visit` with it.
+pub fn one_file(input: &Input, environment: &Environment, visit: &mut dyn FnMut(Contents) -> Result<()>) -> Result<()> {
+    open(input, environment, &ProgressBar::hidden(), &mut |unpacked, _| match unpacked {
+        Unpacked::File(contents) => visit(contents),
+        _ => bail!("{}: this import reads no archives; unpack it first", input.origin.name),
+    })
+}
+
 /// Writes the files of an archive into the folder.
 pub fn into_folder(input: &Input, folder: &Path, environment: &Environment) -> Result<()> {
     let name = &input.origin.name;

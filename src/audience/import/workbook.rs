@@ -6,7 +6,12 @@ use anyhow::{Context, Result, anyhow, ensure};
 use calamine::{DataRef, Reader, SheetType, SheetVisible, Xlsx};
 use csv::StringRecord;
 
-use super::{Options, cell::float_text, rows::Rows, table::CellTable};
+use super::{
+    Options, Piece,
+    cell::{float_text, trimmed},
+    rows::Rows,
+    table::CellTable,
+};
 use crate::{limits, text};
 
 type Workbook = Xlsx<BufReader<File>>;
@@ -58,6 +63,20 @@ pub fn read(file: File, options: &Options, rows: &mut Rows) -> Result<()> {
         added.and_then(|()| table.finish(rows)).with_context(|| format!("sheet {}", text::quoted(name)))?;
     }
     rows.rename_file(file)
+}
+
+/// Visits the start and the rows of each visible sheet.
+pub fn each_piece(file: File, name: &str, visit: &mut dyn FnMut(Piece) -> Result<()>) -> Result<()> {
+    let mut workbook = Xlsx::new(BufReader::new(file)).map_err(damaged)?;
+    let sheets = workbook.sheets_metadata().to_vec().into_iter();
+    for sheet in sheets.filter(|sheet| sheet.typ == SheetType::WorkSheet && sheet.visible == SheetVisible::Visible) {
+        visit(Piece::Start(&format!("{name}/{}", text::one_line(&sheet.name))))?;
+        let read = each_row(&mut workbook, &sheet.name, |record, line| {
+            visit(Piece::Row(line, &Vec::from_iter(record.iter().map(trimmed)))).map(|()| true)
+        });
+        read.with_context(|| format!("sheet {}", text::quoted(&sheet.name)))?;
+    }
+    Ok(())
 }
 
 /// Calls `visit` with the cells and the number of each row that has a value, for as long as it returns true.

@@ -1,5 +1,6 @@
 //! `rta-edge demo`: starts a real server on sample data in a temporary folder, and sends a few requests through it.
 
+mod results;
 mod traffic;
 
 use std::{
@@ -26,8 +27,13 @@ use crate::{
 const TENANT: &str = "shop";
 const OAID: IdType = IdType::Raw(IdKind::Oaid);
 /// Each sample audience's name, and the range of device numbers in it. `oaid` turns a number into an id.
-const AUDIENCES: [(&str, std::ops::Range<u32>); 4] =
-    [("lapsed", 0..10_000), ("vip", 9_000..10_000), ("blocked", 9_900..10_100), ("runners", 10_000..14_000)];
+const AUDIENCES: [(&str, std::ops::Range<u32>); 5] = [
+    ("lapsed", 0..10_000),
+    ("vip", 9_000..10_000),
+    ("blocked", 9_900..10_100),
+    ("runners", 10_000..14_000),
+    ("newcomers", results::NEWCOMERS),
+];
 /// Two people. The first has an Android phone, whose OAID one medium sends and whose IMEI the other does.
 const PEOPLE: &str = "user_id,oaid,imei,score
 u42,5eed0000-0000-4000-8000-000000060000,,0.82
@@ -90,6 +96,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
     import_people(&settings, folder.path())?;
     serve::run(settings, serve::Arguments::default(), |services| {
         send_samples(&services.publisher, &services.explainer)?;
+        results::play_and_print(services)?;
         if arguments.exit {
             return Ok(rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::TERM)?);
         }
@@ -176,6 +183,7 @@ To try in another terminal:
   {command} explain tencent oaid={blocked}
   {command} probe tencent oaid={vip}
   {command} people show --tenant {TENANT} uid=u42
+  {command} report --tenant {TENANT} --by strategy,channel
   {command} logged sample-4
   {command} replay --tenant {TENANT} {candidate}
   {command} pause --tenant {TENANT} --strategy winback

@@ -23,7 +23,7 @@ use crate::{
 pub const LENGTH: Duration = Duration::from_secs(3600);
 /// The average pause between requests, which gives about 40 requests a second.
 const MEAN_GAP: Duration = Duration::from_millis(25);
-const TRACK_KEY: &str = "demo";
+pub const TRACK_KEY: &str = "demo";
 /// Ranges of device numbers, each with the percent of requests that it gets. The first is a hot device, and those of
 /// the second reach their caps. No range includes the devices in the commands that the demo suggests.
 const DEVICES: [(Range<u32>, usize); 5] =

@@ -19,10 +19,12 @@ use crate::{
         device::{checked_digest, typed_id},
         note, say, warn,
     },
+    clock::unix_now,
     config::{self, Settings},
     device::{DigestKey, GivenId, IdType},
     limits,
     people::stored,
+    results,
     store::{RedisClient, RemoteWriter},
     text,
 };
@@ -89,7 +91,9 @@ pub fn run(settings: &Settings, arguments: Erase) -> Result<()> {
     remove_erased_ids(settings, tenant, &erased)
         .and(from_redis)
         .context("they get no bid, but are not deleted everywhere yet; run this again")?;
-    say("they are deleted from audiences, attributes and earlier versions; only keyed hashes of their ids remain");
+    say(
+        "they are deleted from audiences, attributes, results and earlier versions; only keyed hashes of their ids remain",
+    );
     if settings.audiences.source.is_some() {
         let time = humantime::format_duration(3 * settings.audiences.keep_unused);
         note(format!("The source's unused files that have them are deleted within {time}."));
@@ -125,13 +129,14 @@ fn add_to_list(settings: &Settings, tenant: &str, ids: &[DigestKey]) -> Result<E
     }
 }
 
-/// Takes the ids out of the tenant's live and remote audiences. With the embedded store, each node does that itself.
+/// Takes the ids out of the tenant's live and remote audiences, and its results. With the embedded store, each node does that itself.
 fn remove_from_redis(settings: &Settings, tenant: &str, ids: &[DigestKey]) -> Result<()> {
     let Some(client) = settings.store.redis.as_ref().map(|_| RedisClient::start(settings)).transpose()? else {
         return Ok(());
     };
     client.cluster.erase_live(tenant, config::live_names(&settings.policy_path(tenant)), ids)?;
     let fingerprints = Vec::from_iter(ids.iter().map(|id| id.fingerprint()));
+    results::erase_ids(&*client.cluster, tenant, &fingerprints, unix_now())?;
     let remote = client.cluster.read_catalog(limits::COMMAND_TIMEOUT)?.remove(tenant).unwrap_or_default();
     remote.keys().try_for_each(|name| RemoteWriter::begin(&client.cluster, tenant, name, RATE)?.erase(&fingerprints))
 }

@@ -1,4 +1,4 @@
-//! Checks the settings for when a strategy runs and how much it is to deliver: hours, goals and exposure shares.
+//! Checks the settings for the hours in which a strategy runs, and for shares of impressions.
 
 use std::collections::BTreeMap;
 
@@ -7,27 +7,10 @@ use toml::Spanned;
 
 use super::Checker;
 use crate::{
-    config::{Channel, DAY_S, EventKind, Schedule, schedule},
+    config::{Channel, DAY_S, Schedule, schedule},
     limits,
     text::{self, quoted},
 };
-
-/// The number of impressions or clicks that a strategy is to deliver each day.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Goal {
-    pub kind: EventKind,
-    pub per_day: u64,
-    pub pace: Pace,
-}
-
-/// Whether a goal is spread evenly over the day's hours, or reached as soon as possible.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Pace {
-    #[default]
-    Even,
-    Asap,
-}
 
 /// How a tenant's impressions are to be divided among categories of strategies. Fractions are from 0 to 1 here, and in
 /// percent in the file.
@@ -43,16 +26,6 @@ pub struct Shares {
     pub boost: f64,
     /// A category that could reach its share only by losing more than this fraction of the volume lacks supply.
     pub max_volume_loss: f64,
-}
-
-/// A strategy's `goal` before it is checked.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a table like { count = \"impression\", per_day = 100000 }")]
-pub struct GoalFile {
-    count: EventKind,
-    per_day: Spanned<u64>,
-    #[serde(default)]
-    pace: Pace,
 }
 
 /// The `[shares]` table before it is checked.
@@ -95,13 +68,6 @@ impl Checker<'_> {
     fn parse_each<T>(&mut self, list: &List, read: fn(&str) -> Result<T, schedule::ScheduleError>) -> Option<Vec<T>> {
         let items = list.as_ref()?.get_ref().iter();
         Some(items.filter_map(|item| self.source.accept(item, read(item.get_ref()))).collect())
-    }
-
-    pub(super) fn goal(&mut self, configured: &Spanned<GoalFile>) -> Goal {
-        self.require_tracking(configured);
-        let GoalFile { count, per_day, pace } = configured.get_ref();
-        let per_day = self.source.within(Some(per_day.clone()), limits::DAILY_GOAL).unwrap_or(1);
-        Goal { kind: *count, per_day, pace: *pace }
     }
 
     /// Returns the index of a category among the targets of `[shares]`.

@@ -8,11 +8,14 @@ mod amount;
 mod caps;
 mod delivery;
 mod experiments;
+mod forward;
+mod goal;
 mod media_ids;
 mod partners;
 mod price;
 mod ranking;
 mod recommendation;
+mod results;
 mod strategy;
 mod weights;
 
@@ -22,9 +25,11 @@ use std::{
     sync::Arc,
 };
 
-pub use delivery::{Goal, Pace, Shares};
+pub use delivery::Shares;
 pub use experiments::{Arm, Enrollment, Experiment, Split};
+pub use goal::{Dates, Goal, GoalCount, Pace};
 pub use partners::Partner;
+pub use results::ConversionEvent;
 use serde::Deserialize;
 use toml::{Spanned, Value};
 
@@ -54,6 +59,10 @@ struct PolicyFile {
     experiments: BTreeMap<Spanned<String>, experiments::ExperimentFile>,
     #[serde(default)]
     partners: BTreeMap<Spanned<String>, partners::PartnerFile>,
+    #[serde(default)]
+    events: BTreeMap<Spanned<String>, results::EventFile>,
+    #[serde(default)]
+    forward: forward::ForwardFile,
     #[serde(default)]
     live: BTreeMap<Spanned<String>, LiveFile>,
     #[serde(default)]
@@ -89,6 +98,7 @@ impl Policy {
             ("caps", limits::CAPS_PER_TENANT, Vec::from_iter(file.caps.keys())),
             ("categories", limits::CATEGORIES_PER_TENANT, categories.collect()),
             ("experiments", limits::EXPERIMENTS_PER_TENANT, file.experiments.keys().collect()),
+            ("events", limits::EVENTS_PER_TENANT, file.events.keys().collect()),
             ("partners", limits::PARTNERS_PER_TENANT, file.partners.keys().collect()),
         ] {
             if let Some(name) = names.get(most) {
@@ -124,6 +134,8 @@ impl Policy {
             shares: file.shares.as_ref().map(|shares| checker.shares(shares)),
             experiments: file.experiments.iter().map(|(name, it)| checker.experiment(name, it)).collect(),
             partners: file.partners.iter().filter_map(|(name, it)| checker.partner(name, it)).collect(),
+            events: file.events.iter().map(|(name, it)| checker.event(name, it)).collect(),
+            forward: checker.forward(&file.forward),
             strategies,
             ..Self::default()
         };

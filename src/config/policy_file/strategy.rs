@@ -7,7 +7,8 @@ use toml::{Spanned, Value};
 
 use super::{
     Checker,
-    delivery::GoalFile,
+    forward::ForwardFile,
+    goal::GoalFile,
     price::PriceFile,
     recommendation::{CreativeTagsFile, ProductsFile, SecondStageFile},
 };
@@ -51,7 +52,12 @@ pub struct StrategyFile {
     excluded_regions: Vec<Spanned<String>>,
     hours: Option<Spanned<Vec<Spanned<String>>>>,
     weekdays: Option<Spanned<Vec<Spanned<String>>>>,
+    starts: Option<Spanned<Value>>,
+    ends: Option<Spanned<Value>>,
     goal: Option<Spanned<GoalFile>>,
+    campaigns: Option<Spanned<Value>>,
+    #[serde(default)]
+    forward: ForwardFile,
     pub(super) category: Option<Spanned<String>>,
     model: Option<Spanned<String>>,
     pub(super) experiment: Option<Spanned<String>>,
@@ -151,6 +157,9 @@ impl<'a> Checker<'a> {
             regions: file.regions.as_ref().map(|names| self.region_names(names.get_ref())),
             excluded_regions: self.region_names(&file.excluded_regions),
             schedule: self.schedule(&file.hours, &file.weekdays, &channels),
+            dates: self.dates(&file.starts, &file.ends),
+            campaigns: file.campaigns.as_ref().map(|configured| self.campaigns(configured, &ids)).unwrap_or_default(),
+            forward: self.forward(&file.forward),
             goal: file.goal.as_ref().map(|goal| self.goal(goal)),
             category: file.category.as_ref().and_then(|name| self.category(name)),
             model: file.model.as_ref().or(self.file.model.as_ref()).and_then(|name| self.model(name)),

@@ -18,7 +18,7 @@ use crate::{
         BuildOptions, Columns, Table,
         index::{self, Index},
     },
-    config::{Access, Channel, MediaId, Policy, PolicySource, Problem, Proposal, Regions, Settings},
+    config::{Access, Channel, MediaId, Policy, PolicySource, Problem, Problems, Proposal, Regions, Settings},
     decide::Plan,
     media,
     people::PeopleTable,
@@ -108,6 +108,13 @@ impl PolicyContext {
             .quotas
             .check_strategies(name, policy.strategies.len())
             .map_err(|cause| LoadError::TooManyStrategies { file: file(), cause })?;
+        if let Some(link) = policy.forward_links().find(|link| !self.access.forward_hosts.contains(&link.host)) {
+            let message = format!(
+                "calls may not be forwarded to {}; the operator lists such hosts under [forwarding]",
+                link.host
+            );
+            return Err(Problems::from(Problem { file: file(), line: Some(link.line), message }).into());
+        }
         if policy.quotas.max_ids.is_some() {
             let ids = index.ids_in_quota() + remote().map(|(_, it)| it.ids).sum::<u64>();
             policy.quotas.check_ids(name, ids).map_err(LoadError::TooManyIds)?;

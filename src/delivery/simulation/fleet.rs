@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeMap, fs, sync::Arc, time::Duration};
 
+use jiff::tz::TimeZone;
+
 use crate::{
     audience::{
         Columns, Table,
@@ -10,8 +12,11 @@ use crate::{
     config::{EventKind, Policy, Proposal, Settings},
     decide::{Conditions, Decision, PacingState, Paused, Plan, Query, Scratch, Window, Windows},
     delivery::{Controller, FlowCounts, delivery_totals},
-    device::IdKind,
+    device::{Digest, IdKind},
     media,
+    results::{
+        CampaignCost, CostBatch, ProgressReader, Recorder, TenantResults, TrackedTouch, memory_ledger::MemoryLedger,
+    },
 };
 
 pub const NODES: usize = 3;
@@ -24,10 +29,24 @@ struct Node {
     pacing_states: Vec<PacingState>,
     published: Vec<PacingState>,
     seen: Vec<FlowCounts>,
+    recorder: Recorder,
+    progress_reader: ProgressReader,
+}
+
+/// An impression or a click, as the medium reports it.
+#[derive(Clone, Copy)]
+pub struct Touch {
+    pub strategy: usize,
+    pub kind: EventKind,
+    pub device: u32,
+    pub time: i64,
+    pub cost_fen: Option<f64>,
 }
 
 pub struct Fleet {
+    policy: Policy,
     plan: Plan,
+    ledger: MemoryLedger,
     paused: Paused,
     nodes: Vec<Node>,
     totals: BTreeMap<(Window, u64), u64>,
@@ -57,6 +76,8 @@ impl Fleet {
             paused: Paused::by_channel(&plan, &Default::default()).remove(0),
             nodes: (0..NODES).map(|_| Node::new(&plan)).collect(),
             plan,
+            policy,
+            ledger: MemoryLedger::default(),
             totals: BTreeMap::new(),
             windows: Windows::new(settings.timezone),
             scratch: Scratch::default(),
@@ -89,10 +110,49 @@ impl Fleet {
         bids.iter().map(|bid| (bid.strategy, bid.price.weight.unwrap_or(1.0))).collect()
     }
 
-    pub fn report(&mut self, node: usize, strategy: usize, kind: EventKind) {
-        if let Some(flow) = self.plan.channels[0].strategies[strategy].flow() {
-            self.nodes[node].seen[flow][delivery_totals::event_index(kind)] += 1;
+    pub fn report(&mut self, node: usize, Touch { strategy, kind, device, time, cost_fen }: Touch) {
+        let node = &mut self.nodes[node];
+        let strategy = &self.plan.channels[0].strategies[strategy];
+        if let Some(flow) = strategy.flow() {
+            node.seen[flow][delivery_totals::event_index(kind)] += 1;
         }
+        let id = (kind == EventKind::Click && !self.policy.events.is_empty())
+            .then(|| Digest::of(format!("device-{device}")));
+        node.recorder.add_touch(&TrackedTouch {
+            tenant: "shop",
+            strategy: &strategy.name,
+            channel: "m",
+            arm: None,
+            kind,
+            unix_ms: time * 1000,
+            day: self.windows.date_at(time),
+            cost_millifen: cost_fen.map(|fen| (fen * 1000.0) as i64),
+            ids: id.map(Digest::fingerprint).as_slice(),
+        });
+    }
+
+    fn results(&self, now: i64) -> TenantResults<'_> {
+        TenantResults { ledger: &self.ledger, policy: &self.policy, zone: const { &TimeZone::UTC }, now }
+    }
+
+    /// Reports a purchase, if the policy has that event.
+    pub fn convert(&self, device: u32, now: i64) {
+        let line = format!(r#"{{"event": "purchase", "id": "{device}-{now}", "oaid": "device-{device}"}}"#);
+        if let Ok(lines) = self.results(now).read_conversions(&line, 1) {
+            self.results(now).record_conversions(&lines).unwrap();
+        }
+    }
+
+    /// Imports the medium's report on what strategy `s` cost on the day before `now`.
+    pub fn import_cost(&self, cost_fen: u64, now: i64) {
+        let day = self.windows.date_at(now - 86_400);
+        let costs = vec![CampaignCost { day, campaign: vec!["s".into()], channel: None, cost_fen }];
+        let mapped = self.results(now).map_costs(&CostBatch { costs, skip_unmapped: false }, &["m"]).unwrap();
+        self.results(now).store_costs(mapped).unwrap();
+    }
+
+    pub fn lacks_cost(&self) -> bool {
+        self.nodes[0].controller.status.goals.iter().any(|goal| goal.lacks_cost)
     }
 
     /// Restarts a node, which flushes its counts and then loses all of its state.
@@ -104,7 +164,8 @@ impl Fleet {
 
     /// Runs one controller round on a node: exchanges totals with the simulated store, and publishes pacing states.
     pub fn round(&mut self, node: usize, now: i64, is_store_up: bool) {
-        let Node { controller, pacing_states, published, seen } = &mut self.nodes[node];
+        let Node { controller, pacing_states, published, seen, recorder, progress_reader } = &mut self.nodes[node];
+        let results = TenantResults { ledger: &self.ledger, policy: &self.policy, zone: &TimeZone::UTC, now };
         let windows = self.windows.move_to(now);
         for delivery in &self.plan.deliveries {
             for (strategy, flow) in delivery.flows() {
@@ -127,7 +188,9 @@ impl Fleet {
             let total = |page: Window, line: u64| self.totals.get(&(page, line)).copied().unwrap_or(0);
             let values = exchange.wanted.iter().map(|(page, lines)| lines.iter().map(|&it| total(*page, it)).collect());
             controller.delivery_totals.learn(&exchange, values.collect(), now);
-            controller.update_pacing(delivery, windows, Duration::from_secs(ROUND_S as u64), published);
+            recorder.write(&results, &|_| false).unwrap();
+            let progress = progress_reader.read(&results).unwrap();
+            controller.update_pacing(delivery, &progress, windows, Duration::from_secs(ROUND_S as u64), published);
         }
         pacing_states.clone_from(published);
     }
@@ -141,6 +204,13 @@ impl Fleet {
 impl Node {
     fn new(plan: &Plan) -> Self {
         let (pacing_states, seen) = plan.flows().map(|_| (PacingState::default(), FlowCounts::default())).unzip();
-        Self { controller: Controller::new(0), published: Vec::clone(&pacing_states), pacing_states, seen }
+        Self {
+            controller: Controller::new(0),
+            published: Vec::clone(&pacing_states),
+            pacing_states,
+            seen,
+            recorder: Recorder::default(),
+            progress_reader: ProgressReader::default(),
+        }
     }
 }

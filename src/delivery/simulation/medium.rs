@@ -4,12 +4,12 @@
 
 use fastrand::Rng;
 
-use super::fleet::{Fleet, NODES, ROUND_S};
+use super::fleet::{Fleet, NODES, ROUND_S, Touch};
 use crate::config::{DAY_S, EventKind};
 
 pub const DEVICES: u32 = 20_000;
 /// A Monday, at midnight.
-const START: i64 = 1_798_416_000;
+pub const START: i64 = 1_798_416_000;
 const VISITS_BY_HOUR: [f64; 24] = [
     0.6, 0.4, 0.3, 0.3, 0.3, 0.4, 0.6, 0.9, 1.1, 1.1, 1.1, 1.2, 1.5, 1.3, 1.0, 1.0, 1.0, 1.1, 1.3, 1.5, 1.8, 1.9, 1.6,
     1.1,
@@ -17,6 +17,9 @@ const VISITS_BY_HOUR: [f64; 24] = [
 const VISITS_PER_DEVICE: f64 = 6.0;
 const SLOTS_PER_VISIT: f64 = 6.0;
 const CLICK_RATE: f64 = 0.05;
+const CONVERSION_RATE: f64 = 0.3;
+/// The mean cost of an impression, and of a click.
+pub const TOUCH_FEN: [f64; 2] = [2.5, 50.0];
 
 pub struct Medium {
     pub seed: u64,
@@ -25,23 +28,33 @@ pub struct Medium {
     pub pause_s: f64,
     /// The fraction of ad slots in which our ads can take part at all.
     pub fill: f64,
+    /// The days since `START`.
+    pub day: i64,
+    /// The kind of touch that costs money, and whether its tracking calls say how much.
+    pub charged: EventKind,
+    pub tracks_cost: bool,
 }
 
-/// The events that really happened, indexed by kind of event, strategy and hour.
-pub type Day = [Vec<[u64; 24]>; 2];
+/// What really happened, by strategy and hour: the impressions, the clicks, the cost in fen, and the conversions.
+pub type Day = [Vec<[f64; 24]>; 4];
+pub const COST: usize = 2;
+pub const CONVERSIONS: usize = 3;
 
 impl Medium {
     /// Runs the day. One node restarts at 10:00, and the store is down for five minutes from 15:00.
     pub fn run(&self, fleet: &mut Fleet, strategies: usize) -> Day {
         let mut random = Rng::with_seed(self.seed);
-        let mut day = [(); 2].map(|()| vec![[0; 24]; strategies]);
+        let mut day = [(); 4].map(|()| vec![[0.0; 24]; strategies]);
+        let mut results_random = Rng::with_seed(!self.seed);
+        let mut purchases = vec![Vec::new(); DAY_S as usize];
+        let start = START + self.day * DAY_S;
         // Each strategy does better at some time of day.
         let best_hours = Vec::from_iter((0..strategies).map(|_| random.f64() * 24.0));
         let mut cached = vec![(0, Vec::new()); DEVICES as usize];
         let mut reports = vec![Vec::new(); DAY_S as usize];
-        (0..NODES).for_each(|node| fleet.round(node, START, true));
+        (0..NODES).for_each(|node| fleet.round(node, start, true));
         for (second, slots) in (0..).zip(self.slots(&mut random)) {
-            let now = START + second;
+            let now = start + second;
             let hour = second as f64 / 3600.0;
             for device in slots {
                 let (until, bids) = &mut cached[device as usize];
@@ -61,17 +74,29 @@ impl Medium {
                 }
                 let Some(strategy) = winner.filter(|_| self.fill == 1.0 || random.f64() < self.fill) else { continue };
                 for kind in EventKind::ALL.into_iter().take(1 + usize::from(random.f64() < CLICK_RATE)) {
-                    day[kind as usize][strategy][hour as usize] += 1;
+                    day[kind as usize][strategy][hour as usize] += 1.0;
+                    // Prices are a quarter higher in the evening than on average.
+                    let level = 1.0 + 0.25 * ((hour - 20.0) / 24.0 * std::f64::consts::TAU).cos();
+                    let price = TOUCH_FEN[kind as usize] * level * (0.5 + results_random.f64());
+                    let cost_fen = (kind == self.charged).then_some(price);
+                    day[COST][strategy][hour as usize] += cost_fen.unwrap_or(0.0);
+                    let touch =
+                        Touch { strategy, kind, device, time: now, cost_fen: cost_fen.filter(|_| self.tracks_cost) };
+                    if kind == EventKind::Click && results_random.f64() < CONVERSION_RATE {
+                        let due = purchases.get_mut(second as usize + exponential(&mut results_random, 300.0) as usize);
+                        due.into_iter().for_each(|due| due.push((strategy, device)));
+                    }
                     let delay_s =
                         if random.u8(..10) == 0 { random.f64() * 1800.0 } else { exponential(&mut random, 30.0) };
-                    reports
-                        .get_mut(second as usize + delay_s as usize)
-                        .into_iter()
-                        .for_each(|due| due.push((strategy, kind)));
+                    reports.get_mut(second as usize + delay_s as usize).into_iter().for_each(|due| due.push(touch));
                 }
             }
-            for (strategy, kind) in std::mem::take(&mut reports[second as usize]) {
-                fleet.report(random.usize(..NODES), strategy, kind);
+            for touch in std::mem::take(&mut reports[second as usize]) {
+                fleet.report(random.usize(..NODES), touch);
+            }
+            for (strategy, device) in std::mem::take(&mut purchases[second as usize]) {
+                day[CONVERSIONS][strategy][hour as usize] += 1.0;
+                fleet.convert(device, now);
             }
             for node in (0..NODES).filter(|&node| second % ROUND_S == node as i64 * ROUND_S / NODES as i64) {
                 fleet.round(node, now, !(15 * 3600..15 * 3600 + 300).contains(&second));

@@ -1,12 +1,13 @@
 //! Tests the controllers on seeded days of delivery under virtual time. `SIMULATED_DAYS` sets how many days each case
 //! runs.
 
+mod budgets;
 mod fleet;
 mod medium;
 
 use fastrand::Rng;
 use fleet::Fleet;
-use medium::{DEVICES, Medium};
+use medium::{CONVERSIONS, COST, DEVICES, Medium};
 
 use crate::config::EventKind;
 
@@ -15,7 +16,15 @@ const HOUR_S: i64 = 3600;
 /// Returns a medium for each simulated day. Visits last about ten minutes on some days, and about an hour on others.
 fn days(cache_s: i64) -> impl Iterator<Item = Medium> {
     let count = std::env::var("SIMULATED_DAYS").map_or(2, |count| count.parse().unwrap());
-    (0..count).map(move |seed| Medium { seed, cache_s, pause_s: if seed % 2 == 0 { 100.0 } else { 600.0 }, fill: 1.0 })
+    (0..count).map(move |seed| Medium {
+        seed,
+        cache_s,
+        pause_s: if seed % 2 == 0 { 100.0 } else { 600.0 },
+        fill: 1.0,
+        day: 0,
+        charged: EventKind::Impression,
+        tracks_cost: true,
+    })
 }
 
 fn largest(errors: impl IntoIterator<Item = f64>) -> f64 {
@@ -41,8 +50,8 @@ fn every_category_that_has_the_supply_ends_within_half_a_point_of_its_share() {
                 }
             }
             let mut fleet = Fleet::new(&policy, medium.cache_s, &audiences);
-            let [impressions, _] = medium.run(&mut fleet, TARGETS.len());
-            let counts = Vec::from_iter(impressions.iter().map(|hours| hours.iter().sum::<u64>() as f64));
+            let [impressions, ..] = medium.run(&mut fleet, TARGETS.len());
+            let counts = Vec::from_iter(impressions.iter().map(|hours| hours.iter().sum::<f64>()));
             let volume: f64 = counts.iter().sum();
             let errors =
                 Vec::from_iter(counts.iter().zip(TARGETS).map(|(count, target)| 100.0 * count / volume - target));
@@ -66,7 +75,9 @@ fn every_category_that_has_the_supply_ends_within_half_a_point_of_its_share() {
 /// One pacing scenario, and the error that it may show.
 struct Case {
     cache_s: i64,
-    kind: EventKind,
+    /// The goal's `count`, and the kind of touch that costs money.
+    count: &'static str,
+    charged: EventKind,
     goal: u64,
     pace: &'static str,
     /// The strategy's scheduled hours, each span as its start and end hour.
@@ -78,7 +89,8 @@ struct Case {
 
 const ALL_DAY: Case = Case {
     cache_s: HOUR_S,
-    kind: EventKind::Impression,
+    count: "impression",
+    charged: EventKind::Impression,
     goal: 20_000,
     pace: "even",
     spans: &[(0, 24)],
@@ -87,40 +99,44 @@ const ALL_DAY: Case = Case {
 };
 
 /// The strategy has half of the devices, and so over 100,000 impressions a day to be had.
-fn assert_paced(Case { cache_s, kind, goal, pace, spans, fill, bounds }: Case) {
+fn assert_paced(Case { cache_s, count, charged, goal, pace, spans, fill, bounds }: Case) {
     let hours = Vec::from_iter(spans.iter().map(|(from, to)| format!("{from}-{to}")));
     let policy = format!(
         "track_keys = ['k']\n[strategies.s]\nids.m = 's'\naudience = 'a0'\nhours = {hours:?}\n\
-         goal = {{ count = '{}', per_day = {goal}, pace = '{pace}' }}",
-        kind.name()
+         goal = {{ count = '{count}', per_day = {goal}, pace = '{pace}' }}\n{}",
+        if count == "purchase" { "[events.purchase]" } else { "" }
     );
+    let counted = [("impression", 0), ("click", 1), ("cost", COST), ("purchase", CONVERSIONS)];
+    let (_, counted) = counted.into_iter().find(|&(name, _)| name == count).unwrap();
     let is_within = |hour: usize, margin: usize| spans.iter().any(|&(from, to)| (from..to - margin).contains(&hour));
     let margin = if spans == [(0, 24)] { 0 } else { (cache_s / HOUR_S) as usize };
     let bidding_hours = |end: usize| (0..end).filter(|&hour| is_within(hour, margin)).count() as f64;
     for medium in days(cache_s) {
-        let day = Medium { fill, ..medium }.run(&mut Fleet::new(&policy, cache_s, &[(0..DEVICES / 2).collect()]), 1);
-        let done = |hour: usize| 100.0 * day[kind as usize][0][..hour].iter().sum::<u64>() as f64 / goal as f64;
+        let day =
+            Medium { fill, charged, ..medium }.run(&mut Fleet::new(&policy, cache_s, &[(0..DEVICES / 2).collect()]), 1);
+        let done = |hour: usize| 100.0 * day[counted][0][..hour].iter().sum::<f64>() / goal as f64;
         let ahead = |hour: usize| done(hour) - 100.0 * bidding_hours(hour) / bidding_hours(24);
         let so_far = largest((1..=24).map(ahead));
         let alone = largest((1..=24).map(|hour| ahead(hour) - ahead(hour - 1)));
         let end = ahead(24);
         let seed = medium.seed;
-        let kind = kind.name();
         let course = match pace {
             "even" => format!("at most {so_far:.1} points off the plan so far, and {alone:.1} in one hour"),
             _ => format!("95% by {}:00", (0..24).take_while(|&hour| done(hour) < 95.0).count()),
         };
-        println!("{pace}, {goal} {kind}s, {hours:?}, cache {cache_s} s, day {seed}: ends {end:+.2}%; {course}");
+        println!(
+            "{pace}, {goal} of {count}, {charged:?}s charged, {hours:?}, cache {cache_s} s, day {seed}: ends {end:+.2}%; {course}"
+        );
         assert!(end.abs() <= bounds.0 && (pace != "even" || so_far.max(alone) <= bounds.1), "day {seed}");
-        let outside = (0..24).filter(|&hour| !is_within(hour, 0)).map(|hour| day[0][0][hour]).sum::<u64>();
-        assert_eq!(outside, 0, "day {seed}: impressions outside its hours");
+        let outside = (0..24).filter(|&hour| !is_within(hour, 0)).map(|hour| day[0][0][hour]).sum::<f64>();
+        assert_eq!(outside, 0.0, "day {seed}: impressions outside its hours");
     }
 }
 
 #[test]
 fn an_even_goal_is_met_and_kept_to_hour_by_hour() {
     assert_paced(ALL_DAY);
-    assert_paced(Case { kind: EventKind::Click, goal: 1500, ..ALL_DAY });
+    assert_paced(Case { count: "click", goal: 1500, ..ALL_DAY });
 }
 
 #[test]
@@ -130,8 +146,8 @@ fn an_even_goal_is_met_within_its_hours_and_no_cached_answer_runs_past_them() {
 }
 
 #[test]
-fn a_day_of_only_three_cache_times_is_kept_more_loosely() {
-    assert_paced(Case { spans: &[(18, 22)], goal: 8000, bounds: (4.0, 10.0), ..ALL_DAY });
+fn a_goal_is_met_in_a_day_of_four_hours() {
+    assert_paced(Case { spans: &[(18, 22)], goal: 8000, bounds: (2.0, 10.0), ..ALL_DAY });
 }
 
 #[test]

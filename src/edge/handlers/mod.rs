@@ -14,7 +14,7 @@ use routes::{ChannelRoute, Route, RouteError};
 use sync::SyncHandler;
 
 use super::{
-    EdgeMetrics, Shared,
+    EdgeMetrics, Forwarder, Shared,
     bidder::{Arrival, Bidder, Handled},
     caps::Grant,
     http::{ErrorStatus, Headers, Reply, Request, RequestError},
@@ -69,6 +69,7 @@ pub struct Handlers {
     channel_routes: Vec<ChannelRoute>,
     bidder: Bidder,
     tracker: Arc<Tracker>,
+    forwarder: Arc<Forwarder>,
     sync: SyncHandler,
     /// The bid requests that have been read and not yet decided.
     batch: Vec<Arrival>,
@@ -88,6 +89,7 @@ impl Handlers {
             channel_routes: shared.settings.channels.iter().map(route).collect(),
             bidder: Bidder::new(shared, worker, now),
             tracker: shared.tracker.clone(),
+            forwarder: shared.forwarder.clone(),
             sync: SyncHandler {
                 settings: shared.settings.clone(),
                 tracker: shared.tracker.clone(),
@@ -137,7 +139,14 @@ impl Handlers {
             }
             Ok(Route::Track(channel, kind)) => {
                 let query = request.query.as_bytes();
-                let result = tracking::handle(&self.tracker, self.bidder.published(), channel, kind, query, *round);
+                let result = tracking::handle(
+                    (&self.tracker, &self.forwarder),
+                    self.bidder.published(),
+                    channel,
+                    kind,
+                    query,
+                    *round,
+                );
                 self.metrics.channels[channel].of(self.worker).tracking_calls[result as usize].add(1);
                 Ok(Reply::ok(result.body().as_bytes().into(), false))
             }

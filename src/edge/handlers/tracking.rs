@@ -2,8 +2,9 @@
 //! replies without waiting for the store.
 
 use crate::{
-    config::EventKind,
-    edge::{Published, round::Round},
+    config::{DAY_S, EventKind},
+    edge::{Forwarder, Published, round::Round},
+    limits,
     media::TrackingCall,
     store::{Event, Tracker},
     text,
@@ -57,10 +58,10 @@ impl TrackingResult {
     }
 }
 
-/// Checks a tracking call, given its query string, and queues its event for the tracker.
+/// Checks a tracking call, given its query string, and queues its event for the tracker and for any vendor.
 pub fn handle(
-    tracker: &Tracker,
-    Published { snapshot, usage }: &Published,
+    (tracker, forwarder): (&Tracker, &Forwarder),
+    published @ Published { snapshot, usage }: &Published,
     channel: usize,
     kind: EventKind,
     query: &[u8],
@@ -69,6 +70,7 @@ pub fn handle(
     let contract = snapshot.plan.channels[channel].channel.contract.as_ref();
     let macros = contract.and_then(|contract| contract.links.as_ref()).map_or(&[][..], |links| &links.unfilled);
     let Some(call) = TrackingCall::read_with(query, macros) else { return TrackingResult::TooManyIds };
+    forward(forwarder, published, channel, kind, &call, query);
     let Some(id) = call.strategy else { return TrackingResult::NoStrategy };
     let Some(target) = usage.targets[channel].get(&*id) else {
         return if id.is_empty() || text::is_macro(&id) {
@@ -81,14 +83,25 @@ pub fn handle(
         return TrackingResult::WrongKey;
     }
     let key = call.event.map(|id| target.strategy.event_key(kind, &id));
-    let mut event =
-        Event { target: target.clone(), kind, key, ids: Default::default(), keys: Default::default(), unix_ms };
+    let is_credible = |time: &i64| (0..limits::BACKFILL_DAYS * DAY_S * 1000).contains(&unix_ms.saturating_sub(*time));
+    let mut event = Event {
+        target: target.clone(),
+        kind,
+        key,
+        ids: Default::default(),
+        keys: Default::default(),
+        unix_ms,
+        happened_ms: call.unix_ms.filter(is_credible).unwrap_or(unix_ms),
+        arm: None,
+        cost_millifen: call.cost_millifen,
+    };
     // The event of an erased person still counts as delivered, and nothing is stored under their ids.
     let tenant = target.strategy.tenant;
+    let people = snapshot.plan.people.get(tenant).map(|people| &**people);
+    event.arm = target.strategy.arm(call.tag, &call.ids, people);
     if !snapshot.watchlist.has_erased(tenant, call.ids.all()) {
         event.ids.extend(call.ids.traced_keys());
-        event.keys =
-            target.strategy.keys(kind, call.ids.all(), snapshot.plan.people.get(tenant).map(|people| &**people));
+        event.keys = target.strategy.keys(kind, call.ids.all(), people);
     }
     if target.quota.as_ref().is_some_and(|quota| quota.take(event.writes() as u64, start).is_err()) {
         return TrackingResult::OverQuota;
@@ -98,5 +111,29 @@ pub fn handle(
         true if !call.ids.all().is_empty() => TrackingResult::Accepted,
         true if call.has_bad_id => TrackingResult::BadId,
         true => TrackingResult::NoId,
+    }
+}
+
+/// Queues the call for the vendor of the tenant whose key it has, unless that tenant has erased one of its ids.
+fn forward(
+    forwarder: &Forwarder,
+    Published { snapshot, usage }: &Published,
+    channel: usize,
+    kind: EventKind,
+    call: &TrackingCall,
+    query: &[u8],
+) {
+    let strategy = call.strategy.as_deref();
+    // Two tenants may have chosen the same key. Only a strategy's id can then tell whose call it is.
+    let owner = || strategy.and_then(|id| usage.targets[channel].get(id)).map(|target| target.strategy.tenant);
+    let mut own = snapshot.plan.channels[channel].forwarding.iter().filter(|forwarding| {
+        call.key.as_ref().is_some_and(|key| forwarding.accepts(key)) && owner().is_none_or(|it| it == forwarding.tenant)
+    });
+    if let Some(forwarding) = own.next().filter(|_| own.next().is_none())
+        && let Some(link) = forwarding.link(strategy, kind)
+        && let Some(queue) = usage.forward_queues.get(forwarding.tenant)
+        && !snapshot.watchlist.has_erased(forwarding.tenant, call.ids.all())
+    {
+        forwarder.offer(queue, link.filled(query));
     }
 }

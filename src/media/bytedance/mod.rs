@@ -93,7 +93,7 @@ impl Adapter for ByteDance {
                 ("caid", "__CAID__"),
             ],
             openid: None,
-            mandatory_unread: Default::default(),
+            others: [(); 2].map(|()| vec![("time", "__TS__")]),
             needs_domain: true,
         })
     }

@@ -96,7 +96,7 @@ impl Adapter for Contract {
             event: links.event.each_ref().map(Option::as_deref),
             device: borrowed(&links.ids),
             openid: None,
-            mandatory_unread: links.others.each_ref().map(|others| borrowed(others)),
+            others: links.others.each_ref().map(|others| borrowed(others)),
             needs_domain: true,
         })
     }

@@ -127,7 +127,7 @@ impl Adapter for Huawei {
             event: [None; 2],
             device: vec![("oaid", "__OAID__")],
             openid: None,
-            mandatory_unread: Default::default(),
+            others: [(); 2].map(|()| vec![("time", "__TS__")]),
             needs_domain: true,
         })
     }

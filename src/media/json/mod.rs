@@ -107,7 +107,7 @@ impl Adapter for Json {
             event: [Some("__EVENT__"); 2],
             device: vec![("uid", "__UID__"), ("oaid", "__OAID__"), ("idfa", "__IDFA__")],
             openid: None,
-            mandatory_unread: Default::default(),
+            others: Default::default(),
             needs_domain: false,
         })
     }

@@ -76,7 +76,7 @@ impl Adapter for Tencent {
                 ("caid", "__CAID__"),
             ],
             openid: Some("__WECHAT_OPEN_ID__"),
-            mandatory_unread: [
+            others: [
                 vec![
                     ("account_id", "__ACCOUNT_ID__"),
                     ("impression_time", "__IMPRESSION_TIME__"),

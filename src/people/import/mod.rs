@@ -3,7 +3,7 @@
 //! `rows` gathers the rows. `groups` finds which of them share ids, `link` and `merge` make each group's people, and
 //! `write` stores them. A placeholder is an id that too many others are seen with, such as the uid of every guest.
 
-mod cells;
+pub mod cells;
 mod columns;
 mod groups;
 mod link;

@@ -65,12 +65,12 @@ struct Rewrite {
     next_shard: usize,
 }
 
-fn open(path: &Path) -> Result<Database, DatabaseError> {
+pub(super) fn open(path: &Path, cache_bytes: usize) -> Result<Database, DatabaseError> {
     if !path.try_exists()? {
         create(path)?;
     }
     // Unlike `create`, this does not take a file that was cut to nothing for a new one.
-    Database::builder().set_cache_size(CACHE_BYTES).set_check_integrity_on_open(true).open(path)
+    Database::builder().set_cache_size(cache_bytes).set_check_integrity_on_open(true).open(path)
 }
 
 /// Creates an empty database. The file gets its name once it is whole, so a crash cannot leave one that looks damaged.
@@ -80,7 +80,7 @@ fn create(path: &Path) -> Result<(), DatabaseError> {
     Ok(draft.persist_noclobber(path).map(drop).map_err(|failure| failure.error)?)
 }
 
-fn begin_write(database: &Database) -> Result<WriteTransaction> {
+pub(super) fn begin_write(database: &Database) -> Result<WriteTransaction> {
     let mut transaction = database.begin_write()?;
     // Otherwise redb takes damage to the last commit for a crash within it, and silently goes back to the one before.
     transaction.set_two_phase_commit(true);
@@ -93,7 +93,7 @@ impl Journal {
         std::fs::create_dir_all(data_dir).with_context(|| data_dir.display().to_string())?;
         let path = Self::path(data_dir);
         let remedy = "if it is damaged, delete it: counts and live audiences then start empty";
-        let database = open(&path).map_err(|error| match error {
+        let database = open(&path, CACHE_BYTES).map_err(|error| match error {
             DatabaseError::DatabaseAlreadyOpen => {
                 anyhow!("{} is in use by another server; give each its own data_dir", path.display())
             }
@@ -134,7 +134,7 @@ impl Journal {
     }
 
     fn commit(&mut self, tables: [&Table; 2], changes: &[Vec<Entry>; 2]) -> Result<()> {
-        let database = self.database.take().map_or_else(|| open(&self.path), Ok)?;
+        let database = self.database.take().map_or_else(|| open(&self.path, CACHE_BYTES), Ok)?;
         let transaction = begin_write(&database)?;
         let mut logs = self.logs;
         for (n, log) in logs.iter_mut().enumerate() {

@@ -5,6 +5,7 @@
 
 mod counts;
 mod journal;
+mod ledger_file;
 mod live;
 mod live_lists;
 mod rolling;
@@ -12,6 +13,7 @@ mod table;
 
 pub use counts::LocalCounts;
 pub use journal::Journal;
+pub use ledger_file::LedgerFile;
 pub use live::{LiveFull, LocalLive};
 pub use live_lists::LiveLists;
 pub use table::{Entry, Table};

@@ -21,6 +21,7 @@ mod fleet_store;
 mod fred_client;
 mod inspect;
 mod job;
+mod ledger;
 mod link;
 mod live;
 mod live_members;

@@ -20,6 +20,7 @@ use crate::{
     decide::{Cause, Claim, Count, Counts, Lookup, Span},
     delivery::Exchange,
     limits,
+    results::Ledger,
     store::{
         Ask, CacheVersions, Inbox, Question,
         interface::{ClaimAttempt, EventWrite, LiveWrite, LookupAttempt, Store, WriteFailure},
@@ -162,6 +163,10 @@ impl Store for RedisStore {
 
     fn exchange_totals(&self, exchanges: &[Exchange], now: i64) -> Vec<Option<Vec<Vec<u64>>>> {
         self.cluster.exchange_totals(exchanges, now)
+    }
+
+    fn ledger(&self) -> &dyn Ledger {
+        &*self.cluster
     }
 
     fn refresh_remote_audiences(&self) -> Catalog {

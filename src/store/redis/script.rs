@@ -2,7 +2,7 @@
 //!
 //! A cloud's proxy reads a script's text, and refuses it unless every `redis.call` has a literal command and a literal
 //! `KEYS[1]`, `KEYS[2]` and so on. It also refuses `unpack`. docs/cloud-redis.md lists the rules. So a script that takes
-//! any number of keys is a template, with a block between the lines `-- for each key` and `-- end for`. The block is
+//! any number of keys is a template, with blocks between the lines `-- for each key` and `-- end for`. A block is
 //! repeated for each key, with the key's number in place of `$n`.
 
 use std::sync::{LazyLock, OnceLock};
@@ -14,6 +14,7 @@ const LEAST_KEYS: usize = 4;
 
 pub static COUNT: Template = Template::new("count", include_str!("count.lua"));
 pub static FLEET_STORE: Template = Template::new("fleet_store", include_str!("fleet_store.lua"));
+pub static LEDGER: Template = Template::new("ledger", include_str!("ledger.lua"));
 pub static EVENT: LazyLock<Script> = LazyLock::new(|| Script::new("event", include_str!("event.lua")));
 pub static LIVE: LazyLock<Script> = LazyLock::new(|| Script::new("live", include_str!("live.lua")));
 pub static READ_SIZE: LazyLock<Script> = LazyLock::new(|| Script::new("read_size", include_str!("read_size.lua")));
@@ -60,10 +61,13 @@ impl Template {
     }
 
     fn expand(&self, keys: usize) -> String {
-        let (before, rest) = self.text.split_once("-- for each key").unwrap_or((self.text, ""));
-        let (block, after) = rest.split_once("-- end for").unwrap_or_default();
-        let blocks = String::from_iter((1..=keys).map(|number| block.replace("$n", &number.to_string())));
-        format!("{before}{blocks}{after}")
+        let repeat = |part: &str| match part.split_once("-- end for") {
+            Some((block, after)) => {
+                String::from_iter((1..=keys).map(|key| block.replace("$n", &key.to_string()))) + after
+            }
+            None => part.into(),
+        };
+        self.text.split("-- for each key").map(repeat).collect()
     }
 }
 

@@ -29,6 +29,7 @@ use crate::{
     decide::{EventKey, Tracked, Windows},
     device::DigestKey,
     limits,
+    results::{Recorder, TrackedTouch},
     telemetry::Counter,
 };
 
@@ -63,6 +64,10 @@ pub struct Event {
     pub keys: SmallVec<[EventKey; 2]>,
     /// The time at which it arrived, which decides its windows however long it waits.
     pub unix_ms: i64,
+    /// The time at which it happened, which results go by.
+    pub happened_ms: i64,
+    pub arm: Option<u8>,
+    pub cost_millifen: Option<i64>,
 }
 
 impl Event {
@@ -99,6 +104,8 @@ pub struct Tracker {
     /// The number of unfinished writes of all accepted events and tags, whether or not they have become steps yet.
     pending: AtomicUsize,
     waker: Notify,
+    /// Gathers the events that are no repeats for the results.
+    pub recorder: Recorder,
     pub repeats: Counter,
     /// The number of lost writes for each reason, in the order of `LOSSES`.
     pub losses: [Counter; LOSSES.len()],
@@ -200,8 +207,21 @@ impl Steps<'_> {
     }
 
     /// Counts a new event, and queues the writes to caps and live audiences for each of its device's ids.
-    fn count(&mut self, Event { target, kind, ids, keys, unix_ms, .. }: Event) {
+    fn count(&mut self, Event { target, kind, ids, keys, unix_ms, happened_ms, arm, cost_millifen, .. }: Event) {
         target.events.counted[kind as usize].add(1);
+        let strategy = &target.strategy;
+        let credited_ids = ids.iter().filter(|_| strategy.earns_credit(kind)).map(|id| id.fingerprint());
+        self.tracker.recorder.add_touch(&TrackedTouch {
+            tenant: strategy.tenant,
+            strategy: &strategy.name,
+            channel: strategy.channel,
+            arm: strategy.arm_name(arm),
+            kind,
+            unix_ms: happened_ms,
+            day: self.windows.date_at(happened_ms / 1000),
+            cost_millifen,
+            ids: &SmallVec::<[u64; 4]>::from_iter(credited_ids),
+        });
         for key in keys {
             self.add(Step::Count { strategy: target.strategy.clone(), kind, key, unix_ms });
         }

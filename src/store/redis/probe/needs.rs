@@ -7,10 +7,11 @@ use std::{collections::BTreeSet, fmt};
 
 use super::super::{
     call::{
-        self, COUNT, Call, EVENT, FLEET_STORE, LIVE, PARTITIONS, READ_SIZE, SWAP, Script, TAKE_BACK, TOTALS, WHOLE_HASH,
+        self, COUNT, Call, EVENT, FLEET_STORE, LEDGER, LIVE, PARTITIONS, READ_SIZE, SWAP, Script, TAKE_BACK, TOTALS,
+        WHOLE_HASH,
     },
     counts::{self, ClaimReceipt, Layout, windows},
-    events, fleet_store, live, remote,
+    events, fleet_store, ledger, live, remote,
     script::Template,
     totals,
     wire::{Word, Words},
@@ -33,6 +34,7 @@ pub enum Feature {
     RemoteAudiences,
     Tracking,
     Delivery,
+    Results,
     Policies,
     HotDevices,
 }
@@ -47,6 +49,7 @@ impl fmt::Display for Feature {
             Self::RemoteAudiences => "remote audiences",
             Self::Tracking => "tracking",
             Self::Delivery => "goals and shares",
+            Self::Results => "results",
             Self::Policies => "the fleet's policies and pauses",
             Self::HotDevices => "hot devices",
         })
@@ -80,6 +83,7 @@ impl Feature {
             }
             Self::Tracking => (events::FORMAT, &["PTTL", "PEXPIRE", "ZADD", "ZSCORE", "ZREMRANGEBYSCORE"]),
             Self::Delivery => (totals::FORMAT, &["EXPIRE", "HGET", "HMGET", "HSET", "HINCRBY"]),
+            Self::Results => (ledger::FORMAT, &["GET", "MGET", "SET", "DEL", "EXPIRE", "HGETALL", "HINCRBY"]),
             Self::Policies | Self::HotDevices => (fleet_store::FORMAT, &["HGET", "HGETALL", "HSET", "HDEL"]),
         }
     }
@@ -111,6 +115,7 @@ impl Needs {
                 (Feature::LiveAudiences, !policy.live.is_empty()),
                 (Feature::RemoteAudiences, !policy.remote.is_empty()),
                 (Feature::Tracking, is_tracked),
+                (Feature::Results, policy.keeps_results()),
                 (Feature::Delivery, policy.strategies.iter().any(|it| it.goal.is_some() || it.category.is_some())),
             ];
             features.extend(uses.into_iter().filter_map(|(feature, is_used)| is_used.then_some(feature)));
@@ -151,6 +156,9 @@ impl Needs {
             Feature::RemoteAudiences => vec![with(&SWAP, &["field", "", "value"])],
             Feature::Tracking => vec![with(&EVENT, &["event", "1", "0", "60000"])],
             Feature::Delivery => vec![with(&TOTALS, &["writer", "1", "60", "line", "1"])],
+            Feature::Results => scripts_up_to(&LEDGER, ledger::MOST_KEYS)
+                .map(|script| with(script, &["1", "", "value", "60"]))
+                .collect(),
             Feature::Policies => fleet(fleet_store::MOST_KEYS),
             // The block list is shared along with the hot devices. A change to it has two keys.
             Feature::HotDevices => fleet(2),
@@ -193,7 +201,9 @@ mod tests {
         let layout = Layout::new(settings.store.redis.as_ref().unwrap());
         let needs = Needs { features: BTreeSet::new(), claim_keys: 1 };
         let mut listed = BTreeMap::<String, Vec<&str>>::new();
-        for feature in [Caps, RepeatGaps, LiveAudiences, RemoteAudiences, Tracking, Delivery, Policies, HotDevices] {
+        for feature in
+            [Caps, RepeatGaps, LiveAudiences, RemoteAudiences, Tracking, Delivery, Results, Policies, HotDevices]
+        {
             for call in needs.scripts(feature, &layout, 0) {
                 listed.entry(format!("{}.lua", call.script.name)).or_default().extend(feature.commands().1);
             }

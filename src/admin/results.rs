@@ -1,0 +1,200 @@
+//! Takes in conversions and costs, and serves reports: `/v1/tenants/T/events`, `…/cost`, `…/report` and `…/report/lift`.
+
+use std::{
+    fmt,
+    io::Read,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
+
+use hyper::{Request, StatusCode, body::Incoming};
+use serde_json::{Value, json};
+
+use super::{
+    bodies, paths,
+    replies::{ApiError, Response, bad_request, blocking, reply},
+    throttle::{self, ConcurrencyLimit},
+};
+use crate::{
+    config::Policy,
+    control::{Publisher, Results, Tenant},
+    edge::{FORWARD_RESULTS, Shared},
+    limits,
+    results::{CostBatch, ReportQuery, TooManyRows},
+    store::LiveFull,
+    telemetry::Page,
+    text,
+};
+
+/// These bound the batches and the reports that are under way, and so their memory.
+static WRITERS: ConcurrencyLimit = ConcurrencyLimit::new(limits::RESULTS_CALLS, limits::RESULTS_CALLS / 2);
+static READERS: ConcurrencyLimit = ConcurrencyLimit::new(limits::RESULTS_CALLS, limits::RESULTS_CALLS / 2);
+
+fn loaded(tenant: &str, results: &Results) -> Result<Arc<Tenant>, ApiError> {
+    let unknown = || (StatusCode::NOT_FOUND, format!("tenant `{tenant}` has no policy in force; see /v1/status"));
+    let loaded = Some(results.tenant(tenant).ok_or_else(unknown)?).filter(|it| it.policy.keeps_results());
+    let remedy = "give its policy `track_keys` or an [events.NAME] table, and reload";
+    loaded.ok_or_else(|| (StatusCode::CONFLICT, format!("tenant `{tenant}` keeps no results; {remedy}")))
+}
+
+fn unstored(error: anyhow::Error) -> ApiError {
+    let status =
+        if error.is::<LiveFull>() { StatusCode::INSUFFICIENT_STORAGE } else { StatusCode::SERVICE_UNAVAILABLE };
+    (status, format!("{error:#}; it is safe to send the same batch again"))
+}
+
+fn unread(error: anyhow::Error) -> ApiError {
+    (
+        if error.is::<TooManyRows>() { StatusCode::BAD_REQUEST } else { StatusCode::SERVICE_UNAVAILABLE },
+        format!("{error:#}"),
+    )
+}
+
+/// Reads a request's body as text, and then runs `work` on another thread with the tenant's policy, the query and that text.
+async fn with_body(
+    request: Request<Incoming>,
+    results: Arc<Results>,
+    work: impl FnOnce(&Results, &Policy, &str, &str) -> Result<Value, ApiError> + Send + 'static,
+) -> Result<Value, ApiError> {
+    let query = request.uri().query().unwrap_or_default().to_owned();
+    let tenant = paths::name("a tenant", request.uri().path(), 2).map_err(bad_request)?;
+    let permit = WRITERS.take(&tenant, true).await;
+    let body = bodies::read(request.into_body(), limits::RESULTS_BODY_BYTES).await?;
+    blocking(move || {
+        let _permit = permit;
+        let mut text = String::new();
+        text::decoded(body).read_to_string(&mut text).map_err(bad_request)?;
+        work(&results, &loaded(&tenant, &results)?.policy, &query, &text)
+    })
+    .await
+}
+
+pub async fn add_events(
+    request: Request<Incoming>,
+    results: Arc<Results>,
+    publisher: Arc<Publisher>,
+) -> Result<Value, ApiError> {
+    with_body(request, results, move |results, policy, query, body| {
+        let [dry_run, first_line] = paths::parameters(query, ["dry_run", "first_line"])?;
+        let dry_run =
+            dry_run.map_or(Ok(false), |it| it.parse()).map_err(|_| bad_request("dry_run is true or false"))?;
+        let first_line =
+            first_line.map_or(Ok(1), |it| it.parse::<u32>()).map_err(|_| bad_request("first_line is a number"))?;
+        let lines = results.of(policy).read_conversions(body, first_line.into());
+        let lines = lines.map_err(|bad_line| bad_request(format!("{bad_line}; nothing was stored")))?;
+        let mut reply = json!({"lines": lines.len()});
+        if !dry_run {
+            throttle::charge(&publisher, &policy.tenant, lines.len())?;
+            let accepted = json!(results.add_conversions(policy, lines).map_err(unstored)?);
+            accepted.as_object().into_iter().flatten().for_each(|(key, count)| reply[key] = count.clone());
+        }
+        Ok(reply)
+    })
+    .await
+}
+
+pub async fn add_costs(
+    request: Request<Incoming>,
+    results: Arc<Results>,
+    publisher: Arc<Publisher>,
+) -> Result<Value, ApiError> {
+    with_body(request, results, move |results, policy, query, body| {
+        let [] = paths::parameters(query, [])?;
+        let batch: CostBatch = serde_json::from_str(body).map_err(bad_request)?;
+        let channels = Vec::from_iter(publisher.settings.channels.iter().map(|channel| channel.name.as_str()));
+        let results = results.of(policy);
+        let mapped = results
+            .map_costs(&batch, &channels)
+            .map_err(|reason| bad_request(format!("{reason}; nothing was stored")))?;
+        throttle::charge(&publisher, &policy.tenant, batch.costs.len())?;
+        Ok(json!(results.store_costs(mapped).map_err(unstored)?))
+    })
+    .await
+}
+
+/// Runs `work` on another thread, once this node has written what it has of the tenant's bids and touches.
+async fn reading(
+    path: &str,
+    results: Arc<Results>,
+    work: impl FnOnce(&Results, &Policy) -> Result<(&'static str, Vec<u8>), ApiError> + Send + 'static,
+) -> Result<Response, ApiError> {
+    let tenant = paths::name("a tenant", path, 2).map_err(bad_request)?;
+    let permit = READERS.take(&tenant, true).await;
+    blocking(move || {
+        let _permit = permit;
+        let policy = &loaded(&tenant, &results)?.policy;
+        results.write_touches(Some(&tenant)).map_err(unread)?;
+        work(&results, policy).map(|(content_type, body)| reply(StatusCode::OK, content_type, body))
+    })
+    .await
+}
+
+fn as_json(value: &impl serde::Serialize) -> Result<(&'static str, Vec<u8>), ApiError> {
+    let mut body = serde_json::to_vec(value).map_err(|error| unread(error.into()))?;
+    body.push(b'\n');
+    Ok(("application/json", body))
+}
+
+pub async fn report(path: &str, query: &str, results: Arc<Results>) -> Result<Response, ApiError> {
+    let [from, to, by, format] = paths::parameters(query, ["from", "to", "by", "format"])?;
+    let is_csv = match format.as_deref() {
+        None | Some("json") => false,
+        Some("csv") => true,
+        Some(other) => return Err(bad_request(text::unknown("format", other, ["json", "csv"]))),
+    };
+    reading(path, results, move |results, policy| {
+        let results = results.of(policy);
+        let query = ReportQuery::read([&from, &to, &by].map(Option::as_deref), results.today()).map_err(bad_request)?;
+        let report = results.report(query).map_err(unread)?;
+        if is_csv { Ok(("text/csv; charset=utf-8", report.to_csv().map_err(unread)?)) } else { as_json(&report) }
+    })
+    .await
+}
+
+pub async fn lift(path: &str, query: &str, results: Arc<Results>) -> Result<Response, ApiError> {
+    let [experiment, event] = paths::parameters(query, ["experiment", "event"])?;
+    reading(path, results, move |results, policy| {
+        let experiments = Vec::from_iter(policy.experiments.iter().map(|it| it.name.as_str()));
+        let events = Vec::from_iter(policy.events.keys().map(String::as_str));
+        let position = |what, name: Option<String>, known: &[&str]| match name {
+            None if known.len() == 1 => Ok(0),
+            None => Err(bad_request(format!("name the {what}; {}", text::suggestion("", known.iter().copied())))),
+            Some(name) => {
+                let unknown = || (StatusCode::NOT_FOUND, text::unknown(what, &name, known.iter().copied()).to_string());
+                known.iter().position(|it| *it == name).ok_or_else(unknown)
+            }
+        };
+        let experiment = position("experiment", experiment, &experiments)?;
+        let event = events[position("event", event, &events)?];
+        results.write_entrants(true).map_err(unread)?;
+        as_json(&results.of(policy).lift(experiment, event).map_err(unread)?)
+    })
+    .await
+}
+
+pub fn metrics(page: &mut Page, results: &Results, shared: &Shared) -> fmt::Result {
+    let mut family = page.counter("rta_conversions_total", "Lines of conversions that this node has taken.")?;
+    for (tenant, it) in results.conversions.lock().clone() {
+        let counts = [it.new, it.corrected, it.cancelled, it.repeated, it.erased];
+        for (result, count) in ["new", "corrected", "cancelled", "repeated", "erased"].into_iter().zip(counts) {
+            family.value(&[("tenant", &tenant), ("result", result)], count)?;
+        }
+    }
+    let recorder = &shared.tracker.recorder;
+    page.gauge("rta_results_backlog", "Touches of ids that are not in the results yet.")?
+        .value(&[], recorder.waiting_touches.load(Relaxed))?;
+    let mut family = page.counter("rta_results_dropped_total", "Touches and entries that found no room to wait in.")?;
+    family.value(&[("what", "touch")], recorder.dropped_touches.load(Relaxed))?;
+    family.value(&[("what", "entry")], results.dropped_entries())?;
+    page.counter("rta_results_write_errors_total", "Failed writes of results, which are tried again.")?
+        .value(&[], results.write_errors.load(Relaxed))?;
+    let published = shared.snapshots.current();
+    let queues = || published.usage.forward_queues.values();
+    let mut family = page.counter("rta_forwarded_calls_total", "Tracking calls for vendors, each counted once.")?;
+    for queue in queues() {
+        for (result, count) in FORWARD_RESULTS.into_iter().zip(&queue.results) {
+            family.value(&[("tenant", queue.tenant), ("result", result)], count.load(Relaxed))?;
+        }
+    }
+    let mut family = page.gauge("rta_forwarding_backlog", "Tracking calls that wait for a vendor.")?;
+    queues().try_for_each(|queue| family.value(&[("tenant", queue.tenant)], queue.waiting.load(Relaxed)))
+}

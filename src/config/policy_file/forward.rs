@@ -1,0 +1,42 @@
+//! Checks the `forward` tables of a policy and of its strategies.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::Checker;
+use crate::{
+    config::{ForwardLink, ForwardLinks},
+    text,
+};
+
+/// A `forward` table before it is checked. Its keys are channels.
+pub type ForwardFile = BTreeMap<Spanned<String>, LinksFile>;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table like { click = \"https://…\", impression = \"https://…\" }")]
+pub struct LinksFile {
+    impression: Option<Spanned<String>>,
+    click: Option<Spanned<String>>,
+}
+
+impl Checker<'_> {
+    /// Returns the links by their channel's index.
+    pub(super) fn forward(&mut self, file: &ForwardFile) -> BTreeMap<usize, ForwardLinks> {
+        let of_channel = |(name, links): (&Spanned<String>, &LinksFile)| {
+            self.require_tracking(name);
+            let names = self.channels.iter().map(|channel| channel.name.as_str());
+            let channel = names.clone().position(|known| known == name.get_ref());
+            let channel =
+                self.source.accept(name, channel.ok_or_else(|| text::unknown("channel", name.get_ref(), names)))?;
+            let link = |configured: &Option<Spanned<String>>| {
+                let configured = configured.as_ref()?;
+                let link = ForwardLink::parse(configured.get_ref(), self.source.line(&configured.span()));
+                self.source.accept(configured, link)
+            };
+            Some((channel, [&links.impression, &links.click].map(link)))
+        };
+        file.iter().filter_map(of_channel).collect()
+    }
+}

@@ -1,0 +1,257 @@
+//! Sums the daily totals into a report, and writes that as CSV.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use hashbrown::HashMap;
+use jiff::{ToSpan, civil::Date};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    TenantResults,
+    cost::Cost,
+    ledger::Page,
+    totals::{self, Totals, parts},
+};
+use crate::{limits, text};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Dimension {
+    Day,
+    Strategy,
+    Channel,
+    Arm,
+}
+
+impl Dimension {
+    const ALL: [Self; 4] = [Self::Day, Self::Strategy, Self::Channel, Self::Arm];
+
+    pub fn name(self) -> &'static str {
+        ["day", "strategy", "channel", "arm"][self as usize]
+    }
+}
+
+/// The days of a report, both inclusive, and what it has a row for each of.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ReportQuery {
+    pub from: Date,
+    pub to: Date,
+    pub by: Vec<Dimension>,
+}
+
+impl ReportQuery {
+    /// Reads the parameters of a report. The default is the last 7 days, by strategy.
+    pub fn read([from, to, by]: [Option<&str>; 3], today: Date) -> Result<Self, String> {
+        let date = |text: &str| {
+            text.parse::<Date>().map_err(|_| format!("{} is not a date like 2027-01-10", text::quoted(text)))
+        };
+        let to = to.map_or(Ok(today), date)?;
+        let from = from.map_or(Ok(to.saturating_sub(6.days())), date)?;
+        if from > to {
+            return Err(format!("the report would start on {from}, after its last day, {to}"));
+        }
+        let mut query = Self { from, to, by: Vec::new() };
+        for name in by.unwrap_or("strategy").split(',').map(str::trim).filter(|name| !name.is_empty()) {
+            let unknown = || text::unknown("column", name, Dimension::ALL.map(Dimension::name)).to_string();
+            let dimension = Dimension::ALL.into_iter().find(|it| it.name() == name).ok_or_else(unknown)?;
+            query.by.extend((!query.by.contains(&dimension)).then_some(dimension));
+        }
+        Ok(query)
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Report {
+    #[serde(flatten)]
+    pub query: ReportQuery,
+    pub rows: Vec<Row>,
+    pub total: Row,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct EventTotals {
+    pub count: i64,
+    pub value_fen: i64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Row {
+    /// The row's day, strategy, channel and arm, as far as the report is by them.
+    #[serde(flatten)]
+    pub keys: BTreeMap<String, Option<String>>,
+    pub bids: i64,
+    pub impressions: i64,
+    pub clicks: i64,
+    /// `None` unless all of it is known.
+    pub cost_fen: Option<i64>,
+    /// The part that is known, if only a part is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub known_cost_fen: Option<i64>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cost_is_apportioned: bool,
+    pub events: BTreeMap<String, EventTotals>,
+    /// By event. It lacks those for which there is no such figure, as `return_on_spend` does.
+    pub cost_per_conversion_fen: BTreeMap<String, f64>,
+    pub return_on_spend: BTreeMap<String, f64>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the report would have more than {} rows; ask for fewer days, or by fewer columns", limits::REPORT_ROWS)]
+pub struct TooManyRows;
+
+/// The sum for one row so far.
+#[derive(Default)]
+pub(super) struct Sum {
+    pub totals: Totals,
+    pub cost: Cost,
+}
+
+impl Sum {
+    fn add(&mut self, totals: &Totals, cost: Cost) {
+        self.totals.add(totals);
+        self.cost.add(cost);
+    }
+
+    fn row(&self, keys: BTreeMap<String, Option<String>>, all_events: &BTreeSet<&str>, by_arm: bool) -> Row {
+        let mut events = BTreeMap::from_iter(all_events.iter().map(|&name| (name.to_owned(), EventTotals::default())));
+        events.extend(
+            self.totals
+                .events
+                .iter()
+                .map(|&(ref name, count, value_fen)| (name.to_string(), EventTotals { count, value_fen })),
+        );
+        let cost = self.cost.whole_fen();
+        let by_event = |ratio: &dyn Fn(&EventTotals, f64) -> f64, decimals: f64| {
+            let ratios = events.iter().filter_map(|(name, it)| Some((name.clone(), ratio(it, cost?))));
+            ratios
+                .filter(|(_, it)| it.is_finite())
+                .map(|(name, it)| (name, (it * decimals).round() / decimals))
+                .collect()
+        };
+        Row {
+            keys,
+            bids: self.totals.bids,
+            impressions: self.totals.touches[0],
+            clicks: self.totals.touches[1],
+            cost_fen: cost.map(|fen| fen.round() as i64),
+            known_cost_fen: (cost.is_none() && self.cost.has_known_part).then(|| self.cost.fen.round() as i64),
+            cost_is_apportioned: by_arm && self.cost.is_apportioned,
+            cost_per_conversion_fen: by_event(&|event, cost| cost / event.count as f64, 1e2),
+            return_on_spend: by_event(&|event, cost| event.value_fen as f64 / cost, 1e4),
+            events,
+        }
+    }
+}
+
+impl TenantResults<'_> {
+    /// Visits each placement of each day, from the latest day back, with its totals and its cost.
+    pub(super) fn each_placement(
+        &self,
+        (from, to): (Date, Date),
+        mut visit: impl FnMut(Date, [&str; 3], &Totals, Cost),
+    ) -> Result<()> {
+        // Another node's clock, or a conversion's, may be a little ahead.
+        let last = to.min(self.today().saturating_add(1.day()));
+        let days = Vec::from_iter(last.series(-1.day()).take_while(|&day| day >= from.max(self.oldest_day())));
+        let pages = Vec::from_iter(days.iter().copied().map(Page::Day));
+        let mut charged = HashMap::<String, [bool; 2]>::new();
+        // The days on which nothing came with a cost, which are judged once all the others are read.
+        let mut unpriced = Vec::new();
+        self.ledger.read_pages(self.tenant(), &pages, &mut |position, page| {
+            let placements = totals::by_placement(page);
+            for arms in totals::by_strategy_and_channel(&placements) {
+                let day = totals::sum(arms);
+                let pair = arms[0].0.rsplit_once('\n').map_or("", |(pair, _)| pair);
+                let kinds = day.priced.map(|count| count > 0);
+                if kinds != [false; 2] {
+                    let known = charged.entry_ref(pair).or_default();
+                    *known = [known[0] | kinds[0], known[1] | kinds[1]];
+                }
+                for (placement, arm) in arms {
+                    let cost = Cost::of_arm(arm, &day, kinds);
+                    match cost.has_unknown_part && kinds == [false; 2] && arm.touches.contains(&0) {
+                        true => unpriced.push((days[position], placement.to_string(), arm.clone())),
+                        false => visit(days[position], parts(placement), arm, cost),
+                    }
+                }
+            }
+        })?;
+        for (day, placement, arm) in unpriced {
+            let kinds =
+                placement.rsplit_once('\n').and_then(|(pair, _)| charged.get(pair)).copied().unwrap_or_default();
+            visit(day, parts(&placement), &arm, Cost::of_arm(&arm, &arm, kinds));
+        }
+        Ok(())
+    }
+
+    pub fn report(&self, query: ReportQuery) -> Result<Report> {
+        let mut sums = HashMap::<String, Sum>::new();
+        let mut total = Sum::default();
+        let mut key = String::new();
+        let mut day_text = (Date::MIN, String::new());
+        self.each_placement((query.from, query.to), |day, [strategy, channel, arm], totals, cost| {
+            if day_text.0 != day {
+                day_text = (day, day.to_string());
+            }
+            key.clear();
+            query.by.iter().for_each(|&it| key.extend([[&day_text.1, strategy, channel, arm][it as usize], "\n"]));
+            // A reported cost is stored under no arm, and leaves nothing there once the arms have had it.
+            let is_empty = totals.bids == 0 && totals.touches == [0, 0] && totals.events.is_empty() && cost.fen == 0.0;
+            if sums.len() <= limits::REPORT_ROWS && !(is_empty && query.by.contains(&Dimension::Arm)) {
+                sums.entry_ref(&key).or_default().add(totals, cost);
+            }
+            total.add(totals, cost);
+        })?;
+        anyhow::ensure!(sums.len() <= limits::REPORT_ROWS, TooManyRows);
+        let declared = self.policy.events.keys().map(String::as_str);
+        let events = BTreeSet::from_iter(declared.chain(total.totals.events.iter().map(|(name, ..)| &**name)));
+        let mut sums = Vec::from_iter(sums);
+        sums.sort_by_cached_key(|(key, _)| {
+            Vec::from_iter(key.split('\n').map(|part| (part.is_empty(), part.to_owned())))
+        });
+        let row = |(key, sum): &(String, Sum)| {
+            let value = |text: &str| (!text.is_empty()).then(|| text.to_owned());
+            let keys = query.by.iter().zip(key.split('\n')).map(|(it, text)| (it.name().into(), value(text)));
+            sum.row(keys.collect(), &events, query.by.contains(&Dimension::Arm))
+        };
+        Ok(Report { rows: sums.iter().map(row).collect(), total: total.row(BTreeMap::new(), &events, false), query })
+    }
+}
+
+/// Puts an apostrophe before a name that a spreadsheet could take for a formula, a number, a date or a truth value.
+fn as_text(name: &str) -> String {
+    let is_word = name.starts_with(char::is_alphabetic) && !["true", "false"].contains(&&*name.to_lowercase());
+    if is_word || name.is_empty() { name.into() } else { format!("'{name}") }
+}
+
+impl Report {
+    pub fn to_csv(&self) -> Result<Vec<u8>> {
+        let mut writer = csv::Writer::from_writer(Vec::new());
+        let columns = self.query.by.iter().map(|it| it.name()).chain(["bids", "impressions", "clicks", "cost_fen"]);
+        let of_event = |event| {
+            ["count", "value_fen", "cost_per_conversion_fen", "return_on_spend"]
+                .map(|it| as_text(&format!("{event}_{it}")))
+        };
+        writer.write_record(columns.map(String::from).chain(self.total.events.keys().flat_map(of_event)))?;
+        for row in &self.rows {
+            let key = |&it: &Dimension| {
+                let text = row.keys[it.name()].clone().unwrap_or_default();
+                if it == Dimension::Day { text } else { as_text(&text) }
+            };
+            let mut cells = Vec::from_iter(self.query.by.iter().map(key));
+            cells.extend([row.bids, row.impressions, row.clicks].map(|count| count.to_string()));
+            // A spreadsheet would add up an empty cell as 0.
+            cells.push(row.cost_fen.map_or("unknown".into(), |fen| fen.to_string()));
+            for (event, EventTotals { count, value_fen }) in &row.events {
+                cells.extend([count, value_fen].map(i64::to_string));
+                let ratios = [&row.cost_per_conversion_fen, &row.return_on_spend];
+                cells.extend(ratios.map(|ratios| ratios.get(event).map(f64::to_string).unwrap_or_default()));
+            }
+            writer.write_record(cells)?;
+        }
+        let csv = writer.into_inner()?;
+        // Excel reads a file without this mark in the system's own encoding.
+        Ok(if csv.is_ascii() { csv } else { ["\u{feff}".as_bytes(), &csv].concat() })
+    }
+}
