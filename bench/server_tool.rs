@@ -4,6 +4,7 @@
 mod ids;
 mod server;
 mod workload;
+mod year_of_results;
 
 use std::{
     io::{self, BufWriter, Write},
@@ -51,6 +52,8 @@ enum Command {
         #[command(flatten)]
         options: workload::PolicyOptions,
     },
+    /// Store a year of daily totals for tenant `shop`, with this many strategies on two channels
+    YearOfResults { settings: PathBuf, strategies: u32 },
     /// Print how many bytes each of CONNECTIONS idle connections adds to the process
     Idle { port: u16, pid: u32, connections: usize },
     /// Print the medians and ratios of the runs in a file, and draw them
@@ -69,6 +72,7 @@ fn main() -> Result<()> {
             block_io_uring()?;
             return Err(std::process::Command::new(program).args(arguments).exec().into());
         }
+        Command::YearOfResults { settings, strategies } => year_of_results::store(&settings, strategies)?,
         Command::Ids { ids } => (0..ids).try_for_each(|id| ids::write_line(&mut out, id, b""))?,
         Command::Tags { ids } => workload::write_tags(&mut out, ids)?,
         Command::People { ids } => workload::write_people(&mut out, ids)?,

@@ -1,7 +1,7 @@
-//! The parts of the library that the project's own fuzzer (`fuzz/`) and micro-benchmarks (`bench/micro.rs`) call.
+//! The parts of the library that the project's own fuzzer (`fuzz/`) and benchmarks (`bench/`) call.
 //!
 //! This is not a public API, and carries no promise of stability: any release may change or remove any of it. Each item
-//! is listed by name, and only while one of those two programs uses it.
+//! is listed by name, and only while one of those programs uses it.
 
 pub mod audience {
     pub use crate::audience::{Columns, Expression, Row, Selection, Table, check_audience_name, list};
@@ -69,4 +69,12 @@ pub mod people {
         Formula, PeopleTable, Person, Predicate, Profile,
         import::{Columns, Mode, apply, read},
     };
+}
+
+pub mod results {
+    pub use crate::results::ledger::{Additions, Change, Kind, Page};
+}
+
+pub mod store {
+    pub use crate::store::open;
 }

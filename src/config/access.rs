@@ -160,6 +160,11 @@ impl Access {
         }
     }
 
+    /// Returns rules with no tokens and no quotas, by which a command can read a policy that is over a quota.
+    pub fn without_quotas(&self) -> Self {
+        Self { forward_hosts: self.forward_hosts.clone(), ..Self::default() }
+    }
+
     pub fn quotas(&self, tenant: &str) -> Quotas {
         self.tenants.get(tenant).map_or(self.default_quotas, |(_, quotas)| *quotas)
     }

@@ -14,7 +14,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::maturity;
 use crate::{
-    config::{EventKind, GoalCount, Period, WEEK_S},
+    config::{EventKind, Period, WEEK_S},
     decide::{Delivery, Flow, PacedStrategy, Window, Windows},
 };
 
@@ -152,10 +152,8 @@ impl DeliveryTotals {
         self.slot_lines = slot_lines;
         self.totals.retain(|page, _| page.start >= oldest || *page == day || weeks(now).contains(page));
 
-        let goals = delivery.strategies.iter().filter_map(|it| match it.goal?.count {
-            GoalCount::Touch(kind) => Some(line(delivery, kind.name(), &it.name)),
-            GoalCount::Cost | GoalCount::Conversion(_) => None,
-        });
+        let with_goals = delivery.strategies.iter().filter(|strategy| strategy.goal.is_some());
+        let goals = with_goals.flat_map(|it| EventKind::ALL.map(|kind| line(delivery, kind.name(), &it.name)));
         let categories = delivery.shares.iter().flat_map(|shares| &shares.targets);
         let day_lines = goals.chain(categories.map(|(name, _)| line(delivery, "category", name))).collect();
         let slots = (self.read_until..=now).step_by(SLOT_S as usize).map(slot).chain(weeks(now));

@@ -1,7 +1,7 @@
 //! Keeps a strategy to its daily goal, by choosing the fraction of its requests on which it may bid.
 //!
 //! The events counted and those in flight are *committed*. The rate is the one that would bring them level with the
-//! plan a quarter of an hour from now.
+//! plan a few minutes from now.
 
 use std::time::Duration;
 
@@ -11,7 +11,12 @@ use crate::{
     decide::{PacedStrategy, Pacing, Windows},
 };
 
-const HORIZON_S: i64 = 900;
+const HORIZON_S: i64 = 450;
+/// What the events in flight count for, and how many times their lag an even pace looks ahead. These were fitted in the
+/// simulation, where the forecast runs a little high as bidding ends.
+const EVEN_IN_FLIGHT: f64 = 0.9;
+const ASAP_IN_FLIGHT: f64 = 1.67;
+const LEAD: f64 = 1.2;
 const SHORTEST_HORIZON_S: i64 = 120;
 /// A shortfall is made up at no more than this many times the even pace of the rest of the day.
 const CATCH_UP: f64 = 2.0;
@@ -74,16 +79,19 @@ impl<'a> Plan<'a> {
         if delivered >= self.budget.today {
             return Pacing { is_goal_reached: true, ..Pacing::STOPPED };
         }
-        let committed = delivered + forecast.in_flight + forecast.uncertainty;
-        let rest = self.budget.today - committed;
         let wanted_per_s = match self.pace {
-            // It slows towards the end, so that the estimate is put to the test while there is room for an error.
-            Pace::Asap => (rest - forecast.in_flight / 4.0) / (forecast.lag_s / 2.0).max(SHORTEST_HORIZON_S as f64),
+            Pace::Asap => {
+                // It slows towards the end, so that the estimate is put to the test while there is room for an error.
+                let committed = delivered + forecast.in_flight * ASAP_IN_FLIGHT + forecast.uncertainty;
+                (self.budget.today - committed) / (forecast.lag_s / 2.0).max(SHORTEST_HORIZON_S as f64)
+            }
             Pace::Even => {
+                let committed = delivered + forecast.in_flight * EVEN_IN_FLIGHT;
                 let left_s = self.bidding_s(self.now, self.midnight + DAY_S).max(SHORTEST_HORIZON_S);
                 let horizon_s = left_s.min(HORIZON_S);
-                let due = self.due(self.now + horizon_s + forecast.lag_s as i64);
-                ((due - committed) / horizon_s as f64).min(CATCH_UP * self.even_per_s().max(rest / left_s as f64))
+                let due = self.due(self.now + horizon_s + (forecast.lag_s * LEAD) as i64);
+                let rest_per_s = (self.budget.today - committed) / left_s as f64;
+                ((due - committed) / horizon_s as f64).min(CATCH_UP * self.even_per_s().max(rest_per_s))
             }
         };
         if wanted_per_s <= 0.0 {

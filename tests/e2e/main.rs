@@ -34,6 +34,7 @@ mod queries;
 mod ranking;
 mod redis;
 mod reload;
+mod results;
 mod serving;
 mod source;
 mod systemd;

@@ -250,12 +250,16 @@ pub fn policy(settings: &Settings, tenant: &str) -> Result<Policy, LoadError> {
     let files = policy_files(settings)?;
     let file = files.get(tenant).ok_or_else(|| text::unknown("tenant", tenant, files.keys().map(String::as_str)))?;
     let catalog = LazyCell::new(|| saved_catalog(&settings.data_dir));
-    Ok(PolicyContext::read(settings, Arc::default())?.read_tenant(tenant, file, settings, &catalog)?.policy)
+    Ok(PolicyContext::read(settings, settings.access.without_quotas().into())?
+        .read_tenant(tenant, file, settings, &catalog)?
+        .policy)
 }
 
 /// Returns the ids that the policy files give to strategies on one channel. Tenants with invalid files are left out.
 pub fn media_ids(settings: &Settings, channel: usize) -> Vec<MediaId> {
-    let Ok(policy_context) = PolicyContext::read(settings, Arc::default()) else { return Vec::new() };
+    let Ok(policy_context) = PolicyContext::read(settings, settings.access.without_quotas().into()) else {
+        return Vec::new();
+    };
     let files = policy_files(settings).unwrap_or_default();
     let catalog = LazyCell::new(|| saved_catalog(&settings.data_dir));
     let tenants =

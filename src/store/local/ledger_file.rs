@@ -6,6 +6,8 @@
 use std::{
     path::{Path, PathBuf},
     sync::Arc,
+    thread,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, bail, ensure};
@@ -18,7 +20,7 @@ use redb::{
 
 use super::journal::{begin_write, open};
 use crate::{
-    clock::{unix_now, wait_until},
+    clock::unix_now,
     config::DAY_S,
     limits,
     results::ledger::{Additions, Changer, Kind, Ledger, Page, PageVisitor},
@@ -66,14 +68,15 @@ impl LedgerFile {
     }
 
     fn open(&self) -> Result<Database> {
-        let opened = std::cell::RefCell::new(None);
-        wait_until(limits::STOP_WAIT, || {
-            !matches!(
-                opened.borrow_mut().insert(open(&self.path, CACHE_BYTES)),
-                Err(DatabaseError::DatabaseAlreadyOpen)
-            )
-        });
-        let database = opened.into_inner().context("it was not tried")??;
+        let deadline = Instant::now() + limits::STOP_WAIT;
+        let database = loop {
+            match open(&self.path, CACHE_BYTES) {
+                Err(DatabaseError::DatabaseAlreadyOpen) if Instant::now() < deadline => {
+                    thread::sleep(Duration::from_millis(20))
+                }
+                opened => break opened?,
+            }
+        };
         let transaction = begin_write(&database)?;
         let version = transaction.open_table(META)?.insert("version", VERSION)?.map_or(VERSION, |it| it.value());
         ensure!(version == VERSION, "it has format {version}; upgrade rta-edge");
