@@ -469,3 +469,37 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, channel: broken}
             exp_annotations: {summary: "80% of broken's events have no usable device id"}
+
+  - name: a budget with no cost, results that are not stored, and calls that are not forwarded each fire
+    interval: 1m
+    input_series:
+      - series: rta_goal_lacks_cost{tenant="shop", strategy="unpriced"}
+        values: 1x30
+      - series: rta_goal_lacks_cost{tenant="shop", strategy="priced"}
+        values: 0x30
+      - series: rta_results_write_errors_total{instance="failing"}
+        values: 0+100x30
+      - series: rta_results_write_errors_total{instance="recovered"}
+        values: 0 5x29
+      - series: rta_forwarded_calls_total{tenant="shop", result="failed"}
+        values: 0+10x30
+      - series: rta_forwarded_calls_total{tenant="other", result="failed"}
+        values: 0+10x30
+      - series: rta_forwarded_calls_total{tenant="other", result="sent"}
+        values: 0+1000x30
+    alert_rule_test:
+      - alertname: RtaBudgetWithoutCost
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical, tenant: shop, strategy: unpriced}
+            exp_annotations: {summary: "unpriced of tenant shop is stopped, because nothing says what its ads cost"}
+      - alertname: RtaResultsNotStored
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: failing}
+            exp_annotations: {summary: "failing cannot store all of its bids, touches and entrants"}
+      - alertname: RtaForwardingFails
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, tenant: shop}
+            exp_annotations: {summary: "Tracking calls of tenant shop do not reach its vendor"}

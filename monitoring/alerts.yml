@@ -210,6 +210,32 @@ groups:
         annotations:
           summary: "{{ $labels.strategy }} of tenant {{ $labels.tenant }} bids, and hears of no impression or click"
 
+      - alert: RtaBudgetWithoutCost
+        expr: max by (tenant, strategy) (rta_goal_lacks_cost) == 1
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.strategy }} of tenant {{ $labels.tenant }} is stopped, because nothing says what its ads cost"
+
+      - alert: RtaResultsNotStored
+        expr: increase(rta_results_write_errors_total[5m]) > 0 or sum without (what) (increase(rta_results_dropped_total[5m])) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} cannot store all of its bids, touches and entrants"
+
+      - alert: RtaForwardingFails
+        expr: >
+          sum by (tenant) (increase(rta_forwarded_calls_total{result!="sent"}[15m]))
+          > 0.05 * sum by (tenant) (increase(rta_forwarded_calls_total[15m])) + 10
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Tracking calls of tenant {{ $labels.tenant }} do not reach its vendor"
+
       # Tencent runs every ad on a bid that names only unregistered ids, and reports no event under such an id.
       # Each channel is judged alone, so that another medium's events hide nothing. The series of events start at 0
       # for a tenant with `track_keys`. One without them has no such series, and raises nothing.

@@ -18,7 +18,7 @@ pub struct Links {
     pub event: [Option<String>; 2],
     /// The parameters for ids, each as its name and its macro.
     pub ids: Vec<(String, String)>,
-    /// The parameters that the medium demands and the server never reads, by `EventKind`.
+    /// Any further parameters, such as those that the medium demands, by `EventKind`.
     pub others: [Vec<(String, String)>; 2],
     /// The macros that the server reads, as it would see one that the medium has not replaced.
     pub unfilled: Vec<String>,

@@ -7,7 +7,7 @@ use std::{io::Write, sync::LazyLock};
 use redis_protocol::redis_keyslot;
 
 pub use super::script::{
-    COUNT, EVENT, FLEET_STORE, LEDGER, LIVE, READ_SIZE, SWAP, Script, TAKE_BACK, TOTALS, WHOLE_HASH,
+    COUNT, EVENT, FLEET_STORE, LEDGER, LIVE, READ_RECORDS, READ_SIZE, SWAP, Script, TAKE_BACK, TOTALS, WHOLE_HASH,
 };
 use super::wire::{Word, Words};
 

@@ -11,7 +11,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::{
     Cluster,
-    call::{self, Call, LEDGER, PARTITIONS, partition},
+    call::{self, Call, LEDGER, PARTITIONS, READ_RECORDS, partition},
     wire::{self, Value, Word, Words},
 };
 use crate::{
@@ -108,14 +108,21 @@ impl Records<'_> {
     fn try_update(&self, positions: &[usize], change: Changer) -> Result<Vec<usize>> {
         let mut by_partition = BTreeMap::<usize, Vec<usize>>::new();
         positions.iter().for_each(|&position| by_partition.entry(self.partition(position)).or_default().push(position));
-        let groups = Vec::from_iter(by_partition.values().flat_map(|positions| positions.chunks(4 * MOST_KEYS)));
+        let groups = Vec::from_iter(by_partition.values().flat_map(|positions| positions.chunks(MOST_KEYS)));
         let read = |group: &&[usize]| {
-            (self.partition(group[0]), Call::Command("MGET", Words::of(group.iter().map(|&it| self.key(it)))))
+            let mut words = Words::default();
+            words.push_number(group.len());
+            words.extend(group.iter().map(|&position| self.key(position)));
+            (self.partition(group[0]), Call::Script(READ_RECORDS.for_keys(group.len()), words))
         };
         let replies = self.cluster.run_all(groups.iter().map(read).collect(), TIMEOUT)?;
         let mut writes = Vec::<Write>::new();
         for (group, reply) in groups.iter().zip(&replies) {
-            writes.push(Write::default());
+            if writes.last().is_none_or(|last| {
+                last.records.first().is_some_and(|it| self.partition(it.0) != self.partition(group[0]))
+            }) {
+                writes.push(Write::default());
+            }
             for (&position, stored) in group.iter().zip(wire::items(reply)) {
                 let stored = wire::bytes(stored).unwrap_or_default();
                 let (token, value) = stored.split_at(stored.len().min(TOKEN_BYTES));

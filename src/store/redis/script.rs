@@ -15,6 +15,7 @@ const LEAST_KEYS: usize = 4;
 pub static COUNT: Template = Template::new("count", include_str!("count.lua"));
 pub static FLEET_STORE: Template = Template::new("fleet_store", include_str!("fleet_store.lua"));
 pub static LEDGER: Template = Template::new("ledger", include_str!("ledger.lua"));
+pub static READ_RECORDS: Template = Template::new("read_records", include_str!("read_records.lua"));
 pub static EVENT: LazyLock<Script> = LazyLock::new(|| Script::new("event", include_str!("event.lua")));
 pub static LIVE: LazyLock<Script> = LazyLock::new(|| Script::new("live", include_str!("live.lua")));
 pub static READ_SIZE: LazyLock<Script> = LazyLock::new(|| Script::new("read_size", include_str!("read_size.lua")));

@@ -35,8 +35,13 @@ fn the_server_has_exactly_the_described_routes_with_their_rights_and_replies() {
     };
     let id = md5("d");
     let tenant = "/v1/tenants/{tenant}";
+    let arms = "[{ name = 'off', percent = 1, holdout = true }, { name = 'on', percent = 99 }]";
+    let with_results = format!("events.buy = {{}}\nexperiments.e.arms = {arms}\n{}", policy("ours"));
+    let day = (jiff::Timestamp::now() - jiff::SignedDuration::from_hours(48)).strftime("%F");
+    let costs = json!({"costs": [{"day": day.to_string(), "campaign": ["ours"], "channel": "tencent", "cost_fen": 1}]})
+        .to_string();
     for (template, query, body, status) in [
-        (format!("POST {tenant}/policy/push"), "base=none&message=first", &*policy("ours"), 200),
+        (format!("POST {tenant}/policy/push"), "base=none&message=first", &*with_results, 200),
         (format!("POST {tenant}/policy/push"), "base=none", &policy("ours"), 409),
         (format!("GET {tenant}/policy"), "version=9", "", 404),
         (
@@ -59,6 +64,10 @@ fn the_server_has_exactly_the_described_routes_with_their_rights_and_replies() {
         ("POST /v1/explain/request".into(), "channel=tencent&tenant=shop", "\n\u{1}r", 200),
         (format!("GET {tenant}/audiences"), "", "", 200),
         (format!("POST {tenant}/live/{{audience}}/add"), "id_type=oaid", "d", 200),
+        (format!("POST {tenant}/events"), "dry_run=false&first_line=1", r#"{"event": "buy", "id": 1}"#, 200),
+        (format!("POST {tenant}/cost"), "", &costs, 200),
+        (format!("GET {tenant}/report"), "by=day,strategy,channel,arm&format=json", "", 200),
+        (format!("GET {tenant}/report/lift"), "experiment=e&event=buy", "", 200),
         ("POST /v1/pause".into(), "tenant=shop&strategy=s", "", 200),
         ("POST /v1/resume".into(), "channel=tencent", "", 200),
         ("POST /v1/blocked/add".into(), "", &id, 200),

@@ -7,8 +7,8 @@ use std::{collections::BTreeSet, fmt};
 
 use super::super::{
     call::{
-        self, COUNT, Call, EVENT, FLEET_STORE, LEDGER, LIVE, PARTITIONS, READ_SIZE, SWAP, Script, TAKE_BACK, TOTALS,
-        WHOLE_HASH,
+        self, COUNT, Call, EVENT, FLEET_STORE, LEDGER, LIVE, PARTITIONS, READ_RECORDS, READ_SIZE, SWAP, Script,
+        TAKE_BACK, TOTALS, WHOLE_HASH,
     },
     counts::{self, ClaimReceipt, Layout, windows},
     events, fleet_store, ledger, live, remote,
@@ -83,7 +83,7 @@ impl Feature {
             }
             Self::Tracking => (events::FORMAT, &["PTTL", "PEXPIRE", "ZADD", "ZSCORE", "ZREMRANGEBYSCORE"]),
             Self::Delivery => (totals::FORMAT, &["EXPIRE", "HGET", "HMGET", "HSET", "HINCRBY"]),
-            Self::Results => (ledger::FORMAT, &["GET", "MGET", "SET", "DEL", "EXPIRE", "HGETALL", "HINCRBY"]),
+            Self::Results => (ledger::FORMAT, &["GET", "SET", "DEL", "EXPIRE", "HGETALL", "HINCRBY"]),
             Self::Policies | Self::HotDevices => (fleet_store::FORMAT, &["HGET", "HGETALL", "HSET", "HDEL"]),
         }
     }
@@ -156,9 +156,10 @@ impl Needs {
             Feature::RemoteAudiences => vec![with(&SWAP, &["field", "", "value"])],
             Feature::Tracking => vec![with(&EVENT, &["event", "1", "0", "60000"])],
             Feature::Delivery => vec![with(&TOTALS, &["writer", "1", "60", "line", "1"])],
-            Feature::Results => scripts_up_to(&LEDGER, ledger::MOST_KEYS)
-                .map(|script| with(script, &["1", "", "value", "60"]))
-                .collect(),
+            Feature::Results => {
+                let writes = scripts_up_to(&LEDGER, ledger::MOST_KEYS).map(|it| with(it, &["1", "", "value", "60"]));
+                writes.chain(scripts_up_to(&READ_RECORDS, ledger::MOST_KEYS).map(|it| with(it, &[]))).collect()
+            }
             Feature::Policies => fleet(fleet_store::MOST_KEYS),
             // The block list is shared along with the hot devices. A change to it has two keys.
             Feature::HotDevices => fleet(2),
