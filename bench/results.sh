@@ -8,6 +8,9 @@ api() { curl -sS --fail-with-body --noproxy '*' "${@:3}" "http://127.0.0.1:${adm
 # Usage: prepare_on STORE SERVER
 prepare_on() { if [ "$1" = redis ]; then prepare "$2" '' "$on_redis"; else prepare "$2" ''; fi; }
 
+# Usage: stored_bytes SERVER
+stored_bytes() { if [[ $1 == *-redis ]]; then redis_total used_memory; else du -B1 "$lab/$1/data/results.redb" | cut -f1; fi; }
+
 # Usage: with_everyone SERVER [LINE]...      Adds a strategy that bids on every request.
 with_everyone() {
     with_audiences "$1"
@@ -20,7 +23,9 @@ with_everyone() {
 # its cost is counted too.
 cost_of_experiment() {
     local round server people before=0 servers=({outside,inside}"-$1")
+    local bytes=0
     local -A cpu requests
+    [ "$1" != redis ] || bytes=$(redis_total used_memory)
     for round in $(seq "$rounds"); do
         for server in "${servers[@]}"; do
             cpu[$server]=$(cpu_us "${pid_of[$server]}") requests[$server]=$(metric_of "$server" rta_requests_total)
@@ -36,12 +41,13 @@ cost_of_experiment() {
             END { printf "| %s | %.0f%% | %.2f | %.2f | %.3f |\n", store, 100 * new / requests, cost[1], cost[2], cost[2] / cost[1] }'
         before=$people
     done
-    echo "$before entrants, and $(metric_of "inside-$1" rta_results_dropped_total) dropped" >&2
+    echo "$before entrants, in $((($(stored_bytes "inside-$1") - bytes) / before)) bytes each;" \
+        "$(metric_of "inside-$1" rta_results_dropped_total) dropped"
 }
 
 # Half of the purchases have a click before them, and the tenant has an experiment with about a million entrants.
 rate_of_conversions() {
-    local batch began
+    local batch began bytes=()
     head -300000 "$workload/ids.txt" | awk -v folder="$lab" '{
         print "{\"event\":\"purchase\",\"id\":\"order-" NR "\",\"oaid_md5\":\"" $1 "\",\"value_fen\":9900}" >folder "/batch" int((NR - 1) / 10000) ".jsonl"
         if (NR % 2) print $1 >folder "/clickers" }'
@@ -49,13 +55,17 @@ rate_of_conversions() {
         'function request() n = n % #ids + 1' \
         'return wrk.format("GET", "/track/tencent/click?key=k&strategy=all&cost_fen=35&event=" .. n .. "&oaid_md5=" .. ids[n]) end' \
         >"$lab/clicks.lua"
+    bytes+=("$(stored_bytes "$1")")
     timeout 60 wrk -t1 -c16 -d5s -s "$lab/clicks.lua" "$(url_of "$1")" >/dev/null
     wait_for has_no_backlog "$1"
     api "$1" report >/dev/null
+    bytes+=("$(stored_bytes "$1")")
     began=$(now_ms)
     for batch in "$lab"/batch*.jsonl; do api "$1" events --data-binary "@$batch" >/dev/null; done
     echo "$1: $((300000000 / ($(now_ms) - began))) conversions a second, in batches of 10,000;" \
         "$(api "$1" report | jq -r '"\(.total.events.purchase.count) counted, \([.rows[] | select(.strategy) | .events.purchase.count] | add) credited"')"
+    echo "$1: $(((bytes[1] - bytes[0]) / 150000)) bytes for an id with a click, and" \
+        "$((($(stored_bytes "$1") - bytes[1]) / 300000)) more for a conversion"
 }
 
 time_of_report() {
