@@ -488,6 +488,9 @@ tests:
       - series: rta_forwarded_calls_total{tenant="other", result="sent"}
         values: 0+1000x30
     alert_rule_test:
+      - {alertname: RtaBudgetWithoutCost, eval_time: 0m, exp_alerts: []}
+      - {alertname: RtaResultsNotStored, eval_time: 8m, exp_alerts: []}
+      - {alertname: RtaForwardingFails, eval_time: 4m, exp_alerts: []}
       - alertname: RtaBudgetWithoutCost
         eval_time: 5m
         exp_alerts:

@@ -28,7 +28,7 @@ const SAVE_INTERVAL: Duration = Duration::from_millis(250);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 const LIVE_LISTS_INTERVAL: Duration = Duration::from_secs(5);
 const RESULTS_INTERVAL: Duration = Duration::from_millis(500);
-const LEDGER_SWEEP_INTERVAL: Duration = Duration::from_secs(10);
+const LEDGER_SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 const CERTIFICATE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The running threads, each with a sender that stops it when dropped.

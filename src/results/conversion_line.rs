@@ -26,6 +26,7 @@ pub struct Conversion {
     pub time: Option<i64>,
     pub value_fen: Option<i64>,
     pub is_cancelled: bool,
+    pub revision: Option<u64>,
     /// The usable ids, sorted.
     pub ids: SmallVec<[DigestKey; 2]>,
     /// A hash of all that the line says, by which a repeat is told from a correction.
@@ -119,7 +120,10 @@ impl TenantResults<'_> {
             given("cancel").map_or(Some(false), Value::as_bool).ok_or("`cancel` must be true or false")?;
         let value_fen = given("value_fen").map(fen).transpose()?;
         let revision = given("revision").map(|value| text_of("revision", value)).transpose()?;
+        let revision =
+            revision.map(|text| text.parse::<u64>()).transpose().map_err(|_| "`revision` must be a whole number")?;
         let mut conversion = Conversion {
+            revision,
             key: xxh3_64([&event, "\n", &id].concat().as_bytes()),
             time: time.map(|(time, is_end_of_day)| if is_end_of_day { time.min(self.now) } else { time }),
             event,
@@ -136,7 +140,7 @@ impl TenantResults<'_> {
         let numbers =
             [time.map(|(time, _)| time), value_fen, conversion.owner().map(i64::from), Some(is_cancelled.into())];
         let mut said = Vec::from(numbers.map(|number| number.unwrap_or(-1).to_le_bytes()).as_flattened());
-        said.extend(revision.unwrap_or_default().bytes());
+        said.extend(revision.into_iter().flat_map(u64::to_le_bytes));
         Ok(Conversion { version: xxh3_64(&said) as u32, ..conversion })
     }
 

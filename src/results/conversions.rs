@@ -38,6 +38,9 @@ pub struct ConversionRecord {
     /// The buckets of entrants in which it may be marked.
     #[prost(uint32, repeated, tag = "7")]
     buckets: Vec<u32>,
+    /// The highest revision that a line has had.
+    #[prost(uint64, tag = "8")]
+    revision: u64,
 }
 
 impl Record for ConversionRecord {
@@ -54,7 +57,7 @@ pub struct Accepted {
     pub new: u64,
     pub corrected: u64,
     pub cancelled: u64,
-    /// Lines that changed nothing, because they were sent before or their conversion is cancelled.
+    /// Lines that changed nothing, because they were sent before, have an old revision, or their conversion is cancelled.
     pub repeated: u64,
     /// Lines that were dropped, because they have an erased id.
     pub erased: u64,
@@ -78,17 +81,21 @@ impl ConversionRecord {
         !self.versions.is_empty() && !self.is_cancelled
     }
 
-    /// Empties the record, unless a correction has given the conversion to somebody else.
-    pub fn forget_if_of(&mut self, owners: &[u32]) {
+    /// Empties the record, unless a correction has given the conversion to somebody else. A mark stays, so that a later
+    /// refund that has no ids is not taken for a new conversion.
+    pub fn forget_if_of(&mut self, owners: &[u32], now: i64) {
         if owners.contains(&self.owner) {
-            *self = Self::default();
+            *self = Self { is_cancelled: true, time: now, ..Self::default() };
         }
     }
 
     fn apply(&mut self, line: &Conversion, event: &ConversionEvent, now: i64, accepted: &mut Accepted) {
         let is_new = self.versions.is_empty();
+        let is_outdated = !line.is_cancelled && line.revision.is_some_and(|revision| revision < self.revision);
         *match () {
-            () if self.is_cancelled || self.versions.contains(&line.version) => return accepted.repeated += 1,
+            () if self.is_cancelled || is_outdated || self.versions.contains(&line.version) => {
+                return accepted.repeated += 1;
+            }
             () if line.is_cancelled => &mut accepted.cancelled,
             () if is_new => &mut accepted.new,
             () => &mut accepted.corrected,
@@ -98,6 +105,7 @@ impl ConversionRecord {
             self.versions.remove(1);
         }
         self.versions.push(line.version);
+        self.revision = self.revision.max(line.revision.unwrap_or(0));
         self.is_cancelled = line.is_cancelled;
         // A cancellation may come first, and its own time says nothing of when its conversion was.
         self.time = line.time.filter(|_| !line.is_cancelled).unwrap_or(if is_new { now } else { self.time });

@@ -2,6 +2,9 @@
 
 use super::totals::Totals;
 
+/// Fewer bids than this in a day, with no touch, are taken to have won nothing.
+const TELLING_BIDS: i64 = 1000;
+
 /// An amount that may be only a part of the whole cost.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Cost {
@@ -26,6 +29,12 @@ impl Cost {
         (self.has_known_part && !self.has_unknown_part).then_some(self.fen)
     }
 
+    /// Returns one arm's part of this cost of a day, going by their bids.
+    pub fn divided_by_bids(self, arm: &Totals, day: &Totals) -> Self {
+        let share = arm.bids as f64 / day.bids as f64;
+        Self { fen: self.fen * share, is_apportioned: share > 0.0, ..self }
+    }
+
     /// Returns the cost of one arm's part of `day`. `charged` says which kinds of touch have ever come with a cost there. The
     /// other kind is then taken to be free, as impressions are where clicks are paid for.
     pub fn of_arm(arm: &Totals, day: &Totals, charged: [bool; 2]) -> Self {
@@ -34,7 +43,10 @@ impl Cost {
         {
             let is_unpriced =
                 |kind: usize| arm.touches[kind] > arm.priced[kind] && (charged[kind] || charged == [false; 2]);
-            let has_unknown_part = is_unpriced(0) || is_unpriced(1);
+            // Where no touch has ever come with a cost, so many bids have probably won ads that nothing tracks.
+            let has_unknown_part = is_unpriced(0)
+                || is_unpriced(1)
+                || day.bids >= TELLING_BIDS && arm.bids > 0 && day.priced == [0, 0] && charged == [false; 2];
             return Self {
                 fen: arm.tracked_fen,
                 has_known_part: arm.priced != [0, 0],

@@ -15,6 +15,7 @@ use super::{
 };
 use crate::{
     config::Strategy,
+    device::shape,
     limits,
     text::{self, quoted},
 };
@@ -47,6 +48,8 @@ pub struct CostImported {
     pub cost_fen: u64,
     pub skipped_campaigns: BTreeSet<String>,
     pub skipped_fen: u64,
+    /// The strategies whose campaigns on one day are known in different ways, as by name and by id. One may count twice.
+    pub doubtful_strategies: BTreeSet<String>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -153,7 +156,7 @@ impl TenantResults<'_> {
         }
     }
 
-    pub fn store_costs(&self, MappedCosts(days, imported): MappedCosts) -> Result<CostImported> {
+    pub fn store_costs(&self, MappedCosts(days, mut imported): MappedCosts) -> Result<CostImported> {
         let number = |(day, channel): &(Date, String)| xxh3_64(format!("{day}\n{channel}").as_bytes());
         let mut work = BTreeMap::from_iter(days.iter().map(|day| (number(day.0), day)));
         self.update(&mut work, |record: &mut CostRecord, _, ((day, channel), new), additions| {
@@ -172,6 +175,13 @@ impl TenantResults<'_> {
                 additions.count(*day, &placement, Measure::EarlyReports, sign * i64::from(campaign.is_early));
             }
             record.campaigns.extend(new.values().cloned());
+            let mut forms = BTreeMap::new();
+            for Campaign { strategy, labels, .. } in &record.campaigns {
+                let form = (labels.len(), labels.first().is_some_and(|label| shape::is_number(label)));
+                if *forms.entry(strategy).or_insert(form) != form {
+                    imported.doubtful_strategies.insert(strategy.clone());
+                }
+            }
             record.campaigns.sort_by(|first, second| first.labels.cmp(&second.labels));
         })?;
         Ok(imported)

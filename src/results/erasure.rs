@@ -37,7 +37,9 @@ fn erase(place: (&dyn Ledger, &str, i64), ids: &[u64], buckets: &[u64], is_erase
         ledger::update(place, &mut work(ids), |record: &mut IdRecord, _, (), _| {
             record.links.iter().for_each(|link| owners.entry(link.conversion).or_default().push(link.owner));
         })?;
-        ledger::update(place, &mut owners, |record: &mut ConversionRecord, _, owners, _| record.forget_if_of(owners))?;
+        ledger::update(place, &mut owners, |record: &mut ConversionRecord, _, owners, _| {
+            record.forget_if_of(owners, place.2)
+        })?;
         ledger::update(place, &mut work(ids), |record: &mut IdRecord, _, (), _| *record = IdRecord::default())?;
     }
     ledger::update(place, &mut work(buckets), |bucket: &mut Bucket, _, (), _| {

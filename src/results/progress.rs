@@ -23,6 +23,8 @@ use crate::{
 const LEARNING_DAYS: i32 = 14;
 /// The number of reported days that an estimate is the mean of.
 const REPORTED_DAYS: usize = 3;
+/// A cost that is learnt from this many impressions, or clicks, takes the place of the goal's estimate.
+const LEAST_TOUCHES: [i64; 2] = [500, 10];
 /// A strategy with no history is taken to get one conversion from this many clicks. Too few only slows its start.
 const PRIOR_CLICKS: f64 = 10.0;
 
@@ -112,74 +114,89 @@ fn recent<'a>(history: &[(Date, &'a Totals)], today: Date) -> impl DoubleEndedIt
     history.iter().filter(move |(day, _)| *day >= first).map(|&(_, totals)| totals)
 }
 
-/// Returns the kind of touch by which a strategy's cost is reckoned.
-fn charged_kind(goal: Goal, all: &Totals) -> EventKind {
-    match goal.estimate {
-        _ if all.priced[0] > 0 => EventKind::Impression,
-        _ if all.priced[1] > 0 => EventKind::Click,
-        Some((kind, _)) => kind,
-        None if all.touches[0] > 0 => EventKind::Impression,
-        None => EventKind::Click,
-    }
+/// Returns the kind of touch by which a channel's cost is reckoned. It is one that the channel has had, if it has had any.
+fn charged_kind(goal: Goal, recent: &Totals) -> EventKind {
+    let priced_part = |kind: usize| recent.priced[kind] as f64 / recent.touches[kind].max(1) as f64;
+    let kind = match goal.estimate {
+        _ if recent.tracked_fen > 0.0 => usize::from(priced_part(1) > priced_part(0)),
+        Some((kind, _)) => kind as usize,
+        None => 0,
+    };
+    EventKind::ALL[if recent.touches[kind] == 0 && recent.touches[1 - kind] > 0 { 1 - kind } else { kind }]
 }
 
 /// Returns what one touch of this kind is taken to cost on a channel, or `None` if nothing says.
 fn cost_per_touch(goal: Goal, kind: EventKind, history: &History, today: Date) -> Option<f64> {
-    let ratio = |(fen, touches): (f64, i64)| (touches > 0).then(|| fen / touches as f64);
     let add = |sum: (f64, i64), own: (f64, i64)| (sum.0 + own.0, sum.1 + own.1);
     let touches = |totals: &Totals| totals.touches[kind as usize];
     let days = history.iter().map(|&(_, totals)| totals);
     let reported = days.rev().filter(|it| it.has_final_report() && touches(it) > 0).take(REPORTED_DAYS);
     let reported = reported.map(|it| (it.reported_fen as f64, touches(it))).fold((0.0, 0), add);
     let tracked = recent(history, today).map(|it| (it.tracked_fen, it.priced[kind as usize])).fold((0.0, 0), add);
-    ratio(reported).or(ratio(tracked)).or(goal.estimate.filter(|(own, _)| *own == kind).map(|(_, fen)| fen))
+    // A few touches may have cost anything, so they count only where there is no estimate.
+    let learnt = |least| {
+        let mut sums = [reported, tracked].into_iter();
+        sums.find(|&(fen, touches)| fen > 0.0 && touches >= least).map(|(fen, touches)| fen / touches as f64)
+    };
+    let estimate = goal.estimate.filter(|(own, _)| *own == kind).map(|(_, fen)| fen);
+    learnt(LEAST_TOUCHES[kind as usize]).or(estimate).or(learnt(1))
 }
 
 /// Adds up a strategy's channels. Days before `from` teach rates, and do not count towards the total.
-pub(super) fn progress(goal: Goal, channels: Vec<History>, from: Date, today: Date) -> Progress {
-    let mut all = Totals::default();
-    channels.iter().flat_map(|history| recent(history, today)).for_each(|totals| all.add(totals));
-    let kind = match goal.count {
-        GoalCount::Touch(kind) => kind,
-        GoalCount::Cost => charged_kind(goal, &all),
-        GoalCount::Conversion(_) => EventKind::Click,
+fn progress(goal: Goal, channels: Vec<History>, from: Date, today: Date) -> Progress {
+    let mut progress = Progress {
+        goal,
+        kind: EventKind::Click,
+        as_of: 0,
+        today: 0.0,
+        earlier: 0.0,
+        per_touch: None,
+        lacks_cost: false,
     };
-    let mut progress = Progress { goal, kind, as_of: 0, today: 0.0, earlier: 0.0, per_touch: None, lacks_cost: false };
+    let mut all = Totals::default();
     let mut unpriced = [0, 0];
-    // The sum of each channel's rate times its touches, and the sum of those touches.
-    let mut weighted = (0.0, 0.0);
+    // For each channel that has a rate: its kind of touch, that rate, and its recent touches.
+    let mut rates = Vec::new();
     for history in &channels {
+        let mut own = Totals::default();
+        recent(history, today).for_each(|totals| own.add(totals));
+        all.add(&own);
+        let kind = charged_kind(goal, &own);
         let rate = cost_per_touch(goal, kind, history, today);
-        for &(day, totals) in history {
+        for &(day, totals) in history.iter().filter(|(day, _)| *day >= from) {
+            let without_cost = [0, 1].map(|kind| totals.touches[kind] - totals.priced[kind]);
             let amount = match goal.count {
                 GoalCount::Touch(kind) => totals.touches[kind as usize] as f64,
                 GoalCount::Conversion(event) => totals.conversions(event) as f64,
                 GoalCount::Cost if totals.has_final_report() => totals.reported_fen as f64,
                 GoalCount::Cost => {
-                    let without_cost = totals.touches[kind as usize] - totals.priced[kind as usize];
-                    if rate.is_none() && day >= from {
-                        (0..2).for_each(|kind| unpriced[kind] += totals.touches[kind] - totals.priced[kind]);
-                    }
-                    (totals.tracked_fen + rate.unwrap_or(0.0) * without_cost as f64).max(totals.reported_fen as f64)
+                    (0..2).filter(|_| rate.is_none()).for_each(|kind| unpriced[kind] += without_cost[kind]);
+                    let estimated = rate.unwrap_or(0.0) * without_cost[kind as usize] as f64;
+                    (totals.tracked_fen + estimated).max(totals.reported_fen as f64)
                 }
             };
-            *if day == today { &mut progress.today } else { &mut progress.earlier } +=
-                if day >= from { amount } else { 0.0 };
+            *if day == today { &mut progress.today } else { &mut progress.earlier } += amount;
         }
         // Tracked costs follow the day's auctions, which the mean of earlier days does not.
-        let priced_today = history.last().filter(|(day, it)| *day == today && it.priced[kind as usize] > 0);
-        let rate = priced_today.map(|(_, it)| it.tracked_fen / it.priced[kind as usize] as f64).or(rate);
-        let touches = 1.0 + recent(history, today).map(|it| it.touches[kind as usize]).sum::<i64>() as f64;
-        weighted = rate.map_or(weighted, |rate| (weighted.0 + rate * touches, weighted.1 + touches));
+        let priced_today = history.last().filter(|(day, it)| *day == today && it.tracked_fen > 0.0);
+        let rate_today = priced_today.map(|(_, it)| it.tracked_fen / it.priced[kind as usize] as f64);
+        rates.extend(rate_today.filter(|rate| rate.is_finite()).or(rate).map(|rate| (kind, rate, own.touches)));
     }
     progress.lacks_cost = unpriced[0] >= limits::UNPRICED_IMPRESSIONS || unpriced[1] >= limits::UNPRICED_CLICKS;
-    progress.per_touch = match goal.count {
-        GoalCount::Touch(_) => Some(1.0),
-        GoalCount::Conversion(event) => {
-            Some((all.conversions(event) + 1) as f64 / (all.touches[1] as f64 + PRIOR_CLICKS))
+    let spend = |&(kind, rate, touches): &(EventKind, f64, [i64; 2])| rate * touches[kind as usize] as f64;
+    let costliest = rates.iter().max_by(|first, second| spend(first).total_cmp(&spend(second)));
+    (progress.kind, progress.per_touch) = match (goal.count, costliest) {
+        (GoalCount::Touch(kind), _) => (kind, Some(1.0)),
+        (GoalCount::Conversion(event), _) => {
+            (EventKind::Click, Some((all.conversions(event) + 1) as f64 / (all.touches[1] as f64 + PRIOR_CLICKS)))
         }
-        GoalCount::Cost if weighted.1 > 0.0 => Some(weighted.0 / weighted.1),
-        GoalCount::Cost => goal.estimate.map(|(_, fen)| fen),
+        (GoalCount::Cost, Some(&(kind, rate, _))) => {
+            let touches: i64 = rates.iter().map(|(.., touches)| touches[kind as usize]).sum();
+            (kind, Some((rates.iter().map(spend).sum::<f64>() + rate) / (touches + 1) as f64))
+        }
+        (GoalCount::Cost, None) => {
+            goal.estimate.map_or((charged_kind(goal, &all), None), |(kind, fen)| (kind, Some(fen)))
+        }
     };
     progress
 }

@@ -91,7 +91,7 @@ pub struct Row {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub cost_is_apportioned: bool,
     pub events: BTreeMap<String, EventTotals>,
-    /// By event. It lacks those for which there is no such figure, as `return_on_spend` does.
+    /// By event, of the conversions that ads have earned. It lacks those for which there is no such figure, as `return_on_spend` does.
     pub cost_per_conversion_fen: BTreeMap<String, f64>,
     pub return_on_spend: BTreeMap<String, f64>,
 }
@@ -105,11 +105,16 @@ pub struct TooManyRows;
 pub(super) struct Sum {
     pub totals: Totals,
     pub cost: Cost,
+    /// The conversions and value of each event that some touch has earned.
+    credited: Totals,
 }
 
 impl Sum {
-    fn add(&mut self, totals: &Totals, cost: Cost) {
+    fn add(&mut self, strategy: &str, totals: &Totals, cost: Cost) {
         self.totals.add(totals);
+        if !strategy.is_empty() {
+            self.credited.add(totals);
+        }
         self.cost.add(cost);
     }
 
@@ -123,7 +128,11 @@ impl Sum {
         );
         let cost = self.cost.whole_fen();
         let by_event = |ratio: &dyn Fn(&EventTotals, f64) -> f64, decimals: f64| {
-            let ratios = events.iter().filter_map(|(name, it)| Some((name.clone(), ratio(it, cost?))));
+            let ratios = events.keys().filter_map(|name| {
+                let credited = self.credited.events.iter().find(|(own, ..)| **own == **name);
+                let credited = credited.map(|&(_, count, value_fen)| EventTotals { count, value_fen });
+                Some((name.clone(), ratio(&credited.unwrap_or_default(), cost?)))
+            });
             ratios
                 .filter(|(_, it)| it.is_finite())
                 .map(|(name, it)| (name, (it * decimals).round() / decimals))
@@ -163,14 +172,22 @@ impl TenantResults<'_> {
             for arms in totals::by_strategy_and_channel(&placements) {
                 let day = totals::sum(arms);
                 let pair = arms[0].0.rsplit_once('\n').map_or("", |(pair, _)| pair);
-                let kinds = day.priced.map(|count| count > 0);
+                let kinds = day.priced.map(|count| count > 0 && day.tracked_fen > 0.0);
                 if kinds != [false; 2] {
                     let known = charged.entry_ref(pair).or_default();
                     *known = [known[0] | kinds[0], known[1] | kinds[1]];
                 }
+                // Touches in no arm, where all bids were in one, are of arms that their calls did not show.
+                let is_unassigned = |(placement, it): &(&str, Totals)| {
+                    placement.ends_with('\n') && it.bids == 0 && it.touches != [0, 0]
+                };
+                let has_unassigned = day.bids > 0 && arms.iter().any(is_unassigned);
                 for (placement, arm) in arms {
-                    let cost = Cost::of_arm(arm, &day, kinds);
-                    match cost.has_unknown_part && kinds == [false; 2] && arm.touches.contains(&0) {
+                    let cost = match has_unassigned {
+                        true => Cost::of_arm(&day, &day, kinds).divided_by_bids(arm, &day),
+                        false => Cost::of_arm(arm, &day, kinds),
+                    };
+                    match cost.has_unknown_part && kinds == [false; 2] && arm.touches.contains(&0) && !has_unassigned {
                         true => unpriced.push((days[position], placement.to_string(), arm.clone())),
                         false => visit(days[position], parts(placement), arm, cost),
                     }
@@ -199,9 +216,9 @@ impl TenantResults<'_> {
             // A reported cost is stored under no arm, and leaves nothing there once the arms have had it.
             let is_empty = totals.bids == 0 && totals.touches == [0, 0] && totals.events.is_empty() && cost.fen == 0.0;
             if sums.len() <= limits::REPORT_ROWS && !(is_empty && query.by.contains(&Dimension::Arm)) {
-                sums.entry_ref(&key).or_default().add(totals, cost);
+                sums.entry_ref(&key).or_default().add(strategy, totals, cost);
             }
-            total.add(totals, cost);
+            total.add(strategy, totals, cost);
         })?;
         anyhow::ensure!(sums.len() <= limits::REPORT_ROWS, TooManyRows);
         let declared = self.policy.events.keys().map(String::as_str);

@@ -167,6 +167,7 @@ fn a_cancellation_is_final_and_an_earlier_value_comes_back_only_with_a_revision(
     assert_eq!(accepted, Accepted { new: 1, corrected: 1, repeated: 1, without_ids: 1, ..Accepted::default() });
     assert_eq!(shop.report("").total.events["buy"].value_fen, 50);
     shop.convert(&[json!({"event": "buy", "id": "2", "value_fen": 100, "revision": 3})]);
+    shop.convert(&[json!({"event": "buy", "id": "2", "value_fen": 70, "revision": 2})]);
     assert_eq!(json!(shop.report("").total.events), json!({"buy": {"count": 1, "value_fen": 100}}));
 }
 
@@ -289,7 +290,7 @@ fn a_lift_says_when_it_has_too_little_data_or_a_broken_split() {
 }
 
 #[test]
-fn a_conversion_counts_in_a_lift_whether_it_arrives_before_its_entry_or_after_and_erasure_leaves_no_record() {
+fn a_conversion_counts_in_a_lift_whether_it_arrives_before_its_entry_or_after_and_erasure_leaves_no_id() {
     let shop = Shop::new("[events.buy]\n[experiments.e]\narms = [{ name = 'on', percent = 100 }]");
     let ids = ["early", "late", "before", "refunded"];
     let buy = |uid, hours_ago: i64| json!({"event": "buy", "id": uid, "uid": uid, "time": NOW - hours_ago * HOUR_S});
@@ -315,6 +316,58 @@ fn a_conversion_counts_in_a_lift_whether_it_arrives_before_its_entry_or_after_an
 
     keys.sort_unstable();
     erase_ids(&shop.ledger, "shop", &keys, NOW).unwrap();
-    assert_eq!(Vec::from_iter(shop.ledger.records.lock().keys().map(|key| key.0)), [ledger::Kind::Writer]);
+    // What is left of a conversion says only that it is void, and until when that is kept.
+    assert!(shop.ledger.records.lock().iter().all(|((kind, _), value)| match kind {
+        ledger::Kind::Conversion => value.len() <= 8,
+        other => *other == ledger::Kind::Writer,
+    }));
+    assert_eq!(shop.convert(&[json!({"event": "buy", "id": "late", "value_fen": 1})]).repeated, 1);
     assert_eq!(shop.report("").total.events["buy"].count, 3);
+}
+
+#[test]
+fn a_return_counts_only_credited_conversions_and_a_total_hides_no_unknown_cost() {
+    let shop = Shop::new("[events.buy]");
+    shop.touch("s", EventKind::Click, "ann", NOW, Some(100));
+    shop.convert(&["ann", "bob"].map(|uid| json!({"event": "buy", "id": uid, "uid": uid, "value_fen": 50})));
+    let total = shop.report("").total;
+    assert_eq!(
+        (total.events["buy"].count, total.return_on_spend["buy"], total.cost_per_conversion_fen["buy"]),
+        (2, 0.5, 100.0)
+    );
+
+    // These bids have won the click, whose call did not show its arm.
+    let bid = |strategy, arm, bids| shop.recorder.add_bids("shop", (strategy, "a", arm), shop.results().today(), bids);
+    bid("s", Some("bold"), 3);
+    bid("s", Some("on"), 1);
+    shop.recorder.write(&shop.results(), &|_| false).unwrap();
+    assert_eq!(shop.costs("arm"), [Some(75), Some(25), Some(0)]);
+    bid("untracked", None, 1000);
+    shop.touch("free", EventKind::Impression, "cy", NOW, Some(0));
+    shop.touch("free", EventKind::Click, "cy", NOW, None);
+    assert_eq!((shop.costs("strategy"), shop.report("").total.cost_fen), (vec![None, Some(100), None, None], None));
+}
+
+#[test]
+fn no_touch_is_taken_to_be_free_on_thin_evidence() {
+    let progress = |estimate: &str, before: &dyn Fn(&Shop)| {
+        let goal = format!("{{ count = 'cost', per_day = 1, estimate.{estimate} }}");
+        let shop = Shop::new(&format!("track_keys = ['k']\nstrategies.s = {{ ids.a = 's', goal = {goal} }}"));
+        before(&shop);
+        (0..100).for_each(|_| shop.touch("s", EventKind::Click, "u", NOW, None));
+        let progress = ProgressReader::default().read(&shop.results()).unwrap()["s"];
+        (progress.today, progress.lacks_cost)
+    };
+    assert_eq!(progress("impression_fen = 2", &|_| {}), (0.0, true));
+    assert_eq!(
+        progress("click_fen = 3", &|shop| shop.touch("s", EventKind::Impression, "u", NOW, Some(0))),
+        (300.0, false)
+    );
+    for reported_fen in [0, 1] {
+        let one_click_yesterday = |shop: &Shop| {
+            shop.touch("s", EventKind::Click, "u", NOW - DAY_S, None);
+            shop.cost(1, &["s"], reported_fen).unwrap();
+        };
+        assert_eq!(progress("click_fen = 3", &one_click_yesterday), (300.0, false));
+    }
 }

@@ -149,7 +149,9 @@ fn assert_dashboard_has_data(prometheus: &Prometheus, node: &Node, row_of_the_ot
 fn every_query_of_the_dashboard_and_every_metric_of_the_alerts_has_data() {
     let redis = Redis::start(&[]);
     let [on_redis, embedded] = [redis.setup(), Setup::default()].map(|setup| {
-        let node = Node::new(&setup, POLICY);
+        // No tracking call is sent, so nothing is forwarded.
+        let node = Node::new(&setup, &format!("{POLICY}\nforward.tencent.click = 'http://127.0.0.1/'"))
+            .with_settings("", "[forwarding]\nhosts = ['127.0.0.1']");
         node.import("shop", "lapsed", ["a"]);
         node.started()
     });

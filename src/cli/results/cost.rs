@@ -127,6 +127,7 @@ impl Columns {
             campaign = vec![if is_flagged("campaign_id") { id } else { name }];
         }
         let day = find("day")?;
+        headings::check_header(&arguments.columns, row, [cost].into_iter().chain(day))?;
         ensure!(
             day.is_some() || arguments.day.is_some(),
             "no column has the date; export the report by day, or give --day"
@@ -144,6 +145,8 @@ struct Table {
     name: String,
     columns: Option<Columns>,
     fen: BTreeMap<CostKey, f64>,
+    has_rows: bool,
+    /// The rows that have a campaign's cost.
     rows: u64,
     /// The line and the amount of each row of totals.
     totals: Vec<(u64, f64)>,
@@ -151,6 +154,7 @@ struct Table {
 
 impl Table {
     fn add(&mut self, line: u64, row: &[&str], arguments: &Import) -> Result<()> {
+        self.has_rows = true;
         let Some(columns) = &self.columns else {
             if line <= limits::TITLE_LINES as u64 {
                 self.columns = Columns::find(row, arguments)?;
@@ -165,7 +169,7 @@ impl Table {
         }
         headings::check_width(row, columns.header.len())?;
         let fen = headings::fen(cell(columns.cost), columns.is_yuan)?;
-        if headings::is_total(row) {
+        if columns.day.iter().chain(&columns.campaign).chain(&[0]).any(|&it| headings::is_total(cell(it))) {
             self.totals.extend(fen.map(|fen| (line, fen)));
             return Ok(());
         }
@@ -186,6 +190,12 @@ impl Table {
             limits::COSTS_PER_BATCH
         );
         Ok(())
+    }
+
+    fn warn_if_unread(&self) {
+        if self.columns.is_none() && self.has_rows {
+            warn(format!("{} has no header with a campaign and a cost, and was not read", self.name));
+        }
     }
 
     /// Checks the rows against the report's own total, and adds them to the costs of earlier tables.
@@ -234,6 +244,7 @@ pub fn run(config: &Path, Command::Import(arguments): Command) -> Result<()> {
         Piece::Json(..) => bail!("this is JSON; give the report as CSV or xlsx"),
         Piece::Start(name) => {
             has_header |= table.columns.is_some();
+            table.warn_if_unread();
             std::mem::replace(&mut table, Table { name: name.into(), ..Table::default() }).finish(&mut costs)
         }
         Piece::End => {
@@ -241,6 +252,7 @@ pub fn run(config: &Path, Command::Import(arguments): Command) -> Result<()> {
                 std::mem::take(&mut has_header) || table.columns.is_some(),
                 "no header has a campaign and a cost, such as 计划名称 and 花费; say which columns do with --column"
             );
+            table.warn_if_unread();
             std::mem::take(&mut table).finish(&mut costs)
         }
     };
@@ -256,9 +268,17 @@ pub fn run(config: &Path, Command::Import(arguments): Command) -> Result<()> {
         &super::route(&arguments.tenant, "cost")?,
         &serde_json::to_vec(&batch)?,
     )?;
-    let CostImported { costs, cost_fen, skipped_campaigns, skipped_fen } = serde_json::from_value(reply)?;
+    let CostImported { costs, cost_fen, skipped_campaigns, skipped_fen, doubtful_strategies } =
+        serde_json::from_value(reply)?;
     let [first, last] = [batch.costs.first(), batch.costs.last()].map(|it| it.map(|it| it.day).unwrap_or_default());
     say(format!("imported {} yuan in {costs} daily costs, from {first} to {last}", yuan(cost_fen as f64)));
+    for strategy in doubtful_strategies {
+        warn(format!(
+            "strategy {} has a day with costs both by campaigns' names and by their ids, so one may count twice; if so, import \
+             a report that has both columns",
+            quoted(&strategy)
+        ));
+    }
     if !skipped_campaigns.is_empty() {
         let names = text::list(skipped_campaigns.iter().map(|name| quoted(name)));
         warn(format!("left out {} yuan of campaigns that no strategy has: {names}", yuan(skipped_fen as f64)));

@@ -7,7 +7,9 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
+use hashbrown::HashMap;
 use serde_json::{Map, Value};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::headings::{self, ColumnFlag, Roles};
 use crate::{
@@ -21,10 +23,24 @@ use crate::{
 
 const ROLES: &Roles = &[
     ("event", &["event", "eventname", "eventtype", "事件", "事件类型", "转化类型"]),
-    ("id", &["id", "orderid", "eventid", "conversionid", "orderno", "订单号", "订单id", "订单编号"]),
+    ("id", &["eventid", "conversionid", "orderid", "orderno", "订单号", "订单id", "订单编号", "id"]),
     ("time", &["time", "eventtime", "timestamp", "转化时间", "支付时间", "下单时间", "时间", "date", "日期"]),
     ("value_fen", &["valuefen", "amountfen", "金额分"]),
-    ("value_yuan", &["valueyuan", "amountyuan", "实付金额元", "实付金额", "金额元", "金额", "订单金额元", "订单金额"]),
+    (
+        "value_yuan",
+        &[
+            "valueyuan",
+            "amountyuan",
+            "实付金额元",
+            "实付金额",
+            "支付金额元",
+            "支付金额",
+            "金额元",
+            "金额",
+            "订单金额元",
+            "订单金额",
+        ],
+    ),
     ("cancel", &["cancel", "cancelled", "取消", "退款"]),
     ("revision", &["revision"]),
 ];
@@ -51,6 +67,9 @@ pub struct Import {
     /// What a column holds: event, id, time, value_fen, value_yuan, cancel, revision, an id type, or ignore. May be repeated
     #[arg(long = "column", value_name = "NAME_OR_NUMBER=WHAT", value_parser = headings::column_flag)]
     columns: Vec<ColumnFlag>,
+    /// Leave out the rows whose time is empty, such as unpaid orders, and do not fail
+    #[arg(long)]
+    skip_without_time: bool,
     /// Check every line, and store nothing
     #[arg(long)]
     dry_run: bool,
@@ -65,6 +84,8 @@ pub struct Import {
 struct Columns {
     header: Vec<String>,
     roles: Vec<(usize, String)>,
+    /// By the hash of a conversion's event and id, the first line that has it, and its value there.
+    seen: HashMap<u64, (u64, Option<f64>)>,
 }
 
 impl Columns {
@@ -106,19 +127,20 @@ impl Columns {
             roles.len() > other_roles,
             "no column has the ids of people or devices; name one, as with --column user_id=uid"
         );
+        headings::check_header(&arguments.columns, row, roles.iter().map(|&(position, _)| position))?;
         if !has(&roles, "time") {
             warn("no column has the time, so new conversions are taken to happen now");
         }
         if !unread.is_empty() {
             note(format!("These columns are not read: {}", text::list(unread)));
         }
-        Ok(Some(Self { header: row.iter().map(|&cell| cell.into()).collect(), roles }))
+        Ok(Some(Self { header: row.iter().map(|&cell| cell.into()).collect(), roles, seen: HashMap::new() }))
     }
 
-    /// Returns the row as a line of the admin API.
-    fn line(&self, row: &[&str], event: Option<&str>) -> Result<String> {
+    /// Returns the row as a line of the admin API, or `None` if it is no conversion.
+    fn line(&mut self, line: u64, row: &[&str], arguments: &Import) -> Result<Option<String>> {
         headings::check_width(row, self.header.len())?;
-        let mut object = Map::from_iter(event.map(|event| ("event".to_owned(), event.into())));
+        let mut object = Map::from_iter(arguments.event.clone().map(|event| ("event".to_owned(), event.into())));
         for (position, role) in &self.roles {
             let Some(&cell) = row.get(*position).filter(|cell| !cell.is_empty()) else { continue };
             match role.as_str() {
@@ -135,7 +157,30 @@ impl Columns {
                 }
             }
         }
-        Ok(Value::Object(object).to_string())
+        let object = Value::Object(object);
+        let is_total =
+            object["id"].as_str().map_or_else(|| row.iter().any(|it| headings::is_total(it)), headings::is_total);
+        if row == self.header || is_total {
+            return Ok(None);
+        }
+        if object["cancel"] != true {
+            if self.roles.iter().any(|(_, role)| role == "time") && object["time"].as_str().is_none_or(text::is_missing)
+            {
+                ensure!(
+                    arguments.skip_without_time,
+                    "the time is empty; to leave out such rows, add --skip-without-time"
+                );
+                return Ok(None);
+            }
+            let key = xxh3_64(format!("{}{}{}", object["event"], object["id"], object["revision"]).as_bytes());
+            let value = object["value_fen"].as_f64();
+            let &mut (first_line, first_value) = self.seen.entry(key).or_insert((line, value));
+            ensure!(
+                first_value == value,
+                "line {first_line} has this id with another value; give each conversion one row"
+            );
+        }
+        Ok(Some(object.to_string()))
     }
 }
 
@@ -189,14 +234,14 @@ fn read_files(config: &Path, arguments: &Import, batches: &mut Batches) -> Resul
     let mut columns = None::<Columns>;
     let mut has_lines = false;
     let is_heading = |it: &str| headings::is_known(ROLES, it) || IdType::from_label(it).is_some();
-    each_piece(&arguments.files, &super::environment(config), &is_heading, &mut |piece| match (piece, &columns) {
+    each_piece(&arguments.files, &super::environment(config), &is_heading, &mut |piece| match (piece, &mut columns) {
         (Piece::Json(line, text), _) => {
             has_lines = true;
             batches.add(line, text)
         }
-        (Piece::Row(_, row), Some(columns)) if row == columns.header || headings::is_total(row) => Ok(()),
         (Piece::Row(line, row), Some(columns)) => {
-            batches.add(line, &columns.line(row, arguments.event.as_deref()).with_context(|| format!("line {line}"))?)
+            let text = columns.line(line, row, arguments).with_context(|| format!("line {line}"))?;
+            text.map_or(Ok(()), |text| batches.add(line, &text))
         }
         (Piece::Row(line, row), None) => {
             columns = if line <= limits::TITLE_LINES as u64 { Columns::find(row, arguments)? } else { None };

@@ -74,7 +74,7 @@ pub fn check_width(row: &[&str], width: usize) -> Result<()> {
 /// Reads an amount of yuan or of fen, as fen. Returns `None` if the cell is empty.
 pub fn fen(cell: &str, is_yuan: bool) -> Result<Option<f64>> {
     let number = cells::number(cell).map_err(|error| anyhow::anyhow!("{} {error}", quoted(cell)))?;
-    ensure!(!cell.ends_with('%'), "{} is not an amount", quoted(cell));
+    ensure!(!cell.contains(['%', '$', '€', '£']), "{} is not an amount of yuan or fen", quoted(cell));
     ensure!(
         is_yuan || number.is_none_or(|it| it.fract() == 0.0),
         "{} is not a whole number of fen; is it yuan?",
@@ -83,12 +83,24 @@ pub fn fen(cell: &str, is_yuan: bool) -> Result<Option<f64>> {
     Ok(number.map(|number| if is_yuan { number * 100.0 } else { number }))
 }
 
-/// Returns true if the row's first value is a word for the sum of the other rows.
-pub fn is_total(row: &[&str]) -> bool {
-    const WORDS: [&str; 11] =
-        ["总计", "合计", "汇总", "总和", "总数", "全部", "整体", "total", "totals", "grandtotal", "sum"];
-    let first = row.iter().map(|cell| plain(cell)).find(|cell| !cell.is_empty()).unwrap_or_default();
-    WORDS.iter().any(|word| first == *word || !word.is_ascii() && first.starts_with(&format!("{word}共")))
+/// Returns true if the cell is a word for the sum of the other rows, such as `合计` or `总计：12条`.
+pub fn is_total(cell: &str) -> bool {
+    const WORDS: [&str; 8] = ["总计", "合计", "汇总", "总和", "全部", "total", "totals", "grandtotal"];
+    let cell = plain(cell);
+    let is_count = |rest: &str| rest.is_empty() || rest.starts_with('共') || rest.ends_with(['条', '项', '行']);
+    WORDS.iter().any(|word| cell.strip_prefix(word).is_some_and(is_count))
+}
+
+/// Fails if a flag names no column of the header, or if the header has data in one of these columns.
+pub fn check_header(flags: &[ColumnFlag], header: &[&str], mut positions: impl Iterator<Item = usize>) -> Result<()> {
+    let has_data = positions.any(|position| header[position].starts_with(|c: char| c.is_ascii_digit()));
+    ensure!(!has_data, "the first row has data, and would be lost; give the table a header");
+    for flag in flags.iter().filter(|flag| flag.role != "ignore") {
+        let is_found =
+            (0..header.len()).any(|position| flagged(std::slice::from_ref(flag), header, position).is_some());
+        ensure!(is_found, "in --column: {}", text::unknown("heading", &flag.column, header.iter().copied()));
+    }
+    Ok(())
 }
 
 /// Fails if a spreadsheet has rounded a long id to the form `1.23E+17`.

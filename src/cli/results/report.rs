@@ -144,7 +144,9 @@ pub fn print_report(Report { query, rows, total }: &Report) {
     table.push(label.chain(figures(total)).collect());
     print_table(&table, keys.len());
     if rows.iter().any(|row| row.keys.get("strategy") == Some(&None)) {
-        note("The strategy (none) has the conversions that no ad is credited with.");
+        note(
+            "The strategy (none) has the conversions that no ad is credited with. No cost each or return includes them.",
+        );
     }
     if rows.iter().any(|row| row.cost_is_apportioned) {
         note("A cost with ~ was reported for all arms together, and is divided by their impressions, clicks or bids.");

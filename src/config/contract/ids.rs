@@ -2,9 +2,9 @@
 
 use super::{
     Constant,
+    condition::Condition,
     fields::{Code, FieldId, Fields, bit},
     item::{Fault, Item},
-    request::Condition,
 };
 use crate::{
     device::{IdKind, IdType},

@@ -5,6 +5,7 @@
 //! request's `fields`, rules that make a query of them, and a `template` of the reply. `media::contract` runs those.
 
 mod cases;
+mod condition;
 pub mod fields;
 mod ids;
 mod item;
@@ -23,13 +24,14 @@ use std::{
 };
 
 pub use cases::Case;
+pub use condition::Condition;
 use fields::Fields;
 pub use ids::{IdContent, IdRule};
 use item::{Fault, Item};
 use links::Links;
 use prost_reflect::MessageDescriptor;
 use reply::ReplyReader;
-pub use request::{Condition, RequestMap, StrategyList};
+pub use request::{RequestMap, StrategyList};
 pub use signature::{Encoding, Hash, Method, Part, Signature, Sorting};
 use template::Object;
 use values::{Echoes, Values};

@@ -4,6 +4,7 @@ use clap::ValueEnum;
 
 use super::{
     Constant,
+    condition::Condition,
     fields::{Code, FieldId, Fields},
     ids::{self, IdRule},
     item::{Fault, Item},
@@ -43,29 +44,6 @@ pub struct StrategyList {
     pub list: Option<FieldId>,
     /// The text between two of them, if they are in one text.
     pub separator: Option<String>,
-}
-
-/// A test that holds if any of a field's values is one of the codes.
-pub struct Condition {
-    pub field: FieldId,
-    pub codes: Vec<Code>,
-}
-
-impl Condition {
-    /// Reads a path, which stands for that field being true or 1, or a table like `{ field = "type", is = [2, 3] }`.
-    pub(super) fn read(item: &Item, fields: &mut Fields) -> Result<Self, Fault> {
-        if item.as_entries().is_none() {
-            let field = fields.add(item)?;
-            return Ok(Self { field, codes: vec![Code { text: "true".into(), number: Some(1) }] });
-        }
-        let field = fields.add(item.expect_keys(&["field", "is"])?.require("field")?)?;
-        let values = item.require("is")?;
-        let code = |value: &Item| fields.code(field, value.constant()?).map_err(|message| value.fault(message));
-        match values.items() {
-            [] => Err(values.fault("this is empty, so it would never hold")),
-            values => Ok(Self { field, codes: values.iter().map(code).collect::<Result<_, _>>()? }),
-        }
-    }
 }
 
 impl RequestMap {

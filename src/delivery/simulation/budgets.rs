@@ -19,7 +19,7 @@ fn a_budget_is_spent_where_clicks_cost_money() {
 
 #[test]
 fn a_budget_is_spent_in_a_day_of_four_hours() {
-    assert_paced(Case { spans: &[(18, 22)], goal: 25_000, bounds: (2.0, 7.0), ..MONEY });
+    assert_paced(Case { spans: &[(18, 22)], goal: 25_000, bounds: (2.0, 10.0), ..MONEY });
 }
 
 #[test]

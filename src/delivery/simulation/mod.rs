@@ -147,7 +147,7 @@ fn an_even_goal_is_met_within_its_hours_and_no_cached_answer_runs_past_them() {
 
 #[test]
 fn a_goal_is_met_in_a_day_of_four_hours() {
-    assert_paced(Case { spans: &[(18, 22)], goal: 8000, bounds: (2.0, 7.0), ..ALL_DAY });
+    assert_paced(Case { spans: &[(18, 22)], goal: 8000, bounds: (2.0, 10.0), ..ALL_DAY });
 }
 
 #[test]

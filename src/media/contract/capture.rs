@@ -8,7 +8,7 @@ use bumpalo::{Bump, collections::Vec as ArenaVec};
 use super::value::Value;
 use crate::{
     config::contract::{
-        Contract, Wire,
+        Condition, Contract, Wire,
         fields::{BODY, FieldId, FieldSet, Fields, HEADERS, PATH, QUERY, bit},
     },
     limits,
@@ -228,4 +228,11 @@ impl<'a> Scope<'a> {
             Self { outer: Some(self.arena().alloc(item)), ..item }.each_nested_item(inner, visit)
         })
     }
+}
+
+#[inline]
+pub fn holds(Condition { field, codes }: &Condition, scope: Scope) -> bool {
+    let is_listed = |value: Value| codes.iter().any(|code| value.is(code));
+    let mut values = scope.values(*field).flatten().peekable();
+    if values.peek().is_some() { values.any(is_listed) } else { scope.default(*field).is_some_and(is_listed) }
 }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use bumpalo::collections::Vec as ArenaVec;
 
-use super::{capture::Scope, query::holds};
+use super::capture::{Scope, holds};
 use crate::{
     config::contract::{IdContent, IdRule},
     device::{Dropped, IdKind, IdType, Ids, Os},

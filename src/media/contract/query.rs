@@ -6,7 +6,11 @@
 use hashbrown::HashSet;
 use smallvec::SmallVec;
 
-use super::{capture::Scope, ids::add_ids, value::Value};
+use super::{
+    capture::{Scope, holds},
+    ids::add_ids,
+    value::Value,
+};
 use crate::{
     config::{
         Contract, IdForm, MediaId,
@@ -63,13 +67,6 @@ pub fn read_echoed(contract: &Contract, request: Scope, query: &mut Query) -> Op
     }
     query.echoed = echoed;
     Some(())
-}
-
-#[inline]
-pub fn holds(Condition { field, codes }: &Condition, scope: Scope) -> bool {
-    let is_listed = |value: Value| codes.iter().any(|code| value.is(code));
-    let mut values = scope.values(*field).flatten().peekable();
-    if values.peek().is_some() { values.any(is_listed) } else { scope.default(*field).is_some_and(is_listed) }
 }
 
 fn os(map: &RequestMap, request: Scope) -> Option<Os> {

@@ -61,7 +61,7 @@ fn each_documented_command_is_named_if_the_user_lacks_it_and_the_data_stays_as_i
     set_user(&redis, &["-del", "-expire", "-pexpire", "-hincrby"]);
     let found = refusals(&node);
     assert_eq!(found.len(), 4, "{found:#?}");
-    assert_mentions(&found.concat(), &["refuses HINCRBY (needed for caps, goals and shares)"]);
+    assert_mentions(&found.concat(), &["refuses HINCRBY (needed for caps, goals and shares, results)"]);
     assert_eq!(redis.cli(&["debug", "digest"]), digest);
 }
 
@@ -77,13 +77,15 @@ fn only_what_the_settings_and_policies_use_is_needed() {
         (CAPPED.into(), Some("caps")),
         (format!("{strategy}, repeat_gap = '1m' }}"), Some("repeat gaps")),
         (format!("live.l.expires = '1h'\n{strategy} }}"), Some("live audiences")),
-        (format!("track_keys = ['k']\n{strategy} }}"), Some("tracking")),
+        (format!("events.purchase = {{}}\n{strategy} }}"), Some("results")),
     ] {
         node.write("tenants/shop.toml", &policy);
         let found = refusals(&node);
         assert_eq!(found.is_empty(), needs.is_none(), "{policy}: {found:#?}");
         found.iter().for_each(|line| assert_mentions(line, &[&format!("(needed for {}): NOPERM", needs.unwrap())]));
     }
+    node.write("tenants/shop.toml", format!("track_keys = ['k']\n{strategy} }}"));
+    assert_mentions(&refusals(&node).concat(), &["(needed for tracking): NOPERM", "(needed for results): NOPERM"]);
     node.write("tenants/shop.toml", CAPPED);
     let rights = "-@all +ping +eval +evalsha +get +set +expire +hget +hmget +hset +hincrby +hlen";
     set_user(&redis, &Vec::from_iter(rights.split(' ')));
@@ -130,8 +132,8 @@ fn a_proxy_that_refuses_scripts_has_each_script_named() {
     let proxy = Proxy::start(Options { refuses_scripts: true, ..Options::default() });
     let node = Node::new(&proxy.setup(), &format!("track_keys = ['k']\n{CAPPED}"));
     let expected = format!(
-        "warning: Redis at 127.0.0.1:{}: refuses EVAL of count.lua, EVAL of event.lua (needed for caps, tracking): ERR \
-         command eval not support for normal user. docs/cloud-redis.md says what a server must allow",
+        "warning: Redis at 127.0.0.1:{}: refuses EVAL of count.lua, EVAL of event.lua, EVAL of ledger.lua (needed for \
+         caps, tracking, results): ERR command eval not support for normal user. docs/cloud-redis.md says what a server must allow",
         proxy.port
     );
     assert_eq!(refusals(&node), [expected]);

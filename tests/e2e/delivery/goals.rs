@@ -164,7 +164,7 @@ fn bad_goals_and_hours_are_refused_with_their_cause() {
     let strategy = |rest: &str| format!("track_keys = ['k']\n[strategies.s]\nids.tencent = 's'\n{rest}");
     Node::new(&Setup::default(), "").assert_refuses_each(&[
         ("strategies.s = { ids.tencent = 's', goal = { count = 'click', per_day = 1 } }", "this needs tracking"),
-        (&strategy("goal = { count = 'bid', per_day = 1 }"), "unknown value `bid`"),
+        (&strategy("goal = { count = 'bid', per_day = 1 }"), "unknown count `bid`"),
         (&strategy("goal = { count = 'click', per_day = 0 }"), "shop.toml:4: must be from 1"),
         (&strategy("hours = ['9am-5pm']"), "`9am-5pm` is not a span of hours"),
         (&strategy("hours = []"), "hours is empty"),

@@ -26,12 +26,12 @@ fn a_budget_stops_its_strategy_and_a_report_corrects_it(setup: &Setup) {
     let goal = "goal = { count = 'cost', per_day = 10_000, total = 50_000, pace = 'asap', estimate.click_fen = 5000 }";
     let mut node = Node::new(setup, &strategy(goal)).started();
     wait_for_goal(&node, 0, true);
-    track(&node, &format!("tencent/click?strategy=s&click_time={}", now_s() - 86_400));
+    (0..10).for_each(|_| track(&node, &format!("tencent/click?strategy=s&click_time={}", now_s() - 86_400)));
     (0..2).for_each(|_| track(&node, "tencent/click?strategy=s"));
     wait_for_goal(&node, 10_000, false);
-    import_cost(&node, 1, 10);
+    import_cost(&node, 1, 100);
     wait_for_goal(&node, 2000, true);
-    import_cost(&node, 2, 480);
+    import_cost(&node, 2, 390);
     wait_for_goal(&node, 2000, false);
     assert_eq!(node.metric("rta_goal_events", &[]), 1000);
     node.stop(Signal::KILL);

@@ -104,7 +104,7 @@ fn a_report_covers_every_node_and_an_outage_loses_nothing() {
     let ids = || redis.cli(&["keys", "*:o1:*:id:*"]).lines().filter(|line| !line.is_empty()).count();
     assert_eq!(ids(), 5);
     nodes[0].run_ok(&words("people erase --tenant shop uid=ann"));
-    assert_eq!((ids(), redis.cli(&["keys", "*:conversion:*"]).lines().count()), (2, 1));
+    assert_eq!(ids(), 2);
 }
 
 #[test]

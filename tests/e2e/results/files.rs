@@ -88,7 +88,7 @@ fn orders_are_imported_from_tables_whole_or_not_at_all() {
     let node = shop(&Setup::default(), POLICY).started();
     track(&node, &format!("tencent/click?strategy=winback&oaid=ann-phone&click_time={}", now_s() - 86_400));
     let csv = format!(
-        "订单号,用户,支付时间,实付金额,备注\n1001,ann,{0},19.9,x\n\n1002,cy,{0} 08:00,0.07,\n合计,,,19.97,\n",
+        "订单号,用户,支付时间,实付金额,ID\n1001,ann,{0},19.9,x\n\n1002,cy,{0} 08:00,0.07,\n合计,,,19.97,\n",
         day(1)
     );
     let import = words("events import --tenant shop --event purchase --column 用户=uid orders");
@@ -97,6 +97,9 @@ fn orders_are_imported_from_tables_whole_or_not_at_all() {
         (csv.replace("1002", "1.23E+17"), "line 4: the id `1.23E+17` has lost digits"),
         (csv.replace("实付金额", "amount"), "may be in yuan or in fen"),
         (csv.replace("用户", "会员"), "no column has the ids"),
+        (csv.replace("1002", "1001"), "line 4: line 2 has this id with another value"),
+        (csv.replace(&format!("{} 08:00", day(1)), ""), "line 4: the time is empty"),
+        (csv.replace("19.9,", "$19.9,"), "not an amount of yuan"),
     ] {
         node.write("orders", wrong);
         node.assert_fails(&import, &[error]);
