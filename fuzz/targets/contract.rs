@@ -9,7 +9,7 @@ use std::{
 use fastrand::Rng;
 use rta_edge::internals::{
     config::{Contract, MediaId},
-    decide::Verdict,
+    decide::{Kind, Verdict},
     device::{IdKind, IdType, Ids, Os},
     limits,
     media::{
@@ -90,7 +90,10 @@ fn check(input: &[u8], _: &Path) -> bool {
             contract.decode_with(&contract.head_to_log(&request).with_body(body), Ids::default()).as_ref(),
             Some(&query)
         );
-        assert_eq!(bids(&|out| contract.encode(&query, &Verdict::default(), true, out)), []);
+        // Tencent's reply to a ping has the code of a bid.
+        if query.kind != Kind::Ping {
+            assert_eq!(bids(&|out| contract.encode(&query, &Verdict::default(), true, out)), []);
+        }
         let ids = [MediaId::Number(7), MediaId::Text("7".into())].into_iter();
         let asked = Vec::from_iter(ids.filter(|id| query.asked.as_ref().is_none_or(|asked| asked.contains(&id.key()))));
         if !asked.is_empty() && query.is_first_stage() && contract.names_strategies() {

@@ -86,7 +86,7 @@ impl<'a> Plan<'a> {
                 (self.budget.today - committed) / (forecast.lag_s / 2.0).max(SHORTEST_HORIZON_S as f64)
             }
             Pace::Even => {
-                let committed = delivered + forecast.in_flight * EVEN_IN_FLIGHT;
+                let committed = delivered + forecast.in_flight * EVEN_IN_FLIGHT + forecast.uncertainty;
                 let left_s = self.bidding_s(self.now, self.midnight + DAY_S).max(SHORTEST_HORIZON_S);
                 let horizon_s = left_s.min(HORIZON_S);
                 let due = self.due(self.now + horizon_s + (forecast.lag_s * LEAD) as i64);
