@@ -82,7 +82,7 @@ impl BackgroundTasks {
         })?;
 
         for (_, log) in services.shared.logs() {
-            self.repeat_detached("logs", SAVE_INTERVAL, move || log.flush())?;
+            self.repeat_detached("logs", Duration::ZERO, move || log.flush_when_due(SAVE_INTERVAL))?;
         }
         if settings.watch_audiences || !settings.is_self_contained() {
             let publisher = services.publisher.clone();

@@ -9,9 +9,11 @@ use std::{
     os::unix::fs::OpenOptionsExt,
     path::Path,
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
     },
+    thread::{self, Thread},
+    time::Duration,
 };
 
 use anyhow::{Context, Result};
@@ -20,12 +22,17 @@ use parking_lot::Mutex;
 
 use crate::limits;
 
+/// Once this much is queued, it is written without waiting for the interval to end.
+const BATCH_BYTES: usize = limits::UNWRITTEN_LOG_BYTES / 16;
+
 /// A queue of lines, each with the file that it is for, bounded by `limits::UNWRITTEN_LOG_BYTES`.
 #[derive(Default)]
 pub struct LogWriter {
     lines: SegQueue<(Arc<Path>, Vec<u8>)>,
     /// The memory that the queued lines hold.
     bytes: AtomicUsize,
+    /// The thread that calls `flush_when_due`.
+    writing_thread: OnceLock<Thread>,
     /// Held by `flush`, so that the last call returns only once every line offered before it has been written.
     write_lock: Mutex<()>,
     /// The number of lines written.
@@ -41,8 +48,23 @@ impl LogWriter {
             self.dropped.fetch_add(1, Relaxed);
             return;
         }
-        self.bytes.fetch_add(line.capacity(), Relaxed);
+        let size = line.capacity();
+        let queued = self.bytes.fetch_add(size, Relaxed);
         self.lines.push((file.clone(), line));
+        if (queued + 1..=queued + size).contains(&BATCH_BYTES)
+            && let Some(thread) = self.writing_thread.get()
+        {
+            thread.unpark();
+        }
+    }
+
+    /// Waits for `interval`, or until a whole batch is queued, and then flushes. Call it always from the same thread.
+    pub fn flush_when_due(&self, interval: Duration) -> Result<()> {
+        self.writing_thread.get_or_init(thread::current);
+        if self.bytes.load(Relaxed) < BATCH_BYTES {
+            thread::park_timeout(interval);
+        }
+        self.flush()
     }
 
     /// Appends the queued lines to their files, blocking on the disk. It tries every file, and returns the first error.
@@ -74,4 +96,24 @@ fn append(path: &Path, text: &[u8]) -> io::Result<()> {
     let length = file.metadata()?.len();
     // A failed write is truncated away. A full disk would otherwise leave part of a line, and spoil the next one too.
     file.write_all(text).inspect_err(|_| drop(file.set_len(length)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_whole_batch_is_written_without_waiting_for_the_interval() {
+        let folder = tempfile::tempdir().unwrap();
+        let file = Arc::from(folder.path().join("log"));
+        let log = Arc::new(LogWriter::default());
+        let (done, is_done) = std::sync::mpsc::channel();
+        let writer = log.clone();
+        thread::spawn(move || done.send(writer.flush_when_due(Duration::from_secs(3600))));
+        log.writing_thread.wait();
+        (0..4).for_each(|_| log.offer(&file, vec![b'x'; BATCH_BYTES / 4]));
+        is_done.recv_timeout(Duration::from_secs(60)).unwrap().unwrap();
+        log.flush().unwrap();
+        assert_eq!(fs::read(&file).unwrap().len(), BATCH_BYTES + 4);
+    }
 }
