@@ -36,7 +36,7 @@ impl Watcher {
     /// Checks once for changes, and reloads if there are any. Does nothing during a takeover.
     pub fn poll(&mut self, publisher: &Publisher, reloader: &Reloader) -> anyhow::Result<()> {
         let settings = &publisher.settings;
-        if publisher.state().takeover_phase != TakeoverPhase::None {
+        if publisher.lock().takeover_phase != TakeoverPhase::None {
             return Ok(());
         }
         let mut followed = Ok(());

@@ -94,8 +94,7 @@ impl Journal {
     /// When this returns, all changes so far are on disk. After an error they are kept for the next try.
     pub fn save(&mut self, tables: [&Table; 2]) -> Result<()> {
         ensure!(self.state != State::Closed, "this server is stopping");
-        let changes =
-            tables.map(|table| Vec::from_iter(table.shards_from(0).flat_map(|mut shard| shard.take_changes())));
+        let changes = tables.map(Table::take_changes);
         let is_due = |n: usize| !changes[n].is_empty() || self.logs[n].wants_rewrite(tables[n]);
         if !is_due(0) && !is_due(1) && self.state == State::InSync {
             return Ok(());

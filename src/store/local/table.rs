@@ -91,7 +91,7 @@ impl Shard {
         self.entries.iter().copied()
     }
 
-    pub fn take_changes(&mut self) -> impl Iterator<Item = Entry> + use<> {
+    fn take_changes(&mut self) -> impl Iterator<Item = Entry> + use<> {
         self.changes.as_mut().map(std::mem::take).unwrap_or_default().into_values()
     }
 
@@ -115,13 +115,19 @@ impl Shard {
 pub struct Table {
     shards: Box<[CachePadded<Mutex<Shard>>]>,
     is_sealed: AtomicBool,
+    /// True if `shard_of` has been called since `take_changes` last began.
+    may_have_changes: AtomicBool,
 }
 
 impl Table {
     pub fn new(max_entries: usize, is_journalled: bool) -> Self {
         let shards = 1 << (max_entries / MIN_SHARD_ENTRIES).clamp(1, MAX_SHARDS).ilog2();
         let shard = || Shard { entries: HashTable::new(), changes: is_journalled.then(HashMap::new), uncopied: None };
-        Self { shards: (0..shards).map(|_| Mutex::new(shard()).into()).collect(), is_sealed: AtomicBool::new(false) }
+        Self {
+            shards: (0..shards).map(|_| Mutex::new(shard()).into()).collect(),
+            is_sealed: AtomicBool::new(false),
+            may_have_changes: AtomicBool::new(false),
+        }
     }
 
     /// Marks the table as closed to writes. A successor is about to get the last changes, and would never hear of later
@@ -144,10 +150,25 @@ impl Table {
 
     /// Locks and returns the shard that the key belongs in.
     pub fn shard_of(&self, key: u64) -> MutexGuard<'_, Shard> {
-        self.shards[(key >> 52) as usize * self.shards.len() / MAX_SHARDS].lock()
+        let shard = self.shards[(key >> 52) as usize * self.shards.len() / MAX_SHARDS].lock();
+        // The flag is read under the lock, so a `take_changes` that clears it later also finds this caller's change.
+        // It is written only when it is clear, so that the workers can all keep it in their caches.
+        if !self.may_have_changes.load(SeqCst) {
+            self.may_have_changes.store(true, SeqCst);
+        }
+        shard
     }
 
-    /// Iterates over the shards from index `first` on, and locks each as it is reached.
+    /// Removes and returns the changes that the journal has not taken yet. An unused table's shards are not visited.
+    pub fn take_changes(&self) -> Vec<Entry> {
+        if !self.may_have_changes.swap(false, SeqCst) {
+            return Vec::new();
+        }
+        self.shards_from(0).flat_map(|mut shard| shard.take_changes()).collect()
+    }
+
+    /// Iterates over the shards from index `first` on, and locks each as it is reached. Entries must be set through
+    /// `shard_of` instead.
     pub fn shards_from(&self, first: usize) -> impl ExactSizeIterator<Item = MutexGuard<'_, Shard>> {
         self.shards[first..].iter().map(|shard| shard.lock())
     }
@@ -171,5 +192,33 @@ impl Table {
                 shard.entries.shrink_to_fit(|entry| mix(entry.key));
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_change_is_taken_once_however_writes_and_takes_interleave() {
+        let table = Table::new(16 * MIN_SHARD_ENTRIES, true);
+        let mut taken = Vec::new();
+        let mut written = Vec::new();
+        for round in 0..300 {
+            let keys = [mix(2 * round), mix(2 * round + 1)];
+            std::thread::scope(|scope| {
+                let write = |key| table.shard_of(key).set(Entry { key, value: 1, expires: 1 });
+                let writer = scope.spawn(move || keys.map(write));
+                while !writer.is_finished() {
+                    taken.extend(table.take_changes().iter().map(|entry| entry.key));
+                }
+            });
+            written.extend(keys);
+            taken.extend(table.take_changes().iter().map(|entry| entry.key));
+            assert_eq!(taken.len(), written.len(), "round {round}");
+        }
+        taken.sort_unstable();
+        written.sort_unstable();
+        assert_eq!(taken, written);
     }
 }
