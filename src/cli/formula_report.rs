@@ -70,7 +70,7 @@ fn try_formulas(
             |audience: &AudienceRef| if let AudienceRef::Bit(bit) = audience { Some(row.has(*bit)) } else { None };
         let profile = person.profile(today);
         for ((strategy, formula), [all, matched]) in formulas.iter().zip(&mut outcomes) {
-            let applies = strategy.match_audience(&is_member, &profile).is_ok_and(|it| it.tier == formula.tier);
+            let applies = strategy.match_audience(&is_member, &profile).is_some_and(|it| it.tier == formula.tier);
             profile.was_clamped.set(false);
             let is_missing = formula.value(&profile).is_none();
             all.add(is_missing, profile.was_clamped.get());

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::{
-    AdPrice, AskedIds, AudienceRef, ChannelPlan, DeviceStatus, Exclusion, FoundPeople, Kind, Lookup, Mismatch,
-    NoBidReason, Notes, PacingState, Paused, Plan, Query, Rejection, Strategy, Verdict, Windows,
+    AdPrice, AskedIds, AudienceRef, ChannelPlan, DeviceStatus, Exclusion, FoundPeople, Kind, Lookup, NoBidReason,
+    Notes, PacingState, Paused, Plan, Query, Rejection, Strategy, Verdict, Windows,
     candidate::{Candidate, Candidates, State},
     entries::{PossibleEntries, PossibleEntry, note_entry},
     facts::Facts,
@@ -142,25 +142,15 @@ impl Decision {
         for index in set_bits(in_play) {
             let strategy = &plan.strategies[index];
             let is_asked = || query.asked.as_ref().is_none_or(|asked: &AskedIds| asked.contains(&strategy.key));
-            if erased_by.contains(&strategy.tenant) {
-                self.excluded.extend(is_asked().then_some((index as u32, Exclusion::Erased)));
+            let is_erased = erased_by.contains(&strategy.tenant);
+            if let Some(exclusion) = is_erased.then_some(Exclusion::Erased).or(strategy.exclusion(query)) {
+                self.excluded.extend(is_asked().then_some((index as u32, exclusion)));
                 continue;
             }
             let profile = &self.people.profile(plan, strategy.people);
-            let matched = match strategy.screen(query, &in_memory, profile) {
-                Ok(matched) => matched,
-                Err(Mismatch::NotInAudience) => {
-                    self.note_use_of_today(profile);
-                    continue;
-                }
-                Err(mismatch) => {
-                    let exclusion =
-                        if mismatch == Mismatch::OtherOs { Exclusion::OtherOs } else { Exclusion::NoUsableId };
-                    if is_asked() {
-                        self.excluded.push((index as u32, exclusion));
-                    }
-                    continue;
-                }
+            let Some(matched) = strategy.match_audience(&in_memory, profile) else {
+                self.note_use_of_today(profile);
+                continue;
             };
             let price_value = strategy.prices.ranking_value(matched.tier, profile);
             self.note_use_of_today(profile);
@@ -230,7 +220,7 @@ impl Decision {
     }
 
     /// Returns the `state` and the `person` of a new candidate.
-    #[inline]
+    #[inline(always)]
     fn first_state(
         &self,
         plan: &ChannelPlan,
@@ -301,7 +291,7 @@ impl Decision {
             let strategy = &plan.strategies[entry.strategy as usize];
             let matched =
                 strategy.match_audience(&|&member| facts.value(member), &self.people.profile(plan, strategy.people));
-            entry.is_sure = matched.is_ok_and(|matched| matched.audience_is_known);
+            entry.is_sure = matched.is_some_and(|matched| matched.audience_is_known);
         }
         let mut were_enough = true;
         let mut depends_on_today = false;
@@ -313,10 +303,9 @@ impl Decision {
             let is_member = |&member: &AudienceRef| facts.value(member);
             let profile = &self.people.profile(plan, strategy.people);
             let screened = strategy.screen(query, &is_member, profile);
-            let price_value =
-                screened.as_ref().ok().and_then(|matched| strategy.prices.ranking_value(matched.tier, profile));
+            let price_value = screened.and_then(|matched| strategy.prices.ranking_value(matched.tier, profile));
             depends_on_today |= profile.depends_on_today.get();
-            let Ok(matched) = screened else { return false };
+            let Some(matched) = screened else { return false };
             candidate.matched = matched;
             candidate.price_value = price_value.unwrap_or(0.0);
             candidate.is_fallback = candidate.is_fallback || !matched.audience_is_known;

@@ -66,7 +66,7 @@ pub use recommendation::{Recommended, Recommender};
 pub use rejections::{Exclusion, NoBidReason, Notes, Rejection};
 pub use sequence::Need;
 pub use snapshot::Snapshot;
-pub use strategy::{Match, Mismatch, Strategy};
+pub use strategy::{Match, Strategy};
 pub use tracked::{EventKey, Tracked};
 pub use verdict::{AdPrice, Bid, Outcome, Verdict};
 pub use watchlist::{DeviceStatus, ErasedLists, Watchlist};

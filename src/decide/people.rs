@@ -100,8 +100,11 @@ impl FoundPeople {
     }
 
     /// Returns the attributes of the request's person for a tenant. They are all missing if there is none.
-    #[inline]
+    #[inline(always)]
     pub fn profile<'a>(&self, plan: &'a ChannelPlan, tenant: Option<u32>) -> Profile<'a> {
+        if self.found.is_empty() {
+            return Profile::default();
+        }
         self.person(plan, tenant).map_or_else(Profile::default, |person| person.profile(self.today))
     }
 }

@@ -67,11 +67,15 @@ impl Prices {
     }
 
     /// Returns the number that is multiplied by the predicted rate to rank a bid, or `None` if there is no price.
-    #[inline]
+    #[inline(always)]
     pub(super) fn ranking_value(&self, tier: u32, profile: &Profile) -> Option<f32> {
         if self.formulas.is_empty() {
             return Some(self.ranking_values[tier as usize]);
         }
+        self.ranking_value_by_formulas(tier, profile)
+    }
+
+    fn ranking_value_by_formulas(&self, tier: u32, profile: &Profile) -> Option<f32> {
         self.price(tier, profile).map(|price| ranking_value(price, &self.rules))
     }
 

@@ -74,6 +74,7 @@ pub struct Rejection {
 }
 
 impl Rejection {
+    #[inline]
     pub(super) fn of(candidate: &Candidate, no_bid_reason: NoBidReason) -> Self {
         let Candidate { strategy, is_fallback, .. } = *candidate;
         Self { strategy, no_bid_reason, is_fallback, value: candidate.value() }
@@ -86,6 +87,7 @@ pub struct Rejections(pub(super) SmallVec<[Rejection; 2]>);
 impl Rejections {
     /// Records a rejection if there is a reason and the medium asked about the strategy. Returns true if there is no
     /// reason, so that `retain` keeps the candidate.
+    #[inline(always)]
     pub(super) fn note(&mut self, candidate: &Candidate, no_bid_reason: Option<NoBidReason>) -> bool {
         if let Some(no_bid_reason) = no_bid_reason.filter(|_| candidate.state != State::Unasked) {
             self.0.push(Rejection::of(candidate, no_bid_reason));

@@ -34,7 +34,7 @@ pub fn price(
         };
         // The audience may be unknown, since the first stage has already bid. The tier must be known, since each tier
         // has its own products.
-        let matched = strategy.screen(query, &is_member, &profile).ok().filter(|matched| matched.tier_is_known);
+        let matched = strategy.screen(query, &is_member, &profile).filter(|matched| matched.tier_is_known);
         let recommended = matched.map_or_else(Recommended::default, |it| strategy.recommend(it.tier, &profile));
         (recommended.library(), Vec::from_iter(recommended.products().map(String::from)))
     };

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    Experiment, Pacing, PacingState, Query, Recommended, Recommender, ReplySlot, Sharing, Windows, facts::AudienceRef,
-    gates::Gates, predictor::Predictor, prices::Prices,
+    Exclusion, Experiment, Pacing, PacingState, Query, Recommended, Recommender, ReplySlot, Sharing, Windows,
+    facts::AudienceRef, gates::Gates, predictor::Predictor, prices::Prices,
 };
 use crate::{
     audience::{Expression, index::Attribute},
@@ -37,14 +37,6 @@ pub struct Strategy {
     pub(super) predictor: Option<Arc<Predictor>>,
     /// The limit on the tenant's bids in one reply, if it sets `max_strategies_per_reply`.
     pub(super) slot_limit: Option<ReplySlot>,
-}
-
-/// Why a strategy is ruled out, whatever its caps say.
-#[derive(Debug, PartialEq)]
-pub enum Mismatch {
-    NoUsableId,
-    OtherOs,
-    NotInAudience,
 }
 
 /// The result of screening a strategy that is not ruled out: its price tier, and what is still unknown.
@@ -127,39 +119,41 @@ impl Strategy {
         self.gates.as_ref()?.current_pacing(pacing_states, windows)
     }
 
-    /// Checks the request's ids, OS, audiences and attributes, and picks the price tier. `is_member` returns `None` for
-    /// an audience that is still unknown.
-    #[inline(always)]
+    /// Returns why the request's ids or OS rule the strategy out, if they do.
+    #[inline]
+    pub fn exclusion(&self, query: &Query) -> Option<Exclusion> {
+        if !self.anonymous && query.ids.all().is_empty() {
+            return Some(Exclusion::NoUsableId);
+        }
+        (self.systems >> query.os as u8 & 1 == 0).then_some(Exclusion::OtherOs)
+    }
+
+    /// Like `match_audience`, but also returns `None` if the request's ids or OS rule the strategy out.
     pub fn screen(
         &self,
         query: &Query,
         is_member: &impl Fn(&AudienceRef) -> Option<bool>,
         profile: &Profile,
-    ) -> Result<Match, Mismatch> {
-        if !self.anonymous && query.ids.all().is_empty() {
-            return Err(Mismatch::NoUsableId);
-        }
-        if self.systems >> query.os as u8 & 1 == 0 {
-            return Err(Mismatch::OtherOs);
-        }
-        self.match_audience(is_member, profile)
+    ) -> Option<Match> {
+        if self.exclusion(query).is_some() { None } else { self.match_audience(is_member, profile) }
     }
 
-    /// Like `screen`, for the audiences and attributes alone.
+    /// Checks the audiences and attributes, and picks the price tier. Returns `None` if they rule the strategy out.
+    /// `is_member` returns `None` for an audience that is still unknown.
     #[inline(always)]
     pub fn match_audience(
         &self,
         is_member: &impl Fn(&AudienceRef) -> Option<bool>,
         profile: &Profile,
-    ) -> Result<Match, Mismatch> {
+    ) -> Option<Match> {
         let holds = |predicate: &Predicate| predicate.holds(profile);
         let in_audience = self.audience.as_ref().map_or(Some(true), |audience| audience.value(is_member, &holds));
         if in_audience == Some(false) {
-            return Err(Mismatch::NotInAudience);
+            return None;
         }
         let audience_is_known = in_audience.is_some();
         if self.tiers.is_empty() {
-            return Ok(Match { audience_is_known, tier: 0, tier_is_known: true });
+            return Some(Match { audience_is_known, tier: 0, tier_is_known: true });
         }
         let mut cheapest = None::<usize>;
         let mut tier_is_known = true;
@@ -173,7 +167,7 @@ impl Strategy {
                 break;
             }
         }
-        Ok(Match { audience_is_known, tier: cheapest.unwrap_or(0) as u32, tier_is_known })
+        Some(Match { audience_is_known, tier: cheapest.unwrap_or(0) as u32, tier_is_known })
     }
 
     /// Adds to `wanted` the stored audiences on which the match or the price still depends.

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use fastrand::Rng;
 
-use super::{AudienceRef, Mismatch, Query, Strategy};
+use super::{AudienceRef, Query, Strategy};
 use crate::{
     audience::Expression,
     config::{self, Condition, MediaId, Price},
@@ -89,9 +89,9 @@ fn a_strategy_says_what_holds_however_its_unknown_audiences_turn_out() {
         let assert_claim = |claim: bool, fact: bool| assert!(claim == fact || fact && !is_exact, "seed {seed}");
 
         let screened = compiled.screen(&Query::default(), &given(known, truth), no_profile);
-        kinds_seen.insert(screened.as_ref().ok().map(|matched| (matched.audience_is_known, matched.tier_is_known)));
-        assert_claim(matches!(screened, Err(Mismatch::NotInAudience)), tiers.is_empty());
-        let Ok(matched) = screened else { continue };
+        kinds_seen.insert(screened.map(|matched| (matched.audience_is_known, matched.tier_is_known)));
+        assert_claim(screened.is_none(), tiers.is_empty());
+        let Some(matched) = screened else { continue };
         assert_claim(matched.audience_is_known, !outcomes.contains(&None));
         assert_claim(matched.tier_is_known, tiers.iter().all(|&tier| tier == matched.tier as usize));
         let fen = |tier: usize| written.tiers.get(tier).map_or(written.price, |tier| tier.1).cpa_fen;
@@ -109,7 +109,7 @@ fn a_strategy_says_what_holds_however_its_unknown_audiences_turn_out() {
             );
         }
         for world in worlds() {
-            let settled = compiled.screen(&Query::default(), &given(known | asked, world), no_profile).ok();
+            let settled = compiled.screen(&Query::default(), &given(known | asked, world), no_profile);
             let settled = settled.map(|matched| (matched.is_known(), matched.tier as usize));
             assert_eq!(settled, outcome(&written, world).map(|tier| (true, tier)), "seed {seed}");
         }

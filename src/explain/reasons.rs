@@ -14,7 +14,7 @@ use crate::{
     audience::{Comparison, Reason, Row},
     config::{self, Fallback, Policy},
     decide::{
-        AudienceRef, Bid, Cause, ChannelCap, ChannelPlan, GateResult, Match, Mismatch, NoBidReason, Query, Rejection,
+        AudienceRef, Bid, Cause, ChannelCap, ChannelPlan, Exclusion, GateResult, Match, NoBidReason, Query, Rejection,
         Strategy, Verdict,
     },
     text::quoted,
@@ -95,7 +95,7 @@ impl<'a> StrategyExplainer<'a> {
         PersonValues::new(self.plan, &self.dry_run.decision.people, strategy)
     }
 
-    fn screen(&self, strategy: &Strategy) -> Result<Match, Mismatch> {
+    fn screen(&self, strategy: &Strategy) -> Option<Match> {
         strategy.screen(self.query, &|member| self.is_member(member), &self.person_values(strategy).profile)
     }
 
@@ -161,7 +161,7 @@ impl<'a> StrategyExplainer<'a> {
         bid: &Bid,
     ) -> (DecidingCheck, String) {
         let mut parts = vec![self.clause(subject)];
-        let matched = self.screen(strategy).ok();
+        let matched = self.screen(strategy);
         let is_counted_on_the_node =
             self.dry_run.decision.fallback().is_some() && self.plan.caps_of(strategy).next().is_some();
         if matched.is_some_and(|matched| !matched.audience_is_known)
@@ -207,10 +207,10 @@ impl<'a> StrategyExplainer<'a> {
         if let Some(rejection) = self.rejections.get(&index) {
             return (DecidingCheck::NoBidReason(rejection.no_bid_reason), self.no_bid_reason(subject, rejection));
         }
-        match self.screen(strategy) {
-            Err(Mismatch::NoUsableId) => (DecidingCheck::Ids, "the request has no usable id".into()),
-            Err(Mismatch::OtherOs) => (DecidingCheck::Os, format!("its `os` does not list {}", self.query.os.name())),
-            Err(Mismatch::NotInAudience) | Ok(_) => (DecidingCheck::Audience, self.clause(subject)),
+        match strategy.exclusion(self.query) {
+            Some(Exclusion::NoUsableId) => (DecidingCheck::Ids, "the request has no usable id".into()),
+            Some(Exclusion::OtherOs) => (DecidingCheck::Os, format!("its `os` does not list {}", self.query.os.name())),
+            _ => (DecidingCheck::Audience, self.clause(subject)),
         }
     }
 
