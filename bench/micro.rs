@@ -31,6 +31,8 @@ static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 
 /// The number of requests that a worker decides at a time.
 const BATCH: usize = 16;
+/// The number of requests that are served before allocations are counted.
+const WARM_UP_REQUESTS: usize = 64 * BATCH;
 
 fn framing(criterion: &mut Criterion) {
     let request = fixture::post(&fixture::request(&*fixture::adapter("tencent"), 0).body);
@@ -156,7 +158,7 @@ fn deciding(criterion: &mut Criterion) {
     }
     group.finish();
     for has_people in [false, true] {
-        assert_nothing_is_allocated(Decider::new(fixture.plan(64, has_people)), &bodies[..10_000]);
+        assert_nothing_is_allocated(Decider::new(fixture.plan(64, has_people)), &bodies[..WARM_UP_REQUESTS + 10_000]);
     }
 }
 
@@ -164,19 +166,25 @@ fn assert_nothing_is_allocated(mut decider: Decider, bodies: &[Vec<u8>]) {
     let requests = Vec::from_iter(bodies.iter().map(|body| fixture::post(body)));
     let adapter = fixture::adapter("tencent");
     let mut out = Vec::with_capacity(1024);
-    let mut serve = |mut request: &[u8]| {
-        let Ok(Some(Event::Request(head, body))) = Framer::default().next(&mut request) else { panic!() };
-        out.clear();
-        http::write_ok(
-            decider.answer(&adapter.decode(&body).unwrap(), None),
-            http::Style { persistence: head.persistence, is_json: false },
-            &mut out,
-        );
+    let mut lookup = BatchLookup::default();
+    let mut queries = Vec::new();
+    let mut serve = |batch: &[Vec<u8>]| {
+        queries.clear();
+        for request in batch {
+            let Ok(Some(Event::Request(head, body))) = Framer::default().next(&mut &request[..]) else { panic!() };
+            queries.push((adapter.decode(&body).unwrap(), head.persistence));
+        }
+        let rows = lookup.rows(&decider.plan, queries.iter().map(|(query, _)| (0, &query.ids)));
+        for (&(ref query, persistence), row) in queries.iter().zip(rows) {
+            out.clear();
+            http::write_ok(decider.answer(query, Some(row)), http::Style { persistence, is_json: false }, &mut out);
+        }
     };
-    // The first request sizes the buffers that the others reuse.
-    serve(&requests[0]);
+    // The first batches size the buffers that the others reuse.
+    let (first, requests) = requests.split_at(WARM_UP_REQUESTS);
+    first.chunks(BATCH).for_each(&mut serve);
     let region = Region::new(ALLOCATOR);
-    requests.iter().for_each(|request| serve(request));
+    requests.chunks(BATCH).for_each(serve);
     let allocations = region.change().allocations + region.change().reallocations;
     println!("allocations in framing, decoding, deciding and encoding {} requests: {allocations}\n", requests.len());
     assert_eq!(allocations, 0);
