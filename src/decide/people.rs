@@ -102,6 +102,7 @@ impl FoundPeople {
     /// Returns the attributes of the request's person for a tenant. They are all missing if there is none.
     #[inline(always)]
     pub fn profile<'a>(&self, plan: &'a ChannelPlan, tenant: Option<u32>) -> Profile<'a> {
+        // This runs for every strategy in play, so a request with no person skips the search for one.
         if self.found.is_empty() {
             return Profile::default();
         }

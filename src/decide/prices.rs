@@ -75,6 +75,7 @@ impl Prices {
         self.ranking_value_by_formulas(tier, profile)
     }
 
+    /// This is a function of its own so that `ranking_value` stays small where it is inlined.
     fn ranking_value_by_formulas(&self, tier: u32, profile: &Profile) -> Option<f32> {
         self.price(tier, profile).map(|price| ranking_value(price, &self.rules))
     }

@@ -51,6 +51,7 @@ impl LogWriter {
         let size = line.capacity();
         let queued = self.bytes.fetch_add(size, Relaxed);
         self.lines.push((file.clone(), line));
+        // Only the line that completes a batch wakes the writer.
         if (queued + 1..=queued + size).contains(&BATCH_BYTES)
             && let Some(thread) = self.writing_thread.get()
         {

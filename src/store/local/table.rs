@@ -167,8 +167,8 @@ impl Table {
         self.shards_from(0).flat_map(|mut shard| shard.take_changes()).collect()
     }
 
-    /// Iterates over the shards from index `first` on, and locks each as it is reached. Entries must be set through
-    /// `shard_of` instead.
+    /// Iterates over the shards from index `first` on, and locks each as it is reached. To set an entry, use `shard_of`,
+    /// or `take_changes` may miss the change.
     pub fn shards_from(&self, first: usize) -> impl ExactSizeIterator<Item = MutexGuard<'_, Shard>> {
         self.shards[first..].iter().map(|shard| shard.lock())
     }
